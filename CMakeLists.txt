@@ -1,0 +1,18 @@
+cmake_minimum_required(VERSION 3.22)
+project(netshm VERSION 0.1.0 LANGUAGES C CXX
+        DESCRIPTION "A libfabric provider for the NIC and for shared memory")
+
+if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
+endif()
+
+option(NETSHM_TESTS "Build the tests" ON)
+option(NETSHM_WERROR "Treat warnings as errors" OFF)
+set(NETSHM_SANITIZE "" CACHE STRING "Value for -fsanitize=, such as address,undefined")
+
+include(cmake/Toolchain.cmake)
+include(cmake/Dependencies.cmake)
+
+if(NETSHM_TESTS)
+  enable_testing()
+endif()

@@ -1,0 +1,12 @@
+# Libraries that more than one folder uses. PKG_CONFIG_PATH selects another libfabric.
+find_package(PkgConfig REQUIRED)
+find_package(Threads REQUIRED)
+find_package(fmt REQUIRED)
+pkg_check_modules(FABRIC REQUIRED IMPORTED_TARGET libfabric>=1.17)
+if(NETSHM_TESTS)
+  find_package(GTest)
+  if(NOT GTest_FOUND)
+    message(WARNING "GoogleTest is missing, so the tests are not built")
+    set(NETSHM_TESTS OFF)
+  endif()
+endif()
