@@ -32,7 +32,7 @@ mpi_available() { [[ -x $(mpi_program "$1" mpicc) ]]; }
 mpi_compile() {
   local rpath=()
   [[ $1 != mpich ]] || rpath=("-Wl,-rpath,$NETSHM_DEPS/mpich/lib") # the other wrappers see to it
-  MPICH_CC=gcc OMPI_CC=gcc "$(mpi_program "$1" mpicc)" "${2}" "${rpath[@]}"
+  MPICH_CC=gcc OMPI_CC=gcc "$(mpi_program "$1" mpicc)" "${@:2}" "${rpath[@]}"
 }
 
 # mpi_run MPI PROVIDER HOSTS RANKS COMMAND...: HOSTS is 1 or 2, and the first half of the ranks go to
