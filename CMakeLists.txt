@@ -15,4 +15,5 @@ include(cmake/Dependencies.cmake)
 
 if(NETSHM_TESTS)
   enable_testing()
+  add_subdirectory(fabtests)
 endif()

@@ -1,0 +1,22 @@
+#include <iostream>
+
+#include "fabtests/support/fabtest.hpp"
+
+int main(int argc, char** argv) try {
+  constexpr int kCtestSkip = 77;
+  testing::InitGoogleTest(&argc, argv);
+  fabtest::choose_target(argc, argv);
+  if (fabtest::target().on_loopback() && !fabtest::enter_private_network()) {
+    std::cerr << "cannot run: this user may not create a network namespace\n";
+    return getenv("CI") != nullptr ? EXIT_FAILURE : kCtestSkip;
+  }
+  const int status = RUN_ALL_TESTS();
+  const bool listing = testing::GTEST_FLAG(list_tests);
+  if (!listing && testing::UnitTest::GetInstance()->test_to_run_count() == 0) {
+    throw std::invalid_argument("the filter matches no test");
+  }
+  return status;
+} catch (const std::exception& error) {
+  std::cerr << error.what() << '\n';
+  return EXIT_FAILURE;
+}

@@ -1,0 +1,45 @@
+// What is under test, as chosen by flag or by environment variable:
+//
+//   --entry=   NETSHM_TEST_ENTRY    composite (the default), net, shm, or any provider name
+//   --domain=  NETSHM_TEST_DOMAIN   the domain; by default "lo", in a fresh network namespace
+//              NETSHM_TEST_SLOWDOWN a factor on every deadline, for slow machines
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+namespace fabtest {
+
+inline constexpr const char* kComposite = "net;shm";
+inline constexpr const char* kNetOnly = "net;^shm";
+inline constexpr const char* kShmOnly = "shm";
+
+struct Target {
+  std::string provider = kComposite;
+  std::string domain = "lo";
+  double slowdown = 1;
+
+  bool composite() const { return provider == kComposite; }
+  bool has_net() const { return provider != kShmOnly; }
+  bool has_shm() const { return composite() || provider == kShmOnly; }
+  bool on_loopback() const { return domain == "lo"; }
+};
+
+Target& target();
+
+// Reads the environment, then the flags. Throws on a flag that it does not know.
+void choose_target(int argc, char** argv);
+
+// The number in an environment variable, such as a count of rounds.
+uint64_t env_number(const char* name, uint64_t fallback);
+
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+inline constexpr bool kSanitized = true;
+#elif defined(__has_feature)
+inline constexpr bool kSanitized =
+    __has_feature(address_sanitizer) || __has_feature(thread_sanitizer);
+#else
+inline constexpr bool kSanitized = false;
+#endif
+
+}  // namespace fabtest
