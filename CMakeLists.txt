@@ -13,6 +13,8 @@ set(NETSHM_SANITIZE "" CACHE STRING "Value for -fsanitize=, such as address,unde
 include(cmake/Toolchain.cmake)
 include(cmake/Dependencies.cmake)
 
+add_subdirectory(tools)
+
 if(NETSHM_TESTS)
   enable_testing()
   add_subdirectory(fabtests)

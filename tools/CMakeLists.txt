@@ -1,0 +1,39 @@
+# The `netshm` command. It reaches the provider through libfabric alone, as any application does.
+find_package(CLI11 REQUIRED)
+find_package(nlohmann_json 3.9 REQUIRED)
+
+add_library(netshm_tool_lib STATIC
+  bench/channel.cpp
+  bench/command.cpp
+  bench/domain.cpp
+  bench/driver.cpp
+  bench/endpoint.cpp
+  bench/options.cpp
+  bench/pair.cpp
+  bench/pattern.cpp
+  bench/rank.cpp
+  bench/report.cpp
+  bench/report_json.cpp
+  bench/report_svg.cpp
+  bench/sample.cpp
+  bench/server.cpp
+  bench/team.cpp
+  bench/workload.cpp
+  bench/workloads/latency.cpp
+  bench/workloads/stream.cpp
+  bench/workloads/transfer.cpp
+  support/fabric.cpp
+  support/posix.cpp
+  support/text.cpp)
+target_link_libraries(netshm_tool_lib
+  PUBLIC PkgConfig::FABRIC fmt::fmt-header-only Threads::Threads
+  PRIVATE nlohmann_json::nlohmann_json)
+# Every file would otherwise compile fmt again.
+set_target_properties(netshm_tool_lib PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+
+add_executable(netshm_tool main.cpp)
+set_target_properties(netshm_tool PROPERTIES OUTPUT_NAME netshm)
+target_compile_definitions(netshm_tool PRIVATE NETSHM_VERSION="${PROJECT_VERSION}")
+target_link_libraries(netshm_tool PRIVATE netshm_tool_lib CLI11::CLI11)
+# Nothing there is timed, and CLI11 is slow to optimise.
+target_compile_options(netshm_tool PRIVATE -O0)

@@ -1,0 +1,100 @@
+#include "tools/bench/command.hpp"
+
+#include <fmt/format.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstring>
+#include <filesystem>
+#include <fstream>
+
+#include "tools/bench/driver.hpp"
+#include "tools/bench/server.hpp"
+#include "tools/support/text.hpp"
+
+namespace netshm::tool {
+namespace {
+
+Operation parse_operation(const std::string& name) {
+  const auto* found = std::find(kOperationNames.begin(), kOperationNames.end(), name);
+  if (found == kOperationNames.end()) {
+    throw UsageError(fmt::format("there is no operation '{}': choose {}", name,
+                                 fmt::join(kOperationNames, ", ")));
+  }
+  return static_cast<Operation>(found - kOperationNames.begin());
+}
+
+BenchOptions interpret(const BenchArguments& arguments) {
+  BenchOptions options{
+      .tests = arguments.tests,
+      .sizes = parse_sizes(arguments.sizes),
+      .parameters = {.count = arguments.count,
+                     .window = arguments.window,
+                     .duration = Seconds(arguments.seconds),
+                     .verify = arguments.verify},
+      .sites = make_sites(arguments.namespaces, arguments.interfaces, arguments.cores),
+      .server = arguments.connect,
+      .rounds = arguments.rounds,
+      .timeout = Seconds(arguments.timeout),
+      .progress = !arguments.quiet};
+  for (const std::string& text : arguments.contenders) {
+    options.contenders.push_back(Contender::parse(text));
+  }
+  for (const std::string& name : arguments.operations) {
+    options.operations.push_back(parse_operation(name));
+  }
+  return options;
+}
+
+/// The driver holds a descriptor for each rank, and some tests open many endpoints.
+void raise_descriptor_limit() {
+  rlimit limit{};
+  getrlimit(RLIMIT_NOFILE, &limit);
+  limit.rlim_cur = limit.rlim_max;
+  setrlimit(RLIMIT_NOFILE, &limit);
+}
+
+/// Finds a wrong name before a long run, and leaves an existing file as it is.
+void check_writable(const std::string& path) {
+  if (path.empty()) return;
+  const std::filesystem::path file = std::filesystem::absolute(path);
+  if (is_directory(file)) throw UsageError(fmt::format("{} is a folder", path));
+  if (access((exists(file) ? file : file.parent_path()).c_str(), W_OK) != 0) {
+    throw UsageError(fmt::format("cannot write {}: {}", path, strerror(errno)));
+  }
+}
+
+void save(const std::string& path, const std::string& text) {
+  if (!(std::ofstream(path) << text << std::flush)) {
+    throw std::runtime_error(fmt::format("cannot write {}: {}", path, strerror(errno)));
+  }
+}
+
+Report load(const std::string& path) try {
+  if (access(path.c_str(), R_OK) != 0) throw UsageError(strerror(errno));
+  return from_json(read_if_present(path));
+} catch (const UsageError& error) {
+  throw UsageError(fmt::format("cannot read {}: {}", path, error.what()));
+}
+
+}  // namespace
+
+Exit bench(const BenchArguments& arguments) {
+  const BenchOptions options = interpret(arguments);
+  check_writable(arguments.json_file);
+  check_writable(arguments.svg_file);
+  raise_descriptor_limit();
+  if (!arguments.listen.empty()) serve_ranks(arguments.listen, options.sites);
+
+  const Report report = arguments.from.empty() ? run_benchmarks(options) : load(arguments.from);
+  const auto render = arguments.format == "json"  ? to_json
+                      : arguments.format == "csv" ? to_csv
+                                                  : to_table;
+  fmt::print("{}", render(report));
+  if (!arguments.json_file.empty()) save(arguments.json_file, to_json(report));
+  if (!arguments.svg_file.empty()) save(arguments.svg_file, to_svg(report));
+  return arguments.from.empty() ? verdict(report) : Exit::kSuccess;
+}
+
+}  // namespace netshm::tool

@@ -1,0 +1,143 @@
+#include "tools/bench/rank.hpp"
+
+#include <fcntl.h>
+#include <fmt/format.h>
+#include <sched.h>
+#include <unistd.h>
+
+#include "tools/bench/workload.hpp"
+#include "tools/support/error.hpp"
+#include "tools/support/fabric.hpp"
+#include "tools/support/text.hpp"
+
+namespace netshm::tool {
+namespace {
+
+constexpr std::string_view kProtocol = "netshm-bench 1";
+
+template <class Number>
+Number decode_number(const std::string& text) {
+  if (const auto value = parse_number<Number>(text)) return *value;
+  throw std::runtime_error(fmt::format("'{}' is not a number", text));
+}
+
+/// Closes what was inherited, so that every other rank's stream ends when the driver closes it.
+Fd keep_only(const Fd& socket) {
+  constexpr int kKept = STDERR_FILENO + 1;
+  Fd kept(dup2(socket.get(), kKept), "dup2");
+  closefrom(kKept + 1);
+  return kept;
+}
+
+void enter(const Site& site) {
+  if (!site.netns.empty()) {
+    const Fd netns(open(site.netns.c_str(), O_RDONLY | O_CLOEXEC), site.netns);
+    check_errno(setns(netns.get(), CLONE_NEWNET), "entering " + site.netns);
+  }
+  pin_thread(site.core);
+}
+
+void prepare_environment(const Rank& rank) {
+  unsetenv("FI_PROVIDER");  // it would hide the other contenders
+  if (rank.contender.builtin) {
+    unsetenv("FI_PROVIDER_PATH");
+  } else {
+    offer_plugins();
+  }
+  setenv("FI_LNX_PROV_LINKS", ("shm+tcp:" + rank.interface()).c_str(), /*overwrite=*/0);
+  for (const auto& [name, value] : rank.contender.settings) setenv(name.c_str(), value.c_str(), 1);
+}
+
+void run_jobs(const Rank& rank, const Channel& driver) {
+  enter(rank.sites()[rank.site]);
+  prepare_environment(rank);
+  const auto workload = find_test(rank.parameters.test).start(rank);
+  driver.send(Frame::Kind::kDone);
+  while (const auto job = driver.receive()) {
+    const auto size = decode_number<size_t>(job->body);
+    if (size > rank.parameters.max_size) throw std::runtime_error("a size beyond the agreed one");
+    driver.send(Frame::Kind::kDone, workload->run(size).str());
+  }
+}
+
+}  // namespace
+
+std::string Assignment::encode() const {
+  const auto text = [](auto number) { return fmt::to_string(number); };
+  return pack({std::string(kProtocol), contender.provider, text(int{contender.builtin}),
+               text(static_cast<int>(contender.idle_peer)), parameters.test,
+               text(static_cast<int>(parameters.operation)), text(parameters.max_size),
+               text(parameters.count), text(parameters.window), text(parameters.duration.count()),
+               text(int{parameters.verify}), text(index), text(ranks), text(site)});
+}
+
+Assignment Assignment::decode(std::string_view bytes) {
+  const auto fields = unpack(bytes);
+  size_t next = 0;
+  const auto text = [&] { return fields.at(next++); };
+  const auto number = [&] { return decode_number<size_t>(text()); };
+  if (fields.empty() || text() != kProtocol) {
+    throw std::runtime_error(fmt::format("this server speaks {} only", kProtocol));
+  }
+  Assignment result{.contender = {.provider = text(),
+                                  .builtin = number() != 0,
+                                  .idle_peer = static_cast<Contender::IdlePeer>(number())},
+                    .parameters = {.test = text(),
+                                   .operation = static_cast<Operation>(number()),
+                                   .max_size = number(),
+                                   .count = number(),
+                                   .window = number(),
+                                   .duration = Seconds(decode_number<double>(text())),
+                                   .verify = number() != 0},
+                    .index = number(),
+                    .ranks = number(),
+                    .site = number()};
+  if (result.site >= Sites().size() || result.index >= result.ranks ||
+      result.parameters.window == 0) {
+    throw std::runtime_error("the client's request makes no sense");
+  }
+  return result;
+}
+
+std::vector<std::string> Rank::gather(std::string_view mine, const Idle& idle) const {
+  driver_.send(Frame::Kind::kGather, mine);
+  while (idle && !driver_.socket().readable_by(Clock::now())) {
+    idle();
+    sched_yield();  // the driver needs a core to answer
+  }
+  const auto answer = driver_.receive();
+  if (!answer) throw std::runtime_error("the driver has gone");
+  auto all = unpack(answer->body);
+  if (all.size() != ranks) throw std::runtime_error("the driver counts other ranks");
+  return all;
+}
+
+std::vector<double> Rank::gather(double mine, const Idle& idle) const {
+  std::vector<double> values;
+  for (const std::string& text : gather(fmt::to_string(mine), idle)) {
+    values.push_back(decode_number<double>(text));
+  }
+  return values;
+}
+
+void pin_thread(int core) {
+  cpu_set_t set;
+  CPU_ZERO(&set);
+  CPU_SET(core, &set);
+  check_errno(sched_setaffinity(0, sizeof set, &set), "sched_setaffinity");
+}
+
+int rank_main(const Assignment& assignment, const Sites& sites, const Fd& driver) {
+  const Channel channel(keep_only(driver));
+  try {
+    run_jobs(Rank(assignment, sites, channel), channel);
+    return 0;
+  } catch (const Unavailable& error) {
+    channel.send(Frame::Kind::kUnavailable, error.what());
+  } catch (const std::exception& error) {
+    channel.send(Frame::Kind::kFailed, error.what());
+  }
+  return 1;
+}
+
+}  // namespace netshm::tool

@@ -1,0 +1,51 @@
+// One process of a benchmark, as its workload sees it.
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "tools/bench/channel.hpp"
+#include "tools/bench/options.hpp"
+
+namespace netshm::tool {
+
+/// All that a rank needs to know, besides where it is.
+struct Assignment {
+  /// The contender's settings stay behind: a server takes no environment from the network.
+  std::string encode() const;
+  static Assignment decode(std::string_view bytes);
+
+  Contender contender;
+  Parameters parameters;
+  size_t index = 0;
+  size_t ranks = 0;
+  size_t site = 0;
+};
+
+class Rank : public Assignment {
+ public:
+  using Idle = std::function<void()>;
+
+  Rank(Assignment assignment, Sites sites, const Channel& driver)
+      : Assignment(std::move(assignment)), sites_(std::move(sites)), driver_(driver) {}
+
+  const Sites& sites() const { return sites_; }
+  const std::string& interface() const { return sites_[site].interface; }
+
+  /// Returns what each rank passed. It calls `idle` while it waits, or sleeps if there is none.
+  std::vector<std::string> gather(std::string_view mine, const Idle& idle = {}) const;
+  std::vector<double> gather(double mine, const Idle& idle = {}) const;
+  void barrier(const Idle& idle = {}) const { gather("", idle); }
+
+ private:
+  Sites sites_;
+  const Channel& driver_;
+};
+
+void pin_thread(int core);
+
+/// The whole life of a rank, in a process just forked that has not called libfabric yet.
+int rank_main(const Assignment& assignment, const Sites& sites, const Fd& driver);
+
+}  // namespace netshm::tool

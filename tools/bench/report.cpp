@@ -1,0 +1,121 @@
+// The table and the CSV.
+#include "tools/bench/report.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "tools/support/text.hpp"
+
+namespace netshm::tool {
+namespace {
+
+/// Every metric that some result has, in the order of their first appearance.
+std::vector<const Metric*> columns_of(std::span<const Result> results) {
+  std::vector<const Metric*> columns;
+  for (const Result& result : results) {
+    for (const Metric& metric : result.metrics) {
+      const auto same = [&](const Metric* column) { return column->name == metric.name; };
+      if (std::none_of(columns.begin(), columns.end(), same)) columns.push_back(&metric);
+    }
+  }
+  return columns;
+}
+
+std::string table_of(std::span<const Result> results) {
+  const auto columns = columns_of(results);
+  const bool compares = std::any_of(results.begin(), results.end(), [&](const Result& result) {
+    return result.contender != results[0].contender;
+  });
+  Table table;
+  table.add_column("size", Table::Align::kRight);
+  table.add_column("contender");
+  table.add_column("path");
+  for (const Metric* column : columns) {
+    table.add_column(fmt::format("{} ({})", column->name, column->unit), Table::Align::kRight);
+  }
+  table.add_column(compares ? "first/this" : "", Table::Align::kRight);
+
+  for (const Result& result : results) {
+    std::vector<std::string> row{format_size(result.size), result.contender};
+    if (result.status != Result::Status::kOk) {
+      row.push_back(fmt::format("{}: {}", status_name(result.status), result.error));
+    } else {
+      row.push_back(result.path.empty() ? "-" : result.path);
+      for (const Metric* column : columns) {
+        const Metric* metric = result.find(column->name);
+        row.push_back(metric ? format_figure(metric->value) : "-");
+      }
+      const auto ratio = result.metrics.front().ratio;
+      row.push_back(ratio ? fmt::format("{:.3f}", *ratio) : "");
+    }
+    table.add_row(std::move(row));
+  }
+  return table.str();
+}
+
+std::string csv_field(const std::string& text) {
+  if (text.find_first_of(",\"\n") == std::string::npos) return text;
+  std::string quoted = "\"";
+  for (const char letter : text) quoted.append(letter == '"' ? 2 : 1, letter);
+  return quoted + '"';
+}
+
+}  // namespace
+
+std::string Result::title() const { return operation.empty() ? test : operation + ' ' + test; }
+
+const Metric* Result::find(const std::string& metric) const {
+  for (const Metric& each : metrics) {
+    if (each.name == metric) return &each;
+  }
+  return nullptr;
+}
+
+const char* status_name(Result::Status status) {
+  switch (status) {
+    case Result::Status::kOk: return "ok";
+    case Result::Status::kUnavailable: return "unavailable";
+    default: return "failed";
+  }
+}
+
+std::vector<std::span<const Result>> by_title(const Report& report) {
+  std::vector<std::span<const Result>> runs;
+  for (auto first = report.results.begin(); first != report.results.end();) {
+    const auto differs = [&](const Result& result) { return result.title() != first->title(); };
+    const auto last = std::find_if(first, report.results.end(), differs);
+    runs.emplace_back(&*first, last - first);
+    first = last;
+  }
+  return runs;
+}
+
+std::string to_table(const Report& report) {
+  std::vector<std::string> tables;
+  for (const auto results : by_title(report)) {
+    tables.push_back(fmt::format("{}{}\n{}", results[0].title(),
+                                 report.verified ? ", every byte verified" : "",
+                                 table_of(results)));
+  }
+  return fmt::to_string(fmt::join(tables, "\n"));
+}
+
+std::string to_csv(const Report& report) {
+  std::string text = "test,operation,size,contender,entry,path,status,metric,value,unit,ratio\n";
+  for (const Result& result : report.results) {
+    const std::string start =
+        fmt::format("{},{},{},{},{},{},{}", csv_field(result.test), csv_field(result.operation),
+                    result.size, csv_field(result.contender), csv_field(result.entry),
+                    csv_field(result.path), status_name(result.status));
+    if (result.metrics.empty()) text += start + ",,,,\n";
+    for (const Metric& metric : result.metrics) {
+      text += fmt::format("{},{},{},{},{}\n", start, csv_field(metric.name),
+                          format_figure(metric.value), csv_field(metric.unit),
+                          metric.ratio ? format_figure(*metric.ratio) : "");
+    }
+  }
+  return text;
+}
+
+}  // namespace netshm::tool

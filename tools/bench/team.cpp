@@ -1,0 +1,86 @@
+#include "tools/bench/team.hpp"
+
+#include <fmt/format.h>
+#include <poll.h>
+
+#include "tools/bench/rank.hpp"
+#include "tools/bench/workload.hpp"
+#include "tools/support/error.hpp"
+
+namespace netshm::tool {
+
+Team::Team(const Contender& contender, const Parameters& parameters, const BenchOptions& options)
+    : patience_(options.timeout + parameters.duration * kMostPhases) {
+  const Placement sites = find_test(parameters.test).place(contender, parameters);
+  for (size_t index = 0; index < sites.size(); ++index) {
+    const Assignment assignment{contender, parameters, index, sites.size(), sites[index]};
+    if (assignment.site == 1 && !options.server.empty()) {
+      channels_.emplace_back(tcp_connect(options.server));
+      channels_.back().send(Frame::Kind::kSetup, assignment.encode());
+    } else {
+      auto ends = socket_pair();
+      children_.emplace_back([&] { return rank_main(assignment, options.sites, ends.second); });
+      channels_.emplace_back(std::move(ends.first));
+    }
+  }
+  serve();
+}
+
+Team::~Team() {
+  channels_.clear();
+  if (!in_order_) return;
+  const auto deadline = after(Seconds(5));
+  for (Child& child : children_) child.wait(deadline);
+}
+
+Sample Team::run(size_t size) {
+  for (const Channel& channel : channels_) channel.send(Frame::Kind::kJob, fmt::to_string(size));
+  return Sample::parse(serve());
+}
+
+std::string Team::serve() {
+  in_order_ = false;
+  const auto deadline = after(patience_);
+  for (;;) {
+    const std::vector<Frame> frames = collect(deadline);
+    std::vector<std::string> bodies;
+    for (const Frame& frame : frames) {
+      if (frame.kind != frames[0].kind) throw std::runtime_error("the ranks are out of step");
+      bodies.push_back(frame.body);
+    }
+    if (frames[0].kind == Frame::Kind::kDone) {
+      in_order_ = true;
+      return bodies[0];
+    }
+    const std::string all = pack(bodies);
+    for (const Channel& channel : channels_) channel.send(Frame::Kind::kGather, all);
+  }
+}
+
+std::vector<Frame> Team::collect(Clock::time_point deadline) {
+  std::vector<pollfd> awaited;
+  awaited.reserve(channels_.size());
+  for (const Channel& channel : channels_) awaited.push_back({channel.socket().get(), POLLIN});
+
+  std::vector<Frame> frames(channels_.size());
+  for (size_t missing = frames.size(); missing > 0;) {
+    if (poll(awaited.data(), awaited.size(), milliseconds_until(deadline)) == 0) {
+      throw std::runtime_error(fmt::format("no result after {:.3g} s", patience_.count()));
+    }
+    for (size_t rank = 0; rank < awaited.size(); ++rank) {
+      if (std::exchange(awaited[rank].revents, 0) == 0) continue;
+      auto frame = channels_[rank].receive();
+      if (!frame) throw std::runtime_error(fmt::format("rank {} died", rank));
+      if (frame->kind == Frame::Kind::kUnavailable) throw Unavailable(frame->body);
+      if (frame->kind == Frame::Kind::kFailed) {
+        throw std::runtime_error(fmt::format("rank {}: {}", rank, frame->body));
+      }
+      frames[rank] = std::move(*frame);
+      awaited[rank].fd = -1;
+      --missing;
+    }
+  }
+  return frames;
+}
+
+}  // namespace netshm::tool

@@ -1,0 +1,118 @@
+// The command line of `netshm`. The subcommands themselves know nothing of CLI11.
+#include <fmt/format.h>
+
+#include <CLI/CLI.hpp>
+
+#include "tools/bench/command.hpp"
+#include "tools/bench/workload.hpp"
+
+namespace netshm::tool {
+namespace {
+
+constexpr const char* kExitCodes =
+    "Exit codes: 0 success, 1 a run or a check failed, 2 a wrong command line or input file,\n"
+    "3 what was asked for is not available. See netshm(1).";
+
+std::string bench_footer() {
+  std::string text =
+      "Contenders:\n"
+      "  net;shm, net, shm, tcp, ...  a provider, with netshm's plugins loaded\n"
+      "  builtin:shm                  a provider, without them\n"
+      "  PROVIDER,FI_NAME=VALUE       with a setting\n"
+      "  PROVIDER,idle=local|remote   each rank also has a contacted, idle peer\n"
+      "  exec:LABEL=COMMAND           another benchmark program\n\nTests:\n";
+  for (const Test& test : all_tests()) {
+    text += fmt::format("  {:<16} {}\n", test.name, test.summary);
+  }
+  return text + "\nExample: netshm bench -p 'net;shm' -p builtin:shm -s 1:1M --svg out.svg\n\n" +
+         kExitCodes;
+}
+
+void add_bench(CLI::App& app, Exit& status) {
+  auto arguments = std::make_shared<BenchArguments>();
+  BenchArguments& a = *arguments;
+  CLI::App* command = app.add_subcommand("bench", "Measure and compare libfabric providers");
+  command->footer(bench_footer());
+  command->callback([arguments, &status] { status = bench(*arguments); });
+  const auto list = [&](const char* names, auto& values, const char* help) {
+    return command->add_option(names, values, help)->delimiter(',')->type_name("LIST");
+  };
+  const auto number = [&](const char* names, auto& value, const char* help, double most) {
+    using Number = std::remove_reference_t<decltype(value)>;
+    const Number least = std::is_integral_v<Number> ? Number(1) : Number(0.001);
+    return command->add_option(names, value, help)
+        ->check(CLI::Range(least, static_cast<Number>(most)).description(""));
+  };
+
+  command->add_option("-p,--provider", a.contenders, "A contender; repeat it to compare several")
+      ->capture_default_str();
+  list("-t,--test", a.tests, "Tests to run")->capture_default_str();
+  list("-o,--op", a.operations, "tagged (the default), write, read or fetch-add");
+  list("-s,--sizes", a.sizes, "Sizes and sweeps, such as 8,4K or 1:16M or 8:1M:4");
+  number("-r,--rounds", a.rounds, "Turns for each contender at each size", 1e4)
+      ->capture_default_str();
+  number("--time", a.seconds, "Seconds that a turn measures for", 3600)->capture_default_str();
+  number("--window", a.window, "Operations in flight", 1024)->capture_default_str();
+  number("--count", a.count, "Senders, entries, peers or processes, where a test has them", 1e7);
+  number("--timeout", a.timeout, "Seconds after which a turn has failed", 1e5)
+      ->capture_default_str();
+  command->add_flag("--verify", a.verify, "Check every byte, which slows the run");
+
+  command->option_defaults()->group("Placement, with one value or one for each of the two sites");
+  list("--cores", a.cores, "Cores to pin the ranks to [the first two]");
+  list("--iface", a.interfaces, "Interfaces, or domain names [lo]");
+  list("--netns", a.namespaces, "Network namespaces, by name or path");
+
+  command->option_defaults()->group("Two hosts");
+  CLI::Option* listen = command->add_option("--listen", a.listen, "Be the second site");
+  CLI::Option* connect = command->add_option("--connect", a.connect, "Use that second site");
+  listen->type_name("HOST:PORT")->excludes(connect->type_name("HOST:PORT"));
+
+  command->option_defaults()->group("Output");
+  command->add_option("-f,--format", a.format, "What to print")
+      ->check(CLI::IsMember({"table", "csv", "json"}))
+      ->capture_default_str();
+  command->add_option("--json", a.json_file, "Also store the results")->type_name("FILE");
+  command->add_option("--svg", a.svg_file, "Also draw them")->type_name("FILE");
+  command->add_option("--from", a.from, "Run nothing, and show stored results")
+      ->type_name("FILE")
+      ->excludes(listen, connect);
+  command->add_flag("-q,--quiet", a.quiet, "Show no progress");
+}
+
+Exit dispatch(int argc, char** argv) {
+  CLI::App app("Measures, checks and looks into the netshm provider for libfabric.", "netshm");
+  app.set_version_flag("--version", "netshm " NETSHM_VERSION);
+  app.footer(kExitCodes);
+  app.require_subcommand(1);
+  Exit status = Exit::kSuccess;
+  add_bench(app, status);
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? Exit::kSuccess : Exit::kUsage;
+  }
+  check_errno(fflush(stdout), "writing the output");
+  return status;
+}
+
+int complain(const std::exception& error, Exit status) {
+  fprintf(stderr, "netshm: %s\n", error.what());
+  return static_cast<int>(status);
+}
+
+}  // namespace
+}  // namespace netshm::tool
+
+int main(int argc, char** argv) {
+  using namespace netshm::tool;
+  try {
+    return static_cast<int>(dispatch(argc, argv));
+  } catch (const UsageError& error) {
+    return complain(error, Exit::kUsage);
+  } catch (const Unavailable& error) {
+    return complain(error, Exit::kUnavailable);
+  } catch (const std::exception& error) {
+    return complain(error, Exit::kFailure);
+  }
+}

@@ -1,0 +1,82 @@
+#include "tools/support/fabric.hpp"
+
+#include <fmt/format.h>
+#include <rdma/fi_errno.h>
+
+#include <algorithm>
+#include <cstring>
+#include <filesystem>
+
+#include "tools/support/error.hpp"
+#include "tools/support/posix.hpp"
+#include "tools/support/text.hpp"
+
+namespace netshm::tool {
+
+void throw_fabric_error(ssize_t code, std::string_view what) {
+  const int error = static_cast<int>(-code);
+  const std::string message = fmt::format("{}: {}", what, fi_strerror(error));
+  if (error == FI_ENOSYS || error == FI_EOPNOTSUPP || error == FI_ENOPROTOOPT) {
+    throw Unavailable(message);
+  }
+  throw std::runtime_error(message);
+}
+
+uint32_t api_version() {
+  return std::min<uint32_t>(fi_version(), FI_VERSION(FI_MAJOR_VERSION, FI_MINOR_VERSION));
+}
+
+std::string format_version(uint32_t version) {
+  return fmt::format("{}.{}", FI_MAJOR(version), FI_MINOR(version));
+}
+
+Info rdm_hints(const std::string& provider) {
+  Info hints(fi_allocinfo());
+  if (!hints) throw std::bad_alloc();
+  hints->ep_attr->type = FI_EP_RDM;
+  hints->fabric_attr->prov_name = strdup(provider.c_str());
+  return hints;
+}
+
+Info get_info(const fi_info* hints, uint32_t version) {
+  fi_info* entries = nullptr;
+  const int result = fi_getinfo(version, nullptr, nullptr, 0, hints, &entries);
+  if (result != -FI_ENODATA) check(result, "fi_getinfo");
+  return Info(entries);
+}
+
+std::optional<netshm_stats> read_stats(fid& endpoint) {
+  // Some providers leave the call out altogether.
+  if (!FI_CHECK_OP(endpoint.ops, struct fi_ops, ops_open)) return std::nullopt;
+  void* table = nullptr;
+  if (fi_open_ops(&endpoint, NETSHM_OPS_STATS, 0, &table, nullptr) != 0 || !table) {
+    return std::nullopt;
+  }
+  netshm_stats stats{};
+  check(static_cast<netshm_ops_stats*>(table)->read(&endpoint, &stats, sizeof stats), "statistics");
+  return stats;
+}
+
+std::string plugin_folder() {
+  return std::filesystem::read_symlink("/proc/self/exe").parent_path().parent_path() /
+         "lib/libfabric";
+}
+
+bool holds_plugins(const std::string& folder) {
+  std::error_code unreadable;
+  return std::filesystem::exists(folder + "/libnet-fi.so", unreadable) &&
+         std::filesystem::exists(folder + "/libshm-fi.so", unreadable);
+}
+
+std::string offer_plugins() {
+  const std::string path = environment("FI_PROVIDER_PATH");
+  for (const std::string& folder : split(path, ':')) {
+    if (holds_plugins(folder)) return folder;
+  }
+  std::string ours = plugin_folder();
+  if (!holds_plugins(ours)) return "";
+  setenv("FI_PROVIDER_PATH", (path.empty() ? ours : path + ':' + ours).c_str(), 1);
+  return ours;
+}
+
+}  // namespace netshm::tool

@@ -1,0 +1,134 @@
+#include "tools/support/posix.hpp"
+
+#include <fmt/format.h>
+#include <poll.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <climits>
+#include <csignal>
+#include <cstring>
+#include <fstream>
+#include <sstream>
+#include <system_error>
+#include <thread>
+
+namespace netshm::tool {
+
+int milliseconds_until(Clock::time_point deadline) {
+  const auto left = std::chrono::ceil<std::chrono::milliseconds>(deadline - Clock::now());
+  return static_cast<int>(std::clamp<int64_t>(left.count(), 0, INT_MAX));
+}
+
+long check_errno(long result, std::string_view what) {
+  if (result < 0) throw std::system_error(errno, std::generic_category(), std::string(what));
+  return result;
+}
+
+Fd::~Fd() {
+  if (fd_ >= 0) close(fd_);
+}
+
+bool Fd::readable_by(Clock::time_point deadline) const {
+  pollfd wanted{.fd = fd_, .events = POLLIN};
+  int ready = 0;
+  do {
+    ready = poll(&wanted, 1, milliseconds_until(deadline));
+  } while (ready < 0 && errno == EINTR);
+  return check_errno(ready, "poll") > 0;
+}
+
+std::string Fd::read_to_end(Clock::time_point deadline) const {
+  std::string text;
+  std::array<char, 16384> block;
+  while (readable_by(deadline)) {
+    const long got = check_errno(read(fd_, block.data(), block.size()), "read");
+    if (got == 0) return text;
+    text.append(block.data(), got);
+  }
+  throw std::runtime_error("no answer in time");
+}
+
+std::pair<Fd, Fd> socket_pair() {
+  std::array<int, 2> ends{};
+  check_errno(socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()), "socketpair");
+  return {Fd(ends[0], "socketpair"), Fd(ends[1], "socketpair")};
+}
+
+std::string read_if_present(const std::string& path) {
+  std::ostringstream text;
+  text << std::ifstream(path).rdbuf();
+  return text.str();
+}
+
+std::string environment(const char* name) {
+  const char* value = getenv(name);
+  return value ? value : "";
+}
+
+void execute(const std::vector<std::string>& command) {
+  std::vector<char*> words;
+  words.reserve(command.size() + 1);
+  for (const std::string& word : command) words.push_back(const_cast<char*>(word.c_str()));
+  words.push_back(nullptr);
+  execvp(words[0], words.data());
+  const int error = errno;
+  fmt::print(stderr, "netshm: cannot run {}: {}\n", command[0], strerror(error));
+  _exit(error == ENOENT ? 127 : 126);
+}
+
+Child::Child(const std::function<int()>& body) {
+  fflush(nullptr);  // or the child would print our buffered output again
+  pid_ = static_cast<pid_t>(check_errno(fork(), "fork"));
+  if (pid_ > 0) return;
+  prctl(PR_SET_PDEATHSIG, SIGKILL);
+  // Nothing may unwind from here: the frames above are the parent's.
+  try {
+    std::exit(body());
+  } catch (const std::exception& error) {
+    fmt::print(stderr, "netshm: {}\n", error.what());
+    _exit(1);
+  }
+}
+
+Child::~Child() {
+  // Ask first: some providers remove their files in /dev/shm from a signal handler.
+  signal(SIGTERM);
+  if (wait(after(Seconds(0.2)))) return;
+  signal(SIGKILL);
+  wait();
+}
+
+bool Child::reap(int options) {
+  if (pid_ == 0) return true;
+  const pid_t ended = waitpid(pid_, &status_, options);
+  if (ended > 0 || (ended < 0 && errno != EINTR)) pid_ = 0;
+  return pid_ == 0;
+}
+
+bool Child::wait(Clock::time_point deadline) {
+  while (!reap(WNOHANG)) {
+    if (Clock::now() >= deadline) return false;
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  }
+  return true;
+}
+
+void Child::wait() {
+  while (!reap(0)) {
+  }
+}
+
+void Child::signal(int number) const {
+  if (pid_ > 0) kill(pid_, number);
+}
+
+int Child::exit_code() const {
+  return WIFSIGNALED(status_) ? 128 + WTERMSIG(status_) : WEXITSTATUS(status_);
+}
+
+}  // namespace netshm::tool

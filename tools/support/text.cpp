@@ -1,0 +1,106 @@
+#include "tools/support/text.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+#include <cctype>
+#include <cmath>
+
+#include "tools/support/error.hpp"
+
+namespace netshm::tool {
+
+std::vector<std::string> split(std::string_view text, char separator) {
+  std::vector<std::string> pieces;
+  while (!text.empty()) {
+    const size_t length = std::min(text.find(separator), text.size());
+    if (length > 0) pieces.emplace_back(text.substr(0, length));
+    text.remove_prefix(std::min(length + 1, text.size()));
+  }
+  return pieces;
+}
+
+size_t parse_size(std::string_view text) {
+  constexpr std::string_view kPrefixes = "kmg";
+  constexpr size_t kLargest = size_t{64} << 30;
+
+  std::string lower;
+  for (const unsigned char letter : text) {
+    if (letter != ' ') lower += static_cast<char>(std::tolower(letter));
+  }
+  const size_t digits = std::min(lower.find_first_not_of("0123456789"), lower.size());
+  const auto number = parse_number<size_t>(lower.substr(0, digits));
+  std::string unit = lower.substr(digits);
+  size_t shift = 0;
+  if (const size_t prefix = kPrefixes.find(unit[0]); prefix != std::string_view::npos) {
+    shift = 10 * (prefix + 1);
+    unit.erase(0, unit.ends_with("ib") ? 2 : 1);
+  }
+  if (!number || !(unit.empty() || unit == "b") || *number > kLargest >> shift) {
+    throw UsageError(fmt::format("'{}' is not a size from 0 to 64G, such as 8, 4K or 1MiB", text));
+  }
+  return *number << shift;
+}
+
+std::vector<size_t> parse_sizes(const std::vector<std::string>& items) {
+  std::vector<size_t> sizes;
+  for (const std::string& item : items) {
+    if (item.find(':') == std::string::npos) {
+      sizes.push_back(parse_size(item));
+      continue;
+    }
+    const auto parts = split(item, ':');
+    const UsageError wrong(
+        fmt::format("'{}' is not a rising sweep from 1 or more, such as 1:16M or 8:1M:4", item));
+    if (parts.size() != 2 && parts.size() != 3) throw UsageError(wrong);
+    const size_t from = parse_size(parts[0]);
+    const size_t to = parse_size(parts[1]);
+    const size_t factor = parts.size() == 3 ? parse_number<uint16_t>(parts[2]).value_or(0) : 2;
+    if (from == 0 || to < from || factor < 2) throw UsageError(wrong);
+    for (size_t size = from; size <= to; size *= factor) sizes.push_back(size);
+  }
+  return sizes;
+}
+
+std::string format_size(uint64_t bytes) {
+  constexpr std::array kUnits{"B", "KiB", "MiB", "GiB", "TiB"};
+  auto value = static_cast<double>(bytes);
+  size_t unit = 0;
+  for (; value >= 1024 && unit + 1 < kUnits.size(); ++unit) value /= 1024;
+  return fmt::format("{:.4g} {}", value, kUnits[unit]);
+}
+
+std::string format_figure(double value) {
+  if (value == std::round(value)) return fmt::format("{:.0f}", value);
+  const int whole_digits = static_cast<int>(std::floor(std::log10(std::abs(value)))) + 1;
+  return fmt::format("{:.{}f}", value, std::clamp(4 - whole_digits, 0, 9));
+}
+
+void Table::add_column(std::string title, Align align) {
+  rows_.front().push_back(std::move(title));
+  alignments_.push_back(align);
+}
+
+std::string Table::str() const {
+  const auto aligned_cells = [&](const auto& row) {
+    return row.size() < alignments_.size() ? row.size() - 1 : alignments_.size();
+  };
+  std::vector<size_t> widths(alignments_.size());
+  for (const auto& row : rows_) {
+    for (size_t i = 0; i < aligned_cells(row); ++i) widths[i] = std::max(widths[i], row[i].size());
+  }
+  std::string text;
+  for (const auto& row : rows_) {
+    std::string line;
+    for (size_t i = 0; i < aligned_cells(row); ++i) {
+      line += alignments_[i] == Align::kLeft ? fmt::format("{:<{}}  ", row[i], widths[i])
+                                             : fmt::format("{:>{}}  ", row[i], widths[i]);
+    }
+    if (aligned_cells(row) < row.size()) line += row.back();
+    text += line.substr(0, line.find_last_not_of(' ') + 1) + '\n';
+  }
+  return text;
+}
+
+}  // namespace netshm::tool
