@@ -43,3 +43,8 @@ function(netshm_fabtest program)
 endfunction()
 
 add_subdirectory(api)
+add_subdirectory(faults)
+if(NOT NETSHM_SANITIZE) # a program without the sanitizer's runtime cannot load such a plugin
+  add_subdirectory(mpi)
+  add_subdirectory(pingpong)
+endif()

@@ -12,6 +12,9 @@
 # number of runs can go at once. Nothing needs cleaning up either: the script is the first process
 # of a pid namespace, so its processes, hosts and mounts all end with it, however it ends.
 
+# shellcheck source=scripts/lib/outcome.sh
+source "$(dirname "${BASH_SOURCE[0]}")/outcome.sh"
+
 HOSTS=(host1 host2)
 PATH=$PATH:/usr/sbin:/sbin # ip and nft
 
@@ -30,10 +33,7 @@ hosts_possible() {
 # scratch folder, $HOSTS_DIR. Exits with 77, "cannot run", where namespaces are forbidden.
 hosts_isolate() {
   if (($$ != 1)) || [[ -z ${HOSTS_ISOLATED:-} ]]; then
-    if ! hosts_possible; then
-      echo "cannot run: this machine does not allow new namespaces" >&2
-      exit 77
-    fi
+    hosts_possible || cannot_run "this machine does not allow new namespaces"
     # shellcheck disable=SC2046 # a list of options
     HOSTS_ISOLATED=1 exec unshare $(hosts_unshare_options) "$BASH" "$0" "$@"
   fi

@@ -10,7 +10,8 @@
     libfmt-dev libnuma-dev libibverbs-dev libsodium-dev libcli11-dev nlohmann-json3-dev)
   HOSTS_PACKAGES=(iproute2 nftables)
   TEST_PACKAGES=("${HOSTS_PACKAGES[@]}" libgtest-dev libgmock-dev spin openmpi-bin libopenmpi-dev)
-  LINT_PACKAGES=(git jq clang-format clang-tidy shellcheck)
+  SANITIZER_PACKAGES=(clang libclang-rt-dev)
+  LINT_PACKAGES=(git clang clang-format clang-tidy shellcheck)
 }
 
 export NETSHM_DEPS=${NETSHM_DEPS:-${XDG_CACHE_HOME:-$HOME/.cache}/netshm/deps}

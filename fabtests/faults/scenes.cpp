@@ -1,0 +1,114 @@
+#include "fabtests/faults/scenes.hpp"
+
+namespace fabtest {
+
+RankBody as_node(const NodeBody& body, const Config& config) {
+  return [=](Rank& rank) {
+    Node node(rank, config);
+    body(node);
+    if (!testing::Test::HasFailure()) rank.barrier();
+  };
+}
+
+RankBody as_node(const RankBody& prepare, const NodeBody& body) {
+  return [=](Rank& rank) {
+    prepare(rank);
+    as_node(body)(rank);
+  };
+}
+
+void live_until_killed() {
+  if (!testing::Test::HasFailure()) progress_for(scaled(kPatience));
+  throw Failure("the rank has failed, or was never killed");
+}
+
+Config at_port(const char* port) {
+  return {.node = target().on_loopback() ? "127.0.0.1" : nullptr, .service = port};
+}
+
+void TwoHosts::run(const NodeBody& on_first, const NodeBody& on_second) const {
+  Job job(2);
+  job.start(0, as_node(on_first), &first);
+  job.start(1, as_node(on_second), &second);
+  job.join();
+}
+
+void drop_arrivals(const std::string& match) {
+  shell(
+      "nft 'add table inet fault; add chain inet fault in { type filter hook input priority 0; }; "
+      "add rule inet fault in meta l4proto udp " +
+      match + " drop'");
+}
+
+void stop_dropping() { shell("nft delete table inet fault"); }
+
+void greet(Node& node) {
+  constexpr uint64_t kGreeting = 0x6e11;
+  Bytes in(8);
+  node.post_receive(in, kGreeting);
+  node.send(node.other, pattern(node.rank.id(), 8), kGreeting);
+  node.cq.wait(&in);
+  EXPECT_TRUE(holds_pattern(in, 1 - node.rank.id()));
+  node.rank.barrier();
+}
+
+void exchange_every_size(Node& node) {
+  const size_t me = node.rank.id();
+  const size_t inject = node.inject_size();
+  for (const size_t size : {size_t{0}, size_t{8}, size_t{1200}, size_t{1500}, inject, inject + 1,
+                            64 * kKiB + 1, kMiB, kRendezvous + 3}) {
+    const Bytes out = pattern(size + me, size);
+    Bytes in(size);
+    node.post_send(node.other, out, size);
+    node.post_receive(in, size, node.other);
+    EXPECT_EQ(node.cq.wait(&in).len, size);
+    node.cq.wait(&out);
+    EXPECT_TRUE(holds_pattern(in, size + 1 - me));
+  }
+
+  Region mine(node.domain, kMiB);
+  const Remote theirs = node.exchange(mine);
+  Bytes out = pattern(me, kMiB);
+  Bytes back(kMiB);
+  iovec source{out.data(), out.size()};
+  fi_rma_iov destination{theirs.addr, out.size(), theirs.key};
+  const fi_msg_rma write{&source, nullptr, 1, node.other, &destination, 1, &out};
+  FI_POST(fi_writemsg(node.ep, &write, FI_DELIVERY_COMPLETE | FI_COMPLETION));
+  node.cq.wait(&out);
+  FI_POST(fi_read(node.ep, back.data(), kMiB, nullptr, node.other, theirs.addr, theirs.key, &back));
+  node.cq.wait(&back);
+  node.rank.barrier();
+  EXPECT_TRUE(holds_pattern(mine.bytes, 1 - me));
+  EXPECT_TRUE(holds_pattern(back, me));
+}
+
+void expect_resident_below(size_t bytes) {
+  if (kSanitized) return;  // the sanitizer's own memory would count too
+  EXPECT_LT(resident_bytes(), bytes);
+}
+
+void expect_only_shm(const Endpoint& endpoint) {
+  EXPECT_GT(endpoint.stats().shm.tx_bytes, 0U);
+  EXPECT_EQ(endpoint.stats().net.tx_bytes, 0U);
+}
+
+void expect_only_net(const Endpoint& endpoint) {
+  EXPECT_GT(endpoint.stats().net.tx_bytes, 0U);
+  EXPECT_EQ(endpoint.stats().shm.tx_bytes, 0U);
+}
+
+testing::AssertionResult blames(const Completion& completion, const Av& av, const Bytes& name) {
+  char printed[128];
+  size_t size = sizeof printed;
+  std::string_view address = fi_av_straddr(av, name.data(), printed, &size);
+  address.remove_prefix(address.find("://") + 3);
+  if (completion.err == 0) return testing::AssertionFailure() << "the operation succeeded";
+  if (completion.text.find(address) != std::string::npos) return testing::AssertionSuccess();
+  return testing::AssertionFailure() << '"' << completion.text << "\" does not name " << address;
+}
+
+std::string numbered(const char* event, uint64_t number) {
+  return event + (" " + std::to_string(number));
+}
+
+}  // namespace fabtest

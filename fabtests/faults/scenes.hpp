@@ -1,0 +1,57 @@
+// Arrangements and conversations that many fault tests share.
+//
+// A suite's name says where it runs: Shm* on `net;shm` and `shm`, Net* on `net`, Mixed* on
+// `net;shm`, and any other on all three.
+#pragma once
+
+#include "fabtests/faults/process.hpp"
+#include "fabtests/support/fabtest.hpp"
+
+namespace fabtest {
+
+// Too large to be sent before its receive is posted.
+inline constexpr size_t kRendezvous = 4 * kMiB;
+
+// The promised time for reporting a death.
+inline constexpr std::chrono::milliseconds kDeathNotice = 1s;
+
+// A rank that connects, runs `body`, and closes once every living rank has done so.
+RankBody as_node(const NodeBody& body, const Config& config = {});
+
+// The same, after `prepare` has run in the new process.
+RankBody as_node(const RankBody& prepare, const NodeBody& body);
+
+// Keeps a rank making progress until the test kills it.
+[[noreturn]] void live_until_killed();
+
+// For an endpoint that gets the same address each time.
+Config at_port(const char* port);
+
+struct TwoHosts {
+  explicit TwoHosts(int mtu = 1500) { first.link(second, mtu); }
+  void run(const NodeBody& on_first, const NodeBody& on_second) const;
+
+  Host first;
+  Host second;
+};
+
+// Drops the UDP packets that arrive at this process's host and fit an nftables `match`.
+void drop_arrivals(const std::string& match = "");
+void stop_dropping();
+
+// Collective for a pair: one small message each way, which settles the path.
+void greet(Node& node);
+
+// Collective for a pair: messages of sizes that take every protocol, then RMA, all checked.
+void exchange_every_size(Node& node);
+
+void expect_resident_below(size_t bytes);
+void expect_only_shm(const Endpoint& endpoint);
+void expect_only_net(const Endpoint& endpoint);
+
+// An error whose text names the address.
+testing::AssertionResult blames(const Completion& completion, const Av& av, const Bytes& name);
+
+std::string numbered(const char* event, uint64_t number);
+
+}  // namespace fabtest
