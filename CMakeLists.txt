@@ -18,4 +18,7 @@ add_subdirectory(tools)
 if(NETSHM_TESTS)
   enable_testing()
   add_subdirectory(fabtests)
+  add_subdirectory(examples)
 endif()
+
+include(cmake/Packaging.cmake)

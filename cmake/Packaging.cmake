@@ -1,0 +1,49 @@
+# What `cmake --install` and CPack ship. An install has the shape of the build tree, and names no
+# absolute path, so it can be moved.
+include(CMakePackageConfigHelpers)
+
+# A libfabric built from source loads every plugin in /usr/local/lib/libfabric.
+if(CMAKE_INSTALL_PREFIX_INITIALIZED_TO_DEFAULT)
+  set(CMAKE_INSTALL_PREFIX /opt/netshm CACHE PATH "Where to install" FORCE)
+endif()
+option(NETSHM_INSTALL_AS_DEFAULT "Allow an install into libfabric's own provider folder" OFF)
+if(NOT NETSHM_INSTALL_AS_DEFAULT)
+  configure_file(cmake/InstallGuard.cmake.in InstallGuard.cmake @ONLY)
+  install(SCRIPT ${PROJECT_BINARY_DIR}/InstallGuard.cmake)
+endif()
+
+# The extension headers, under the name that they have once installed.
+add_library(netshm_headers INTERFACE)
+add_library(netshm::headers ALIAS netshm_headers)
+target_link_libraries(netshm_headers INTERFACE PkgConfig::FABRIC)
+
+if(TARGET netshm)
+set_target_properties(net-fi shm-fi PROPERTIES INSTALL_RPATH "$ORIGIN/..")
+install(TARGETS netshm LIBRARY DESTINATION lib)
+install(TARGETS net-fi shm-fi LIBRARY DESTINATION lib/libfabric)
+endif()
+if(TARGET netshm_tool)
+install(TARGETS netshm_tool RUNTIME DESTINATION bin)
+endif()
+install(DIRECTORY include/netshm DESTINATION include)
+foreach(section 1 7)
+  file(GLOB pages CONFIGURE_DEPENDS docs/man/*.${section})
+  install(FILES ${pages} DESTINATION share/man/man${section})
+endforeach()
+install(FILES LICENSE DESTINATION share/doc/netshm RENAME copyright)
+
+configure_file(cmake/netshm.pc.in netshm.pc @ONLY)
+install(FILES ${PROJECT_BINARY_DIR}/netshm.pc DESTINATION lib/pkgconfig)
+write_basic_package_version_file(netshm-config-version.cmake COMPATIBILITY SameMinorVersion)
+install(FILES cmake/netshm-config.cmake ${PROJECT_BINARY_DIR}/netshm-config-version.cmake
+        DESTINATION lib/cmake/netshm)
+
+set(CPACK_GENERATOR DEB TGZ)
+set(CPACK_PACKAGE_CONTACT "The netshm project")
+set(CPACK_PACKAGE_DESCRIPTION_SUMMARY ${PROJECT_DESCRIPTION})
+set(CPACK_PACKAGE_DESCRIPTION "Select it with FI_PROVIDER_PATH=/usr/lib/libfabric FI_PROVIDER=net.")
+set(CPACK_STRIP_FILES ON)
+set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
+set(CPACK_DEBIAN_PACKAGE_SECTION libs)
+set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
+include(CPack)
