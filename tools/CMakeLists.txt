@@ -18,16 +18,28 @@ add_library(netshm_tool_lib STATIC
   bench/sample.cpp
   bench/server.cpp
   bench/team.cpp
+  bench/usage.cpp
   bench/workload.cpp
+  bench/workloads/collectives.cpp
+  bench/workloads/incast.cpp
   bench/workloads/latency.cpp
+  bench/workloads/scale.cpp
   bench/workloads/stream.cpp
+  bench/workloads/threads.cpp
   bench/workloads/transfer.cpp
+  doctor/clients.cpp
+  doctor/doctor.cpp
+  doctor/machine.cpp
+  doctor/provider.cpp
+  inspect/commands.cpp
+  inspect/inspector.cpp
+  run.cpp
   support/fabric.cpp
   support/posix.cpp
   support/text.cpp)
 target_link_libraries(netshm_tool_lib
   PUBLIC PkgConfig::FABRIC fmt::fmt-header-only Threads::Threads
-  PRIVATE nlohmann_json::nlohmann_json)
+  PRIVATE nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
 # Every file would otherwise compile fmt again.
 set_target_properties(netshm_tool_lib PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 

@@ -5,6 +5,10 @@
 
 #include "tools/bench/command.hpp"
 #include "tools/bench/workload.hpp"
+#include "tools/doctor/clients.hpp"
+#include "tools/doctor/doctor.hpp"
+#include "tools/inspect/commands.hpp"
+#include "tools/run.hpp"
 
 namespace netshm::tool {
 namespace {
@@ -80,13 +84,55 @@ void add_bench(CLI::App& app, Exit& status) {
   command->add_flag("-q,--quiet", a.quiet, "Show no progress");
 }
 
+void add_doctor(CLI::App& app, Exit& status) {
+  auto client = std::make_shared<std::string>();
+  CLI::App* command = app.add_subcommand("doctor", "Check the set-up, and say how to mend it");
+  command->add_option("--for", *client, "Replay that client's hints, and print its launch line")
+      ->check(CLI::IsMember(client_names()));
+  command->callback([client, &status] { status = doctor(*client); });
+}
+
+void add_run(CLI::App& app, Exit& status) {
+  auto options = std::make_shared<RunOptions>();
+  CLI::App* command = app.add_subcommand("run", "Run a program, mpirun included, on netshm");
+  command->footer(
+      "Example: netshm run -- mpirun -n 4 ./program\n\n"
+      "The exit code is the program's; 126 or 127 if it cannot be run; 3 without the plugins.");
+  command->add_flag("--no-shm", options->no_shm, "Use the NIC alone");
+  command->add_flag("--strict", options->strict, "Exit with 3 if the program did not use netshm");
+  command->add_flag("-v,--verbose", options->verbose, "Show the settings, and who used netshm");
+  command->add_option("COMMAND", options->command, "The program and its arguments")->required();
+  command->positionals_at_end();
+  command->callback([options, &status] { status = run(*options); });
+}
+
+void add_top(CLI::App& app, Exit& status) {
+  auto options = std::make_shared<TopOptions>();
+  CLI::App* command = app.add_subcommand("top", "Watch the endpoints of your running processes");
+  command->add_option("PID", options->pids, "Only these processes")->check(CLI::PositiveNumber);
+  command->add_option("-d,--interval", options->interval, "Seconds between screens")
+      ->check(CLI::Range(0.01, 3600.0).description(""))
+      ->capture_default_str();
+  command->add_option("-n,--screens", options->screens, "Stop after so many")
+      ->check(CLI::PositiveNumber.description(""));
+  command->add_flag("--totals", options->totals, "Print totals once, in place of rates");
+  command->callback([options, &status] { status = top(*options); });
+}
+
+void add_dump(CLI::App& app, Exit& status) {
+  auto pid = std::make_shared<pid_t>();
+  CLI::App* command = app.add_subcommand("dump", "Print a process's peers and pending operations");
+  command->add_option("PID", *pid, "The process")->required()->check(CLI::PositiveNumber);
+  command->callback([pid, &status] { status = dump(*pid); });
+}
+
 Exit dispatch(int argc, char** argv) {
   CLI::App app("Measures, checks and looks into the netshm provider for libfabric.", "netshm");
   app.set_version_flag("--version", "netshm " NETSHM_VERSION);
   app.footer(kExitCodes);
   app.require_subcommand(1);
   Exit status = Exit::kSuccess;
-  add_bench(app, status);
+  for (const auto add : {add_doctor, add_run, add_top, add_dump, add_bench}) add(app, status);
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {

@@ -39,17 +39,21 @@ std::vector<Benchmark> plan(const BenchOptions& options) {
   std::vector<Benchmark> benchmarks;
   for (const std::string& name : options.tests) {
     const Test& test = find_test(name);
-    if (options.parameters.verify && !test.verifies) {
+    const bool transfers = test.kind == Test::Kind::kTransfer;
+    if (options.parameters.verify && !transfers) {
       throw UsageError(fmt::format("the test '{}' cannot --verify", name));
     }
     for (const Operation operation :
-         test.any_operation ? options.operations : std::vector{Operation::kTagged}) {
+         transfers ? options.operations : std::vector{Operation::kTagged}) {
       Benchmark benchmark{test, options.parameters, sizes_for(test, operation, options)};
       benchmark.parameters.test = name;
       benchmark.parameters.operation = operation;
       benchmark.parameters.max_size =
           *std::max_element(benchmark.sizes.begin(), benchmark.sizes.end());
       if (benchmark.parameters.count == 0) benchmark.parameters.count = test.count;
+      for (const Contender& contender : options.contenders) {
+        place_ranks(contender, benchmark.parameters);  // refuses now what would fail later
+      }
       benchmarks.push_back(std::move(benchmark));
     }
   }
@@ -69,13 +73,16 @@ class Entrant {
     try {
       add_round(result, contender_.command.empty() ? team().run(result.size) : ask(result.size));
     } catch (const std::exception& error) {
-      team_.reset();  // the next size starts afresh
+      dismiss();
       const bool unavailable = dynamic_cast<const Unavailable*>(&error);
       result.status = unavailable ? Result::Status::kUnavailable : Result::Status::kFailed;
       result.error = error.what();
       result.metrics.clear();
     }
   }
+
+  /// The next turn starts with new ranks.
+  void dismiss() { team_.reset(); }
 
  private:
   Team& team() {
@@ -148,14 +155,18 @@ void run_benchmark(const Benchmark& benchmark, const BenchOptions& options, Prog
   for (const size_t size : benchmark.sizes) {
     std::vector<Result> point;
     for (const Contender& contender : options.contenders) {
-      point.push_back({benchmark.parameters.test,
-                       test.any_operation ? name_of(benchmark.parameters.operation) : "", size,
-                       contender.label});
+      point.push_back(
+          {benchmark.parameters.test,
+           test.kind == Test::Kind::kTransfer ? name_of(benchmark.parameters.operation) : "", size,
+           contender.label});
     }
     progress.starting(point[0]);
-    for (int round = 0; round < (test.single_round ? 1 : options.rounds); ++round) {
+    for (int round = 0; round < (test.kind == Test::Kind::kOnce ? 1 : options.rounds); ++round) {
       auto result = point.begin();
       for (Entrant& entrant : entrants) entrant.take_turn(*result++);
+    }
+    if (test.kind == Test::Kind::kOnce) {
+      for (Entrant& entrant : entrants) entrant.dismiss();
     }
     summarise(point);
     results.insert(results.end(), point.begin(), point.end());

@@ -98,7 +98,6 @@ class Endpoint {
 
   /// Reads the queue once, and tells whether anything had completed.
   bool progress() { return count(fi_cq_read(cq(), entries_.data(), entries_.size())); }
-  bool busy() const { return pending_ > 0; }
   /// For Rank::gather, while peers may need this endpoint.
   Rank::Idle idle() {
     return [this] { progress(); };

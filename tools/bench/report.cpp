@@ -37,7 +37,7 @@ std::string table_of(std::span<const Result> results) {
   table.add_column(compares ? "first/this" : "", Table::Align::kRight);
 
   for (const Result& result : results) {
-    std::vector<std::string> row{format_size(result.size), result.contender};
+    std::vector<std::string> row{result.size_text(), result.contender};
     if (result.status != Result::Status::kOk) {
       row.push_back(fmt::format("{}: {}", status_name(result.status), result.error));
     } else {
@@ -64,6 +64,10 @@ std::string csv_field(const std::string& text) {
 }  // namespace
 
 std::string Result::title() const { return operation.empty() ? test : operation + ' ' + test; }
+
+std::string Result::size_text() const {
+  return size == 0 && operation.empty() ? "-" : format_size(size);
+}
 
 const Metric* Result::find(const std::string& metric) const {
   for (const Metric& each : metrics) {

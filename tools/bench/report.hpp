@@ -23,6 +23,8 @@ struct Result {
 
   /// "latency" or "write latency": results with the same title can be compared.
   std::string title() const;
+  /// "4 KiB", or "-" for a test that has no size.
+  std::string size_text() const;
   const Metric* find(const std::string& metric) const;
 
   std::string test;

@@ -63,7 +63,8 @@ class Drawing {
     body_ += fmt::format("<g transform='translate(0 {})'>\n", height_);
     label(kPlotLeft, 26, "font-weight='bold' font-size='15'",
           fmt::format("{}{}: {} ({})", results[0].title(),
-                      bars ? ", " + format_size(*sizes.begin()) : "", main->name, main->unit));
+                      bars && *sizes.begin() > 0 ? ", " + format_size(*sizes.begin()) : "",
+                      main->name, main->unit));
     height_ += bars ? draw_bars(all) : draw_lines(all, sizes);
     body_ += "</g>\n";
   }

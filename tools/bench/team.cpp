@@ -11,7 +11,7 @@ namespace netshm::tool {
 
 Team::Team(const Contender& contender, const Parameters& parameters, const BenchOptions& options)
     : patience_(options.timeout + parameters.duration * kMostPhases) {
-  const Placement sites = find_test(parameters.test).place(contender, parameters);
+  const Placement sites = place_ranks(contender, parameters);
   for (size_t index = 0; index < sites.size(); ++index) {
     const Assignment assignment{contender, parameters, index, sites.size(), sites[index]};
     if (assignment.site == 1 && !options.server.empty()) {

@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
+
 #include "tools/support/error.hpp"
 
 namespace netshm::tool {
@@ -9,50 +11,55 @@ namespace {
 
 constexpr size_t kKiB = 1024;
 constexpr size_t kMiB = 1024 * kKiB;
+constexpr size_t kMostRanks = 4096;
 
-/// Ranks 2 and 3 are the idle peers of ranks 0 and 1.
-Placement two_ranks(const Contender& contender, const Parameters&) {
-  if (contender.idle_peer == Contender::IdlePeer::kNone) return {0, 1};
-  return {0, 1, 0, 1};
+Placement single(size_t) { return {0}; }
+Placement pair(size_t) { return {0, 1}; }
+
+Placement many_to_one(size_t senders) {
+  Placement sites(1 + senders, 1);
+  sites[0] = 0;
+  return sites;
+}
+
+Placement halves(size_t ranks) {
+  Placement sites(ranks, 1);
+  std::fill_n(sites.begin(), (ranks + 1) / 2, 0);
+  return sites;
 }
 
 }  // namespace
 
 std::span<const Test> all_tests() {
+  using enum Test::Kind;
+  // clang-format off
   static const std::vector<Test> tests{
-      {"latency",
-       "half a round trip; for RMA and atomics, the whole operation",
-       start_latency,
-       two_ranks,
-       {8, 4 * kKiB},
-       0,
-       true,
-       true},
-      {"sleeping",
-       "latency with both ranks blocking in fi_cq_sread",
-       start_sleeping,
-       two_ranks,
-       {8},
-       0,
-       true,
-       true},
-      {"rate",
-       "operations a second, a window at a time",
-       start_rate,
-       two_ranks,
-       {8},
-       0,
-       true,
-       true},
-      {"bandwidth",
-       "the same, in bytes a second",
-       start_bandwidth,
-       two_ranks,
-       {kMiB},
-       0,
-       true,
-       true},
+      {"latency", "half a round trip; for RMA and atomics, the whole operation",
+       kTransfer, start_latency, pair, {8, 4 * kKiB}},
+      {"sleeping", "latency with both ranks blocking in fi_cq_sread",
+       kTransfer, start_sleeping, pair, {8}},
+      {"rate", "operations a second, a window at a time",
+       kTransfer, start_rate, pair, {8}},
+      {"bandwidth", "the same, in bytes a second",
+       kTransfer, start_bandwidth, pair, {kMiB}},
+      {"threads", "the rate of one thread, and of two on one endpoint, two, or two contexts",
+       kRepeated, start_threads, single, {8}},
+      {"incast", "goodput and fairness of 32 senders into one small socket buffer",
+       kRepeated, start_incast, many_to_one, {64 * kKiB}, 32},
+      {"addresses", "memory for each of 1,000,000 address vector entries",
+       kOnce, start_addresses, single, {}, 1'000'000},
+      {"idle-peers", "heap, descriptors and the cost of a poll with 256 contacted, idle peers",
+       kOnce, start_idle_peers, pair, {}, 256},
+      {"all-to-all", "shared memory and descriptors of 256 unprivileged processes",
+       kOnce, start_all_to_all, halves, {8}, 256},
+      {"barrier", "the latency of fi_barrier on two ranks",
+       kRepeated, start_barrier, pair, {}},
+      {"allreduce", "the latency of fi_allreduce on two ranks",
+       kRepeated, start_allreduce, pair, {8}},
+      {"link-bytes", "what an allreduce among 8 ranks puts on the link between the sites",
+       kRepeated, start_link_bytes, halves, {kMiB}, 8},
   };
+  // clang-format on
   return tests;
 }
 
@@ -63,6 +70,20 @@ const Test& find_test(std::string_view name) {
     names.push_back(test.name);
   }
   throw UsageError(fmt::format("there is no test '{}': choose {}", name, fmt::join(names, ", ")));
+}
+
+Placement place_ranks(const Contender& contender, const Parameters& parameters) {
+  const Test& test = find_test(parameters.test);
+  Placement sites = test.place(parameters.count);
+  if (sites.size() > kMostRanks) {
+    throw UsageError(fmt::format("'{}' starts at most {} processes", test.name, kMostRanks));
+  }
+  if (contender.idle_peer == Contender::IdlePeer::kNone) return sites;
+  if (test.kind != Test::Kind::kTransfer) {
+    throw UsageError(fmt::format("the test '{}' takes no idle= peer", test.name));
+  }
+  sites.insert(sites.end(), {0, 1});
+  return sites;
 }
 
 }  // namespace netshm::tool

@@ -11,7 +11,7 @@
 
 namespace netshm::tool {
 
-/// No job takes more than this many times the duration that was asked for.
+/// No job is meant to take more than this many times the duration that was asked for.
 inline constexpr int kMostPhases = 8;
 
 /// One rank's part in a test. Every rank is given the same sizes in the same order.
@@ -26,25 +26,40 @@ class Workload {
 using Placement = std::vector<size_t>;
 
 struct Test {
+  enum class Kind {
+    kTransfer,  ///< --op, --verify and idle peers apply to these alone
+    kRepeated,
+    kOnce,  ///< it measures what first contact costs, so it has a single round
+  };
+
   std::string_view name;
   std::string_view summary;
+  Kind kind;
   std::unique_ptr<Workload> (*start)(const Rank&);
-  Placement (*place)(const Contender&, const Parameters&);
-  std::vector<size_t> sizes;   ///< the default; empty if the test has no size to choose
-  size_t count = 0;            ///< the default, if the test counts something
-  bool any_operation = false;  ///< otherwise --op does not apply
-  bool verifies = false;       ///< otherwise --verify is refused
-  bool single_round = false;   ///< for a measure of what first contact costs
+  Placement (*place)(size_t count);
+  std::vector<size_t> sizes;  ///< the default; empty if the test has no size to choose
+  size_t count = 0;           ///< the default, if the test counts something
 };
 
 std::span<const Test> all_tests();
 /// Throws UsageError.
 const Test& find_test(std::string_view name);
 
+/// The test's own ranks, and after them the idle peer of each, if the contender has those.
+Placement place_ranks(const Contender& contender, const Parameters& parameters);
+
 // These are in the folder "workloads".
 std::unique_ptr<Workload> start_latency(const Rank& rank);
 std::unique_ptr<Workload> start_sleeping(const Rank& rank);
 std::unique_ptr<Workload> start_rate(const Rank& rank);
 std::unique_ptr<Workload> start_bandwidth(const Rank& rank);
+std::unique_ptr<Workload> start_threads(const Rank& rank);
+std::unique_ptr<Workload> start_incast(const Rank& rank);
+std::unique_ptr<Workload> start_addresses(const Rank& rank);
+std::unique_ptr<Workload> start_idle_peers(const Rank& rank);
+std::unique_ptr<Workload> start_all_to_all(const Rank& rank);
+std::unique_ptr<Workload> start_barrier(const Rank& rank);
+std::unique_ptr<Workload> start_allreduce(const Rank& rank);
+std::unique_ptr<Workload> start_link_bytes(const Rank& rank);
 
 }  // namespace netshm::tool

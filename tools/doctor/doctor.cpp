@@ -1,0 +1,68 @@
+#include "tools/doctor/doctor.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+
+#include "tools/doctor/clients.hpp"
+#include "tools/doctor/machine.hpp"
+#include "tools/doctor/provider.hpp"
+#include "tools/support/posix.hpp"
+
+namespace netshm::tool {
+namespace {
+
+/// Prints findings as they come, and remembers whether any was a failure.
+class Examination {
+ public:
+  /// Tells whether these findings are free of failures.
+  bool note(const Findings& findings) {
+    constexpr std::array kLabels{"ok", "warn", "FAIL"};
+    bool passed = true;
+    for (const Finding& finding : findings) {
+      fmt::print("{:<4}  {:<14}  {}\n", kLabels[static_cast<size_t>(finding.level)], finding.topic,
+                 finding.fact);
+      if (!finding.remedy.empty()) fmt::print("{:>20}  {}\n", "try:", finding.remedy);
+      passed &= finding.level != Finding::Level::kFailure;
+    }
+    failed_ |= !passed;
+    return passed;
+  }
+
+  Exit status() const { return failed_ ? Exit::kFailure : Exit::kSuccess; }
+
+ private:
+  bool failed_ = false;
+};
+
+void examine_for(const Client& client, Examination& examination) {
+  for (const Query& query : client.queries) examination.note({replay(query, "net")});
+  fmt::print("\nLaunch it with:\n  FI_PROVIDER_PATH='{}' FI_PROVIDER=net \\\n",
+             environment("FI_PROVIDER_PATH"));
+  for (const auto& [name, value] : client.variables) fmt::print("  {}='{}' \\\n", name, value);
+  fmt::print("  {0}\nor:\n  netshm run -- {0}\n", client.launcher);
+}
+
+}  // namespace
+
+Exit doctor(const std::string& client) {
+  Examination examination;
+  std::string folder;
+  const bool found = examination.note(examine_environment(folder));
+  if (client.empty()) {
+    // These fork, so they come before this process loads any provider.
+    examination.note(examine_machine());
+    if (found) examination.note(examine_traffic());
+  }
+  if (!found || !examination.note({examine_loading(folder)})) return Exit::kFailure;
+  examination.note(examine_settings());
+
+  if (client.empty()) fmt::print("\n{}", describe_entries());
+  for (const Client& each : all_clients()) {
+    if (each.name == client) examine_for(each, examination);
+  }
+  return examination.status();
+}
+
+}  // namespace netshm::tool

@@ -1,0 +1,187 @@
+#include "tools/doctor/provider.hpp"
+
+#include <dlfcn.h>
+#include <fmt/format.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstring>
+#include <set>
+
+#include "tools/bench/driver.hpp"
+#include "tools/support/fabric.hpp"
+#include "tools/support/posix.hpp"
+#include "tools/support/text.hpp"
+
+namespace netshm::tool {
+namespace {
+
+constexpr uint32_t kNewestTested = FI_VERSION(2, 6);
+constexpr const char* kAskTheLog = "FI_LOG_LEVEL=warn netshm doctor   (the log names the cause)";
+
+Finding plugin_path(std::string& folder) {
+  const std::string before = environment("FI_PROVIDER_PATH");
+  folder = offer_plugins();
+  if (folder.empty()) {
+    return Finding::failure(
+        "plugin path",
+        fmt::format("the plugins are neither in {} nor on FI_PROVIDER_PATH", plugin_folder()),
+        "set FI_PROVIDER_PATH to the folder of libnet-fi.so and libshm-fi.so");
+  }
+  const std::string now = environment("FI_PROVIDER_PATH");
+  if (now == before) return Finding::ok("plugin path", "FI_PROVIDER_PATH has " + folder);
+  return Finding::warning("plugin path", "FI_PROVIDER_PATH does not lead other programs to netshm",
+                          fmt::format("export FI_PROVIDER_PATH={}   (or use netshm run)", now));
+}
+
+Finding provider_filter() {
+  const std::string filter = environment("FI_PROVIDER");
+  unsetenv("FI_PROVIDER");
+  if (filter.empty()) return Finding::ok("selection", "FI_PROVIDER is unset, and hides nothing");
+  const bool excludes = filter[0] == '^';
+  const auto names = split(filter.substr(excludes), ',');
+  const bool named = std::any_of(names.begin(), names.end(), [](const std::string& name) {
+    return name == "net" || name == "net;shm" || name == "shm";
+  });
+  if (named != excludes) return Finding::ok("selection", "FI_PROVIDER=" + filter);
+  return Finding::warning("selection", fmt::format("FI_PROVIDER={} hides netshm", filter),
+                          "export FI_PROVIDER=net");
+}
+
+Finding library_version() {
+  const std::string fact = "version " + format_version(fi_version());
+  if (fi_version() <= kNewestTested) return Finding::ok("libfabric", fact);
+  return Finding::warning(
+      "libfabric", fact + " is newer than any that netshm was tested with",
+      fmt::format("if an entry is missing, use {}", format_version(kNewestTested)));
+}
+
+/// The hint "net" brings "net;shm" as well.
+std::vector<Info> entries_named(const std::string& name) {
+  std::vector<Info> entries;
+  const Info all = get_info(rdm_hints(name).get());
+  for (const fi_info* entry = all.get(); entry; entry = entry->next) {
+    if (entry->fabric_attr->prov_name == name) entries.emplace_back(fi_dupinfo(entry));
+  }
+  return entries;
+}
+
+std::string inject_origin(const char* setting) {
+  if (environment(setting).empty()) return "the default; hints may ask for more";
+  return fmt::format("{}={}", setting, environment(setting));
+}
+
+std::string negotiation(size_t both, const std::vector<Info>& net, const std::vector<Info>& shm) {
+  if (net.empty() || shm.empty()) return "agreed between net and shm";
+  const size_t nets = net[0]->tx_attr->inject_size;
+  const size_t shms = shm[0]->tx_attr->inject_size;
+  return fmt::format("{} net's {} and shm's {}",
+                     both == std::min(nets, shms) ? "the smaller of" : "negotiated from", nets,
+                     shms);
+}
+
+}  // namespace
+
+Findings examine_environment(std::string& folder) {
+  return {library_version(), plugin_path(folder), provider_filter()};
+}
+
+Findings examine_traffic() {
+  BenchOptions options;
+  for (const char* entry : {"net;shm", "net", "shm"}) {
+    options.contenders.push_back(Contender::parse(entry));
+  }
+  options.tests = {"latency"};
+  options.operations = {Operation::kTagged};
+  options.sizes = {256 << 10};
+  options.parameters.duration = Seconds(0.005);
+  options.parameters.verify = true;
+  options.sites = make_sites({}, {}, {});
+  options.rounds = 1;
+  options.timeout = Seconds(10);
+  options.progress = false;
+  const Report report = run_benchmarks(options);
+
+  Findings findings;
+  for (const Result& result : report.results) {
+    const std::string topic = "entry " + result.contender;
+    const bool restricted = !environment("FI_NET_IFACE").empty() ||
+                            (result.contender == "net;shm" && !environment("FI_NET_SHM").empty());
+    if (result.status == Result::Status::kUnavailable && restricted) {
+      findings.push_back(Finding::ok(topic, "not tried: the settings leave it out on loopback"));
+    } else if (result.status != Result::Status::kOk) {
+      findings.push_back(Finding::failure(topic, result.error, kAskTheLog));
+    } else if (result.entry != result.contender) {
+      findings.push_back(Finding::failure(topic, "its name brings " + result.entry, kAskTheLog));
+    } else if (result.path.empty()) {
+      findings.push_back(Finding::failure(topic, "libfabric's own provider answers", kAskTheLog));
+    } else if (result.contender == "net;shm" && result.path != "shm") {
+      findings.push_back(Finding::warning(topic, "local messages took the NIC", kAskTheLog));
+    } else {
+      findings.push_back(Finding::ok(topic, "verified local messages arrive over " + result.path));
+    }
+  }
+  return findings;
+}
+
+Finding examine_loading(const std::string& folder) {
+  get_info(rdm_hints("net").get());  // makes libfabric load its plugins
+  for (const char* name : {"/libnet-fi.so", "/libshm-fi.so"}) {
+    const std::string path = folder + name;
+    const auto opens = [&](int flags) {
+      void* handle = dlopen(path.c_str(), RTLD_NOW | flags);
+      return handle && dlclose(handle) == 0;
+    };
+    if (opens(RTLD_NOLOAD)) continue;
+    if (opens(0)) return Finding::failure("plugins", "libfabric turned down " + path, kAskTheLog);
+    return Finding::failure("plugins", dlerror(),
+                            "build netshm on this system, or install it whole");
+  }
+  return Finding::ok("plugins", "libfabric has loaded both");
+}
+
+Findings examine_settings() {
+  fi_param* parameters = nullptr;
+  int count = 0;
+  check(fi_getparams(&parameters, &count), "fi_getparams");
+  std::set<std::string> known;
+  for (int i = 0; i < count; ++i) known.insert(parameters[i].name);
+  fi_freeparams(parameters);
+
+  Findings findings;
+  for (char** variable = environ; *variable; ++variable) {
+    const std::string name(*variable, strcspn(*variable, "="));
+    if (!name.starts_with("FI_NET_") && !name.starts_with("FI_SHM_")) continue;
+    if (!known.contains(name)) {
+      findings.push_back(Finding::warning("setting", name + " is not a setting, and does nothing",
+                                          "fi_info -e   (it lists them all)"));
+    } else {
+      findings.push_back(
+          Finding::ok("setting", name.ends_with("KEY") ? name + " is set" : *variable));
+    }
+  }
+  return findings;
+}
+
+std::string describe_entries() {
+  const auto both = entries_named("net;shm");
+  const auto net = entries_named("net");
+  const auto shm = entries_named("shm");
+  Table table;
+  for (const char* title : {"entry", "domain", "fabric"}) table.add_column(title);
+  table.add_column("inject", Table::Align::kRight);
+  table.add_column("from");
+  const auto add = [&](const std::vector<Info>& entries, auto origin) {
+    for (const Info& entry : entries) {
+      const size_t inject = entry->tx_attr->inject_size;
+      table.add_row({entry->fabric_attr->prov_name, entry->domain_attr->name,
+                     entry->fabric_attr->name, fmt::to_string(inject), origin(inject)});
+    }
+  };
+  add(both, [&](size_t inject) { return negotiation(inject, net, shm); });
+  add(net, [](size_t) { return inject_origin("FI_NET_INJECT_SIZE"); });
+  add(shm, [](size_t) { return inject_origin("FI_SHM_INJECT_SIZE"); });
+  return table.str();
+}
+
+}  // namespace netshm::tool

@@ -1,0 +1,25 @@
+// Checks of libfabric, the plugins and their settings.
+#pragma once
+
+#include <string>
+
+#include "tools/doctor/finding.hpp"
+
+namespace netshm::tool {
+
+/// Judges the environment as other programs meet it, and then makes it lead to netshm. Call this
+/// before libfabric. `folder` becomes that of the plugins, or empty.
+Findings examine_environment(std::string& folder);
+
+/// Sends verified messages on loopback from forked processes. Call this before libfabric too.
+Findings examine_traffic();
+
+/// Whether libfabric has loaded the plugins, and if not, why.
+Finding examine_loading(const std::string& folder);
+
+Findings examine_settings();
+
+/// The table of entries, and how their inject sizes came about.
+std::string describe_entries();
+
+}  // namespace netshm::tool

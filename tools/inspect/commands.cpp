@@ -1,0 +1,126 @@
+#include "tools/inspect/commands.hpp"
+
+#include <fmt/format.h>
+#include <unistd.h>
+
+#include <cmath>
+#include <map>
+#include <thread>
+#include <tuple>
+
+#include "tools/inspect/inspector.hpp"
+#include "tools/support/posix.hpp"
+#include "tools/support/text.hpp"
+
+namespace netshm::tool {
+namespace {
+
+/// Every endpoint context of every process, at one moment.
+struct Survey {
+  struct Reading {
+    ContextStatistics statistics;
+    Clock::time_point time;
+  };
+  using Key = std::tuple<pid_t, std::string, uint64_t>;  // with the address and the context
+
+  static Survey take(const std::vector<pid_t>& wanted) {
+    Survey survey;
+    for (const pid_t pid : wanted.empty() ? inspectable_processes() : wanted) {
+      try {
+        for (const auto& each : ContextStatistics::parse(ask_process(pid, Question::kStatistics))) {
+          survey.readings[{pid, each.text("address"), each.number("context")}] = {each,
+                                                                                  Clock::now()};
+        }
+      } catch (const Unavailable& error) {
+        if (!wanted.empty()) survey.remarks += fmt::format("{}\n", error.what());
+      } catch (const std::runtime_error& error) {
+        survey.remarks += fmt::format("{}: {}\n", pid, error.what());
+      }
+    }
+    return survey;
+  }
+
+  std::map<Key, Reading> readings;
+  std::string remarks;
+};
+
+std::string command_of(pid_t pid) {
+  const std::string name = printable(read_if_present(fmt::format("/proc/{}/comm", pid)));
+  return name.substr(0, name.find('\n'));
+}
+
+/// The counters of one path, as rates since `earlier`, or as totals without it.
+std::vector<std::string> path_row(const std::string& path, const Survey::Reading& now,
+                                  const Survey::Reading* earlier) {
+  const auto gauge = [&](const char* name) { return now.statistics.number(path + '.' + name); };
+  const auto counter = [&](const char* name) -> uint64_t {
+    if (!earlier) return gauge(name);
+    const uint64_t before = std::min(earlier->statistics.number(path + '.' + name), gauge(name));
+    return std::llround(static_cast<double>(gauge(name) - before) /
+                        Seconds(now.time - earlier->time).count());
+  };
+  const auto rtt = static_cast<double>(gauge("rtt_ns"));
+  return {"  " + path,
+          fmt::to_string(gauge("peers")),
+          fmt::to_string(counter("tx_messages")),
+          format_size(counter("tx_bytes")),
+          fmt::to_string(counter("rx_messages")),
+          format_size(counter("rx_bytes")),
+          format_size(counter("direct_bytes")),
+          fmt::to_string(counter("retransmissions")),
+          rtt == 0 ? "-" : format_figure(rtt / 1000)};
+}
+
+std::string heading(const Survey::Key& key, const ContextStatistics& statistics) {
+  const auto& [pid, address, context] = key;
+  return fmt::format(
+      "{} {}  {} {}{}  pending {}, posted {}, unexpected {} ({})", pid, command_of(pid),
+      statistics.text("entry"), address, context == 0 ? "" : fmt::format(" context {}", context),
+      statistics.number("pending_sends"), statistics.number("posted_receives"),
+      statistics.number("unexpected_messages"), format_size(statistics.number("unexpected_bytes")));
+}
+
+std::string screen(const Survey& now, const Survey* earlier) {
+  if (now.readings.empty()) return now.remarks + "No process of yours has a netshm endpoint.\n";
+  Table table;
+  table.add_column("  path");
+  table.add_column("peers", Table::Align::kRight);
+  for (const char* counter : {"tx msgs", "tx bytes", "rx msgs", "rx bytes", "direct", "resent"}) {
+    table.add_column(fmt::format("{}{}", counter, earlier ? "/s" : ""), Table::Align::kRight);
+  }
+  table.add_column("rtt (us)", Table::Align::kRight);
+
+  for (const auto& [key, reading] : now.readings) {
+    table.add_row({heading(key, reading.statistics)});
+    if (earlier && !earlier->readings.contains(key)) continue;  // it has no rates yet
+    for (const std::string& path : split(reading.statistics.text("entry"), ';')) {
+      table.add_row(path_row(path, reading, earlier ? &earlier->readings.at(key) : nullptr));
+    }
+  }
+  return table.str() + now.remarks;
+}
+
+}  // namespace
+
+Exit top(const TopOptions& options) {
+  Survey now = Survey::take(options.pids);
+  if (options.totals) fmt::print("{}", screen(now, nullptr));
+  for (size_t shown = 1; !options.totals; ++shown) {
+    std::this_thread::sleep_for(Seconds(options.interval));
+    const Survey earlier = std::exchange(now, Survey::take(options.pids));
+    const char* separator = isatty(STDOUT_FILENO) ? "\033[H\033[2J" : shown > 1 ? "\n" : "";
+    fmt::print("{}{}", separator, screen(now, &earlier));
+    check_errno(fflush(stdout), "writing the output");
+    if (shown == options.screens) break;
+  }
+  return now.readings.empty() ? Exit::kUnavailable : Exit::kSuccess;
+}
+
+Exit dump(pid_t pid) {
+  const std::string text = ask_process(pid, Question::kDescription);
+  if (text.empty()) throw Unavailable(fmt::format("process {} told of no endpoint", pid));
+  fmt::print("{}", text);
+  return Exit::kSuccess;
+}
+
+}  // namespace netshm::tool

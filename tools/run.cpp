@@ -1,0 +1,107 @@
+#include "tools/run.hpp"
+
+#include <fmt/format.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <filesystem>
+#include <map>
+#include <set>
+
+#include "tools/doctor/clients.hpp"
+#include "tools/support/fabric.hpp"
+#include "tools/support/posix.hpp"
+#include "tools/support/text.hpp"
+
+namespace netshm::tool {
+namespace {
+
+/// The file that FI_NET_REPORT names. A process adds "PID ENTRY" when it enables its first
+/// endpoint.
+class Register {
+ public:
+  Register() : path_(std::filesystem::temp_directory_path() / "netshm-run.XXXXXX") {
+    const Fd created(mkstemp(path_.data()), path_);
+  }
+  Register(const Register&) = delete;
+  ~Register() { unlink(path_.c_str()); }
+
+  const std::string& path() const { return path_; }
+
+  std::map<std::string, size_t> processes_by_entry() const {
+    std::map<std::string, size_t> processes;
+    for (const std::string& line : split(read_if_present(path_), '\n')) {
+      ++processes[line.substr(line.find(' ') + 1)];
+    }
+    return processes;
+  }
+
+ private:
+  std::string path_;
+};
+
+void select_netshm(const RunOptions& options, const Register& users) {
+  std::set<std::string> names{"FI_PROVIDER_PATH"};
+  const auto set = [&](const char* name, const char* value, bool overwrite) {
+    setenv(name, value, overwrite);
+    names.insert(name);
+  };
+  set("FI_PROVIDER", "net", true);
+  set("FI_NET_REPORT", users.path().c_str(), true);
+  if (options.no_shm) set("FI_NET_SHM", "0", true);
+  for (const Client& client : all_clients()) {
+    for (const auto& [name, value] : client.variables) set(name, value, false);
+  }
+  if (!options.verbose) return;
+  for (const std::string& name : names) {
+    fmt::print(stderr, "netshm: {}={}\n", name, environment(name.c_str()));
+  }
+}
+
+/// Waits for the program, and passes on the signals that were meant for it.
+int supervise(const std::vector<std::string>& command) {
+  sigset_t awaited;
+  sigset_t previous;
+  sigemptyset(&awaited);
+  for (const int number : {SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2}) {
+    sigaddset(&awaited, number);
+  }
+  std::signal(SIGCHLD, SIG_DFL);  // if our parent left it ignored, there would be no exit code
+  sigprocmask(SIG_BLOCK, &awaited, &previous);
+  Child program([&]() -> int {
+    sigprocmask(SIG_SETMASK, &previous, nullptr);
+    execute(command);
+  });
+  while (!program.wait(Clock::now())) {
+    siginfo_t signal{};
+    if (sigwaitinfo(&awaited, &signal) < 0 || signal.si_signo == SIGCHLD) continue;
+    // What the terminal sends has reached the program already.
+    if (signal.si_code != SI_KERNEL) program.signal(signal.si_signo);
+  }
+  return program.exit_code();
+}
+
+}  // namespace
+
+Exit run(const RunOptions& options) {
+  if (offer_plugins().empty()) {
+    throw Unavailable(
+        fmt::format("the plugins are neither in {} nor on FI_PROVIDER_PATH", plugin_folder()));
+  }
+  const Register users;
+  select_netshm(options, users);
+  const auto status = static_cast<Exit>(supervise(options.command));
+
+  const auto processes = users.processes_by_entry();
+  if (processes.empty()) {
+    fputs("netshm: no process on this host opened a netshm endpoint; try `netshm doctor`\n",
+          stderr);
+    if (options.strict && status == Exit::kSuccess) return Exit::kUnavailable;
+  }
+  for (const auto& [entry, count] : processes) {
+    if (options.verbose) fmt::print(stderr, "netshm: processes on {}: {}\n", entry, count);
+  }
+  return status;
+}
+
+}  // namespace netshm::tool

@@ -1,0 +1,21 @@
+// `netshm run`: any program, with the environment that selects netshm.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "tools/support/error.hpp"
+
+namespace netshm::tool {
+
+struct RunOptions {
+  std::vector<std::string> command;
+  bool no_shm = false;
+  bool strict = false;
+  bool verbose = false;
+};
+
+/// Returns the program's own exit code, whatever its value.
+Exit run(const RunOptions& options);
+
+}  // namespace netshm::tool
