@@ -19,6 +19,7 @@ if(NETSHM_TESTS)
   enable_testing()
   add_subdirectory(fabtests)
   add_subdirectory(examples)
+  add_subdirectory(tests/tools)
 endif()
 
 include(cmake/Packaging.cmake)

@@ -39,6 +39,8 @@ Info choose_entry(const Rank& rank, const Needs& needs) {
   const fi_info* best = nullptr;
   for (const fi_info* entry = entries.get(); entry; entry = entry->next) {
     if (!serves(*entry, rank.interface())) continue;
+    if (provider == "net;shm" && entry->fabric_attr->prov_name != provider)
+      continue;  // "shm" answers
     if (!best || preference(*entry, provider) > preference(*best, provider)) best = entry;
   }
   if (!best) {

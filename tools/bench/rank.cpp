@@ -41,8 +41,8 @@ void prepare_environment(const Rank& rank) {
   unsetenv("FI_PROVIDER");  // it would hide the other contenders
   if (rank.contender.builtin) {
     unsetenv("FI_PROVIDER_PATH");
-  } else {
-    offer_plugins();
+  } else if (offer_plugins().empty() && is_entry_name(rank.contender.provider)) {
+    throw Unavailable("netshm's plugins are not found; for libfabric's own, write builtin:NAME");
   }
   setenv("FI_LNX_PROV_LINKS", ("shm+tcp:" + rank.interface()).c_str(), /*overwrite=*/0);
   for (const auto& [name, value] : rank.contender.settings) setenv(name.c_str(), value.c_str(), 1);

@@ -40,9 +40,7 @@ Finding provider_filter() {
   if (filter.empty()) return Finding::ok("selection", "FI_PROVIDER is unset, and hides nothing");
   const bool excludes = filter[0] == '^';
   const auto names = split(filter.substr(excludes), ',');
-  const bool named = std::any_of(names.begin(), names.end(), [](const std::string& name) {
-    return name == "net" || name == "net;shm" || name == "shm";
-  });
+  const bool named = std::any_of(names.begin(), names.end(), is_entry_name);
   if (named != excludes) return Finding::ok("selection", "FI_PROVIDER=" + filter);
   return Finding::warning("selection", fmt::format("FI_PROVIDER={} hides netshm", filter),
                           "export FI_PROVIDER=net");
@@ -88,7 +86,7 @@ Findings examine_environment(std::string& folder) {
 
 Findings examine_traffic() {
   BenchOptions options;
-  for (const char* entry : {"net;shm", "net", "shm"}) {
+  for (const char* entry : kEntryNames) {
     options.contenders.push_back(Contender::parse(entry));
   }
   options.tests = {"latency"};
@@ -111,8 +109,6 @@ Findings examine_traffic() {
       findings.push_back(Finding::ok(topic, "not tried: the settings leave it out on loopback"));
     } else if (result.status != Result::Status::kOk) {
       findings.push_back(Finding::failure(topic, result.error, kAskTheLog));
-    } else if (result.entry != result.contender) {
-      findings.push_back(Finding::failure(topic, "its name brings " + result.entry, kAskTheLog));
     } else if (result.path.empty()) {
       findings.push_back(Finding::failure(topic, "libfabric's own provider answers", kAskTheLog));
     } else if (result.contender == "net;shm" && result.path != "shm") {

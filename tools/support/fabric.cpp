@@ -57,6 +57,10 @@ std::optional<netshm_stats> read_stats(fid& endpoint) {
   return stats;
 }
 
+bool is_entry_name(std::string_view name) {
+  return std::find(kEntryNames.begin(), kEntryNames.end(), name) != kEntryNames.end();
+}
+
 std::string plugin_folder() {
   return std::filesystem::read_symlink("/proc/self/exe").parent_path().parent_path() /
          "lib/libfabric";

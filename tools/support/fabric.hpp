@@ -3,6 +3,7 @@
 
 #include <rdma/fabric.h>
 
+#include <array>
 #include <memory>
 #include <optional>
 #include <string>
@@ -54,6 +55,10 @@ Info get_info(const fi_info* hints, uint32_t version = api_version());
 
 /// The endpoint's statistics, if it is netshm's.
 std::optional<netshm_stats> read_stats(fid& endpoint);
+
+/// libfabric answers to each of these without us too, with a provider of its own.
+inline constexpr std::array kEntryNames{"net;shm", "net", "shm"};
+bool is_entry_name(std::string_view name);
 
 /// Where the plugins that belong to this program are: ../lib/libfabric, seen from it.
 std::string plugin_folder();

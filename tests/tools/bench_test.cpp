@@ -1,0 +1,73 @@
+#include <gmock/gmock.h>
+
+#include "tools/bench/pattern.hpp"
+#include "tools/bench/rank.hpp"
+#include "tools/bench/sample.hpp"
+#include "tools/support/error.hpp"
+
+namespace netshm::tool {
+namespace {
+
+TEST(Contenders, CarryTheirModifiers) {
+  const Contender contender = Contender::parse("builtin:udp;ofi_rxd,idle=remote,FI_A=b=c");
+  EXPECT_TRUE(contender.builtin);
+  EXPECT_EQ(contender.provider, "udp;ofi_rxd");
+  EXPECT_EQ(contender.idle_peer, Contender::IdlePeer::kRemote);
+  EXPECT_THAT(contender.settings, testing::ElementsAre(testing::Pair("FI_A", "b=c")));
+  EXPECT_EQ(Contender::parse("exec:other=run --a=1,2").command, "run --a=1,2");
+}
+
+TEST(Contenders, RefuseNonsense) {
+  for (const char* text : {"", "builtin:", ",idle=local", "net,idle=far", "net,PATH=/", "exec:x",
+                           "exec:=x", "exec:x="}) {
+    EXPECT_THROW(Contender::parse(text), UsageError) << text;
+  }
+}
+
+TEST(Assignments, TravelWithoutTheirSettings) {
+  Assignment sent;
+  sent.contender = Contender::parse("builtin:tcp,FI_PROVIDER_PATH=/elsewhere");
+  sent.parameters.test = "rate";
+  sent.parameters.max_size = 4096;
+  sent.ranks = 2;
+  sent.index = sent.site = 1;
+  const std::string bytes = sent.encode();
+  const Assignment received = Assignment::decode(bytes);
+  EXPECT_EQ(received.encode(), bytes);
+  EXPECT_EQ(received.parameters.max_size, 4096);
+  EXPECT_TRUE(received.contender.settings.empty());
+  for (size_t length = 0; length < bytes.size(); ++length) {
+    EXPECT_THROW(Assignment::decode(bytes.substr(0, length)), std::exception) << length;
+  }
+}
+
+TEST(Patterns, ShowEveryWrongByteAndTheWrongMessage) {
+  std::vector<std::byte> data(515);
+  fill_pattern(data, 7);
+  EXPECT_NO_THROW(check_pattern(data, 7));
+  EXPECT_THROW(check_pattern(data, 8), std::runtime_error);
+  EXPECT_THROW(check_pattern(std::span(data).subspan(256), 7), std::runtime_error);
+  for (size_t i = 0; i < data.size(); ++i) {
+    data[i] ^= std::byte{1};
+    EXPECT_THAT([&] { check_pattern(data, 7); },
+                testing::ThrowsMessage<std::runtime_error>(
+                    testing::HasSubstr("byte " + std::to_string(i) + " of")));
+    data[i] ^= std::byte{1};
+  }
+}
+
+TEST(Samples, RefuseWhatIsNoFigure) {
+  EXPECT_EQ(Sample::parse("median 1.5 ns\nentry tcp\n").str(), "median 1.5 ns\nentry tcp\n");
+  for (const char* text : {"", "entry tcp", "median 1.5", "median fast ns", "median nan ns"}) {
+    EXPECT_THROW(Sample::parse(text), std::runtime_error) << text;
+  }
+}
+
+TEST(Samples, QuantilesInterpolate) {
+  EXPECT_EQ(quantile({5}, 0.99), 5);
+  EXPECT_EQ(quantile({4, 1, 3, 2}, 0.5), 2.5);
+  EXPECT_EQ(quantile({100, 0}, 0.99), 99);
+}
+
+}  // namespace
+}  // namespace netshm::tool

@@ -1,0 +1,207 @@
+#!/bin/bash
+# Uses the netshm command as a user would, cut off from the machine's network. It checks what is
+# printed and the exit codes, and never a speed.
+# Usage: command_test.sh BUILD CASE
+set -euo pipefail
+root=$(realpath "$(dirname "$0")/../..")
+# shellcheck source=scripts/lib/hosts.sh
+source "$root/scripts/lib/hosts.sh"
+hosts_isolate "$@"
+build=$(realpath "$1")
+PATH=$build/bin:$PATH
+unset FI_PROVIDER FI_PROVIDER_PATH
+cd "$HOSTS_DIR"
+
+BRIEF=(--rounds 1 --time 0.002 --window 8 --quiet)
+ENTRIES=(-p 'net;shm' -p net -p shm)
+
+fail() {
+  printf 'FAILED: %s\nafter: %s\n' "$1" "$last"
+  cat out err
+  exit 1
+}
+
+# exits CODE COMMAND...: runs it, and keeps its output for the checks below.
+exits() {
+  local status=0
+  last=${*:2}
+  "${@:2}" >out 2>err || status=$?
+  ((status == $1)) || fail "the exit code is $status, not $1"
+}
+prints() { grep -qE -- "$1" out || fail "nothing printed matches: $1"; }
+complains() { grep -qE -- "$1" err || fail "no complaint matches: $1"; }
+holds() { jq -e "$1" out >/dev/null || fail "untrue: $1"; }
+measures() {
+  exits 0 netshm bench "${BRIEF[@]}" --format json "$@"
+  holds '.results | length > 0 and all(.status == "ok")'
+}
+
+# A copy of the command that has no plugins beside it.
+without_plugins() {
+  mkdir -p lone/bin
+  cp "$build/bin/netshm" lone/bin
+  lone/bin/netshm "$@"
+}
+
+test_usage() {
+  for command in bench doctor run top dump; do
+    exits 0 netshm $command --help
+    prints "Usage: netshm $command"
+  done
+  exits 2 netshm
+  while read -r culprit arguments; do
+    # shellcheck disable=SC2086 # a list of arguments
+    exits 2 netshm $arguments
+    complains "$culprit"
+  done <<END
+4X       bench --sizes 4X
+latencey bench --test latencey
+wirte    bench --op wirte
+rounds   bench --rounds 0
+verify   bench --test threads --verify
+idle     bench --test barrier -p net,idle=local
+nowhere  bench --netns nowhere
+99999    bench --cores 99999
+absent   bench --json absent/results.json
+absent   bench --from absent.json
+lam      doctor --for lam
+COMMAND  run
+PID      dump
+END
+}
+
+test_formats() {
+  exits 0 netshm bench "${BRIEF[@]}" -p 'net;shm' -p net -t latency -s 8:32 --json a.json --svg a.svg
+  prints '^32 B  net +net +[0-9.]+ +[0-9.]+ +[0-9.]+ +[0-9.]+$'
+  cp out table
+  exits 0 netshm bench --from a.json --svg b.svg
+  cmp out table || fail "stored results are shown differently"
+  cmp a.svg b.svg || fail "stored results are drawn differently"
+  exits 0 netshm bench --from a.json --format csv
+  prints '^latency,tagged,16,net;shm,net;shm,shm,ok,p99,[0-9.]+,ns,$'
+  exits 0 jq -r -L "$root/scripts/lib/compare" \
+    'include "markdown"; target_row("x"; "tagged latency@8"; "mean"; "at most 0 of net")' a.json
+  prints '^\| x \| [0-9.]+ ns \| [0-9.]+ ns \| [0-9.]+ \| at most 0 of net \| \*\*missed'
+  jq '.version = 99' a.json >future.json
+  exits 2 netshm bench --from future.json
+  complains 'future.json.*version 99'
+}
+
+test_transfers() {
+  measures "${ENTRIES[@]}" -t latency,rate -o tagged,write,read,fetch-add -s 8,32K --verify
+  holds '.results | length == 48 and all(.entry == .contender and .metrics[0].value > 0)'
+  holds '.results | all(.path == if .contender == "net" then "net" else "shm" end)'
+  measures -t sleeping -p 'net;shm,idle=remote' -p 'net;shm,idle=local'
+  holds '.results | all(.path == "shm")'
+  measures -t latency -s 8 -p builtin:shm
+  holds '.results[0] | .entry == "shm" and .path == ""'
+}
+
+test_failures() {
+  exits 3 netshm bench "${BRIEF[@]}" -t rate -p misspelt -p shm
+  prints "misspelt +unavailable: no entry of 'misspelt'"
+  prints ' shm +shm +[0-9]'
+  exits 3 netshm bench "${BRIEF[@]}" -t rate -p 'net;shm,FI_NET_SHM=0'
+  exits 3 without_plugins bench "${BRIEF[@]}" -t rate -p shm
+  prints 'builtin:'
+  exits 1 netshm bench "${BRIEF[@]}" -t rate --timeout 0.2 -p exec:bad=false \
+    -p 'exec:stuck=sleep 60 #' -p 'exec:good=echo rate 2.5 M/s #'
+  prints 'bad +failed: the command ended with 1'
+  prints 'stuck +failed: no answer in time'
+  prints 'good +- +2.500'
+}
+
+test_modes() {
+  measures -t threads
+  holds '.results[0].metrics | length == 5 and all(.value > 0)'
+  measures -t incast -p net --count 3 --time 0.1
+  holds '.results[0].metrics[] | select(.name == "fairness") | .value >= 0.33 and .value <= 1.01'
+  measures -t addresses --count 1000
+  measures -t idle-peers -p net --count 8
+  holds '.results[0].metrics | map(select(.name | startswith("fds")).value) | .[0] == .[1]'
+  measures -t all-to-all --count 4
+  holds '.results[0] | .path == "shm" and .metrics[0].value > 0'
+}
+
+test_hosts() {
+  hosts_up 1500
+  local across=(--iface eth0 --netns "/proc/$(<host1.pid)/ns/net,/proc/$(<host2.pid)/ns/net")
+  measures "${across[@]}" -t bandwidth -s 100K --verify
+  holds '.results[0] | .entry == "net;shm" and .path == "net"'
+
+  on host2 netshm bench --listen host2:7000 --iface eth0 2>/dev/null &
+  host_await_port host2 7000
+  exits 0 on host1 netshm bench "${BRIEF[@]}" --connect host2:7000 --iface eth0 -o write --verify
+  prints '1 MiB +net;shm +net '
+  exits 1 on host1 netshm bench "${BRIEF[@]}" --connect host2:7001 --iface eth0
+  prints 'cannot connect to host2:7001'
+}
+
+test_doctor() {
+  exits 0 env FI_SHM_INJECT_SIZE=512 FI_NET_INJET_SIZE=1 FI_NET_AUTH_KEY=0123456789abcdef \
+    FI_PROVIDER=tcp netshm doctor
+  prints "export FI_PROVIDER_PATH=$build/lib/libfabric"
+  prints '^warn .*FI_PROVIDER=tcp hides'
+  prints '^warn .*FI_NET_INJET_SIZE is not a setting'
+  prints '^ok +entry net;shm .* over shm'
+  prints "^net;shm +lo .* 512  the smaller of net's 8192 and shm's 512"
+  ! grep -q 0123456789abcdef out || fail "the key was printed"
+  for client in mpich openmpi nccl shmem; do
+    exits 0 netshm doctor --for $client
+    prints 'its hints bring net;shm on lo'
+    prints 'FI_PROVIDER=net'
+  done
+  exits 1 without_plugins doctor
+  prints '^FAIL +plugin path'
+  mkdir broken && touch broken/lib{net,shm}-fi.so
+  FI_PROVIDER_PATH=$PWD/broken exits 1 netshm doctor --for mpich
+  prints '^FAIL +plugins .*libnet-fi.so'
+}
+
+test_run() {
+  exits 7 netshm run --no-shm -- sh -c 'env; exit 7'
+  prints '^FI_PROVIDER=net$'
+  prints '^FI_NET_SHM=0$'
+  prints '^OMPI_MCA_opal_common_ofi_provider_include=net$'
+  complains 'no process .* opened a netshm endpoint'
+  [[ ! -e $(sed -n 's/^FI_NET_REPORT=//p' out) ]] || fail "a file was left behind"
+  exits 3 netshm run --strict true
+  exits 127 netshm run no-such-program
+  exits 3 without_plugins run true
+  exits 0 netshm run --strict -v -- netshm bench "${BRIEF[@]}" -t rate
+  complains 'processes on net;shm: 2'
+  # shellcheck disable=SC2016 # for the inner shell
+  exits 9 netshm run -- sh -c 'trap "exit 9" TERM; kill $PPID; while :; do sleep 0.01; done'
+}
+
+test_inspect() {
+  exits 3 netshm top --totals
+  exits 3 netshm dump $$
+  complains 'no enabled netshm endpoint'
+  exits 3 netshm dump 999999
+  complains 'there is no process'
+
+  netshm bench -t sleeping --time 60 --quiet &
+  local tries pid
+  for ((tries = 0; tries < 200; tries++)); do
+    (($(netshm top --totals | grep -cE '^  shm +1 +[0-9]{2}') < 2)) || break
+    sleep 0.05
+  done
+  exits 0 netshm top --screens 1 --interval 0.3
+  prints '^  shm +1 +[1-9]'
+  prints '^  net +0 +0 '
+  pid=$(awk '$3 == "net;shm" { print $1; exit }' out)
+  # With its partner stopped, a rank is stuck with a receive.
+  kill -STOP "$(awk '$3 == "net;shm" { pid = $1 } END { print pid }' out)"
+  sleep 0.1
+  exits 0 netshm dump "$pid"
+  prints 'receive'
+}
+
+test_demo() {
+  exits 0 "$root/scripts/demo" "$build"
+  prints '4 MiB +net;shm +shm '
+  prints '4 MiB +net +net '
+}
+
+"test_$2"

@@ -1,0 +1,36 @@
+#include <gmock/gmock.h>
+
+#include "tools/doctor/clients.hpp"
+#include "tools/inspect/inspector.hpp"
+
+namespace netshm::tool {
+namespace {
+
+TEST(Statistics, TolerateNewAndMissingFieldsButNoNewVersion) {
+  const auto contexts = ContextStatistics::parse(
+      "netshm-stats 1\nentry=net;shm shm.tx_bytes=12 novelty=x\nentry=net context=1\n");
+  ASSERT_EQ(contexts.size(), 2);
+  EXPECT_EQ(contexts[0].text("entry"), "net;shm");
+  EXPECT_EQ(contexts[0].number("shm.tx_bytes"), 12);
+  EXPECT_EQ(contexts[1].number("shm.tx_bytes"), 0);
+  EXPECT_THROW(ContextStatistics::parse("netshm-stats 2\n"), std::runtime_error);
+  EXPECT_THROW(ContextStatistics::parse(""), std::runtime_error);
+}
+
+TEST(Statistics, CannotCommandTheTerminal) { EXPECT_EQ(printable("a\033[2Jb\n"), "a [2Jb\n"); }
+
+TEST(Replay, NamesTheDemandThatIsRefusedAndNoOther) {
+  const Query query{"client",
+                    FI_VERSION(1, 5),
+                    0,
+                    {{"tagged", [](fi_info& hints) { hints.caps |= FI_TAGGED; }},
+                     {"huge inject", [](fi_info& hints) { hints.tx_attr->inject_size = 1 << 30; }},
+                     {"order", [](fi_info& hints) { hints.tx_attr->msg_order = FI_ORDER_SAS; }}}};
+  const Finding finding = replay(query, "tcp");
+  EXPECT_EQ(finding.level, Finding::Level::kFailure);
+  EXPECT_EQ(finding.fact, "refused: huge inject");
+  EXPECT_THAT(replay(query, "misspelt").fact, testing::HasSubstr("no entry at all"));
+}
+
+}  // namespace
+}  // namespace netshm::tool

@@ -1,0 +1,94 @@
+#include "tools/bench/report.hpp"
+
+#include <gmock/gmock.h>
+
+#include "tools/bench/driver.hpp"
+
+namespace netshm::tool {
+namespace {
+
+using testing::HasSubstr;
+using testing::Not;
+using testing::ThrowsMessage;
+
+Result timed(const char* contender, size_t size, const std::vector<double>& rounds) {
+  Result result{"latency", "tagged", size, contender};
+  for (const double value : rounds) add_round(result, {{{"median", value, "ns"}}, "tcp", "shm"});
+  return result;
+}
+
+/// The machine slows down in the second round, and only the second contender's turn in the third.
+Report three_contenders(size_t size = 8) {
+  Report report{.results = {timed("ours", size, {100, 400, 100}),
+                            timed("a,\"b\"<c>", size, {200, 800, 1000}), timed("gone", size, {})}};
+  report.results[2].status = Result::Status::kUnavailable;
+  report.results[2].error = "no entry";
+  summarise(report.results);
+  return report;
+}
+
+TEST(Summary, TheRatioIsTheMedianOfPairsAndNotOfMedians) {
+  const Report report = three_contenders();
+  EXPECT_EQ(report.results[0].metrics[0].ratio, std::nullopt);
+  EXPECT_EQ(report.results[1].metrics[0].value, 800);
+  EXPECT_EQ(report.results[1].metrics[0].ratio, 0.5);
+}
+
+TEST(Summary, TheVerdictTellsAMissingContenderFromAMissingPoint) {
+  Report report = three_contenders();
+  EXPECT_EQ(verdict(report), Exit::kUnavailable);
+  report.results.push_back(timed("gone", 16, {1}));
+  EXPECT_EQ(verdict(report), Exit::kSuccess);
+  report.results[2].status = Result::Status::kFailed;
+  EXPECT_EQ(verdict(report), Exit::kFailure);
+}
+
+TEST(Formats, Table) {
+  EXPECT_EQ(to_table(three_contenders()),
+            "tagged latency\n"
+            "size  contender  path  median (ns)  first/this\n"
+            " 8 B  ours       shm           100\n"
+            " 8 B  a,\"b\"<c>   shm           800       0.500\n"
+            " 8 B  gone       unavailable: no entry\n");
+}
+
+TEST(Formats, Csv) {
+  EXPECT_EQ(to_csv(three_contenders()),
+            "test,operation,size,contender,entry,path,status,metric,value,unit,ratio\n"
+            "latency,tagged,8,ours,tcp,shm,ok,median,100,ns,\n"
+            "latency,tagged,8,\"a,\"\"b\"\"<c>\",tcp,shm,ok,median,800,ns,0.5000\n"
+            "latency,tagged,8,gone,,,unavailable,,,,\n");
+}
+
+TEST(Formats, JsonReadsBackWhole) {
+  const Report report = three_contenders();
+  const Report read = from_json(to_json(report));
+  EXPECT_EQ(to_json(read), to_json(report));
+  EXPECT_EQ(to_table(read), to_table(report));
+  EXPECT_EQ(read.results[1].metrics[0].rounds, (std::vector<double>{200, 800, 1000}));
+}
+
+TEST(Formats, JsonOfAnotherKindIsRefused) {
+  EXPECT_THAT([] { from_json(R"({"format": "netshm-bench", "version": 2})"); },
+              ThrowsMessage<UsageError>(HasSubstr("version 2")));
+  const std::string whole = to_json(three_contenders());
+  std::string without_figures = whole;
+  without_figures.replace(whole.find("unavailable"), strlen("unavailable"), "ok");
+  for (const std::string& text : {std::string(), std::string("[]"), std::string("{}"),
+                                  whole.substr(0, whole.size() / 2), without_figures}) {
+    EXPECT_THROW(from_json(text), UsageError) << text;
+  }
+}
+
+TEST(Formats, SvgHasBarsForOneSizeAndLinesForSeveral) {
+  Report report = three_contenders(0);
+  EXPECT_THAT(to_svg(report), HasSubstr("a,\"b\"&lt;c&gt;</text>"));
+  EXPECT_THAT(to_svg(report), Not(HasSubstr("<polyline")));
+  for (const Result& result : three_contenders(4096).results) report.results.push_back(result);
+  // From the left edge to the right, on an axis from 100 to 1,000.
+  EXPECT_THAT(to_svg(report), HasSubstr("<polyline points='70.0,330.0 640.0,330.0 '"));
+  EXPECT_THAT(to_svg(report), HasSubstr(">4 KiB</text>"));
+}
+
+}  // namespace
+}  // namespace netshm::tool
