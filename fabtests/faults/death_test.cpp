@@ -122,7 +122,8 @@ class Barrage {
  private:
   void post(size_t kind) {
     Bytes& bytes = buffers_.at(kind);
-    const auto [addr, key] = remote_;
+    const uint64_t addr = remote_.addr;
+    const uint64_t key = remote_.key;
     void* data = bytes.data();
     switch (kind) {
       case 0: return node_.post_send(peer_, bytes);
@@ -155,7 +156,9 @@ TEST(Death, InMidTransferHarmsNoOtherPeer) {
       return;
     }
     Barrage barrage(node, node.peers[1 - me], remotes[1 - me]);
-    while (me == 1) barrage.handle(node.cq.next());
+    if (me == 1) {
+      for (;;) barrage.handle(node.cq.next());  // until it is killed
+    }
 
     const auto chat = [&](uint64_t round) {
       node.send(node.peers[2], pattern(round, kChatSize), kChat);
