@@ -1,0 +1,65 @@
+// libfabric's interface as of 2.6, on any headers from 1.17: what older headers lack or newer ones
+// deprecate. Constants that applications need too are in <netshm/compat.h>.
+#pragma once
+
+#include <netshm/compat.h>
+#include <rdma/fabric.h>
+#include <rdma/fi_atomic.h>
+#include <rdma/fi_cm.h>
+#include <rdma/fi_collective.h>
+#include <rdma/fi_domain.h>
+#include <rdma/fi_endpoint.h>
+#include <rdma/fi_errno.h>
+#include <rdma/fi_rma.h>
+#include <rdma/fi_tagged.h>
+#include <rdma/fi_trigger.h>
+
+#include <cstdint>
+
+namespace netshm::abi {
+
+constexpr uint32_t kNewestApi = FI_VERSION(2, 6);
+
+// Of two providers with one name the higher version wins, and built-ins carry 100 * libfabric's.
+constexpr uint32_t kProviderVersion = FI_VERSION(1000, 1);
+
+constexpr int kMrBasic = 1;
+constexpr int kMrScalable = 2;
+constexpr int kProgressControlUnified = 3;
+constexpr uint32_t kSockaddrIp = 17;  // either IP version
+constexpr unsigned kAtomicDiff = 19;
+
+// Flags that libfabric's own providers pass to fi_getinfo.
+constexpr uint64_t kCoreProvidersOnly = 1ULL << 59;
+constexpr uint64_t kIncludeHidden = 1ULL << 60;
+
+struct AvOps {
+  size_t size;
+  decltype(fi_ops_av::insert) insert;
+  decltype(fi_ops_av::insertsvc) insertsvc;
+  decltype(fi_ops_av::insertsym) insertsym;
+  decltype(fi_ops_av::remove) remove;
+  decltype(fi_ops_av::lookup) lookup;
+  decltype(fi_ops_av::straddr) straddr;
+  decltype(fi_ops_av::av_set) av_set;
+  int (*insert_auth_key)(fid_av*, const void*, size_t, fi_addr_t*, uint64_t);
+  int (*lookup_auth_key)(fid_av*, fi_addr_t, void*, size_t*);
+  int (*set_user_id)(fid_av*, fi_addr_t, fi_addr_t, uint64_t);
+};
+
+struct CqErrorEntry {
+  void* op_context;
+  uint64_t flags;
+  size_t len;
+  void* buf;
+  uint64_t data;
+  uint64_t tag;
+  size_t olen;
+  int err;
+  int prov_errno;
+  void* err_data;
+  size_t err_data_size;
+  fi_addr_t src_addr;  // an application's entry has this from API 1.20
+};
+
+}  // namespace netshm::abi

@@ -1,0 +1,109 @@
+#include "core/address_journal.hpp"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "core/abi.hpp"
+#include "core/log.hpp"
+
+namespace netshm {
+namespace {
+
+// Byte locks, which a killed process gives up: one for changing the file, one shared by its users.
+constexpr off_t kTurnByte = 0;
+constexpr off_t kUsersByte = 1;
+
+struct JournalHeader {
+  uint32_t version = 1;
+  uint32_t address_length = 0;
+  bool operator==(const JournalHeader&) const = default;
+};
+
+struct JournalRecord {
+  uint8_t insertion;
+  uint8_t size;
+  std::array<std::byte, Address::kCapacity> address;
+};
+
+constexpr off_t kLargestJournal = off_t{sizeof(JournalRecord)} << 24;
+
+struct stat status_of(const Descriptor& file) {
+  struct stat status {};
+  checked(fstat(file.get(), &status), "fstat");
+  return status;
+}
+
+}  // namespace
+
+bool AddressJournal::lock(off_t byte, short type, bool wait) const {
+  flock range{.l_type = type, .l_whence = SEEK_SET, .l_start = byte, .l_len = 1};
+  return TEMP_FAILURE_RETRY(fcntl(file_.get(), wait ? F_OFD_SETLKW : F_OFD_SETLK, &range)) == 0;
+}
+
+AddressJournal::Turn::Turn(const AddressJournal* journal) : journal_(journal) {
+  if (journal_) journal_->lock(kTurnByte, F_WRLCK, true);
+}
+
+AddressJournal::Turn::~Turn() {
+  if (journal_) journal_->lock(kTurnByte, F_UNLCK, false);
+}
+
+AddressJournal::AddressJournal(const std::string& name, size_t address_length, bool read_only)
+    : path_(text("/netshm-av-{}-{}", geteuid(), name)), address_length_(address_length) {
+  std::replace(path_.begin() + 1, path_.end(), '/', '_');
+  open_file(read_only);
+  const JournalHeader ours{.address_length = static_cast<uint32_t>(address_length)};
+  if (lock(kUsersByte, F_WRLCK, false)) {  // new, or left behind by killed processes
+    if (read_only) {
+      shm_unlink(path_.c_str());
+      fail(FI_ENOENT, "no process has the address vector \"{}\" open", name);
+    }
+    checked(ftruncate(file_.get(), 0), "ftruncate");
+    checked(pwrite(file_.get(), &ours, sizeof ours, 0), "writing a named address vector");
+  }
+  lock(kUsersByte, F_RDLCK, true);
+  JournalHeader theirs;
+  if (pread(file_.get(), &theirs, sizeof theirs, 0) != sizeof theirs || theirs != ours) {
+    fail(FI_EINVAL, "the address vector \"{}\" has another version or address format", name);
+  }
+  replayed_ = sizeof ours;
+  lock(kTurnByte, F_UNLCK, false);
+}
+
+// Returns with the turn. The last user may remove the file between our opening and locking it.
+void AddressJournal::open_file(bool read_only) {
+  for (;;) {
+    const int flags = O_RDWR | O_CLOEXEC | (read_only ? 0 : O_CREAT);
+    file_ = Descriptor(checked(shm_open(path_.c_str(), flags, 0600), "a named address vector"));
+    if (status_of(file_).st_uid != geteuid()) fail(FI_EACCES, "{} is another user's", path_);
+    lock(kTurnByte, F_WRLCK, true);
+    if (status_of(file_).st_nlink > 0) return;
+  }
+}
+
+AddressJournal::~AddressJournal() {
+  lock(kTurnByte, F_WRLCK, true);
+  if (lock(kUsersByte, F_WRLCK, false)) shm_unlink(path_.c_str());
+}
+
+void AddressJournal::replay(const std::function<void(const Change&)>& apply) {
+  JournalRecord record{};
+  while (pread(file_.get(), &record, sizeof record, replayed_) == sizeof record) {
+    if (record.size > address_length_) fail(FI_EIO, "{} is damaged", path_);
+    apply({record.insertion != 0, Address({record.address.data(), record.size})});
+    replayed_ += sizeof record;
+  }
+}
+
+void AddressJournal::append(const Change& change) {
+  JournalRecord record{change.insertion, static_cast<uint8_t>(change.address.size()), {}};
+  copy_bytes(record.address.data(), change.address.bytes());
+  if (replayed_ > kLargestJournal ||
+      pwrite(file_.get(), &record, sizeof record, replayed_) != sizeof record) {
+    fail(FI_ENOSPC, "{} has no room for another change", path_);
+  }
+}
+
+}  // namespace netshm

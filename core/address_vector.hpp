@@ -1,0 +1,87 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "core/address_journal.hpp"
+#include "core/address_table.hpp"
+#include "core/object.hpp"
+#include "core/observers.hpp"
+
+namespace netshm {
+
+/// fi_av(3). Both types of AV are tables. Thread-safe.
+class AddressVector : public Fid<fid_av> {
+ public:
+  /// What an address goes by: `index` in calls, `source` in completions.
+  struct Names {
+    fi_addr_t index = FI_ADDR_NOTAVAIL;
+    fi_addr_t source = FI_ADDR_NOTAVAIL;
+  };
+
+  /// Endpoints remember what they looked up, and are told when that may have changed.
+  class Observer {
+   public:
+    virtual void address_changed(const Address& address) = 0;
+
+   protected:
+    ~Observer() = default;
+  };
+
+  AddressVector(Object& domain, const AddressFormat& format, fi_av_attr& attr, void* context);
+
+  const Object& domain() const { return *domain_; }
+  const AddressFormat& format() const { return format_; }
+  Observers<Observer>& observers() { return observers_; }
+  /// Whether other processes change it too, of which no observer is told.
+  bool shared() const { return journal_ != nullptr; }
+
+  /// `address` without the receive context that fi_rx_addr put there.
+  fi_addr_t index_of(fi_addr_t address) const { return address & index_mask_; }
+  fi_addr_t with_context(fi_addr_t index, uint8_t context) const {
+    return context_bits_ > 0 ? fi_rx_addr(index, context, context_bits_) : index;
+  }
+  std::optional<ContextAddress> find(fi_addr_t address);
+  Names names_of(const Address& address);
+
+  int bind(struct fid* other, uint64_t flags) override;
+
+ private:
+  /// Gives the n-th address of an insertion, or throws.
+  using Source = std::function<Address(size_t)>;
+
+  int insert(const void* addresses, size_t count, fi_addr_t* out, uint64_t flags, void* context);
+  int insert_service(const char* node, const char* service, fi_addr_t* out, uint64_t flags,
+                     void* context);
+  int insert_range(const char* node, size_t nodes, const char* service, size_t services,
+                   fi_addr_t* out, uint64_t flags, void* context);
+  int remove(fi_addr_t* addresses, size_t count, uint64_t flags);
+  int lookup(fi_addr_t address, void* out, size_t* size);
+  const char* to_text(const void* address, char* out, size_t* size);
+  int set_user_id(fi_addr_t address, fi_addr_t id, uint64_t flags);
+
+  int insert_all(const Source& source, size_t count, fi_addr_t* out, uint64_t flags, void* context);
+  fi_addr_t change(const AddressJournal::Change& change, const fi_addr_t* user_id);
+  void apply(const AddressJournal::Change& change);
+  void catch_up();
+  void record_user_id(size_t index, fi_addr_t id);
+  Address require(fi_addr_t address, const char* call);
+  void announce(const Address& address);
+
+  static abi::AvOps av_ops;
+
+  Use<Object> domain_;
+  const AddressFormat& format_;
+  const int context_bits_;
+  const uint64_t index_mask_;
+  const uint64_t flags_;
+  Observers<Observer> observers_;  // its lock is taken before an engine's, and lock_ after
+
+  Lock lock_;
+  AddressTable table_;
+  std::vector<std::optional<fi_addr_t>> user_ids_;  // only as long as it needs to be
+  std::unique_ptr<AddressJournal> journal_;
+};
+
+}  // namespace netshm

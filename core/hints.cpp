@@ -1,0 +1,291 @@
+#include "core/hints.hpp"
+
+#include <strings.h>
+
+#include <cstdlib>
+#include <new>
+
+#include "core/log.hpp"
+
+namespace netshm {
+namespace {
+
+constexpr uint64_t kTwoSided = FI_MSG | FI_TAGGED;
+constexpr uint64_t kOneSided = FI_RMA | FI_ATOMIC;
+constexpr uint64_t kMessageDirections = FI_SEND | FI_RECV;
+constexpr uint64_t kRmaDirections = FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE;
+constexpr uint64_t kPrimaryCaps =
+    kTwoSided | kOneSided | FI_DIRECTED_RECV | FI_NAMED_RX_CTX | FI_COLLECTIVE;
+// These cost nothing until they are used, so they come unasked.
+constexpr uint64_t kFreeCaps = FI_MULTI_RECV | FI_SOURCE | FI_FENCE | FI_TRIGGER | FI_SHARED_AV |
+                               FI_LOCAL_COMM | FI_REMOTE_COMM;
+// These change behaviour, and MPICH asks back for all that it is shown.
+constexpr uint64_t kOnlyIfAsked = FI_SOURCE_ERR | FI_AV_USER_ID | FI_PEER;
+constexpr uint64_t kCommonCaps =
+    (kPrimaryCaps | kMessageDirections | kRmaDirections | kFreeCaps | kOnlyIfAsked | FI_RMA_EVENT) &
+    ~(FI_REMOTE_COMM | FI_PEER | FI_COLLECTIVE);
+
+constexpr uint64_t kTxCaps = kTwoSided | kOneSided | FI_COLLECTIVE | FI_SEND | FI_READ | FI_WRITE |
+                             FI_NAMED_RX_CTX | FI_FENCE | FI_TRIGGER;
+constexpr uint64_t kRxCaps = kTwoSided | kOneSided | FI_COLLECTIVE | FI_RECV | FI_REMOTE_READ |
+                             FI_REMOTE_WRITE | FI_DIRECTED_RECV | FI_MULTI_RECV | FI_SOURCE |
+                             FI_SOURCE_ERR | FI_RMA_EVENT | FI_TRIGGER;
+constexpr uint64_t kDomainCaps =
+    FI_LOCAL_COMM | FI_REMOTE_COMM | FI_SHARED_AV | FI_AV_USER_ID | FI_PEER;
+
+constexpr uint32_t kProtocol = (1U << 31) | 0x4e53;  // provider-specific, "NS"
+
+/// The hint that rules an offer out.
+struct Mismatch {
+  std::string reason;
+};
+
+uint64_t within(uint64_t asked, uint64_t offered, const char* field) {
+  if (const uint64_t extra = asked & ~offered) {
+    throw Mismatch{text("{} has the unsupported bits {:#x}", field, extra)};
+  }
+  return asked;
+}
+
+uint64_t caps_within(uint64_t asked, uint64_t offered, const char* field) {
+  const uint64_t extra = asked & ~offered;
+  if (extra == 0) return asked;
+  std::array<char, 512> names{};
+  fi_tostr_r(names.data(), names.size(), &extra, FI_TYPE_CAPS);
+  throw Mismatch{text("{} asks for {} ({:#x})", field, names.data(), extra)};
+}
+
+/// Returns the limit, which is what the entry reports.
+size_t up_to(size_t asked, size_t limit, const char* field) {
+  if (asked > limit) throw Mismatch{text("{} is {}, above the limit of {}", field, asked, limit)};
+  return limit;
+}
+
+/// An enumerator up to `last`, or `otherwise` if the hints leave it open.
+template <class Enum>
+void choose(Enum& out, const Enum& asked, unsigned last, Enum otherwise, const char* field) {
+  const auto value = load<unsigned>(&asked);  // a newer application knows more values than Enum has
+  if (value > last) throw Mismatch{text("{} has the unknown value {}", field, value)};
+  store(&out, value != 0 ? value : static_cast<unsigned>(otherwise));
+}
+
+void same_name(const char* asked, const std::string& offered, const char* field) {
+  if (asked && strcasecmp(asked, offered.c_str()) != 0) {
+    throw Mismatch{text("{} is \"{}\", not \"{}\"", field, asked, offered)};
+  }
+}
+
+template <class T>
+T* c_copy(Bytes bytes, size_t& size) {
+  size = bytes.size();
+  if (bytes.empty()) return nullptr;
+  void* copy = std::malloc(bytes.size());
+  if (!copy) throw std::bad_alloc();
+  copy_bytes(copy, bytes);
+  return static_cast<T*>(copy);
+}
+
+template <class Attr>
+void copy_auth_key(Attr& out, const Attr& asked, const char* field) {
+  up_to(asked.auth_key_size, 4096, field);
+  out.auth_key_size = asked.auth_key_size;
+  if (!asked.auth_key) return;
+  out.auth_key = c_copy<uint8_t>(bytes_at(asked.auth_key, asked.auth_key_size), out.auth_key_size);
+}
+
+template <class Attr>
+const Attr& or_empty(const Attr* attr) {
+  static const Attr empty{};
+  return attr ? *attr : empty;
+}
+
+uint64_t with_implied_caps(uint64_t asked) {
+  if (asked & (kTwoSided | FI_COLLECTIVE) && !(asked & kMessageDirections)) {
+    asked |= kMessageDirections;
+  }
+  if (asked & kOneSided && !(asked & kRmaDirections)) asked |= kRmaDirections;
+  return asked;
+}
+
+uint64_t choose_caps(const fi_info& hints, uint64_t offered) {
+  const uint64_t asked =
+      caps_within(hints.caps, offered, "caps") |
+      caps_within(or_empty(hints.tx_attr).caps, offered, "tx_attr->caps") |
+      caps_within(or_empty(hints.rx_attr).caps, offered, "rx_attr->caps") |
+      caps_within(or_empty(hints.domain_attr).caps, offered, "domain_attr->caps");
+  uint64_t caps = asked | kFreeCaps;
+  if (!(asked & kPrimaryCaps)) caps |= kPrimaryCaps | FI_RMA_EVENT;
+  return with_implied_caps(caps) & offered;
+}
+
+/// A side's own hint narrows its primary capabilities and directions.
+uint64_t side_caps(uint64_t caps, uint64_t asked, uint64_t side) {
+  if (asked & kPrimaryCaps) caps &= with_implied_caps(asked) | kFreeCaps | kOnlyIfAsked;
+  return caps & side;
+}
+
+uint64_t choose_order(const fi_info& hints) {
+  constexpr uint64_t kOrders = kFreeOrders | kRmaOrders;
+  return kFreeOrders | within(or_empty(hints.tx_attr).msg_order, kOrders, "tx_attr->msg_order") |
+         within(or_empty(hints.rx_attr).msg_order, kOrders, "rx_attr->msg_order");
+}
+
+void fill(fi_tx_attr& out, const fi_tx_attr& asked, const Offer& offer) {
+  out.op_flags = within(asked.op_flags, kDefaultTxFlags, "tx_attr->op_flags");
+  out.comp_order = within(asked.comp_order, 0, "tx_attr->comp_order");
+  out.inject_size = up_to(asked.inject_size, offer.inject_size, "tx_attr->inject_size");
+  out.size = up_to(asked.size, offer.tx_size, "tx_attr->size");
+  out.iov_limit = up_to(asked.iov_limit, limits::kIovecs, "tx_attr->iov_limit");
+  out.rma_iov_limit = up_to(asked.rma_iov_limit, limits::kIovecs, "tx_attr->rma_iov_limit");
+}
+
+void fill(fi_rx_attr& out, const fi_rx_attr& asked, const Offer& offer) {
+  out.op_flags = within(asked.op_flags, kDefaultRxFlags, "rx_attr->op_flags");
+  out.comp_order = within(asked.comp_order, 0, "rx_attr->comp_order");
+  out.size = up_to(asked.size, offer.rx_size, "rx_attr->size");
+  out.iov_limit = up_to(asked.iov_limit, limits::kIovecs, "rx_attr->iov_limit");
+}
+
+size_t context_count(size_t asked, const char* field) {
+  if (asked != FI_SHARED_CONTEXT) up_to(asked, limits::kContexts, field);
+  return std::max<size_t>(asked, 1);
+}
+
+void fill(fi_ep_attr& out, const fi_ep_attr& asked, const Offer& offer) {
+  if (asked.type != FI_EP_UNSPEC && asked.type != FI_EP_RDM) {
+    throw Mismatch{"ep_attr->type is not FI_EP_RDM"};
+  }
+  if (asked.protocol != FI_PROTO_UNSPEC && asked.protocol != kProtocol) {
+    throw Mismatch{"ep_attr->protocol is another provider's"};
+  }
+  constexpr size_t kSize = limits::kMessageSize;
+  out.type = FI_EP_RDM;
+  out.protocol = kProtocol;
+  out.protocol_version =
+      up_to(asked.protocol_version, offer.protocol_version, "ep_attr->protocol_version");
+  out.max_msg_size = up_to(asked.max_msg_size, kSize, "ep_attr->max_msg_size");
+  out.max_order_raw_size = up_to(asked.max_order_raw_size, kSize, "ep_attr->max_order_raw_size");
+  out.max_order_war_size = up_to(asked.max_order_war_size, kSize, "ep_attr->max_order_war_size");
+  out.max_order_waw_size = up_to(asked.max_order_waw_size, kSize, "ep_attr->max_order_waw_size");
+  out.mem_tag_format = asked.mem_tag_format ? asked.mem_tag_format : 0xaaaa'aaaa'aaaa'aaaa;
+  out.tx_ctx_cnt = context_count(asked.tx_ctx_cnt, "ep_attr->tx_ctx_cnt");
+  out.rx_ctx_cnt = context_count(asked.rx_ctx_cnt, "ep_attr->rx_ctx_cnt");
+  copy_auth_key(out, asked, "ep_attr->auth_key_size");
+}
+
+/// We need no mode bit, so the application gets the addressing and the keys that it is ready for.
+int choose_mr_mode(int asked) {
+  if (asked == abi::kMrBasic || asked == abi::kMrScalable) return asked;
+  if (asked & abi::kMrBasic && !(asked & ~(abi::kMrBasic | FI_MR_LOCAL))) return abi::kMrBasic;
+  return asked & (FI_MR_VIRT_ADDR | FI_MR_PROV_KEY);
+}
+
+void fill(fi_domain_attr& out, const fi_domain_attr& asked, const Offer& offer) {
+  same_name(asked.name, offer.domain, "domain_attr->name");
+  out.domain = asked.domain;
+  out.name = c_string(offer.domain);
+  choose(out.threading, asked.threading, FI_THREAD_ENDPOINT, FI_THREAD_SAFE,
+         "domain_attr->threading");
+  choose(out.control_progress, asked.control_progress, abi::kProgressControlUnified,
+         FI_PROGRESS_AUTO, "domain_attr->control_progress");
+  choose(out.data_progress, asked.data_progress, FI_PROGRESS_MANUAL, FI_PROGRESS_MANUAL,
+         "domain_attr->data_progress");
+  choose(out.resource_mgmt, asked.resource_mgmt, FI_RM_ENABLED, FI_RM_ENABLED,
+         "domain_attr->resource_mgmt");
+  choose(out.av_type, asked.av_type, FI_AV_TABLE, FI_AV_TABLE, "domain_attr->av_type");
+  out.mr_mode = choose_mr_mode(asked.mr_mode);
+
+  struct Limit {
+    size_t fi_domain_attr::*field;
+    size_t value;
+    const char* name;
+  };
+  static constexpr Limit kLimits[] = {
+      {&fi_domain_attr::mr_key_size, 8, "domain_attr->mr_key_size"},
+      {&fi_domain_attr::cq_data_size, 8, "domain_attr->cq_data_size"},
+      {&fi_domain_attr::cq_cnt, limits::kObjects, "domain_attr->cq_cnt"},
+      {&fi_domain_attr::ep_cnt, limits::kObjects, "domain_attr->ep_cnt"},
+      {&fi_domain_attr::cntr_cnt, limits::kObjects, "domain_attr->cntr_cnt"},
+      {&fi_domain_attr::tx_ctx_cnt, limits::kObjects, "domain_attr->tx_ctx_cnt"},
+      {&fi_domain_attr::rx_ctx_cnt, limits::kObjects, "domain_attr->rx_ctx_cnt"},
+      {&fi_domain_attr::max_ep_tx_ctx, limits::kContexts, "domain_attr->max_ep_tx_ctx"},
+      {&fi_domain_attr::max_ep_rx_ctx, limits::kContexts, "domain_attr->max_ep_rx_ctx"},
+      {&fi_domain_attr::max_ep_stx_ctx, limits::kObjects, "domain_attr->max_ep_stx_ctx"},
+      {&fi_domain_attr::max_ep_srx_ctx, limits::kObjects, "domain_attr->max_ep_srx_ctx"},
+      {&fi_domain_attr::mr_iov_limit, 1, "domain_attr->mr_iov_limit"},
+      {&fi_domain_attr::mr_cnt, limits::kRegions, "domain_attr->mr_cnt"},
+      {&fi_domain_attr::max_err_data, limits::kErrorData, "domain_attr->max_err_data"},
+  };
+  for (const Limit& limit : kLimits) {
+    out.*limit.field = up_to(asked.*limit.field, limit.value, limit.name);
+  }
+  copy_auth_key(out, asked, "domain_attr->auth_key_size");
+}
+
+void fill(fi_info& out, const fi_info& hints, const Offer& offer) {
+  same_name(or_empty(hints.fabric_attr).name, offer.fabric, "fabric_attr->name");
+  out.fabric_attr->name = c_string(offer.fabric);
+  out.fabric_attr->fabric = or_empty(hints.fabric_attr).fabric;
+  fill(*out.domain_attr, or_empty(hints.domain_attr), offer);
+  fill(*out.ep_attr, or_empty(hints.ep_attr), offer);
+  fill(*out.tx_attr, or_empty(hints.tx_attr), offer);
+  fill(*out.rx_attr, or_empty(hints.rx_attr), offer);
+
+  out.caps = choose_caps(hints, kCommonCaps | offer.extra_caps);
+  out.tx_attr->caps = side_caps(out.caps, or_empty(hints.tx_attr).caps, kTxCaps);
+  out.rx_attr->caps = side_caps(out.caps, or_empty(hints.rx_attr).caps, kRxCaps);
+  out.domain_attr->caps = (out.caps & kDomainCaps) | or_empty(hints.domain_attr).caps;
+  out.tx_attr->msg_order = out.rx_attr->msg_order = choose_order(hints);
+
+  out.addr_format = offer.address_format;
+  out.src_addr = c_copy<void>(offer.source.bytes(), out.src_addrlen);
+  out.dest_addr = c_copy<void>(offer.destination.bytes(), out.dest_addrlen);
+  if (offer.make_nic) out.nic = offer.make_nic();
+}
+
+}  // namespace
+
+uint64_t caps_of(uint64_t caps) {
+  return with_implied_caps(caps & (kTwoSided | kOneSided | FI_COLLECTIVE)
+                               ? caps | FI_TRIGGER
+                               : caps | kPrimaryCaps | FI_TRIGGER);
+}
+
+uint64_t caps_of(const fi_info& info) {
+  return caps_of(info.caps | or_empty(info.tx_attr).caps | or_empty(info.rx_attr).caps);
+}
+
+Ends ends_of(const Query& query, const AddressFormat& format) {
+  const auto given = [&](const void* raw, size_t size, const char* field) {
+    if (!raw) return Address{};
+    if (const auto address = format.parse(raw, size)) return *address;
+    fail(FI_ENODATA, "the hints' {} is in another format", field);
+  };
+  const fi_info& hints = or_empty(query.hints);
+  const bool named = query.node || query.service;
+  const bool names_source = named && query.flags & FI_SOURCE;
+  const Address resolved = named ? format.resolve(query.node, query.service) : Address{};
+  return {
+      names_source ? resolved : given(hints.src_addr, hints.src_addrlen, "src_addr"),
+      named && !names_source ? resolved : given(hints.dest_addr, hints.dest_addrlen, "dest_addr")};
+}
+
+char* c_string(std::string_view text) {
+  char* copy = strndup(text.data(), text.size());
+  if (!copy) throw std::bad_alloc();
+  return copy;
+}
+
+Info match(const Offer& offer, const Query& query, std::string_view entry_name) {
+  Info info(fi_allocinfo());
+  if (!info) throw std::bad_alloc();
+  try {
+    fill(*info, or_empty(query.hints), offer);
+    return info;
+  } catch (const Mismatch& mismatch) {
+    log::info("{} on {} is left out: the hints' {}", entry_name, offer.domain, mismatch.reason);
+    return nullptr;
+  }
+}
+
+}  // namespace netshm

@@ -1,0 +1,86 @@
+// Text, log lines and errors. Logging goes through libfabric, so FI_LOG_LEVEL governs it.
+#pragma once
+
+#include <fmt/core.h>
+
+#include <cerrno>
+#include <stdexcept>
+#include <string>
+
+struct fi_provider;
+
+namespace netshm {
+
+std::string format_text(fmt::string_view format, fmt::format_args arguments);
+
+template <class... Args>
+std::string text(fmt::format_string<const Args&...> format, const Args&... arguments) {
+  return format_text(format, fmt::make_format_args(arguments...));
+}
+
+/// What an errno or a positive FI_* code means.
+const char* error_name(int code);
+
+namespace log {
+
+enum class Level { warn, info };
+
+/// Lines go out under the name of the first attached provider that FI_LOG_PROV lets through.
+void attach(const fi_provider* provider);
+void detach_all();
+
+[[gnu::cold]] void write(Level level, fmt::string_view format, fmt::format_args arguments) noexcept;
+
+template <class... Args>
+void warn(fmt::format_string<const Args&...> format, const Args&... arguments) noexcept {
+  write(Level::warn, format, fmt::make_format_args(arguments...));
+}
+
+template <class... Args>
+void info(fmt::format_string<const Args&...> format, const Args&... arguments) noexcept {
+  write(Level::info, format, fmt::make_format_args(arguments...));
+}
+
+}  // namespace log
+
+/// A refused call. The C boundary logs the text and returns the negated code.
+class Error : public std::runtime_error {
+ public:
+  Error(int code, const std::string& cause) : std::runtime_error(cause), code_(code) {}
+  int code() const { return code_; }
+
+ private:
+  int code_;
+};
+
+[[noreturn, gnu::cold]] void throw_error(int code, fmt::string_view format, fmt::format_args args);
+
+template <class... Args>
+[[noreturn]] void fail(int code, fmt::format_string<const Args&...> format, const Args&... args) {
+  throw_error(code, format, fmt::make_format_args(args...));
+}
+
+/// Passes on the result of a system call, or throws its errno.
+template <class Result>
+Result checked(Result result, const char* call) {
+  if (result >= 0) return result;
+  const int code = errno;
+  fail(code, "{}: {}", call, error_name(code));
+}
+
+/// Inside a catch block: logs the exception, and returns its negated FI_* code.
+[[gnu::cold]] int report_exception() noexcept;
+
+/// Runs `body` where there is no caller to refuse: an exception is logged, and gives false.
+template <class Body>
+bool succeeds(Body&& body) noexcept {
+  try {
+    body();
+    return true;
+  } catch (const std::exception&) {
+    report_exception();
+    return false;
+  }
+}
+
+}  // namespace netshm

@@ -1,0 +1,177 @@
+// The skin between libfabric's C tables and our classes.
+#pragma once
+
+#include <atomic>
+#include <cstring>
+#include <memory>
+#include <type_traits>
+#include <utility>
+
+#include "core/abi.hpp"
+#include "core/descriptor.hpp"
+#include "core/log.hpp"
+
+namespace netshm {
+
+/// What every fid can do. Methods refuse by throwing Error.
+class Object {
+ public:
+  Object(const Object&) = delete;
+  Object& operator=(const Object&) = delete;
+  virtual ~Object() = default;
+
+  virtual int close() {
+    if (fork_depth_ != fork_depth()) return 0;  // the parent's, and still in use there
+    if (users_ > 0) fail(FI_EBUSY, "fi_close: {} other objects still use this one", users_.load());
+    delete this;
+    return 0;
+  }
+  virtual int bind(fid* /*other*/, uint64_t /*flags*/) {
+    fail(FI_ENOSYS, "nothing can be bound to this kind of object");
+  }
+  virtual int control(int command, void* /*argument*/) {
+    fail(FI_ENOSYS, "fi_control: this kind of object has no command {}", command);
+  }
+  virtual int open_ops(const char* /*name*/, uint64_t /*flags*/, void** /*ops*/, void*) {
+    return -FI_ENOSYS;
+  }
+
+ protected:
+  Object() = default;
+
+ private:
+  template <class T>
+  friend class Use;
+
+  std::atomic<int> users_ = 0;
+  const unsigned fork_depth_ = fork_depth();
+};
+
+/// A pointer that makes fi_close of its target fail with -FI_EBUSY.
+template <class T>
+class Use {
+ public:
+  Use() = default;
+  explicit Use(T* target) : target_(target) {
+    if (target_) ++target_->users_;
+  }
+  Use(const Use& other) : Use(other.target_) {}
+  Use& operator=(Use other) noexcept {
+    std::swap(target_, other.target_);
+    return *this;
+  }
+  ~Use() {
+    if (target_) --target_->users_;
+  }
+
+  T* get() const { return target_; }
+  T* operator->() const { return target_; }
+  T& operator*() const { return *target_; }
+  explicit operator bool() const { return target_ != nullptr; }
+
+ private:
+  T* target_ = nullptr;
+};
+
+/// Runs the body of a C entry point, which no exception may leave.
+template <class Result, class Body>
+[[gnu::always_inline]] inline Result guarded(Body&& body) noexcept {
+  try {
+    return body();
+  } catch (const std::exception&) {
+    const int code = report_exception();
+    if constexpr (std::is_pointer_v<Result>) {
+      return nullptr;
+    } else {
+      return code;
+    }
+  }
+}
+
+/// `entry<&Class::method>` converts to the C function that calls the method on its first argument.
+template <class Class, auto Method>
+struct EntryPoint {
+  template <class Result, class Handle, class... Args>
+  using Function = Result (*)(Handle*, Args...);
+
+  template <class Result, class Handle, class... Args>
+  static Result call(Handle* handle, Args... args) noexcept {
+    auto* self = static_cast<Class*>(reinterpret_cast<typename Class::Handle*>(handle));
+    return guarded<Result>([&] { return (self->*Method)(args...); });
+  }
+
+  template <class Result, class Handle, class... Args>
+  constexpr operator Function<Result, Handle, Args...>() const {
+    return call<Result, Handle, Args...>;
+  }
+};
+
+template <class Class, class Member>
+Class class_of(Member Class::*);
+
+template <auto Method>
+inline constexpr EntryPoint<decltype(class_of(Method)), Method> entry;
+
+/// Converts to any C function, which then returns -FI_ENOSYS.
+inline constexpr struct Unsupported {
+  template <class Result, class... Args>
+  using Function = Result (*)(Args...);
+
+  template <class Result, class... Args>
+  constexpr operator Function<Result, Args...>() const {
+    return [](Args...) -> Result { return -FI_ENOSYS; };
+  }
+} kUnsupported;
+
+/// An Object that is also the C structure `CFid`, such as fid_cq, which applications hold.
+template <class CFid>
+class Fid : public Object, public CFid {
+ public:
+  using Handle = CFid;
+
+  /// The object of class `Class` behind an application's handle, or null if it is anything else.
+  template <class Class>
+  static Class* behind(const struct fid* handle) {
+    if (!handle || handle->ops != &fid_ops) return nullptr;
+    auto* typed = reinterpret_cast<CFid*>(const_cast<struct fid*>(handle));
+    return dynamic_cast<Class*>(static_cast<Fid*>(typed));
+  }
+
+ protected:
+  Fid(size_t fid_class, void* context) : CFid{} { this->fid = {fid_class, context, &fid_ops}; }
+
+ private:
+  static inline fi_ops fid_ops = {
+      .size = sizeof(fi_ops),
+      .close = EntryPoint<Fid, &Object::close>{},
+      .bind = EntryPoint<Fid, &Object::bind>{},
+      .control = EntryPoint<Fid, &Object::control>{},
+      .ops_open = EntryPoint<Fid, &Object::open_ops>{},
+  };
+};
+
+template <class Class>
+Class* object_behind(const void* handle) {
+  return Fid<typename Class::Handle>::template behind<Class>(static_cast<const fid*>(handle));
+}
+
+/// Refuses a null pointer where a call needs an argument.
+template <class T>
+T& required(T* argument, const char* name) {
+  if (!argument) fail(FI_EINVAL, "the argument `{}` is null", name);
+  return *argument;
+}
+
+inline void allow_flags(uint64_t flags, uint64_t known, const char* call) {
+  if (flags & ~known) fail(FI_EBADFLAGS, "{}: unsupported flags {:#x}", call, flags & ~known);
+}
+
+/// Makes a `Class` for the application, which frees it with fi_close.
+template <class Class, class Handle, class... Args>
+int hand_out(Handle** out, Args&&... args) {
+  Handle*& result = required(out, "result");
+  result = new Class(std::forward<Args>(args)...);
+  return 0;
+}
+
+}  // namespace netshm

@@ -1,0 +1,133 @@
+#include "core/region_table.hpp"
+
+#include <algorithm>
+
+#include "core/limits.hpp"
+#include "core/secret.hpp"
+
+namespace netshm {
+
+constexpr uint64_t kRemoteAccess = FI_REMOTE_READ | FI_REMOTE_WRITE;
+constexpr uint64_t kAnyAccess =
+    kRemoteAccess | FI_SEND | FI_RECV | FI_READ | FI_WRITE | FI_COLLECTIVE;
+
+class RegionTable::Region : public Fid<fid_mr> {
+ public:
+  Region(RegionTable& table, const fi_mr_attr& attr)
+      : Fid(FI_CLASS_MR, attr.context), table_(table), domain_(&table.domain_) {
+    const iovec memory = attr.iov_count > 0 ? attr.mr_iov[0] : iovec{};
+    grant_.start = static_cast<std::byte*>(memory.iov_base);
+    grant_.size = memory.iov_len;
+    grant_.first_address = table.mode_ & FI_MR_VIRT_ADDR ? uintptr_t(memory.iov_base) : 0;
+    grant_.access = attr.access & kRemoteAccess;
+    mem_desc = this;
+
+    const Lock::Guard guard(table.lock_);
+    if (table.regions_.size() >= limits::kRegions) fail(FI_ENOSPC, "too many memory regions");
+    key = attr.requested_key;
+    if (table.mode_ & FI_MR_PROV_KEY) {
+      do key = random_word();
+      while (key == FI_KEY_NOTAVAIL || table.regions_.contains(key));
+    }
+    grant_.key = key;
+    // Only remote access goes by key, so regions for local use may all ask for the same one.
+    if (grant_.access == 0) return;
+    if (key == FI_KEY_NOTAVAIL) fail(FI_EKEYREJECTED, "fi_mr_reg: FI_KEY_NOTAVAIL is no key");
+    if (!table.regions_.emplace(key, this).second) {
+      fail(FI_ENOKEY, "fi_mr_reg: the key {:#x} is in use", key);
+    }
+  }
+
+  ~Region() override {
+    if (grant_.access == 0) return;
+    {
+      const Lock::Guard guard(table_.lock_);
+      table_.regions_.erase(key);
+    }
+    table_.announce(key, true);
+  }
+
+  /// The caller holds the table's lock.
+  std::optional<Grant> grant_for(const struct fid* endpoint) const {
+    const bool restricted = table_.mode_ & FI_MR_ENDPOINT && !endpoints_.empty();
+    if (restricted && std::ranges::find(endpoints_, endpoint) == endpoints_.end()) return {};
+    return grant_;
+  }
+
+  int bind(struct fid* other, uint64_t flags) override {
+    {
+      const Lock::Guard guard(table_.lock_);
+      const size_t kind = required(other, "bfid").fclass;
+      if (auto* counter = object_behind<Tally>(other)) {
+        bind_counter(*counter, flags);
+      } else if (kind == FI_CLASS_EP || kind == FI_CLASS_SEP) {
+        endpoints_.push_back(other);
+      } else {
+        fail(FI_EINVAL, "fi_mr_bind: a region binds to counters and endpoints only");
+      }
+    }
+    table_.announce(key, false);
+    return 0;
+  }
+
+  int control(int command, void* argument) override {
+    // A region is usable from the start, and follows the page tables without being told.
+    if (command == FI_ENABLE || command == FI_REFRESH) return 0;
+    if (command != FI_GET_RAW_MR) return Object::control(command, argument);
+    const auto& raw = required(static_cast<struct fi_mr_raw_attr*>(argument), "attr");
+    if (std::exchange(required(raw.key_size, "key_size"), sizeof key) < sizeof key) {
+      return -FI_ETOOSMALL;
+    }
+    store(&required(raw.raw_key, "raw_key"), key);
+    required(raw.base_addr, "base_addr") = grant_.first_address;
+    return 0;
+  }
+
+ private:
+  void bind_counter(Tally& counter, uint64_t flags) {
+    allow_flags(flags, kRemoteAccess, "fi_mr_bind");
+    if ((flags & FI_REMOTE_WRITE && writes_) || (flags & FI_REMOTE_READ && reads_)) {
+      fail(FI_EINVAL, "fi_mr_bind: the region already has a counter for these events");
+    }
+    if (flags & FI_REMOTE_WRITE) writes_ = Use(grant_.writes = &counter);
+    if (flags & FI_REMOTE_READ) reads_ = Use(grant_.reads = &counter);
+  }
+
+  RegionTable& table_;
+  Use<Object> domain_;
+  Grant grant_;
+  Use<Tally> writes_;
+  Use<Tally> reads_;
+  std::vector<const struct fid*> endpoints_;
+};
+
+RegionTable::RegionTable(Object& domain, int mr_mode)
+    : domain_(domain),
+      mode_(mr_mode == abi::kMrBasic ? FI_MR_VIRT_ADDR | FI_MR_PROV_KEY : mr_mode) {}
+
+int RegionTable::open(const fi_mr_attr& attr, uint64_t flags, fid_mr** out) {
+  allow_flags(flags, FI_RMA_EVENT, "fi_mr_reg");
+  if (attr.iov_count > 1)
+    fail(FI_EINVAL, "fi_mr_reg: {} iovecs, but one is the limit", attr.iov_count);
+  if (attr.access & ~kAnyAccess) fail(FI_EINVAL, "fi_mr_reg: unknown access {:#x}", attr.access);
+  if (attr.offset != 0) fail(FI_EINVAL, "fi_mr_reg: the offset is reserved, and must be 0");
+  if (attr.iov_count > 0) {
+    const iovec& memory = required(attr.mr_iov, "mr_iov");
+    if (memory.iov_len > UINTPTR_MAX - uintptr_t(memory.iov_base)) {
+      fail(FI_EINVAL, "fi_mr_reg: the range wraps around the address space");
+    }
+  }
+  return hand_out<Region>(out, *this, attr);
+}
+
+std::optional<Grant> RegionTable::find(uint64_t key, const fid* endpoint) {
+  const Lock::Guard guard(lock_);
+  const auto found = regions_.find(key);
+  return found == regions_.end() ? std::nullopt : found->second->grant_for(endpoint);
+}
+
+void RegionTable::announce(uint64_t key, bool closed) {
+  observers_.for_each([&](Observer& observer) { observer.region_changed(key, closed); });
+}
+
+}  // namespace netshm

@@ -1,0 +1,74 @@
+// fi_mr(3). A region is an entry in its domain's table: nothing is pinned, and one key serves every
+// path.
+#pragma once
+
+#include <optional>
+#include <unordered_map>
+#include <vector>
+
+#include "core/bytes.hpp"
+#include "core/object.hpp"
+#include "core/observers.hpp"
+
+namespace netshm {
+
+/// The part of a counter that a region needs.
+class Tally : public Fid<fid_cntr> {
+ public:
+  virtual void count(bool succeeded) = 0;
+
+ protected:
+  using Fid::Fid;
+};
+
+/// What a remote peer may do with a region. Engines keep copies.
+struct Grant {
+  uint64_t key = 0;
+  std::byte* start = nullptr;
+  uint64_t size = 0;
+  uint64_t first_address = 0;  // what a peer calls `start`
+  uint64_t access = 0;         // none while the region is disabled
+  Tally* writes = nullptr;
+  Tally* reads = nullptr;
+
+  /// The memory behind a remote range, if all of it lies inside and allows `wanted`.
+  std::optional<MutableBytes> locate(const fi_rma_iov& range, uint64_t wanted) const {
+    const uint64_t offset = range.addr - first_address;
+    if ((access & wanted) != wanted || range.addr < first_address) return {};
+    if (offset > size || range.len > size - offset) return {};
+    return MutableBytes(reinterpret_cast<std::byte*>(uintptr_t(start) + offset), range.len);
+  }
+};
+
+/// Thread-safe.
+class RegionTable {
+ public:
+  class Observer {
+   public:
+    /// The copy of this key's Grant is stale. If `closed`, its memory must not be touched again.
+    virtual void region_changed(uint64_t key, bool closed) = 0;
+
+   protected:
+    ~Observer() = default;
+  };
+
+  RegionTable(Object& domain, int mr_mode);
+
+  int open(const fi_mr_attr& attr, uint64_t flags, fid_mr** out);
+  /// The grant for access through `endpoint`, if there is one.
+  std::optional<Grant> find(uint64_t key, const fid* endpoint);
+  Observers<Observer>& observers() { return observers_; }
+
+ private:
+  class Region;
+
+  void announce(uint64_t key, bool closed);
+
+  Object& domain_;
+  const int mode_;
+  Observers<Observer> observers_;  // its lock is taken before an engine's, and lock_ after
+  Lock lock_;
+  std::unordered_map<uint64_t, Region*> regions_;
+};
+
+}  // namespace netshm

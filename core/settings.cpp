@@ -1,0 +1,171 @@
+#include "core/settings.hpp"
+
+#include <strings.h>
+
+#include <algorithm>
+#include <charconv>
+#include <cmath>
+#include <cstdlib>
+#include <initializer_list>
+
+#include "core/abi.hpp"
+#include "core/log.hpp"
+
+#include <rdma/providers/fi_prov.h>
+
+namespace netshm {
+namespace {
+
+bool is_one_of(std::string_view word, std::initializer_list<std::string_view> spellings) {
+  return std::ranges::any_of(spellings, [&](std::string_view spelling) {
+    return word.size() == spelling.size() &&
+           strncasecmp(word.data(), spelling.data(), word.size()) == 0;
+  });
+}
+
+struct Quantity {
+  double number;
+  std::string_view unit;
+};
+
+std::optional<Quantity> parse_quantity(std::string_view value) {
+  value = trimmed(value);
+  if (value.starts_with('+')) value.remove_prefix(1);
+  const char* end = value.data() + value.size();
+  const bool hex = is_one_of(value.substr(0, 2), {"0x"});
+  double number = 0;
+  const auto [rest, error] =
+      std::from_chars(value.data() + (hex ? 2 : 0), end, number,
+                      hex ? std::chars_format::hex : std::chars_format::fixed);
+  if (error != std::errc{} || !(number >= 0 && number < 1e15)) return {};
+  return Quantity{number, trimmed({rest, end})};
+}
+
+/// The value of one variable that is set, read as the type that its setting wants.
+struct Variable {
+  const std::string& name;
+  std::string_view value;
+
+  bool as_switch() const {
+    if (const auto parsed = parse_switch(value)) return *parsed;
+    fail(FI_EINVAL, "{}=\"{}\" makes no sense: say yes or no", name, value);
+  }
+  size_t as_size(size_t least, size_t most) const {
+    const auto parsed = parse_size(value);
+    if (parsed && *parsed >= least && *parsed <= most) return *parsed;
+    fail(FI_EINVAL, "{}=\"{}\" makes no sense: give a number from {} to {}, such as 4096 or 64K",
+         name, value, least, most);
+  }
+  Duration as_duration() const {
+    if (const auto parsed = parse_duration(value)) return *parsed;
+    fail(FI_EINVAL, "{}=\"{}\" makes no sense: give seconds, such as 60 or 0.5", name, value);
+  }
+};
+
+struct Setting {
+  const char* provider;
+  const char* name;
+  const char* help;
+  void (*read)(Settings&, const Variable&);
+};
+
+constexpr size_t kLargestLimit = size_t{1} << 40;
+
+// clang-format off
+constexpr Setting kSettings[] = {
+    {"net", "shm", "Offer the entry net;shm, which uses shared memory on-node (default: yes)",
+     [](Settings& s, const Variable& v) { s.use_shm = v.as_switch(); }},
+    {"net", "inject_size", "Inject size of net, and its ceiling (default: 8192, and up to 64K when hints ask)",
+     [](Settings& s, const Variable& v) { s.net_inject_size = v.as_size(0, limits::kInjectSize); }},
+    {"net", "iface", "The interfaces or ports to list, in order, separated by commas (default: all, routable ones first)",
+     [](Settings& s, const Variable& v) { s.interfaces = v.value; }},
+    {"net", "peer_timeout", "Seconds of silence after which a peer has failed; 0 for never (default: 60)",
+     [](Settings& s, const Variable& v) { s.peer_timeout = v.as_duration(); }},
+    {"net", "auth_key", "Authorisation key for endpoints whose attributes carry none (default: none)",
+     [](Settings& s, const Variable& v) { s.auth_key = v.value; }},
+    {"net", "unexpected_limit", "Bytes of unexpected messages that an endpoint holds (default: 64MiB)",
+     [](Settings& s, const Variable& v) { s.unexpected_limit = v.as_size(0, kLargestLimit); }},
+    {"net", "send_limit", "Bytes of injected data that an endpoint holds (default: 64MiB)",
+     [](Settings& s, const Variable& v) { s.send_limit = v.as_size(limits::kInjectSize, kLargestLimit); }},
+    {"net", "socket_buffer", "Buffer size to ask for each UDP socket; net.core.rmem_max caps it (default: 4MiB)",
+     [](Settings& s, const Variable& v) { s.socket_buffer = v.as_size(16 * kKiB, 512 * kMiB); }},
+    {"net", "offload", "Use UDP segmentation and receive offload (default: yes)",
+     [](Settings& s, const Variable& v) { s.offload = v.as_switch(); }},
+    {"net", "stats", "Log each endpoint's statistics when it closes, at level warn (default: no)",
+     [](Settings& s, const Variable& v) { s.log_statistics = v.as_switch(); }},
+    {"net", "report", "An existing file to which a process appends its pid and entry once it uses netshm (default: none)",
+     [](Settings& s, const Variable& v) { s.report_file = v.value; }},
+    {"shm", "inject_size", "Inject size of shm, and its ceiling (default: 4096, and up to 64K when hints ask)",
+     [](Settings& s, const Variable& v) { s.shm_inject_size = v.as_size(0, limits::kInjectSize); }},
+    {"shm", "disable_cma", "Never copy between processes with process_vm_readv and process_vm_writev (default: no)",
+     [](Settings& s, const Variable& v) { s.shm_disable_cma = v.as_switch(); }},
+    {"shm", "tx_size", "Sends that may be pending to one peer on the entry shm (default: 65536)",
+     [](Settings& s, const Variable& v) { s.shm_tx_size = v.as_size(1, 16 * limits::kQueueSize); }},
+    {"shm", "rx_size", "Receives that may be posted on the entry shm (default: 65536)",
+     [](Settings& s, const Variable& v) { s.shm_rx_size = v.as_size(1, 16 * limits::kQueueSize); }},
+};
+// clang-format on
+
+}  // namespace
+
+std::string_view trimmed(std::string_view value) {
+  constexpr std::string_view kSpaces = " \t\r\n";
+  value.remove_prefix(std::min(value.find_first_not_of(kSpaces), value.size()));
+  return value.substr(0, value.find_last_not_of(kSpaces) + 1);
+}
+
+std::optional<bool> parse_switch(std::string_view value) {
+  if (is_one_of(trimmed(value), {"1", "y", "yes", "on", "true"})) return true;
+  if (is_one_of(trimmed(value), {"0", "n", "no", "off", "false"})) return false;
+  return {};
+}
+
+std::optional<size_t> parse_size(std::string_view value) {
+  const auto quantity = parse_quantity(value);
+  if (!quantity) return {};
+  double bytes = quantity->number;
+  if (!is_one_of(quantity->unit, {"", "b"})) {
+    const size_t power = std::string_view("KMGT").find(toupper(quantity->unit[0] & 0x7f));
+    if (power == std::string_view::npos) return {};
+    if (!is_one_of(quantity->unit.substr(1), {"", "b", "i", "ib"})) return {};
+    bytes = std::ldexp(bytes, 10 * static_cast<int>(power + 1));
+  }
+  if (bytes != std::floor(bytes) || bytes > 1e18) return {};
+  return static_cast<size_t>(bytes);
+}
+
+std::optional<Duration> parse_duration(std::string_view value) {
+  const auto quantity = parse_quantity(value);
+  if (!quantity) return {};
+  std::chrono::duration<double> time(quantity->number);
+  if (is_one_of(quantity->unit, {"ms"})) {
+    time /= 1000;
+  } else if (is_one_of(quantity->unit, {"m", "min"})) {
+    time *= 60;
+  } else if (!is_one_of(quantity->unit, {"", "s", "sec"})) {
+    return {};
+  }
+  if (time > 24h * 365) return {};
+  return std::chrono::ceil<Duration>(time);
+}
+
+Settings Settings::from_environment() {
+  Settings settings;
+  for (const Setting& setting : kSettings) {
+    std::string name = text("FI_{}_{}", setting.provider, setting.name);
+    for (char& letter : name) letter = static_cast<char>(toupper(letter));
+    const char* value = std::getenv(name.c_str());
+    if (value && !trimmed(value).empty()) setting.read(settings, {name, trimmed(value)});
+  }
+  return settings;
+}
+
+void Settings::declare(const fi_provider& provider) {
+  for (const Setting& setting : kSettings) {
+    if (std::string_view(provider.name) != setting.provider) continue;
+    // All are strings to libfabric: we parse them ourselves, and it would log a key that it read.
+    fi_param_define(&provider, setting.name, FI_PARAM_STRING, "%s", setting.help);
+  }
+}
+
+}  // namespace netshm

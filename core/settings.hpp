@@ -1,0 +1,47 @@
+// The FI_NET_* and FI_SHM_* environment variables. Their table, with help texts, is in
+// settings.cpp.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "core/clock.hpp"
+#include "core/limits.hpp"
+
+struct fi_provider;
+
+namespace netshm {
+
+struct Settings {
+  bool use_shm = true;
+  std::optional<size_t> net_inject_size;
+  std::string interfaces;
+  Duration peer_timeout = 60s;  // zero for never
+  std::string auth_key;
+  size_t unexpected_limit = 64 * kMiB;
+  size_t send_limit = 64 * kMiB;
+  size_t socket_buffer = 4 * kMiB;
+  bool offload = true;
+  bool log_statistics = false;
+  std::string report_file;
+
+  std::optional<size_t> shm_inject_size;
+  bool shm_disable_cma = false;
+  size_t shm_tx_size = limits::kQueueSize;
+  size_t shm_rx_size = limits::kQueueSize;
+
+  /// Throws an Error that names the variable if a value makes no sense.
+  static Settings from_environment();
+  /// Lists the provider's variables for `fi_info -e`.
+  static void declare(const fi_provider& provider);
+};
+
+// These take the usual spellings, with spaces around them, and return nothing for any other text.
+std::optional<bool> parse_switch(std::string_view value);        // yes, OFF, 1
+std::optional<size_t> parse_size(std::string_view value);        // 4096, 64K, 1.5 MiB
+std::optional<Duration> parse_duration(std::string_view value);  // 60, 0.5s, 200ms, 2min
+
+std::string_view trimmed(std::string_view value);
+
+}  // namespace netshm
