@@ -1,0 +1,15 @@
+// fi_peer(3): another provider, such as lnx or efa, as the owner of our shm. Each function takes
+// the context of the call that opens our side, and refuses an owner with an older layout.
+#pragma once
+
+#include <memory>
+
+#include "peer_api/protocol/receive_queue.hpp"
+
+namespace netshm::foreign {
+
+std::unique_ptr<CompletionOwner> cq_owner(void* context);
+Counter::Owner counter_owner(void* context);
+std::shared_ptr<ReceiveOwner> receive_owner(void* context, ReceiveQueue& queue);
+
+}  // namespace netshm::foreign

@@ -1,0 +1,20 @@
+// How the `netshm` command sees into a running process. docs/tool.md has the format.
+#pragma once
+
+namespace netshm {
+
+class Station;
+
+/// Answers on the abstract Unix socket netshm-inspect.<pid>, to the same user and to root, for as
+/// long as the process has enabled endpoints. The keeper thread does the work.
+class Inspector {
+ public:
+  /// Never fails: an endpoint works without being seen.
+  static void enrol(Station& station) noexcept;
+  /// Also logs the statistics, if FI_NET_STATS asks for that.
+  static void withdraw(Station& station) noexcept;
+  /// The process is ending with endpoints open: what they injected must still arrive.
+  static void drain_all() noexcept;
+};
+
+}  // namespace netshm

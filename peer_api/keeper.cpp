@@ -1,0 +1,147 @@
+#include "peer_api/keeper.hpp"
+
+#include <sys/epoll.h>
+#include <sys/eventfd.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <array>
+#include <csignal>
+#include <system_error>
+
+#include "core/lock.hpp"
+#include "core/object.hpp"
+
+namespace netshm {
+namespace {
+
+// Never destroyed: libfabric cleans up after static destructors, and a child has no thread to join.
+std::atomic<Keeper*> the_keeper = nullptr;
+std::mutex keeper_creation;
+
+constexpr Duration kRetryAfterError = 10ms;
+
+/// The keeper shares cores with ranks that spin. With a short slice, Linux from 6.12 lets it
+/// preempt them when it wakes; older kernels ignore the wish, and do so for any sleeper.
+void ask_for_prompt_wakeups() {
+  struct {
+    uint32_t size, policy;
+    uint64_t flags;
+    int32_t nice;
+    uint32_t priority;
+    uint64_t slice_ns, deadline, period;
+  } attributes{sizeof attributes, SCHED_OTHER, 0, getpriority(PRIO_PROCESS, 0), 0, 100'000};
+  if (sched_getscheduler(0) == SCHED_OTHER) syscall(SYS_sched_setattr, 0, &attributes, 0);
+  prctl(PR_SET_TIMERSLACK, 10'000);
+}
+
+}  // namespace
+
+Keeper& Keeper::instance() {
+  const std::lock_guard guard(keeper_creation);
+  if (!the_keeper || the_keeper.load()->fork_depth_ != fork_depth()) the_keeper = new Keeper;
+  return *the_keeper;
+}
+
+void Keeper::shut_down() {
+  Keeper* keeper = the_keeper;
+  if (!keeper || keeper->fork_depth_ != fork_depth()) return;
+  keeper->stopping_ = true;
+  eventfd_write(keeper->alarm_.get(), 1);
+  keeper->thread_.join();
+  the_keeper = nullptr;
+  if (keeper->clients_.empty()) delete keeper;  // else the application has left endpoints open
+}
+
+Keeper::Keeper() {
+  epoll_event alarm{.events = EPOLLIN};
+  checked(epoll_ctl(events_.get(), EPOLL_CTL_ADD, alarm_.get(), &alarm), "epoll_ctl");
+  sigset_t all;
+  sigset_t before;
+  sigfillset(&all);
+  pthread_sigmask(SIG_SETMASK, &all, &before);  // the new thread inherits this
+  const std::unique_ptr<sigset_t, void (*)(sigset_t*)> restore(
+      &before, [](sigset_t* mask) { pthread_sigmask(SIG_SETMASK, mask, nullptr); });
+  try {
+    thread_ = std::thread([this] { loop(); });
+  } catch (const std::system_error& error) {
+    fail(FI_ENOMEM, "cannot start the keeper thread: {}", error.what());
+  }
+}
+
+void Keeper::add(Client& client) {
+  const std::lock_guard guard(mutex_);
+  client.id_ = ++last_id_;
+  clients_.emplace(client.id_, &client);
+}
+
+void Keeper::remove(Client& client) {
+  const std::lock_guard guard(mutex_);
+  clients_.erase(client.id_);
+}
+
+void Keeper::schedule(Client& client, Time when) noexcept {
+  Time due = client.due_;
+  do {
+    if (due <= when) return;
+  } while (!client.due_.compare_exchange_weak(due, when));
+  // Sequentially consistent with run_due_clients: it sees our time, or we see that it may not have.
+  if (when < wake_at_.load()) eventfd_write(alarm_.get(), 1);
+}
+
+void Keeper::watch(const Client& client, int fd, bool once) {
+  epoll_event event{.events = EPOLLIN | (once ? EPOLLONESHOT : 0U),
+                    .data = {.u64 = uint64_t{client.id_} << 32 | static_cast<uint32_t>(fd)}};
+  if (once && epoll_ctl(events_.get(), EPOLL_CTL_MOD, fd, &event) == 0) return;
+  checked(epoll_ctl(events_.get(), EPOLL_CTL_ADD, fd, &event), "epoll_ctl");
+}
+
+void Keeper::unwatch(int fd) noexcept { epoll_ctl(events_.get(), EPOLL_CTL_DEL, fd, nullptr); }
+
+void Keeper::loop() noexcept {
+  prctl(PR_SET_NAME, "netshm-keeper");
+  ask_for_prompt_wakeups();
+  Lock::enable_favourites();
+  while (!stopping_) {
+    const bool ready = await_readable(events_.get(), run_due_clients());
+    wake_at_ = kAtOnce;
+    if (ready) dispatch_events();
+  }
+}
+
+void Keeper::dispatch_events() {
+  std::array<epoll_event, 64> events;
+  const int count = epoll_wait(events_.get(), events.data(), events.size(), 0);
+  for (int i = 0; i < count; ++i) {
+    const uint64_t token = events[i].data.u64;
+    if (eventfd_t rings = 0; token == 0) eventfd_read(alarm_.get(), &rings);
+    const std::lock_guard guard(mutex_);
+    const auto found = clients_.find(token >> 32);
+    if (found == clients_.end()) continue;
+    Client& client = *found->second;
+    if (!succeeds([&] { client.on_ready(static_cast<int>(token)); })) {
+      schedule(client, Clock::now() + kRetryAfterError);
+    }
+  }
+}
+
+/// Returns when the next is due.
+Time Keeper::run_due_clients() {
+  const std::lock_guard guard(mutex_);
+  const Time now = Clock::now();
+  for (const auto& [id, pointer] : clients_) {
+    Client& client = *pointer;
+    if (client.due_.load() > now) continue;
+    client.due_ = kNever;
+    if (!succeeds([&] { client.run(Clock::now()); })) schedule(client, now + kRetryAfterError);
+  }
+  wake_at_ = kNever;
+  Time next = kNever;
+  for (const auto& [id, client] : clients_) next = std::min(next, client->due_.load());
+  wake_at_ = next;
+  return next;
+}
+
+}  // namespace netshm

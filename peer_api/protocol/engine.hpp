@@ -1,0 +1,183 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+
+#include "peer_api/protocol/deputy.hpp"
+#include "peer_api/protocol/matchmaker.hpp"
+#include "peer_api/protocol/sender.hpp"
+#include "peer_api/protocol/target.hpp"
+#include "peer_api/transport.hpp"
+
+namespace netshm {
+
+struct EngineConfig {
+  const fid* endpoint = nullptr;  // what regions are bound to
+  uint64_t caps = 0;
+  size_t tx_size = limits::kQueueSize;
+  size_t rx_size = limits::kQueueSize;
+  size_t unexpected_limit = 64 * kMiB;
+  size_t send_limit = 64 * kMiB;
+  bool orders_rma = false;
+  bool automatic = false;  // FI_PROGRESS_AUTO
+};
+
+/// Work that an engine does at the end of a poll, with its lock held and nothing else under way.
+class Task {
+ public:
+  virtual void run() = 0;
+  Hook hook;
+
+ protected:
+  ~Task() = default;
+};
+
+/// One context of an endpoint: the message protocol over up to two paths, with one matching queue
+/// and one set of completion queues for both. The parts are public because they work together, and
+/// the paths with them.
+///
+/// lock() guards everything. The first group of methods takes it; all others need it held.
+class Engine final : AddressVector::Observer, RegionTable::Observer {
+ public:
+  Engine(const EngineConfig& config, RegionTable& regions);
+  /// Lingers, for a bounded time, until what was injected has been delivered.
+  ~Engine();
+
+  /// Before start(): takes receives from a shared queue, and with them its lock.
+  void share(ReceiveQueue& queue);
+  /// Either path may be null; so may the keeper, if the caller plays its part.
+  void start(AddressVector& av, std::unique_ptr<Transport> nic, std::unique_ptr<Transport> local,
+             Keeper* keeper);
+
+  [[gnu::always_inline]] void progress() {
+    const Lock::Guard guard(lock());
+    deputy.note_poll();
+    poll();
+    leave();
+  }
+
+  /// The fast path of a send. Returns false, having done nothing, unless it is complete.
+  [[gnu::always_inline]] bool send_short(fi_addr_t address, const Frame& frame, const void* payload,
+                                         const Ending& ending) {
+    const Lock::Guard guard(lock());
+    const Peer* peer = peers.cached(address);
+    Channel* channel = peer ? peer->route : nullptr;
+    if (!channel || !channel->express || channel->credit <= 0 ||
+        frame.length > channel->eager_limit || reporter.tx_crowded() ||
+        !channel->write_whole(frame, bytes_at(payload, frame.length))) {
+      return false;
+    }
+    channel->credit -= credit_cost(frame.length);
+    ++channel->stats.tx_messages;
+    channel->stats.tx_bytes += frame.length;
+    reporter.sent(ending, FI_SEND | completion_flags(frame.kind), frame.length);
+    return true;
+  }
+
+  /// Any request but a receive. Returns 0 or -FI_EAGAIN, or throws.
+  int submit(const Request& request);
+  /// Prepares for the application to sleep on wait_fds(). Returns when it must poll at the latest.
+  Time arm();
+  /// Lets go of the application's buffers on one side, whose outlets are unbound.
+  void disown(bool transmit_side);
+  /// Waits, for a bounded time, until what was injected has been delivered.
+  void drain();
+  netshm_stats statistics();
+  std::string describe();
+
+  Lock& lock() const { return matchmaker.queue().lock; }
+  std::array<int, 2> wait_fds() const { return {nic_fd_, doorbell_fd_}; }
+  AddressVector* av() const { return av_; }
+  int nic_fd() const { return nic_fd_; }
+  int doorbell_fd() const { return doorbell_fd_; }
+  /// The only method that needs no lock.
+  void wake_nic() { nic_awake_.store(true, std::memory_order_relaxed); }
+
+  /// Returns whether anything happened.
+  [[gnu::always_inline]] bool poll() {
+    bool worked = local_ && local_->poll();
+    if (nic_ && nic_awake_.load(std::memory_order_relaxed)) worked |= poll_nic(worked);
+    if (sender.has_scheduled() || budget.constrains_anyone() || !tasks_.empty() || refused_) {
+      worked |= do_chores(worked);
+    }
+    return worked;
+  }
+  /// Ends an application's call: the keeper must look after what stays unfinished.
+  [[gnu::always_inline]] void leave() {
+    if (has_transfers() || automatic_ || (nic_ && nic_awake_.load(std::memory_order_relaxed))) {
+      deputy.need(Deputy::Pace::slow);
+    }
+  }
+  int submit_locked(const Request& request);
+  void defer(Task& task);
+  /// The channel that carries requests to `peer`, which may just be opening.
+  Channel& route_to(Peer& peer);
+
+  // For the paths.
+  void adopt(Channel& channel, const ContextAddress& name);
+  void opened(Channel& channel, size_t peer_inject_size);
+  /// The local path cannot reach this peer after all. The channel is the path's to destroy.
+  void refused(Channel& channel, int error, const char* cause);
+  enum class Fate { departed, replaced, lost };
+  /// Fails what depended on the channel, which is then the path's to destroy.
+  void closed(Channel& channel, Fate fate, int error, std::string_view cause) noexcept;
+  /// The peer has restarted. Returns whether the stream from `released` on can go to the new one.
+  bool restart(Channel& channel);
+
+  // For the deputy.
+  bool has_transfers() const { return (sender.pending() | receiver.pending()) != 0; }
+  bool progresses_itself() const { return automatic_; }
+  Time arm_paths(bool with_doorbell);
+  /// Probes the peers that anything waits for. Returns whether to do so again.
+  bool sweep();
+  Time on_alarm(Time now) { return local_ ? local_->on_alarm(now) : kNever; }
+  void on_local_event(int fd);
+
+  /// An error that names the peer and the cause.
+  Failure blame(const Peer& peer, int error, std::string_view cause) const noexcept;
+  Failure blame(const Channel& channel, int error, std::string_view cause) const noexcept {
+    return blame(*channel.peer, error, cause);
+  }
+
+ private:
+  ReceiveQueue own_queue_;
+
+ public:
+  Reporter reporter;
+  PeerTable peers;
+  Budget budget;
+  Sender sender;
+  Receiver receiver;
+  Matchmaker matchmaker;
+  Target target;
+  Deputy deputy;
+
+ private:
+  void address_changed(const Address& address) override;
+  void region_changed(uint64_t key, bool closed) override;
+  bool poll_nic(bool local_worked);
+  bool do_chores(bool worked);
+  void attach(Channel& channel, Peer& peer);
+  void detach(Channel& channel);
+  void refresh(Peer& peer);
+  void linger(const std::function<bool()>& done, Duration patience);
+
+  RegionTable& regions_;
+  AddressVector* av_ = nullptr;
+  const bool automatic_;
+  std::unique_ptr<Transport> nic_;
+  std::unique_ptr<Transport> local_;
+  int nic_fd_ = -1;
+  int doorbell_fd_ = -1;
+  List<Channel, &Channel::engine_hook> channels_;
+  List<Task, &Task::hook> tasks_;
+
+  std::atomic<bool> nic_awake_ = true;
+  uint32_t nic_turns_missed_ = 0;
+  uint64_t local_messages_seen_ = 0;  // when the NIC last had traffic
+  uint32_t queued_submissions_ = 0;
+  bool refused_ = false;    // a call has had -FI_EAGAIN
+  bool room_news_ = false;  // and may now succeed
+};
+
+}  // namespace netshm

@@ -1,0 +1,156 @@
+#include "peer_api/protocol/target.hpp"
+
+#include <algorithm>
+
+#include "core/atomics.hpp"
+#include "peer_api/protocol/engine.hpp"
+
+namespace netshm {
+namespace {
+
+bool names_key(std::span<const fi_rma_iov> ranges, uint64_t key) {
+  return std::ranges::find(ranges, key, &fi_rma_iov::key) != ranges.end();
+}
+
+size_t operand_size(const Ticket& ticket) { return ticket.op == FI_ATOMIC_READ ? 0 : ticket.size; }
+
+void check_atomic(const Head& head, const RegionList& regions) {
+  const Ticket& ticket = head.ticket;
+  const size_t element = atomics::size_of(ticket.datatype);
+  const size_t payload = operand_size(ticket) * (atomics::compares(ticket.op) ? 2 : 1);
+  if (!atomics::kernel_for(ticket.op, ticket.datatype) || ticket.size > limits::kAtomicSize ||
+      head.frame.length != payload || ticket.size % element != 0 ||
+      std::ranges::any_of(regions.all(), [&](auto& range) { return range.len % element != 0; })) {
+    throw Violation("a malformed atomic");
+  }
+}
+
+}  // namespace
+
+const Grant* Target::grant_for(uint64_t key) {
+  std::optional<Grant>& recent = recent_[key % recent_.size()];
+  if (!recent || recent->key != key) recent = regions_.find(key, endpoint_);
+  return recent ? &*recent : nullptr;
+}
+
+/// The first `size` bytes of the ranges, if all of them allow `access`.
+std::optional<IoList> Target::locate(const RegionList& regions, size_t size, uint64_t access) {
+  if ((access_ & access) != access) return {};
+  IoList memory;
+  for (const fi_rma_iov& range : regions.all()) {
+    if (range.len == 0) continue;  // as on InfiniBand, an empty range needs no key
+    const Grant* grant = grant_for(range.key);
+    const auto bytes = grant ? grant->locate(range, access) : std::nullopt;
+    if (!bytes) return {};
+    memory.append(bytes->data(), std::min(bytes->size(), size - memory.size()));
+  }
+  if (memory.size() < size) return {};
+  return memory;
+}
+
+void Target::count(const RegionList& regions, bool written) {
+  const Outlets& outlets = engine_.reporter.rx;
+  if (Counter* counter = written ? outlets.writes : outlets.reads) counter->count(true);
+  for (size_t i = 0; i < regions.count; ++i) {
+    const uint64_t key = regions.ranges[i].key;
+    const Grant* grant = names_key(regions.all().first(i), key) ? nullptr : grant_for(key);
+    if (!grant) continue;
+    if (Tally* counter = written ? grant->writes : grant->reads) counter->count(true);
+  }
+}
+
+void Target::report_data(const Inbound& sink, uint64_t kind) {
+  if (!(sink.frame.flags & Frame::kCqData) || !engine_.reporter.rx.queue) return;
+  engine_.reporter.write_arrival({.flags = kind | FI_REMOTE_WRITE | FI_REMOTE_CQ_DATA,
+                                  .size = sink.ticket.size,
+                                  .data = sink.frame.data},
+                                 *sink.channel->peer);
+}
+
+void Target::on_write(Channel& channel, const Head& head) {
+  Inbound& sink = engine_.receiver.open(channel, head.frame, head.ticket);
+  sink.regions.assign(head.regions);
+  if (const auto memory = locate(sink.regions, head.ticket.size, FI_REMOTE_WRITE)) {
+    sink.purpose = Inbound::Purpose::write;
+    sink.target = *memory;
+    writes_.push_back(sink);
+  } else {
+    sink.error = FI_EACCES;
+  }
+  engine_.receiver.fill(sink, head);
+}
+
+void Target::finish_write(Inbound& sink, const Failure* failure) {
+  sink.region_hook.unlink();
+  if (failure || sink.error != 0) return;
+  report_data(sink, FI_RMA);
+  count(sink.regions, true);
+}
+
+void Target::on_read(Channel& channel, const Head& head) {
+  Outbound& answer = engine_.sender.make_answer(channel, head.ticket.id, 0);
+  answer.regions.assign(head.regions);
+  if (const auto memory = locate(answer.regions, head.ticket.size, FI_REMOTE_READ)) {
+    answer.source = *memory;
+    reads_.push_back(answer);
+  } else {
+    answer.error = FI_EACCES;
+  }
+  engine_.sender.send_answer(answer);
+}
+
+void Target::on_atomic(Channel& channel, const Head& head) {
+  RegionList regions;
+  regions.assign(head.regions);
+  check_atomic(head, regions);
+  Buffer operands = engine_.receiver.take_staging(head.frame.length);
+  const Ticket& ticket = head.ticket;
+  Outbound* answer =
+      ticket.fetches ? &engine_.sender.make_answer(channel, ticket.id, ticket.size) : nullptr;
+  Inbound& sink = engine_.receiver.open(channel, head.frame, ticket);
+  sink.purpose = Inbound::Purpose::atomic;
+  sink.regions = regions;
+  sink.staging = std::move(operands);
+  sink.target = IoList(sink.staging.bytes());
+  sink.outbound = answer;
+  if (answer) sink.frame.flags &= ~Frame::kTicketed;  // the old values are the answer
+  engine_.receiver.fill(sink, head);
+}
+
+void Target::finish_atomic(Inbound& sink, const Failure* failure) {
+  if (failure) return;
+  const Ticket& ticket = sink.ticket;
+  Outbound* answer = sink.outbound;
+  const bool writes = ticket.op != FI_ATOMIC_READ;
+  const uint64_t access = (writes ? FI_REMOTE_WRITE : 0) | (answer || !writes ? FI_REMOTE_READ : 0);
+  if (const auto memory = locate(sink.regions, ticket.size, access)) {
+    const std::byte* operand = sink.staging.data();
+    atomics::Operation operation{ticket.op, ticket.datatype, operand,
+                                 atomics::compares(ticket.op) ? operand + ticket.size : nullptr,
+                                 answer ? answer->copy.data() : nullptr};
+    for (const iovec& part : memory->parts()) {
+      atomics::apply(operation, {static_cast<std::byte*>(part.iov_base), part.iov_len});
+    }
+    report_data(sink, FI_ATOMIC);
+    count(sink.regions, !answer);
+    if (answer) answer->source = IoList(answer->copy.bytes());
+  } else {
+    (answer ? answer->error : sink.error) = FI_EACCES;
+  }
+  if (answer) engine_.sender.send_answer(*answer);
+}
+
+void Target::region_changed(uint64_t key, bool closed) {
+  recent_[key % recent_.size()].reset();
+  if (!closed) return;
+  for (auto next = writes_.begin(); next != writes_.end();) {
+    Inbound& sink = *next++;
+    if (names_key(sink.regions.all(), key)) engine_.receiver.cut(sink, FI_EACCES);
+  }
+  for (auto next = reads_.begin(); next != reads_.end();) {
+    Outbound& answer = *next++;
+    if (names_key(answer.regions.all(), key)) engine_.sender.cut(answer, FI_EACCES);
+  }
+}
+
+}  // namespace netshm

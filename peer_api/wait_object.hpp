@@ -1,0 +1,65 @@
+#pragma once
+
+#include <atomic>
+#include <condition_variable>
+#include <functional>
+#include <mutex>
+#include <vector>
+
+#include "core/abi.hpp"
+#include "core/clock.hpp"
+#include "core/descriptor.hpp"
+
+namespace netshm {
+
+/// What a thread sleeps on: one epoll descriptor over an eventfd and the descriptors of the engines
+/// that feed it. The descriptors are made when first needed. Thread-safe.
+///
+/// No wake-up is lost because a sleeper arms before it looks, and looks under the lock under which
+/// a writer has made its change before it calls notify().
+class WaitObject {
+ public:
+  /// Arms the engines and looks. Returns when to look again: kAtOnce if there is news.
+  using Preparation = std::function<Time()>;
+
+  explicit WaitObject(fi_wait_obj kind) : kind_(kind) {}
+
+  fi_wait_obj kind() const { return kind_; }
+  /// The descriptor, for the application to wait on.
+  int share_fd();
+  /// A descriptor may be added several times; negative ones are ignored.
+  void add_source(int fd);
+  void remove_source(int fd);
+
+  void notify() {
+    if (armed_.load(std::memory_order_relaxed)) [[unlikely]]
+      wake();
+  }
+  /// Clears old events, and has the next notify() make the descriptor readable.
+  void arm();
+
+  /// Sleeps once, until there may be news or `deadline`. `done` must not block; it is asked again
+  /// when another thread is the one that holds the descriptor.
+  void sleep(Time deadline, const Preparation& prepare, const std::function<bool()>& done);
+
+ private:
+  void wake();
+  void open_descriptors();
+  void start_round(bool led);
+
+  const fi_wait_obj kind_;
+  std::atomic<bool> armed_ = false;
+  std::atomic<bool> shared_ = false;
+  std::atomic<int64_t> rings_ = 0;  // at least what the eventfd holds
+
+  std::mutex mutex_;
+  Descriptor epoll_;
+  Descriptor event_;
+  std::vector<int> sources_;
+  // Clearing the descriptor would rob other sleepers, so one leads and the others follow it.
+  std::condition_variable followers_;
+  bool led_ = false;
+  uint64_t round_ = 0;
+};
+
+}  // namespace netshm
