@@ -1,0 +1,38 @@
+#include "prov_shm/doorbell.hpp"
+
+#include <array>
+#include <charconv>
+
+#include "core/secret.hpp"
+
+namespace netshm::shm {
+namespace {
+
+/// Made without allocating, as ringing cannot fail.
+class BellName {
+ public:
+  explicit BellName(uint64_t id)
+      : end_(std::to_chars(letters_.data() + 12, letters_.data() + letters_.size(), id, 16).ptr) {}
+  std::string_view get() const { return {letters_.data(), end_}; }
+
+ private:
+  std::array<char, 32> letters_{"netshm-bell."};
+  const char* end_;
+};
+
+}  // namespace
+
+Doorbell::Doorbell()
+    : id_(random_word()), socket_(unix_socket::listen_at(BellName(id_).get(), SOCK_DGRAM)) {}
+
+bool Doorbell::ring(uint64_t other) const {
+  const unix_socket::Name name(BellName(other).get());
+  return sendto(fd(), nullptr, 0, MSG_NOSIGNAL, name.get(), name.size) == 0;
+}
+
+void Doorbell::silence() const {
+  std::array<mmsghdr, 16> rings{};
+  recvmmsg(fd(), rings.data(), rings.size(), 0, nullptr);
+}
+
+}  // namespace netshm::shm

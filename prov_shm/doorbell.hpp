@@ -1,0 +1,24 @@
+#pragma once
+
+#include "core/unix_socket.hpp"
+
+namespace netshm::shm {
+
+/// What a sleeping context waits on: a datagram socket with a random name. One descriptor rings
+/// all peers and is rung by all, however many there are.
+class Doorbell {
+ public:
+  Doorbell();
+
+  int fd() const { return socket_.get(); }
+  uint64_t id() const { return id_; }
+  /// Returns false if the kernel had no room for the ring.
+  bool ring(uint64_t other) const;
+  void silence() const;
+
+ private:
+  uint64_t id_;
+  Descriptor socket_;
+};
+
+}  // namespace netshm::shm

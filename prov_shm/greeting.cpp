@@ -1,0 +1,56 @@
+#include "prov_shm/greeting.hpp"
+
+#include <sys/socket.h>
+
+#include "core/log.hpp"
+
+namespace netshm::shm {
+namespace {
+
+struct FileControl {
+  alignas(cmsghdr) std::array<char, CMSG_SPACE(sizeof(int))> bytes{};
+};
+
+}  // namespace
+
+int send_greeting(const Descriptor& socket, const Greeting& greeting, const Descriptor* file) {
+  iovec content{const_cast<Greeting*>(&greeting), sizeof greeting};
+  msghdr message{.msg_iov = &content, .msg_iovlen = 1};
+  FileControl control;
+  if (file) {
+    message.msg_control = control.bytes.data();
+    message.msg_controllen = control.bytes.size();
+    cmsghdr* header = CMSG_FIRSTHDR(&message);
+    *header = {CMSG_LEN(sizeof(int)), SOL_SOCKET, SCM_RIGHTS};
+    store(CMSG_DATA(header), file->get());
+  }
+  return sendmsg(socket.get(), &message, MSG_NOSIGNAL) < 0 ? errno : 0;
+}
+
+Heard receive_greeting(const Descriptor& socket, Greeting& greeting, Descriptor& file) {
+  iovec content{&greeting, sizeof greeting};
+  FileControl control;
+  // Room for just one descriptor: the kernel closes any others.
+  msghdr message{nullptr, 0, &content, 1, control.bytes.data(), CMSG_LEN(sizeof(int)), 0};
+  ssize_t size = recvmsg(socket.get(), &message, MSG_CMSG_CLOEXEC);
+  // A peer that left with a message unread resets us, ahead of what it had still sent.
+  if (size < 0 && errno == ECONNRESET) size = recvmsg(socket.get(), &message, MSG_CMSG_CLOEXEC);
+  if (size < 0 && (errno == EAGAIN || errno == EINTR || errno == ENOMEM)) return Heard::nothing;
+  if (size <= 0) return Heard::hang_up;
+  const cmsghdr* header = CMSG_FIRSTHDR(&message);
+  if (header && header->cmsg_type == SCM_RIGHTS && header->cmsg_len == CMSG_LEN(sizeof(int))) {
+    file = Descriptor(load<int>(CMSG_DATA(header)));
+  }
+  if (size != sizeof greeting || message.msg_flags & MSG_TRUNC ||
+      greeting.version != kProtocolVersion) {
+    greeting = {.type = Greeting::Type::refusal, .refusal = Greeting::Refusal::version};
+  }
+  return Heard::greeting;
+}
+
+std::string listener_name(const ContextAddress& name) {
+  const Signature digest = Secret().sign({name.address.bytes()});
+  return text("netshm.{:016x}{:016x}.{}", digest.words[0], digest.words[1], name.context);
+}
+
+}  // namespace netshm::shm

@@ -1,0 +1,23 @@
+#pragma once
+
+#include "core/address.hpp"
+
+namespace netshm::shm {
+
+/// The address strings of fi_shm(7), for `shm` on its own.
+class NameFormat final : public AddressFormat {
+ public:
+  size_t length() const override { return Address::kCapacity; }
+  std::optional<Address> parse(const void* raw, size_t limit) const override;
+  std::optional<Address> parse_next(const std::byte*& cursor) const override;
+  Address resolve(const char* node, const char* service) const override;
+  std::string to_text(const Address& address) const override;
+
+  /// The name for an endpoint that wishes for `wish`, which may be empty. A wish that starts with
+  /// fi_shm:// is only a stem, and is made unique.
+  static Address name_for(const Address& wish);
+  /// What an endpoint that has said nothing wishes for.
+  static Address default_stem();
+};
+
+}  // namespace netshm::shm

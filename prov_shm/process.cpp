@@ -1,0 +1,69 @@
+#include "prov_shm/process.hpp"
+
+#include <poll.h>
+
+#include "core/log.hpp"
+
+namespace netshm::shm {
+namespace {
+
+// No pid is freed and handed out again this fast.
+constexpr Duration kAliveFor = 1ms;
+
+bool copy_with(decltype(process_vm_readv) copy, pid_t pid, const IoList& local,
+               const IoList& remote) {
+  errno = EFAULT;  // what a short copy means
+  return copy(pid, local.parts().data(), local.parts().size(), remote.parts().data(),
+              remote.parts().size(), 0) == static_cast<ssize_t>(local.size());
+}
+
+}  // namespace
+
+void Process::identify(pid_t pid, uint64_t cookie, uint64_t cookie_address) {
+  pid_ = pid;
+  cookie_ = cookie;
+  cookie_address_ = cookie_address;
+}
+
+bool Process::readable() {
+  if (pid_ <= 0 || verified_) return pid_ > 0;
+  uint64_t found = 0;
+  const IoList remote(reinterpret_cast<void*>(cookie_address_), sizeof found);
+  verified_ =
+      copy_with(process_vm_readv, pid_, IoList(&found, sizeof found), remote) && found == cookie_;
+  if (!verified_) {
+    log::info("cannot copy from process {} ({}): large transfers take two copies", pid_,
+              error_name(errno));
+    pid_ = 0;
+  }
+  return verified_;
+}
+
+bool Process::hung_up() const {
+  pollfd state{.fd = socket_.get(), .events = POLLRDHUP};
+  return poll(&state, 1, 0) > 0;
+}
+
+bool Process::recently_alive() {
+  const Time now = Clock::now();
+  if (now - alive_at_ < kAliveFor) return true;
+  if (hung_up()) return false;
+  alive_at_ = now;
+  return true;
+}
+
+bool Process::read(const IoList& local, const IoList& remote) {
+  if (!readable()) return false;
+  if (copy_with(process_vm_readv, pid_, local, remote)) return recently_alive();
+  if (errno != EFAULT) pid_ = 0;  // a fault is about these pages alone
+  return false;
+}
+
+bool Process::write(const IoList& local, const IoList& remote) {
+  if (!writable() || !recently_alive()) return false;
+  if (copy_with(process_vm_writev, pid_, local, remote)) return true;
+  may_write_ = errno == EFAULT;
+  return false;
+}
+
+}  // namespace netshm::shm

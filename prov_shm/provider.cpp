@@ -1,0 +1,66 @@
+#include "prov_shm/provider.hpp"
+
+#include "prov_shm/names.hpp"
+#include "prov_shm/transport.hpp"
+
+namespace netshm::shm {
+namespace {
+
+constexpr size_t kUsualInjectSize = 4096;
+
+class LocalSite final : public Site {
+ public:
+  explicit LocalSite(const Settings& settings) : settings_(settings) {}
+
+  const AddressFormat& format() const override { return format_; }
+
+  std::vector<std::unique_ptr<Transport>> open(TransportConfig& config) override {
+    // As a NIC's peer it goes by the NIC's address.
+    if (!config.has_fallback) config.name = NameFormat::name_for(config.name);
+    std::vector<std::unique_ptr<Transport>> transports;
+    for (size_t context = 0; context < config.contexts; ++context) {
+      transports.push_back(std::make_unique<LocalTransport>(config, context, settings_));
+    }
+    return transports;
+  }
+
+ private:
+  const Settings& settings_;
+  NameFormat format_;
+};
+
+class LocalProvider final : public Provider {
+ public:
+  InjectRange inject_range(const Settings& settings) const override {
+    return InjectRange::from(settings.shm_inject_size, kUsualInjectSize);
+  }
+  std::unique_ptr<Site> open(const fi_info& /*info*/, const Settings& settings) const override {
+    return std::make_unique<LocalSite>(settings);
+  }
+};
+
+}  // namespace
+
+const Provider& provider() {
+  static constexpr LocalProvider kProvider;
+  return kProvider;
+}
+
+std::vector<Offer> offers(const Query& query, const Settings& settings) {
+  if (query.address_format() != FI_FORMAT_UNSPEC && query.address_format() != FI_ADDR_STR) {
+    log::info("shm is left out: the hints' addr_format is not FI_ADDR_STR");
+    return {};
+  }
+  const NameFormat format;
+  const Ends ends = ends_of(query, format);
+  return {{.fabric = "shm",
+           .domain = "shm",
+           .address_format = FI_ADDR_STR,
+           .source = ends.source.empty() ? NameFormat::default_stem() : ends.source,
+           .destination = ends.destination,
+           .extra_caps = FI_PEER,
+           .tx_size = settings.shm_tx_size,
+           .rx_size = settings.shm_rx_size}};
+}
+
+}  // namespace netshm::shm

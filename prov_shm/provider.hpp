@@ -1,0 +1,14 @@
+// The provider "shm": usable alone, and as the peer of any owner.
+#pragma once
+
+#include "core/hints.hpp"
+#include "peer_api/provider.hpp"
+
+namespace netshm::shm {
+
+const Provider& provider();
+
+/// What `shm` alone has for the query, but for the inject size.
+std::vector<Offer> offers(const Query& query, const Settings& settings);
+
+}  // namespace netshm::shm

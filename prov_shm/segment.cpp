@@ -1,0 +1,77 @@
+#include "prov_shm/segment.hpp"
+
+#include <fcntl.h>
+#include <linux/mempolicy.h>
+#include <sched.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "core/abi.hpp"
+#include "core/log.hpp"
+
+namespace netshm::shm {
+namespace {
+
+/// The policy belongs to the file, so it holds whichever process touches a page first.
+void prefer_own_node(void* memory) {
+  unsigned node = 0;
+  std::array<unsigned long, 16> nodes{};
+  if (getcpu(nullptr, &node) != 0 || node >= nodes.size() * 64) return;
+  nodes[node / 64] = 1UL << (node % 64);
+  syscall(SYS_mbind, memory, sizeof(Region), MPOL_PREFERRED, nodes.data(), nodes.size() * 64, 0);
+}
+
+}  // namespace
+
+Segment::Segment()
+    : file_(checked(memfd_create("netshm", MFD_CLOEXEC | MFD_ALLOW_SEALING), "memfd_create")) {
+  if (rlimit size{}; getrlimit(RLIMIT_FSIZE, &size) == 0 && size.rlim_cur < sizeof(Region)) {
+    fail(FI_ENOSPC, "RLIMIT_FSIZE is below the {} bytes of a shared region", sizeof(Region));
+  }
+  checked(ftruncate(file_.get(), sizeof(Region)), "sizing shared memory");
+  checked(fcntl(file_.get(), F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL), "sealing");
+  mapping_ = Mapping(file_, sizeof(Region));
+  prefer_own_node(mapping_.data());
+  if (!allocate(mapping_.data(), offsetof(Region, controls)))
+    checked(-1, "allocating shared memory");
+}
+
+bool Segment::allocate(const void* start, size_t size) const {
+  const off_t offset =
+      static_cast<const std::byte*>(start) - static_cast<std::byte*>(mapping_.data());
+  return TEMP_FAILURE_RETRY(fallocate(file_.get(), 0, offset, static_cast<off_t>(size))) == 0 ||
+         errno == EOPNOTSUPP || errno == ENOSYS;
+}
+
+std::optional<uint32_t> Segment::take_ring() {
+  uint32_t index = 0;
+  while (index < kRings && used_[index]) ++index;
+  if (index == kRings) return {};
+  const auto lines = region().ring(index);
+  if (!allocate(lines.data(), lines.size_bytes()) ||
+      !allocate(&region().controls[index], sizeof(RingControl))) {
+    return {};
+  }
+  used_.set(index);
+  return index;
+}
+
+bool Segment::prepare_pool() {
+  if (!pool_ready_) pool_ready_ = allocate(region().pool.data(), region().pool.size());
+  return pool_ready_;
+}
+
+Mapping Segment::map_peer(const Descriptor& file) {
+  struct stat status {};
+  const int seals = fcntl(file.get(), F_GET_SEALS);
+  if (seals < 0 || !(seals & F_SEAL_SHRINK) || fstat(file.get(), &status) != 0 ||
+      status.st_size != sizeof(Region)) {
+    fail(FI_EIO, "a peer's shared memory is not a sealed region of our layout");
+  }
+  return {file, sizeof(Region)};
+}
+
+}  // namespace netshm::shm

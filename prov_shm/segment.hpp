@@ -1,0 +1,40 @@
+#pragma once
+
+#include <bitset>
+#include <optional>
+
+#include "core/descriptor.hpp"
+#include "prov_shm/layout.hpp"
+
+namespace netshm::shm {
+
+/// A context's own Region, in a sealed memfd: nothing in /dev/shm can fill, collide or leak, and no
+/// peer can shrink it under us. Pages are allocated before they are touched, so that a lack of
+/// memory is an error and never a SIGBUS.
+class Segment {
+ public:
+  Segment();
+
+  Region& region() const { return *static_cast<Region*>(mapping_.data()); }
+  const Descriptor& file() const { return file_; }
+
+  /// Nothing if there is no ring or no memory left.
+  std::optional<uint32_t> take_ring();
+  /// Only once its writer has hung up.
+  void give_back_ring(uint32_t index) { used_.reset(index); }
+  /// Returns whether the pool may be written.
+  bool prepare_pool();
+
+  /// Maps a peer's file, which must be a Region that cannot shrink.
+  static Mapping map_peer(const Descriptor& file);
+
+ private:
+  bool allocate(const void* start, size_t size) const;
+
+  Descriptor file_;
+  Mapping mapping_;
+  std::bitset<kRings> used_;
+  bool pool_ready_ = false;
+};
+
+}  // namespace netshm::shm

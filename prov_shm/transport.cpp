@@ -1,0 +1,157 @@
+#include "prov_shm/transport.hpp"
+
+#include <bit>
+
+#include "peer_api/protocol/engine.hpp"
+
+namespace netshm::shm {
+namespace {
+
+constexpr size_t kRecordsPerPoll = 32;  // from one ring, so that none starves the others
+constexpr uint32_t kArrivalsForPolling = 8;
+constexpr uint32_t kMostPolledRings = 32;
+// Either is far longer than a store can linger in a processor's buffer.
+constexpr uint32_t kPollsPerReview = 1 << 16;
+constexpr Duration kSettlingTime = 200us;
+
+}  // namespace
+
+[[gnu::always_inline]] inline bool LocalTransport::take(Link& link,
+                                                        const RingReader::Record& record) {
+  Bytes bytes = record.content;
+  if (record.type != RecordType::bytes) {
+    if (record.type == RecordType::skip) return true;
+    if (record.type == RecordType::invitation) {
+      direct_.on_invitation(link, bytes);
+      return true;
+    }
+    const Bytes pool = link.remote().pool;
+    const auto range = load<PoolRange>(bytes.data());
+    if (record.type != RecordType::pooled || range.offset > pool.size() ||
+        range.size > pool.size() - range.offset) {
+      throw Violation("a malformed record in shared memory");
+    }
+    bytes = pool.subspan(range.offset, range.size);
+  }
+  const size_t before = std::min(link.record_offset, bytes.size());
+  const size_t taken = before + engine_->receiver.consume(link, bytes.subspan(before));
+  link.record_offset = taken == bytes.size() ? 0 : taken;
+  return taken == bytes.size();
+}
+
+/// Returns whether any record was taken.
+bool LocalTransport::read(Link& link, size_t most_records) {
+  size_t records = 0;
+  try {
+    for (; records < most_records && link.in.ready(); ++records) {
+      const auto record = link.in.peek();
+      if (!record) throw Violation("a record beyond its ring");
+      if (!take(link, *record)) break;
+      link.in.pop(*record);
+      if ((record->type == RecordType::pooled || link.in.owes_lines()) && link.in.hand_back()) {
+        link.wake_peer();
+      }
+    }
+  } catch (const Violation& violation) {
+    log::warn("{}", violation.what());
+    end(link, violation.code(), "it broke the protocol");
+    return false;
+  }
+  link.arrivals += records;
+  return records > 0;
+}
+
+bool LocalTransport::poll() {
+  if (region_.summary.load(std::memory_order_relaxed) != 0) [[unlikely]]
+    collect_told();
+  bool worked = false;
+  for (auto next = attended_.begin(); next != attended_.end();) {
+    Link& link = *next++;
+    if (link.phase == Link::Phase::open && link.in.ready()) worked |= read(link, kRecordsPerPoll);
+    if (link.attention != Link::Attention::polling) [[unlikely]]
+      attend(link);
+  }
+  if (--polls_until_review_ == 0 || direct_.busy() || !ended_.empty()) [[unlikely]] {
+    worked |= poll_rarities();
+  }
+  return worked;
+}
+
+bool LocalTransport::poll_rarities() {
+  if (polls_until_review_ == 0) review_attention();
+  bool worked = !ended_.empty();
+  while (!ended_.empty()) bury(ended_.front());
+  if (direct_.busy()) worked |= direct_.poll(engine_->receiver);
+  return worked;
+}
+
+void LocalTransport::collect_told() {
+  for (uint64_t words = region_.summary.exchange(0); words != 0; words &= words - 1) {
+    const size_t word = std::countr_zero(words) % region_.pending.size();
+    for (uint64_t bits = region_.pending[word].exchange(0); bits != 0; bits &= bits - 1) {
+      const size_t ring = word * 64 + std::countr_zero(bits);
+      Link* link = ring < by_ring_.size() ? by_ring_[ring] : nullptr;
+      if (!link || !link->open || link->poll_hook.is_linked()) continue;
+      // Only arrivals without a sleep between them make a ring busy.
+      if (std::exchange(link->sleeps_seen, sleeps_) != sleeps_) link->arrivals = 0;
+      attended_.push_back(*link);
+    }
+  }
+}
+
+/// For a ring that is attended to without being `polling`.
+void LocalTransport::attend(Link& link) {
+  // While `armed` stands a sleeper counts on being told. Once it has fallen, all sleepers will
+  // wake, and arm again.
+  if (link.arrivals >= kArrivalsForPolling && polling_ < kMostPolledRings && region_.armed == 0) {
+    link.attention = Link::Attention::polling;
+    region_.unpolled[*link.own_ring] = 0;
+    ++polling_;
+  } else if (link.attention == Link::Attention::told && !link.in.ready()) {
+    link.poll_hook.unlink();
+  }
+}
+
+void LocalTransport::stop_polling(Link& link) {
+  link.attention = Link::Attention::settling;
+  region_.unpolled[*link.own_ring] = 1;
+  --polling_;
+  settled_at_ = Clock::now() + kSettlingTime;
+}
+
+void LocalTransport::review_attention() {
+  polls_until_review_ = kPollsPerReview;
+  if (attended_.empty()) return;
+  const bool settled = Clock::now() >= settled_at_;
+  for (Link& link : attended_) {
+    if (link.attention == Link::Attention::settling && settled)
+      link.attention = Link::Attention::told;
+    if (link.attention == Link::Attention::polling && link.arrivals == 0) stop_polling(link);
+    link.arrivals = 0;
+  }
+}
+
+Time LocalTransport::arm() {
+  // Only here is the doorbell silenced, so whoever else sleeps on it is never left unarmed.
+  doorbell_.silence();
+  bool settling = false;
+  for (Link& link : attended_) {
+    if (link.attention == Link::Attention::polling) stop_polling(link);
+    if (link.attention == Link::Attention::settling && Clock::now() >= settled_at_) {
+      link.attention = Link::Attention::told;
+    }
+    settling |= link.attention == Link::Attention::settling;
+    link.arrivals = 0;
+  }
+  ++sleeps_;
+  for (Link& link : blocked_) link.out.ask_for_room();
+  region_.armed.exchange(1);  // a full fence: we look only after the writers can see all this
+
+  bool work = region_.summary != 0 || !ended_.empty() || direct_.has_work();
+  for (const Link& link : attended_) work |= link.in.ready();
+  for (Link& link : blocked_) work |= link.out.refresh();
+  if (work) return kAtOnce;
+  return settling ? settled_at_ : kNever;
+}
+
+}  // namespace netshm::shm
