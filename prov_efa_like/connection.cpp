@@ -1,0 +1,76 @@
+#include "prov_efa_like/connection.hpp"
+
+#include "prov_efa_like/transport.hpp"
+
+namespace netshm::net {
+
+// A burst is messages this close together with no poll between them. Its first ones leave at once,
+// so a lone message, or a header and its body, never wait.
+constexpr Duration kBurstGap = 20us;
+constexpr uint32_t kUnheldMessages = 2;
+
+Connection::Connection(NicTransport& transport, Commons& commons, const ContextAddress& peer_name)
+    : NoteChannel(transport.stats, false),
+      name(peer_name),
+      device_address(peer_name.address),
+      stream(commons, device_address),
+      transport_(transport),
+      commons_(commons) {
+  if (const RemoteReader* reader = commons.device.remote_reader())
+    eager_limit = reader->eager_limit();
+}
+
+size_t Connection::write(Bytes head, Bytes body, bool lend) noexcept {
+  return phase == Phase::established ? stream.write(head, body, lend) : 0;
+}
+
+void Connection::push(bool may_hold) noexcept {
+  const Time now = commons_.device.now();
+  const bool follows = std::exchange(burst_poll_, transport_.polls()) == transport_.polls() &&
+                       now - pushed_at_ < kBurstGap;
+  burst_length_ = follows ? burst_length_ + 1 : 1;
+  pushed_at_ = now;
+  if (may_hold && burst_length_ > kUnheldMessages && stream.unsent() < stream.burst_size() / 2) {
+    return transport_.hold(*this);
+  }
+  stream.transmit(now);
+  transport_.watch(*this, now);
+}
+
+void Connection::abort(int code, const char* reason) noexcept {
+  transport_.end(*this, Engine::Fate::lost, code, reason);
+}
+
+void Connection::probe() noexcept {
+  if (phase != Phase::established) return;
+  const Time now = commons_.device.now();
+  stream.probe(now);
+  if (stream.deadline() != kNever) transport_.watch(*this, now);
+}
+
+size_t Connection::consume(Bytes bytes) {
+  return transport_.engine().receiver.consume(*this, bytes);
+}
+
+size_t Connection::expose(Outbound& offer, MutableBytes descriptor) noexcept {
+  RemoteReader* reader = commons_.device.remote_reader();
+  return reader ? reader->expose(*this, offer, descriptor) : 0;
+}
+
+bool Connection::pull(Inbound& sink) noexcept {
+  RemoteReader* reader = commons_.device.remote_reader();
+  if (!reader || !reader->pull(*this, sink)) return false;
+  transport_.engine().wake_nic();
+  return true;
+}
+
+void Connection::withdraw(Outbound& offer) noexcept {
+  commons_.device.remote_reader()->withdraw(offer);
+}
+void Connection::abandon(Inbound& sink) noexcept { commons_.device.remote_reader()->abandon(sink); }
+
+void Connection::send_note(Bytes note) noexcept {
+  if (phase == Phase::established) stream.send_control(PacketType::note, note);
+}
+
+}  // namespace netshm::net

@@ -1,0 +1,65 @@
+#pragma once
+
+#include "peer_api/protocol/engine.hpp"
+#include "prov_efa_like/device/remote_reader.hpp"
+#include "prov_efa_like/reliable/stream.hpp"
+
+namespace netshm::net {
+
+class NicTransport;
+
+/// A channel over the NIC: it puts the engine's frames on a Stream, and holds back a burst of small
+/// ones so that they share datagrams. Its transport does the handshake.
+class Connection final : public NoteChannel, public Stream::Consumer {
+ public:
+  enum class Phase : uint8_t { calling, established, closing, over };
+
+  Connection(NicTransport& transport, Commons& commons, const ContextAddress& peer_name);
+
+  size_t write(Bytes head, Bytes body, bool lend) noexcept override;
+  void push(bool may_hold) noexcept override;
+  void return_loans() override { stream.return_loans(); }
+  void abort(int code, const char* reason) noexcept override;
+  void probe() noexcept override;
+  size_t expose(Outbound& offer, MutableBytes descriptor) noexcept override;
+  void withdraw(Outbound& offer) noexcept override;
+  bool pull(Inbound& sink) noexcept override;
+  void abandon(Inbound& sink) noexcept override;
+  void send_note(Bytes note) noexcept override;
+  const Address& locator() const override { return device_address; }
+  size_t consume(Bytes bytes) override;
+
+  Time deadline() const { return phase == Phase::established ? stream.deadline() : resend_at; }
+
+  const ContextAddress name;
+  Address device_address;  // a scalable endpoint's contexts each have their own
+  Stream stream;
+  Phase phase = Phase::calling;
+
+  uint64_t nonce = 0;
+  uint64_t peer_nonce = 0;
+  uint64_t peer_incarnation = 0;
+  uint64_t cookie = 0;
+  uint64_t key = 0;  // under which the transport finds it: its id, or its nonce while calling
+  Time began;
+  Time resend_at = kNever;  // a hello or a close
+  uint32_t attempts = 0;
+  uint8_t path = 0;
+
+  // Why it is over; while calling, why it may soon be.
+  Engine::Fate fate = Engine::Fate::lost;
+  int error = 0;
+  const char* cause = nullptr;
+
+  Hook send_hook;
+  Hook timer_hook;
+
+ private:
+  NicTransport& transport_;
+  Commons& commons_;
+  uint64_t burst_poll_ = 0;  // the poll after which the present burst began
+  uint32_t burst_length_ = 0;
+  Time pushed_at_;
+};
+
+}  // namespace netshm::net

@@ -1,0 +1,73 @@
+// The lowest layer: batches of unreliable datagrams, and the time. The layers above own no socket
+// and no clock, so a simulated device can drive thousands of them.
+#pragma once
+
+#include <sys/uio.h>
+
+#include <optional>
+#include <vector>
+
+#include "core/address.hpp"
+#include "core/clock.hpp"
+
+namespace netshm::net {
+
+class RemoteReader;
+
+/// Datagrams for one destination. All but the last are `segment` bytes long.
+struct Burst {
+  const Address& to;
+  unsigned path;
+  size_t segment;
+  std::span<const iovec> parts;
+  std::span<const uint16_t> ends;  // for each datagram, the index after its last part
+};
+
+/// The network's word that a datagram of ours did not arrive.
+struct Bounce {
+  int error;       // ECONNREFUSED, EMSGSIZE, or another reason why it is unreachable
+  size_t largest;  // for EMSGSIZE, the datagram that would have passed
+  Bytes quote;     // its first bytes
+};
+
+/// Guarded by the engine's lock.
+class Device {
+ public:
+  struct Traits {
+    /// Datagram sizes to try, from the device's own down to one that every path carries.
+    std::vector<size_t> sizes;
+    size_t burst_bytes = 0;
+    size_t burst_datagrams = 1;
+    size_t receive_window = 0;  // bytes that may wait for receive() without loss
+    unsigned paths = 1;         // choices that a network may route differently
+  };
+
+  virtual ~Device() = default;
+
+  const Traits& traits() const { return traits_; }
+  /// Where datagrams for this device go.
+  const Address& address() const { return address_; }
+  virtual bool same_host(const Address& one, const Address& other) const = 0;
+  virtual Time now() const { return Clock::now(); }
+
+  /// Returns 0 or an errno: EAGAIN if it is busy, EMSGSIZE if the segment is too long. The bytes
+  /// are not read after the call.
+  virtual int send(const Burst& burst) noexcept = 0;
+  /// What has arrived, valid until the next call. A buffer may hold several datagrams end to end.
+  virtual std::span<const Bytes> receive() = 0;
+  virtual std::optional<Bounce> take_bounce() { return {}; }
+  /// Non-zero once the device has failed for good, so that nothing will arrive.
+  virtual int failure() const { return 0; }
+
+  /// Readable when there is something to receive, once armed.
+  virtual int fd() const = 0;
+  /// Returns false if it is not safe to sleep.
+  virtual bool arm() { return true; }
+  virtual RemoteReader* remote_reader() { return nullptr; }
+
+ protected:
+  Traits traits_;
+  Address address_;
+};
+
+}  // namespace netshm::net

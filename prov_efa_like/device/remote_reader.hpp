@@ -1,0 +1,43 @@
+#pragma once
+
+#include "peer_api/protocol/receiver.hpp"
+
+namespace netshm::net {
+
+/// A connection, as a device's RemoteReader sees it.
+class NoteChannel : public Channel {
+ public:
+  /// A datagram of at most 192 bytes for the peer's RemoteReader. It may be lost or repeated.
+  virtual void send_note(Bytes note) noexcept = 0;
+  /// The address of the peer's device.
+  virtual const Address& locator() const = 0;
+
+ protected:
+  using Channel::Channel;
+};
+
+/// Single-copy transfers, for a device that can read a peer's memory. The first four methods are
+/// those of Channel. Guarded by the engine's lock.
+class RemoteReader {
+ public:
+  virtual size_t expose(NoteChannel& channel, Outbound& offer,
+                        MutableBytes descriptor) noexcept = 0;
+  virtual void withdraw(Outbound& offer) noexcept = 0;
+  virtual bool pull(NoteChannel& channel, Inbound& sink) noexcept = 0;
+  virtual void abandon(Inbound& sink) noexcept = 0;
+
+  /// Longer payloads are offered instead of carried.
+  virtual size_t eager_limit() const = 0;
+  virtual void on_note(NoteChannel& channel, Bytes note) noexcept = 0;
+  /// The connection is gone, or leads to another incarnation now.
+  virtual void forget(NoteChannel& channel) noexcept = 0;
+  /// Reports to Receiver::pulled. Returns whether anything happened.
+  virtual bool poll(Receiver& receiver) = 0;
+  /// When to poll at the latest, even if the device's descriptor stays quiet.
+  virtual Time deadline() const = 0;
+
+ protected:
+  ~RemoteReader() = default;
+};
+
+}  // namespace netshm::net

@@ -1,0 +1,72 @@
+#pragma once
+
+#include <optional>
+
+#include "core/clock.hpp"
+
+namespace netshm::net {
+
+/// Picks one of the device's paths for a connection: source ports, which ECMP hashes onto different
+/// routes. Keeping to one at a time keeps packets in order. A dead path is left for the first that
+/// answers a probe. A slow one is found by racing a probe on it against one on another path.
+/// Replies and acknowledgements take the path that they were asked on.
+class PathChooser {
+ public:
+  explicit PathChooser(unsigned paths) : paths_(static_cast<uint8_t>(paths)) {}
+
+  uint8_t current() const { return current_; }
+  void adopt(unsigned path) { current_ = static_cast<uint8_t>(path % paths_); }
+
+  /// The path for a probe, after `silence` without an answer.
+  uint8_t for_probe(Duration silence) {
+    searching_ = silence >= kSilenceOfDeadPath;
+    return searching_ ? ++turn_ % paths_ : current_;
+  }
+
+  /// The path to race against now, if it is time for that.
+  std::optional<uint8_t> rival(size_t acked_packets, Time now) {
+    packets_ += acked_packets;
+    if (paths_ == 1 || packets_ < kPacketsBetweenRaces || now < race_start_ + kTimeBetweenRaces)
+      return {};
+    packets_ = 0;
+    race_start_ = now;
+    racing_ = true;
+    rival_time_ = {};
+    return rival_ = (current_ + 1 + ++turn_ % (paths_ - 1)) % paths_;
+  }
+
+  /// Returns whether the reply speaks for the path that data takes from now on.
+  bool on_reply(uint8_t path, Time sent, Time now) {
+    if (searching_) adopt(path);
+    searching_ = false;
+    if (racing_ && sent == race_start_) {
+      if (path == rival_) {
+        rival_time_ = now - sent;
+      } else {
+        racing_ = false;
+        if (rival_time_ > Duration{} && now - sent > rival_time_ * 3 / 2 + kNoise)
+          current_ = rival_;
+      }
+      return false;
+    }
+    return path == current_;
+  }
+
+ private:
+  static constexpr Duration kSilenceOfDeadPath = 10ms;  // longer than a keeper takes to answer
+  static constexpr Duration kTimeBetweenRaces = 20ms;
+  static constexpr size_t kPacketsBetweenRaces = 256;
+  static constexpr Duration kNoise = 20us;
+
+  const uint8_t paths_;
+  uint8_t current_ = 0;
+  uint8_t turn_ = 0;
+  uint8_t rival_ = 0;
+  bool searching_ = false;
+  bool racing_ = false;
+  size_t packets_ = 0;
+  Time race_start_;
+  Duration rival_time_{};
+};
+
+}  // namespace netshm::net

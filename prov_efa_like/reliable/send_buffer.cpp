@@ -1,0 +1,84 @@
+#include "prov_efa_like/reliable/send_buffer.hpp"
+
+namespace netshm::net {
+
+// A lone message to each of many peers should hold little; a burst should be contiguous.
+constexpr size_t kFirstBlock = kKiB;
+constexpr size_t kLaterBlocks = 16 * kKiB;
+
+void SendBuffer::copy(Bytes bytes) {
+  if (bytes.empty()) return;
+  pieces_.reserve(pieces_.size() + 1);
+  if (bytes.size() > room_.size()) {
+    const size_t size = std::max(bytes.size(), blocks_.empty() ? kFirstBlock : kLaterBlocks);
+    Buffer block = pool_.take(BufferPool::footprint(size));
+    blocks_.reserve(blocks_.size() + 1);
+    room_ = block.bytes();
+    blocks_.push().bytes = std::move(block);
+  }
+  copy_bytes(room_.data(), bytes);
+  end_ += bytes.size();
+  blocks_.back().needed_until = end_;
+  if (pieces_.empty() || pieces_.back().borrowed ||
+      pieces_.back().data + pieces_.back().size != room_.data()) {
+    pieces_.push() = {0, room_.data(), 0, false};
+  }
+  pieces_.back().end = end_;
+  pieces_.back().size += static_cast<uint32_t>(bytes.size());
+  room_ = room_.subspan(bytes.size());
+}
+
+void SendBuffer::borrow(Bytes bytes) {
+  pieces_.push() = {end_ + bytes.size(), bytes.data(), static_cast<uint32_t>(bytes.size()), true};
+  end_ += bytes.size();
+}
+
+void SendBuffer::return_loans() {
+  for (size_t i = 0; i < pieces_.size(); ++i) {
+    Piece& piece = pieces_[i];
+    if (!piece.borrowed) continue;
+    Buffer block = pool_.take(piece.size);
+    blocks_.reserve(blocks_.size() + 1);
+    copy_bytes(block.data(), {piece.data, piece.size});
+    piece.data = block.data();
+    piece.borrowed = false;
+    blocks_.push() = {std::move(block), end_};
+    room_ = {};
+  }
+}
+
+void SendBuffer::release_before(uint64_t position) {
+  while (!pieces_.empty() && pieces_.front().end <= position) pieces_.pop();
+  if (!pieces_.empty() && pieces_.front().end - position < pieces_.front().size) {
+    Piece& first = pieces_.front();
+    const auto left = static_cast<uint32_t>(first.end - position);
+    first.data += std::exchange(first.size, left) - left;
+  }
+  for (; !blocks_.empty() && blocks_.front().needed_until <= position; blocks_.pop()) {
+    blocks_.front().bytes = {};
+  }
+  if (blocks_.empty()) room_ = {};
+}
+
+SendBuffer::Reader::Reader(const SendBuffer& buffer, uint64_t position)
+    : buffer_(buffer), position_(position) {
+  for (size_t beyond = buffer.pieces_.size(); index_ < beyond;) {
+    const size_t middle = (index_ + beyond) / 2;
+    if (buffer.pieces_[middle].end <= position) {
+      index_ = middle + 1;
+    } else {
+      beyond = middle;
+    }
+  }
+}
+
+iovec SendBuffer::Reader::next(size_t size) {
+  const Piece& piece = buffer_.pieces_[index_];
+  const size_t left = piece.end - position_;
+  size = std::min(size, left);
+  position_ += size;
+  index_ += size == left;
+  return {const_cast<std::byte*>(piece.data) + (piece.size - left), size};
+}
+
+}  // namespace netshm::net

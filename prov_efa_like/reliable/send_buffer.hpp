@@ -1,0 +1,59 @@
+#pragma once
+
+#include <sys/uio.h>
+
+#include "core/buffer.hpp"
+#include "core/ring.hpp"
+
+namespace netshm::net {
+
+/// The bytes of a stream that have not been acknowledged. Short pieces are copied end to end, which
+/// is what coalesces small messages; long ones stay where they are.
+class SendBuffer {
+ public:
+  explicit SendBuffer(BufferPool& pool) : pool_(pool) {}
+
+  /// It must be empty.
+  void start_at(uint64_t position) { end_ = position; }
+  uint64_t end() const { return end_; }
+  bool empty() const { return pieces_.empty(); }
+
+  void copy(Bytes bytes);
+  void borrow(Bytes bytes);
+  /// Copies all that is borrowed.
+  void return_loans();
+  void release_before(uint64_t position);
+
+  /// Walks through the bytes from a position on.
+  class Reader {
+   public:
+    Reader(const SendBuffer& buffer, uint64_t position);
+    /// The next contiguous bytes, at most `size`. There must be some.
+    iovec next(size_t size);
+
+   private:
+    const SendBuffer& buffer_;
+    uint64_t position_;
+    size_t index_ = 0;
+  };
+
+ private:
+  struct Piece {
+    uint64_t end;
+    const std::byte* data;
+    uint32_t size;
+    bool borrowed;
+  };
+  struct Block {
+    Buffer bytes;
+    uint64_t needed_until = 0;
+  };
+
+  BufferPool& pool_;
+  Ring<Piece> pieces_;
+  Ring<Block> blocks_;
+  MutableBytes room_;  // the rest of the last block
+  uint64_t end_ = 0;
+};
+
+}  // namespace netshm::net

@@ -1,0 +1,195 @@
+#include "prov_efa_like/reliable/stream.hpp"
+
+namespace netshm::net {
+namespace {
+
+// Below this, copying is cheaper than another piece for the device to gather.
+constexpr size_t kShortestLoan = 1024;
+// A later message waits behind no more than this.
+constexpr size_t kMostUnsent = 512 * kKiB;
+constexpr size_t kMostCopiedBytes = 16 * kMiB;  // of all connections that share a device
+constexpr Duration kRetryWhenBusy = 50us;
+
+// Probes that pass while one packet is lost again and again mean a narrow hop that says nothing.
+constexpr uint8_t kStrikesForShrinking = 5;
+constexpr Duration kTimeBeforeGrowing = 10s;
+
+}  // namespace
+
+size_t Stream::write(Bytes head, Bytes body, bool lend) noexcept {
+  if (flight_ && (unsent() >= kMostUnsent || commons_.copies.lent() >= kMostCopiedBytes ||
+                  flight_->buffer.end() - acked_ >= 2 * kStreamWindow)) {
+    return 0;
+  }
+  size_t taken = 0;
+  try {
+    if (!flight_) {
+      flight_ = commons_.take_flight();
+      flight_->buffer.start_at(acked_);
+      flight_->first_written = kNever;  // transmit() knows the time
+    }
+    flight_->buffer.copy(head);
+    taken = head.size();
+    if (lend && body.size() >= kShortestLoan) {
+      flight_->buffer.borrow(body);
+    } else {
+      flight_->buffer.copy(body);
+    }
+    taken += body.size();
+  } catch (const std::bad_alloc&) {
+    if (flight_ && flight_->buffer.empty()) flight_.reset();
+  }
+  return taken;
+}
+
+void Stream::return_loans() {
+  if (flight_) flight_->buffer.return_loans();
+}
+
+size_t Stream::window() const {
+  return std::min(congestion_.size(segment()),
+                  std::max(peer_window_, 2 * Flight::weight(segment())));
+}
+
+size_t Stream::burst_size() const {
+  const Device::Traits& traits = commons_.device.traits();
+  return segment() * std::clamp<size_t>(traits.burst_bytes / datagram_size_, 1,
+                                        std::min(traits.burst_datagrams, Commons::kMostDatagrams));
+}
+
+void Stream::transmit(Time now) noexcept {
+  if (!flight_) return;
+  flight_->first_written = std::min(flight_->first_written, now);
+  if (now >= grow_datagrams_at_) {
+    datagram_size_ = terms_.largest_datagram;
+    grow_datagrams_at_ = kNever;
+  }
+  for (;;) {
+    Range* lost = flight_->next_lost(acked_);
+    const Range wanted =
+        lost ? *lost : Range{next_, std::min(flight_->buffer.end(), acked_ + kStreamWindow)};
+    if (wanted.size() == 0) return;
+    size_t size = std::min(wanted.size(), burst_size());
+    const size_t room = window() - std::min(window(), flight_->in_flight());
+    if (room < Flight::weight(size)) {
+      window_limited_ = true;
+      // Dribbling out what each acknowledgement frees would cost a call for every few packets.
+      if (flight_->has_packets() && (room < segment() || room < window() / 4)) return;
+      size = std::min(size, std::max(room / segment(), size_t{1}) * segment());
+    }
+    const size_t sent = send_burst({wanted.begin, wanted.begin + size}, lost != nullptr, now);
+    if (sent == 0) return;
+    if (lost) {
+      flight_->next_lost(acked_)->begin += sent;
+    } else {
+      next_ += sent;
+    }
+  }
+}
+
+/// Returns how many of the bytes left.
+size_t Stream::send_burst(Range bytes, bool again, Time now) {
+  try {
+    flight_->reserve(bytes.size() / segment() + 1);
+  } catch (const std::bad_alloc&) {
+    retry_at_ = now + kRetryWhenBusy;
+    return 0;
+  }
+  const PacketHeader first = header(PacketType::data, paths_.current());
+  SendBuffer::Reader reader(flight_->buffer, bytes.begin);
+  size_t datagrams = 0;
+  size_t parts = 0;
+  uint64_t position = bytes.begin;
+  while (position < bytes.end && parts + 2 <= Commons::kMostParts) {
+    PacketHeader& head = commons_.headers[datagrams] = first;
+    head.offset = tx_base_ + position;
+    commons_.parts[parts++] = {&head, sizeof head};
+    const uint64_t start = position;
+    const uint64_t end = std::min<uint64_t>(start + segment(), bytes.end);
+    while (position < end && parts < Commons::kMostParts) {
+      position += (commons_.parts[parts++] = reader.next(end - position)).iov_len;
+    }
+    head.size = static_cast<uint16_t>(sizeof head + position - start);
+    commons_.ends[datagrams++] = static_cast<uint16_t>(parts);
+  }
+  if (again || 2 * (flight_->in_flight() + position - bytes.begin) > window()) {
+    commons_.headers[datagrams - 1].flags |= PacketHeader::kAckNow;
+  }
+
+  const int error = commons_.device.send({locator_,
+                                          first.path,
+                                          datagram_size_,
+                                          {commons_.parts.data(), parts},
+                                          {commons_.ends.data(), datagrams}});
+  const bool shrinks = error == EMSGSIZE && datagram_size_ > commons_.device.traits().sizes.back();
+  if (shrinks) limit_datagrams(datagram_size_ - 1, now);
+  if (error == EAGAIN || shrinks) {
+    retry_at_ = now + kRetryWhenBusy;
+    return 0;
+  }
+  // After any other error they count as lost on the way.
+  for (const PacketHeader& head : std::span(commons_.headers.data(), datagrams)) {
+    const uint64_t start = head.offset - tx_base_;
+    flight_->sent({start, start + head.size - sizeof head}, now, again);
+  }
+  if (again) commons_.retransmissions += datagrams;
+  if (early_.empty()) {
+    ack_at_ = kNever;
+    unacked_weight_ = 0;
+  }
+  await_answer(now, backoff(futile_probes_));
+  probe_at_ = std::min(probe_at_, now + backoff(futile_probes_));
+  return position - bytes.begin;
+}
+
+bool Stream::on_ack(const Acknowledgement& ack, Time now) {
+  const Flight::Outcome outcome = flight_->on_ack(ack, now, round_trip_.loss_delay());
+  const bool advanced = ack.before > acked_;
+  if (advanced) {
+    acked_ = ack.before;
+    flight_->buffer.release_before(acked_);
+    size_strikes_ = 0;
+  }
+  if (outcome.newest_acked != Time{} && ack.probed_at == Time{})
+    round_trip_.sample(now - outcome.newest_acked);
+  if (outcome.acked_packets > 0) {
+    congestion_.on_acked(outcome.acked_packets, outcome.acked_bytes, segment(),
+                         window_limited_ && congestion_.size(segment()) <= peer_window_);
+    futile_probes_ = 0;
+    probe_at_ = kNever;
+    await_answer(now, backoff(0));
+    if (const auto rival = paths_.rival(outcome.acked_packets, now)) {
+      send_probe(now, paths_.current());
+      send_probe(now, *rival);
+    }
+  }
+  if (outcome.lost_packets > 0) {
+    congestion_.on_lost(outcome.lost_packets, outcome.newest_lost, now);
+    suspect_datagram_size(outcome, now);
+    // The peer is there, so the repair need not wait out the backoff that its absence earned.
+    futile_probes_ = std::min<uint32_t>(futile_probes_, size_strikes_);
+  }
+  if (unsent() == 0) window_limited_ = false;
+  if (flight_->buffer.empty()) {
+    commons_.give_back(std::move(flight_));
+    probe_at_ = kNever;
+  }
+  return advanced || outcome.acked_packets > 0 || outcome.lost_packets > 0;
+}
+
+void Stream::suspect_datagram_size(const Flight::Outcome& outcome, Time now) {
+  if (outcome.lost_first_size == 0) return;
+  size_strikes_ += size_strikes_ < UINT8_MAX;
+  if (size_strikes_ % kStrikesForShrinking != 0) return;
+  limit_datagrams(outcome.lost_first_size + sizeof(PacketHeader) - 1, now);
+}
+
+void Stream::limit_datagrams(size_t size, Time now) {
+  const std::vector<size_t>& sizes = commons_.device.traits().sizes;
+  const auto fitting = std::ranges::find_if(sizes, [size](size_t next) { return next <= size; });
+  if (fitting == sizes.end() || *fitting >= datagram_size_) return;
+  datagram_size_ = *fitting;
+  grow_datagrams_at_ = now + kTimeBeforeGrowing;
+}
+
+}  // namespace netshm::net

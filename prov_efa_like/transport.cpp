@@ -1,0 +1,242 @@
+#include "prov_efa_like/transport.hpp"
+
+namespace netshm::net {
+
+using Phase = Connection::Phase;
+using Fate = Engine::Fate;
+
+NicTransport::NicTransport(std::unique_ptr<Device> device, const TransportConfig& config,
+                           uint8_t context, std::vector<Address> contexts, Duration peer_timeout)
+    : device_(std::move(device)),
+      reader_(device_->remote_reader()),
+      commons_(*device_, peer_timeout),
+      name_{config.name, context},
+      contexts_(std::move(contexts)),
+      key_(config.key),
+      born_(device_->now()),
+      inject_size_(config.inject_size) {}
+
+bool NicTransport::poll() {
+  ++polls_;
+  bool worked = !waiting_.empty();
+  if (worked) transmit_waiting(device_->now());
+  const std::span<const Bytes> arrivals = device_->receive();
+  const Time now = device_->now();
+  for (const Bytes bytes : arrivals) on_datagrams(bytes, now);
+  if (arrivals.empty()) {
+    // Only now: what a peer sent before it died comes first.
+    while (const auto bounce = device_->take_bounce()) on_bounce(*bounce, now);
+  } else {
+    last_traffic_ = now;
+    worked = true;
+    transmit_waiting(now);
+  }
+  if (reader_) worked |= reader_->poll(engine_->receiver);
+  if (now >= next_timer_) run_timers(now);
+  for (; !ended_.empty(); worked = true) bury(ended_.front());
+  return worked;
+}
+
+Connection* NicTransport::find(uint64_t key) {
+  if (last_found_ && last_found_->key == key) return last_found_;
+  const auto found = by_key_.find(key);
+  return found == by_key_.end() ? nullptr : last_found_ = found->second;
+}
+
+void NicTransport::on_datagrams(Bytes bytes, Time now) {
+  while (bytes.size() >= sizeof(PacketHeader)) {
+    const auto prefix = load<PacketPrefix>(bytes.data());
+    if (prefix.size < sizeof(PacketHeader) || prefix.size > bytes.size()) return;
+    if (is_handshake(prefix.type)) [[unlikely]] {
+      succeeds([&] { on_handshake(bytes.first(prefix.size), now); });  // if not, it will come again
+    } else {
+      on_packet(bytes.first(prefix.size), now);
+    }
+    bytes = bytes.subspan(prefix.size);
+  }
+}
+
+void NicTransport::on_packet(Bytes packet, Time now) {
+  const auto header = load<PacketHeader>(packet.data());
+  const Bytes payload = packet.subspan(sizeof header);
+  Connection* found = find(header.connection);
+  if (!found || header.type < PacketType::data || header.type > PacketType::note) return;
+  Connection& connection = *found;
+  Stream& stream = connection.stream;
+  const bool goodbye = header.type == PacketType::close || header.type == PacketType::closed;
+  if (connection.phase != Phase::established && !(goodbye && connection.phase == Phase::closing))
+    return;
+
+  if (stream.on_header(header, payload, now)) {
+    connection.released = stream.acked();
+    engine_->sender.on_released(connection);
+    if (!stream.flushed() && !connection.send_hook.is_linked()) waiting_.push_back(connection);
+  }
+  if (header.type == PacketType::data) [[likely]] {
+    try {
+      stream.on_data(header, payload, connection, now);
+    } catch (const Violation& violation) {
+      log::warn("{}", violation.what());
+      return end(connection, Fate::lost, violation.code(), "it broke the protocol");
+    }
+  } else if (header.type == PacketType::note) {
+    if (reader_) reader_->on_note(connection, payload);
+  } else if (goodbye) {
+    if (header.type == PacketType::close) stream.send_control(PacketType::closed);
+    return end(connection, Fate::departed, FI_ECONNRESET, "it closed its endpoint");
+  }
+  schedule(connection);
+}
+
+void NicTransport::on_bounce(const Bounce& bounce, Time now) {
+  // Only a quote with the connection's secret id, or its hello's nonce, is believed.
+  static_assert(offsetof(PacketHeader, connection) == offsetof(Handshake, nonce));
+  if (bounce.quote.size() < offsetof(PacketHeader, offset)) return;
+  Connection* connection = find(load<uint64_t>(&bounce.quote[offsetof(PacketHeader, connection)]));
+  if (!connection || connection->phase == Phase::over) return;
+  const bool refused = bounce.error == ECONNREFUSED;
+  if (bounce.error == EMSGSIZE) {
+    connection->stream.limit_datagrams(bounce.largest, now);
+  } else if (connection->phase == Phase::calling) {
+    connection->error = refused ? FI_ECONNREFUSED : FI_EHOSTUNREACH;
+    connection->cause = refused ? "nothing listens at its port" : "it is unreachable";
+  } else if (refused) {
+    end(*connection, Fate::lost, FI_ECONNRESET, "its process ended");
+  }
+}
+
+void NicTransport::hold(Connection& connection) {
+  if (!connection.send_hook.is_linked()) waiting_.push_back(connection);
+  engine_->wake_nic();
+  engine_->deputy.need(Deputy::Pace::fast);
+}
+
+void NicTransport::transmit_waiting(Time now) {
+  while (!waiting_.empty()) {
+    Connection& connection = waiting_.front();
+    waiting_.pop_front();
+    if (connection.phase != Phase::established) continue;
+    connection.stream.transmit(now);
+    watch(connection, now);
+  }
+}
+
+void NicTransport::schedule(Connection& connection) {
+  const Time deadline = connection.deadline();
+  if (deadline == kNever) return;
+  if (!connection.timer_hook.is_linked()) timed_.push_back(connection);
+  next_timer_ = std::min(next_timer_, deadline);
+}
+
+void NicTransport::watch(Connection& connection, Time now) {
+  schedule(connection);
+  last_traffic_ = now;
+  engine_->wake_nic();
+}
+
+void NicTransport::run_timers(Time now) {
+  next_timer_ = kNever;
+  const int failure = device_->failure();
+  for (auto next = timed_.begin(); next != timed_.end();) {
+    Connection& connection = *next++;
+    if (failure != 0) end(connection, Fate::lost, failure, "our own port has failed");
+    if (connection.phase != Phase::over && now >= connection.deadline()) on_timer(connection, now);
+    const Time deadline = connection.deadline();
+    if (deadline == kNever) connection.timer_hook.unlink();
+    next_timer_ = std::min(next_timer_, deadline);
+  }
+}
+
+void NicTransport::on_timer(Connection& connection, Time now) {
+  Stream& stream = connection.stream;
+  if (connection.phase == Phase::calling) return send_hello(connection, now);
+  if (connection.phase == Phase::closing) {
+    stream.send_control(PacketType::close, {}, 0,
+                        connection.attempts % 2 ? std::optional(0U) : std::nullopt);
+    connection.resend_at = now + stream.backoff(connection.attempts++ / 2);
+    return;
+  }
+  try {
+    const Stream::Health health = stream.on_timer(now, connection);
+    // It may have restarted, and then knows neither the connection's id nor whom to tell.
+    if (health == Stream::Health::unanswered) send_welcome(connection, connection.attempts++);
+    if (health == Stream::Health::dead) {
+      end(connection, Fate::lost, FI_ETIMEDOUT, "it has been silent for FI_NET_PEER_TIMEOUT");
+    }
+  } catch (const Violation& violation) {
+    end(connection, Fate::lost, violation.code(), "it broke the protocol");
+  }
+}
+
+Time NicTransport::deadline() const {
+  if (!waiting_.empty() || !ended_.empty()) return kAtOnce;
+  return std::min(next_timer_, reader_ ? reader_->deadline() : kNever);
+}
+
+Time NicTransport::arm() {
+  transmit_waiting(device_->now());
+  for (Connection& connection : timed_) {
+    if (connection.phase == Phase::established) connection.stream.flush_ack();
+  }
+  if (!timed_.empty()) run_timers(device_->now());
+  return device_->arm() ? deadline() : kAtOnce;
+}
+
+void NicTransport::end(Connection& connection, Fate fate, int error, const char* cause) noexcept {
+  if (connection.phase == Phase::over) return;
+  connection.phase = Phase::over;
+  connection.resend_at = kNever;
+  connection.fate = fate;
+  connection.error = error;
+  connection.cause = cause;
+  connection.send_hook.unlink();
+  ended_.push_back(connection);
+  engine_->wake_nic();
+}
+
+void NicTransport::bury(Connection& connection) {
+  std::string cause;
+  succeeds([&] {
+    cause =
+        text("{} (we are {})", connection.cause, engine_->av()->format().to_text(name_.address));
+  });
+  if (connection.peer) engine_->closed(connection, connection.fate, connection.error, cause);
+  if (reader_) reader_->forget(connection);
+  by_key_.erase(connection.key);
+  last_found_ = nullptr;
+  connections_.erase(connections_.find(connection.name));
+}
+
+bool NicTransport::flushed() const {
+  return std::ranges::all_of(connections_,
+                             [](const auto& item) { return item.second->stream.flushed(); });
+}
+
+bool NicTransport::say_goodbye() {
+  leaving_ = true;
+  const Time now = device_->now();
+  for (const auto& [name, connection] : connections_) {
+    if (connection->phase == Phase::calling)
+      end(*connection, Fate::replaced, FI_ESHUTDOWN, "we closed");
+    if (connection->phase != Phase::established) continue;
+    // The close carries our last acknowledgement, so it is repeated until it is answered.
+    connection->phase = Phase::closing;
+    connection->attempts = 0;
+    on_timer(*connection, now);
+    watch(*connection, now);
+  }
+  return connections_.empty();
+}
+
+netshm_path_stats NicTransport::statistics() const {
+  netshm_path_stats result = stats;
+  result.retransmissions = commons_.retransmissions;
+  Duration sum{};
+  for (const auto& [name, connection] : connections_) {
+    if (connection->open) sum += connection->stream.round_trip();
+  }
+  if (stats.peers > 0) result.rtt_ns = sum / 1ns / stats.peers;
+  return result;
+}
+
+}  // namespace netshm::net

@@ -1,0 +1,122 @@
+#include "prov_efa_like/udp/interfaces.hpp"
+
+#include <ifaddrs.h>
+#include <linux/ethtool.h>
+#include <linux/sockios.h>
+#include <net/if.h>
+#include <sys/ioctl.h>
+
+#include <bit>
+#include <fstream>
+#include <memory>
+#include <set>
+#include <tuple>
+
+#include "core/descriptor.hpp"
+#include "core/log.hpp"
+#include "prov_efa_like/udp/ip_address.hpp"
+
+namespace netshm::net {
+namespace {
+
+std::set<std::string> interfaces_with_default_route() {
+  std::set<std::string> names;
+  std::ifstream routes("/proc/thread-self/net/route");
+  for (std::string name, destination, rest;
+       routes >> name >> destination && getline(routes, rest);) {
+    if (destination == "00000000") names.insert(name);
+  }
+  return names;
+}
+
+ifreq request_for(const char* name) {
+  ifreq request{};
+  std::string_view(name).copy(request.ifr_name, sizeof request.ifr_name - 1);
+  return request;
+}
+
+/// These are usually a container runtime's or a VPN's, and lead to no other host of the job.
+bool is_virtual(const Descriptor& socket, const char* name) {
+  ethtool_drvinfo info{.cmd = ETHTOOL_GDRVINFO};
+  ifreq request = request_for(name);
+  request.ifr_data = reinterpret_cast<char*>(&info);
+  if (ioctl(socket.get(), SIOCETHTOOL, &request) != 0) return false;
+  const std::string_view driver = info.driver;
+  return driver == "bridge" || driver == "dummy" || driver == "tun" || driver == "vxlan";
+}
+
+std::string subnet_of(const Address& address, const sockaddr* netmask) {
+  const Bytes host = ip::host_of(address);
+  const size_t offset = host.data() - address.bytes().data();
+  std::array<std::byte, 16> network{};
+  int bits = 0;
+  for (size_t i = 0; i < host.size(); ++i) {
+    const std::byte mask =
+        netmask ? reinterpret_cast<const std::byte*>(netmask)[offset + i] : std::byte{0xff};
+    network[i] = host[i] & mask;
+    bits += std::popcount(static_cast<uint8_t>(mask));
+  }
+  return text("{}/{}", ip::host_text(ip::family_of(address), network), bits);
+}
+
+}  // namespace
+
+bool Interface::has(const Address& other) const {
+  if (ip::family_of(other) != ip::family_of(address)) return false;
+  // All of 127/8 is loopback's.
+  if (subnet == "127.0.0.0/8") return ip::host_of(other)[0] == std::byte{127};
+  return std::ranges::equal(ip::host_of(other), ip::host_of(address));
+}
+
+std::vector<Interface> list_interfaces() {
+  ifaddrs* all = nullptr;
+  checked(getifaddrs(&all), "getifaddrs");
+  const std::unique_ptr<ifaddrs, decltype(&freeifaddrs)> owner(all, freeifaddrs);
+  const Descriptor socket(checked(::socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0), "socket"));
+  const std::set<std::string> routed = interfaces_with_default_route();
+
+  using Rank = std::tuple<bool, bool, bool, bool, bool, bool>;
+  std::vector<std::pair<Rank, Interface>> found;
+  for (const ifaddrs* next = all; next; next = next->ifa_next) {
+    const int family = next->ifa_addr ? next->ifa_addr->sa_family : AF_UNSPEC;
+    if ((family != AF_INET && family != AF_INET6) || !(next->ifa_flags & IFF_UP)) continue;
+    const Address address = IpFormat(family).parse(next->ifa_addr, SIZE_MAX).value();
+    const ip::SocketAddress raw(address);
+    if (family == AF_INET6 && IN6_IS_ADDR_LINKLOCAL(&raw.v6.sin6_addr)) continue;
+    ifreq mtu = request_for(next->ifa_name);
+    if (ioctl(socket.get(), SIOCGIFMTU, &mtu) != 0) continue;
+
+    const unsigned flags = next->ifa_flags;
+    const bool loopback = flags & IFF_LOOPBACK;
+    const bool tunnel = flags & (IFF_POINTOPOINT | IFF_NOARP);
+    const Rank rank{loopback,
+                    !(flags & IFF_RUNNING),
+                    tunnel,
+                    !routed.contains(next->ifa_name),
+                    is_virtual(socket, next->ifa_name),
+                    family == AF_INET6};
+    found.push_back({rank,
+                     {next->ifa_name, address, subnet_of(address, next->ifa_netmask),
+                      static_cast<size_t>(mtu.ifr_mtu), loopback}});
+  }
+  std::ranges::stable_sort(found, {}, &std::pair<Rank, Interface>::first);
+  std::vector<Interface> interfaces;
+  interfaces.reserve(found.size());
+  for (auto& [rank, interface] : found) interfaces.push_back(std::move(interface));
+  return interfaces;
+}
+
+Address source_towards(const Address& destination) {
+  // Connecting a UDP socket only looks the route up; nothing is sent.
+  const int family = ip::family_of(destination);
+  const Descriptor socket(::socket(family, SOCK_DGRAM | SOCK_CLOEXEC, 0));
+  ip::SocketAddress address(ip::with_port(destination, 1));
+  socklen_t size = sizeof address;
+  if (connect(socket.get(), &address.any, destination.size()) != 0 ||
+      getsockname(socket.get(), &address.any, &size) != 0) {
+    return {};
+  }
+  return IpFormat(family).parse(&address, size).value_or(Address{});
+}
+
+}  // namespace netshm::net

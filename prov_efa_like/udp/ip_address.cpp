@@ -1,0 +1,98 @@
+#include "prov_efa_like/udp/ip_address.hpp"
+
+#include <arpa/inet.h>
+#include <netdb.h>
+
+#include <charconv>
+#include <memory>
+
+#include "core/abi.hpp"
+#include "core/log.hpp"
+
+namespace netshm::net {
+
+namespace ip {
+
+static_assert(offsetof(sockaddr_in, sin_port) == offsetof(sockaddr_in6, sin6_port));
+
+int family_of(const Address& address) { return load<sa_family_t>(address.bytes().data()); }
+
+Bytes host_of(const Address& address) {
+  if (family_of(address) == AF_INET)
+    return address.bytes().subspan(offsetof(sockaddr_in, sin_addr), 4);
+  return address.bytes().subspan(offsetof(sockaddr_in6, sin6_addr), 16);
+}
+
+std::string host_text(int family, Bytes host) {
+  std::array<char, INET6_ADDRSTRLEN> letters{};
+  return inet_ntop(family, host.data(), letters.data(), letters.size());
+}
+
+bool is_unspecified(const Address& address) {
+  return std::ranges::all_of(host_of(address),
+                             [](std::byte value) { return value == std::byte{}; });
+}
+
+uint16_t port_of(const Address& address) { return SocketAddress(address).v4.sin_port; }
+
+Address with_port(const Address& address, uint16_t port) {
+  SocketAddress copy(address);
+  copy.v4.sin_port = port;
+  return Address(bytes_at(&copy, address.size()));
+}
+
+}  // namespace ip
+
+uint32_t IpFormat::code() const { return family_ == AF_INET ? FI_SOCKADDR_IN : FI_SOCKADDR_IN6; }
+
+std::optional<Address> IpFormat::parse(const void* raw, size_t limit) const {
+  if (limit < length() || load<sa_family_t>(raw) != family_) return {};
+  ip::SocketAddress address(Address(bytes_at(raw, length())));
+  if (family_ == AF_INET) {
+    std::memset(address.v4.sin_zero, 0, sizeof address.v4.sin_zero);
+  } else {
+    // An interface's index means nothing on another host.
+    address.v6.sin6_flowinfo = address.v6.sin6_scope_id = 0;
+  }
+  return Address(bytes_at(&address, length()));
+}
+
+Address IpFormat::resolve(const char* node, const char* service) const {
+  std::string host = node ? node : "";
+  std::string port = service ? service : "0";
+  if (const size_t scheme = host.find("://"); scheme != std::string::npos) {
+    if (!host.starts_with("fi_sockaddr")) fail(FI_EINVAL, "\"{}\" is not an IP address", host);
+    host.erase(0, scheme + 3);
+    host.erase(std::min(host.find_first_of("/?"), host.size()));
+    const size_t colon = host.rfind(':');
+    if (colon != std::string::npos && !host.ends_with(']')) {
+      port = host.substr(colon + 1);
+      host.erase(colon);
+    }
+    if (host.starts_with('[') && host.ends_with(']')) host = host.substr(1, host.size() - 2);
+  }
+  // getaddrinfo would take a larger number modulo 65536.
+  uint16_t number = 0;
+  if (std::from_chars(port.data(), port.data() + port.size(), number).ec ==
+      std::errc::result_out_of_range) {
+    fail(FI_EINVAL, "{} is not a port", port);
+  }
+
+  const addrinfo wanted{.ai_flags = AI_PASSIVE, .ai_family = family_, .ai_socktype = SOCK_DGRAM};
+  addrinfo* found = nullptr;
+  if (const int error =
+          getaddrinfo(host.empty() ? nullptr : host.c_str(), port.c_str(), &wanted, &found)) {
+    fail(FI_EINVAL, "cannot resolve \"{}\", port \"{}\": {}", host, port, gai_strerror(error));
+  }
+  const std::unique_ptr<addrinfo, decltype(&freeaddrinfo)> owner(found, freeaddrinfo);
+  return parse(found->ai_addr, found->ai_addrlen).value();
+}
+
+std::string IpFormat::to_text(const Address& address) const {
+  const std::string host = ip::host_text(family_, ip::host_of(address));
+  const uint16_t port = ntohs(ip::port_of(address));
+  if (family_ == AF_INET) return text("fi_sockaddr_in://{}:{}", host, port);
+  return text("fi_sockaddr_in6://[{}]:{}", host, port);
+}
+
+}  // namespace netshm::net

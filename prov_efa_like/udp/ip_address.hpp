@@ -1,0 +1,47 @@
+#pragma once
+
+#include <netinet/in.h>
+
+#include "core/address.hpp"
+
+namespace netshm::net {
+
+/// The address of a UDP endpoint is its sockaddr_in or its sockaddr_in6.
+class IpFormat final : public AddressFormat {
+ public:
+  explicit IpFormat(int family) : family_(family) {}
+
+  /// The FI_SOCKADDR_* code.
+  uint32_t code() const;
+  size_t length() const override {
+    return family_ == AF_INET ? sizeof(sockaddr_in) : sizeof(sockaddr_in6);
+  }
+  std::optional<Address> parse(const void* raw, size_t limit) const override;
+  /// Without a node the host is unspecified.
+  Address resolve(const char* node, const char* service) const override;
+  std::string to_text(const Address& address) const override;
+
+ private:
+  int family_;
+};
+
+namespace ip {
+
+/// An aligned copy, for system calls.
+union SocketAddress {
+  explicit SocketAddress(const Address& address = {}) : v6{} { copy_bytes(&v6, address.bytes()); }
+  sockaddr any;
+  sockaddr_in v4;
+  sockaddr_in6 v6;
+};
+
+int family_of(const Address& address);
+Bytes host_of(const Address& address);
+std::string host_text(int family, Bytes host);
+bool is_unspecified(const Address& address);
+/// In network byte order.
+uint16_t port_of(const Address& address);
+Address with_port(const Address& address, uint16_t port);
+
+}  // namespace ip
+}  // namespace netshm::net

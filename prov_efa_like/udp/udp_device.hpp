@@ -1,0 +1,60 @@
+#pragma once
+
+#include <sys/socket.h>
+
+#include <memory>
+
+#include "core/descriptor.hpp"
+#include "core/settings.hpp"
+#include "prov_efa_like/device/device.hpp"
+
+namespace netshm::net {
+
+/// Sockets that only send, for their source ports. All endpoints of a domain share them, so the
+/// number of descriptors depends neither on peers nor on paths.
+class SparePorts {
+ public:
+  static constexpr size_t kCount = 3;
+
+  SparePorts(const Address& host, const Settings& settings);
+  int fd(size_t index) const { return sockets_[index].get(); }
+
+ private:
+  std::array<Descriptor, kCount> sockets_;
+};
+
+/// A UDP socket. A burst is one system call and, with segmentation offload, one pass through the
+/// kernel's stack; it arrives in one piece if the receiver has receive offload.
+class UdpDevice final : public Device {
+ public:
+  UdpDevice(const Address& wish, size_t mtu, const Settings& settings, const SparePorts& spares);
+
+  bool same_host(const Address& one, const Address& other) const override;
+  int send(const Burst& burst) noexcept override;
+  std::span<const Bytes> receive() override;
+  std::optional<Bounce> take_bounce() override;
+  int fd() const override { return socket_.get(); }
+  bool arm() override { return !may_have_bounces_; }
+
+ private:
+  static constexpr size_t kBatch = 16;
+  static constexpr size_t kLongestArrival = 64 * kKiB;
+
+  int fill_buffers();
+  int send_once(int fd, const Burst& burst);
+  int send_segmented(int fd, msghdr message, size_t segment);
+
+  Descriptor socket_;
+  const SparePorts& spares_;
+  const size_t overhead_;  // of the IP and UDP headers
+  bool segments_;
+  bool may_have_bounces_ = false;
+  uint32_t short_arrivals_ = 0;  // in a row
+
+  const std::unique_ptr<std::byte[]> memory_;  // untouched pages cost nothing
+  std::array<iovec, kBatch> buffers_;
+  std::array<mmsghdr, kBatch> messages_{};
+  std::array<Bytes, kBatch> arrivals_;
+};
+
+}  // namespace netshm::net
