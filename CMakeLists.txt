@@ -13,6 +13,7 @@ set(NETSHM_SANITIZE "" CACHE STRING "Value for -fsanitize=, such as address,unde
 include(cmake/Toolchain.cmake)
 include(cmake/Dependencies.cmake)
 
+add_subdirectory(plugin)
 add_subdirectory(tools)
 
 if(NETSHM_TESTS)

@@ -1,0 +1,35 @@
+# libnetshm.so, and the two stubs that libfabric loads. Tests link netshm_objects directly.
+find_package(Boost 1.74 REQUIRED)
+pkg_check_modules(SODIUM REQUIRED IMPORTED_TARGET libsodium)
+
+set(folders core peer_api prov_shm prov_efa_like)
+list(TRANSFORM folders REPLACE ".+" "${PROJECT_SOURCE_DIR}/\\0/*.cpp" OUTPUT_VARIABLE patterns)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${patterns})
+add_library(netshm_objects STATIC ${sources} entries.cpp)
+target_link_libraries(netshm_objects PUBLIC PkgConfig::FABRIC PkgConfig::SODIUM Boost::headers
+                                            Threads::Threads)
+target_include_directories(netshm_objects SYSTEM PUBLIC
+                           $<TARGET_PROPERTY:fmt::fmt-header-only,INTERFACE_INCLUDE_DIRECTORIES>)
+# A few large units compile several times faster, and let the fast paths inline across files.
+set_target_properties(netshm_objects PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
+foreach(source IN LISTS sources)
+  cmake_path(GET source PARENT_PATH folder)
+  cmake_path(GET folder FILENAME group)
+  set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${group})
+endforeach()
+set_source_files_properties(${PROJECT_SOURCE_DIR}/core/format.cpp PROPERTIES
+                            UNITY_GROUP "" SKIP_UNITY_BUILD_INCLUSION ON COMPILE_DEFINITIONS FMT_HEADER_ONLY)
+
+add_library(netshm SHARED registration.cpp)
+target_link_libraries(netshm PRIVATE netshm_objects)
+# It is never unloaded: a fork handler and the destructors of exiting threads point into it.
+target_link_options(netshm PRIVATE LINKER:-z,nodelete LINKER:--as-needed
+                    LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+
+foreach(name net shm)
+  add_library(${name}-fi MODULE stub.cpp)
+  target_compile_definitions(${name}-fi PRIVATE NETSHM_REGISTER=netshm_register_${name})
+  target_link_libraries(${name}-fi PRIVATE netshm)
+  set_target_properties(${name}-fi PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${NETSHM_PLUGIN_DIR}
+                        BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH "$ORIGIN/..")
+endforeach()

@@ -1,0 +1,123 @@
+#include "plugin/entries.hpp"
+
+#include <strings.h>
+
+#include "peer_api/domain.hpp"
+#include "prov_efa_like/provider.hpp"
+#include "prov_shm/provider.hpp"
+
+namespace netshm::plugin {
+namespace {
+
+// An entry that is passed back as hints must find itself, so the fabrics' names differ.
+constexpr std::string_view kCompositeSuffix = "+shm";
+
+Composition nic_alone() { return {"net", &net::provider(), nullptr}; }
+Composition composite() { return {"net;shm", &net::provider(), &shm::provider()}; }
+Composition shm_alone() { return {"shm", nullptr, &shm::provider()}; }
+
+/// The hint prov_name without its exclusions, which libfabric has applied.
+std::string wanted_name(const Query& query) {
+  const fi_fabric_attr* attr = query.hints ? query.hints->fabric_attr : nullptr;
+  std::string name = attr && attr->prov_name ? attr->prov_name : "";
+  for (char& letter : name) letter = static_cast<char>(tolower(letter));
+  return name.starts_with('^') ? "" : name;
+}
+
+bool asks_for(const Query& query, std::string_view entry) {
+  const std::string name = wanted_name(query);
+  return name.empty() || name.substr(0, name.find(";^")) == entry;
+}
+
+/// Hints may hold an open fabric or domain, and then only its own entry will do.
+bool suits_open_objects(const Query& query, const Composition& composition, const Offer& offer) {
+  const fi_info* hints = query.hints;
+  const void* open_domain = hints && hints->domain_attr ? hints->domain_attr->domain : nullptr;
+  const void* open_fabric = hints && hints->fabric_attr ? hints->fabric_attr->fabric : nullptr;
+  if (!open_domain && !open_fabric) return true;
+  const Domain* domain = object_behind<Domain>(open_domain);
+  const Fabric* fabric = domain ? &domain->fabric() : object_behind<Fabric>(open_fabric);
+  return fabric && fabric->name() == offer.fabric &&
+         std::string_view(fabric->composition().name) == composition.name &&
+         (!open_domain || (domain && domain->name() == offer.domain));
+}
+
+class EntryList {
+ public:
+  explicit EntryList(const Query& query) : query_(query) {}
+
+  const Settings& settings() const { return settings_; }
+
+  void add(const Composition& composition, std::vector<Offer> offers) {
+    for (Offer& offer : offers) {
+      if (composition.nic && composition.local) offer.fabric += kCompositeSuffix;
+      if (!suits_open_objects(query_, composition, offer)) continue;
+      offer.inject_size = composition.inject_range(settings_).raised_to(query_.inject_size());
+      offer.protocol_version = kProtocolVersion;
+      Info info = match(offer, query_, composition.name);
+      if (!info) continue;
+      if (composition.nic && composition.local) info->fabric_attr->prov_name = c_string("net");
+      entries_.push_back(std::move(info));
+    }
+  }
+
+  int hand_over(fi_info** out) {
+    *out = nullptr;
+    for (; !entries_.empty(); entries_.pop_back()) {
+      entries_.back()->next = *out;
+      *out = entries_.back().release();
+    }
+    return *out ? 0 : -FI_ENODATA;
+  }
+
+ private:
+  const Query& query_;
+  const Settings settings_ = Settings::from_environment();
+  std::vector<Info> entries_;
+};
+
+/// We are complete as we are, and layering rxm or rxd on us would only add confusing entries.
+bool is_for_us(const Query& query) {
+  return query.version >= FI_VERSION(1, 5) && !(query.flags & abi::kCoreProvidersOnly);
+}
+
+}  // namespace
+
+int net_entries(const Query& query, fi_info** out) {
+  if (!is_for_us(query) || !asks_for(query, "net")) return -FI_ENODATA;
+  EntryList list(query);
+  list.add(nic_alone(), net::offers(query, list.settings()));
+  return list.hand_over(out);
+}
+
+int shm_entries(const Query& query, fi_info** out) {
+  // As a utility provider, we are asked about other providers' names too.
+  const bool wants_composite = asks_for(query, "net") || asks_for(query, "net;shm");
+  if (!is_for_us(query) || !(wants_composite || asks_for(query, "shm"))) return -FI_ENODATA;
+  EntryList list(query);
+  if (wants_composite && list.settings().use_shm)
+    list.add(composite(), net::offers(query, list.settings()));
+  if (asks_for(query, "shm")) {
+    try {
+      list.add(shm_alone(), shm::offers(query, list.settings()));
+    } catch (const Error& error) {
+      log::info("shm is left out: {}", error.what());
+    }
+  }
+  return list.hand_over(out);
+}
+
+int open_fabric(const fi_fabric_attr& attr, fid_fabric** out, void* context) {
+  // An owner's query also reaches the hidden built-in shm, whose entry then comes here.
+  if (attr.prov_version != 0 && attr.prov_version != abi::kProviderVersion) {
+    fail(FI_ENODATA, "fi_fabric: this entry is of another provider named {}", attr.prov_name);
+  }
+  for (const Composition& composition : {composite(), nic_alone(), shm_alone()}) {
+    if (strcasecmp(attr.prov_name, composition.name) == 0) {
+      return hand_out<Fabric>(out, composition, attr.name, context);
+    }
+  }
+  fail(FI_ENODATA, "fi_fabric: there is no entry \"{}\"", attr.prov_name);
+}
+
+}  // namespace netshm::plugin

@@ -1,0 +1,64 @@
+#include "plugin/registration.hpp"
+
+#include "core/object.hpp"
+#include "core/settings.hpp"
+#include "peer_api/inspector.hpp"
+#include "peer_api/keeper.hpp"
+#include "plugin/entries.hpp"
+#include "plugin/reclassify.hpp"
+
+#include <rdma/providers/fi_prov.h>
+
+namespace netshm::plugin {
+namespace {
+
+template <auto Entries>
+int get_info(uint32_t version, const char* node, const char* service, uint64_t flags,
+             const fi_info* hints, fi_info** out) noexcept {
+  return guarded<int>([&] { return Entries({version, node, service, flags, hints}, out); });
+}
+
+int fabric(fi_fabric_attr* attr, fid_fabric** out, void* context) noexcept {
+  return guarded<int>([&] { return open_fabric(*attr, out, context); });
+}
+
+void clean_up() noexcept {
+  Inspector::drain_all();
+  Keeper::shut_down();
+  log::detach_all();
+}
+
+fi_provider net_provider{abi::kProviderVersion, abi::kNewestApi, {},      "net",
+                         get_info<net_entries>, fabric,          clean_up};
+fi_provider shm_provider{
+    abi::kProviderVersion, abi::kNewestApi, {}, "shm", nullptr, fabric, clean_up};
+bool shm_registered = false;
+bool net_registered = false;
+
+fi_provider* introduce(fi_provider& provider) {
+  log::attach(&provider);
+  Settings::declare(provider);
+  return &provider;
+}
+
+}  // namespace
+}  // namespace netshm::plugin
+
+using namespace netshm::plugin;
+
+// A folder is loaded in reverse alphabetical order, so this comes first. See reclassify.hpp.
+fi_provider* netshm_register_shm() noexcept {
+  // libfabric would clean up a second copy at once, and so the first.
+  if (std::exchange(shm_registered, true)) return nullptr;
+  if (net_registered) shm_provider.getinfo = get_info<shm_entries>;
+  return introduce(shm_provider);
+}
+
+fi_provider* netshm_register_net() noexcept {
+  if (std::exchange(net_registered, true)) return nullptr;
+  if (shm_registered && !shm_provider.getinfo) {
+    shm_provider.getinfo = get_info<shm_entries>;
+    reclassify_as_utility(shm_provider);
+  }
+  return introduce(net_provider);
+}
