@@ -38,24 +38,32 @@ void store(void* to, const T& value) {
   std::memcpy(to, &value, sizeof value);
 }
 
-/// memcpy that tolerates null for an empty range, and spares short copies the library call.
-[[gnu::always_inline]] inline void copy_bytes(void* to, Bytes from) {
+/// Copies at most 32 bytes, without a call.
+[[gnu::always_inline]] inline void copy_short(void* to, Bytes from) {
   auto* out = static_cast<std::byte*>(to);
   const std::byte* in = from.data();
   const size_t size = from.size();
-  if (size > 16) {
-    std::memcpy(out, in, size);
-  } else if (size >= 8) {
-    store(out, load<uint64_t>(in));
-    store(out + size - 8, load<uint64_t>(in + size - 8));
+  const auto both_ends = [&](auto word) __attribute__((always_inline)) {
+    store(out, load<decltype(word)>(in));
+    store(out + size - sizeof word, load<decltype(word)>(in + size - sizeof word));
+  };
+  if (size - 8 <= 8) [[likely]] {
+    both_ends(uint64_t{});
+  } else if (size > 16) {
+    both_ends(__uint128_t{});
   } else if (size >= 4) {
-    store(out, load<uint32_t>(in));
-    store(out + size - 4, load<uint32_t>(in + size - 4));
+    both_ends(uint32_t{});
   } else if (size > 0) {
     out[0] = in[0];
     out[size / 2] = in[size / 2];
     out[size - 1] = in[size - 1];
   }
+}
+
+/// memcpy that tolerates null for an empty range, and spares short copies the library call.
+[[gnu::always_inline]] inline void copy_bytes(void* to, Bytes from) {
+  if (from.size() <= 32) return copy_short(to, from);
+  std::memcpy(to, from.data(), from.size());
 }
 
 constexpr size_t round_up(size_t value, size_t unit) { return (value + unit - 1) / unit * unit; }

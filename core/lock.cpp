@@ -6,6 +6,7 @@
 
 #include <span>
 #include <thread>
+#include <utility>
 
 #include "core/clock.hpp"
 
@@ -27,22 +28,31 @@ void Lock::enable_favourites() {
   }
 }
 
-void Lock::enter_slowly() noexcept {
+void Lock::enter_otherwise() noexcept {
+  for (Seat& seat : std::span(seats_).subspan(1)) {
+    if (!seat.try_enter()) continue;
+    held_by_ = &seat;
+    return;
+  }
   mutex_.lock();
-  if (favourite_.load(std::memory_order_relaxed) != seats_.data()) end_favour();
+  if (favourite_) end_favour();
   const void* self = __builtin_thread_pointer();
   streak_ = self == last_holder_ ? streak_ + 1 : 0;
   last_holder_ = self;
   if (streak_ >= kStreakForFavour) favour(self);
 }
 
-void Lock::leave_slowly() noexcept { mutex_.unlock(); }
+void Lock::leave_otherwise() noexcept {
+  if (held_by_) return std::exchange(held_by_, nullptr)->leave();
+  mutex_.unlock();
+}
 
 void Lock::end_favour() {
-  const Seat* seat = favourite_.exchange(seats_.data());
+  Seat& seat = *std::exchange(favourite_, nullptr);
+  seat.favoured = nullptr;
   // Should a seccomp filter have taken the call away since, time drains a store buffer too.
   if (!membarrier(MEMBARRIER_CMD_PRIVATE_EXPEDITED)) std::this_thread::sleep_for(1ms);
-  for (unsigned spins = 0; seat->inside.load(std::memory_order_acquire); ++spins) {
+  for (unsigned spins = 0; seat.inside.load(std::memory_order_acquire); ++spins) {
     if (spins > 2000) std::this_thread::sleep_for(10us);  // we may have taken the holder's core
   }
 }
@@ -51,9 +61,12 @@ void Lock::favour(const void* thread) {
   streak_ = 0;
   const void* keeper = keeper_thread;
   if (!keeper || thread == keeper) return;
-  for (Seat& seat : std::span(seats_).subspan(1)) {
+  for (Seat& seat : seats_) {
     if (!seat.thread) seat.thread = thread;
-    if (seat.thread == thread) return favourite_.store(&seat);
+    if (seat.thread != thread) continue;
+    favourite_ = &seat;
+    seat.favoured = thread;
+    return;
   }
 }
 

@@ -16,29 +16,27 @@ namespace netshm {
 
 /// Not recursive.
 class Lock {
-  // A seat is never given to a second thread, so a former favourite can only write its own flag.
-  struct Seat {
-    std::atomic<const void*> thread = nullptr;
-    std::atomic<bool> inside = false;
-  };
-
  public:
   class [[nodiscard]] Guard {
    public:
-    [[gnu::always_inline]] explicit Guard(Lock& lock) : lock_(lock), seat_(lock.enter()) {}
+    [[gnu::always_inline]] explicit Guard(Lock& lock)
+        : lock_(lock), first_seat_(lock.seats_[0].try_enter()) {
+      if (!first_seat_) [[unlikely]]
+        lock.enter_otherwise();
+    }
     Guard(const Guard&) = delete;
     Guard& operator=(const Guard&) = delete;
     [[gnu::always_inline]] ~Guard() {
-      if (seat_) [[likely]] {
-        seat_->inside.store(false, std::memory_order_release);  // publishes the critical section
+      if (first_seat_) [[likely]] {
+        lock_.seats_[0].leave();
       } else {
-        lock_.leave_slowly();
+        lock_.leave_otherwise();
       }
     }
 
    private:
     Lock& lock_;
-    Seat* seat_;
+    const bool first_seat_;
   };
 
   /// Called by the keeper when it starts: lets locks favour threads, though never the caller.
@@ -46,27 +44,35 @@ class Lock {
   static void enable_favourites();
 
  private:
-  [[gnu::always_inline]] Seat* enter() {
-    Seat* seat = favourite_.load(std::memory_order_relaxed);
-    if (seat->thread.load(std::memory_order_relaxed) == __builtin_thread_pointer()) [[likely]] {
-      seat->inside.store(true, std::memory_order_relaxed);
-      std::atomic_signal_fence(
-          std::memory_order_seq_cst);  // the other side's membarrier completes it
-      if (favourite_.load(std::memory_order_acquire) == seat) [[likely]]
-        return seat;
-      seat->inside.store(false, std::memory_order_release);
+  // A seat is never given to a second thread, so a former favourite can only write its own flag.
+  struct Seat {
+    [[gnu::always_inline]] bool try_enter() {
+      const void* self = __builtin_thread_pointer();
+      if (favoured.load(std::memory_order_relaxed) != self) [[unlikely]]
+        return false;
+      inside.store(true, std::memory_order_relaxed);
+      std::atomic_signal_fence(std::memory_order_seq_cst);  // membarrier makes it a real one
+      if (favoured.load(std::memory_order_acquire) == self) [[likely]]
+        return true;
+      leave();
+      return false;
     }
-    enter_slowly();
-    return nullptr;
-  }
-  void enter_slowly() noexcept;
-  void leave_slowly() noexcept;
+    void leave() { inside.store(false, std::memory_order_release); }  // publishes what was done
+
+    std::atomic<const void*> favoured = nullptr;  // its thread, while that is the favourite
+    std::atomic<bool> inside = false;
+    const void* thread = nullptr;
+  };
+
+  void enter_otherwise() noexcept;
+  void leave_otherwise() noexcept;
   void end_favour();
   void favour(const void* thread);
 
-  std::atomic<Seat*> favourite_ = seats_.data();
-  std::array<Seat, 5> seats_;  // the first is nobody's
-  std::mutex mutex_;
+  std::array<Seat, 4> seats_;
+  Seat* held_by_ = nullptr;  // a later seat, while its thread is inside
+  std::mutex mutex_;         // guards the rest
+  Seat* favourite_ = nullptr;
   const void* last_holder_ = nullptr;
   uint32_t streak_ = 0;
 };

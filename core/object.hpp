@@ -97,7 +97,8 @@ struct EntryPoint {
   template <class Result, class Handle, class... Args>
   static Result call(Handle* handle, Args... args) noexcept {
     auto* self = static_cast<Class*>(reinterpret_cast<typename Class::Handle*>(handle));
-    return guarded<Result>([&] { return (self->*Method)(args...); });
+    return guarded<Result>([&]()
+                               __attribute__((always_inline)) { return (self->*Method)(args...); });
   }
 
   template <class Result, class Handle, class... Args>

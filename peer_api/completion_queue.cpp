@@ -2,6 +2,9 @@
 
 #include <cstdio>
 
+#include "peer_api/protocol/engine.hpp"
+#include "peer_api/triggers.hpp"
+
 namespace netshm {
 namespace {
 
@@ -9,7 +12,9 @@ constexpr size_t kLeastCrowd = 2 * limits::kQueueSize;
 // A reader that always finds entries must still drive its endpoints.
 constexpr uint32_t kMostReadsWithoutProgress = 64;
 
-static_assert(offsetof(Completion, tag) == offsetof(fi_cq_tagged_entry, tag));
+// Each format is a prefix of the next.
+constexpr std::array kStrides = {sizeof(fi_cq_entry), sizeof(fi_cq_msg_entry),
+                                 sizeof(fi_cq_data_entry), sizeof(fi_cq_tagged_entry)};
 
 }  // namespace
 
@@ -44,7 +49,7 @@ CompletionQueue::CompletionQueue(Object& domain, Triggers& triggers, uint32_t ap
   if (load<unsigned>(&attr.format) > FI_CQ_FORMAT_TAGGED)
     fail(FI_EINVAL, "fi_cq_open: unknown format");
   if (attr.format == FI_CQ_FORMAT_UNSPEC) attr.format = FI_CQ_FORMAT_CONTEXT;
-  format_ = attr.format;
+  stride_ = kStrides[attr.format - FI_CQ_FORMAT_CONTEXT];
   ops = &cq_ops;
   if (!owner_) {
     entries_.reserve(std::clamp<size_t>(attr.size, 1024, 4096));
@@ -60,7 +65,7 @@ bool CompletionQueue::make_room(const Completion& entry) noexcept {
     return false;
   }
   const bool grown = succeeds([this] { entries_.reserve(entries_.size() + 1); });
-  overrun_ |= !grown;
+  if (!grown) overrun_ = true;
   return grown;
 }
 
@@ -80,50 +85,52 @@ void CompletionQueue::write_error(Completion entry, const Failure& failure) noex
   notify();
 }
 
-template <class Format>
-size_t CompletionQueue::copy_out(Format* out, size_t count, fi_addr_t* sources) {
-  size_t taken = 0;
-  for (; taken < count && !entries_[taken].failed; ++taken) {
-    std::memcpy(&out[taken], &entries_[taken], sizeof(Format));
-    if (sources) sources[taken] = entries_[taken].source;
-  }
-  return taken;
-}
-
-[[gnu::always_inline]] inline ssize_t CompletionQueue::take(void* out, size_t count,
-                                                            fi_addr_t* sources) {
+ssize_t CompletionQueue::take(void* out, size_t count, fi_addr_t* sources) {
   const Lock::Guard guard(lock_);
   if (entries_.empty()) return overrun_ ? -FI_EAVAIL : -FI_EAGAIN;
-  if (entries_.front().failed) [[unlikely]]
-    return -FI_EAVAIL;
-  count = std::min(count, entries_.size());
+  if (entries_.front().failed) return -FI_EAVAIL;
   if (count > 0) required(static_cast<std::byte*>(out), "buf");
-  switch (format_) {
-    case FI_CQ_FORMAT_TAGGED:
-      count = copy_out(static_cast<fi_cq_tagged_entry*>(out), count, sources);
-      break;
-    case FI_CQ_FORMAT_DATA:
-      count = copy_out(static_cast<fi_cq_data_entry*>(out), count, sources);
-      break;
-    case FI_CQ_FORMAT_MSG:
-      count = copy_out(static_cast<fi_cq_msg_entry*>(out), count, sources);
-      break;
-    default: count = copy_out(static_cast<fi_cq_entry*>(out), count, sources);
+  Reading reading{this, static_cast<std::byte*>(out), stride_, count, sources};
+  for (; reading.room > 0 && !entries_.empty() && !entries_.front().failed; entries_.pop()) {
+    reading.add(entries_.front());
   }
-  entries_.pop(count);
   if (entries_.empty()) entries_.clear();
   size_.store(entries_.size(), std::memory_order_relaxed);
-  return static_cast<ssize_t>(count);
+  return static_cast<ssize_t>(count - reading.room);
 }
 
-ssize_t CompletionQueue::read_from(void* out, size_t count, fi_addr_t* sources) {
+/// For a queue that has entries.
+[[gnu::noinline]] ssize_t CompletionQueue::read_waiting(void* out, size_t count,
+                                                        fi_addr_t* sources) {
   // Threads may race on the count of reads, which then only runs a little late.
   const uint32_t reads = reads_without_progress_.load(std::memory_order_relaxed) + 1;
-  const bool drives =
-      size_.load(std::memory_order_relaxed) == 0 || count == 0 || reads > kMostReadsWithoutProgress;
+  const bool drives = count == 0 || !out || reads > kMostReadsWithoutProgress;
   reads_without_progress_.store(drives ? 0 : reads, std::memory_order_relaxed);
   if (drives) progress();
   return take(out, count, sources);
+}
+
+[[gnu::always_inline]] inline ssize_t CompletionQueue::read_from(void* out, size_t count,
+                                                                 fi_addr_t* sources) {
+  if (!empty() || !out) return read_waiting(out, count, sources);
+  Reading reading{this, static_cast<std::byte*>(out), stride_, owner_ ? 0 : count, sources};
+  const size_t room = reading.room;
+  try {
+    engines().for_each([&](Engine & engine)
+                           __attribute__((always_inline)) { engine.progress(&reading); });
+    if (triggers().due()) [[unlikely]]
+      triggers().fire();
+  } catch (const std::exception&) {
+    if (reading.room == room) throw;
+    report_exception();
+  }
+  if (reading.room != room) return static_cast<ssize_t>(room - reading.room);
+  return empty() && !overrun_.load(std::memory_order_relaxed) ? -FI_EAGAIN
+                                                              : take(out, count, sources);
+}
+
+[[gnu::always_inline]] inline ssize_t CompletionQueue::read(void* out, size_t count) {
+  return read_from(out, count, nullptr);
 }
 
 ssize_t CompletionQueue::read_error(fi_cq_err_entry* out, uint64_t flags) {
@@ -137,7 +144,7 @@ ssize_t CompletionQueue::read_error(fi_cq_err_entry* out, uint64_t flags) {
     entries_.pop();
     failures_.pop();
     size_.store(entries_.size(), std::memory_order_relaxed);
-  } else if (entries_.empty() && std::exchange(overrun_, false)) {
+  } else if (entries_.empty() && overrun_.exchange(false)) {
     last_read_ = Failure(FI_EOVERRUN, "completions were lost for lack of memory");
   } else {
     return -FI_EAGAIN;

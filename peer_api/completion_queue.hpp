@@ -10,7 +10,6 @@
 
 namespace netshm {
 
-/// Starts like fi_cq_tagged_entry, of which every other format is a prefix.
 struct Completion {
   void* context = nullptr;
   uint64_t flags = 0;
@@ -42,6 +41,35 @@ struct Failure {
   std::array<char, limits::kErrorData> data;  // a text; for FI_EADDRNOTAVAIL the sender's address
 };
 
+class CompletionQueue;
+
+/// The array of an fi_cq_read that is under way. While the queue is empty, what that call's own
+/// progress completes goes straight here.
+struct Reading {
+  [[gnu::always_inline]] void add(const Completion& entry) {
+    auto* out = reinterpret_cast<fi_cq_tagged_entry*>(next);  // as far as `stride` goes
+    store(next, entry.context);
+    if (stride >= sizeof(fi_cq_msg_entry)) {
+      store(&out->flags, entry.flags);
+      store(&out->len, entry.size);
+      if (stride >= sizeof(fi_cq_data_entry)) {
+        store(&out->buf, entry.buffer);
+        store(&out->data, entry.data);
+        if (stride == sizeof(fi_cq_tagged_entry)) store(&out->tag, entry.tag);
+      }
+    }
+    if (sources) *sources++ = entry.source;
+    next += stride;
+    --room;
+  }
+
+  const CompletionQueue* queue;
+  std::byte* next;
+  size_t stride;
+  size_t room;
+  fi_addr_t* sources;
+};
+
 /// Another provider's queue, which takes our completions as in fi_peer(3).
 class CompletionOwner {
  public:
@@ -70,6 +98,7 @@ class CompletionQueue : public Fid<fid_cq>, public Waitable {
     notify();
   }
   void write_error(Completion entry, const Failure& failure) noexcept;
+  bool empty() const { return size_.load(std::memory_order_relaxed) == 0; }
   bool crowded() const { return size_.load(std::memory_order_relaxed) >= crowd_; }
 
   bool has_news(Asker asker) override;
@@ -78,7 +107,7 @@ class CompletionQueue : public Fid<fid_cq>, public Waitable {
   }
 
  private:
-  ssize_t read(void* out, size_t count) { return read_from(out, count, nullptr); }
+  ssize_t read(void* out, size_t count);
   ssize_t read_from(void* out, size_t count, fi_addr_t* sources);
   ssize_t read_error(fi_cq_err_entry* out, uint64_t flags);
   ssize_t wait(void* out, size_t count, const void* condition, int timeout) {
@@ -90,8 +119,7 @@ class CompletionQueue : public Fid<fid_cq>, public Waitable {
   const char* explain(int error, const void* data, char* out, size_t size);
 
   ssize_t take(void* out, size_t count, fi_addr_t* sources);
-  template <class Format>
-  size_t copy_out(Format* out, size_t count, fi_addr_t* sources);
+  ssize_t read_waiting(void* out, size_t count, fi_addr_t* sources);
   bool make_room(const Completion& entry) noexcept;
 
   static fi_ops_cq cq_ops;
@@ -100,12 +128,12 @@ class CompletionQueue : public Fid<fid_cq>, public Waitable {
   Ring<Completion> entries_;      // stays without capacity if there is an owner
   std::atomic<size_t> size_ = 0;  // of entries_, as a hint to those without the lock
   const size_t crowd_;
-  fi_cq_format format_;
+  size_t stride_ = 0;  // of the application's format
   std::atomic<uint32_t> reads_without_progress_ = 0;
 
   Ring<Failure> failures_;
   Failure last_read_;  // what fi_cq_readerr has pointed to
-  bool overrun_ = false;
+  std::atomic<bool> overrun_ = false;
   uint64_t signals_ = 0;
   bool signal_pending_ = false;
   const bool has_threshold_;

@@ -46,6 +46,10 @@ class Waitable {
   void join_wait_set();
   void leave_wait_set();
 
+  Observers<Engine>& engines() { return engines_; }
+  /// Only of a domain's objects.
+  Triggers& triggers() const { return *triggers_; }
+
   /// Makes progress and sleeps until `done`. Returns false after `timeout` milliseconds.
   bool wait_until(int timeout, const std::function<bool()>& done);
 

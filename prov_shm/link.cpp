@@ -10,6 +10,7 @@ namespace {
 constexpr size_t kEagerLimit = 32 * kKiB;
 // Up to here a record is in the ring itself, which spares the reader one dependent cache miss.
 constexpr size_t kInlineLimit = 5 * kCacheLine - sizeof(uint64_t);
+constexpr size_t kShortPayload = sizeof(Line::content) - sizeof(Frame);
 // The reader copies one piece out while we copy the next in.
 constexpr size_t kPieceSize = 4 * kKiB;
 
@@ -35,7 +36,7 @@ void Link::attach(Mapping mapping, uint32_t index) {
     tell_reader();
 }
 
-void Link::tell_reader() {
+[[gnu::noinline]] void Link::tell_reader() {
   // Sequentially consistent with a reader that raises `armed` and then looks at `summary`.
   remote().pending[remote_ring_ / 64] |= 1ULL << (remote_ring_ % 64);
   remote().summary |= 1ULL << (remote_ring_ / 64);
@@ -48,18 +49,37 @@ void Link::wake_peer() {
     send_greeting(socket, {.type = Greeting::Type::knock}, nullptr);
 }
 
-bool Link::write_whole(const Frame& frame, Bytes payload) noexcept {
-  const size_t size = sizeof frame + payload.size();
-  if (size > inline_limit_) {
-    return payload.size() <= kPieceSize && write_pooled(bytes_of(frame), payload) > 0;
-  }
-  std::byte* content = out.reserve(size);
-  if (!content) return false;
-  copy_bytes(content + sizeof frame, payload);
-  store(content, frame);
-  out.publish(RecordType::bytes, size);
+bool Link::write_whole(uint64_t opening, uint64_t tag, uint64_t data,
+                       const void* payload) noexcept {
+  const size_t length = opening >> 32;
+  std::byte* content = length <= kShortPayload ? out.reserve_line() : nullptr;
+  if (!content) [[unlikely]]
+    return write_longer({opening, tag, data}, bytes_at(payload, length));
+  store(content, opening);
+  store(content + offsetof(Frame, tag), tag);
+  store(content + offsetof(Frame, data), data);
+  copy_short(content + sizeof(Frame), bytes_at(payload, length));
+  out.publish_line(sizeof(Frame) + length);
   announce();
   return true;
+}
+
+[[gnu::noinline]] bool Link::write_longer(const std::array<uint64_t, 3>& frame, Bytes payload) {
+  if (sizeof frame + payload.size() <= inline_limit_)
+    return write_inline(bytes_of(frame), payload) > 0;
+  return payload.size() <= kPieceSize && write_pooled(bytes_of(frame), payload) > 0;
+}
+
+/// All or nothing.
+size_t Link::write_inline(Bytes head, Bytes body) {
+  const size_t size = head.size() + body.size();
+  std::byte* content = out.reserve(size);
+  if (!content) return 0;
+  copy_bytes(content + head.size(), body);
+  copy_bytes(content, head);
+  out.publish(RecordType::bytes, size);
+  announce();
+  return size;
 }
 
 /// All or nothing. The head ends a line, so that the body is aligned.
@@ -88,14 +108,7 @@ size_t Link::write_record(Bytes head, Bytes body) {
     if (written > 0 || borrower.chunks > 0) return written;
     body = body.first(std::min(body.size(), out.longest() - head.size()));
   }
-  const size_t size = head.size() + body.size();
-  std::byte* content = out.reserve(size);
-  if (!content) return 0;
-  copy_bytes(content + head.size(), body);
-  copy_bytes(content, head);
-  out.publish(RecordType::bytes, size);
-  announce();
-  return size;
+  return write_inline(head, body);
 }
 
 size_t Link::write(Bytes head, Bytes body, bool /*lend*/) noexcept {
@@ -129,7 +142,10 @@ size_t Link::expose(Outbound& offer, MutableBytes descriptor) noexcept {
   return transport_.direct().expose(*this, offer, descriptor);
 }
 void Link::withdraw(Outbound& offer) noexcept { transport_.direct().withdraw(offer); }
-bool Link::pull(Inbound& sink) noexcept { return transport_.direct().pull(*this, sink); }
+bool Link::pull(Inbound& sink) noexcept {
+  transport_.stir();
+  return transport_.direct().pull(*this, sink);
+}
 void Link::abandon(Inbound& sink) noexcept { DirectCopier::abandon(*this, sink); }
 
 }  // namespace netshm::shm

@@ -61,28 +61,68 @@ bool LocalTransport::read(Link& link, size_t most_records) {
   return records > 0;
 }
 
+/// The fast path: one busy peer, whose short messages find their receives.
 bool LocalTransport::poll() {
-  if (region_.summary.load(std::memory_order_relaxed) != 0) [[unlikely]]
-    collect_told();
-  bool worked = false;
+  if (!only_busy_ || glance_.looks_left <= 0 ||
+      region_.summary.load(std::memory_order_relaxed) != 0) [[unlikely]] {
+    return poll_everything();
+  }
+  Link& link = *only_busy_;
+  // A record that ends a wait is probably alone, and to look behind it is a cache miss.
+  const bool flowing = std::exchange(last_arrival_, glance_.looks_left) == glance_.looks_left + 1;
+  for (size_t most = flowing ? kRecordsPerPoll : 1; most > 0 && link.in.ready(); --most) {
+    const Bytes bytes = link.in.peek_line();
+    if (bytes.size() < sizeof(Frame) || !engine_->matchmaker.deliver_whole(link, bytes, true))
+        [[unlikely]] {
+      link.flowing = flowing;
+      poll_everything();
+      return true;
+    }
+    link.in.pop_line();
+    ++link.arrivals;
+    if (link.in.owes_lines() && link.in.hand_back()) [[unlikely]]
+      link.wake_peer();
+  }
+  glance_.word = &link.in.next_header();
+  glance_.awaited = link.in.next_stamp();
+  return true;
+}
+
+[[gnu::noinline]] bool LocalTransport::poll_everything() noexcept {
+  if (region_.summary.load(std::memory_order_relaxed) != 0) collect_told();
+  bool worked = !ended_.empty();
   for (auto next = attended_.begin(); next != attended_.end();) {
     Link& link = *next++;
-    if (link.phase == Link::Phase::open && link.in.ready()) worked |= read(link, kRecordsPerPoll);
-    if (link.attention != Link::Attention::polling) [[unlikely]]
-      attend(link);
+    const bool ready = link.in.ready() && link.phase == Link::Phase::open;
+    const bool flowing = std::exchange(link.flowing, ready);
+    if (ready) worked |= read(link, flowing ? kRecordsPerPoll : 1);
+    if (link.attention != Link::Attention::polling) attend(link);
   }
-  if (--polls_until_review_ == 0 || direct_.busy() || !ended_.empty()) [[unlikely]] {
-    worked |= poll_rarities();
-  }
+  // All looks since the last such poll count, whether or not a glance was enough for them.
+  polls_until_review_ -= std::max<int64_t>(looks_granted_ - glance_.looks_left, 1);
+  if (polls_until_review_ <= 0) review_attention();
+  while (!ended_.empty()) bury(ended_.front());
+  if (direct_.busy()) worked |= direct_.poll(engine_->receiver);
+  prepare_glance();
   return worked;
 }
 
-bool LocalTransport::poll_rarities() {
-  if (polls_until_review_ == 0) review_attention();
-  bool worked = !ended_.empty();
-  while (!ended_.empty()) bury(ended_.front());
-  if (direct_.busy()) worked |= direct_.poll(engine_->receiver);
-  return worked;
+void LocalTransport::prepare_glance() {
+  only_busy_ = nullptr;
+  glance_ = {0, &region_.summary, &region_.summary, 1};
+  looks_granted_ = 0;
+  if (direct_.busy() || !ended_.empty()) return;
+  if (!attended_.empty()) {
+    Link& link = attended_.front();
+    if (&link != &attended_.back() || link.attention != Link::Attention::polling ||
+        !link.incoming.idle() || link.record_offset != 0) {
+      return;
+    }
+    only_busy_ = &link;
+    glance_.word = &link.in.next_header();
+    glance_.awaited = link.in.next_stamp();
+  }
+  glance_.looks_left = looks_granted_ = last_arrival_ = polls_until_review_;
 }
 
 void LocalTransport::collect_told() {
@@ -134,6 +174,7 @@ void LocalTransport::review_attention() {
 Time LocalTransport::arm() {
   // Only here is the doorbell silenced, so whoever else sleeps on it is never left unarmed.
   doorbell_.silence();
+  stir();
   bool settling = false;
   for (Link& link : attended_) {
     if (link.attention == Link::Attention::polling) stop_polling(link);

@@ -40,13 +40,16 @@ class LocalTransport final : public Transport {
   void note_blocked(Link& link) {
     if (!link.blocked_hook.is_linked()) blocked_.push_back(link);
   }
+  /// A glance is not enough for the next poll.
+  void stir() { looks_granted_ -= std::exchange(glance_.looks_left, 0); }
   /// The next poll tells the engine, and destroys the link.
   void end(Link& link, int error, const char* cause) noexcept;
 
  private:
   bool read(Link& link, size_t most_records);
   bool take(Link& link, const RingReader::Record& record);
-  bool poll_rarities();
+  bool poll_everything() noexcept;
+  void prepare_glance();
   void collect_told();
   void attend(Link& link);
   void stop_polling(Link& link);
@@ -68,7 +71,10 @@ class LocalTransport final : public Transport {
   Region& region_ = segment_.region();
   Engine* engine_ = nullptr;
   List<Link, &Link::poll_hook> attended_;
-  uint32_t polls_until_review_ = 1;
+  Link* only_busy_ = nullptr;
+  int64_t last_arrival_ = 0;  // the glance's looks that were left then
+  int64_t looks_granted_ = 0;
+  int64_t polls_until_review_ = 1;
   uint32_t polling_ = 0;  // links with that attention
   uint32_t sleeps_ = 0;
   Time settled_at_;

@@ -216,6 +216,7 @@ void LocalTransport::open_link(Link& link) {
   link.phase = Phase::open;
   link.phase_hook.unlink();
   attended_.push_back(link);  // its bit may have been raised, and passed over, already
+  stir();
   engine_->opened(link, link.peer_inject_size);
 }
 
@@ -309,6 +310,7 @@ void LocalTransport::end(Link& link, int error, const char* cause) noexcept {
   link.cause = cause;
   link.phase_hook.unlink();
   ended_.push_back(link);
+  stir();
   if (link.socket) engine_->deputy.ignore(link.socket.get());
   engine_->deputy.need(Deputy::Pace::slow);
 }

@@ -21,7 +21,9 @@ void Budget::note_held(Channel& channel, size_t size) {
 }
 
 void Budget::audit(Channel& channel) {
-  if (channel.allowance.spent > kTolerance) throw Violation("requests without credit");
+  if (channel.allowance.spent > kTolerance) {
+    return channel.abort(FI_EIO, "it broke the protocol: requests without credit");
+  }
   review(channel);
 }
 
@@ -52,6 +54,7 @@ void Budget::review(Channel& channel) {
     channel.allowance_hook.unlink();
   } else if (!channel.allowance_hook.is_linked()) {
     constrained_.push_back(channel);
+    engine_.stir();
   }
 }
 

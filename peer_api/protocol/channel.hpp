@@ -18,8 +18,11 @@ class Channel {
   /// Appends as much of `head` and then `body` as there is room for, and returns how much. With
   /// `lend`, the path may read `body` until `released` has passed it.
   virtual size_t write(Bytes head, Bytes body, bool lend) noexcept = 0;
-  /// The same for a whole frame or nothing. Only for an `instant` channel.
-  virtual bool write_whole(const Frame& /*frame*/, Bytes /*payload*/) noexcept { return false; }
+  /// The same for all or nothing of a frame without a ticket. Only for an `instant` channel.
+  virtual bool write_whole(uint64_t /*opening*/, uint64_t /*tag*/, uint64_t /*data*/,
+                           const void* /*payload*/) noexcept {
+    return false;
+  }
   /// Sends off what was written. If `may_hold`, a path may wait briefly for more of a burst.
   virtual void push(bool /*may_hold*/) noexcept {}
   /// Stops reading all that was lent.

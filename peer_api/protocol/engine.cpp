@@ -119,6 +119,35 @@ void Engine::linger(const std::function<bool()>& done, Duration patience) {
   }
 }
 
+bool Engine::has_chores() const {
+  return sender.has_scheduled() || budget.constrains_anyone() || !tasks_.empty() || refused_;
+}
+
+bool Engine::poll() {
+  bool worked = local_ && !local_->quiet() && local_->poll();
+  if (nic_awake_.load(std::memory_order_relaxed)) worked |= poll_nic(worked);
+  if (has_chores()) worked |= do_chores(worked);
+  return worked;
+}
+
+void Engine::leave() {
+  const bool unfinished = has_transfers() || automatic_;
+  if (unfinished || nic_awake_.load(std::memory_order_relaxed)) deputy.need(Deputy::Pace::slow);
+  calm_ = local_ && !unfinished && !has_chores();
+}
+
+void Engine::progress_fully(Reading* reading) {
+  reporter.reading = reading;
+  succeeds([this] { poll(); });
+  reporter.reading = nullptr;
+  leave();
+}
+
+void Engine::end_progress() {
+  do_chores(true);
+  leave();
+}
+
 int Engine::submit(const Request& request) {
   const Lock::Guard guard(lock());
   const int result = submit_locked(request);
@@ -132,6 +161,7 @@ int Engine::submit(const Request& request) {
 }
 
 int Engine::submit_locked(const Request& request) {
+  stir();
   Peer* peer = peers.resolve(request.address);
   if (!peer) fail(FI_EINVAL, "the address {:#x} is not in the address vector", request.address);
   Channel& channel = route_to(*peer);
@@ -146,9 +176,14 @@ int Engine::submit_locked(const Request& request) {
 
 void Engine::defer(Task& task) {
   if (!task.hook.is_linked()) tasks_.push_back(task);
+  stir();
 }
 
 bool Engine::poll_nic(bool local_worked) {
+  if (!nic_) {
+    nic_awake_.store(false, std::memory_order_relaxed);
+    return false;
+  }
   if (local_worked && ++nic_turns_missed_ < kMostNicTurnsMissed) return false;
   nic_turns_missed_ = 0;
   const bool worked = nic_->poll();

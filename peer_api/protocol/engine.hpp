@@ -49,11 +49,18 @@ class Engine final : AddressVector::Observer, RegionTable::Observer {
   void start(AddressVector& av, std::unique_ptr<Transport> nic, std::unique_ptr<Transport> local,
              Keeper* keeper);
 
-  [[gnu::always_inline]] void progress() {
+  /// Completions for the queue of `reading` go straight there.
+  [[gnu::always_inline]] void progress(Reading* reading = nullptr) {
     const Lock::Guard guard(lock());
     deputy.note_poll();
-    poll();
-    leave();
+    if (!calm_ || nic_awake_.load(std::memory_order_relaxed)) [[unlikely]]
+      return progress_fully(reading);
+    if (local_->quiet()) return;
+    reporter.reading = reading;
+    local_->poll();
+    reporter.reading = nullptr;
+    if (!calm_) [[unlikely]]
+      end_progress();
   }
 
   /// The fast path of a send. Returns false, having done nothing, unless it is complete.
@@ -63,8 +70,9 @@ class Engine final : AddressVector::Observer, RegionTable::Observer {
     const Peer* peer = peers.cached(address);
     Channel* channel = peer ? peer->route : nullptr;
     if (!channel || !channel->express || channel->credit <= 0 ||
-        frame.length > channel->eager_limit || reporter.tx_crowded() ||
-        !channel->write_whole(frame, bytes_at(payload, frame.length))) {
+        (!(ending.flags & kSilent) && reporter.tx_crowded()) ||
+        !channel->write_whole(Frame::opening(frame.kind, frame.flags, frame.length), frame.tag,
+                              frame.data, payload)) [[unlikely]] {
       return false;
     }
     channel->credit -= credit_cost(frame.length);
@@ -94,20 +102,11 @@ class Engine final : AddressVector::Observer, RegionTable::Observer {
   void wake_nic() { nic_awake_.store(true, std::memory_order_relaxed); }
 
   /// Returns whether anything happened.
-  [[gnu::always_inline]] bool poll() {
-    bool worked = local_ && local_->poll();
-    if (nic_ && nic_awake_.load(std::memory_order_relaxed)) worked |= poll_nic(worked);
-    if (sender.has_scheduled() || budget.constrains_anyone() || !tasks_.empty() || refused_) {
-      worked |= do_chores(worked);
-    }
-    return worked;
-  }
+  bool poll();
   /// Ends an application's call: the keeper must look after what stays unfinished.
-  [[gnu::always_inline]] void leave() {
-    if (has_transfers() || automatic_ || (nic_ && nic_awake_.load(std::memory_order_relaxed))) {
-      deputy.need(Deputy::Pace::slow);
-    }
-  }
+  void leave();
+  /// There is more for a poll to do than to look for local arrivals.
+  void stir() { calm_ = false; }
   int submit_locked(const Request& request);
   void defer(Task& task);
   /// The channel that carries requests to `peer`, which may just be opening.
@@ -155,6 +154,9 @@ class Engine final : AddressVector::Observer, RegionTable::Observer {
  private:
   void address_changed(const Address& address) override;
   void region_changed(uint64_t key, bool closed) override;
+  void progress_fully(Reading* reading);
+  void end_progress();
+  bool has_chores() const;
   bool poll_nic(bool local_worked);
   bool do_chores(bool worked);
   void attach(Channel& channel, Peer& peer);
@@ -172,6 +174,7 @@ class Engine final : AddressVector::Observer, RegionTable::Observer {
   List<Channel, &Channel::engine_hook> channels_;
   List<Task, &Task::hook> tasks_;
 
+  bool calm_ = false;
   std::atomic<bool> nic_awake_ = true;
   uint32_t nic_turns_missed_ = 0;
   uint64_t local_messages_seen_ = 0;  // when the NIC last had traffic

@@ -87,6 +87,7 @@ void Engine::closed(Channel& channel, Fate fate, int error, std::string_view cau
                                failure);
   }
   refused_ = true;  // so that the next progress wakes whoever waits for room
+  stir();
   peers.release_if_unused(peer);
 }
 

@@ -48,6 +48,11 @@ struct Frame {
   uint32_t length;     // of the payload in this frame
   uint64_t tag;
   uint64_t data;
+
+  /// The fields before `tag` as one word, which the fast paths keep in a register.
+  static constexpr uint64_t opening(Kind kind, uint8_t flags, size_t length) {
+    return static_cast<uint64_t>(kind) | uint64_t{flags} << 8 | uint64_t{length} << 32;
+  }
 };
 
 struct Ticket {

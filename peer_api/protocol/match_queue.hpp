@@ -29,6 +29,7 @@ struct Receive {
   Kind kind;
   Ending ending;
   IoList buffers;
+  size_t plain_below;  // a shorter message just goes into the one buffer
 
   // Of an FI_MULTI_RECV buffer.
   uint32_t filling = 0;  // messages still arriving in it

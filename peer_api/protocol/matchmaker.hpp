@@ -26,29 +26,39 @@ class Matchmaker {
   void use(ReceiveQueue& queue) { queue_ = &queue; }
   const Reporter& reporter() const { return reporter_; }
 
-  /// The fast path: a whole message that wants no answer, for a plain receive that waits and has
-  /// room. `frame` is unchecked. Returns false, having done nothing, in any other case.
-  [[gnu::always_inline]] bool deliver_whole(Channel& channel, const Frame& frame, Bytes rest) {
-    if (!is_matched(frame.kind) || frame.length > rest.size() ||
-        ((frame.flags & ~Frame::kCqData) | frame.regions | frame.descriptor) != 0) {
-      return false;
+  /// The fast path: `bytes` start with a whole message that wants no answer, for a plain receive
+  /// that waits and has room. They are unchecked, but as long as a Frame. Returns the message's
+  /// length, or in any other case does nothing and returns 0. If `alone`, it must be all of them.
+  [[gnu::always_inline]] size_t deliver_whole(Channel& channel, Bytes bytes, bool alone) {
+    const auto opening = load<uint64_t>(bytes.data());
+    const auto kind = static_cast<Kind>(opening & 0xff);
+    const size_t length = opening >> 32;
+    constexpr uint32_t kAllowed = Frame::opening(Kind{0xff}, Frame::kCqData, 0);
+    const size_t total = sizeof(Frame) + length;
+    if (!is_matched(kind) || static_cast<uint32_t>(opening) & ~kAllowed ||
+        (alone ? total != bytes.size() : total > bytes.size())) [[unlikely]] {
+      return 0;
     }
+    const auto tag = load<uint64_t>(&bytes[offsetof(Frame, tag)]);
     const Peer& sender = *channel.peer;
-    Receive* receive = queue_->of(frame.kind).find_receive(frame.tag, sender.names.index);
-    if (!receive || receive->ending.flags & FI_MULTI_RECV || receive->buffers.parts().size() != 1 ||
-        receive->buffers.size() < frame.length) {
-      return false;
-    }
-    Completion entry = arrival_of(frame, receive->ending.context);
-    entry.size = frame.length;
-    entry.buffer = receive->buffers.start();
-    copy_bytes(entry.buffer, rest.first(frame.length));
+    Receive* receive = queue_->of(kind).find_receive(tag, sender.names.index);
+    if (!receive || length >= receive->plain_below) [[unlikely]]
+      return 0;
+
+    Completion entry = arrival_of({.kind = kind,
+                                   .flags = static_cast<uint8_t>(opening >> 8),
+                                   .tag = tag,
+                                   .data = load<uint64_t>(&bytes[offsetof(Frame, data)])},
+                                  receive->ending.context);
+    entry.size = length;
+    entry.buffer = receive->buffers.parts().data()->iov_base;
+    copy_bytes(entry.buffer, bytes.subspan(sizeof(Frame), length));
     reporter_.received(receive->ending, entry, sender);
     queue_->destroy(*receive);
     ++channel.stats.rx_messages;
-    channel.stats.rx_bytes += frame.length;
-    budget_.charge(channel, credit_cost(frame.length));
-    return true;
+    channel.stats.rx_bytes += length;
+    budget_.charge(channel, credit_cost(length));
+    return total;
   }
 
   void on_message(Channel& channel, const Head& head);

@@ -74,6 +74,8 @@ class ReceiveQueue {
     receive.ending = ending;
     receive.minimum = min_multi_recv;
     for (const iovec& part : buffers) receive.buffers.append(part.iov_base, part.iov_len);
+    const bool plain = buffers.size() == 1 && !(ending.flags & FI_MULTI_RECV);
+    receive.plain_below = plain ? buffers[0].iov_len + 1 : 0;
     return receive;
   }
   MatchQueue& of(Kind kind) { return queues_[static_cast<size_t>(kind)]; }

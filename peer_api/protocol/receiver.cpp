@@ -57,10 +57,8 @@ size_t Receiver::consume(Channel& channel, Bytes bytes) {
 size_t Receiver::consume_head(Channel& channel, Bytes bytes) {
   Channel::Incoming& incoming = channel.incoming;
   if (incoming.head_size == 0 && bytes.size() >= sizeof(Frame)) [[likely]] {
+    if (const size_t size = engine_.matchmaker.deliver_whole(channel, bytes, false)) return size;
     const auto frame = load<Frame>(bytes.data());
-    if (engine_.matchmaker.deliver_whole(channel, frame, bytes.subspan(sizeof frame))) {
-      return sizeof frame + frame.length;
-    }
     check(frame);
     if (bytes.size() >= head_size(frame)) return dispatch(channel, frame, bytes);
   }
@@ -155,6 +153,7 @@ Inbound& Receiver::open(Channel& channel, const Frame& frame, const Ticket& tick
   sink.ticket = ticket;
   channel.inbounds.push_back(sink);
   channel.allowance.debt += credit_cost(0);
+  engine_.stir();
   if (!channel.instant) engine_.deputy.keep_watch();
   return sink;
 }

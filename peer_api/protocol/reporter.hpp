@@ -26,6 +26,7 @@ class Reporter {
   Outlets tx;
   Outlets rx;
   bool source_errors = false;  // FI_SOURCE_ERR
+  Reading* reading = nullptr;  // of the call that is making progress
 
   [[gnu::always_inline]] void sent(const Ending& ending, uint64_t flags, size_t size) const {
     if (ending.listener) [[unlikely]] {
@@ -33,7 +34,7 @@ class Reporter {
     } else if (Counter* counter = tx_counter(flags)) {
       counter->count(true);
     }
-    if (wants_entry(tx, ending.flags)) tx.queue->write({ending.context, flags, size});
+    if (wants_entry(tx, ending.flags)) write(*tx.queue, {ending.context, flags, size});
   }
 
   /// `entry` lacks only its source.
@@ -55,7 +56,7 @@ class Reporter {
     if (source_errors && sender.stranger()) [[unlikely]] {
       return rx.queue->write_error(entry, {FI_EADDRNOTAVAIL, 0, sender.name.address.bytes()});
     }
-    rx.queue->write(entry);
+    write(*rx.queue, entry);
   }
 
   void send_failed(const Ending& ending, uint64_t flags, const Failure& failure) const;
@@ -68,6 +69,13 @@ class Reporter {
   void wake_senders() const;
 
  private:
+  [[gnu::always_inline]] void write(CompletionQueue& queue, const Completion& entry) const {
+    if (reading && reading->queue == &queue && reading->room > 0 && queue.empty()) [[likely]] {
+      reading->add(entry);
+    } else {
+      queue.write(entry);
+    }
+  }
   static bool wants_entry(const Outlets& side, uint64_t flags) {
     return !(flags & kSilent) && side.queue && (!side.selective || flags & FI_COMPLETION);
   }

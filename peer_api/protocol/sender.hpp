@@ -41,9 +41,7 @@ class Sender {
   void fail(Outbound& op, const Failure& failure);
 
   /// Has the channel's frames written by the next pump().
-  void schedule(Channel& channel) {
-    if (!channel.pump_hook.is_linked()) scheduled_.push_back(channel);
-  }
+  void schedule(Channel& channel);
   bool has_scheduled() const { return !scheduled_.empty(); }
   /// Returns whether anything was written.
   bool pump();

@@ -47,6 +47,11 @@ bool must_offer(const Channel& channel, const Outbound& op) {
 
 }  // namespace
 
+void Sender::schedule(Channel& channel) {
+  if (!channel.pump_hook.is_linked()) scheduled_.push_back(channel);
+  engine_.stir();
+}
+
 bool Sender::pump() {
   List<Channel, &Channel::pump_hook> due;
   due.swap(scheduled_);

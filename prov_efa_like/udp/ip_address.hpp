@@ -29,7 +29,10 @@ namespace ip {
 
 /// An aligned copy, for system calls.
 union SocketAddress {
-  explicit SocketAddress(const Address& address = {}) : v6{} { copy_bytes(&v6, address.bytes()); }
+  explicit SocketAddress(const Address& address = {}) : v6{} {
+    // An Address is zero beyond its size.
+    std::memcpy(&v6, address.bytes().data(), sizeof v6);
+  }
   sockaddr any;
   sockaddr_in v4;
   sockaddr_in6 v6;
