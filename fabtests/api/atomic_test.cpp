@@ -10,12 +10,12 @@ namespace {
 enum class Family { kPlain, kFetch, kCompare };
 
 template <class T>
-constexpr bool kOrdered = requires(T value) {
-  value < value;
+constexpr bool kOrdered = requires(T left, T right) {
+  left < right;
 };
 template <class T>
-constexpr bool kBitwise = requires(T value) {
-  value& value;
+constexpr bool kBitwise = requires(T bits) {
+  ~bits;
 };
 
 // What `op` makes of `target`; nothing if the datatype has no such operation.
@@ -99,7 +99,7 @@ T small_value(std::minstd_rand& random) {
   if constexpr (kOrdered<T>) {
     return sizeof(T) == 2 && T(-1) > 0 ? T(part() + 2) : T(part());  // else a product overflows int
   } else {
-    return T(part() / 2, part() / 2);
+    return T(part() > 0, part() > 0);
   }
 }
 

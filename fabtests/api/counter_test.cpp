@@ -247,7 +247,7 @@ TEST(DeferredWork, IsCancelledSinglyByCounterOrAltogether) {
     for (fi_deferred_work& each : work) FI_CHECK(control_work(node, FI_QUEUE_WORK, &each));
     EXPECT_EQ(control_work(node, FI_CANCEL_WORK, &work[0]), 0);
     EXPECT_EQ(control_work(node, FI_CANCEL_WORK, &work[0]), -FI_ENOENT);
-    EXPECT_EQ(control_work(node, FI_FLUSH_WORK, second.fid()), 0);
+    EXPECT_EQ(control_work(node, FI_FLUSH_WORK, &work[2]), 0);
     FI_CHECK(fi_cntr_add(first, 1));
     FI_CHECK(fi_cntr_add(second, 1));
     sum.reach(10);

@@ -87,10 +87,10 @@ TEST(Waiting, AThresholdGathersCompletions) {
   config.cq.wait_cond = FI_CQ_COND_THRESHOLD;
   run_nodes(1, config, [](Node& node) {
     std::array<fi_cq_tagged_entry, 3> entries;
-    const size_t threshold = entries.size();
+    const auto* threshold = reinterpret_cast<void*>(entries.size());
     const auto send_one = [&] { FI_POST(fi_tinject(node, nullptr, 0, node.self, 0)); };
     const auto read = [&](int timeout) {
-      return fi_cq_sread(node.cq, entries.data(), 3, &threshold, timeout);
+      return fi_cq_sread(node.cq, entries.data(), 3, threshold, timeout);
     };
     for (int i = 0; i < 4; ++i) FI_CHECK(receive_tagged(node, {}));
     send_one();
