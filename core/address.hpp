@@ -18,7 +18,7 @@ class Address {
   Address() = default;
   /// At most kCapacity bytes.
   explicit Address(Bytes bytes) : size_(static_cast<uint8_t>(bytes.size())) {
-    copy_bytes(bytes_.data(), bytes);
+    std::ranges::copy(bytes, bytes_.begin());
   }
 
   Bytes bytes() const { return {bytes_.data(), size_}; }

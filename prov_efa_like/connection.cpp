@@ -21,7 +21,14 @@ Connection::Connection(NicTransport& transport, Commons& commons, const ContextA
 }
 
 size_t Connection::write(Bytes head, Bytes body, bool lend) noexcept {
-  return phase == Phase::established ? stream.write(head, body, lend) : 0;
+  return phase == Phase::established ? stream.write(head, body, lend && body.size() > kShortestLoan)
+                                     : 0;
+}
+
+bool Connection::write_whole(uint64_t opening, uint64_t tag, uint64_t data,
+                             const void* payload) noexcept {
+  return write(bytes_of(std::array{opening, tag, data}), bytes_at(payload, opening >> 32), false) >
+         0;
 }
 
 void Connection::push(bool may_hold) noexcept {

@@ -17,6 +17,8 @@ class Connection final : public NoteChannel, public Stream::Consumer {
   Connection(NicTransport& transport, Commons& commons, const ContextAddress& peer_name);
 
   size_t write(Bytes head, Bytes body, bool lend) noexcept override;
+  bool write_whole(uint64_t opening, uint64_t tag, uint64_t data,
+                   const void* payload) noexcept override;
   void push(bool may_hold) noexcept override;
   void return_loans() override { stream.return_loans(); }
   void abort(int code, const char* reason) noexcept override;

@@ -6,6 +6,9 @@
 
 namespace netshm {
 
+/// Up to here, to copy a payload is cheaper for a path than to borrow it.
+constexpr size_t kShortestLoan = 1024;
+
 /// A reliable, ordered stream of bytes in each direction between two engines. A path derives from
 /// it, owns it and moves the bytes; the engine keeps its protocol state here. Everything is guarded
 /// by the engine's lock, and none of these methods calls the engine back.
@@ -18,11 +21,9 @@ class Channel {
   /// Appends as much of `head` and then `body` as there is room for, and returns how much. With
   /// `lend`, the path may read `body` until `released` has passed it.
   virtual size_t write(Bytes head, Bytes body, bool lend) noexcept = 0;
-  /// The same for all or nothing of a frame without a ticket. Only for an `instant` channel.
-  virtual bool write_whole(uint64_t /*opening*/, uint64_t /*tag*/, uint64_t /*data*/,
-                           const void* /*payload*/) noexcept {
-    return false;
-  }
+  /// The same for all or nothing of a frame without a ticket.
+  virtual bool write_whole(uint64_t opening, uint64_t tag, uint64_t data,
+                           const void* payload) noexcept = 0;
   /// Sends off what was written. If `may_hold`, a path may wait briefly for more of a burst.
   virtual void push(bool /*may_hold*/) noexcept {}
   /// Stops reading all that was lent.

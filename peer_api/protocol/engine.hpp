@@ -63,18 +63,23 @@ class Engine final : AddressVector::Observer, RegionTable::Observer {
       end_progress();
   }
 
-  /// The fast path of a send. Returns false, having done nothing, unless it is complete.
+  /// The fast path of a send. Returns false, having done nothing, unless it is on its way.
   [[gnu::always_inline]] bool send_short(fi_addr_t address, const Frame& frame, const void* payload,
                                          const Ending& ending) {
     const Lock::Guard guard(lock());
     const Peer* peer = peers.cached(address);
     Channel* channel = peer ? peer->route : nullptr;
     if (!channel || !channel->express || channel->credit <= 0 ||
-        (!(ending.flags & kSilent) && reporter.tx_crowded()) ||
-        !channel->write_whole(Frame::opening(frame.kind, frame.flags, frame.length), frame.tag,
-                              frame.data, payload)) [[unlikely]] {
+        (!(ending.flags & kSilent) && reporter.tx_crowded())) [[unlikely]] {
       return false;
     }
+    const uint64_t opening = Frame::opening(frame.kind, frame.flags, frame.length);
+    if (!channel->instant) [[unlikely]] {
+      return sender.send_whole(*channel, opening, frame.tag, frame.data, payload, ending.context,
+                               ending.flags);
+    }
+    if (!channel->write_whole(opening, frame.tag, frame.data, payload)) [[unlikely]]
+      return false;
     channel->credit -= credit_cost(frame.length);
     ++channel->stats.tx_messages;
     channel->stats.tx_bytes += frame.length;

@@ -55,6 +55,36 @@ bool Sender::submit(Channel& channel, const Request& request) {
   return true;
 }
 
+bool Sender::send_whole(Channel& channel, uint64_t opening, uint64_t tag, uint64_t data,
+                        const void* payload, void* context, uint64_t flags) {
+  const auto frame = std::bit_cast<Frame>(std::array{opening, tag, data});
+  if (channel.pending >= queue_size_ || ops_.in_use() >= 2 * queue_size_ ||
+      (frame.length > kShortestLoan && !(flags & FI_INJECT))) {
+    return false;
+  }
+  ops_.reserve();
+  if (!channel.write_whole(opening, tag, data, payload)) return false;
+  channel.push(true);
+
+  // The books are done while the message is on its way.
+  Outbound& op = ops_.take();
+  op.channel = &channel;
+  op.ending = {context, flags};
+  op.frame = frame;
+  op.ticket.size = frame.length;
+  op.start = channel.written;
+  op.end = channel.written += sizeof frame + frame.length;
+  channel.outbounds.push_back(op);
+  channel.credit -= credit_cost(frame.length);
+  ++channel.pending;
+  ++channel.started;
+  ++channel.stats.tx_messages;
+  channel.stats.tx_bytes += frame.length;
+  all_written(channel, op);
+  engine_.leave();
+  return true;
+}
+
 void Sender::enqueue(Channel& channel, Outbound& op) {
   op.channel = &channel;
   channel.outbounds.push_back(op);
@@ -91,7 +121,7 @@ void Sender::drop(Outbound& op) {
     channel.started -= op.stage != Outbound::Stage::queued;
     channel.buffered -= BufferPool::footprint(op.copy.size());
     if (op.loose) --(op.frame.kind == Kind::read ? channel.loose_reads : channel.loose_writes);
-    if (!channel.requests.empty() || (op.loose && channel.instant)) schedule(channel);
+    if (!channel.requests.empty() || op.loose) schedule(channel);
   } else {
     channel.allowance.debt -= credit_cost(op.copy.size());
   }

@@ -24,6 +24,11 @@ class Sender {
   /// Returns false if a bound is reached.
   bool submit(Channel& channel, const Request& request);
 
+  /// The fast path of an express channel that is not instant, with the arguments of
+  /// Channel::write_whole. Returns false, having done nothing, if the message needs submit().
+  bool send_whole(Channel& channel, uint64_t opening, uint64_t tag, uint64_t data,
+                  const void* payload, void* context, uint64_t flags);
+
   /// The answer to the ticket `id`, with `size` bytes of room of its own. The caller sets its
   /// source, and then sends or drops it.
   Outbound& make_answer(Channel& channel, uint32_t id, size_t size);
@@ -76,6 +81,7 @@ class Sender {
   void start_owed(Channel& channel, Inbound& inbound);
   void start_data(Channel& channel, Outbound& op);
   void frame_written(Channel& channel);
+  void all_written(Channel& channel, Outbound& op);
 
   Engine& engine_;
   const size_t queue_size_;

@@ -70,8 +70,8 @@ bool Sender::pump(Channel& channel, bool may_hold) {
   }
   channel.pump_hook.unlink();
   if (full) schedule(channel);
-  channel.express = channel.instant && channel.open && !full && channel.requests.empty() &&
-                    !channel.headers_only && channel.loose_reads + channel.loose_writes == 0;
+  channel.express = channel.open && !full && channel.requests.empty() && !channel.headers_only &&
+                    channel.loose_reads + channel.loose_writes == 0;
   if (channel.written == before) return false;
   channel.push(may_hold);
   return true;
@@ -170,14 +170,20 @@ void Sender::frame_written(Channel& channel) {
   if (op->streamed < op->cleared) {
     op->stage = Outbound::Stage::streaming;
     channel.streams.push_front(*op);
-  } else if (op->frame.flags & Frame::kTicketed) {
-    op->stage = Outbound::Stage::awaiting;
-    if (!channel.instant) engine_.deputy.keep_watch();
-  } else if (channel.instant || ends_when_written(*op)) {
-    settle(*op, 0);
   } else {
-    op->stage = Outbound::Stage::unreleased;
-    channel.unreleased.push_back(*op);
+    all_written(channel, *op);
+  }
+}
+
+void Sender::all_written(Channel& channel, Outbound& op) {
+  op.stage =
+      op.frame.flags & Frame::kTicketed ? Outbound::Stage::awaiting : Outbound::Stage::unreleased;
+  if (op.stage == Outbound::Stage::awaiting) {
+    if (!channel.instant) engine_.deputy.keep_watch();
+  } else if (channel.instant || ends_when_written(op)) {
+    settle(op, 0);
+  } else {
+    channel.unreleased.push_back(op);
   }
 }
 

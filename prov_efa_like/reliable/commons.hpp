@@ -13,27 +13,25 @@ namespace netshm::net {
 /// one receiver neither lose packets nor starve each other.
 class FairShare {
  public:
-  explicit FairShare(size_t bytes) : bytes_(bytes) {}
+  explicit FairShare(size_t bytes) : bytes_(bytes), window_(std::min(bytes, kStreamWindow)) {}
 
   /// `mark` is the sender's own.
   void note(uint32_t& mark, size_t bytes) {
-    senders_ += std::exchange(mark, round_) != round_;
+    if (std::exchange(mark, round_) != round_) window_ = std::min(window_, bytes_ / ++senders_);
     arrived_ += bytes;
     if (arrived_ < 2 * bytes_) return;
-    earlier_senders_ = std::exchange(senders_, 0);
+    window_ = std::min(bytes_ / std::exchange(senders_, 0), kStreamWindow);
     arrived_ = 0;
     ++round_;
   }
-  size_t window() const {
-    return std::min(bytes_ / std::max(senders_, earlier_senders_), kStreamWindow);
-  }
+  size_t window() const { return window_; }
 
  private:
   const size_t bytes_;
+  size_t window_;
   size_t arrived_ = 0;
   uint32_t round_ = 1;
-  uint32_t senders_ = 0;
-  uint32_t earlier_senders_ = 1;
+  uint32_t senders_ = 0;  // in this round
 };
 
 /// What the connections of one device share.

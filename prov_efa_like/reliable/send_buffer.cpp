@@ -6,31 +6,32 @@ namespace netshm::net {
 constexpr size_t kFirstBlock = kKiB;
 constexpr size_t kLaterBlocks = 16 * kKiB;
 
-void SendBuffer::copy(Bytes bytes) {
-  if (bytes.empty()) return;
-  pieces_.reserve(pieces_.size() + 1);
-  if (bytes.size() > room_.size()) {
-    const size_t size = std::max(bytes.size(), blocks_.empty() ? kFirstBlock : kLaterBlocks);
-    Buffer block = pool_.take(BufferPool::footprint(size));
+void SendBuffer::append(Bytes head, Bytes copied, Bytes borrowed) {
+  const size_t size = head.size() + copied.size();
+  pieces_.reserve(pieces_.size() + 2);
+  if (size > room_.size()) {
+    Buffer block = pool_.take(
+        BufferPool::footprint(std::max(size, blocks_.empty() ? kFirstBlock : kLaterBlocks)));
     blocks_.reserve(blocks_.size() + 1);
     room_ = block.bytes();
     blocks_.push().bytes = std::move(block);
   }
-  copy_bytes(room_.data(), bytes);
-  end_ += bytes.size();
-  blocks_.back().needed_until = end_;
-  if (pieces_.empty() || pieces_.back().borrowed ||
-      pieces_.back().data + pieces_.back().size != room_.data()) {
-    pieces_.push() = {0, room_.data(), 0, false};
+  if (size > 0) {
+    copy_bytes(room_.data(), head);
+    copy_bytes(room_.data() + head.size(), copied);
+    end_ += size;
+    blocks_.back().needed_until = end_;
+    if (pieces_.empty() || pieces_.back().borrowed ||
+        pieces_.back().data + pieces_.back().size != room_.data()) {
+      pieces_.push() = {0, room_.data(), 0, false};
+    }
+    pieces_.back().end = end_;
+    pieces_.back().size += static_cast<uint32_t>(size);
+    room_ = room_.subspan(size);
   }
-  pieces_.back().end = end_;
-  pieces_.back().size += static_cast<uint32_t>(bytes.size());
-  room_ = room_.subspan(bytes.size());
-}
-
-void SendBuffer::borrow(Bytes bytes) {
-  pieces_.push() = {end_ + bytes.size(), bytes.data(), static_cast<uint32_t>(bytes.size()), true};
-  end_ += bytes.size();
+  if (borrowed.empty()) return;
+  end_ += borrowed.size();
+  pieces_.push() = {end_, borrowed.data(), static_cast<uint32_t>(borrowed.size()), true};
 }
 
 void SendBuffer::return_loans() {

@@ -18,8 +18,8 @@ class SendBuffer {
   uint64_t end() const { return end_; }
   bool empty() const { return pieces_.empty(); }
 
-  void copy(Bytes bytes);
-  void borrow(Bytes bytes);
+  /// Copies `head` and `copied`, and then refers to `borrowed`. If it throws, it has done nothing.
+  void append(Bytes head, Bytes copied, Bytes borrowed);
   /// Copies all that is borrowed.
   void return_loans();
   void release_before(uint64_t position);

@@ -33,7 +33,7 @@ void Stream::establish(const Terms& terms, Time now) {
   next_ = acked_;
   if (flight_) flight_->forget();
   peer_window_ = terms.window;
-  datagram_size_ = terms.largest_datagram;
+  use_datagram_size(terms.largest_datagram);
   paths_.adopt(terms.path);
   ack_path_ = paths_.current();
   received_ = unacked_weight_ = probes_ = futile_probes_ = 0;
@@ -124,8 +124,9 @@ void Stream::on_data(const PacketHeader& head, Bytes payload, Consumer& consumer
   }
 
   // Even an urgent one waits for the next poll, as the application may reply before that.
-  urgent |= unacked_weight_ * 4 >= std::min(commons_.share.window(), 512 * kKiB);
-  ack_at_ = std::min(ack_at_, now + (urgent ? Duration(1) : kAckDelay));
+  urgent |= unacked_weight_ * 4 >= std::min(commons_.share.window(), 2 * kMiB);
+  const Duration delay = head.flags & PacketHeader::kMoreFollows ? 16 * kAckDelay : kAckDelay;
+  ack_at_ = std::min(ack_at_, now + (urgent ? Duration(1) : delay));
 }
 
 void Stream::deliver_early_bytes(Consumer& consumer, Time now) {

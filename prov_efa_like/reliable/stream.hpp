@@ -35,13 +35,13 @@ class Stream {
   void establish(const Terms& terms, Time now);
   uint64_t id() const { return terms_.id; }
 
-  /// As Channel::write.
+  /// As Channel::write, but all or nothing.
   size_t write(Bytes head, Bytes body, bool lend) noexcept;
   void return_loans();
   /// Sends what the windows allow.
   void transmit(Time now) noexcept;
   size_t unsent() const { return flight_ ? flight_->buffer.end() - next_ : 0; }
-  size_t burst_size() const;
+  size_t burst_size() const { return burst_size_; }
   uint64_t acked() const { return acked_; }
   bool flushed() const { return !flight_; }
   /// No unacknowledged byte is older.
@@ -72,6 +72,7 @@ class Stream {
  private:
   PacketHeader header(PacketType type, unsigned path) const;
   size_t segment() const { return datagram_size_ - sizeof(PacketHeader); }
+  void use_datagram_size(size_t size);
   size_t window() const;
   size_t send_burst(Range bytes, bool again, Time now);
   bool on_ack(const Acknowledgement& ack, Time now);
@@ -91,6 +92,7 @@ class Stream {
   std::unique_ptr<Flight> flight_;
   size_t peer_window_ = 0;
   size_t datagram_size_ = 0;
+  size_t burst_size_ = 0;
   Time grow_datagrams_at_ = kNever;
   uint8_t size_strikes_ = 0;
   bool window_limited_ = false;

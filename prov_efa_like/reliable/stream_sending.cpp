@@ -3,8 +3,6 @@
 namespace netshm::net {
 namespace {
 
-// Below this, copying is cheaper than another piece for the device to gather.
-constexpr size_t kShortestLoan = 1024;
 // A later message waits behind no more than this.
 constexpr size_t kMostUnsent = 512 * kKiB;
 constexpr size_t kMostCopiedBytes = 16 * kMiB;  // of all connections that share a device
@@ -21,25 +19,18 @@ size_t Stream::write(Bytes head, Bytes body, bool lend) noexcept {
                   flight_->buffer.end() - acked_ >= 2 * kStreamWindow)) {
     return 0;
   }
-  size_t taken = 0;
   try {
     if (!flight_) {
       flight_ = commons_.take_flight();
       flight_->buffer.start_at(acked_);
       flight_->first_written = kNever;  // transmit() knows the time
     }
-    flight_->buffer.copy(head);
-    taken = head.size();
-    if (lend && body.size() >= kShortestLoan) {
-      flight_->buffer.borrow(body);
-    } else {
-      flight_->buffer.copy(body);
-    }
-    taken += body.size();
+    flight_->buffer.append(head, lend ? Bytes() : body, lend ? body : Bytes());
+    return head.size() + body.size();
   } catch (const std::bad_alloc&) {
     if (flight_ && flight_->buffer.empty()) flight_.reset();
+    return 0;
   }
-  return taken;
 }
 
 void Stream::return_loans() {
@@ -51,17 +42,19 @@ size_t Stream::window() const {
                   std::max(peer_window_, 2 * Flight::weight(segment())));
 }
 
-size_t Stream::burst_size() const {
+void Stream::use_datagram_size(size_t size) {
+  datagram_size_ = size;
   const Device::Traits& traits = commons_.device.traits();
-  return segment() * std::clamp<size_t>(traits.burst_bytes / datagram_size_, 1,
-                                        std::min(traits.burst_datagrams, Commons::kMostDatagrams));
+  burst_size_ =
+      segment() * std::clamp<size_t>(traits.burst_bytes / datagram_size_, 1,
+                                     std::min(traits.burst_datagrams, Commons::kMostDatagrams));
 }
 
 void Stream::transmit(Time now) noexcept {
   if (!flight_) return;
   flight_->first_written = std::min(flight_->first_written, now);
   if (now >= grow_datagrams_at_) {
-    datagram_size_ = terms_.largest_datagram;
+    use_datagram_size(terms_.largest_datagram);
     grow_datagrams_at_ = kNever;
   }
   for (;;) {
@@ -69,7 +62,10 @@ void Stream::transmit(Time now) noexcept {
     const Range wanted =
         lost ? *lost : Range{next_, std::min(flight_->buffer.end(), acked_ + kStreamWindow)};
     if (wanted.size() == 0) return;
-    size_t size = std::min(wanted.size(), burst_size());
+    // Two even bursts let the receiver work on the first while the second leaves.
+    const bool halves = wanted.size() > burst_size_ && wanted.size() < 2 * burst_size_;
+    size_t size =
+        std::min(halves ? round_up(wanted.size() / 2, segment()) : wanted.size(), burst_size_);
     const size_t room = window() - std::min(window(), flight_->in_flight());
     if (room < Flight::weight(size)) {
       window_limited_ = true;
@@ -90,12 +86,13 @@ void Stream::transmit(Time now) noexcept {
 /// Returns how many of the bytes left.
 size_t Stream::send_burst(Range bytes, bool again, Time now) {
   try {
-    flight_->reserve(bytes.size() / segment() + 1);
+    flight_->reserve(bytes.size() <= segment() ? 1 : bytes.size() / segment() + 1);
   } catch (const std::bad_alloc&) {
     retry_at_ = now + kRetryWhenBusy;
     return 0;
   }
-  const PacketHeader first = header(PacketType::data, paths_.current());
+  PacketHeader first = header(PacketType::data, paths_.current());
+  if (!again && bytes.end < flight_->buffer.end()) first.flags |= PacketHeader::kMoreFollows;
   SendBuffer::Reader reader(flight_->buffer, bytes.begin);
   size_t datagrams = 0;
   size_t parts = 0;
@@ -112,9 +109,9 @@ size_t Stream::send_burst(Range bytes, bool again, Time now) {
     head.size = static_cast<uint16_t>(sizeof head + position - start);
     commons_.ends[datagrams++] = static_cast<uint16_t>(parts);
   }
-  if (again || 2 * (flight_->in_flight() + position - bytes.begin) > window()) {
-    commons_.headers[datagrams - 1].flags |= PacketHeader::kAckNow;
-  }
+  const bool half_full = 2 * (flight_->in_flight() + position - bytes.begin) > window();
+  window_limited_ |= half_full;
+  if (again || half_full) commons_.headers[datagrams - 1].flags |= PacketHeader::kAckNow;
 
   const int error = commons_.device.send({locator_,
                                           first.path,
@@ -138,7 +135,9 @@ size_t Stream::send_burst(Range bytes, bool again, Time now) {
     unacked_weight_ = 0;
   }
   await_answer(now, backoff(futile_probes_));
-  probe_at_ = std::min(probe_at_, now + backoff(futile_probes_));
+  // The wait starts with the last packet, which takes a while to leave if it ends a long burst.
+  const Time due = (datagrams > 1 ? commons_.device.now() : now) + backoff(futile_probes_);
+  probe_at_ = futile_probes_ == 0 && datagrams > 1 ? due : std::min(probe_at_, due);
   return position - bytes.begin;
 }
 
@@ -188,7 +187,7 @@ void Stream::limit_datagrams(size_t size, Time now) {
   const std::vector<size_t>& sizes = commons_.device.traits().sizes;
   const auto fitting = std::ranges::find_if(sizes, [size](size_t next) { return next <= size; });
   if (fitting == sizes.end() || *fitting >= datagram_size_) return;
-  datagram_size_ = *fitting;
+  use_datagram_size(*fitting);
   grow_datagrams_at_ = now + kTimeBeforeGrowing;
 }
 

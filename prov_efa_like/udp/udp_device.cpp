@@ -2,6 +2,8 @@
 
 #include <linux/errqueue.h>
 #include <netinet/udp.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include "core/log.hpp"
 #include "prov_efa_like/udp/ip_address.hpp"
@@ -13,6 +15,14 @@ constexpr size_t kLongestIpPacket = 65535;
 constexpr size_t kMostSegments = 64;
 // Up to here, gathering in user space is cheaper than the kernel's reading a msghdr.
 constexpr size_t kShortDatagram = 1024;
+
+/// The data path calls the kernel directly. libc's wrappers are cancellation points, which costs
+/// two atomic operations a call, and could end a thread that holds the engine's lock. Returns 0 or
+/// an errno.
+template <class... Args>
+int send_by(long call, Args... arguments) {
+  return syscall(call, arguments...) < 0 ? errno : 0;
+}
 
 bool set_option(const Descriptor& socket, int level, int name, int value) {
   return setsockopt(socket.get(), level, name, &value, sizeof value) == 0;
@@ -91,7 +101,7 @@ int UdpDevice::send_segmented(int fd, msghdr message, size_t segment) {
   cmsghdr* header = CMSG_FIRSTHDR(&message);
   *header = {CMSG_LEN(sizeof(uint16_t)), SOL_UDP, UDP_SEGMENT};
   store(CMSG_DATA(header), static_cast<uint16_t>(segment));
-  if (sendmsg(fd, &message, 0) >= 0) return 0;
+  if (send_by(SYS_sendmsg, fd, &message, 0) == 0) return 0;
   if (errno == EIO || errno == ENOPROTOOPT || errno == EOPNOTSUPP) {
     log::info("the driver refuses UDP segmentation offload, so datagrams go one by one");
     segments_ = false;
@@ -108,11 +118,11 @@ int UdpDevice::send_once(int fd, const Burst& burst) {
     std::array<std::byte, kShortDatagram> gathered;
     size_t size = 0;
     for (const iovec& part : burst.parts) {
-      if (part.iov_len > gathered.size() - size) return sendmsg(fd, &whole, 0) < 0 ? errno : 0;
+      if (part.iov_len > gathered.size() - size) return send_by(SYS_sendmsg, fd, &whole, 0);
       copy_bytes(&gathered[size], bytes_at(part.iov_base, part.iov_len));
       size += part.iov_len;
     }
-    return sendto(fd, gathered.data(), size, 0, &to.any, to_size) < 0 ? errno : 0;
+    return send_by(SYS_sendto, fd, gathered.data(), size, 0, &to.any, to_size);
   }
   if (segments_) {
     // Older kernels say EINVAL for a segment that is too long, which plain sends then make clear.
@@ -124,7 +134,7 @@ int UdpDevice::send_once(int fd, const Burst& burst) {
     each[i] = {{&to, to_size, parts + first, burst.ends[i] - first}};
   }
   // If only some leave, the rest count as lost.
-  return sendmmsg(fd, each.data(), burst.ends.size(), 0) < 0 ? errno : 0;
+  return send_by(SYS_sendmmsg, fd, each.data(), burst.ends.size(), 0);
 }
 
 int UdpDevice::send(const Burst& burst) noexcept {
@@ -142,8 +152,10 @@ int UdpDevice::send(const Burst& burst) noexcept {
 int UdpDevice::fill_buffers() {
   // A packet tells its own length and sender, so the cheapest call will do. A backlog of short
   // datagrams is worth a batch; long ones are better taken singly, while they are in the cache.
-  if (short_arrivals_ >= 2) return recvmmsg(fd(), messages_.data(), kBatch, 0, nullptr);
-  const ssize_t size = recv(fd(), memory_.get(), kLongestArrival, 0);
+  if (short_arrivals_ >= 2)
+    return static_cast<int>(syscall(SYS_recvmmsg, fd(), messages_.data(), kBatch, 0, nullptr));
+  const ssize_t size =
+      syscall(SYS_recvfrom, fd(), memory_.get(), kLongestArrival, 0, nullptr, nullptr);
   messages_[0].msg_len = static_cast<unsigned>(size);
   return size < 0 ? -1 : 1;
 }
