@@ -10,7 +10,7 @@ namespace {
 
 // The bounds that docs/reliability.md states.
 constexpr size_t kDefaultDataLimit = 64 * kMiB;
-constexpr size_t kHeaderLimit = 131072;
+constexpr size_t kHeaderLimit = 131072 + 4096;  // and one sender's unspent credit
 constexpr size_t kBookkeeping = 48 * kMiB;
 
 struct Flood {

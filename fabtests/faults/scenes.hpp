@@ -39,6 +39,11 @@ struct TwoHosts {
 void drop_arrivals(const std::string& match = "");
 void stop_dropping();
 
+// A shell command after which a host sends no ICMP.
+inline constexpr const char* kMuteIcmp =
+    "nft 'add table ip mute; add chain ip mute out { type filter hook output priority 0; };"
+    "add rule ip mute out ip protocol icmp drop'";
+
 // Collective for a pair: one small message each way, which settles the path.
 void greet(Node& node);
 

@@ -102,7 +102,7 @@ void call_for(Rank& rank, std::chrono::milliseconds duration) {
       const size_t size = random() % (kLargestEcho >> random() % 16);
       echoed[round % 2] += call_echo(endpoint, echoes[round % 2], round, size);
       std::this_thread::sleep_for(2ms);
-      if (round % 16 != 0) continue;
+      if (round % 16 != 0 && peak.resident != 0) continue;
       peak.resident = std::max(peak.resident, resident_bytes());
       peak.descriptors = std::max(peak.descriptors, Holdings::now().descriptors);
     }

@@ -247,12 +247,16 @@ TEST(NetStrangers, StrayDatagramsChangeNothing) {
 }
 
 TEST(NetStrangers, FirstContactAmplifiesNothingAndHoldsNoMemory) {
-  run_alone([] {
+  const Host host;
+  run_alone([&] {
+    host.enter();
     constexpr size_t kKnocks = 30000;
     const Tap tap;
     Endpoint server(at_port(Tap::kPort));
     const Bytes hello = record_a_visit(tap, server).front();
     progress_for(20ms);
+    // The replies go to a closed port, and the kernel's complaints are not the provider's traffic.
+    shell(kMuteIcmp);
     const size_t memory = resident_bytes();
     const uint64_t peers = server.stats().net.peers;
     const uint64_t traffic = bytes_sent_on("lo");

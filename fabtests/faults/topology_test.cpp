@@ -126,11 +126,7 @@ void exchange_through_narrow_router(const std::string& router_setup) {
 
 TEST(NetMtu, ANarrowerHopIsLearntFromIcmp) { exchange_through_narrow_router(""); }
 
-TEST(NetMtu, ANarrowerHopThatSaysNothingIsFoundOut) {
-  exchange_through_narrow_router(
-      "nft 'add table ip mute; add chain ip mute out { type filter hook output priority 0; };"
-      "add rule ip mute out ip protocol icmp drop'");
-}
+TEST(NetMtu, ANarrowerHopThatSaysNothingIsFoundOut) { exchange_through_narrow_router(kMuteIcmp); }
 
 }  // namespace
 }  // namespace fabtest
