@@ -9,10 +9,10 @@ namespace {
 // Above this, one copy by the kernel beats two of ours.
 constexpr size_t kEagerLimit = 32 * kKiB;
 // Up to here a record is in the ring itself, which spares the reader one dependent cache miss.
-constexpr size_t kInlineLimit = 5 * kCacheLine - sizeof(uint64_t);
+constexpr size_t kInlineLimit = 9 * kCacheLine - sizeof(uint64_t);
 constexpr size_t kShortPayload = sizeof(Line::content) - sizeof(Frame);
 // The reader copies one piece out while we copy the next in.
-constexpr size_t kPieceSize = 4 * kKiB;
+constexpr size_t kPieceSize = 8 * kKiB;
 
 }  // namespace
 
