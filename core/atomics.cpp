@@ -126,6 +126,18 @@ void apply_to_word(Kernel combine_one, const Operation& operation, std::byte* el
   if (operation.previous) store(operation.previous, old);
 }
 
+/// The commonest operation has an instruction of its own.
+template <class Word>
+void add_words(Operation& operation, MutableBytes target) {
+  for (size_t at = 0; at < target.size(); at += sizeof(Word)) {
+    const Word old = __atomic_fetch_add(reinterpret_cast<Word*>(&target[at]),
+                                        load<Word>(operation.operand + at), __ATOMIC_SEQ_CST);
+    if (operation.previous) store(operation.previous + at, old);
+  }
+  operation.operand += target.size();
+  if (operation.previous) operation.previous += target.size();
+}
+
 void apply_locked(Kernel combine_one, const Operation& operation, MutableBytes element) {
   static std::array<std::mutex, 64> stripes;
   const std::lock_guard guard(stripes[uintptr_t(element.data()) / kCacheLine % stripes.size()]);
@@ -151,7 +163,11 @@ bool valid(Family family, unsigned op, unsigned datatype) {
 void apply(Operation& operation, MutableBytes target) {
   const Kernel combine_one = kernel_for(operation.op, operation.datatype);
   const size_t size = size_of(operation.datatype);
-  const bool aligned = uintptr_t(target.data()) % size == 0;
+  const bool aligned = (uintptr_t(target.data()) & (size - 1)) == 0;
+  if (aligned && operation.op == FI_SUM && operation.datatype <= FI_UINT64) {
+    if (size == sizeof(uint64_t)) return add_words<uint64_t>(operation, target);
+    if (size == sizeof(uint32_t)) return add_words<uint32_t>(operation, target);
+  }
   for (; !target.empty(); target = target.subspan(size)) {
     switch (aligned ? size : 0) {
       case 1: apply_to_word<uint8_t>(combine_one, operation, target.data()); break;

@@ -14,7 +14,7 @@ using Kernel = void (*)(std::byte* target, const std::byte* operand, const std::
 /// Null unless the pair, which may be any two numbers, is valid.
 Kernel kernel_for(unsigned op, unsigned datatype);
 
-/// 0 for a datatype that we do not have.
+/// A power of two, or 0 for a datatype that we do not have.
 size_t size_of(unsigned datatype);
 
 constexpr bool compares(unsigned op) { return op >= FI_CSWAP && op <= FI_MSWAP; }

@@ -112,7 +112,8 @@ size_t Link::write_record(Bytes head, Bytes body) {
 }
 
 size_t Link::write(Bytes head, Bytes body, bool /*lend*/) noexcept {
-  static_assert(kLongestHead < kSmallRingLines / 4 * kCacheLine - sizeof(uint64_t));
+  static_assert(kLongestHead + kIndivisiblePayload <
+                kSmallRingLines / 4 * kCacheLine - sizeof(uint64_t));
   if (phase != Phase::open) return 0;
   size_t total = 0;
   while (!head.empty() || !body.empty()) {

@@ -9,7 +9,8 @@ namespace {
 using atomics::Family;
 
 size_t bytes_in(size_t count, size_t element) {
-  if (count > limits::kAtomicSize / element) fail(FI_EMSGSIZE, "an atomic of {} elements", count);
+  if (count > limits::kAtomicSize || count * element > limits::kAtomicSize)
+    fail(FI_EMSGSIZE, "an atomic of {} elements", count);
   return count * element;
 }
 

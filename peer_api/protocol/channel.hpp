@@ -9,6 +9,9 @@ namespace netshm {
 /// Up to here, to copy a payload is cheaper for a path than to borrow it.
 constexpr size_t kShortestLoan = 1024;
 
+/// Channel::write takes a head with a payload this short either whole or not at all.
+constexpr size_t kIndivisiblePayload = 256;
+
 /// A reliable, ordered stream of bytes in each direction between two engines. A path derives from
 /// it, owns it and moves the bytes; the engine keeps its protocol state here. Everything is guarded
 /// by the engine's lock, and none of these methods calls the engine back.

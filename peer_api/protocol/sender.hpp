@@ -73,6 +73,9 @@ class Sender {
   }
 
  private:
+  bool is_full(const Channel& channel) const;
+  bool access_whole(Channel& channel, const Request& request);
+  void note_whole(Channel& channel, Outbound& op);
   void enqueue(Channel& channel, Outbound& op);
   bool pump(Channel& channel, bool may_hold);
   bool next_frame(Channel& channel);

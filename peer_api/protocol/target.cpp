@@ -19,8 +19,9 @@ void check_atomic(const Head& head, const RegionList& regions) {
   const size_t element = atomics::size_of(ticket.datatype);
   const size_t payload = operand_size(ticket) * (atomics::compares(ticket.op) ? 2 : 1);
   if (!atomics::kernel_for(ticket.op, ticket.datatype) || ticket.size > limits::kAtomicSize ||
-      head.frame.length != payload || ticket.size % element != 0 ||
-      std::ranges::any_of(regions.all(), [&](auto& range) { return range.len % element != 0; })) {
+      head.frame.length != payload || (ticket.size & (element - 1)) != 0 ||
+      std::ranges::any_of(regions.all(),
+                          [&](auto& range) { return (range.len & (element - 1)) != 0; })) {
     throw Violation("a malformed atomic");
   }
 }
@@ -33,24 +34,25 @@ const Grant* Target::grant_for(uint64_t key) {
   return recent ? &*recent : nullptr;
 }
 
-/// The first `size` bytes of the ranges, if all of them allow `access`.
-std::optional<IoList> Target::locate(const RegionList& regions, size_t size, uint64_t access) {
-  if ((access_ & access) != access) return {};
-  IoList memory;
+/// Fills the empty `memory` with the first `size` bytes of the ranges, if all allow `access`.
+bool Target::locate(const RegionList& regions, size_t size, uint64_t access, IoList& memory) {
+  bool allowed = (access_ & access) == access;
   for (const fi_rma_iov& range : regions.all()) {
     if (range.len == 0) continue;  // as on InfiniBand, an empty range needs no key
     const Grant* grant = grant_for(range.key);
     const auto bytes = grant ? grant->locate(range, access) : std::nullopt;
-    if (!bytes) return {};
-    memory.append(bytes->data(), std::min(bytes->size(), size - memory.size()));
+    allowed &= bytes.has_value();
+    if (bytes) memory.append(bytes->data(), std::min(bytes->size(), size - memory.size()));
   }
-  if (memory.size() < size) return {};
-  return memory;
+  if (allowed && memory.size() == size) return true;
+  memory.clear();
+  return false;
 }
 
-void Target::count(const RegionList& regions, bool written) {
+// An endpoint counts a fetching atomic as a read, and a region as a write if it is one.
+void Target::count(const RegionList& regions, bool fetched, bool written) {
   const Outlets& outlets = engine_.reporter.rx;
-  if (Counter* counter = written ? outlets.writes : outlets.reads) counter->count(true);
+  if (Counter* counter = fetched ? outlets.reads : outlets.writes) counter->count(true);
   for (size_t i = 0; i < regions.count; ++i) {
     const uint64_t key = regions.ranges[i].key;
     const Grant* grant = names_key(regions.all().first(i), key) ? nullptr : grant_for(key);
@@ -70,9 +72,8 @@ void Target::report_data(const Inbound& sink, uint64_t kind) {
 void Target::on_write(Channel& channel, const Head& head) {
   Inbound& sink = engine_.receiver.open(channel, head.frame, head.ticket);
   sink.regions.assign(head.regions);
-  if (const auto memory = locate(sink.regions, head.ticket.size, FI_REMOTE_WRITE)) {
+  if (locate(sink.regions, head.ticket.size, FI_REMOTE_WRITE, sink.target)) {
     sink.purpose = Inbound::Purpose::write;
-    sink.target = *memory;
     writes_.push_back(sink);
   } else {
     sink.error = FI_EACCES;
@@ -84,14 +85,13 @@ void Target::finish_write(Inbound& sink, const Failure* failure) {
   sink.region_hook.unlink();
   if (failure || sink.error != 0) return;
   report_data(sink, FI_RMA);
-  count(sink.regions, true);
+  count(sink.regions, false, true);
 }
 
 void Target::on_read(Channel& channel, const Head& head) {
   Outbound& answer = engine_.sender.make_answer(channel, head.ticket.id, 0);
   answer.regions.assign(head.regions);
-  if (const auto memory = locate(answer.regions, head.ticket.size, FI_REMOTE_READ)) {
-    answer.source = *memory;
+  if (locate(answer.regions, head.ticket.size, FI_REMOTE_READ, answer.source)) {
     reads_.push_back(answer);
   } else {
     answer.error = FI_EACCES;
@@ -123,16 +123,16 @@ void Target::finish_atomic(Inbound& sink, const Failure* failure) {
   Outbound* answer = sink.outbound;
   const bool writes = ticket.op != FI_ATOMIC_READ;
   const uint64_t access = (writes ? FI_REMOTE_WRITE : 0) | (answer || !writes ? FI_REMOTE_READ : 0);
-  if (const auto memory = locate(sink.regions, ticket.size, access)) {
+  if (IoList memory; locate(sink.regions, ticket.size, access, memory)) {
     const std::byte* operand = sink.staging.data();
     atomics::Operation operation{ticket.op, ticket.datatype, operand,
                                  atomics::compares(ticket.op) ? operand + ticket.size : nullptr,
                                  answer ? answer->copy.data() : nullptr};
-    for (const iovec& part : memory->parts()) {
+    for (const iovec& part : memory.parts()) {
       atomics::apply(operation, {static_cast<std::byte*>(part.iov_base), part.iov_len});
     }
     report_data(sink, FI_ATOMIC);
-    count(sink.regions, !answer);
+    count(sink.regions, answer != nullptr, writes);
     if (answer) answer->source = IoList(answer->copy.bytes());
   } else {
     (answer ? answer->error : sink.error) = FI_EACCES;

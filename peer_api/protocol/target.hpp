@@ -18,14 +18,14 @@ class Target {
   /// `failure` is the channel's, if that is what ends it.
   void finish_write(Inbound& sink, const Failure* failure);
   void finish_atomic(Inbound& sink, const Failure* failure);
-  void read_served(const Outbound& answer) { count(answer.regions, false); }
+  void read_served(const Outbound& answer) { count(answer.regions, true, false); }
 
   void region_changed(uint64_t key, bool closed);
 
  private:
   const Grant* grant_for(uint64_t key);
-  std::optional<IoList> locate(const RegionList& regions, size_t size, uint64_t access);
-  void count(const RegionList& regions, bool written);
+  bool locate(const RegionList& regions, size_t size, uint64_t access, IoList& memory);
+  void count(const RegionList& regions, bool fetched, bool written);
   void report_data(const Inbound& sink, uint64_t kind);
 
   Engine& engine_;
