@@ -86,7 +86,7 @@ TEST(Formats, SvgHasBarsForOneSizeAndLinesForSeveral) {
   EXPECT_THAT(to_svg(report), Not(HasSubstr("<polyline")));
   for (const Result& result : three_contenders(4096).results) report.results.push_back(result);
   // From the left edge to the right, on an axis from 100 to 1,000.
-  EXPECT_THAT(to_svg(report), HasSubstr("<polyline points='70.0,330.0 640.0,330.0 '"));
+  EXPECT_THAT(to_svg(report), HasSubstr("<polyline points='80.0,330.0 640.0,330.0 '"));
   EXPECT_THAT(to_svg(report), HasSubstr(">4 KiB</text>"));
 }
 

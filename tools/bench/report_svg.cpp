@@ -14,7 +14,7 @@ namespace netshm::tool {
 namespace {
 
 constexpr double kSvgWidth = 860;
-constexpr double kPlotLeft = 70;
+constexpr double kPlotLeft = 80;
 constexpr double kPlotRight = 640;  // the legend is beyond
 constexpr double kPlotTop = 44;
 constexpr double kPlotBottom = 330;
