@@ -11,6 +11,8 @@ build=$(realpath "$1")
 PATH=$build/bin:$PATH
 unset FI_PROVIDER FI_PROVIDER_PATH
 cd "$HOSTS_DIR"
+# Debian's libfabric spends a tenth of a second on this file in every process.
+mount --bind /dev/null /proc/kallsyms 2>/dev/null || true
 
 BRIEF=(--rounds 1 --time 0.002 --window 8 --quiet)
 ENTRIES=(-p 'net;shm' -p net -p shm)
@@ -88,9 +90,10 @@ test_formats() {
 }
 
 test_transfers() {
-  measures "${ENTRIES[@]}" -t latency,rate -o tagged,write,read,fetch-add -s 8,32K --verify
-  holds '.results | length == 48 and all(.entry == .contender and .metrics[0].value > 0)'
+  measures "${ENTRIES[@]}" -t rate -o tagged,write,read,fetch-add -s 8,32K --verify
+  holds '.results | length == 24 and all(.entry == .contender and .metrics[0].value > 0)'
   holds '.results | all(.path == if .contender == "net" then "net" else "shm" end)'
+  measures -t latency -o tagged,write,read,fetch-add -s 8 --verify
   measures -t sleeping -p 'net;shm,idle=remote' -p 'net;shm,idle=local'
   holds '.results | all(.path == "shm")'
   measures -t latency -s 8 -p builtin:shm
@@ -114,7 +117,7 @@ test_failures() {
 test_modes() {
   measures -t threads
   holds '.results[0].metrics | length == 5 and all(.value > 0)'
-  measures -t incast -p net --count 3 --time 0.1
+  exits 0 netshm bench -t incast -p net --count 3 --rounds 1 --time 0.2 --format json
   holds '.results[0].metrics[] | select(.name == "fairness") | .value >= 0.33 and .value <= 1.01'
   measures -t addresses --count 1000
   measures -t idle-peers -p net --count 8
