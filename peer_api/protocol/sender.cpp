@@ -27,7 +27,7 @@ bool Sender::submit(Channel& channel, const Request& request) {
   const IoList source(request.data);
   const IoList compare(request.compare);
   // An atomic's operands and comparands travel as one payload.
-  const bool copies = flags & FI_INJECT || request.kind == Kind::atomic;
+  const bool copies = flags & FI_INJECT || compare.size() > 0;
   const size_t copied = copies ? source.size() + compare.size() : 0;
   if (copied > 0 && (copies_.lent() >= byte_limit_ || channel.buffered >= byte_limit_ / 4 * 3)) {
     return false;

@@ -42,7 +42,7 @@ bool ends_when_written(const Outbound& op) {
 bool must_offer(const Channel& channel, const Outbound& op) {
   const size_t size = op.source.size();
   if (is_matched(op.frame.kind) && channel.headers_only) return size > kTinyPayload;
-  return size > channel.eager_limit && op.copy.size() == 0;
+  return size > channel.eager_limit && op.copy.size() == 0 && op.frame.kind != Kind::atomic;
 }
 
 }  // namespace
