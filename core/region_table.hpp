@@ -54,6 +54,7 @@ class RegionTable {
 
   RegionTable(Object& domain, int mr_mode);
 
+  int mode() const { return mode_; }
   int open(const fi_mr_attr& attr, uint64_t flags, fid_mr** out);
   /// The grant for access through `endpoint`, if there is one.
   std::optional<Grant> find(uint64_t key, const fid* endpoint);

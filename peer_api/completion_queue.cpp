@@ -167,8 +167,10 @@ ssize_t CompletionQueue::read_error(fi_cq_err_entry* out, uint64_t flags) {
 
 ssize_t CompletionQueue::wait_from(void* out, size_t count, fi_addr_t* sources,
                                    const void* condition, int timeout) {
-  const size_t threshold =
-      has_threshold_ && condition ? std::max<size_t>(load<size_t>(condition), 1) : 1;
+  // The pointer's value is the threshold. One that no queue can reach, such as the address of a
+  // number, is ignored, as fi_cq(3) allows.
+  const auto asked = reinterpret_cast<size_t>(condition);
+  const size_t threshold = has_threshold_ && asked > 0 && asked <= crowd_ ? std::min(asked, count) : 1;
   uint64_t signals = 0;
   {
     const Lock::Guard guard(lock_);

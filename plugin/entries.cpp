@@ -56,6 +56,10 @@ class EntryList {
       offer.protocol_version = kProtocolVersion;
       Info info = match(offer, query_, composition.name);
       if (!info) continue;
+      // Open MPI's btl shares the domain of its mtl, and must address regions as that one does.
+      if (Domain* open = object_behind<Domain>(info->domain_attr->domain)) {
+        info->domain_attr->mr_mode = open->regions().mode();
+      }
       if (composition.nic && composition.local) info->fabric_attr->prov_name = c_string("net");
       entries_.push_back(std::move(info));
     }

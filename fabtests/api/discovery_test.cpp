@@ -190,12 +190,13 @@ TEST(Hints, ChoicesAreReturnedAsMade) {
 
 TEST(Hints, AnOpenDomainFindsItsOwnEntry) {
   run_alone([] {
-    Domain open;
+    Domain open(Config{.mr_mode = 0});
     const Info entry = find_entry({.hints = [&](fi_info& hints) {
       hints.fabric_attr->fabric = open.fabric;
       hints.domain_attr->domain = open.domain;
     }});
     EXPECT_STREQ(entry->domain_attr->name, open.info->domain_attr->name);
+    EXPECT_EQ(entry->domain_attr->mr_mode, 0);  // the open domain's, whatever the hints offer
     EXPECT_STREQ(entry->fabric_attr->name, open.info->fabric_attr->name);
   });
 }

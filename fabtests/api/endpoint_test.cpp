@@ -116,6 +116,7 @@ TEST(WrongCall, EnablingWithoutTheBindings) {
     Domain domain;
     Domain foreign_domain;
     const Av av(domain);
+    const Av second_av(domain);
     const Cq cq(domain);
     const Cq foreign(foreign_domain);
     const Counter counter(domain);
@@ -125,7 +126,7 @@ TEST(WrongCall, EnablingWithoutTheBindings) {
       FI_CHECK(has_av ? fi_ep_bind(ep, av.fid(), 0)
                       : fi_ep_bind(ep, cq.fid(), FI_TRANSMIT | FI_RECV));
       EXPECT_EQ(fi_enable(ep), has_av ? -FI_ENOCQ : -FI_ENOAV);
-      EXPECT_EQ(has_av ? fi_ep_bind(ep, av.fid(), 0) : fi_ep_bind(ep, cq.fid(), FI_RECV),
+      EXPECT_EQ(fi_ep_bind(ep, has_av ? second_av.fid() : cq.fid(), has_av ? 0 : FI_RECV),
                 -FI_EINVAL);
       EXPECT_EQ(fi_ep_bind(ep, foreign.fid(), FI_RECV), -FI_EDOMAIN);
       EXPECT_EQ(fi_ep_bind(ep, domain.fabric.fid(), 0), -FI_EINVAL);
@@ -182,8 +183,8 @@ TEST(WrongCall, WithBadArguments) {
     EXPECT_EQ(fi_atomicv(node, five_words.data(), nullptr, 5, node.self, 0, 0, FI_UINT64, FI_SUM,
                          nullptr),
               -FI_EINVAL);
-    for (const size_t targets : {5, 2}) {  // too many; not as long as the local side
-      const fi_msg_rma message{five.data(), nullptr, 1, node.self, five_targets.data(), targets};
+    for (const size_t targets : {5, 1}) {  // too many; shorter than the local side
+      const fi_msg_rma message{five.data(), nullptr, 2, node.self, five_targets.data(), targets};
       EXPECT_EQ(fi_writemsg(node, &message, 0), -FI_EINVAL);
     }
     EXPECT_EQ(set_option(node.ep.fid(), 9999, word), -FI_ENOPROTOOPT);

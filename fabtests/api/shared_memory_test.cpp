@@ -25,7 +25,8 @@ size_t shared_memory_held() {
     std::error_code gone;
     count += read_symlink(fd, gone).string().starts_with("/memfd:");
   }
-  return count + lines_with("/proc/self/net/unix", " @");
+  return count + lines_with("/proc/self/net/unix", " @") -
+         lines_with("/proc/self/net/unix", " @netshm-inspect.");  // the tool's, on every entry
 }
 
 // Sends 1 MiB and a small message, and tells how many bytes crossed `lo` meanwhile.

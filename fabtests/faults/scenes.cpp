@@ -1,22 +1,6 @@
 #include "fabtests/faults/scenes.hpp"
 
-#include <sys/mount.h>
-
 namespace fabtest {
-namespace {
-
-// libfabric's verbs provider searches the kernel's symbols as each process starts, which would take
-// most of these tests' time.
-class WithoutKernelSymbols : public testing::Environment {
-  void SetUp() override {
-    if (unshare(CLONE_NEWNS) != 0 || mount("", "/", nullptr, MS_REC | MS_PRIVATE, nullptr) != 0)
-      return;
-    mount("/dev/null", "/proc/kallsyms", nullptr, MS_BIND, nullptr);
-  }
-};
-const auto* const kEnvironment = testing::AddGlobalTestEnvironment(new WithoutKernelSymbols);
-
-}  // namespace
 
 RankBody as_node(const NodeBody& body, const Config& config) {
   return [=](Rank& rank) {

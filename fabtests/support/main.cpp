@@ -1,6 +1,20 @@
+#include <sys/mount.h>
+
 #include <iostream>
 
 #include "fabtests/support/fabtest.hpp"
+
+namespace {
+
+// libfabric's verbs provider searches the kernel's symbols as each process starts, which would take
+// most of these tests' time. Only our own mount namespace loses them.
+void hide_kernel_symbols() {
+  if (unshare(CLONE_NEWNS) == 0 && mount("", "/", nullptr, MS_REC | MS_PRIVATE, nullptr) == 0) {
+    mount("/dev/null", "/proc/kallsyms", nullptr, MS_BIND, nullptr);
+  }
+}
+
+}  // namespace
 
 int main(int argc, char** argv) try {
   constexpr int kCtestSkip = 77;
@@ -10,6 +24,7 @@ int main(int argc, char** argv) try {
     std::cerr << "cannot run: this user may not create a network namespace\n";
     return getenv("CI") != nullptr ? EXIT_FAILURE : kCtestSkip;
   }
+  hide_kernel_symbols();
   const int status = RUN_ALL_TESTS();
   const bool listing = testing::GTEST_FLAG(list_tests);
   if (!listing && testing::UnitTest::GetInstance()->test_to_run_count() == 0) {

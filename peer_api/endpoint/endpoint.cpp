@@ -41,7 +41,7 @@ bool Endpoint::bind_outlet(const struct fid* other, uint64_t flags) {
   const auto bind_both = [&](auto& outlet, uint64_t events, uint64_t options) {
     allow_flags(flags, events | options, "fi_ep_bind");
     if (!(flags & events)) fail(FI_EBADFLAGS, "fi_ep_bind: the flags name no events");
-    if (&outlet.domain() != &domain()) fail(FI_EINVAL, "fi_ep_bind: an object of another domain");
+    if (&outlet.domain() != &domain()) fail(FI_EDOMAIN, "fi_ep_bind: an object of another domain");
     if (tx_) tx_->bind(outlet, flags);
     if (rx_) rx_->bind(outlet, flags);
   };
