@@ -157,7 +157,7 @@ class Mix {
   std::mt19937_64 own_random_;
   Region region_{node_.domain, kTotalAt + 8};
   std::vector<Remote> remotes_ = node_.rank.gather(region_.remote());
-  std::vector<Bytes> models_{kMixRanks, region_.bytes};
+  std::vector<Bytes> models_{kMixRanks, Bytes(region_.bytes.size())};
   std::deque<Pending> pending_;
 };
 
