@@ -42,7 +42,7 @@ abi::AvOps AddressVector::av_ops = {
     .remove = entry<&AddressVector::remove>,
     .lookup = entry<&AddressVector::lookup>,
     .straddr = entry<&AddressVector::to_text>,
-    .av_set = kUnsupported,
+    .av_set = entry<&AddressVector::open_set>,
     .insert_auth_key = kUnsupported,
     .lookup_auth_key = kUnsupported,
     .set_user_id = entry<&AddressVector::set_user_id>,
@@ -90,6 +90,13 @@ AddressVector::Names AddressVector::names_of(const Address& address) {
   const fi_addr_t index = table_.find(address);
   if (index < user_ids_.size() && user_ids_[index]) return {index, *user_ids_[index]};
   return {index, flags_ & FI_AV_USER_ID ? FI_ADDR_NOTAVAIL : index};
+}
+
+size_t AddressVector::extent() {
+  const Lock::Guard guard(lock_);
+  const AddressJournal::Turn turn(journal_.get());
+  catch_up();
+  return table_.extent();
 }
 
 void AddressVector::catch_up() {
@@ -219,6 +226,10 @@ const char* AddressVector::to_text(const void* address, char* out, size_t* size)
   if (required(size, "len") > 0 && out) out[name.copy(out, *size - 1)] = '\0';
   *size = name.size() + 1;
   return out;
+}
+
+int AddressVector::open_set(fi_av_set_attr* attr, fid_av_set** out, void* context) {
+  return set_opener_ ? set_opener_(*this, required(attr, "attr"), out, context) : -FI_ENOSYS;
 }
 
 int AddressVector::set_user_id(fi_addr_t address, fi_addr_t id, uint64_t flags) {

@@ -29,6 +29,9 @@ class AddressVector : public Fid<fid_av> {
     ~Observer() = default;
   };
 
+  using SetOpener = int (*)(AddressVector& av, const fi_av_set_attr& attr, fid_av_set** out,
+                            void* context);
+
   AddressVector(Object& domain, const AddressFormat& format, fi_av_attr& attr, void* context);
 
   const Object& domain() const { return *domain_; }
@@ -44,6 +47,10 @@ class AddressVector : public Fid<fid_av> {
   }
   std::optional<ContextAddress> find(fi_addr_t address);
   Names names_of(const Address& address);
+  /// One past the highest index ever used.
+  size_t extent();
+  /// Without this, fi_av_set gives -FI_ENOSYS.
+  void offer_sets(SetOpener opener) { set_opener_ = opener; }
 
   int bind(struct fid* other, uint64_t flags) override;
 
@@ -59,6 +66,7 @@ class AddressVector : public Fid<fid_av> {
   int remove(fi_addr_t* addresses, size_t count, uint64_t flags);
   int lookup(fi_addr_t address, void* out, size_t* size);
   const char* to_text(const void* address, char* out, size_t* size);
+  int open_set(fi_av_set_attr* attr, fid_av_set** out, void* context);
   int set_user_id(fi_addr_t address, fi_addr_t id, uint64_t flags);
 
   int insert_all(const Source& source, size_t count, fi_addr_t* out, uint64_t flags, void* context);
@@ -76,6 +84,7 @@ class AddressVector : public Fid<fid_av> {
   const int context_bits_;
   const uint64_t index_mask_;
   const uint64_t flags_;
+  SetOpener set_opener_ = nullptr;
   Observers<Observer> observers_;  // its lock is taken before an engine's, and lock_ after
 
   Lock lock_;

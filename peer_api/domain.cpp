@@ -22,7 +22,7 @@ fi_ops_domain Domain::domain_ops = {
     .stx_ctx = entry<&Domain::open_shared_tx>,
     .srx_ctx = entry<&Domain::open_shared_rx>,
     .query_atomic = entry<&Domain::query_atomic>,
-    .query_collective = kUnsupported,
+    .query_collective = entry<&Domain::query_collective>,
     .endpoint2 = entry<&Domain::open_endpoint_with>,
 };
 
@@ -78,7 +78,11 @@ int Domain::control(int command, void* argument) {
 }
 
 int Domain::open_av(fi_av_attr* attr, fid_av** out, void* context) {
-  return hand_out<AddressVector>(out, *this, main_site_->format(), required(attr, "attr"), context);
+  hand_out<AddressVector>(out, *this, main_site_->format(), required(attr, "attr"), context);
+  if (const CollectiveCalls* calls = composition().collectives) {
+    static_cast<AddressVector*>(*out)->offer_sets(calls->open_set);
+  }
+  return 0;
 }
 
 int Domain::open_cq(fi_cq_attr* attr, fid_cq** out, void* context) {
@@ -129,6 +133,12 @@ int Domain::query_atomic(fi_datatype datatype, fi_op op, fi_atomic_attr* attr, u
   const int result = atomic_limit(family, datatype, op, &required(attr, "attr").count);
   if (result == 0) attr->size = atomics::size_of(datatype);
   return result;
+}
+
+int Domain::query_collective(fi_collective_op collective, fi_collective_attr* attr,
+                             uint64_t flags) {
+  const CollectiveCalls* calls = composition().collectives;
+  return calls ? calls->query(collective, required(attr, "attr"), flags) : -FI_ENOSYS;
 }
 
 int Domain::register_buffer(const void* buffer, size_t size, uint64_t access, uint64_t offset,

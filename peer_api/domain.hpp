@@ -46,6 +46,7 @@ class Domain : public Fid<fid_domain> {
   int open_shared_tx(fi_tx_attr* attr, fid_stx** out, void* context);
   int open_shared_rx(fi_rx_attr* attr, fid_ep** out, void* context);
   int query_atomic(fi_datatype datatype, fi_op op, fi_atomic_attr* attr, uint64_t flags);
+  int query_collective(fi_collective_op collective, fi_collective_attr* attr, uint64_t flags);
   int register_buffer(const void* buffer, size_t size, uint64_t access, uint64_t offset,
                       uint64_t key, uint64_t flags, fid_mr** out, void* context);
   int register_vector(const iovec* parts, size_t count, uint64_t access, uint64_t offset,

@@ -14,6 +14,8 @@
 
 namespace netshm {
 
+struct CollectiveCalls;
+
 /// A provider's inject size, and how far it can be raised.
 struct InjectRange {
   size_t usual;
@@ -64,6 +66,7 @@ struct Composition {
   const char* name;
   const Provider* nic;
   const Provider* local;
+  const CollectiveCalls* collectives = nullptr;
 
   InjectRange inject_range(const Settings& settings) const {
     const InjectRange first = (nic ? nic : local)->inject_range(settings);

@@ -50,7 +50,7 @@ fi_ops_cm EndpointHandle::cm_ops = {
     .accept = kUnsupported,
     .reject = kUnsupported,
     .shutdown = kUnsupported,
-    .join = kUnsupported,
+    .join = entry<&EndpointHandle::join>,
 };
 
 netshm_ops_stats EndpointHandle::stats_ops = {
@@ -67,6 +67,8 @@ EndpointHandle::EndpointHandle(size_t fid_class, Domain& domain, uint64_t caps, 
   tagged = &tagged_ops;
   rma = &rma_ops;
   atomic = &atomic_ops;
+  const CollectiveCalls* calls = domain.composition().collectives;
+  collective = calls ? calls->operations : &no_collectives;
 }
 
 EndpointHandle::EndpointHandle(EndpointHandle& original, uint64_t flags)
@@ -195,10 +197,21 @@ int EndpointHandle::set_name(void* name, size_t size) {
   return station_ ? station_->set_name(name, size) : -FI_ENOSYS;
 }
 
+int EndpointHandle::join(const void* address, uint64_t flags, fid_mc** out, void* context) {
+  const CollectiveCalls* calls = domain_->composition().collectives;
+  if (!calls || !(flags & FI_COLLECTIVE)) return -FI_ENOSYS;  // there is no multicast
+  const auto& members = required(static_cast<const fi_collective_addr*>(address), "addr");
+  return calls->join(*this, members, flags & ~FI_COLLECTIVE, out, context);
+}
+
 int EndpointHandle::open_ops(const char* name, uint64_t flags, void** out, void* /*context*/) {
-  if (std::strcmp(&required(name, "name"), NETSHM_OPS_STATS) != 0) return -FI_ENOSYS;
+  const std::string_view wanted = &required(name, "name");
+  const CollectiveCalls* calls = domain_->composition().collectives;
+  void* table = wanted == NETSHM_OPS_STATS ? &stats_ops : nullptr;
+  if (calls && wanted == calls->extension_name) table = calls->extension;
+  if (!table) return -FI_ENOSYS;
   allow_flags(flags, 0, "fi_open_ops");
-  required(out, "ops") = &stats_ops;
+  required(out, "ops") = table;
   return 0;
 }
 

@@ -128,6 +128,7 @@ class EndpointHandle : public Fid<fid_ep> {
   ssize_t tx_size_left();
   int get_name(void* out, size_t* size);
   int set_name(void* name, size_t size);
+  int join(const void* address, uint64_t flags, fid_mc** out, void* context);
   int read_statistics(netshm_stats* out, size_t size);
   ssize_t describe(char* out, size_t size);
 

@@ -3,6 +3,7 @@
 #include <memory>
 #include <vector>
 
+#include "peer_api/collective_calls.hpp"
 #include "peer_api/domain.hpp"
 #include "peer_api/protocol/engine.hpp"
 
@@ -25,6 +26,9 @@ class Station {
     return event_queue_ ? event_queue_.get() : domain_->event_queue();
   }
   std::string name() const { return domain_->main_site().format().to_text(config_.name); }
+  const Address& address() const { return config_.name; }
+  /// Null until the first group. Guarded by the engine's lock.
+  std::unique_ptr<CollectiveState>& collective_state() { return collective_state_; }
   size_t inject_size(Kind kind) const { return inject_sizes_[slot_of(kind)]; }
   size_t max_size(Kind kind) const { return max_sizes_[slot_of(kind)]; }
 
@@ -65,6 +69,7 @@ class Station {
   std::mutex start_mutex_;
   std::atomic<size_t> started_ = 0;  // engines
   std::vector<std::unique_ptr<Engine>> engines_;
+  std::unique_ptr<CollectiveState> collective_state_;
 };
 
 }  // namespace netshm

@@ -93,6 +93,13 @@ void Engine::disown(bool transmit_side) {
   }
 }
 
+void Engine::withdraw(const Listener& listener, const Failure& failure) {
+  matchmaker.queue().fail_if(
+      [&](const Receive& receive) { return receive.ending.listener == &listener; }, failure);
+  receiver.withdraw(listener, failure);
+  sender.withdraw(listener, failure.error);
+}
+
 void Engine::drain() {
   linger(
       [this] {

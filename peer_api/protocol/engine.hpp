@@ -67,6 +67,10 @@ class Engine final : AddressVector::Observer, RegionTable::Observer {
   [[gnu::always_inline]] bool send_short(fi_addr_t address, const Frame& frame, const void* payload,
                                          const Ending& ending) {
     const Lock::Guard guard(lock());
+    return send_short_locked(address, frame, payload, ending);
+  }
+  [[gnu::always_inline]] bool send_short_locked(fi_addr_t address, const Frame& frame,
+                                                const void* payload, const Ending& ending) {
     const Peer* peer = peers.cached(address);
     Channel* channel = peer ? peer->route : nullptr;
     if (!channel || !channel->express || channel->credit <= 0 ||
@@ -114,6 +118,8 @@ class Engine final : AddressVector::Observer, RegionTable::Observer {
   void stir() { calm_ = false; }
   int submit_locked(const Request& request);
   void defer(Task& task);
+  /// Ends the sends and receives of `listener` at once. It hears of none of them afterwards.
+  void withdraw(const Listener& listener, const Failure& failure);
   /// The channel that carries requests to `peer`, which may just be opening.
   Channel& route_to(Peer& peer);
 

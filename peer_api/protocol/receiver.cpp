@@ -235,6 +235,15 @@ void Receiver::disown(Inbound::Purpose purpose) {
   });
 }
 
+void Receiver::withdraw(const Listener& listener, const Failure& failure) {
+  sinks_.for_each([&](Inbound& sink) {
+    if (sink.purpose != Inbound::Purpose::receive || sink.receive->ending.listener != &listener)
+      return;
+    conclude(sink, &failure);
+    cut(sink, failure.error);
+  });
+}
+
 void Receiver::close(Channel& channel, const Failure& failure) {
   while (!channel.inbounds.empty()) {
     Inbound& sink = channel.inbounds.front();

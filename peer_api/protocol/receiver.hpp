@@ -47,6 +47,8 @@ class Receiver {
 
   /// Lets go of the application's buffers that serve `purpose`.
   void disown(Inbound::Purpose purpose);
+  /// Fails the receives of one listener that are being filled.
+  void withdraw(const Listener& listener, const Failure& failure);
   void close(Channel& channel, const Failure& failure);
 
   Buffer take_staging(size_t size) { return staging_.take(size); }

@@ -265,6 +265,14 @@ void Sender::disown() noexcept {
   });
 }
 
+void Sender::withdraw(const Listener& listener, int error) noexcept {
+  ops_.for_each([&](Outbound& op) {
+    if (!is_request(op.frame.kind) || op.ending.listener != &listener) return;
+    op.ending.listener = &deaf_listener;
+    if (!is_injected(op)) cut(op, error);
+  });
+}
+
 bool Sender::has_undelivered() const {
   bool found = !scheduled_.empty();
   ops_.for_each([&](const Outbound& op) {

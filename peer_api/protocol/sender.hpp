@@ -55,6 +55,8 @@ class Sender {
   void cut(Outbound& op, int error) noexcept;
   /// Forgets the application's buffers and completions. Injected data is still delivered.
   void disown() noexcept;
+  /// The same for the requests of one listener.
+  void withdraw(const Listener& listener, int error) noexcept;
   /// Whether a message that was reported as sent, or soon will be, has not reached its peer.
   bool has_undelivered() const;
 
