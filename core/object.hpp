@@ -21,7 +21,7 @@ class Object {
   virtual ~Object() = default;
 
   virtual int close() {
-    if (fork_depth_ != fork_depth()) return 0;  // the parent's, and still in use there
+    if (inherited()) return 0;
     if (users_ > 0) fail(FI_EBUSY, "fi_close: {} other objects still use this one", users_.load());
     delete this;
     return 0;
@@ -38,6 +38,8 @@ class Object {
 
  protected:
   Object() = default;
+  /// Whether this is a forked child, and the object its parent's and still in use there.
+  bool inherited() const { return fork_depth_ != fork_depth(); }
 
  private:
   template <class T>

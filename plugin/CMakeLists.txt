@@ -2,7 +2,7 @@
 find_package(Boost 1.74 REQUIRED)
 pkg_check_modules(SODIUM REQUIRED IMPORTED_TARGET libsodium)
 
-set(folders core peer_api prov_shm prov_efa_like)
+set(folders core peer_api collectives prov_shm prov_efa_like)
 list(TRANSFORM folders REPLACE ".+" "${PROJECT_SOURCE_DIR}/\\0/*.cpp" OUTPUT_VARIABLE patterns)
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${patterns})
 add_library(netshm_objects STATIC ${sources} entries.cpp)

@@ -2,6 +2,7 @@
 
 #include <strings.h>
 
+#include "collectives/calls.hpp"
 #include "peer_api/domain.hpp"
 #include "prov_efa_like/provider.hpp"
 #include "prov_shm/provider.hpp"
@@ -12,8 +13,10 @@ namespace {
 // An entry that is passed back as hints must find itself, so the fabrics' names differ.
 constexpr std::string_view kCompositeSuffix = "+shm";
 
-Composition nic_alone() { return {"net", &net::provider(), nullptr}; }
-Composition composite() { return {"net;shm", &net::provider(), &shm::provider()}; }
+Composition nic_alone() { return {"net", &net::provider(), nullptr, &collectives::calls()}; }
+Composition composite() {
+  return {"net;shm", &net::provider(), &shm::provider(), &collectives::calls()};
+}
 Composition shm_alone() { return {"shm", nullptr, &shm::provider()}; }
 
 /// The hint prov_name without its exclusions, which libfabric has applied.
@@ -53,6 +56,7 @@ class EntryList {
       if (composition.nic && composition.local) offer.fabric += kCompositeSuffix;
       if (!suits_open_objects(query_, composition, offer)) continue;
       offer.inject_size = composition.inject_range(settings_).raised_to(query_.inject_size());
+      if (composition.collectives) offer.extra_caps |= FI_COLLECTIVE;
       offer.protocol_version = kProtocolVersion;
       Info info = match(offer, query_, composition.name);
       if (!info) continue;

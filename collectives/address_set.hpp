@@ -1,0 +1,45 @@
+#pragma once
+
+#include <unordered_set>
+#include <vector>
+
+#include "core/address_vector.hpp"
+
+namespace netshm::collectives {
+
+/// A coll_addr that nothing else in this process has had, and no address vector gives out.
+fi_addr_t new_collective_address();
+
+/// fi_av_set(3). As libfabric has it, the application keeps calls on one set apart.
+class AddressSet final : public Fid<fid_av_set> {
+ public:
+  AddressSet(AddressVector& av, const fi_av_set_attr& attr, void* context);
+
+  const AddressVector& av() const { return *av_; }
+  const std::vector<fi_addr_t>& members() const { return members_; }
+  fi_addr_t address() const { return address_; }
+  Bytes key() const { return key_; }
+
+ private:
+  int unite(const fid_av_set* other);
+  int intersect(const fid_av_set* other);
+  int subtract(const fid_av_set* other);
+  int insert(fi_addr_t address);
+  int remove(fi_addr_t address);
+  int get_address(fi_addr_t* out);
+
+  const AddressSet& operand(const fid_av_set* other) const;
+  void append(fi_addr_t address);
+  void append_range(fi_addr_t first, fi_addr_t last, uint64_t stride);
+  int remove_by(const AddressSet& other, bool if_in_other);
+
+  static fi_ops_av_set set_ops;
+
+  Use<AddressVector> av_;
+  const fi_addr_t address_ = new_collective_address();
+  std::vector<std::byte> key_;
+  std::vector<fi_addr_t> members_;
+  std::unordered_set<fi_addr_t> present_;
+};
+
+}  // namespace netshm::collectives

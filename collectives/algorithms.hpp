@@ -1,0 +1,28 @@
+#pragma once
+
+#include <netshm/collective.h>
+
+#include "collectives/schedule.hpp"
+#include "core/abi.hpp"
+
+namespace netshm::collectives {
+
+/// Up to this many bytes, latency counts for more than bandwidth.
+constexpr size_t kSmall = 16 * kKiB;
+
+/// The arguments of one member's call.
+struct Arguments {
+  fi_collective_op collective;
+  const void* source = nullptr;
+  void* result = nullptr;
+  size_t count = 0;  // of one member's share
+  fi_datatype datatype = FI_VOID;
+  fi_op op = FI_NOOP;
+  Rank root = 0;
+  uint64_t flags = 0;
+};
+
+/// Writes the steps of the member `self`. It touches none of the call's buffers.
+void plan(const Arguments& call, const Layout& layout, Rank self, Schedule& schedule);
+
+}  // namespace netshm::collectives

@@ -1,0 +1,179 @@
+// From the calls of fi_collective(3) to checked Arguments.
+#include "collectives/calls.hpp"
+
+#include "collectives/address_set.hpp"
+#include "collectives/creation.hpp"
+#include "collectives/group.hpp"
+#include "peer_api/endpoint/calls.hpp"
+
+namespace netshm::collectives {
+namespace {
+
+/// Of one member's share. All shares together then still fit a message.
+constexpr size_t kLargestShare = limits::kMessageSize / kMostMembers;
+
+bool reduces(fi_collective_op collective) {
+  return collective == FI_ALLREDUCE || collective == FI_REDUCE || collective == FI_REDUCE_SCATTER;
+}
+
+bool has_root(fi_collective_op collective) {
+  return collective == FI_BROADCAST || collective == FI_REDUCE || collective == FI_SCATTER ||
+         collective == FI_GATHER;
+}
+
+bool is_supported(fi_collective_op collective, fi_op op, fi_datatype datatype) {
+  if (collective == FI_BARRIER) return op == FI_NOOP && datatype == FI_VOID;
+  if (reduces(collective)) return op <= FI_BXOR && atomics::kernel_for(op, datatype);
+  const bool only_moves = op == FI_NOOP || op == FI_ATOMIC_READ || op == FI_ATOMIC_WRITE;
+  return collective <= FI_GATHER && only_moves && atomics::size_of(datatype) > 0;
+}
+
+int query(fi_collective_op collective, fi_collective_attr& attr, uint64_t flags) {
+  // fi_collective(3) lists FI_SCATTER as a flag, though it is a fi_collective_op.
+  if (flags == FI_SCATTER) {
+    collective = FI_REDUCE_SCATTER;
+  } else {
+    allow_flags(flags, 0, "fi_query_collective");
+  }
+  if (attr.mode != 0) fail(FI_EINVAL, "fi_query_collective: attr->mode is reserved");
+  if (!is_supported(collective, attr.op, attr.datatype)) return -FI_EOPNOTSUPP;
+  const size_t size = atomics::size_of(attr.datatype);
+  attr.datatype_attr = {.count = size > 0 ? kLargestShare / size : 0, .size = size};
+  attr.max_members = kMostMembers;
+  return 0;
+}
+
+void check_data(const Arguments& call) {
+  if (!is_supported(call.collective, call.op, call.datatype)) {
+    fail(FI_EOPNOTSUPP, "this collective has no operation {} on the datatype {}", int(call.op),
+         int(call.datatype));
+  }
+  if (call.count > kLargestShare || call.count * atomics::size_of(call.datatype) > kLargestShare) {
+    fail(FI_EMSGSIZE, "{} elements are above the limit of {} bytes", call.count, kLargestShare);
+  }
+}
+
+void check_buffers(const Arguments& call, bool is_root) {
+  if (call.count == 0) return;
+  const bool gives = is_root || call.collective != FI_SCATTER;
+  const bool gets = is_root || (call.collective != FI_GATHER && call.collective != FI_REDUCE);
+  if (gives && !call.source) fail(FI_EINVAL, "the argument `buf` is null");
+  if (gets && !call.result) fail(FI_EINVAL, "the argument `result` is null");
+}
+
+ssize_t start(EndpointHandle& endpoint, fi_addr_t address, Arguments call, void* context,
+              fi_addr_t root = FI_ADDR_NOTAVAIL) {
+  Engine& engine = engine_of(endpoint);
+  // Older manuals have a broadcast say FI_SEND or FI_RECV, which the root's address tells anyway.
+  allow_flags(call.flags,
+              NETSHM_SYNC_ENTRY | NETSHM_SYNC_EXIT | FI_COMPLETION | FI_MORE | FI_SEND | FI_RECV |
+                  FI_INJECT_COMPLETE | FI_TRANSMIT_COMPLETE,
+              "collective");
+  call.flags |= endpoint.tx_flags() & FI_COMPLETION;
+  check_data(call);
+
+  const Lock::Guard guard(engine.lock());
+  const auto& groups = Hub::of(endpoint).groups;
+  const auto found = groups.find(address);
+  if (found == groups.end()) fail(FI_EINVAL, "{:#x} is not a group of this endpoint", address);
+  Group& group = *found->second;
+  group.require_usable();
+  if (has_root(call.collective)) {
+    const auto rank = group.mailbox().rank_of(root);
+    if (!rank) fail(FI_EINVAL, "the root {:#x} is not a member of the group", root);
+    call.root = *rank;
+  }
+  check_buffers(call, call.root == group.self());
+  const int result = group.start(call, context);
+  if (result != 0) engine.poll();
+  engine.leave();
+  return result;
+}
+
+ssize_t barrier_with(EndpointHandle& endpoint, fi_addr_t group, uint64_t flags, void* context) {
+  flags &= ~(NETSHM_SYNC_ENTRY | NETSHM_SYNC_EXIT);  // it does both as it is
+  return start(endpoint, group, {.collective = FI_BARRIER, .flags = flags}, context);
+}
+
+ssize_t barrier(EndpointHandle& endpoint, fi_addr_t group, void* context) {
+  return barrier_with(endpoint, group, 0, context);
+}
+
+ssize_t broadcast(EndpointHandle& endpoint, void* buffer, size_t count, void* /*desc*/,
+                  fi_addr_t group, fi_addr_t root, fi_datatype datatype, uint64_t flags,
+                  void* context) {
+  return start(endpoint, group, {FI_BROADCAST, buffer, buffer, count, datatype, FI_NOOP, 0, flags},
+               context, root);
+}
+
+template <fi_collective_op Collective>
+ssize_t reduce_to_root(EndpointHandle& endpoint, const void* source, size_t count, void* /*desc*/,
+                       void* result, void* /*result_desc*/, fi_addr_t group, fi_addr_t root,
+                       fi_datatype datatype, fi_op op, uint64_t flags, void* context) {
+  return start(endpoint, group, {Collective, source, result, count, datatype, op, 0, flags},
+               context, root);
+}
+
+template <fi_collective_op Collective>
+ssize_t reduce_for_all(EndpointHandle& endpoint, const void* source, size_t count, void* /*desc*/,
+                       void* result, void* /*result_desc*/, fi_addr_t group, fi_datatype datatype,
+                       fi_op op, uint64_t flags, void* context) {
+  return start(endpoint, group, {Collective, source, result, count, datatype, op, 0, flags},
+               context);
+}
+
+template <fi_collective_op Collective>
+ssize_t move_with_root(EndpointHandle& endpoint, const void* source, size_t count, void* /*desc*/,
+                       void* result, void* /*result_desc*/, fi_addr_t group, fi_addr_t root,
+                       fi_datatype datatype, uint64_t flags, void* context) {
+  return start(endpoint, group, {Collective, source, result, count, datatype, FI_NOOP, 0, flags},
+               context, root);
+}
+
+template <fi_collective_op Collective>
+ssize_t move_among_all(EndpointHandle& endpoint, const void* source, size_t count, void* /*desc*/,
+                       void* result, void* /*result_desc*/, fi_addr_t group, fi_datatype datatype,
+                       uint64_t flags, void* context) {
+  return start(endpoint, group, {Collective, source, result, count, datatype, FI_NOOP, 0, flags},
+               context);
+}
+
+fi_ops_collective operations = {
+    .size = sizeof(fi_ops_collective),
+    .barrier = call<barrier>,
+    .broadcast = call<broadcast>,
+    .alltoall = call<move_among_all<FI_ALLTOALL>>,
+    .allreduce = call<reduce_for_all<FI_ALLREDUCE>>,
+    .allgather = call<move_among_all<FI_ALLGATHER>>,
+    .reduce_scatter = call<reduce_for_all<FI_REDUCE_SCATTER>>,
+    .reduce = call<reduce_to_root<FI_REDUCE>>,
+    .scatter = call<move_with_root<FI_SCATTER>>,
+    .gather = call<move_with_root<FI_GATHER>>,
+    .msg = kUnsupported,  // libfabric has no call that leads here
+    .barrier2 = call<barrier_with>,
+};
+
+int create_group_on(fid* handle, const netshm_group_attr* attr, fid_mc** out,
+                    void* context) noexcept {
+  return guarded<int>([&] {
+    auto* endpoint = object_behind<EndpointHandle>(handle);
+    if (!endpoint) fail(FI_EINVAL, "create_group: `ep` is not an endpoint");
+    return create_group(*endpoint, required(attr, "attr"), out, context);
+  });
+}
+
+netshm_ops_collective extension = {.size = sizeof extension, .create_group = create_group_on};
+
+int open_set(AddressVector& av, const fi_av_set_attr& attr, fid_av_set** out, void* context) {
+  return hand_out<AddressSet>(out, av, attr, context);
+}
+
+}  // namespace
+
+const CollectiveCalls& calls() {
+  static const CollectiveCalls all{&operations,           open_set,  join, query,
+                                   NETSHM_OPS_COLLECTIVE, &extension};
+  return all;
+}
+
+}  // namespace netshm::collectives

@@ -1,0 +1,10 @@
+#pragma once
+
+#include "peer_api/collective_calls.hpp"
+
+namespace netshm::collectives {
+
+/// For the Composition of an entry that has collectives.
+const CollectiveCalls& calls();
+
+}  // namespace netshm::collectives

@@ -1,0 +1,190 @@
+#include "collectives/creation.hpp"
+
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <fstream>
+
+#include "collectives/address_set.hpp"
+#include "collectives/group.hpp"
+
+namespace netshm::collectives {
+namespace {
+
+// Ids that are made in different ways start from different hashes.
+enum Origin : uint64_t { kJoined = 1, kLocal, kExchanged };
+
+/// What a member tells the others through the application's allgather.
+struct Card {
+  uint64_t id;
+  uint64_t rank;
+  uint64_t nonce;
+  uint64_t label;
+  uint64_t name_size;
+  std::array<std::byte, Address::kCapacity + 1> name;
+};
+
+uint64_t hash_of(std::string_view text) { return mix(0, bytes_at(text.data(), text.size())); }
+
+/// All that an address tells of its node.
+uint64_t label_by_address(const AddressVector& av, const Address& address) {
+  const std::string name = av.format().to_text(address);
+  return hash_of(std::string_view(name).substr(0, name.rfind(':')));
+}
+
+/// Shared memory reaches the endpoints of one user in one network namespace of one kernel.
+uint64_t own_label(const EndpointHandle& endpoint) {
+  if (engine_of(endpoint).doorbell_fd() < 0) return Layout::kAlone;
+  std::string boot;
+  struct stat network {};
+  if (!(std::ifstream("/proc/sys/kernel/random/boot_id") >> boot) ||
+      stat("/proc/thread-self/ns/net", &network) != 0) {
+    return label_by_address(*endpoint.station()->av(), endpoint.station()->address());
+  }
+  return mix(mix(hash_of(boot), network.st_ino), geteuid());
+}
+
+void check_size(size_t size) {
+  if (size == 0 || size > kMostMembers) {
+    fail(FI_EINVAL, "a group has 1 to {} members, not {}", kMostMembers, size);
+  }
+}
+
+/// The id is a hash of the members' names, and the labels are what those names tell.
+Membership membership_of(const Station& station, std::vector<fi_addr_t> members, Origin origin) {
+  check_size(members.size());
+  AddressVector& av = *station.av();
+  Membership membership{origin, std::move(members)};
+  for (const fi_addr_t member : membership.members) {
+    const auto name = av.index_of(member) == member ? av.find(member) : std::nullopt;
+    if (!name) fail(FI_EINVAL, "the member {:#x} is not in the address vector", member);
+    if (name->address == station.address()) membership.self = Rank(membership.labels.size());
+    membership.id = mix(membership.id, name->address.bytes());
+    membership.labels.push_back(label_by_address(av, name->address));
+  }
+  return membership;
+}
+
+Membership local_membership(const Station& station, const netshm_group_attr& attr) {
+  const fi_addr_t* members = &required(attr.members, "attr->members");
+  Membership membership = membership_of(station, {members, members + attr.size}, kLocal);
+  membership.id = mix(membership.id, attr.id);
+  if (attr.nodes) membership.labels.assign(attr.nodes, attr.nodes + attr.size);
+  return membership;
+}
+
+std::vector<Card> exchange_cards(const EndpointHandle& endpoint, const netshm_group_attr& attr) {
+  const Address& name = endpoint.station()->address();
+  Card own{attr.id, attr.rank, random_word(), own_label(endpoint), name.size(), {}};
+  copy_bytes(own.name.data(), name.bytes());
+  std::vector<Card> cards(attr.size);
+  if (const int result = attr.allgather(&own, cards.data(), sizeof own, attr.allgather_context)) {
+    fail(result < 0 ? -result : FI_EOTHER, "create_group: the allgather returned {}", result);
+  }
+  const AddressFormat& format = endpoint.station()->av()->format();
+  for (size_t rank = 0; rank < cards.size(); ++rank) {
+    const Card& card = cards[rank];
+    if (card.id != attr.id || card.rank != rank) {
+      fail(FI_EINVAL, "create_group: member {} calls itself member {} of the group {}", rank,
+           card.rank, card.id);
+    }
+    if (card.name_size > Address::kCapacity || !format.parse(card.name.data(), card.name_size)) {
+      fail(FI_EINVAL, "create_group: the address of member {} is not in this domain's format",
+           rank);
+    }
+  }
+  return cards;
+}
+
+/// An address that is there already is not inserted again, so that one removal still removes it.
+fi_addr_t enter(AddressVector& av, const Card& card) {
+  const Address name = av.format().parse(card.name.data(), card.name_size).value_or(Address());
+  fi_addr_t address = av.names_of(name).index;
+  if (address != FI_ADDR_NOTAVAIL) return address;
+  const int inserted = fi_av_insert(&av, card.name.data(), 1, &address, 0, nullptr);
+  if (inserted != 1) {
+    fail(inserted < 0 ? -inserted : FI_EINVAL, "create_group: cannot insert member {}", card.rank);
+  }
+  return address;
+}
+
+Membership exchanged_membership(const EndpointHandle& endpoint, const netshm_group_attr& attr) {
+  if (attr.nodes) fail(FI_EINVAL, "create_group: `nodes` is for a group without an allgather");
+  const std::vector<Card> cards = exchange_cards(endpoint, attr);
+  std::vector<fi_addr_t> members;
+  members.reserve(cards.size());
+  for (const Card& card : cards) members.push_back(enter(*endpoint.station()->av(), card));
+  if (attr.members) std::ranges::copy(members, attr.members);
+  Membership membership = membership_of(*endpoint.station(), std::move(members), kExchanged);
+  membership.id = mix(membership.id, cards.front().nonce);
+  std::ranges::transform(cards, membership.labels.begin(), &Card::label);
+  return membership;
+}
+
+}  // namespace
+
+Engine& engine_of(const EndpointHandle& endpoint) {
+  const EndpointHandle::Routes& routes = endpoint.routes();
+  if (!(endpoint.caps() & FI_COLLECTIVE)) {
+    fail(FI_EOPNOTSUPP, "this endpoint was opened without FI_COLLECTIVE");
+  }
+  if (endpoint.fid.fclass != FI_CLASS_EP || (routes.receive && routes.receive->own_reporter)) {
+    fail(FI_EOPNOTSUPP, "collectives need an ordinary endpoint with a receive queue of its own");
+  }
+  if (!routes.transmit || !routes.receive) fail(FI_EOPBADSTATE, "this endpoint is not enabled");
+  return *routes.transmit;
+}
+
+int join(EndpointHandle& endpoint, const fi_collective_addr& members, uint64_t flags, fid_mc** out,
+         void* context) {
+  Engine& engine = engine_of(endpoint);
+  const Station& station = *endpoint.station();
+  fid_mc*& result = required(out, "mc");
+  allow_flags(flags, FI_SEND | FI_RECV, "fi_join_collective");
+  const auto* set = object_behind<AddressSet>(members.set);
+  if (!set || &set->av() != station.av()) {
+    fail(FI_EINVAL, "fi_join_collective: `set` is not a set of the endpoint's address vector");
+  }
+  EventQueue* events = station.event_queue();
+  if (!events) fail(FI_ENOEQ, "fi_join_collective: no event queue is bound");
+  Membership membership = membership_of(station, set->members(), kJoined);
+  // All members of a parent group may join a subgroup, also those that it leaves out.
+  const bool has_parent =
+      members.coll_addr != FI_ADDR_NOTAVAIL && members.coll_addr != set->address();
+  if (!membership.self && !has_parent) {
+    fail(FI_EINVAL, "fi_join_collective: this endpoint's address is not in the set");
+  }
+  membership.set_address = set->address();
+  const uint64_t label = own_label(endpoint);
+
+  const Lock::Guard guard(engine.lock());
+  membership.id = mix(membership.id, set->key());
+  uint64_t& joins = Hub::of(endpoint).joins[membership.id];
+  membership.id = mix(membership.id, joins);
+  auto group = std::make_unique<Group>(endpoint, std::move(membership), context);
+  group->join(*events, label);
+  ++joins;
+  engine.leave();
+  result = group.release();
+  return 0;
+}
+
+int create_group(EndpointHandle& endpoint, const netshm_group_attr& attr, fid_mc** out,
+                 void* context) {
+  Engine& engine = engine_of(endpoint);
+  required(out, "group");
+  check_size(attr.size);
+  Membership membership = attr.allgather ? exchanged_membership(endpoint, attr)
+                                         : local_membership(*endpoint.station(), attr);
+  if (!membership.self || *membership.self != attr.rank) {
+    fail(FI_EINVAL, "create_group: this endpoint is not member {}", attr.rank);
+  }
+  const Lock::Guard guard(engine.lock());
+  for (const auto& [address, group] : Hub::of(endpoint).groups) {
+    if (group->id() != membership.id) continue;
+    fail(FI_EADDRINUSE, "create_group: these members have a group {} already", attr.id);
+  }
+  return hand_out<Group>(out, endpoint, std::move(membership), context);
+}
+
+}  // namespace netshm::collectives

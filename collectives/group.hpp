@@ -1,0 +1,85 @@
+#pragma once
+
+#include <boost/container/flat_map.hpp>
+#include <deque>
+
+#include "collectives/operation.hpp"
+#include "peer_api/endpoint/handle.hpp"
+
+namespace netshm::collectives {
+
+constexpr size_t kMostMembers = 16384;
+constexpr size_t kMostOperations = 1024;  // under way in one group
+
+/// What the groups of one endpoint share. Guarded by the engine's lock.
+struct Hub final : CollectiveState {
+  static Hub& of(const EndpointHandle& endpoint) {
+    auto& state = endpoint.station()->collective_state();
+    if (!state) state = std::make_unique<Hub>();
+    return static_cast<Hub&>(*state);
+  }
+
+  BufferPool scratch;
+  /// By their own addresses, and by those of the sets that they were joined with.
+  boost::container::flat_map<fi_addr_t, Group*> groups;
+  /// How often each list of members has been joined, by its hash.
+  std::unordered_map<uint64_t, uint64_t> joins;
+};
+
+/// Who is in a group, as one endpoint sees it.
+struct Membership {
+  uint64_t id;  // the same on all members, and on no other group of theirs
+  std::vector<fi_addr_t> members;
+  std::optional<Rank> self;
+  std::vector<uint64_t> labels;  // for the Layout
+  fi_addr_t set_address = FI_ADDR_NOTAVAIL;
+};
+
+/// The fid_mc of a collective group. All but close() needs the engine's lock.
+class Group final : public Fid<fid_mc> {
+ public:
+  Group(EndpointHandle& endpoint, Membership membership, void* context);
+  ~Group() override;
+  /// Operations that are under way fail with FI_ECANCELED, on all members.
+  int close() override;
+
+  /// Learns the layout from the members' own labels, and then posts FI_JOIN_COMPLETE.
+  void join(EventQueue& events, uint64_t own_label);
+  /// Takes checked arguments. Returns 0 or -FI_EAGAIN.
+  int start(const Arguments& call, void* context);
+
+  uint64_t id() const { return id_; }
+  /// Throws unless this endpoint is a member, and has joined.
+  void require_usable() const;
+  Rank self() const { return self_.value_or(0); }
+
+  // For its operations.
+  const Layout& layout() const { return layout_; }
+  Mailbox& mailbox() { return mailbox_; }
+  Failures& failures() { return failures_; }
+  void finished(Operation& operation, const Failure* failure) noexcept;
+
+ private:
+  enum class State { joining, ready, failed };
+
+  void on_notice(const Notice& notice);
+  void conclude_join(const Failure* failure);
+  void launch(const Arguments& call, void* context);
+
+  Use<EndpointHandle> endpoint_;
+  Hub& hub_;
+  const uint64_t id_;
+  const std::optional<Rank> self_;
+  std::vector<uint64_t> labels_;
+  Layout layout_;
+  Mailbox mailbox_;
+  Failures failures_;
+
+  State state_ = State::ready;
+  EventQueue* events_ = nullptr;  // the endpoint keeps it open
+  uint64_t next_number_ = 0;
+  std::deque<Operation> operations_;
+  List<Operation, &Operation::group_hook> running_, spare_;
+};
+
+}  // namespace netshm::collectives
