@@ -33,8 +33,8 @@ class Connection final : public NoteChannel, public Stream::Consumer {
 
   Time deadline() const { return phase == Phase::established ? stream.deadline() : resend_at; }
 
-  const ContextAddress name;
-  Address device_address;  // a scalable endpoint's contexts each have their own
+  const ContextAddress& name;  // the transport's key for it
+  Address device_address;      // a scalable endpoint's contexts each have their own
   Stream stream;
   Phase phase = Phase::calling;
 

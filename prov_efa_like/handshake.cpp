@@ -30,9 +30,16 @@ constexpr size_t kMostStrangers = 65536;
 }  // namespace
 
 Connection& NicTransport::add(const ContextAddress& name) {
-  auto fresh = std::make_unique<Connection>(*this, commons_, name);
-  fresh->nonce = random_word();
-  return *connections_.emplace(name, std::move(fresh)).first->second;
+  const uint64_t nonce = random_word();
+  const auto place = connections_.try_emplace(name).first;
+  try {
+    place->second = std::make_unique<Connection>(*this, commons_, place->first);
+  } catch (const std::exception&) {
+    connections_.erase(place);
+    throw;
+  }
+  place->second->nonce = nonce;
+  return *place->second;
 }
 
 void NicTransport::file_under(Connection& connection, uint64_t key) {

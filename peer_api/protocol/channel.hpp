@@ -67,7 +67,7 @@ class Channel {
     size_t left = 0;  // of the payload
     size_t head_size = 0;
     Inbound* sink = nullptr;
-    std::array<std::byte, kLongestHead> head;
+    Buffer head;  // only while one is split
   };
 
   /// What we have granted to the peer.

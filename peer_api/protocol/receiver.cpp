@@ -65,6 +65,7 @@ size_t Receiver::consume_head(Channel& channel, Bytes bytes) {
 
   // The head is split between pieces of the stream.
   const size_t before = incoming.head_size;
+  if (before == 0) incoming.head = staging_.take(kLongestHead);
   const Bytes more = bytes.first(std::min(bytes.size(), kLongestHead - before));
   copy_bytes(incoming.head.data() + before, more);
   const Bytes gathered(incoming.head.data(), before + more.size());
@@ -74,6 +75,7 @@ size_t Receiver::consume_head(Channel& channel, Bytes bytes) {
     if (gathered.size() >= head_size(frame)) {
       const size_t size = dispatch(channel, frame, gathered);
       incoming.head_size = 0;
+      incoming.head = {};
       return size - before;
     }
   }
@@ -245,6 +247,7 @@ void Receiver::withdraw(const Listener& listener, const Failure& failure) {
 }
 
 void Receiver::close(Channel& channel, const Failure& failure) {
+  channel.incoming = {};
   while (!channel.inbounds.empty()) {
     Inbound& sink = channel.inbounds.front();
     if (sink.stage == Inbound::Stage::pulling) channel.abandon(sink);
