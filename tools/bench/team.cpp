@@ -3,6 +3,8 @@
 #include <fmt/format.h>
 #include <poll.h>
 
+#include <csignal>
+
 #include "tools/bench/rank.hpp"
 #include "tools/bench/workload.hpp"
 #include "tools/support/error.hpp"
@@ -28,8 +30,11 @@ Team::Team(const Contender& contender, const Parameters& parameters, const Bench
 
 Team::~Team() {
   channels_.clear();
-  if (!in_order_) return;
-  const auto deadline = after(Seconds(5));
+  if (!in_order_) {
+    // All at once: those that still spin would keep the others from ending.
+    for (const Child& child : children_) child.signal(SIGTERM);
+  }
+  const auto deadline = after(Seconds(in_order_ ? 5 : 1));
   for (Child& child : children_) child.wait(deadline);
 }
 

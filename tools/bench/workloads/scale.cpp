@@ -160,13 +160,13 @@ void become_ordinary(const Rank& rank) {
   prctl(PR_SET_PDEATHSIG, SIGKILL);
 }
 
-/// Every process sends a message to every other.
+/// Every process sends a message to every other. They outnumber the cores, so they sleep.
 class AllToAll final : public Workload {
  public:
   explicit AllToAll(const Rank& rank)
       : rank_(rank),
         domain_(rank, {}),
-        endpoint_(domain_, {2 * rank.parameters.max_size, 2 * rank.ranks, Waiting::kYield}),
+        endpoint_(domain_, {2 * rank.parameters.max_size, 2 * rank.ranks, Waiting::kSleep}),
         own_(SharedMappings::now()),
         peers_(meet_all(rank, domain_, endpoint_)) {}
 
@@ -202,7 +202,7 @@ class AllToAll final : public Workload {
   std::vector<double> gather(double mine) {
     return rank_.gather(mine, [this] {
       endpoint_.progress();
-      std::this_thread::sleep_for(std::chrono::milliseconds(20));
+      std::this_thread::sleep_for(std::chrono::milliseconds(50));
     });
   }
 
