@@ -25,7 +25,7 @@ struct Completion {
 struct Failure {
   Failure() = default;
   Failure(int code, size_t lost, Bytes detail)
-      : error(code), overflow(lost), size(std::min(detail.size(), data.size() - 1)) {
+      : error(code), overflow(lost), size(std::min(detail.size(), limits::kErrorData - 1)) {
     copy_bytes(data.data(), detail.first(size));
     data[size] = '\0';
   }
@@ -100,6 +100,7 @@ class CompletionQueue : public Fid<fid_cq>, public Waitable {
   void write_error(Completion entry, const Failure& failure) noexcept;
   bool empty() const { return size_.load(std::memory_order_relaxed) == 0; }
   bool crowded() const { return size_.load(std::memory_order_relaxed) >= crowd_; }
+  bool lent() const { return owner_ != nullptr; }
 
   bool has_news(Asker asker) override;
   int control(int command, void* argument) override {

@@ -17,6 +17,7 @@ class Counter : public Tally, public Waitable, public Listener {
 
   const Object& domain() const { return *domain_; }
   void count(bool succeeded) final;
+  bool lent() const { return owner_ != nullptr; }
   /// As the completion counter of deferred work.
   void completed(void* /*context*/, int error, size_t, uint64_t) final { count(error == 0); }
 

@@ -36,6 +36,7 @@ struct InjectRange {
 struct TransportConfig {
   /// The endpoint's name. A site that names endpoints takes it as a wish, and completes it.
   Address name;
+  bool name_is_exact = false;  // it is from fi_setname, and others may compute it
   size_t contexts = 1;
   size_t inject_size = 0;
   Secret key;

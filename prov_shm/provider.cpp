@@ -1,5 +1,6 @@
 #include "prov_shm/provider.hpp"
 
+#include "peer_api/foreign/abi.hpp"
 #include "prov_shm/names.hpp"
 #include "prov_shm/transport.hpp"
 
@@ -16,7 +17,8 @@ class LocalSite final : public Site {
 
   std::vector<std::unique_ptr<Transport>> open(TransportConfig& config) override {
     // As a NIC's peer it goes by the NIC's address.
-    if (!config.has_fallback) config.name = NameFormat::name_for(config.name);
+    if (!config.has_fallback && !config.name_is_exact)
+      config.name = NameFormat::name_for(config.name);
     std::vector<std::unique_ptr<Transport>> transports;
     for (size_t context = 0; context < config.contexts; ++context) {
       transports.push_back(std::make_unique<LocalTransport>(config, context, settings_));
@@ -58,7 +60,7 @@ std::vector<Offer> offers(const Query& query, const Settings& settings) {
            .address_format = FI_ADDR_STR,
            .source = ends.source.empty() ? NameFormat::default_stem() : ends.source,
            .destination = ends.destination,
-           .extra_caps = FI_PEER,
+           .extra_caps = foreign::owners_speak_our_layout() ? FI_PEER : 0,
            .tx_size = settings.shm_tx_size,
            .rx_size = settings.shm_rx_size}};
 }

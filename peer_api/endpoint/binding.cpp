@@ -6,6 +6,7 @@ void Binding::bind(CompletionQueue& queue, uint64_t flags) {
   if (!(flags & (transmit_ ? FI_TRANSMIT : FI_RECV))) return;
   if (outlets_.queue) fail(FI_EINVAL, "fi_ep_bind: this direction has a completion queue already");
   uses_.emplace_back(&queue);
+  lent_ |= queue.lent();
   outlets_.queue = &queue;
   outlets_.selective = flags & FI_SELECTIVE_COMPLETION;
 }
@@ -13,6 +14,7 @@ void Binding::bind(CompletionQueue& queue, uint64_t flags) {
 void Binding::assign(Counter*& slot, Counter& counter) {
   if (slot) fail(FI_EINVAL, "fi_ep_bind: these events have a counter already");
   uses_.emplace_back(&counter);
+  lent_ |= counter.lent();
   slot = &counter;
 }
 
@@ -26,6 +28,7 @@ void Binding::connect(Engine& engine) {
   engine_ = &engine;
   const Lock::Guard guard(engine.lock());
   (transmit_ ? engine.reporter.tx : engine.reporter.rx) = outlets_;
+  engine.has_foreign_owner |= lent_;
 }
 
 void Binding::drive(EventQueue* events) {

@@ -30,6 +30,7 @@ class Binding {
 
   const bool transmit_;
   Outlets outlets_;
+  bool lent_ = false;  // one of them is that of a foreign owner
   Engine* engine_ = nullptr;
   std::vector<Use<Object>> uses_;
   std::vector<Waitable*> driven_by_;

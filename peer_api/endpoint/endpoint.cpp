@@ -60,8 +60,7 @@ void Endpoint::bind_shared_receive(SharedReceive& shared) {
   if (shared_receive_ || parent_ || &shared.domain() != &domain()) {
     fail(FI_EINVAL, "fi_ep_bind: an ordinary endpoint takes one shared context, of its own domain");
   }
-  engine_.share(shared.queue());
-  shared_receive_ = Use(&shared);
+  shared_receive_ = shared.serve(engine_);
 }
 
 int Endpoint::bind(struct fid* other, uint64_t flags) {

@@ -25,7 +25,7 @@ class Endpoint final : public EndpointHandle {
   void bind_shared_receive(SharedReceive& shared);
 
   // The shared queue holds the engine's lock, so it is let go of last.
-  Use<SharedReceive> shared_receive_;
+  std::shared_ptr<ReceiveQueue> shared_receive_;
   Use<SharedTransmit> shared_transmit_;
   Use<EndpointHandle> parent_;
   std::atomic<bool>* opened_ = nullptr;

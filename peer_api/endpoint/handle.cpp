@@ -166,9 +166,12 @@ int EndpointHandle::get_option(int level, int name, void* value, size_t* size) {
 }
 
 int EndpointHandle::set_option(int level, int name, const void* value, size_t size) {
-  if (level != FI_OPT_ENDPOINT) return -FI_ENOPROTOOPT;
+  // lnx offers every option to all its peers, and gives up on any refusal but -FI_ENOSYS.
+  const int unknown = caps_ & FI_PEER ? -FI_ENOSYS : -FI_ENOPROTOOPT;
+  if (level != FI_OPT_ENDPOINT) return unknown;
   if (name != FI_OPT_MIN_MULTI_RECV) {
-    return station_ ? station_->set_option(name, value, size) : -FI_ENOPROTOOPT;
+    const int result = station_ ? station_->set_option(name, value, size) : -FI_ENOPROTOOPT;
+    return result == -FI_ENOPROTOOPT ? unknown : result;
   }
   for (ReceiveQueue* queue : receive_queues()) {
     const Lock::Guard guard(queue->lock);

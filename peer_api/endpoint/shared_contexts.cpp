@@ -13,14 +13,29 @@ SharedTransmit::SharedTransmit(Domain& domain, void* context)
 
 SharedReceive::SharedReceive(Domain& domain, const fi_rx_attr* attr, void* context)
     : EndpointHandle(FI_CLASS_SRX_CTX, domain, caps_of(attr ? attr->caps : 0), context),
-      queue_(std::make_unique<ReceiveQueue>(std::max(attr ? attr->size : 0, limits::kQueueSize))) {
-  if (attr && attr->op_flags & FI_PEER) {
-    owner_ = foreign::receive_owner(context, *queue_);
-    queue_->owner = owner_.get();
-    return;
-  }
+      lent_(attr && attr->op_flags & FI_PEER),
+      queue_(lent_ ? foreign::receive_queue(context)
+                   : std::make_shared<ReceiveQueue>(
+                         std::max(attr ? attr->size : 0, limits::kQueueSize))) {
+  if (lent_) return;
   set_default_flags(nullptr, attr);
   set_routes({.receive = queue_.get()});
+}
+
+SharedReceive::~SharedReceive() {
+  drop_triggered_work();
+  const Lock::Guard guard(queue_->lock);
+  queue_->owner = nullptr;
+}
+
+std::shared_ptr<ReceiveQueue> SharedReceive::serve(Engine& engine) {
+  if (lent_ && (!queue_->owner || !queue_->engines().empty())) {
+    fail(FI_EINVAL, "fi_ep_bind: a receive context with FI_PEER serves one endpoint");
+  }
+  engine.share(*queue_);
+  // efa closes its context before the endpoint, so only an ordinary one counts as in use.
+  if (lent_) return queue_;
+  return {std::make_shared<Use<SharedReceive>>(this), queue_.get()};
 }
 
 // Called with the queue's lock held. Its endpoints have to number their peers alike.
@@ -33,7 +48,7 @@ AddressVector* SharedReceive::source_av() const {
 
 int SharedReceive::bind(struct fid* other, uint64_t flags) {
   auto* completions = object_behind<CompletionQueue>(other);
-  if (!completions || completions_ || !(flags & FI_RECV)) {
+  if (!completions || completions_ || lent_ || !(flags & FI_RECV)) {
     fail(FI_EINVAL,
          "fi_ep_bind: a shared receive context takes only a queue for its cancellations");
   }

@@ -19,9 +19,10 @@ class SharedTransmit final : public Fid<fid_stx> {
 class SharedReceive final : public EndpointHandle {
  public:
   SharedReceive(Domain& domain, const fi_rx_attr* attr, void* context);
-  ~SharedReceive() override { drop_triggered_work(); }
+  ~SharedReceive() override;
 
-  ReceiveQueue& queue() { return *queue_; }
+  /// Has `engine` take its receives from here. The result must outlive the engine.
+  std::shared_ptr<ReceiveQueue> serve(Engine& engine);
 
   int bind(struct fid* other, uint64_t flags) override;
 
@@ -31,8 +32,8 @@ class SharedReceive final : public EndpointHandle {
   std::vector<ReceiveQueue*> receive_queues() const override { return {queue_.get()}; }
   std::vector<Engine*> engines() const override { return {}; }
 
-  const std::unique_ptr<ReceiveQueue> queue_;
-  std::shared_ptr<ReceiveOwner> owner_;
+  const bool lent_;
+  const std::shared_ptr<ReceiveQueue> queue_;
   Use<CompletionQueue> completions_;
   Reporter reporter_;
 };

@@ -121,11 +121,13 @@ int Station::set_name(const void* name, size_t size) {
   const auto parsed = name ? domain_->main_site().format().parse(name, size) : std::nullopt;
   if (!parsed) fail(FI_EINVAL, "fi_setname: the address is not in this domain's format");
   if (*parsed == config_.name) return 0;
-  const Address before = std::exchange(config_.name, *parsed);
+  const TransportConfig before = config_;
+  config_.name = *parsed;
+  config_.name_is_exact = true;
   try {
     open_paths();
   } catch (const std::exception&) {
-    config_.name = before;
+    config_ = before;
     throw;
   }
   return 0;

@@ -10,7 +10,8 @@
 
 namespace netshm::foreign {
 
-constexpr uint32_t kOldestLayout = FI_VERSION(2, 3);
+/// An owner is built with the library that runs it, whatever API version it asks for.
+inline bool owners_speak_our_layout() { return fi_version() >= FI_VERSION(2, 3); }
 
 /// What an owner passes as the context of the call that opens our side.
 template <class Lent>

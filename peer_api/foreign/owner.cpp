@@ -1,15 +1,13 @@
 #include "peer_api/foreign/owner.hpp"
 
-#include "peer_api/foreign/abi.hpp"
-#include "peer_api/protocol/engine.hpp"
+#include "peer_api/foreign/lent_receives.hpp"
 
 namespace netshm::foreign {
 namespace {
 
 template <class Lent>
 Lent& lent_in(void* context) {
-  // An owner is built with the library that runs it, whatever API version it asks for.
-  if (fi_version() < kOldestLayout) {
+  if (!owners_speak_our_layout()) {
     fail(FI_ENOSYS, "FI_PEER needs libfabric 2.3 or later; {}.{} has an older peer layout",
          FI_MAJOR(fi_version()), FI_MINOR(fi_version()));
   }
@@ -49,9 +47,9 @@ Counter::Owner counter_owner(void* context) {
   };
 }
 
-std::shared_ptr<ReceiveOwner> receive_owner(void* context, ReceiveQueue& /*queue*/) {
-  lent_in<Srx>(context);
-  fail(FI_ENOSYS, "a shared receive context cannot have another owner yet");
+std::shared_ptr<ReceiveQueue> receive_queue(void* context) {
+  const auto receives = std::make_shared<LentReceives>(lent_in<Srx>(context));
+  return {receives, &receives->queue};
 }
 
 }  // namespace netshm::foreign

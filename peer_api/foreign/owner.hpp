@@ -10,6 +10,6 @@ namespace netshm::foreign {
 
 std::unique_ptr<CompletionOwner> cq_owner(void* context);
 Counter::Owner counter_owner(void* context);
-std::shared_ptr<ReceiveOwner> receive_owner(void* context, ReceiveQueue& queue);
+std::shared_ptr<ReceiveQueue> receive_queue(void* context);
 
 }  // namespace netshm::foreign

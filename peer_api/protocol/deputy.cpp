@@ -77,7 +77,7 @@ void Deputy::ring_alarm(Time now) {
   if (now >= next_sweep_) {
     next_sweep_ = now + kSweepPeriod;  // first, so that a sweep that throws is repeated
     set_alarm(next_sweep_);
-    watching_ = engine_.sweep();
+    watching_ = !engine_.has_foreign_owner && engine_.sweep();
     if (!watching_) next_sweep_ = kNever;
   }
   set_alarm(std::min(next_sweep_, engine_.on_alarm(now)));
@@ -85,6 +85,7 @@ void Deputy::ring_alarm(Time now) {
 
 void Deputy::stand_in(Time now, bool present) {
   const Lock::Guard guard(engine_.lock());
+  if (engine_.has_foreign_owner) return;
   int polls = 0;
   while (polls < kPollsPerVisit && engine_.poll()) ++polls;
   // A doorbell costs local senders a system call, so it is armed only if we have cause to listen.

@@ -36,6 +36,7 @@ void Engine::share(ReceiveQueue& queue) {
   const Lock::Guard guard(queue.lock);
   queue.join(*this);
   matchmaker.use(queue);
+  has_foreign_owner |= queue.owner != nullptr;
 }
 
 void Engine::start(AddressVector& av, std::unique_ptr<Transport> nic,
@@ -88,6 +89,7 @@ void Engine::disown(bool transmit_side) {
     receiver.disown(Inbound::Purpose::result);
   } else {
     reporter.rx = {};
+    matchmaker.queue().owner = nullptr;  // its queue may be gone already
     receiver.disown(Inbound::Purpose::receive);
     own_queue_.clear();
   }
@@ -159,7 +161,7 @@ int Engine::submit(const Request& request) {
   const Lock::Guard guard(lock());
   const int result = submit_locked(request);
   // A caller that only ever sends must still get its credit and acknowledgements.
-  if (result != 0 || queued_submissions_ >= 32) {
+  if ((result != 0 || queued_submissions_ >= 32) && !has_foreign_owner) {
     queued_submissions_ = 0;
     poll();
   }

@@ -161,6 +161,9 @@ class Engine final : AddressVector::Observer, RegionTable::Observer {
   Matchmaker matchmaker;
   Target target;
   Deputy deputy;
+  /// Another provider has lent its queues or counters, and locks them only around its own calls for
+  /// progress. So no other call polls, and the keeper does nothing but handshakes.
+  bool has_foreign_owner = false;
 
  private:
   void address_changed(const Address& address) override;

@@ -30,6 +30,7 @@ struct Receive {
   Ending ending;
   IoList buffers;
   size_t plain_below;  // a shorter message just goes into the one buffer
+  void* owner_entry;   // set only in a queue that has a ReceiveOwner
 
   // Of an FI_MULTI_RECV buffer.
   uint32_t filling = 0;  // messages still arriving in it

@@ -26,7 +26,7 @@ void Matchmaker::hold(Channel& channel, const Head& head, void* owner_entry) {
     payload = payloads_.take(offered ? head.descriptor.size() : head.frame.length);
     messages_.reserve();
   } catch (const std::exception&) {
-    if (owner_entry) queue_->owner->forget(owner_entry);
+    if (owner_entry) queue_->owner->give_back(owner_entry);
     throw;
   }
   Unexpected& message = messages_.take();
@@ -134,12 +134,19 @@ void Matchmaker::complete(Receive& receive, const Frame& frame, size_t size, con
   entry.buffer = room.start();
   if (!entry.buffer) entry.buffer = receive.buffers.run_at(receive.used).data();
   entry.source = sender.names.source;
+  void* const owner_entry = queue_->owner ? receive.owner_entry : nullptr;
   entry.flags |= queue_->release(receive);
-  if (failure) return reporter_.receive_failed(ending, entry, *failure);
-  if (room.size() == size) return reporter_.received(ending, entry, sender);
-  Failure truncated = engine_.blame(sender, FI_ETRUNC, "its message is longer than the buffer");
-  truncated.overflow = size - room.size();
-  reporter_.receive_failed(ending, entry, truncated);
+  if (failure) {
+    reporter_.receive_failed(ending, entry, *failure);
+  } else if (room.size() == size) {
+    reporter_.received(ending, entry, sender);
+  } else {
+    Failure truncated = engine_.blame(sender, FI_ETRUNC, "its message is longer than the buffer");
+    truncated.overflow = size - room.size();
+    reporter_.receive_failed(ending, entry, truncated);
+  }
+  // Last, because the owner may answer by reporting that a multi-receive buffer is free.
+  if (owner_entry) queue_->owner->give_back(owner_entry);
 }
 
 void Matchmaker::drop(Unexpected& message) {

@@ -19,8 +19,8 @@ class ReceiveOwner {
   virtual Receive* match(const Frame& frame, size_t size, const Peer& sender, void*& entry) = 0;
   /// Queues the entry in `message.claim`.
   virtual void keep(Unexpected& message) = 0;
-  /// Takes back the entry of a message that we could not keep.
-  virtual void forget(void* entry) = 0;
+  /// Takes back the entry of a receive that has completed, or of a message that we could not keep.
+  virtual void give_back(void* entry) = 0;
   virtual void sources_changed() = 0;
 
  protected:
@@ -66,6 +66,8 @@ class ReceiveQueue {
   /// Drops all receives without a word.
   void clear();
 
+  /// After this the next make() cannot throw.
+  void reserve() { receives_.reserve(); }
   /// A receive that is in no queue.
   [[gnu::always_inline]] Receive& make(Kind kind, std::span<const iovec> buffers,
                                        const Ending& ending) {
