@@ -41,6 +41,14 @@ class LocalProvider final : public Provider {
   }
 };
 
+/// lnx offers the smallest size among its peers, and then opens no endpoint with more than 1024.
+size_t rx_size_for(const Query& query, const Settings& settings) {
+  const fi_info* hints = query.hints;
+  if (!hints || !(hints->caps & FI_PEER)) return settings.shm_rx_size;
+  const size_t asked = hints->rx_attr ? hints->rx_attr->size : 0;
+  return std::min(std::max<size_t>(asked, 1024), settings.shm_rx_size);
+}
+
 }  // namespace
 
 const Provider& provider() {
@@ -62,7 +70,7 @@ std::vector<Offer> offers(const Query& query, const Settings& settings) {
            .destination = ends.destination,
            .extra_caps = foreign::owners_speak_our_layout() ? FI_PEER : 0,
            .tx_size = settings.shm_tx_size,
-           .rx_size = settings.shm_rx_size}};
+           .rx_size = rx_size_for(query, settings)}};
 }
 
 }  // namespace netshm::shm
