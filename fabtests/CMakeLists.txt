@@ -44,6 +44,7 @@ endfunction()
 
 add_subdirectory(api)
 add_subdirectory(faults)
+add_subdirectory(peer)
 if(NOT NETSHM_SANITIZE) # a program without the sanitizer's runtime cannot load such a plugin
   add_subdirectory(mpi)
   add_subdirectory(pingpong)

@@ -1,0 +1,20 @@
+netshm_fabtest_program(fabtest_peer lnx_test.cpp owner.cpp owner_test.cpp stand_in_test.cpp)
+set_target_properties(fabtest_peer PROPERTIES UNITY_BUILD ON)
+
+netshm_fabtest(fabtest_peer NAME peer.stand_in FILTER StandIn.*:OldOwner.* ENTRIES shm)
+
+# peer_test_on(<libfabric version> <name> <gtest filter>)
+function(peer_test_on runtime name filter)
+  if(runtime VERSION_LESS FABRIC_VERSION AND NOT FABRIC_VERSION MATCHES "^${runtime}")
+    return()
+  endif()
+  add_test(NAME peer.${name}
+           COMMAND ${PROJECT_SOURCE_DIR}/fabtests/api/on_runtime ${runtime}
+                   $<TARGET_FILE:fabtest_peer> --entry=shm --gtest_filter=${filter})
+  set_tests_properties(peer.${name} PROPERTIES LABELS fabtests TIMEOUT 120
+    ENVIRONMENT FI_PROVIDER_PATH=${NETSHM_PLUGIN_DIR} SKIP_RETURN_CODE 77)
+endfunction()
+
+peer_test_on(1.22 old_owner OldOwner.*)
+peer_test_on(2.6 owner Owner.*)
+peer_test_on(2.6 lnx Lnx.*)
