@@ -42,6 +42,8 @@ hosts_isolate() {
   export HOSTS_DIR=/dev/shm/hosts
   hosts_mount_private
   mkdir "$HOSTS_DIR"
+  # libfabric's verbs provider would search the kernel's symbols as each process starts.
+  mount --bind /dev/null /proc/kallsyms 2>/dev/null || true
   ip link set lo up
 }
 
