@@ -49,7 +49,7 @@ abi::AvOps AddressVector::av_ops = {
 };
 
 AddressVector::AddressVector(Object& domain, const AddressFormat& format, fi_av_attr& attr,
-                             void* context)
+                             void* context, std::string_view domain_name)
     : Fid(FI_CLASS_AV, context),
       domain_(&domain),
       format_(format),
@@ -64,7 +64,8 @@ AddressVector::AddressVector(Object& domain, const AddressFormat& format, fi_av_
   if ((attr.flags & FI_READ) && !attr.name) fail(FI_EINVAL, "fi_av_open: FI_READ needs a name");
   if (attr.type == FI_AV_UNSPEC) attr.type = FI_AV_TABLE;
   if (attr.name) {
-    journal_ = std::make_unique<AddressJournal>(attr.name, format.length(), flags_ & FI_READ);
+    const std::string name = text("{}-{}-{}", domain_name, format.length(), attr.name);
+    journal_ = std::make_unique<AddressJournal>(name, format.length(), flags_ & FI_READ);
   }
 }
 

@@ -32,7 +32,9 @@ class AddressVector : public Fid<fid_av> {
   using SetOpener = int (*)(AddressVector& av, const fi_av_set_attr& attr, fid_av_set** out,
                             void* context);
 
-  AddressVector(Object& domain, const AddressFormat& format, fi_av_attr& attr, void* context);
+  /// A name is shared only among domains with the same `domain_name` and length of address.
+  AddressVector(Object& domain, const AddressFormat& format, fi_av_attr& attr, void* context,
+                std::string_view domain_name = {});
 
   const Object& domain() const { return *domain_; }
   const AddressFormat& format() const { return format_; }

@@ -51,11 +51,14 @@ CompletionQueue::CompletionQueue(Object& domain, Triggers& triggers, uint32_t ap
   if (attr.format == FI_CQ_FORMAT_UNSPEC) attr.format = FI_CQ_FORMAT_CONTEXT;
   stride_ = kStrides[attr.format - FI_CQ_FORMAT_CONTEXT];
   ops = &cq_ops;
-  if (!owner_) {
-    entries_.reserve(std::clamp<size_t>(attr.size, 1024, 4096));
-    failures_.reserve(8);
-  }
   join_wait_set();
+}
+
+void CompletionQueue::expect_entries() {
+  if (owner_) return;
+  const Lock::Guard guard(lock_);
+  entries_.reserve(1024);
+  failures_.reserve(8);
 }
 
 /// Returns false if the entry has been dealt with in another way.
@@ -167,10 +170,12 @@ ssize_t CompletionQueue::read_error(fi_cq_err_entry* out, uint64_t flags) {
 
 ssize_t CompletionQueue::wait_from(void* out, size_t count, fi_addr_t* sources,
                                    const void* condition, int timeout) {
+  require_wait_object();
   // The pointer's value is the threshold. One that no queue can reach, such as the address of a
   // number, is ignored, as fi_cq(3) allows.
   const auto asked = reinterpret_cast<size_t>(condition);
-  const size_t threshold = has_threshold_ && asked > 0 && asked <= crowd_ ? std::min(asked, count) : 1;
+  const size_t threshold =
+      has_threshold_ && asked > 0 && asked <= crowd_ ? std::min(asked, count) : 1;
   uint64_t signals = 0;
   {
     const Lock::Guard guard(lock_);

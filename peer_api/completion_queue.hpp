@@ -86,6 +86,8 @@ class CompletionQueue : public Fid<fid_cq>, public Waitable {
   ~CompletionQueue() override { leave_wait_set(); }
 
   const Object& domain() const { return *domain_; }
+  /// Makes the first room, so that a queue that is never bound costs next to nothing.
+  void expect_entries();
 
   [[gnu::always_inline]] void write(const Completion& entry) noexcept {
     {

@@ -78,7 +78,7 @@ int Domain::control(int command, void* argument) {
 }
 
 int Domain::open_av(fi_av_attr* attr, fid_av** out, void* context) {
-  hand_out<AddressVector>(out, *this, main_site_->format(), required(attr, "attr"), context);
+  hand_out<AddressVector>(out, *this, main_site_->format(), required(attr, "attr"), context, name_);
   if (const CollectiveCalls* calls = composition().collectives) {
     static_cast<AddressVector*>(*out)->offer_sets(calls->open_set);
   }

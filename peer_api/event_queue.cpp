@@ -69,6 +69,7 @@ ssize_t EventQueue::read(uint32_t* event, void* out, size_t size, uint64_t flags
 }
 
 ssize_t EventQueue::wait(uint32_t* event, void* out, size_t size, int timeout, uint64_t flags) {
+  require_wait_object();
   ssize_t result = -FI_EAGAIN;
   wait_until(timeout, [&] {
     if (result == -FI_EAGAIN) result = take(event, out, size, flags);

@@ -1,6 +1,7 @@
 #include "peer_api/waitable.hpp"
 
 #include <algorithm>
+#include <thread>
 
 #include "peer_api/event_queue.hpp"
 #include "peer_api/protocol/engine.hpp"
@@ -78,9 +79,12 @@ Time Waitable::arm_engines() {
   return triggers_ && triggers_->due() ? kAtOnce : limit;
 }
 
-bool Waitable::wait_until(int timeout, const std::function<bool()>& done) {
+void Waitable::require_wait_object() const {
   if (!wait_)
     fail(FI_EINVAL, "this object was opened with FI_WAIT_NONE, so it cannot be waited on");
+}
+
+bool Waitable::wait_until(int timeout, const std::function<bool()>& done) {
   const Time deadline = timeout == 0 ? kAtOnce : deadline_after(timeout);
   const auto prepare = [this] { return set_ ? set_->arm_engines() : arm_engines(); };
   for (;;) {
@@ -91,7 +95,11 @@ bool Waitable::wait_until(int timeout, const std::function<bool()>& done) {
     }
     if (done()) return true;
     if (deadline == kAtOnce || (deadline != kNever && Clock::now() >= deadline)) return false;
-    wait_->sleep(deadline, prepare, done);
+    if (wait_) {
+      wait_->sleep(deadline, prepare, done);
+    } else {
+      std::this_thread::yield();
+    }
   }
 }
 

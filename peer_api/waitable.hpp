@@ -50,7 +50,10 @@ class Waitable {
   /// Only of a domain's objects.
   Triggers& triggers() const { return *triggers_; }
 
-  /// Makes progress and sleeps until `done`. Returns false after `timeout` milliseconds.
+  void require_wait_object() const;
+  /// Makes progress and sleeps until `done`. Returns false after `timeout` milliseconds. It polls
+  /// if there is no wait object: applications do wait on such counters, though fi_cntr(3) forbids
+  /// it.
   bool wait_until(int timeout, const std::function<bool()>& done);
 
  private:

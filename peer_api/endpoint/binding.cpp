@@ -5,6 +5,7 @@ namespace netshm {
 void Binding::bind(CompletionQueue& queue, uint64_t flags) {
   if (!(flags & (transmit_ ? FI_TRANSMIT : FI_RECV))) return;
   if (outlets_.queue) fail(FI_EINVAL, "fi_ep_bind: this direction has a completion queue already");
+  queue.expect_entries();
   uses_.emplace_back(&queue);
   lent_ |= queue.lent();
   outlets_.queue = &queue;
