@@ -2,10 +2,14 @@
 
 #include <arpa/inet.h>
 
+#include <numeric>
+
 #include "core/limits.hpp"
 
 namespace netshm {
 namespace {
+
+constexpr size_t kLongestMap = size_t{1} << 20;
 
 int checked_context_bits(int bits) {
   if (bits < 0 || bits > 32) fail(FI_EINVAL, "fi_av_open: rx_ctx_bits {} is not 0 to 32", bits);
@@ -66,6 +70,11 @@ AddressVector::AddressVector(Object& domain, const AddressFormat& format, fi_av_
   if (attr.name) {
     const std::string name = text("{}-{}-{}", domain_name, format.length(), attr.name);
     journal_ = std::make_unique<AddressJournal>(name, format.length(), flags_ & FI_READ);
+    if (!attr.map_addr) {
+      map_.resize(std::clamp<size_t>(attr.count, 1, kLongestMap));
+      std::iota(map_.begin(), map_.end(), 0);
+      attr.map_addr = map_.data();
+    }
   }
 }
 

@@ -93,6 +93,7 @@ class AddressVector : public Fid<fid_av> {
   AddressTable table_;
   std::vector<std::optional<fi_addr_t>> user_ids_;  // only as long as it needs to be
   std::unique_ptr<AddressJournal> journal_;
+  std::vector<fi_addr_t> map_;  // a named AV's map_addr, where applications read the n-th address
 };
 
 }  // namespace netshm

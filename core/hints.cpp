@@ -192,7 +192,8 @@ void fill(fi_domain_attr& out, const fi_domain_attr& asked, const Offer& offer) 
          "domain_attr->data_progress");
   choose(out.resource_mgmt, asked.resource_mgmt, FI_RM_ENABLED, FI_RM_ENABLED,
          "domain_attr->resource_mgmt");
-  choose(out.av_type, asked.av_type, FI_AV_TABLE, FI_AV_TABLE, "domain_attr->av_type");
+  // Left open, it stays so: that says that both types are there.
+  choose(out.av_type, asked.av_type, FI_AV_TABLE, FI_AV_UNSPEC, "domain_attr->av_type");
   out.mr_mode = choose_mr_mode(asked.mr_mode);
 
   struct Limit {
