@@ -177,6 +177,9 @@ void fill(fi_ep_attr& out, const fi_ep_attr& asked, const Offer& offer) {
 int choose_mr_mode(int asked) {
   if (asked == abi::kMrBasic || asked == abi::kMrScalable) return asked;
   if (asked & abi::kMrBasic && !(asked & ~(abi::kMrBasic | FI_MR_LOCAL))) return abi::kMrBasic;
+  // Nobody wants FI_MR_LOCAL. Hints with it list what they can bear, and expect needless bits
+  // cleared.
+  if (asked & FI_MR_LOCAL) return 0;
   return asked & (FI_MR_VIRT_ADDR | FI_MR_PROV_KEY);
 }
 

@@ -132,7 +132,7 @@ TEST(Hints, NoModeAndNoRegistrationIsRequired) {
     const Info entry = find_entry({.mr_mode = 0});
     EXPECT_EQ(entry->mode | entry->tx_attr->mode | entry->rx_attr->mode, 0U);
     EXPECT_EQ(entry->domain_attr->mr_mode, 0);
-    const Info offered = find_entry({.mr_mode = FI_MR_LOCAL | FI_MR_ENDPOINT,
+    const Info offered = find_entry({.mr_mode = FI_MR_LOCAL | FI_MR_ENDPOINT | FI_MR_PROV_KEY,
                                      .hints = [](fi_info& hints) { hints.mode = FI_CONTEXT; }});
     EXPECT_EQ(offered->mode, 0U);
     EXPECT_EQ(offered->domain_attr->mr_mode, 0);
