@@ -162,6 +162,9 @@ void NicTransport::on_timer(Connection& connection, Time now) {
     if (health == Stream::Health::unanswered) send_welcome(connection, connection.attempts++);
     if (health == Stream::Health::dead) {
       end(connection, Fate::lost, FI_ETIMEDOUT, "it has been silent for FI_NET_PEER_TIMEOUT");
+    } else if (health == Stream::Health::stuck) {
+      end(connection, Fate::lost, FI_ETIMEDOUT,
+          "it answers probes, but no data has reached it for FI_NET_PEER_TIMEOUT");
     }
   } catch (const Violation& violation) {
     end(connection, Fate::lost, violation.code(), "it broke the protocol");

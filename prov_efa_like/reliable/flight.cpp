@@ -34,7 +34,8 @@ void Flight::lost(const Packet& packet, uint64_t first, Outcome& outcome) {
   in_flight_ -= weight(packet.size);
   ++outcome.lost_packets;
   outcome.newest_lost = packet.sent;
-  if (packet.offset <= first) outcome.lost_first_size = packet.size;
+  outcome.largest_lost = std::max<size_t>(outcome.largest_lost, packet.size);
+  outcome.lost_first |= packet.offset <= first;
   if (!lost_.empty() && lost_.back().end == packet.offset) {
     lost_.back().end += packet.size;
   } else {

@@ -33,7 +33,8 @@ class Flight {
     Time newest_acked;  // when it left; only a first transmission counts
     size_t lost_packets = 0;
     Time newest_lost;
-    size_t lost_first_size = 0;  // of a lost packet that held up all others
+    size_t largest_lost = 0;
+    bool lost_first = false;  // the packet that held up all others
   };
 
   explicit Flight(BufferPool& pool) : buffer(pool) {}

@@ -10,6 +10,8 @@ constexpr Duration kFreshSignOfLife = 100ms;
 constexpr unsigned kBackoffOfLiveness = 8;
 // A process that was stopped itself must ask a few times before it blames its peers.
 constexpr uint32_t kProbesBeforeDeath = 6;
+// So many losses in a row, of the smallest datagrams, are no longer chance.
+constexpr uint8_t kStrikesBeforeGivingUp = 16;
 
 /// The ranges that are plausible for a stream of which `sent` bytes have left.
 std::span<const Range> read_ranges(Bytes payload, uint64_t before, uint64_t sent,
@@ -184,6 +186,10 @@ Stream::Health Stream::on_timer(Time now, Consumer& consumer) {
   if (commons_.peer_timeout > 0s && silence >= commons_.peer_timeout &&
       probes_ >= kProbesBeforeDeath) {
     return Health::dead;
+  }
+  if (commons_.peer_timeout > 0s && now - waiting_since_ >= commons_.peer_timeout &&
+      size_strikes_ >= kStrikesBeforeGivingUp) {
+    return Health::stuck;
   }
   // The peer's own packets may reach us while ours are lost, so a path is judged by progress.
   send_probe(now, paths_.for_probe(now - waiting_since_));

@@ -63,7 +63,7 @@ class Stream {
   void flush_ack();
 
   Time deadline() const;
-  enum class Health { fine, unanswered, dead };
+  enum class Health { fine, unanswered, dead, stuck };
   Health on_timer(Time now, Consumer& consumer);
   Duration round_trip() const { return round_trip_.smoothed(); }
   /// How long to wait after the n-th packet that got no answer.

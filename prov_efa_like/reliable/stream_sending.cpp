@@ -8,7 +8,7 @@ constexpr size_t kMostUnsent = 512 * kKiB;
 constexpr size_t kMostCopiedBytes = 16 * kMiB;  // of all connections that share a device
 constexpr Duration kRetryWhenBusy = 50us;
 
-// Probes that pass while one packet is lost again and again mean a narrow hop that says nothing.
+// Probes that pass while data is lost again and again mean a narrow hop that says nothing.
 constexpr uint8_t kStrikesForShrinking = 5;
 constexpr Duration kTimeBeforeGrowing = 10s;
 
@@ -53,7 +53,7 @@ void Stream::use_datagram_size(size_t size) {
 void Stream::transmit(Time now) noexcept {
   if (!flight_) return;
   flight_->first_written = std::min(flight_->first_written, now);
-  if (now >= grow_datagrams_at_) {
+  if (now >= grow_datagrams_at_ && size_strikes_ == 0) {
     use_datagram_size(terms_.largest_datagram);
     grow_datagrams_at_ = kNever;
   }
@@ -177,10 +177,12 @@ bool Stream::on_ack(const Acknowledgement& ack, Time now) {
 }
 
 void Stream::suspect_datagram_size(const Flight::Outcome& outcome, Time now) {
-  if (outcome.lost_first_size == 0) return;
+  // Once the window is small, the first packet has its turn only rarely, so rounds in which
+  // nothing at all arrived count too.
+  if (!outcome.lost_first && (outcome.acked_packets > 0 || flight_->has_packets())) return;
   size_strikes_ += size_strikes_ < UINT8_MAX;
   if (size_strikes_ % kStrikesForShrinking != 0) return;
-  limit_datagrams(outcome.lost_first_size + sizeof(PacketHeader) - 1, now);
+  limit_datagrams(outcome.largest_lost + sizeof(PacketHeader) - 1, now);
 }
 
 void Stream::limit_datagrams(size_t size, Time now) {
@@ -188,6 +190,7 @@ void Stream::limit_datagrams(size_t size, Time now) {
   const auto fitting = std::ranges::find_if(sizes, [size](size_t next) { return next <= size; });
   if (fitting == sizes.end() || *fitting >= datagram_size_) return;
   use_datagram_size(*fitting);
+  size_strikes_ = 0;
   grow_datagrams_at_ = now + kTimeBeforeGrowing;
 }
 
