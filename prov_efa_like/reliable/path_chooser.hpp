@@ -2,6 +2,7 @@
 
 #include <optional>
 
+#include "core/bytes.hpp"
 #include "core/clock.hpp"
 
 namespace netshm::net {
@@ -23,12 +24,14 @@ class PathChooser {
     return searching_ ? ++turn_ % paths_ : current_;
   }
 
-  /// The path to race against now, if it is time for that.
-  std::optional<uint8_t> rival(size_t acked_packets, Time now) {
+  /// The path to race against now, if it is time for that. Bytes `received` so far count too: one
+  /// who mostly receives sends little, but its grants of credit set the pace of the other.
+  std::optional<uint8_t> rival(size_t acked_packets, uint64_t received, Time now) {
     packets_ += acked_packets;
-    if (paths_ == 1 || packets_ < kPacketsBetweenRaces || now < race_start_ + kTimeBetweenRaces)
-      return {};
+    const bool busy = packets_ >= kPacketsBetweenRaces || received - received_ >= kMiB;
+    if (paths_ == 1 || !busy || now < race_start_ + kTimeBetweenRaces) return {};
     packets_ = 0;
+    received_ = received;
     race_start_ = now;
     racing_ = true;
     rival_time_ = {};
@@ -65,6 +68,7 @@ class PathChooser {
   bool searching_ = false;
   bool racing_ = false;
   size_t packets_ = 0;
+  uint64_t received_ = 0;  // at the last race
   Time race_start_;
   Duration rival_time_{};
 };

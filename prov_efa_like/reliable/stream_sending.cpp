@@ -157,7 +157,7 @@ bool Stream::on_ack(const Acknowledgement& ack, Time now) {
     futile_probes_ = 0;
     probe_at_ = kNever;
     await_answer(now, backoff(0));
-    if (const auto rival = paths_.rival(outcome.acked_packets, now)) {
+    if (const auto rival = paths_.rival(outcome.acked_packets, received_, now)) {
       send_probe(now, paths_.current());
       send_probe(now, *rival);
     }
