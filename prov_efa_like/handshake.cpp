@@ -25,6 +25,9 @@ constexpr Duration kFirstHelloRetry = 1ms;
 constexpr Duration kSlowestHelloRetry = 100ms;
 // A peer whose port is closed has this long to start.
 constexpr Duration kStartingGraceOnNic = 300ms;
+// If later hellos do not bounce, it may have started and they were lost, or its host may be
+// holding back its refusals.
+constexpr Duration kPatienceAfterBounce = 700ms;
 constexpr size_t kMostStrangers = 65536;
 
 }  // namespace
@@ -87,7 +90,7 @@ int NicTransport::send(Handshake packet, const Address& to) {
 
 void NicTransport::send_hello(Connection& connection, Time now) {
   const Duration waited = now - connection.began;
-  if (connection.error != 0 && waited >= kStartingGraceOnNic) {
+  if (connection.error != 0 && waited >= kPatienceAfterBounce) {
     return end(connection, Engine::Fate::lost, connection.error, connection.cause);
   }
   if (commons_.peer_timeout > 0s && waited >= commons_.peer_timeout && connection.attempts >= 4) {
@@ -103,14 +106,21 @@ void NicTransport::send_hello(Connection& connection, Time now) {
   hello.cookie = connection.cookie;
   const int error = send(hello, connection.device_address);
   if (error == ENETUNREACH || error == EHOSTUNREACH || error == EINVAL || error == EACCES) {
-    connection.error = FI_EHOSTUNREACH;
-    connection.cause = "there is no route to it";
+    on_unreachable(connection, FI_EHOSTUNREACH, "there is no route to it", now);
+    if (connection.phase == Connection::Phase::over) return;
   }
   // A host sends only a few refusals a second, which a hurry would use up.
   connection.resend_at = now + std::min<Duration>(kFirstHelloRetry * (1 << std::min(attempt, 10U)),
                                                   kSlowestHelloRetry);
   if (connection.error != 0) connection.resend_at = now + kSlowestHelloRetry;
   watch(connection, now);
+}
+
+void NicTransport::on_unreachable(Connection& connection, int error, const char* cause, Time now) {
+  connection.error = error;
+  connection.cause = cause;
+  if (now - connection.began >= kStartingGraceOnNic)
+    end(connection, Engine::Fate::lost, error, cause);
 }
 
 void NicTransport::send_welcome(const Connection& connection, unsigned path) {

@@ -98,8 +98,8 @@ void NicTransport::on_bounce(const Bounce& bounce, Time now) {
   if (bounce.error == EMSGSIZE) {
     connection->stream.limit_datagrams(bounce.largest, now);
   } else if (connection->phase == Phase::calling) {
-    connection->error = refused ? FI_ECONNREFUSED : FI_EHOSTUNREACH;
-    connection->cause = refused ? "nothing listens at its port" : "it is unreachable";
+    on_unreachable(*connection, refused ? FI_ECONNREFUSED : FI_EHOSTUNREACH,
+                   refused ? "nothing listens at its port" : "it is unreachable", now);
   } else if (refused) {
     end(*connection, Fate::lost, FI_ECONNRESET, "its process ended");
   }

@@ -53,6 +53,7 @@ class NicTransport final : public Transport {
   void file_under(Connection& connection, uint64_t key);
   void call(Connection& connection, Time now);
   void send_hello(Connection& connection, Time now);
+  void on_unreachable(Connection& connection, int error, const char* cause, Time now);
   void send_welcome(const Connection& connection, unsigned path);
   Handshake handshake(PacketType type, unsigned path) const;
   int send(Handshake packet, const Address& to);
