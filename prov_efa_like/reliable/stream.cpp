@@ -88,15 +88,9 @@ bool Stream::on_header(const PacketHeader& head, Bytes payload, Time now) {
     return changed;
   if (head.type == PacketType::probe)
     send_control(PacketType::probe_reply, {}, head.offset, head.path);
-  if (before < acked_ || before > next_) return changed;  // overtaken by a newer one, or nonsense
 
   Acknowledgement ack{before};
-  std::array<Range, kMostAckRanges> ranges;
-  if (head.type != PacketType::data && head.type != PacketType::note) {
-    ack.ranges = read_ranges(payload, before, next_, ranges);
-    if (head.flags & PacketHeader::kMoreRanges && !ack.ranges.empty())
-      ack.horizon = ack.ranges.back().end;
-  }
+  // First, because a reply over a slow path is likely to have been overtaken.
   if (head.type == PacketType::probe_reply &&
       head.offset <= uint64_t(now.time_since_epoch().count())) {
     const Time sent{Duration(head.offset)};
@@ -104,6 +98,14 @@ bool Stream::on_header(const PacketHeader& head, Bytes payload, Time now) {
       ack.probed_at = sent;
       round_trip_.sample(now - sent);
     }
+  }
+  if (before < acked_ || before > next_) return changed;  // overtaken by a newer one, or nonsense
+
+  std::array<Range, kMostAckRanges> ranges;
+  if (head.type != PacketType::data && head.type != PacketType::note) {
+    ack.ranges = read_ranges(payload, before, next_, ranges);
+    if (head.flags & PacketHeader::kMoreRanges && !ack.ranges.empty())
+      ack.horizon = ack.ranges.back().end;
   }
   return (flight_ && on_ack(ack, now)) || changed;
 }
