@@ -27,6 +27,7 @@ class WaitObject {
   fi_wait_obj kind() const { return kind_; }
   /// The descriptor, for the application to wait on.
   int share_fd();
+  bool is_shared() const { return shared_; }
   /// A descriptor may be added several times; negative ones are ignored.
   void add_source(int fd);
   void remove_source(int fd);

@@ -75,7 +75,8 @@ void Waitable::progress() {
 
 Time Waitable::arm_engines() {
   Time limit = kNever;
-  engines_.for_each([&](Engine& engine) { limit = std::min(limit, engine.arm()); });
+  engines_.for_each(
+      [&](Engine& engine) { limit = std::min(limit, engine.arm(wait_->is_shared())); });
   return triggers_ && triggers_->due() ? kAtOnce : limit;
 }
 

@@ -80,7 +80,7 @@ Handshake NicTransport::handshake(PacketType type, unsigned path) const {
           .age_ns = static_cast<uint64_t>((device_->now() - born_) / 1ns),
           .largest_datagram = static_cast<uint32_t>(device_->traits().sizes.front()),
           .inject_size = static_cast<uint32_t>(inject_size_),
-          .window = static_cast<uint32_t>(commons_.share.window())};
+          .window = static_cast<uint32_t>(commons_.turns.first_window())};
 }
 
 int NicTransport::send(Handshake packet, const Address& to) {

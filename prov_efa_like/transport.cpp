@@ -33,6 +33,7 @@ bool NicTransport::poll() {
   }
   if (reader_) worked |= reader_->poll(engine_->receiver);
   if (now >= next_timer_) run_timers(now);
+  if (now >= commons_.turns.deadline()) commons_.turns.rotate(now);
   for (; !ended_.empty(); worked = true) bury(ended_.front());
   return worked;
 }
@@ -173,7 +174,7 @@ void NicTransport::on_timer(Connection& connection, Time now) {
 
 Time NicTransport::deadline() const {
   if (!waiting_.empty() || !ended_.empty()) return kAtOnce;
-  return std::min(next_timer_, reader_ ? reader_->deadline() : kNever);
+  return std::min({next_timer_, commons_.turns.deadline(), reader_ ? reader_->deadline() : kNever});
 }
 
 Time NicTransport::arm() {

@@ -5,11 +5,11 @@
 namespace netshm {
 namespace {
 
-// Busy channels get this, for as long as all such windows stay within a quarter of the cap.
-constexpr int64_t kLargeWindow = kMiB;
+// Busy channels get this, for as long as all such windows stay within half of the cap.
+constexpr int64_t kLargeWindow = 512 * kKiB;
 constexpr int64_t kMostDebt = 4 * kMiB;
 // No correct sender is this far beyond its credit, or this late to hold its payloads back.
-constexpr int64_t kTolerance = 2 * kLargeWindow;
+constexpr int64_t kTolerance = 4 * kLargeWindow;
 
 }  // namespace
 
@@ -34,7 +34,7 @@ void Budget::review(Channel& channel) {
   if (!withhold && allowance.spent * 2 >= allowance.window) {
     allowance.unsent_grant += std::exchange(allowance.spent, 0);
     allowance.untold = true;
-    if (allowance.window < kLargeWindow && promised_ + kLargeWindow <= byte_cap_ / 4) {
+    if (allowance.window < kLargeWindow && promised_ + kLargeWindow <= byte_cap_ / 2) {
       allowance.unsent_grant += kLargeWindow - std::exchange(allowance.window, kLargeWindow);
       promised_ += kLargeWindow;
     }

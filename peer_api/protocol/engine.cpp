@@ -228,7 +228,7 @@ bool Engine::do_chores(bool worked) {
   return worked;
 }
 
-Time Engine::arm() {
+Time Engine::arm(bool heedless) {
   const Lock::Guard guard(lock());
   deputy.note_poll();
   Time deadline = arm_paths(true);
@@ -238,8 +238,7 @@ Time Engine::arm() {
   }
   leave();
   if (std::exchange(room_news_, false)) return kAtOnce;
-  // The sleeper may be in a poll(2) of its own, which knows nothing of our timers.
-  if (deadline != kNever && deadline != kAtOnce) deputy.need(Deputy::Pace::fast);
+  if (heedless && deadline != kNever && deadline != kAtOnce) deputy.need(Deputy::Pace::fast);
   return deadline;
 }
 

@@ -94,7 +94,8 @@ class Engine final : AddressVector::Observer, RegionTable::Observer {
   /// Any request but a receive. Returns 0 or -FI_EAGAIN, or throws.
   int submit(const Request& request);
   /// Prepares for the application to sleep on wait_fds(). Returns when it must poll at the latest.
-  Time arm();
+  /// One that sleeps in a poll(2) of its own is `heedless` of that.
+  Time arm(bool heedless);
   /// Lets go of the application's buffers on one side, whose outlets are unbound.
   void disown(bool transmit_side);
   /// Waits, for a bounded time, until what was injected has been delivered.

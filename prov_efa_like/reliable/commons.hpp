@@ -6,33 +6,9 @@
 #include "prov_efa_like/device/device.hpp"
 #include "prov_efa_like/reliable/flight.hpp"
 #include "prov_efa_like/reliable/packet.hpp"
+#include "prov_efa_like/reliable/turns.hpp"
 
 namespace netshm::net {
-
-/// Divides what the device can buffer among those who are sending to it, so that many senders into
-/// one receiver neither lose packets nor starve each other.
-class FairShare {
- public:
-  explicit FairShare(size_t bytes) : bytes_(bytes), window_(std::min(bytes, kStreamWindow)) {}
-
-  /// `mark` is the sender's own.
-  void note(uint32_t& mark, size_t bytes) {
-    if (std::exchange(mark, round_) != round_) window_ = std::min(window_, bytes_ / ++senders_);
-    arrived_ += bytes;
-    if (arrived_ < 2 * bytes_) return;
-    window_ = std::min(bytes_ / std::exchange(senders_, 0), kStreamWindow);
-    arrived_ = 0;
-    ++round_;
-  }
-  size_t window() const { return window_; }
-
- private:
-  const size_t bytes_;
-  size_t window_;
-  size_t arrived_ = 0;
-  uint32_t round_ = 1;
-  uint32_t senders_ = 0;  // in this round
-};
 
 /// What the connections of one device share.
 class Commons {
@@ -41,7 +17,7 @@ class Commons {
   static constexpr size_t kMostParts = 512;
 
   Commons(Device& own_device, Duration timeout)
-      : device(own_device), share(device.traits().receive_window), peer_timeout(timeout) {
+      : device(own_device), turns(device.traits().receive_window), peer_timeout(timeout) {
     idle_flights_.reserve(kIdleFlights);
   }
 
@@ -70,7 +46,7 @@ class Commons {
   }
 
   Device& device;
-  FairShare share;
+  Turns turns;
   const Duration peer_timeout;  // zero for never
   BufferPool copies;
   BufferPool early_bytes;

@@ -37,7 +37,7 @@ struct PacketPrefix {
 struct PacketHeader {
   static constexpr uint8_t kAckNow = 1;       // the sender can send no more until it hears
   static constexpr uint8_t kMoreRanges = 2;   // beyond the last range, nothing is said
-  static constexpr uint8_t kMoreFollows = 4;  // another burst is right behind, so an ack can wait
+  static constexpr uint8_t kMoreFollows = 4;  // the sender has a backlog, so an ack can wait
   static constexpr size_t kWindowUnit = 256;
 
   PacketType type;

@@ -6,8 +6,6 @@ namespace {
 constexpr size_t kMostAckRanges = 64;
 constexpr Duration kLongestBackoff = 200ms;
 constexpr Duration kFreshSignOfLife = 100ms;
-// Liveness is in no hurry, and the peer's keeper may take some milliseconds to step in.
-constexpr unsigned kBackoffOfLiveness = 8;
 // A process that was stopped itself must ask a few times before it blames its peers.
 constexpr uint32_t kProbesBeforeDeath = 6;
 // So many losses in a row, of the smallest datagrams, are no longer chance.
@@ -46,7 +44,7 @@ void Stream::establish(const Terms& terms, Time now) {
 
 PacketHeader Stream::header(PacketType type, unsigned path) const {
   return {.type = type,
-          .window = static_cast<uint16_t>(commons_.share.window() / PacketHeader::kWindowUnit),
+          .window = static_cast<uint16_t>(commons_.turns.window(*this) / PacketHeader::kWindowUnit),
           .path = static_cast<uint8_t>(path),
           .connection = terms_.id,
           .ack = first_offset(terms_.id) + received_};
@@ -81,9 +79,14 @@ bool Stream::on_header(const PacketHeader& head, Bytes payload, Time now) {
   heard_at_ = now;
   probes_ = 0;
   const size_t window = size_t{head.window} * PacketHeader::kWindowUnit;
-  bool changed = std::exchange(peer_window_, window) < window && window_limited_;
+  const size_t earlier = std::exchange(peer_window_, window);
+  const bool changed = earlier < window && (window_limited_ || earlier == 0);
   const uint64_t before = head.ack - tx_base_;
-  if (!flight_) probe_at_ = kNever;
+  if (!flight_ || !flight_->has_packets()) {
+    probe_at_ = kNever;
+    // The word that our turn has come may be lost.
+    if (awaits_turn()) await_answer(now, backoff(kBackoffOfLiveness));
+  }
   if (head.type == PacketType::data && before == acked_) [[likely]]
     return changed;
   if (head.type == PacketType::probe)
@@ -113,10 +116,11 @@ bool Stream::on_header(const PacketHeader& head, Bytes payload, Time now) {
 void Stream::on_data(const PacketHeader& head, Bytes payload, Consumer& consumer, Time now) {
   const uint64_t offset = head.offset - first_offset(terms_.id);
   const auto ahead = static_cast<int64_t>(offset - received_);
-  commons_.share.note(share_mark_, payload.size());
   unacked_weight_ += Flight::weight(payload.size());
   ack_path_ = head.path;
-  bool urgent = head.flags & PacketHeader::kAckNow || ahead != 0 || !early_.empty();
+  const bool backlog = head.flags & PacketHeader::kMoreFollows;
+  bool urgent = commons_.turns.on_data(*this, payload.size(), backlog, now) ||
+                head.flags & PacketHeader::kAckNow || ahead != 0 || !early_.empty();
 
   if (ahead <= 0 && 0 - uint64_t(ahead) < payload.size()) [[likely]] {
     payload = payload.subspan(-ahead);
@@ -128,8 +132,8 @@ void Stream::on_data(const PacketHeader& head, Bytes payload, Consumer& consumer
   }
 
   // Even an urgent one waits for the next poll, as the application may reply before that.
-  urgent |= unacked_weight_ * 4 >= std::min(commons_.share.window(), 2 * kMiB);
-  const Duration delay = head.flags & PacketHeader::kMoreFollows ? 16 * kAckDelay : kAckDelay;
+  urgent |= unacked_weight_ * 4 >= std::min(commons_.turns.window(*this), 2 * kMiB);
+  const Duration delay = backlog ? 16 * kAckDelay : kAckDelay;
   ack_at_ = std::min(ack_at_, now + (urgent ? Duration(1) : delay));
 }
 
@@ -195,7 +199,8 @@ Stream::Health Stream::on_timer(Time now, Consumer& consumer) {
   }
   // The peer's own packets may reach us while ours are lost, so a path is judged by progress.
   send_probe(now, paths_.for_probe(now - waiting_since_));
-  probe_at_ = now + backoff(flight_ ? ++futile_probes_ : kBackoffOfLiveness + probes_);
+  const bool urgent = flight_ && !awaits_turn();
+  probe_at_ = now + backoff(urgent ? ++futile_probes_ : kBackoffOfLiveness + probes_);
   return ++probes_ > 1 || !flight_ ? Health::unanswered : Health::fine;
 }
 

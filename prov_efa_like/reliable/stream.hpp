@@ -9,7 +9,7 @@ namespace netshm::net {
 /// Both directions of an established connection: bytes go in and come out once each and in order,
 /// over datagrams that may be lost, repeated or reordered. Packets and time go in; packets and a
 /// deadline come out. Sending is in stream_sending.cpp, the rest in stream.cpp.
-class Stream {
+class Stream final : Turns::Party {
  public:
   /// Takes the next bytes in order, and returns how many. The rest is offered again.
   class Consumer {
@@ -30,6 +30,8 @@ class Stream {
 
   Stream(Commons& commons, const Address& locator)
       : commons_(commons), locator_(locator), paths_(commons.device.traits().paths) {}
+
+  ~Stream() { commons_.turns.leave(*this); }
 
   /// Also for a new incarnation of the peer, to which all unacknowledged bytes are then sent.
   void establish(const Terms& terms, Time now);
@@ -70,6 +72,11 @@ class Stream {
   Duration backoff(unsigned attempts) const;
 
  private:
+  // Liveness is in no hurry, and the peer's keeper may take some milliseconds to step in.
+  static constexpr unsigned kBackoffOfLiveness = 8;
+
+  void on_turn() override { send_control(PacketType::ack); }
+  bool awaits_turn() const { return flight_ && peer_window_ == 0 && !flight_->has_packets(); }
   PacketHeader header(PacketType type, unsigned path) const;
   size_t segment() const { return datagram_size_ - sizeof(PacketHeader); }
   void use_datagram_size(size_t size);
@@ -106,7 +113,6 @@ class Stream {
   Reassembly early_;
   size_t unacked_weight_ = 0;
   Time ack_at_ = kNever;
-  uint32_t share_mark_ = 0;
   uint8_t ack_path_ = 0;
 
   // Liveness.

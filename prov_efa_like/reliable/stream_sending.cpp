@@ -62,6 +62,7 @@ void Stream::transmit(Time now) noexcept {
     const Range wanted =
         lost ? *lost : Range{next_, std::min(flight_->buffer.end(), acked_ + kStreamWindow)};
     if (wanted.size() == 0) return;
+    if (peer_window_ == 0 && !lost) return await_answer(now, backoff(kBackoffOfLiveness));
     // Two even bursts let the receiver work on the first while the second leaves.
     const bool halves = wanted.size() > burst_size_ && wanted.size() < 2 * burst_size_;
     size_t size =
@@ -92,7 +93,7 @@ size_t Stream::send_burst(Range bytes, bool again, Time now) {
     return 0;
   }
   PacketHeader first = header(PacketType::data, paths_.current());
-  if (!again && bytes.end < flight_->buffer.end()) first.flags |= PacketHeader::kMoreFollows;
+  if (std::max(bytes.end, next_) < flight_->buffer.end()) first.flags |= PacketHeader::kMoreFollows;
   SendBuffer::Reader reader(flight_->buffer, bytes.begin);
   size_t datagrams = 0;
   size_t parts = 0;
@@ -156,7 +157,7 @@ bool Stream::on_ack(const Acknowledgement& ack, Time now) {
                          window_limited_ && congestion_.size(segment()) <= peer_window_);
     futile_probes_ = 0;
     probe_at_ = kNever;
-    await_answer(now, backoff(0));
+    await_answer(now, backoff(awaits_turn() ? kBackoffOfLiveness : 0));
     if (const auto rival = paths_.rival(outcome.acked_packets, received_, now)) {
       send_probe(now, paths_.current());
       send_probe(now, *rival);
