@@ -16,10 +16,18 @@ std::optional<Rank> Mailbox::rank_of(fi_addr_t address) const {
   return found == ranks_.end() ? std::nullopt : std::optional(found->second);
 }
 
+Channel* Mailbox::known_route(Rank rank) const {
+  const Peer* peer = engine_.peers.cached(members_[rank]);
+  return peer ? peer->route : nullptr;
+}
+
 bool Mailbox::inject(Rank to, uint64_t tag, uint64_t data, Bytes bytes) {
   const Ending unheard{nullptr, FI_INJECT | kSilent, &deaf_listener};
   const Frame frame{Kind::collective, Frame::kCqData, 0, 0, uint32_t(bytes.size()), tag, data};
-  return engine_.send_short_locked(members_[to], frame, bytes.data(), unheard) ||
+  // The NIC's short cut has no listener, so the application would hear of the message.
+  const Channel* channel = known_route(to);
+  return (channel && channel->instant &&
+          engine_.send_short_locked(members_[to], frame, bytes.data(), unheard)) ||
          send(to, tag, data, bytes, unheard);
 }
 
@@ -34,8 +42,7 @@ bool Mailbox::send(Rank to, uint64_t tag, uint64_t data, Bytes bytes, const Endi
       .cq_data = data};
   if (engine_.submit_locked(request) != 0) return false;
   // The path may be holding it back for more of a burst, but what comes next is a wait.
-  const Peer* peer = engine_.peers.cached(members_[to]);
-  if (peer && peer->route && peer->route->open) peer->route->push(false);
+  if (Channel* channel = known_route(to); channel && channel->open) channel->push(false);
   return true;
 }
 

@@ -46,6 +46,8 @@ class Mailbox {
   Failure blame(Rank rank, int error, std::string_view cause) const noexcept;
 
  private:
+  Channel* known_route(Rank rank) const;
+
   Engine& engine_;
   const uint64_t prefix_;
   const std::vector<fi_addr_t> members_;
