@@ -43,6 +43,7 @@ function(netshm_fabtest program)
 endfunction()
 
 add_subdirectory(api)
+add_subdirectory(collectives)
 add_subdirectory(faults)
 add_subdirectory(peer)
 if(NOT NETSHM_SANITIZE) # a program without the sanitizer's runtime cannot load such a plugin

@@ -1,0 +1,104 @@
+// Members that die, leave or disagree.
+#include "fabtests/collectives/member.hpp"
+
+namespace fabtest {
+namespace {
+
+void await_nothing_held(Member& member) {
+  wait_until("stray messages to be dropped", [&] {
+    const netshm_stats stats = member.stats();
+    return stats.unexpected_messages + stats.pending_sends == 0;
+  });
+}
+
+// Rank 1 is the odd one. With exit synchronisation, nobody can be done before it is found out.
+void check_disagreements(Member& member) {
+  const Group group = member.join();
+  const bool odd = group.rank == 1;
+  const auto expect_refusal = [&](Call& call) {
+    FI_POST(call.post(member, NETSHM_SYNC_EXIT));
+    const Completion outcome = member.cq.outcome(&call);
+    EXPECT_EQ(outcome.err, FI_EINVAL) << outcome.text;
+    EXPECT_FALSE(call.overran());
+  };
+  for (const auto collective : std::span(kCollectives).subspan(1)) {
+    // The last two pairs would take different algorithms.
+    for (const auto& [usual, other] : {std::pair{4, 3}, {0, 1}, {2, 9000}, {9000, 2}}) {
+      Call call(group, collective, odd ? other : usual);
+      expect_refusal(call);
+    }
+    Call call(group, collective, 5);
+    if (odd) call.datatype = FI_DOUBLE;
+    expect_refusal(call);
+    Call(group, collective, 5).run(member);
+  }
+  await_nothing_held(member);
+  member.rank.barrier();
+}
+
+TEST(Disagreement, FailsThatOperationAlone) { run_members(5, check_disagreements); }
+
+TEST(Nodes, DisagreementFailsThatOperationAlone) { Cluster(3).run("011202", check_disagreements); }
+
+// Most survivors never talk to the victim, and must be told by those who do.
+TEST(Death, FailsEverySurvivorThatWaits) {
+  constexpr int kVictim = 4;
+  Job job(6);
+  job.start_all([&](Rank& rank) {
+    Member member(rank);
+    const Group group = member.join();
+    rank.barrier();
+    if (rank.id() == kVictim) rank.await("never");
+    std::deque<Call> calls;
+    for (const auto collective : kCollectives) {
+      FI_POST(calls.emplace_back(group, collective, 1).post(member, NETSHM_SYNC_EXIT));
+    }
+    FI_POST(calls.emplace_back(group, FI_ALLREDUCE, 40000).post(member));
+    FI_POST(calls.emplace_back(group, FI_BROADCAST, 40000, kVictim).post(member));
+    if (member.first()) rank.publish("waiting");
+    for (Call& call : calls) EXPECT_NE(member.cq.outcome(&call).err, 0);
+    Call later(group, FI_BARRIER, 0);
+    FI_POST(later.post(member));
+    EXPECT_NE(member.cq.outcome(&later).err, 0);
+    Call(member.join({0, 1, 2, 3, 5}), FI_ALLREDUCE, 10).run(member);
+    rank.barrier();
+  });
+  job.await("waiting", Meanwhile::kIdle);
+  job.kill(kVictim);
+  job.join();
+}
+
+TEST(Death, AMemberThatClosesFailsAJoin) {
+  run_ranks(3, [](Rank& rank) {
+    Member member(rank);
+    if (rank.id() == 2) {
+      member.ep.close();
+    } else {
+      Fid<fid_mc> group;
+      FI_CHECK(fi_join_collective(member, FI_ADDR_NOTAVAIL, member.make_set(member.peers), 0,
+                                  group.out(), nullptr));
+      EXPECT_NE(member.await_join(group), 0);
+      EXPECT_EQ(fi_barrier(member, fi_mc_addr(group), nullptr), -FI_EOPBADSTATE);
+    }
+    rank.barrier();
+  });
+}
+
+TEST(Closing, AGroupCancelsItsOperationsEverywhere) {
+  run_members(3, [](Member& member) {
+    Group group = member.join();
+    Call call(group, FI_ALLREDUCE, 40000);
+    if (group.rank != 2) FI_POST(call.post(member));
+    member.rank.barrier();
+    if (member.first()) {
+      EXPECT_EQ(fi_close(member.ep.fid()), -FI_EBUSY);
+      group.mc.close();
+    }
+    if (group.rank == 2) FI_POST(call.post(member));
+    EXPECT_EQ(member.cq.outcome(&call).err, FI_ECANCELED);
+    member.rank.barrier();
+  });
+}
+
+}  // namespace
+}  // namespace fabtest
