@@ -91,6 +91,17 @@ static void test_exclusive_lock(MPI_Win win) {
   MPI_Win_unlock(0, win);
 }
 
+/* On a single host, Open MPI 4.1 crashes in a compare-and-swap on the caller's own window, before
+ * it calls libfabric. */
+static bool can_swap_at(int target) {
+#if defined(OMPI_MAJOR_VERSION) && OMPI_MAJOR_VERSION < 5
+  return target != my_rank();
+#else
+  (void)target;
+  return true;
+#endif
+}
+
 /* Rank 0's words are the target of both paths at once. */
 static void test_passive_atomics(MPI_Win win) {
   enum { kDraws = 8 };
@@ -106,7 +117,10 @@ static void test_passive_atomics(MPI_Win win) {
     CHECK(before >= 0 && before < kDraws * kRanks);
     drawn |= one << before;
   }
-  MPI_Compare_and_swap(&me, &nobody, &before, MPI_INT64_T, 0, offsetof(Window, winner), win);
+  before = me;
+  if (can_swap_at(0)) {
+    MPI_Compare_and_swap(&me, &nobody, &before, MPI_INT64_T, 0, offsetof(Window, winner), win);
+  }
   MPI_Win_unlock_all(win);
 
   int64_t totals[] = {drawn, before == nobody};
