@@ -89,6 +89,7 @@ class RegionTable::Region : public Fid<fid_mr> {
     if ((flags & FI_REMOTE_WRITE && writes_) || (flags & FI_REMOTE_READ && reads_)) {
       fail(FI_EINVAL, "fi_mr_bind: the region already has a counter for these events");
     }
+    counter.counts_region = true;
     if (flags & FI_REMOTE_WRITE) writes_ = Use(grant_.writes = &counter);
     if (flags & FI_REMOTE_READ) reads_ = Use(grant_.reads = &counter);
   }

@@ -17,6 +17,8 @@ class Tally : public Fid<fid_cntr> {
  public:
   virtual void count(bool succeeded) = 0;
 
+  std::atomic<bool> counts_region = false;
+
  protected:
   using Fid::Fid;
 };

@@ -1,5 +1,9 @@
 #include "peer_api/counter.hpp"
 
+#include <thread>
+
+#include "peer_api/domain.hpp"
+#include "peer_api/protocol/engine.hpp"
 #include "peer_api/triggers.hpp"
 
 namespace netshm {
@@ -54,9 +58,20 @@ Counter::Values Counter::values() {
   return values_;
 }
 
+/// A region is reached through any endpoint of its domain, so its counter drives them all.
+void Counter::serve_regions() {
+  if (auto* domain = counts_region ? dynamic_cast<Domain*>(domain_.get()) : nullptr) {
+    domain->engines().for_each([](Engine& engine) { engine.progress(); });
+  }
+}
+
 template <uint64_t Counter::Values::*Which>
 uint64_t Counter::read() {
-  succeeds([this] { progress(); });  // this call has no way to report an error
+  // This call has no way to report an error.
+  succeeds([this] {
+    serve_regions();
+    progress();
+  });
   return values().*Which;
 }
 
@@ -81,7 +96,16 @@ int Counter::wait(uint64_t threshold, int timeout) {
     if (values_.successes >= threshold) result = 0;
     return result != -FI_ETIMEDOUT;
   };
-  wait_until(timeout, std::ref(done));
+  if (!counts_region) {
+    wait_until(timeout, std::ref(done));
+    return result;
+  }
+  // Those endpoints know nothing of our wait object, so this polls.
+  const Time deadline = deadline_after(timeout);
+  for (serve_regions(); !wait_until(0, std::ref(done)) && Clock::now() < deadline;
+       serve_regions()) {
+    std::this_thread::yield();
+  }
   return result;
 }
 

@@ -41,6 +41,7 @@ class Counter : public Tally, public Waitable, public Listener {
   template <uint64_t Values::*Which, bool Adds>
   int write(uint64_t value);
   int wait(uint64_t threshold, int timeout);
+  void serve_regions();
 
   static fi_ops_cntr counter_ops;
 

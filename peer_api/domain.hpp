@@ -26,6 +26,8 @@ class Domain : public Fid<fid_domain> {
   EventQueue* event_queue() const { return event_queue_.get(); }
   RegionTable& regions() { return regions_; }
   Triggers& triggers() { return triggers_; }
+  /// Those of all enabled endpoints.
+  Observers<Engine>& engines() { return engines_; }
 
   /// The site that names endpoints: the NIC's, or the local one if that is all there is.
   Site& main_site() const { return *main_site_; }
@@ -64,6 +66,7 @@ class Domain : public Fid<fid_domain> {
   const bool automatic_;
   RegionTable regions_;
   Triggers triggers_;
+  Observers<Engine> engines_;
   const std::unique_ptr<Site> main_site_;
   std::mutex peer_mutex_;
   std::unique_ptr<Site> peer_site_;

@@ -61,6 +61,7 @@ Station::Station(Domain& domain, const fi_info& info, const fid* handle, size_t 
 }
 
 Station::~Station() {
+  for (size_t i = 0; i < started_; ++i) domain_->engines().remove(engine(i));
   if (started_ > 0) Inspector::withdraw(*this);
 }
 
@@ -105,6 +106,7 @@ void Station::start() {
   for (; started_ < contexts(); ++started_) {
     engine(started_).start(*av_, take(nic_), take(local_), &keeper);
   }
+  for (const auto& each : engines_) domain_->engines().add(*each);
   Inspector::enrol(*this);
 }
 
