@@ -1,10 +1,10 @@
 #include "peer_api/keeper.hpp"
 
 #include <sys/epoll.h>
-#include <sys/eventfd.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
+#include <sys/timerfd.h>
 #include <unistd.h>
 
 #include <array>
@@ -34,7 +34,13 @@ void ask_for_prompt_wakeups() {
     uint64_t slice_ns, deadline, period;
   } attributes{sizeof attributes, SCHED_OTHER, 0, getpriority(PRIO_PROCESS, 0), 0, 100'000};
   if (sched_getscheduler(0) == SCHED_OTHER) syscall(SYS_sched_setattr, 0, &attributes, 0);
-  prctl(PR_SET_TIMERSLACK, 10'000);
+}
+
+/// Also clears an expiry that has not been read.
+void set_timer(const Descriptor& timer, Time when) {
+  const Duration time = when == kNever ? 0ns : std::max(when.time_since_epoch(), Duration(1));
+  const itimerspec setting{.it_value = {.tv_sec = time / 1s, .tv_nsec = time % 1s / 1ns}};
+  timerfd_settime(timer.get(), TFD_TIMER_ABSTIME, &setting, nullptr);
 }
 
 }  // namespace
@@ -49,15 +55,15 @@ void Keeper::shut_down() {
   Keeper* keeper = the_keeper;
   if (!keeper || keeper->fork_depth_ != fork_depth()) return;
   keeper->stopping_ = true;
-  eventfd_write(keeper->alarm_.get(), 1);
+  keeper->wake_by(kAtOnce);
   keeper->thread_.join();
   the_keeper = nullptr;
   if (keeper->clients_.empty()) delete keeper;  // else the application has left endpoints open
 }
 
-Keeper::Keeper() {
+Keeper::Keeper() : timer_(checked(timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC), "timerfd_create")) {
   epoll_event alarm{.events = EPOLLIN};
-  checked(epoll_ctl(events_.get(), EPOLL_CTL_ADD, alarm_.get(), &alarm), "epoll_ctl");
+  checked(epoll_ctl(events_.get(), EPOLL_CTL_ADD, timer_.get(), &alarm), "epoll_ctl");
   sigset_t all;
   sigset_t before;
   sigfillset(&all);
@@ -88,7 +94,15 @@ void Keeper::schedule(Client& client, Time when) noexcept {
     if (due <= when) return;
   } while (!client.due_.compare_exchange_weak(due, when));
   // Sequentially consistent with run_due_clients: it sees our time, or we see that it may not have.
-  if (when < wake_at_.load()) eventfd_write(alarm_.get(), 1);
+  if (when < wake_at_.load()) wake_by(when);
+}
+
+// By a timer, so that a later wish does not wake the thread just to have it sleep again.
+void Keeper::wake_by(Time when) noexcept {
+  const std::lock_guard guard(timer_mutex_);
+  if (when >= timer_at_) return;
+  wake_at_ = timer_at_ = when;
+  set_timer(timer_, when);
 }
 
 void Keeper::watch(const Client& client, int fd, bool once) {
@@ -105,18 +119,17 @@ void Keeper::loop() noexcept {
   ask_for_prompt_wakeups();
   Lock::enable_favourites();
   while (!stopping_) {
-    const bool ready = await_readable(events_.get(), run_due_clients());
-    wake_at_ = kAtOnce;
-    if (ready) dispatch_events();
+    run_due_clients();
+    if (!stopping_) dispatch_events();
   }
 }
 
 void Keeper::dispatch_events() {
   std::array<epoll_event, 64> events;
-  const int count = epoll_wait(events_.get(), events.data(), events.size(), 0);
+  const int count = epoll_wait(events_.get(), events.data(), events.size(), -1);
+  wake_at_ = kAtOnce;
   for (int i = 0; i < count; ++i) {
     const uint64_t token = events[i].data.u64;
-    if (eventfd_t rings = 0; token == 0) eventfd_read(alarm_.get(), &rings);
     const std::lock_guard guard(mutex_);
     const auto found = clients_.find(token >> 32);
     if (found == clients_.end()) continue;
@@ -127,8 +140,7 @@ void Keeper::dispatch_events() {
   }
 }
 
-/// Returns when the next is due.
-Time Keeper::run_due_clients() {
+void Keeper::run_due_clients() {
   const std::lock_guard guard(mutex_);
   const Time now = Clock::now();
   for (const auto& [id, pointer] : clients_) {
@@ -137,11 +149,12 @@ Time Keeper::run_due_clients() {
     client.due_ = kNever;
     if (!succeeds([&] { client.run(Clock::now()); })) schedule(client, now + kRetryAfterError);
   }
+  const std::lock_guard timer_guard(timer_mutex_);
   wake_at_ = kNever;
   Time next = kNever;
   for (const auto& [id, client] : clients_) next = std::min(next, client->due_.load());
-  wake_at_ = next;
-  return next;
+  wake_at_ = timer_at_ = next;
+  set_timer(timer_, next);
 }
 
 }  // namespace netshm

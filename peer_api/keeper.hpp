@@ -38,7 +38,7 @@ class Keeper {
   /// Once this returns, the client is not running and will not run.
   void remove(Client& client);
 
-  // These take no lock.
+  // These may be called with any lock held.
   /// Has run() called at `when`, unless it is due earlier anyway.
   void schedule(Client& client, Time when) noexcept;
   void watch(const Client& client, int fd, bool once);
@@ -48,11 +48,14 @@ class Keeper {
   Keeper();
   void loop() noexcept;
   void dispatch_events();
-  Time run_due_clients();
+  void run_due_clients();
+  void wake_by(Time when) noexcept;
 
   const unsigned fork_depth_ = fork_depth();
   Descriptor events_ = make_epoll();
-  Descriptor alarm_ = make_eventfd();
+  Descriptor timer_;
+  std::mutex timer_mutex_;  // inside all other locks
+  Time timer_at_ = kNever;
   std::atomic<Time> wake_at_ = kAtOnce;  // kAtOnce while it will look at the clients anyway
   std::atomic<bool> stopping_ = false;
   std::mutex mutex_;

@@ -123,7 +123,9 @@ int try_wait(std::span<fid* const> handles) {
     const Waitable* single = Waitable::behind(handle);
     WaitObject* wait = set ? &set->wait_object() : single ? single->wait_object() : nullptr;
     if (!wait) fail(FI_EINVAL, "fi_trywait: an object that has no wait object of this provider");
-    if (wait->kind() != FI_WAIT_YIELD) wait->arm();
+    if (wait->kind() == FI_WAIT_YIELD) continue;
+    wait->share_fd();  // whatever the caller does next, it is no sleep of ours
+    wait->arm();
   }
   bool safe = true;
   for (const fid* handle : handles) {

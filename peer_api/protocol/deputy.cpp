@@ -9,6 +9,7 @@ namespace {
 constexpr Duration tick_of(Deputy::Pace pace) {
   return pace == Deputy::Pace::fast ? 350us : 2000us;
 }
+constexpr Duration kSleeperTick = 50ms;
 constexpr Duration kSweepPeriod = 200ms;
 // Other engines wait for the keeper too.
 constexpr int kPollsPerVisit = 16;
@@ -61,11 +62,14 @@ bool Deputy::application_polled() {
 
 void Deputy::run(Time now) {
   if (now >= alarm_.load(std::memory_order_relaxed)) ring_alarm(now);
+  // A call that saw its wish still standing has made no other, so one that we wipe is honoured by
+  // one more visit, even to a sleeper.
   const Pace asked = asked_.exchange(Pace::none, std::memory_order_relaxed);
   const bool present = application_polled();
-  if (present && asked != Pace::none) {
-    keeper_->schedule(*this, now + tick_of(asked));
-  } else {
+  const bool asleep = asleep_at_.load(std::memory_order_relaxed) == polls_seen_;
+  if (asked != Pace::none && (present || asleep)) {
+    keeper_->schedule(*this, now + (asleep ? kSleeperTick : tick_of(asked)));
+  } else if (!asleep) {
     stand_in(now, present);
   }
   keeper_->schedule(*this, alarm_.load(std::memory_order_relaxed));
@@ -73,6 +77,7 @@ void Deputy::run(Time now) {
 
 void Deputy::ring_alarm(Time now) {
   const Lock::Guard guard(engine_.lock());
+  distrust_sleeper();
   alarm_.store(kNever, std::memory_order_relaxed);
   if (now >= next_sweep_) {
     next_sweep_ = now + kSweepPeriod;  // first, so that a sweep that throws is repeated
@@ -85,6 +90,7 @@ void Deputy::ring_alarm(Time now) {
 
 void Deputy::stand_in(Time now, bool present) {
   const Lock::Guard guard(engine_.lock());
+  distrust_sleeper();
   if (engine_.has_foreign_owner) return;
   int polls = 0;
   while (polls < kPollsPerVisit && engine_.poll()) ++polls;

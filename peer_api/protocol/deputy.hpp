@@ -30,7 +30,12 @@ class Deputy final : public Keeper::Client {
   void note_poll() {
     polls_.store(polls_.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
   }
+  /// The application is about to sleep on all that the keeper would, and to poll when it wakes.
+  void note_sleep() {
+    asleep_at_.store(polls_.load(std::memory_order_relaxed), std::memory_order_relaxed);
+  }
   void need(Pace pace) {
+    distrust_sleeper();
     if (asked_.load(std::memory_order_relaxed) < pace) [[unlikely]]
       ask(pace);
   }
@@ -55,11 +60,14 @@ class Deputy final : public Keeper::Client {
   void ring_alarm(Time now);
   void stand_in(Time now, bool present);
   bool application_polled();
+  /// Something has happened that a sleeper did not reckon with.
+  void distrust_sleeper() { asleep_at_.store(UINT64_MAX, std::memory_order_relaxed); }
 
   Engine& engine_;
   Keeper* keeper_ = nullptr;
   // Relaxed throughout: they only time the keeper's visits, and the lock orders what it then does.
   std::atomic<uint64_t> polls_ = 0;
+  std::atomic<uint64_t> asleep_at_ = UINT64_MAX;  // a count of polls
   std::atomic<Pace> asked_ = Pace::none;
   std::atomic<Time> alarm_ = kNever;
   uint64_t polls_seen_ = 0;

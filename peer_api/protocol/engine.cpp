@@ -239,6 +239,7 @@ Time Engine::arm(bool heedless) {
   leave();
   if (std::exchange(room_news_, false)) return kAtOnce;
   if (heedless && deadline != kNever && deadline != kAtOnce) deputy.need(Deputy::Pace::fast);
+  if (!heedless && deadline != kAtOnce) deputy.note_sleep();
   return deadline;
 }
 
