@@ -55,10 +55,12 @@ class RegionTable::Region : public Fid<fid_mr> {
   }
 
   int bind(struct fid* other, uint64_t flags) override {
+    const size_t kind = required(other, "bfid").fclass;
+    auto* counter = object_behind<Tally>(other);
+    if (counter) counter->count_regions();
     {
       const Lock::Guard guard(table_.lock_);
-      const size_t kind = required(other, "bfid").fclass;
-      if (auto* counter = object_behind<Tally>(other)) {
+      if (counter) {
         bind_counter(*counter, flags);
       } else if (kind == FI_CLASS_EP || kind == FI_CLASS_SEP) {
         endpoints_.push_back(other);
@@ -89,7 +91,6 @@ class RegionTable::Region : public Fid<fid_mr> {
     if ((flags & FI_REMOTE_WRITE && writes_) || (flags & FI_REMOTE_READ && reads_)) {
       fail(FI_EINVAL, "fi_mr_bind: the region already has a counter for these events");
     }
-    counter.counts_region = true;
     if (flags & FI_REMOTE_WRITE) writes_ = Use(grant_.writes = &counter);
     if (flags & FI_REMOTE_READ) reads_ = Use(grant_.reads = &counter);
   }

@@ -17,7 +17,8 @@ class Tally : public Fid<fid_cntr> {
  public:
   virtual void count(bool succeeded) = 0;
 
-  std::atomic<bool> counts_region = false;
+  /// It is being bound to a region.
+  virtual void count_regions() = 0;
 
  protected:
   using Fid::Fid;

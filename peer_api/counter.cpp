@@ -1,9 +1,6 @@
 #include "peer_api/counter.hpp"
 
-#include <thread>
-
 #include "peer_api/domain.hpp"
-#include "peer_api/protocol/engine.hpp"
 #include "peer_api/triggers.hpp"
 
 namespace netshm {
@@ -19,7 +16,7 @@ fi_ops_cntr Counter::counter_ops = {
     .seterr = entry<&Counter::write<&Values::errors, false>>,
 };
 
-Counter::Counter(Object& domain, Triggers& triggers, const fi_cntr_attr& attr, void* context,
+Counter::Counter(Domain& domain, Triggers& triggers, const fi_cntr_attr& attr, void* context,
                  Owner owner)
     : Tally(FI_CLASS_CNTR, context),
       Waitable(checked_wait_kind(attr.wait_obj), attr.wait_set, &triggers),
@@ -58,20 +55,18 @@ Counter::Values Counter::values() {
   return values_;
 }
 
-/// A region is reached through any endpoint of its domain, so its counter drives them all.
-void Counter::serve_regions() {
-  if (auto* domain = counts_region ? dynamic_cast<Domain*>(domain_.get()) : nullptr) {
-    domain->engines().for_each([](Engine& engine) { engine.progress(); });
-  }
+Counter::~Counter() {
+  domain_->region_counters().remove(*this);
+  leave_wait_set();
 }
+
+const Object& Counter::domain() const { return *domain_; }
+
+void Counter::count_regions() { domain_->region_counters().add(*this); }
 
 template <uint64_t Counter::Values::*Which>
 uint64_t Counter::read() {
-  // This call has no way to report an error.
-  succeeds([this] {
-    serve_regions();
-    progress();
-  });
+  succeeds([this] { progress(); });  // this call has no way to report an error
   return values().*Which;
 }
 
@@ -96,16 +91,7 @@ int Counter::wait(uint64_t threshold, int timeout) {
     if (values_.successes >= threshold) result = 0;
     return result != -FI_ETIMEDOUT;
   };
-  if (!counts_region) {
-    wait_until(timeout, std::ref(done));
-    return result;
-  }
-  // Those endpoints know nothing of our wait object, so this polls.
-  const Time deadline = deadline_after(timeout);
-  for (serve_regions(); !wait_until(0, std::ref(done)) && Clock::now() < deadline;
-       serve_regions()) {
-    std::this_thread::yield();
-  }
+  wait_until(timeout, std::ref(done));
   return result;
 }
 

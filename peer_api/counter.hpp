@@ -6,17 +6,20 @@
 
 namespace netshm {
 
+class Domain;
+
 /// fi_cntr(3). Thread-safe.
 class Counter : public Tally, public Waitable, public Listener {
  public:
   /// If set, it is another provider's counter, and takes our counts as in fi_peer(3).
   using Owner = std::function<void(bool succeeded)>;
 
-  Counter(Object& domain, Triggers& triggers, const fi_cntr_attr& attr, void* context, Owner owner);
-  ~Counter() override { leave_wait_set(); }
+  Counter(Domain& domain, Triggers& triggers, const fi_cntr_attr& attr, void* context, Owner owner);
+  ~Counter() override;
 
-  const Object& domain() const { return *domain_; }
+  const Object& domain() const;
   void count(bool succeeded) final;
+  void count_regions() final;
   bool lent() const { return owner_ != nullptr; }
   /// As the completion counter of deferred work.
   void completed(void* /*context*/, int error, size_t, uint64_t) final { count(error == 0); }
@@ -41,7 +44,6 @@ class Counter : public Tally, public Waitable, public Listener {
   template <uint64_t Values::*Which, bool Adds>
   int write(uint64_t value);
   int wait(uint64_t threshold, int timeout);
-  void serve_regions();
 
   static fi_ops_cntr counter_ops;
 
@@ -52,7 +54,7 @@ class Counter : public Tally, public Waitable, public Listener {
   Values seen_by_poll_;
   Triggers& triggers_;
   const Owner owner_;
-  Use<Object> domain_;
+  Use<Domain> domain_;
 };
 
 }  // namespace netshm

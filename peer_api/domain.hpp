@@ -6,6 +6,7 @@
 #include "core/region_table.hpp"
 #include "peer_api/event_queue.hpp"
 #include "peer_api/fabric.hpp"
+#include "peer_api/region_counters.hpp"
 #include "peer_api/triggers.hpp"
 
 namespace netshm {
@@ -26,8 +27,7 @@ class Domain : public Fid<fid_domain> {
   EventQueue* event_queue() const { return event_queue_.get(); }
   RegionTable& regions() { return regions_; }
   Triggers& triggers() { return triggers_; }
-  /// Those of all enabled endpoints.
-  Observers<Engine>& engines() { return engines_; }
+  RegionCounters& region_counters() { return region_counters_; }
 
   /// The site that names endpoints: the NIC's, or the local one if that is all there is.
   Site& main_site() const { return *main_site_; }
@@ -66,7 +66,7 @@ class Domain : public Fid<fid_domain> {
   const bool automatic_;
   RegionTable regions_;
   Triggers triggers_;
-  Observers<Engine> engines_;
+  RegionCounters region_counters_;
   const std::unique_ptr<Site> main_site_;
   std::mutex peer_mutex_;
   std::unique_ptr<Site> peer_site_;

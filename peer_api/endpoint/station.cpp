@@ -61,7 +61,7 @@ Station::Station(Domain& domain, const fi_info& info, const fid* handle, size_t 
 }
 
 Station::~Station() {
-  for (size_t i = 0; i < started_; ++i) domain_->engines().remove(engine(i));
+  for (size_t i = 0; i < started_; ++i) domain_->region_counters().remove(engine(i));
   if (started_ > 0) Inspector::withdraw(*this);
 }
 
@@ -106,7 +106,7 @@ void Station::start() {
   for (; started_ < contexts(); ++started_) {
     engine(started_).start(*av_, take(nic_), take(local_), &keeper);
   }
-  for (const auto& each : engines_) domain_->engines().add(*each);
+  for (const auto& each : engines_) domain_->region_counters().add(*each);
   Inspector::enrol(*this);
 }
 
