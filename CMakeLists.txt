@@ -8,6 +8,7 @@ endif()
 
 option(NETSHM_TESTS "Build the tests" ON)
 option(NETSHM_WERROR "Treat warnings as errors" OFF)
+option(NETSHM_FUZZ "Build the fuzzers; needs Clang and a sanitizer" OFF)
 set(NETSHM_SANITIZE "" CACHE STRING "Value for -fsanitize=, such as address,undefined")
 
 include(cmake/Toolchain.cmake)
@@ -20,7 +21,7 @@ if(NETSHM_TESTS)
   enable_testing()
   add_subdirectory(fabtests)
   add_subdirectory(examples)
-  add_subdirectory(tests/tools)
+  add_subdirectory(tests)
 endif()
 
 include(cmake/Packaging.cmake)

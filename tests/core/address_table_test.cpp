@@ -1,0 +1,44 @@
+#include "core/address_table.hpp"
+
+#include <gtest/gtest.h>
+
+#include "tests/support/dice.hpp"
+
+namespace netshm::test {
+namespace {
+
+TEST(AddressTable, AgreesWithALinearModel) {
+  struct Slot {
+    uint32_t name;
+    size_t uses;
+  };
+  for (uint64_t seed = 0; seed < 10; ++seed) {
+    SCOPED_TRACE(seed);
+    Dice dice(seed);
+    AddressTable table(sizeof(uint32_t));
+    std::vector<Slot> model;
+    const size_t names = dice.pick({5, 60, 400});
+    for (int step = 0; step < 2000; ++step) {
+      const auto name = static_cast<uint32_t>(dice.below(names));
+      const Address address(bytes_of(name));
+      size_t index = 0;
+      while (index < model.size() && (model[index].uses == 0 || model[index].name != name)) ++index;
+      const bool present = index < model.size();
+      ASSERT_EQ(table.find(address), present ? index : FI_ADDR_NOTAVAIL);
+      if (present && !dice.one_in(3)) {
+        ASSERT_TRUE(table.at(index) == address);
+        ASSERT_EQ(table.remove(index), --model[index].uses == 0);
+        ASSERT_EQ(table.contains(index), model[index].uses > 0);
+        continue;
+      }
+      if (!present) index = std::ranges::find(model, 0, &Slot::uses) - model.begin();
+      if (index == model.size()) model.push_back({});
+      model[index] = {name, model[index].uses + 1};
+      ASSERT_EQ(table.insert(address), index);
+      ASSERT_EQ(table.extent(), model.size());
+    }
+  }
+}
+
+}  // namespace
+}  // namespace netshm::test

@@ -1,0 +1,43 @@
+#include "core/lock.hpp"
+
+#include <gtest/gtest.h>
+
+#include <thread>
+
+#include "tests/support/dice.hpp"
+
+namespace netshm::test {
+namespace {
+
+// Long streaks make a thread the favourite, and there are more threads than seats.
+TEST(Lock, ExcludesWhileFavouritesComeAndGo) {
+  Lock::enable_favourites();
+  for (const size_t thread_count : {2, 6}) {
+    Lock lock;
+    volatile size_t count = 0;
+    std::atomic<size_t> entries = 0;
+    const auto work = [&](uint64_t seed) {
+      Dice dice(seed);
+      for (int streak = 0; streak < 200; ++streak) {
+        const size_t length = dice.size_up_to(4000);
+        for (size_t i = 0; i < length; ++i) {
+          const Lock::Guard guard(lock);
+          const size_t before = count;
+          if (i + 1 == length) std::this_thread::sleep_for(1us);  // others arrive while it is held
+          count = before + 1;
+        }
+        entries += length;
+        std::this_thread::sleep_for(dice.up_to(200us));
+      }
+    };
+    {
+      std::vector<std::jthread> threads;
+      while (threads.size() < thread_count) threads.emplace_back(work, threads.size() + 1);
+      work(0);  // as the keeper, which is never favoured
+    }
+    EXPECT_EQ(size_t{count}, entries.load());
+  }
+}
+
+}  // namespace
+}  // namespace netshm::test

@@ -1,0 +1,217 @@
+// Random runs against the promise that Ledger states.
+//
+//   NETSHM_SEED=n    the first seed; alone, it replays that one and prints its datagrams
+//   NETSHM_SEEDS=n   how many
+#include <gtest/gtest.h>
+
+#include "tests/simulation/ledger.hpp"
+
+namespace netshm::test {
+namespace {
+
+constexpr Duration kPeerTimeout = 5s;
+
+/// One seed's weather, nodes, operations and disasters.
+class Scenario {
+ public:
+  explicit Scenario(uint64_t seed) : world_(seed, kMostNodes) {}
+  ~Scenario() {
+    for (size_t node = 0; node < nodes_; ++node) kill(node);
+  }
+
+  /// Returns the first breach of the promise, or else nothing.
+  std::string run(bool verbose) {
+    world_.tap = [this, verbose](size_t from, size_t to, Datagram& datagram) {
+      if (verbose) print(from, to, datagram);
+      return world_.now() >= cut_until_[from][to];
+    };
+    choose_weather();
+    for (size_t node = 0; node < nodes_; ++node) start(node);
+    plan_operations();
+    if (dice_.one_in(4)) world_.after(dice_.up_to(span_), [this] { stall(); });
+    for (size_t count = disasters_; count > 0; --count) {
+      world_.after(dice_.up_to(span_), [this] { dice_.one_in(2) ? partition() : restart(); });
+    }
+
+    // Receives come up to a span late, and disasters mend by themselves.
+    world_.run_for(2 * span_);
+    world_.run_for(std::max(mended_at_ - world_.now(), Duration{}));
+    ledger_.collect_unreceived();
+    // Operations may wait for each other, each with a round trip of its own.
+    if (!world_.run_until([this] { return ledger_.requests_done() && idle(); }, 4 * kPeerTimeout)) {
+      if (verbose) describe();
+      return "still under way:" + ledger_.open_requests();
+    }
+    world_.run_for(span_);
+    ledger_.collect_unreceived();
+    if (!world_.run_until([this] { return idle(); }, 2 * kPeerTimeout)) return "never idle";
+    return ledger_.close(disasters_ > 0);
+  }
+
+  uint64_t trace() const { return world_.trace(); }
+  size_t errors() const { return ledger_.errors(); }
+
+ private:
+  static constexpr size_t kMostNodes = 3;
+
+  void choose_weather() {
+    world_.weather = {.loss = dice_.pick({0U, 0U, 1U, 5U, 10U, 20U}),
+                      .duplicates = dice_.pick({0U, 0U, 2U, 20U}),
+                      .stragglers = dice_.pick({0U, 0U, 2U, 20U}),
+                      .busy = dice_.pick({0U, 0U, 0U, 5U}),
+                      .delay = dice_.pick<Duration>({1us, 5us, 50us, 2ms}),
+                      .jitter = dice_.pick<Duration>({0us, 0us, 3us, 100us}),
+                      .straggling = dice_.pick<Duration>({200us, 5ms, 100ms}),
+                      .narrowest_hop = dice_.pick<size_t>({SIZE_MAX, SIZE_MAX, 4000, 1400, 1252}),
+                      .bounces = dice_.one_in(2)};
+    if (dice_.one_in(6)) {
+      world_.weather.detour[dice_.below(kPaths)] = dice_.pick<Duration>({300us, kDeadPath});
+    }
+  }
+
+  void plan_operations() {
+    for (size_t count = 1 + dice_.below(largest_size_ > 64 * kKiB ? 6 : 40); count > 0;) {
+      const size_t from = dice_.below(nodes_);
+      const size_t to = dice_.one_in(16) ? from : (from + 1 + dice_.below(nodes_ - 1)) % nodes_;
+      const size_t burst = 1 + dice_.size_up_to(count - 1);
+      count -= burst;
+      world_.after(dice_.up_to(span_), [=, this] {
+        for (size_t i = 0; i < burst; ++i) {
+          if (dice_.one_in(4)) ledger_.post_receive(from, to, dice_.one_in(2));
+          ledger_.submit(from, to, dice_.one_in(2) ? span_ : 0s);
+        }
+      });
+    }
+  }
+
+  void start(size_t node) {
+    NodeConfig config{.peer_timeout = kPeerTimeout,
+                      .mtu = dice_.pick<size_t>({1280, 1500, 9000, 9000, 65535}),
+                      .socket_buffer = dice_.pick<size_t>({212992, 8 * kMiB})};
+    config.engine = {.tx_size = dice_.pick<size_t>({4, limits::kQueueSize, limits::kQueueSize}),
+                     .unexpected_limit = dice_.pick<size_t>({4 * kKiB, 64 * kMiB}),
+                     .orders_rma = dice_.one_in(2)};
+    config.on_completion = [this](const Completion& entry, const Failure* failure) {
+      ledger_.complete(entry, failure);
+    };
+    world_.start(node, config);
+  }
+
+  void kill(size_t node) {
+    ledger_.note_death(node);
+    world_.kill(node);
+  }
+
+  /// Either side of the timeout.
+  Duration outage() {
+    const Duration length = dice_.up_to(dice_.pick<Duration>({100us, 20ms, 1s, 2 * kPeerTimeout}));
+    mended_at_ = std::max(mended_at_, world_.now() + length + 1us);
+    return length;
+  }
+
+  void partition() {
+    const size_t one = dice_.below(nodes_);
+    const size_t other = (one + 1) % nodes_;
+    cut_until_[one][other] = world_.now() + outage();
+    if (!dice_.one_in(3)) cut_until_[other][one] = cut_until_[one][other];
+  }
+
+  void restart() {
+    const size_t node = dice_.below(nodes_);
+    if (!world_.node(node)) return;
+    kill(node);
+    world_.after(outage(), [this, node] {
+      start(node);
+      for (size_t other = 0; other < nodes_; ++other) {
+        if (dice_.one_in(2)) ledger_.submit(node, other, 0s);
+        if (dice_.one_in(2)) ledger_.submit(other, node, 0s);
+      }
+    });
+  }
+
+  /// A short stop is no disaster.
+  void stall() {
+    Node* node = world_.node(dice_.below(nodes_));
+    if (node) node->stall_until(world_.now() + dice_.up_to(500ms));
+  }
+
+  /// Whether nothing is held for any transfer.
+  bool idle() const {
+    for (size_t index = 0; index < nodes_; ++index) {
+      const Node& node = *world_.node(index);
+      if (node.engine.has_transfers() || !node.nic().flushed()) return false;
+    }
+    return true;
+  }
+
+  void print(size_t from, size_t to, const Datagram& datagram) const {
+    const auto head = load<net::PacketHeader>(datagram.data());
+    const uint64_t first = net::first_offset(head.connection);
+    std::string line =
+        text("{:>11} ns  {} to {}  type {:#x}  {} bytes", (world_.now() - began_) / 1ns, from, to,
+             int(head.type), datagram.size());
+    if (!net::is_handshake(head.type)) {
+      line += text("  id {:04x}  path {}  ack {}", head.connection & 0xffff, head.path,
+                   head.ack - first);
+    }
+    if (head.type == net::PacketType::data) line += text("  offset {}", head.offset - first);
+    std::puts(line.c_str());
+  }
+
+  void describe() const {
+    for (size_t node = 0; node < nodes_; ++node)
+      std::puts(world_.node(node)->engine.describe().c_str());
+  }
+
+  World world_;
+  Dice& dice_ = world_.dice;
+  const Time began_ = world_.now();
+  const size_t nodes_ = 2 + dice_.below(kMostNodes - 1);
+  const size_t largest_size_ =
+      dice_.one_in(16) ? 600 * kKiB : dice_.pick<size_t>({100, 3000, 20 * kKiB, 64 * kKiB});
+  const Duration span_ = dice_.pick<Duration>({50us, 1ms, 30ms, 600ms});
+  const size_t disasters_ = dice_.pick({0, 0, 0, 1, 1, 3});
+  Ledger ledger_{world_, largest_size_};
+  std::array<std::array<Time, kMostNodes>, kMostNodes> cut_until_{};
+  Time mended_at_;
+};
+
+std::optional<uint64_t> number_in(const char* variable) {
+  const char* value = std::getenv(variable);
+  return value ? std::optional(std::stoull(value)) : std::nullopt;
+}
+
+TEST(Promise, HoldsForEverySeed) {
+  const bool replay = number_in("NETSHM_SEED") && !number_in("NETSHM_SEEDS");
+  const uint64_t first = number_in("NETSHM_SEED").value_or(1);
+  const uint64_t count = number_in("NETSHM_SEEDS").value_or(replay ? 1 : 2000);
+  size_t breaches = 0;
+  size_t with_errors = 0;
+  for (uint64_t done = 1; done <= count && breaches < 10; ++done) {
+    const uint64_t seed = first + done - 1;
+    Scenario scenario(seed);
+    const std::string breach = scenario.run(replay);
+    EXPECT_EQ(breach, "") << "replay with NETSHM_SEED=" << seed;
+    breaches += !breach.empty();
+    with_errors += scenario.errors() > 0;
+    if (done % 10000 == 0) std::cout << done << " seeds, " << breaches << " breaches" << std::endl;
+  }
+  if (count >= 1000 && breaches == 0) {
+    EXPECT_GT(with_errors, count / 20) << "the disasters are too mild";
+  }
+}
+
+TEST(Promise, ASeedReplaysExactly) {
+  const auto trace_of = [](uint64_t seed) {
+    Scenario scenario(seed);
+    scenario.run(false);
+    return scenario.trace();
+  };
+  for (uint64_t seed = 1; seed <= 50; ++seed) {
+    EXPECT_EQ(trace_of(seed), trace_of(seed)) << seed;
+    EXPECT_NE(trace_of(seed), trace_of(seed + 1)) << seed;
+  }
+}
+
+}  // namespace
+}  // namespace netshm::test

@@ -1,0 +1,222 @@
+#include "tests/simulation/world.hpp"
+
+namespace netshm::test {
+namespace {
+
+constexpr size_t kIpOverhead = 28;
+constexpr size_t kKernelOverhead = 832;  // of each datagram in a socket's buffer
+constexpr uint32_t kFirstHost = 0x0a000001;
+constexpr Duration kSweepEvery = 200ms;
+constexpr Duration kPollTime = 1us;
+constexpr size_t kDatagramsPerPoll = 16;
+
+// A link carries 10 GB/s and a process takes in 2 GB/s, so a receiver is the bottleneck.
+constexpr Duration time_on_link(size_t bytes) { return Duration(bytes / 10); }
+constexpr Duration time_in_process(size_t bytes) { return Duration(bytes / 2); }
+
+Dice nonces(0);
+
+}  // namespace
+
+/// The linker puts this in the place of random_word(), so the product has no way to be seeded.
+uint64_t seeded_word() asm("__wrap__ZN6netshm11random_wordEv");
+uint64_t seeded_word() { return std::max<uint64_t>(nonces.word(), 1); }
+
+class SimulatedDevice final : public net::Device {
+ public:
+  SimulatedDevice(World& world, size_t index, const NodeConfig& config)
+      : world_(world), index_(index), room_(config.socket_buffer) {
+    address_ = World::address_of(index);
+    traits_ = {{config.mtu - kIpOverhead}, 65507, 64, config.socket_buffer / 2, kPaths};
+    for (const size_t common : {9000, 1500, 1280, 576}) {
+      if (common < config.mtu) traits_.sizes.push_back(common - kIpOverhead);
+    }
+  }
+
+  bool same_host(const Address& one, const Address& other) const override {
+    return same_bytes(net::ip::host_of(one), net::ip::host_of(other));
+  }
+  Time now() const override { return world_.now() + (unplugged ? 1h : 0h); }
+  int failure() const override { return unplugged ? FI_ESHUTDOWN : 0; }
+  int fd() const override { return -1; }
+
+  int send(const net::Burst& burst) noexcept override {
+    if (unplugged) return 0;
+    if (world_.dice.percent(world_.weather.busy)) return EAGAIN;
+    size_t part = 0;
+    for (const uint16_t& end : burst.ends) {
+      size_t size = 0;
+      for (size_t i = part; i < end; ++i) size += burst.parts[i].iov_len;
+      // Segmentation offload would cut any other burst in the wrong places.
+      const bool last = &end == &burst.ends.back();
+      if (size > traits_.sizes.front() || (last ? size > burst.segment : size != burst.segment)) {
+        std::abort();
+      }
+      Datagram datagram(size);
+      for (std::byte* out = datagram.data(); part < end; out += burst.parts[part++].iov_len) {
+        copy_bytes(out, bytes_at(burst.parts[part].iov_base, burst.parts[part].iov_len));
+      }
+      link_free_at_ = std::max(link_free_at_, now()) + time_on_link(size);
+      world_.carry(index_, burst.to, burst.path, link_free_at_, std::move(datagram));
+    }
+    return 0;
+  }
+
+  std::span<const Bytes> receive() override {
+    taken_.clear();
+    views_.clear();
+    for (; !unplugged && !inbox_.empty() && taken_.size() < kDatagramsPerPoll; inbox_.pop_front()) {
+      room_ += inbox_.front().size() + kKernelOverhead;
+      work += time_in_process(inbox_.front().size());
+      views_.emplace_back(taken_.emplace_back(std::move(inbox_.front())));
+    }
+    return views_;
+  }
+
+  std::optional<net::Bounce> take_bounce() override {
+    if (bounces.empty()) return {};
+    const int error = bounces.front().first;
+    quote_ = std::move(bounces.front().second);
+    bounces.pop_front();
+    return net::Bounce{error, world_.weather.narrowest_hop, quote_};
+  }
+
+  void accept(Datagram datagram) {
+    if (datagram.size() + kKernelOverhead > room_) return;
+    room_ -= datagram.size() + kKernelOverhead;
+    inbox_.push_back(std::move(datagram));
+  }
+
+  bool unplugged = false;
+  Duration work{};  // that receiving has cost the process
+  std::deque<std::pair<int, Datagram>> bounces;
+
+ private:
+  World& world_;
+  const size_t index_;
+  size_t room_;
+  Time link_free_at_;
+  std::deque<Datagram> inbox_;
+  std::vector<Datagram> taken_;
+  std::vector<Bytes> views_;
+  Datagram quote_;
+};
+
+Node::Node(World& world, size_t index, const NodeConfig& config)
+    : Rig(world.bench, config.engine, config.on_completion),
+      world_(world),
+      next_sweep_(world.now() + kSweepEvery) {
+  auto device = std::make_unique<SimulatedDevice>(world, index, config);
+  device_ = device.get();
+  const Address name = device->address();
+  auto nic = std::make_unique<net::NicTransport>(
+      std::move(device), TransportConfig{.name = name, .inject_size = 8192, .key = config.key}, 0,
+      std::vector{name}, config.peer_timeout);
+  nic_ = nic.get();
+  engine.start(world.bench.av, std::move(nic), nullptr, nullptr);
+  wake();
+}
+
+/// An engine would linger in real time for whatever is under way. A failed port ends all that.
+Node::~Node() {
+  const Lock::Guard guard(engine.lock());
+  const auto tap = std::exchange(world_.tap, [](size_t, size_t, Datagram&) { return false; });
+  nic_->say_goodbye();
+  world_.tap = tap;
+  device_->unplugged = true;
+  engine.poll();
+  if (wake_) world_.events_.erase(*wake_);
+}
+
+void Node::wake() { wake_at(world_.now()); }
+
+void Node::wake_at(Time time) {
+  time = std::max({time, busy_until_, world_.now()});
+  if (wake_ && time >= (*wake_)->first) return;
+  if (wake_) world_.events_.erase(*wake_);
+  wake_ = world_.events_.emplace(time, [this] { run(); });
+}
+
+/// Plays both the application, which polls, and the keeper, which sweeps.
+void Node::run() {
+  wake_.reset();
+  const Time now = world_.now();
+  if (now < busy_until_) return wake();
+  const Lock::Guard guard(engine.lock());
+  const bool worked = engine.poll();
+  if (now >= next_sweep_) {
+    engine.sweep();
+    next_sweep_ = now + kSweepEvery;
+  }
+  busy_until_ = now + kPollTime + std::exchange(device_->work, {});
+  wake_at(worked ? now : std::min(nic_->deadline(), next_sweep_));
+}
+
+World::World(uint64_t seed, size_t size) : dice(seed), nodes_(size) {
+  nonces = Dice(dice.word());
+  for (size_t index = 0; index < size; ++index) bench.insert(address_of(index));
+}
+
+Address World::address_of(size_t index) {
+  return Address(bytes_of(sockaddr_in{AF_INET, htons(7000), {htonl(kFirstHost + index)}}));
+}
+
+Node& World::start(size_t index, const NodeConfig& config) {
+  kill(index);
+  return *(nodes_[index] = std::make_unique<Node>(*this, index, config));
+}
+
+void World::after(Duration delay, std::function<void()> action) {
+  events_.emplace(now_ + delay, std::move(action));
+}
+
+bool World::run_until(const std::function<bool()>& done, Duration patience) {
+  const Time end = now_ + patience;
+  while (!done()) {
+    if (events_.empty() || events_.begin()->first > end) {
+      now_ = end;
+      return false;
+    }
+    const auto event = events_.extract(events_.begin());
+    now_ = event.key();
+    event.mapped()();
+  }
+  return true;
+}
+
+void World::deliver(size_t to, Datagram datagram) {
+  nodes_[to]->device_->accept(std::move(datagram));
+  nodes_[to]->wake();
+}
+
+void World::carry(size_t from, const Address& address, unsigned path, Time leaves,
+                  Datagram datagram) {
+  const size_t to = ntohl(net::ip::SocketAddress(address).v4.sin_addr.s_addr) - kFirstHost;
+  trace_ = Dice(trace_ ^ leaves.time_since_epoch().count() ^ to << 48 ^ datagram.size()).word();
+  if ((tap && !tap(from, to, datagram)) || to >= nodes_.size()) return;
+  if (weather.detour[path] == kDeadPath || dice.percent(weather.loss)) return;
+  if (datagram.size() > weather.narrowest_hop) return bounce(from, path, EMSGSIZE, datagram);
+
+  const auto arrive = [&](Duration lateness, Datagram copy) {
+    events_.emplace(leaves + weather.delay + weather.detour[path] + lateness,
+                    [this, from, to, path, bytes = std::move(copy)]() mutable {
+                      if (!nodes_[to]) return bounce(from, path, ECONNREFUSED, bytes);
+                      deliver(to, std::move(bytes));
+                    });
+  };
+  if (dice.percent(weather.duplicates)) arrive(dice.up_to(weather.straggling), datagram);
+  arrive(dice.up_to(dice.percent(weather.stragglers) ? weather.straggling : weather.jitter),
+         std::move(datagram));
+}
+
+/// As with UDP, only the first path's socket listens for bounces.
+void World::bounce(size_t to, unsigned path, int error, const Datagram& datagram) {
+  if (!weather.bounces || path != 0) return;
+  after(weather.delay, [this, to, error, datagram] {
+    if (!nodes_[to]) return;
+    nodes_[to]->device_->bounces.emplace_back(error, datagram);
+    nodes_[to]->wake();
+  });
+}
+
+}  // namespace netshm::test

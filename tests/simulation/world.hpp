@@ -1,0 +1,119 @@
+// A network of real engines and transports on simulated devices, in virtual time. Nothing here
+// reads a clock or the system's randomness, so one seed always gives the same run.
+#pragma once
+
+#include <deque>
+#include <map>
+
+#include "prov_efa_like/transport.hpp"
+#include "prov_efa_like/udp/ip_address.hpp"
+#include "tests/support/bench.hpp"
+#include "tests/support/dice.hpp"
+
+namespace netshm::test {
+
+using Datagram = std::vector<std::byte>;
+constexpr unsigned kPaths = 4;
+
+/// What the network does to datagrams. It may be changed at any time.
+struct Weather {
+  unsigned loss = 0;  // these in percent
+  unsigned duplicates = 0;
+  unsigned stragglers = 0;
+  unsigned busy = 0;  // sends that the device turns down
+  Duration delay = 5us;
+  Duration jitter{};
+  Duration straggling = 5ms;  // at most; also how late a duplicate is
+  size_t narrowest_hop = SIZE_MAX;
+  bool bounces = true;                    // whether a closed port or a narrow hop says so
+  std::array<Duration, kPaths> detour{};  // kDeadPath loses all
+};
+constexpr Duration kDeadPath = Duration::max();
+
+struct NodeConfig {
+  EngineConfig engine;
+  Secret key;
+  Duration peer_timeout = 5s;
+  size_t mtu = 1500;
+  size_t socket_buffer = 8 * kMiB;  // as the kernel counts, with its overhead
+  Rig::Handler on_completion;
+};
+
+using Events = std::multimap<Time, std::function<void()>>;  // equal times keep their order
+
+class World;
+class SimulatedDevice;
+
+/// One life of an endpoint. Destroying it is a crash: its peers are told nothing.
+class Node : public Rig {
+ public:
+  Node(World& world, size_t index, const NodeConfig& config);
+  ~Node();
+
+  net::NicTransport& nic() const { return *nic_; }
+  /// Its process does not run until then.
+  void stall_until(Time time) { busy_until_ = std::max(busy_until_, time); }
+  /// To be called after giving it work.
+  void wake();
+
+ private:
+  friend World;
+  void wake_at(Time time);
+  void run();
+
+  World& world_;
+  SimulatedDevice* device_;
+  net::NicTransport* nic_;
+  std::optional<Events::iterator> wake_;
+  Time busy_until_;
+  Time next_sweep_;
+};
+
+class World {
+ public:
+  /// Node `i` has the fi_addr_t `i`. None is started yet.
+  World(uint64_t seed, size_t size);
+
+  Node& start(size_t index, const NodeConfig& config = {});
+  void kill(size_t index) { nodes_[index].reset(); }
+  /// Null while it is down.
+  Node* node(size_t index) const { return nodes_[index].get(); }
+  static Address address_of(size_t index);
+  std::string name_of(size_t index) const { return format_.to_text(address_of(index)); }
+
+  Time now() const { return now_; }
+  void after(Duration delay, std::function<void()> action);
+  /// Returns false if `patience` ran out first.
+  bool run_until(const std::function<bool()>& done, Duration patience);
+  void run_for(Duration time) {
+    run_until([] { return false; }, time);
+  }
+
+  /// Puts a datagram straight into a node's socket.
+  void deliver(size_t to, Datagram datagram);
+  /// Sees each datagram that is sent, may change it, and returns whether it travels.
+  std::function<bool(size_t from, size_t to, Datagram&)> tap;
+  /// A digest of when and where every datagram went, to tell two runs apart.
+  uint64_t trace() const { return trace_; }
+
+ private:
+  friend Node;
+  friend SimulatedDevice;
+  void carry(size_t from, const Address& to, unsigned path, Time leaves, Datagram datagram);
+  void bounce(size_t to, unsigned path, int error, const Datagram& datagram);
+
+  const net::IpFormat format_{AF_INET};
+  Time now_ = Time(1h);
+  uint64_t trace_ = 0;
+  Events events_;
+
+ public:
+  Dice dice;
+  Weather weather;
+  Bench bench{format_};
+
+ private:
+  std::vector<std::unique_ptr<Node>> nodes_;
+};
+
+}  // namespace netshm::test

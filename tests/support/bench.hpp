@@ -1,0 +1,97 @@
+// What an engine needs around it, without a fabric, an endpoint or a keeper.
+#pragma once
+
+#include <functional>
+
+#include "peer_api/protocol/engine.hpp"
+#include "peer_api/triggers.hpp"
+
+namespace netshm::test {
+
+/// Unlike a GoogleTest assertion, this also serves the fuzzers.
+template <class... Args>
+void insist(bool condition, fmt::format_string<const Args&...> format, const Args&... arguments) {
+  if (!condition) throw std::logic_error(text(format, arguments...));
+}
+
+/// An address vector and regions, which any number of engines may share.
+class Bench : public Object {
+ public:
+  struct Closer {
+    void operator()(fid_mr* region) const { fi_close(&region->fid); }
+  };
+  using Region = std::unique_ptr<fid_mr, Closer>;
+
+  explicit Bench(const AddressFormat& format) : av(*this, format, av_attr_, nullptr) {}
+
+  void insert(const Address& address) {
+    insist(fi_av_insert(&av, address.bytes().data(), 1, nullptr, 0, nullptr) == 1, "no address");
+  }
+  /// Peers address it from 0.
+  Region expose(MutableBytes memory, uint64_t key) {
+    const iovec part{memory.data(), memory.size()};
+    fid_mr* region = nullptr;
+    regions.open({.mr_iov = &part,
+                  .iov_count = 1,
+                  .access = FI_REMOTE_READ | FI_REMOTE_WRITE,
+                  .requested_key = key},
+                 0, &region);
+    return Region(region);
+  }
+
+ private:
+  fi_av_attr av_attr_{};
+
+ public:
+  AddressVector av;
+  RegionTable regions{*this, 0};
+  Triggers triggers;
+};
+
+/// An engine whose completions are calls. They come with it locked.
+class Rig {
+ public:
+  using Handler = std::function<void(const Completion&, const Failure*)>;
+
+  Rig(Bench& bench, EngineConfig config, Handler handler)
+      : queue_(bench, bench.triggers, FI_VERSION(1, 17), queue_attr_, nullptr,
+               std::make_unique<Relay>(std::move(handler))),
+        engine(with_all_caps(config), bench.regions) {
+    engine.reporter.tx.queue = engine.reporter.rx.queue = &queue_;
+  }
+
+  /// A tagged receive.
+  int post(MutableBytes buffer, uint64_t tag, void* context, fi_addr_t source = FI_ADDR_UNSPEC) {
+    const Lock::Guard guard(engine.lock());
+    const iovec part{buffer.data(), buffer.size()};
+    return engine.matchmaker.queue().post(Kind::tagged, {&part, 1}, source, tag, 0, {context});
+  }
+  /// A tagged send.
+  int send(fi_addr_t to, Bytes bytes, uint64_t tag, void* context = nullptr) {
+    const iovec part{const_cast<std::byte*>(bytes.data()), bytes.size()};
+    return engine.submit(
+        {.kind = Kind::tagged, .ending = {context}, .address = to, .data = {&part, 1}, .tag = tag});
+  }
+
+ private:
+  struct Relay final : CompletionOwner {
+    explicit Relay(Handler to) : handler(std::move(to)) {}
+    void write(const Completion& entry, const Failure* failure) noexcept override {
+      if (handler) handler(entry, failure);
+    }
+    Handler handler;
+  };
+
+  static EngineConfig with_all_caps(EngineConfig config) {
+    config.caps = FI_TAGGED | FI_RMA | FI_ATOMIC | FI_REMOTE_READ | FI_REMOTE_WRITE;
+    return config;
+  }
+
+  fi_cq_attr queue_attr_{};
+  CompletionQueue queue_;
+
+ public:
+  Engine engine;
+};
+
+}  // namespace netshm::test
