@@ -87,6 +87,7 @@ TEST(Creation, ALocalGroupTakesTheCallersLayout) {
     const uint64_t nodes[] = {5, 9, 5, 9};
     FI_CHECK(create_group(member, {1, 4, group.rank, group.members.data(), nodes}, group.mc));
     Call(group, FI_ALLREDUCE, 1).run(member);
+    member.rank.barrier();  // until all messages have left
     const netshm_stats stats = member.stats();
     EXPECT_EQ(stats.net.tx_messages + stats.shm.tx_messages, group.rank < 2 ? 2 : 1);
   });

@@ -46,14 +46,21 @@ TEST(Nodes, ThreeEvenWithLoss) { Cluster(3, 2).run("000111222", check_every_size
 
 TEST(Nodes, ThreeUnevenWithLoss) { Cluster(3, 2).run("012000200", check_every_size); }
 
+// By rank. A rank may complete before its last message has left, hence the barriers.
+std::vector<uint64_t> nic_bytes_of_allreduce(Member& member, const Group& group, size_t size) {
+  member.rank.barrier();
+  const uint64_t before = member.stats().net.tx_bytes;
+  Call(group, FI_ALLREDUCE, size / 8).run(member);
+  member.rank.barrier();
+  return member.rank.gather(member.stats().net.tx_bytes - before);
+}
+
 TEST(Nodes, AnAllreduceCrossesTheLinkOnce) {
   Cluster(2).run("00110011", [](Member& member) {
     constexpr uint64_t kBytes = 256 << 10;
     for (const Group& group : std::array{member.join(), member.local_group(1)}) {
-      const uint64_t before = member.stats().net.tx_bytes;
-      Call(group, FI_ALLREDUCE, kBytes / 8).run(member);
-      const auto sent = member.rank.gather(member.stats().net.tx_bytes - before);
-      EXPECT_EQ(sent, (std::vector<uint64_t>{kBytes, 0, kBytes, 0, 0, 0, 0, 0}));
+      EXPECT_EQ(nic_bytes_of_allreduce(member, group, kBytes),
+                (std::vector<uint64_t>{kBytes, 0, kBytes, 0, 0, 0, 0, 0}));
     }
   });
 }
@@ -62,10 +69,7 @@ TEST(Nodes, ARankWithoutSharedMemoryIsOneOfItsOwn) {
   run_ranks(4, [](Rank& rank) {
     Member member(rank, rank.id() != 0);
     const Group group = member.join();
-    const uint64_t before = member.stats().net.tx_bytes;
-    Call(group, FI_ALLREDUCE, 100).run(member);
-    EXPECT_EQ(rank.gather(member.stats().net.tx_bytes - before),
-              (std::vector<uint64_t>{800, 800, 0, 0}));
+    EXPECT_EQ(nic_bytes_of_allreduce(member, group, 800), (std::vector<uint64_t>{800, 800, 0, 0}));
     check_all_collectives(member, group);
     rank.barrier();
   });
@@ -86,6 +90,33 @@ TEST(Reference, GroupsMayOverlap) {
       }
     }
     for (Call& call : calls) call.verify(member.cq);
+  });
+}
+
+TEST(Nodes, BuffersMayBeShared) {
+  Cluster(2).run("0101", [](Member& member) {
+    const Group group = member.join();
+    const fi_addr_t all = group.address();
+    for (const size_t count : {2, 3000}) {
+      std::vector<uint64_t> words(4 * count);
+      uint64_t* const whole = words.data();
+      uint64_t* const own = whole + group.rank * count;
+      const auto expect_shares = [&](const std::vector<uint64_t>& shares) {
+        member.cq.wait(nullptr);
+        for (size_t i = 0; i < shares.size() * count; ++i) ASSERT_EQ(words[i], shares[i / count]);
+      };
+      const uint64_t mark = group.rank + 1;
+      std::fill_n(own, count, mark);
+      FI_POST(
+          fi_allgather(member, own, count, nullptr, whole, nullptr, all, FI_UINT64, 0, nullptr));
+      expect_shares({1, 2, 3, 4});
+      FI_POST(
+          fi_alltoall(member, whole, count, nullptr, whole, nullptr, all, FI_UINT64, 0, nullptr));
+      expect_shares({mark, mark, mark, mark});
+      FI_POST(fi_reduce_scatter(member, whole, count, nullptr, whole, nullptr, all, FI_UINT64,
+                                FI_SUM, 0, nullptr));
+      expect_shares({10});
+    }
   });
 }
 
