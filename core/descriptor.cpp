@@ -41,9 +41,14 @@ Descriptor::Descriptor(int fd) : fd_(fd < 0 ? -1 : fd) {
 }
 
 Descriptor::~Descriptor() {
-  if (fd_ < 0) return;
-  if (fd_ < kTrackedDescriptors) owned_descriptors[fd_ / 64] &= ~(1ULL << (fd_ % 64));
-  close(fd_);
+  const int fd = fd_;
+  release();
+  if (fd >= 0) close(fd);
+}
+
+void Descriptor::release() {
+  const int fd = std::exchange(fd_, -1);
+  if (fd >= 0 && fd < kTrackedDescriptors) owned_descriptors[fd / 64] &= ~(1ULL << (fd % 64));
 }
 
 Mapping::Mapping(const Descriptor& file, size_t size) {

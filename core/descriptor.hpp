@@ -25,6 +25,8 @@ class Descriptor {
 
   int get() const { return fd_; }
   explicit operator bool() const { return fd_ >= 0; }
+  /// Leaves closing it to somebody else.
+  void release();
 
  private:
   int fd_ = -1;

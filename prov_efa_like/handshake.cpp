@@ -109,6 +109,7 @@ void NicTransport::send_hello(Connection& connection, Time now) {
     on_unreachable(connection, FI_EHOSTUNREACH, "there is no route to it", now);
     if (connection.phase == Connection::Phase::over) return;
   }
+  if (attempt >= 4) knock_at(connection);
   // A host sends only a few refusals a second, which a hurry would use up.
   connection.resend_at = now + std::min<Duration>(kFirstHelloRetry * (1 << std::min(attempt, 10U)),
                                                   kSlowestHelloRetry);
@@ -299,6 +300,7 @@ void NicTransport::establish(Connection& connection, const Handshake& theirs,
       {id, std::min<size_t>(theirs.largest_datagram, device_->traits().sizes.front()),
        theirs.window, theirs.path},
       now);
+  knock_at(connection);
   engine_->opened(connection, theirs.inject_size);
   if (!connection.send_hook.is_linked()) waiting_.push_back(connection);
 }

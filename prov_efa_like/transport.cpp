@@ -106,6 +106,11 @@ void NicTransport::on_bounce(const Bounce& bounce, Time now) {
   }
 }
 
+void NicTransport::knock_at(const Connection& connection) {
+  const PacketHeader quote{.connection = connection.key};
+  device_->knock(connection.device_address, bytes_of(quote));
+}
+
 void NicTransport::hold(Connection& connection) {
   if (!connection.send_hook.is_linked()) waiting_.push_back(connection);
   engine_->wake_nic();
@@ -160,7 +165,10 @@ void NicTransport::on_timer(Connection& connection, Time now) {
   try {
     const Stream::Health health = stream.on_timer(now, connection);
     // It may have restarted, and then knows neither the connection's id nor whom to tell.
-    if (health == Stream::Health::unanswered) send_welcome(connection, connection.attempts++);
+    if (health == Stream::Health::unanswered) {
+      send_welcome(connection, connection.attempts++);
+      knock_at(connection);
+    }
     if (health == Stream::Health::dead) {
       end(connection, Fate::lost, FI_ETIMEDOUT, "it has been silent for FI_NET_PEER_TIMEOUT");
     } else if (health == Stream::Health::stuck) {

@@ -42,6 +42,7 @@ class NicTransport final : public Transport {
   void on_datagrams(Bytes bytes, Time now);
   void on_packet(Bytes packet, Time now);
   void on_bounce(const Bounce& bounce, Time now);
+  void knock_at(const Connection& connection);
   void transmit_waiting(Time now);
   void run_timers(Time now);
   void on_timer(Connection& connection, Time now);

@@ -55,9 +55,13 @@ class Device {
   virtual int send(const Burst& burst) noexcept = 0;
   /// What has arrived, valid until the next call. A buffer may hold several datagrams end to end.
   virtual std::span<const Bytes> receive() = 0;
+  /// For a device whose datagrams never bounce: checks in some other way whether the process at
+  /// `to` is gone, and if so has `quote` bounce. Called on first contact, and when a peer is
+  /// silent.
+  virtual void knock(const Address& /*to*/, Bytes /*quote*/) noexcept {}
   virtual std::optional<Bounce> take_bounce() { return {}; }
-  /// Non-zero once the device has failed for good, so that nothing will arrive.
-  virtual int failure() const { return 0; }
+  /// Non-zero while the device is out of order, so that nothing will arrive.
+  virtual int failure() { return 0; }
 
   /// Readable when there is something to receive, once armed.
   virtual int fd() const = 0;
