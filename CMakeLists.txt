@@ -7,6 +7,7 @@ if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
 endif()
 
 option(NETSHM_TESTS "Build the tests" ON)
+option(NETSHM_VERBS "Support RDMA NICs, if libibverbs is installed" ON)
 option(NETSHM_WERROR "Treat warnings as errors" OFF)
 option(NETSHM_FUZZ "Build the fuzzers; needs Clang and a sanitizer" OFF)
 set(NETSHM_SANITIZE "" CACHE STRING "Value for -fsanitize=, such as address,undefined")

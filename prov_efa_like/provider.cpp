@@ -2,6 +2,7 @@
 
 #include "core/log.hpp"
 #include "prov_efa_like/udp/udp_site.hpp"
+#include "prov_efa_like/verbs/verbs_site.hpp"
 
 namespace netshm::net {
 namespace {
@@ -15,6 +16,7 @@ class NicProvider final : public Provider {
     return InjectRange::from(settings.net_inject_size, kUsualNetInjectSize);
   }
   std::unique_ptr<Site> open(const fi_info& info, const Settings& settings) const override {
+    if (auto site = open_verbs_site(info, settings)) return site;
     return open_udp_site(info, settings);
   }
 };
@@ -33,6 +35,18 @@ std::vector<Offer> chosen(const std::vector<Offer>& all, std::string_view names)
   return result;
 }
 
+/// MPICH spreads ranks over all entries that have a PCI address, so those must reach each other.
+void hide_buses_of_other_fabrics(std::vector<Offer>& offers) {
+  for (Offer& offer : offers) {
+    if (!offer.make_nic || offer.fabric == offers.front().fabric) continue;
+    offer.make_nic = [make = offer.make_nic] {
+      fid_nic* nic = make();
+      *nic->bus_attr = {};
+      return nic;
+    };
+  }
+}
+
 }  // namespace
 
 const Provider& provider() {
@@ -41,9 +55,12 @@ const Provider& provider() {
 }
 
 std::vector<Offer> offers(const Query& query, const Settings& settings) {
-  std::vector<Offer> all = udp_offers(query);
+  std::vector<Offer> all = verbs_offers(query, settings);
+  std::ranges::move(udp_offers(query), std::back_inserter(all));
   for (Offer& offer : all) offer.extra_caps |= FI_REMOTE_COMM;
-  return settings.interfaces.empty() ? all : chosen(all, settings.interfaces);
+  if (!settings.interfaces.empty()) all = chosen(all, settings.interfaces);
+  hide_buses_of_other_fabrics(all);
+  return all;
 }
 
 }  // namespace netshm::net

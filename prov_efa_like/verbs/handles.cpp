@@ -1,0 +1,79 @@
+#include "prov_efa_like/verbs/handles.hpp"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+
+#include <array>
+#include <fstream>
+
+#ifdef NETSHM_HAVE_NUMA
+#include <numaif.h>
+#endif
+
+namespace netshm::net::verbs {
+namespace {
+
+void prefer_node([[maybe_unused]] void* pages, [[maybe_unused]] size_t size,
+                 [[maybe_unused]] int node) {
+#ifdef NETSHM_HAVE_NUMA
+  // libnuma's allocators would print when a container forbids this.
+  std::array<unsigned long, 16> nodes{};
+  if (node < 0 || static_cast<size_t>(node) >= nodes.size() * 64) return;
+  nodes[node / 64] = 1UL << (node % 64);
+  mbind(pages, size, MPOL_PREFERRED, nodes.data(), nodes.size() * 64, 0);
+#endif
+}
+
+}  // namespace
+
+UnforkedMappings::Ranges UnforkedMappings::present() {
+  Ranges ranges;
+  std::ifstream maps("/proc/self/maps");
+  for (std::string line; getline(maps, line);) {
+    if (line.find("/infiniband/uverbs") == std::string::npos) continue;
+    char* dash = nullptr;
+    const uintptr_t begin = std::strtoul(line.c_str(), &dash, 16);
+    ranges.emplace(begin, std::strtoul(dash + 1, nullptr, 16));
+  }
+  return ranges;
+}
+
+UnforkedMappings::~UnforkedMappings() {
+  succeeds([this] {
+    for (const auto& range : present()) {
+      if (before_.contains(range)) continue;
+      madvise(reinterpret_cast<void*>(range.first), range.second - range.first, MADV_DONTFORK);
+    }
+  });
+}
+
+CompletionChannel::CompletionChannel(ibv_context* context)
+    : channel_(created(ibv_create_comp_channel(context), "ibv_create_comp_channel")),
+      fd_(channel_->fd) {
+  checked(fcntl(fd(), F_SETFL, O_NONBLOCK), "fcntl");
+}
+
+Completions CompletionChannel::make_queue(size_t size) const {
+  return Completions(
+      created(ibv_create_cq(channel_->context, static_cast<int>(size), nullptr, channel_.get(), 0),
+              "ibv_create_cq"));
+}
+
+void CompletionChannel::drain() const {
+  ibv_cq* queue = nullptr;
+  void* unused = nullptr;
+  while (ibv_get_cq_event(channel_.get(), &queue, &unused) == 0) ibv_ack_cq_events(queue, 1);
+}
+
+PinnedMemory::PinnedMemory(ibv_pd* domain, size_t size, int node) : pages_(nullptr, {size}) {
+  void* pages = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  checked(pages == MAP_FAILED ? -1 : 0, "mmap");
+  pages_.reset(static_cast<std::byte*>(pages));
+  madvise(pages, size, MADV_DONTFORK);
+  prefer_node(pages, size, node);
+  registration_.reset(ibv_reg_mr(domain, pages, size, IBV_ACCESS_LOCAL_WRITE));
+}
+
+void PinnedMemory::Unmapper::operator()(std::byte* pages) const { munmap(pages, size); }
+
+}  // namespace netshm::net::verbs

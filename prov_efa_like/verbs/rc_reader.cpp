@@ -1,0 +1,221 @@
+#include "prov_efa_like/verbs/rc_reader.hpp"
+
+namespace netshm::net::verbs {
+namespace {
+
+constexpr size_t kMostOffers = 1024;
+constexpr Duration kFirstRequestPause = 10ms;
+constexpr uint32_t kMostRequests = 7;
+// A region's address for the device must lie in its page as the real one does.
+constexpr size_t kHugePage = 2 * kMiB;
+
+bool covers(const RemoteRanges& ranges, size_t size) {
+  for (const RemoteRange& range : ranges) size -= std::min(size, range.size);
+  return size == 0;
+}
+
+}  // namespace
+
+RcReader::RcReader(const Port& port, ibv_pd* domain, const CompletionChannel& channel,
+                   size_t pool_size)
+    : port_(port),
+      domain_(domain),
+      pool_size_(std::min(pool_size, port.limits.max_cqe / (2 * RcLink::kDepth))),
+      // Twice, for what links that were dropped have left behind.
+      completions_(channel.make_queue(2 * pool_size_ * RcLink::kDepth)) {}
+
+size_t RcReader::expose(NoteChannel& channel, Outbound& offer, MutableBytes descriptor) noexcept {
+  if (offers_.size() >= kMostOffers || !(find(channel) || has_room())) return 0;
+  Registrations registrations;
+  RemoteRanges ranges{};
+  for (size_t i = 0; const iovec& part : offer.source.parts()) {
+    if (part.iov_len == 0) continue;
+    // Devices reuse keys, but we use no address twice: an offer that was withdrawn cannot be
+    // mistaken for a later one of the same buffer.
+    const uint64_t address = next_address_ + reinterpret_cast<uintptr_t>(part.iov_base) % kHugePage;
+    next_address_ = round_up(address + part.iov_len, kHugePage);
+    registrations[i].reset(
+        ibv_reg_mr_iova2(domain_, part.iov_base, part.iov_len, address, IBV_ACCESS_REMOTE_READ));
+    if (!registrations[i]) {
+      log::info("a send buffer cannot be registered, so it goes in datagrams: {}",
+                error_name(errno));
+      return 0;
+    }
+    ranges[i] = {address, part.iov_len, registrations[i]->rkey, 0};
+    ++i;
+  }
+  if (!succeeds([&] { offers_.emplace(&offer, std::move(registrations)); })) return 0;
+  if (find(channel)) use(channel);
+  offer.direct = 0;
+  store(descriptor.data(), ranges);
+  return sizeof ranges;
+}
+
+bool RcReader::pull(NoteChannel& channel, Inbound& sink) noexcept {
+  const auto source = load<RemoteRanges>(sink.staging.data());
+  if (sink.frame.descriptor != sizeof source || !covers(source, sink.expected)) return false;
+  RcLink* link = use(channel);
+  due_ = kAtOnce;
+  return link && succeeds([&] { link->pulls.push_back({&sink, source}); });
+}
+
+void RcReader::abandon(Inbound& sink) noexcept {
+  const auto fills_it = [&](const Pull& pull) { return pull.sink == &sink; };
+  if (RcLink* link = find(static_cast<NoteChannel&>(*sink.channel))) {
+    const auto pull = std::ranges::find_if(link->pulls, fills_it);
+    if (pull != link->pulls.end() && pull->requested > 0) {
+      close(*link);  // nothing else takes a read back
+    } else if (pull != link->pulls.end()) {
+      link->pulls.erase(pull);
+    }
+  }
+  ended_.remove_if(fills_it);
+}
+
+void RcReader::forget(NoteChannel& channel) noexcept {
+  if (RcLink* link = find(channel)) drop(*link);
+}
+
+RcLink* RcReader::find(const NoteChannel& channel) {
+  const auto found =
+      std::ranges::find(links_, &channel, [](const RcLink& link) { return &link.channel; });
+  return found == links_.end() ? nullptr : &*found;
+}
+
+RcLink* RcReader::least_recently_used_idle() {
+  for (RcLink& link : links_) {
+    const auto may_be_read = [&](const auto& item) { return item.first->channel == &link.channel; };
+    if (link.pulls.empty() && std::ranges::none_of(offers_, may_be_read)) return &link;
+  }
+  return nullptr;
+}
+
+RcLink* RcReader::use(NoteChannel& channel) {
+  for (auto link = links_.begin(); link != links_.end(); ++link) {
+    if (&link->channel != &channel) continue;
+    links_.splice(links_.end(), links_, link);
+    return &*link;
+  }
+  if (!has_room()) return nullptr;
+  if (links_.size() == pool_size_) close(*least_recently_used_idle());
+  const auto add = [&] {
+    links_.emplace_back(port_, domain_, completions_.get(), channel, ++last_link_id_);
+  };
+  return succeeds(add) ? &links_.back() : nullptr;
+}
+
+void RcReader::drop(RcLink& link) {
+  link.shut(ended_);
+  links_.remove_if([id = link.id](const RcLink& each) { return each.id == id; });
+}
+
+void RcReader::close(RcLink& link) {
+  // If this is lost, the peer's next read times out.
+  if (link.theirs())
+    link.channel.send_note(bytes_of(Note{Note::Kind::close, link.ours(), *link.theirs()}));
+  drop(link);
+}
+
+void RcReader::on_note(NoteChannel& channel, Bytes bytes) noexcept {
+  if (bytes.size() != sizeof(Note)) return;
+  const auto note = load<Note>(bytes.data());
+  due_ = kAtOnce;
+  if (note.kind == Note::Kind::request) return on_request(channel, note.from);
+  RcLink* link = find(channel);
+  if (!link || link->ours() != note.to) return;
+  if (note.kind == Note::Kind::refuse) {
+    if (!link->accepted) give_up(*link);
+  } else if (note.kind == Note::Kind::accept) {
+    if (!link->theirs()) succeeds([&] { link->connect(note.from); });
+    link->accepted = link->theirs() == note.from;
+    if (!link->accepted) close(*link);
+  } else if (note.kind == Note::Kind::close) {
+    drop(*link);
+  }
+}
+
+void RcReader::on_request(NoteChannel& channel, const LinkEnd& theirs) {
+  // A queue pair is connected once, so a new one there needs a new one here.
+  if (RcLink* old = find(channel); old && old->theirs().value_or(theirs) != theirs) drop(*old);
+  RcLink* link = use(channel);
+  if (link && (link->theirs() || succeeds([&] { link->connect(theirs); }))) {
+    return channel.send_note(bytes_of(Note{Note::Kind::accept, link->ours(), theirs}));
+  }
+  if (link) drop(*link);
+  channel.send_note(bytes_of(Note{Note::Kind::refuse, {}, theirs}));
+}
+
+/// The queue pair stays, for the next pull to ask again.
+void RcReader::give_up(RcLink& link) {
+  ended_.splice(ended_.end(), link.pulls);
+  link.requests = 0;
+  link.request_at = kAtOnce;
+}
+
+void RcReader::request(RcLink& link, Time now) {
+  if (now >= link.request_at) {
+    if (link.requests == kMostRequests) return give_up(link);
+    link.channel.send_note(bytes_of(Note{Note::Kind::request, link.ours(), {}}));
+    link.request_at = now + kFirstRequestPause * (1 << link.requests++);
+  }
+  due_ = std::min(due_, link.request_at);
+}
+
+void RcReader::collect() {
+  std::array<ibv_wc, RcLink::kDepth> done;
+  int count = 0;
+  while ((count = ibv_poll_cq(completions_.get(), done.size(), done.data())) > 0) {
+    due_ = kAtOnce;
+    for (const ibv_wc& read : std::span(done.data(), count)) {
+      const auto link = std::ranges::find(links_, read.wr_id, &RcLink::id);
+      if (link == links_.end()) continue;
+      if (read.status == IBV_WC_SUCCESS) {
+        link->on_read(ended_);
+      } else {
+        log::info("an RDMA read failed, so datagrams take over: {}",
+                  ibv_wc_status_str(read.status));
+        close(*link);
+      }
+    }
+  }
+  while (count < 0 && !links_.empty()) close(links_.front());
+}
+
+void RcReader::advance(Time now) {
+  due_ = kNever;
+  reading_ = false;
+  for (auto next = links_.begin(); next != links_.end();) {
+    RcLink& link = *next++;
+    if (link.pulls.empty()) continue;
+    if (!link.accepted) {
+      request(link, now);
+    } else if (link.advance(ended_)) {
+      reading_ = true;
+    } else {
+      close(link);
+    }
+  }
+}
+
+bool RcReader::poll(Receiver& receiver) {
+  if (reading_) collect();
+  if (due_ != kNever) {
+    if (const Time now = Clock::now(); now >= due_) advance(now);
+  }
+  const bool worked = !ended_.empty();
+  // One at a time, because the receiver may call us back.
+  while (!ended_.empty()) {
+    Inbound& sink = *ended_.front().sink;
+    const bool succeeded = ended_.front().succeeded;
+    ended_.pop_front();
+    receiver.pulled(sink, succeeded);
+  }
+  return worked;
+}
+
+void RcReader::arm() {
+  ibv_req_notify_cq(completions_.get(), 0);
+  collect();
+}
+
+}  // namespace netshm::net::verbs

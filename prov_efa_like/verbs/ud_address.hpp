@@ -1,0 +1,51 @@
+#pragma once
+
+#include <vector>
+
+#include "core/address.hpp"
+
+namespace netshm::net::verbs {
+
+using Gid = std::array<uint8_t, 16>;
+
+/// Whether it is an IP address that routers forward, as the GIDs of RoCE v2 can be.
+bool is_routable(const Gid& gid);
+/// Whether it is an IPv4 address, which is then in its last four bytes.
+bool is_ipv4(const Gid& gid);
+Gid gid_of_ip(const Address& ip_address);
+std::string gid_text(const Gid& gid);
+
+/// The name of a verbs endpoint. It starts as libfabric's FI_ADDR_IB_UD does.
+struct UdAddress {
+  static constexpr uint32_t kMark = 0x5653'4e01;
+
+  Gid gid{};
+  uint32_t queue_pair = 0;  // 0 in a wish
+  uint16_t lid = 0;         // 0 on RoCE
+  uint16_t partition = 0;
+  uint16_t service = 0;  // the UDP port of its Porter
+  uint16_t unused = 0;
+  uint32_t mark = kMark;  // tells it from another provider's
+
+  static UdAddress from(const Address& address) { return load<UdAddress>(address.bytes().data()); }
+  Address packed() const { return Address(bytes_of(*this)); }
+};
+
+static_assert(std::has_unique_object_representations_v<UdAddress> && sizeof(UdAddress) == 32);
+
+class UdFormat final : public AddressFormat {
+ public:
+  size_t length() const override { return sizeof(UdAddress); }
+  std::optional<Address> parse(const void* raw, size_t limit) const override;
+  /// Asks the endpoint at a host's well-known port for its name, which may take a second.
+  Address resolve(const char* node, const char* service) const override;
+  std::string to_text(const Address& address) const override;
+
+  /// Whether `node` is in the form of to_text.
+  static bool is_text(const char* node);
+};
+
+/// The socket addresses that `node` and `service` name. Throws if there is none.
+std::vector<Address> resolve_ip(const char* node, const char* service);
+
+}  // namespace netshm::net::verbs

@@ -1,0 +1,43 @@
+#pragma once
+
+#include "prov_efa_like/verbs/porter.hpp"
+#include "prov_efa_like/verbs/rc_reader.hpp"
+#include "prov_efa_like/verbs/ud_queue.hpp"
+
+namespace netshm::net::verbs {
+
+/// One context on a port: datagrams on a UD queue pair, and RDMA read for what is long. It has a
+/// protection domain of its own, so only peers that passed its handshake can read its offers.
+class VerbsDevice final : public Device {
+ public:
+  VerbsDevice(const Adapter& adapter, uint16_t service, const Settings& settings);
+
+  bool same_host(const Address& one, const Address& other) const override {
+    return UdAddress::from(one).gid == UdAddress::from(other).gid;
+  }
+  int send(const Burst& burst) noexcept override { return queue_.send(burst); }
+  std::span<const Bytes> receive() override;
+  void knock(const Address& to, Bytes quote) noexcept override {
+    porter_.knock(UdAddress::from(to), quote);
+  }
+  std::optional<Bounce> take_bounce() override { return porter_.take_bounce(); }
+  int failure() override;
+  int fd() const override { return events_.get(); }
+  bool arm() override;
+  RemoteReader* remote_reader() override { return reader_ ? &*reader_ : nullptr; }
+
+ private:
+  const Adapter& adapter_;
+  Porter porter_;
+  const ProtectionDomain domain_;
+  const CompletionChannel channel_;
+  UdQueue queue_;
+  std::optional<RcReader> reader_;
+  const Descriptor events_ = make_epoll();
+
+  Time next_round_ = kAtOnce;
+  Time next_port_check_ = kAtOnce;
+  int checks_found_down_ = 0;  // in a row
+};
+
+}  // namespace netshm::net::verbs
