@@ -49,4 +49,5 @@ add_subdirectory(peer)
 if(NOT NETSHM_SANITIZE) # a program without the sanitizer's runtime cannot load such a plugin
   add_subdirectory(mpi)
   add_subdirectory(pingpong)
+  add_subdirectory(verbs)
 endif()

@@ -146,6 +146,7 @@ void Job::start(int rank, const RankBody& body, const Host* host) {
   if (child < 0) throw Failure("cannot fork");
   if (child == 0) {
     prctl(PR_SET_PDEATHSIG, SIGKILL);
+    if (rank % 2 == 1 && !target().odd_domain.empty()) target().domain = target().odd_domain;
     Rank self(memory_, rank, static_cast<int>(pids_.size()));
     exit(exit_status_of(body, self, host));  // not _exit: libfabric's cleanup is under test too
   }

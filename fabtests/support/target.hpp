@@ -2,6 +2,7 @@
 //
 //   --entry=   NETSHM_TEST_ENTRY    composite (the default), net, shm, or any provider name
 //   --domain=  NETSHM_TEST_DOMAIN   the domain; by default "lo", in a fresh network namespace
+//              NETSHM_TEST_ODD_DOMAIN  another one for the odd ranks, such as a second NIC
 //              NETSHM_TEST_SLOWDOWN a factor on every deadline, for slow machines
 #pragma once
 
@@ -18,6 +19,7 @@ struct Target {
   std::string provider = kComposite;
   std::string domain = "lo";
   double slowdown = 1;
+  std::string odd_domain;
 
   bool composite() const { return provider == kComposite; }
   bool has_net() const { return provider != kShmOnly; }
