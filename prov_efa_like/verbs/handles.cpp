@@ -71,7 +71,7 @@ PinnedMemory::PinnedMemory(ibv_pd* domain, size_t size, int node) : pages_(nullp
   pages_.reset(static_cast<std::byte*>(pages));
   madvise(pages, size, MADV_DONTFORK);
   prefer_node(pages, size, node);
-  registration_.reset(ibv_reg_mr(domain, pages, size, IBV_ACCESS_LOCAL_WRITE));
+  registration_.reset(ibv_reg_mr(domain, pages, size, kLocalWrite));
 }
 
 void PinnedMemory::Unmapper::operator()(std::byte* pages) const { munmap(pages, size); }

@@ -26,6 +26,9 @@ using Completions = Owned<ibv_cq, ibv_destroy_cq>;
 using QueuePair = Owned<ibv_qp, ibv_destroy_qp>;
 using AddressHandle = Owned<ibv_ah, ibv_destroy_ah>;
 
+/// A number, because the macro ibv_reg_mr would mix its enumeration with another.
+constexpr unsigned kLocalWrite = IBV_ACCESS_LOCAL_WRITE;
+
 /// For the calls that return an errno.
 inline void verify(int error, const char* call) {
   if (error != 0) fail(std::abs(error), "{}: {}", call, error_name(std::abs(error)));

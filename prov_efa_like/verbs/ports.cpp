@@ -130,16 +130,18 @@ ibv_ah_attr Port::route_to(const UdAddress& peer) const {
   return route;
 }
 
-std::vector<Port> list_ports(const Settings& settings) {
+std::vector<Port> list_ports(const char* domain, const Settings& settings) {
   std::vector<Port> ports;
   // Starting libibverbs takes time, and may print, so it is left alone where it has nothing to
   // open.
   if (access("/dev/infiniband", F_OK) != 0) return ports;
   const DeviceList devices;
   for (ibv_device* device : devices.all()) {
+    if (domain && !std::string_view(domain).starts_with(device->name)) continue;
     // iWARP, usNIC and EFA have no RC and UD queue pairs of this kind.
     if (device->transport_type == IBV_TRANSPORT_IB) add_device(ports, device, settings);
   }
+  std::erase_if(ports, [&](const Port& port) { return domain && port.domain != domain; });
   std::ranges::sort(ports, {}, [](const Port& port) {
     return std::tuple(port.is_roce(), !is_routable(port.address.gid), port.domain);
   });

@@ -29,8 +29,9 @@ struct Port {
   ibv_ah_attr route_to(const UdAddress& peer) const;
 };
 
-/// InfiniBand first, then RoCE with a routable GID, then the rest.
-std::vector<Port> list_ports(const Settings& settings);
+/// InfiniBand first, then RoCE with a routable GID, then the rest. A `domain` that is
+/// not null selects one.
+std::vector<Port> list_ports(const char* domain, const Settings& settings);
 
 /// The open device of a port. Thread-safe.
 class Adapter {

@@ -61,8 +61,7 @@ void RcLink::connect(const LinkEnd& theirs) {
 bool RcLink::register_target(Pull& pull) const {
   const IoList target = pull.sink->target.slice(0, pull.sink->expected);
   for (size_t i = 0; const iovec& part : target.parts()) {
-    pull.target[i].reset(
-        ibv_reg_mr(pair_->pd, part.iov_base, part.iov_len, IBV_ACCESS_LOCAL_WRITE));
+    pull.target[i].reset(ibv_reg_mr(pair_->pd, part.iov_base, part.iov_len, kLocalWrite));
     if (pull.target[i++]) continue;
     log::info("a receive buffer cannot be registered, so it is filled from datagrams: {}",
               error_name(errno));

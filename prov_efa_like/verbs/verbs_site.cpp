@@ -36,10 +36,7 @@ class VerbsSite final : public NicSite {
 std::vector<Port> ports_for(const fi_info* info, const Settings& settings) {
   if (info && info->addr_format != FI_FORMAT_UNSPEC && info->addr_format != FI_ADDR_IB_UD)
     return {};
-  const char* name = info && info->domain_attr ? info->domain_attr->name : nullptr;
-  std::vector<Port> ports = list_ports(settings);
-  std::erase_if(ports, [&](const Port& port) { return name && port.domain != name; });
-  return ports;
+  return list_ports(info && info->domain_attr ? info->domain_attr->name : nullptr, settings);
 }
 
 /// On RoCE, an IP address belongs to the port of its interface. On InfiniBand any will do that
