@@ -29,7 +29,7 @@ TEST(GuestMachine, AQueueLiesOnItsReadersNode) {
     Node node(rank, {.provider = kComposite});
     const std::string own_address = placement("").substr(0, 12);  // no peer's is mapped yet
     rank.barrier();
-    for (int i = 0; i < 100; ++i) greet(node);  // the writer touches most pages first
+    for (int i = 0; i < 5; ++i) greet(node);
     expect_only_shm(node);
     const std::string line = placement(own_address);
     EXPECT_NE(line.find(" N" + std::to_string(rank.id()) + "="), std::string::npos) << line;

@@ -124,11 +124,10 @@ TEST(LockedMemory, ALowLimitMeansFewerBuffersAndDatagrams) {
 }
 
 TEST(LockedMemory, TooLittleIsExplained) {
+  const Setting level("FI_LOG_LEVEL", "warn");
   run_alone([] {
-    const std::string log = log_of("warn", [] {
-      limit_locked_memory(40 * kKiB);
-      EXPECT_THROW(Endpoint(), Failure);
-    });
+    limit_locked_memory(40 * kKiB);
+    const std::string log = log_of("warn", [] { EXPECT_THROW(Endpoint(), Failure); });
     EXPECT_NE(log.find("RLIMIT_MEMLOCK"), std::string::npos) << log;
   });
 }

@@ -39,7 +39,7 @@ guest_lost() { tc -s qdisc show dev v0 | sed -n 's/.*dropped \([0-9]*\).*/\1/p';
 
 # guest_session COMMAND...: runs it, tells the host its status, and switches off.
 guest_session() {
-  export PATH=/usr/sbin:/usr/bin:/sbin:/bin TMPDIR=/dev/shm
+  export PATH=/usr/sbin:/usr/bin:/sbin:/bin
   export -f guest_loss guest_lost
   guest_network && "$@"
   echo $? >/dev/ttyS1
