@@ -37,7 +37,7 @@ class SimulatedDevice final : public net::Device {
     return same_bytes(net::ip::host_of(one), net::ip::host_of(other));
   }
   Time now() const override { return world_.now() + (unplugged ? 1h : 0h); }
-  int failure() const override { return unplugged ? FI_ESHUTDOWN : 0; }
+  int failure() override { return unplugged ? FI_ESHUTDOWN : 0; }
   int fd() const override { return -1; }
 
   int send(const net::Burst& burst) noexcept override {
