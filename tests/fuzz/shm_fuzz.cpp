@@ -96,7 +96,7 @@ void play(Script& script) {
       case 3: victim.act(script, reader, 1); break;
       case 4: accomplice.act(script, hostile, 0); break;
       case 5: hostile.engine.progress(); break;
-      case 6: reader.engine.arm(); break;
+      case 6: reader.engine.arm(false); break;
       default: hostile.link()->write({}, script.frame(), false);
     }
     if (script.below(4) != 0) reader.engine.progress();
