@@ -6,6 +6,9 @@ if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
 endif()
 
+# Most of the compile time goes to library headers, so each target is compiled as one unit.
+option(CMAKE_UNITY_BUILD "Compile each target's sources together" ON)
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 0 CACHE STRING "Sources in each unit; 0 for all")
 option(NETSHM_TESTS "Build the tests" ON)
 option(NETSHM_VERBS "Support RDMA NICs, if libibverbs is installed" ON)
 option(NETSHM_WERROR "Treat warnings as errors" OFF)

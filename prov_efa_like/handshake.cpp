@@ -311,8 +311,10 @@ Connection* NicTransport::supersede(Connection& connection, const Handshake& the
   // Bytes that were written after the new incarnation began cannot have been meant for the old
   // one, nor have reached it. Delay on the way only makes it seem younger.
   const Duration age(std::min<uint64_t>(theirs.age_ns, now.time_since_epoch() / 1ns));
-  const bool all_for_the_new = theirs.incarnation != connection.peer_incarnation &&
-                               connection.stream.unacked_since() > now - age;
+  const Time born = theirs.incarnation != connection.peer_incarnation ? now - age : now;
+  engine_->outlived(*connection.peer, born);
+  const bool all_for_the_new =
+      theirs.incarnation != connection.peer_incarnation && connection.stream.unacked_since() > born;
   if (all_for_the_new && engine_->restart(connection)) {
     if (reader_) reader_->forget(connection);
     connection.nonce = random_word();

@@ -52,8 +52,9 @@ class EndpointHandle : public Fid<fid_ep> {
       const Peer* peer = routes_.receiving_engine->peers.cached(address);
       const bool anyone = address == FI_ADDR_UNSPEC || !(caps_ & FI_DIRECTED_RECV);
       if (anyone || peer) {
+        const bool remote = !anyone && peer->route && !peer->route->instant;
         return routes_.receive->post(kind, {&whole, 1}, anyone ? FI_ADDR_UNSPEC : peer->names.index,
-                                     tag, ignore, {context, flags});
+                                     tag, ignore, {context, flags}, remote ? Clock::now() : Time{});
       }
     }
     return submit({.kind = kind,

@@ -105,8 +105,8 @@ int EndpointHandle::start(const Request& request) {
   const Lock::Guard guard(queue.lock);
   const fi_addr_t source = source_of(request);
   if (flags & kProbeFlags) return queue.probe(request, source);
-  return queue.post(request.kind, request.data, source, request.tag, request.ignore,
-                    request.ending);
+  return queue.post(request.kind, request.data, source, request.tag, request.ignore, request.ending,
+                    source == FI_ADDR_UNSPEC ? Time{} : Clock::now());
 }
 
 ssize_t EndpointHandle::submit(const Request& request) {

@@ -132,6 +132,8 @@ class Engine final : AddressVector::Observer, RegionTable::Observer {
   enum class Fate { departed, replaced, lost };
   /// Fails what depended on the channel, which is then the path's to destroy.
   void closed(Channel& channel, Fate fate, int error, std::string_view cause) noexcept;
+  /// Fails the directed receives that were meant for an incarnation before the one `born` then.
+  void outlived(const Peer& peer, Time born);
   /// The peer has restarted. Returns whether the stream from `released` on can go to the new one.
   bool restart(Channel& channel);
 

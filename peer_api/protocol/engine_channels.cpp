@@ -91,6 +91,15 @@ void Engine::closed(Channel& channel, Fate fate, int error, std::string_view cau
   peers.release_if_unused(peer);
 }
 
+void Engine::outlived(const Peer& peer, Time born) {
+  if (peer.stranger()) return;
+  matchmaker.queue().fail_if(
+      [&](const Receive& receive) {
+        return receive.source == peer.names.index && receive.posted < born;
+      },
+      blame(peer, FI_ECONNRESET, "it has restarted, or given us up"));
+}
+
 bool Engine::restart(Channel& channel) {
   if (!Sender::replayable(channel)) return false;
   matchmaker.orphan(channel, FI_ECONNRESET);

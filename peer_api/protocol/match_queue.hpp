@@ -10,6 +10,7 @@
 
 #include <vector>
 
+#include "core/clock.hpp"
 #include "peer_api/protocol/unexpected.hpp"
 
 namespace netshm {
@@ -26,6 +27,7 @@ struct Receive {
   uint64_t ignore;
   fi_addr_t source;  // an index of the address vector
   uint64_t age;      // set when it is hashed
+  Time posted;       // if it is directed at a peer on the NIC, whose restart we learn of late
   Kind kind;
   Ending ending;
   IoList buffers;

@@ -45,13 +45,15 @@ class ReceiveQueue {
 
   /// `source` is an index of the address vector, or FI_ADDR_UNSPEC.
   [[gnu::always_inline]] int post(Kind kind, std::span<const iovec> buffers, fi_addr_t source,
-                                  uint64_t tag, uint64_t ignore, const Ending& ending) {
+                                  uint64_t tag, uint64_t ignore, const Ending& ending,
+                                  Time posted = {}) {
     if (receives_.in_use() >= size_) [[unlikely]]
       return -FI_EAGAIN;
     Receive& receive = make(kind, buffers, ending);
     receive.tag = tag;
     receive.ignore = ignore;
     receive.source = source;
+    receive.posted = posted;
     if (source != FI_ADDR_UNSPEC && !directed_lately_) [[unlikely]]
       watch_sources();
     if (Unexpected* message = of(kind).find_message(receive)) return satisfy(receive, message);

@@ -198,7 +198,11 @@ Stream::Health Stream::on_timer(Time now, Consumer& consumer) {
     return Health::stuck;
   }
   // The peer's own packets may reach us while ours are lost, so a path is judged by progress.
-  send_probe(now, paths_.for_probe(now - waiting_since_));
+  const unsigned path = paths_.for_probe(now - waiting_since_);
+  // Only the first path hears of bounces, of which a host sends few, so it must be the first to
+  // ask.
+  if (path != 0 && probes_ > 0) send_probe(now, 0);
+  send_probe(now, path);
   const bool urgent = flight_ && !awaits_turn();
   probe_at_ = now + backoff(urgent ? ++futile_probes_ : kBackoffOfLiveness + probes_);
   return ++probes_ > 1 || !flight_ ? Health::unanswered : Health::fine;
