@@ -153,6 +153,8 @@ void test_one_sided(void) {
   test_fence(win, mine, kLargest);
   test_accumulate(win, mine);
   test_post_start_complete_wait(win, mine, near_rank());
+  /* MPICH counts posts whoever sent them, and waits for ever if the next epoch's comes early. */
+  MPI_Barrier(MPI_COMM_WORLD);
   test_post_start_complete_wait(win, mine, far_rank());
   MPI_Barrier(MPI_COMM_WORLD);
   test_exclusive_lock(win);
