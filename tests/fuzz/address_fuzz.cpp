@@ -5,6 +5,7 @@
 #include "core/log.hpp"
 #include "core/settings.hpp"
 #include "prov_efa_like/udp/ip_address.hpp"
+#include "prov_efa_like/verbs/ud_address.hpp"
 #include "prov_shm/names.hpp"
 
 /// Random names must not go to a name server.
@@ -45,7 +46,8 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   const bool has_service = input.ConsumeBool();
   std::string node = input.PickValueInArray({"", "fi_sockaddr_in://",
                                              "fi_sockaddr_in://10.0.0.1:", "fi_sockaddr_in6://[",
-                                             "fi_sockaddr_in6://[::1]", "fi_shm://", "fi_ns://"});
+                                             "fi_sockaddr_in6://[::1]", "fi_shm://", "fi_ns://",
+                                             "fi_addr_ib_ud://[", "fi_addr_ib_ud://[::1]:1/2/3/"});
   node += input.ConsumeRandomLengthString();
   const std::string service = input.ConsumeRemainingBytesAsString();
 
@@ -57,6 +59,11 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
     if (const auto raw = format->parse(data, size))
       check_round_trip(*format, *raw, format != &names);
   }
+
+  // For any other text, this format would ask the network.
+  const net::verbs::UdFormat verbs;
+  if (net::verbs::UdFormat::is_text(node.c_str())) try_format(verbs, node.c_str(), nullptr);
+  if (const auto raw = verbs.parse(data, size)) check_round_trip(verbs, *raw, true);
 
   // The values of settings are text from the same hands.
   parse_switch(service);
