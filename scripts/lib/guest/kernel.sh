@@ -20,7 +20,6 @@ guest_install_kernel() (
   dpkg-deb --fsys-tarfile ./*.deb |
     tar -x --exclude={gpu,media,sound,scsi,ethernet,wireless,usb,staging,hw}
   [[ -d lib ]] || ln -s usr/lib lib
-  PATH=$PATH:/usr/sbin:/sbin
   depmod --basedir . "$version"
   mkdir -p "$GUEST_KERNEL/modules"
   modprobe --dirname . --set-version "$version" --show-depends --all "${GUEST_MODULES[@]}" |
