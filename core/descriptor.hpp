@@ -2,7 +2,9 @@
 // hide its parent's death from every peer.
 #pragma once
 
+#include <atomic>
 #include <cstddef>
+#include <memory>
 #include <utility>
 
 namespace netshm {
@@ -10,6 +12,24 @@ namespace netshm {
 /// How many forks lie between the process that loaded us and this one. Whatever was made under
 /// another value belongs to an ancestor, and must be left alone.
 unsigned fork_depth();
+
+/// The one T of this process. A forked child makes its own. It is never destroyed, because
+/// libfabric cleans up after static destructors have run.
+template <class T>
+T& per_process() {
+  struct Slot {
+    T value;
+    const unsigned depth = fork_depth();
+    Slot* ancestors = nullptr;  // so that they are not reported as leaks
+  };
+  static std::atomic<Slot*> current = nullptr;
+  Slot* known = current;
+  if (known && known->depth == fork_depth()) return known->value;
+  auto fresh = std::make_unique<Slot>();
+  fresh->ancestors = known;
+  return current.compare_exchange_strong(known, fresh.get()) ? fresh.release()->value
+                                                             : known->value;
+}
 
 class Descriptor {
  public:

@@ -20,14 +20,10 @@ const unsigned char* as_unsigned(Bytes bytes) {
 
 uint64_t random_word() {
   struct Generator {
-    Secret seed;
-    uint64_t counter = 0;
-    unsigned depth = 0;
+    const Secret seed = Secret::random();
+    std::atomic<uint64_t> counter = 0;
   };
-  thread_local Generator generator;
-  if (generator.seed.empty() || generator.depth != fork_depth()) {
-    generator = {Secret::random(), 0, fork_depth()};
-  }
+  Generator& generator = per_process<Generator>();
   const uint64_t word = generator.seed.sign({bytes_of(++generator.counter)}).words[0];
   return word != 0 ? word : 1;
 }

@@ -8,7 +8,7 @@
 
 namespace netshm {
 
-/// Unguessable, and never 0. It makes no system call after a thread's first.
+/// Unguessable, and never 0. It makes no system call after the first.
 uint64_t random_word();
 
 /// A 128-bit keyed hash.

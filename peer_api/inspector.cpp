@@ -43,15 +43,6 @@ void report_use(const Station& station) {
 
 class Registry final : Keeper::Client {
  public:
-  /// Never destroyed, for the keeper's reasons; a forked child starts its own.
-  static Registry& instance() {
-    static std::atomic<Registry*> current = nullptr;
-    Registry* known = current;
-    if (known && known->fork_depth_ == fork_depth()) return *known;
-    auto fresh = std::make_unique<Registry>();
-    return current.compare_exchange_strong(known, fresh.get()) ? *fresh.release() : *known;
-  }
-
   void add(Station& station) {
     const std::lock_guard membership(membership_mutex_);
     {
@@ -109,7 +100,6 @@ class Registry final : Keeper::Client {
     send(caller.get(), answer.data(), answer.size(), MSG_NOSIGNAL);
   }
 
-  const unsigned fork_depth_ = fork_depth();
   std::mutex membership_mutex_;  // taken before the keeper's; mutex_ after it
   std::mutex mutex_;
   std::vector<Station*> stations_;
@@ -122,7 +112,7 @@ class Registry final : Keeper::Client {
 
 void Inspector::enrol(Station& station) noexcept {
   try {
-    Registry::instance().add(station);
+    per_process<Registry>().add(station);
   } catch (const std::exception& error) {
     log::info("netshm top cannot see this process: {}", error.what());
   }
@@ -130,7 +120,7 @@ void Inspector::enrol(Station& station) noexcept {
 
 void Inspector::withdraw(Station& station) noexcept {
   succeeds([&] {
-    Registry::instance().remove(station);
+    per_process<Registry>().remove(station);
     if (!station.domain().settings().log_statistics) return;
     for (size_t i = 0; i < station.contexts(); ++i) log::warn("{}", statistics_line(station, i));
   });
@@ -138,7 +128,7 @@ void Inspector::withdraw(Station& station) noexcept {
 
 void Inspector::drain_all() noexcept {
   succeeds([] {
-    Registry::instance().for_each_context([](const Station& station, size_t context) {
+    per_process<Registry>().for_each_context([](const Station& station, size_t context) {
       Engine& engine = station.engine(context);
       // The application's buffers and queues may be gone by now.
       engine.disown(true);

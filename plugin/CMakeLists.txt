@@ -37,7 +37,7 @@ set_source_files_properties(${PROJECT_SOURCE_DIR}/core/format.cpp PROPERTIES
 
 add_library(netshm SHARED registration.cpp)
 target_link_libraries(netshm PRIVATE netshm_objects)
-# It is never unloaded: a fork handler and the destructors of exiting threads point into it.
+# It is never unloaded: objects that an application has left open still point into it.
 target_link_options(netshm PRIVATE LINKER:-z,nodelete LINKER:--as-needed
                     LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 

@@ -31,18 +31,18 @@ bool crowds_application(const Descriptor& socket) {
 /// With no descriptor left, a caller cannot even be turned away, so the process keeps one spare.
 /// Returns whether a caller of `listener`, if that is given, was hung up on.
 bool use_spare_descriptor(const Descriptor* listener) {
-  static std::mutex mutex;
-  static Descriptor* spare = nullptr;  // never destroyed; after a fork, closed already
-  static unsigned depth = 0;
+  struct Spare {
+    std::mutex mutex;
+    Descriptor descriptor;
+  };
+  auto& [mutex, spare] = per_process<Spare>();
   const std::lock_guard guard(mutex);
-  if (!spare || depth != fork_depth()) spare = new Descriptor;
-  depth = fork_depth();
   bool turned_away = false;
   if (listener) {
-    *spare = {};
+    spare = {};
     turned_away = !!Descriptor(accept4(listener->get(), nullptr, nullptr, SOCK_CLOEXEC));
   }
-  if (!*spare) *spare = Descriptor(socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0));
+  if (!spare) spare = Descriptor(socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0));
   return turned_away;
 }
 

@@ -11,8 +11,6 @@ build=$(realpath "$1")
 PATH=$build/bin:$PATH
 unset FI_PROVIDER FI_PROVIDER_PATH
 cd "$HOSTS_DIR"
-# Debian's libfabric spends a tenth of a second on this file in every process.
-mount --bind /dev/null /proc/kallsyms 2>/dev/null || true
 
 BRIEF=(--rounds 1 --time 0.002 --window 8 --quiet)
 ENTRIES=(-p 'net;shm' -p net -p shm)
