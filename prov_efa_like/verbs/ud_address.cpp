@@ -36,7 +36,8 @@ bool is_routable(const Gid& gid) { return gid[0] != 0xfe && gid != Gid{}; }
 Gid gid_of_ip(const Address& ip_address) {
   const Bytes host = ip::host_of(ip_address);
   Gid gid = kIpv4Prefix;
-  copy_bytes(&gid[gid.size() - host.size()], host);
+  const size_t size = std::min(host.size(), gid.size());
+  std::memcpy(&gid[gid.size() - size], host.data(), size);
   return gid;
 }
 
