@@ -45,11 +45,9 @@ class NicDescription : public fid_nic {
   static int control(::fid* handle, int command, void* out) noexcept {
     if (command != FI_DUP) return -FI_ENOSYS;
     const NicDescription& self = behind(handle);
-    const auto copy = [&] {
-      *static_cast<fid_nic**>(out) = new NicDescription(self.port_, self.bus_);
-    };
-    return succeeds(copy) ? 0 : -FI_ENOMEM;
+    return succeeds([&] { *static_cast<fid_nic**>(out) = self.copy(); }) ? 0 : -FI_ENOMEM;
   }
+  fid_nic* copy() const { return new NicDescription(port_, bus_); }
   /// For `fi_info -v`.
   static int print(const ::fid* handle, char* out, size_t size) noexcept {
     const auto append = [&] {

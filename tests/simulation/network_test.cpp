@@ -20,7 +20,7 @@ TEST(Congestion, ThirtyTwoSendersKeepTheGoodputOfOneAndShareIt) {
     const auto rates_of = [mtu](size_t senders) {
       Flood flood(senders, 16 * kKiB, {.mtu = mtu, .socket_buffer = kUsualSocketBuffer});
       flood.world.run_for(10ms);
-      const auto rates = flood.measure(senders == 1 ? 2ms : 100ms);
+      auto rates = flood.measure(senders == 1 ? 2ms : 100ms);
       EXPECT_EQ(flood.failures, 0);
       return rates;
     };
