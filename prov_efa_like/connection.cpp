@@ -4,10 +4,10 @@
 
 namespace netshm::net {
 
-// A burst is messages this close together with no poll between them. Its first ones leave at once,
-// so a lone message, or a header and its body, never wait.
+// A burst is messages this close together with no poll between them. Its first leaves at once,
+// so a lone message never waits.
 constexpr Duration kBurstGap = 20us;
-constexpr uint32_t kUnheldMessages = 2;
+constexpr uint32_t kUnheldMessages = 1;
 
 Connection::Connection(NicTransport& transport, Commons& commons, const ContextAddress& peer_name)
     : NoteChannel(transport.stats, false),

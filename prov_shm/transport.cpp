@@ -7,7 +7,7 @@
 namespace netshm::shm {
 namespace {
 
-constexpr size_t kRecordsPerPoll = 32;  // from one ring, so that none starves the others
+constexpr size_t kRecordsPerPoll = 64;  // from one ring, so that none starves the others
 constexpr uint32_t kArrivalsForPolling = 8;
 constexpr uint32_t kMostPolledRings = 32;
 // Either is far longer than a store can linger in a processor's buffer.
@@ -71,6 +71,7 @@ bool LocalTransport::poll() {
   // A record that ends a wait is probably alone, and to look behind it is a cache miss.
   const bool flowing = std::exchange(last_arrival_, glance_.looks_left) == glance_.looks_left + 1;
   for (size_t most = flowing ? kRecordsPerPoll : 1; most > 0 && link.in.ready(); --most) {
+    if (flowing) link.in.prefetch();
     const Bytes bytes = link.in.peek_line();
     if (bytes.size() < sizeof(Frame) || !engine_->matchmaker.deliver_whole(link, bytes, true))
         [[unlikely]] {

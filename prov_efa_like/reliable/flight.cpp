@@ -17,12 +17,6 @@ void Flight::reserve(size_t packets) {
   lost_.reserve(lost_.size() + packets_.size() + packets);
 }
 
-void Flight::sent(Range bytes, Time now, bool again) {
-  packets_.push() = {bytes.begin, now, static_cast<uint32_t>(bytes.size()), 0, again};
-  in_flight_ += weight(bytes.size());
-  disordered_ |= again;
-}
-
 void Flight::acked(const Packet& packet, Outcome& outcome) {
   in_flight_ -= weight(packet.size);
   ++outcome.acked_packets;

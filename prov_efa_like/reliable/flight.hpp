@@ -49,7 +49,17 @@ class Flight {
 
   /// After this, `packets` calls of sent() and all losses need no memory.
   void reserve(size_t packets);
-  void sent(Range bytes, Time now, bool again);
+  void sent(Range bytes, Time now, bool again) {
+    // Field by field: to copy a temporary would stall on its narrow stores, for every packet.
+    Packet& packet = packets_.push();
+    packet.offset = bytes.begin;
+    packet.sent = now;
+    packet.size = static_cast<uint32_t>(bytes.size());
+    packet.overtaken = 0;
+    packet.again = again;
+    in_flight_ += weight(bytes.size());
+    disordered_ |= again;
+  }
   Outcome on_ack(const Acknowledgement& ack, Time now, Duration loss_delay);
   /// When on_ack() would find more losses, with nothing new.
   Time loss_deadline() const { return loss_deadline_; }

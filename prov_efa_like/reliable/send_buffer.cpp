@@ -73,13 +73,4 @@ SendBuffer::Reader::Reader(const SendBuffer& buffer, uint64_t position)
   }
 }
 
-iovec SendBuffer::Reader::next(size_t size) {
-  const Piece& piece = buffer_.pieces_[index_];
-  const size_t left = piece.end - position_;
-  size = std::min(size, left);
-  position_ += size;
-  index_ += size == left;
-  return {const_cast<std::byte*>(piece.data) + (piece.size - left), size};
-}
-
 }  // namespace netshm::net

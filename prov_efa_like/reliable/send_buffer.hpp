@@ -56,4 +56,13 @@ class SendBuffer {
   uint64_t end_ = 0;
 };
 
+inline iovec SendBuffer::Reader::next(size_t size) {
+  const Piece& piece = buffer_.pieces_[index_];
+  const size_t left = piece.end - position_;
+  size = std::min(size, left);
+  position_ += size;
+  index_ += size == left;
+  return {const_cast<std::byte*>(piece.data) + (piece.size - left), size};
+}
+
 }  // namespace netshm::net
