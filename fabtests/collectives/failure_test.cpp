@@ -94,6 +94,7 @@ TEST(Closing, AGroupCancelsItsOperationsEverywhere) {
       EXPECT_EQ(fi_close(member.ep.fid()), -FI_EBUSY);
       group.mc.close();
     }
+    member.rank.barrier();  // or the operation might complete before the close
     if (group.rank == 2) FI_POST(call.post(member));
     EXPECT_EQ(member.cq.outcome(&call).err, FI_ECANCELED);
     member.rank.barrier();
