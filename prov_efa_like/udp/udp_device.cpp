@@ -7,73 +7,57 @@
 
 #include "core/log.hpp"
 #include "prov_efa_like/udp/ip_address.hpp"
+#include "prov_efa_like/udp/udp_socket.hpp"
 
 namespace netshm::net {
 namespace {
 
 constexpr size_t kLongestIpPacket = 65535;
 constexpr size_t kMostSegments = 64;
-// Up to here, gathering in user space is cheaper than the kernel's reading a msghdr.
-constexpr size_t kShortDatagram = 1024;
+// Datagrams up to this size are gathered here: the kernel is slower at copying many short parts.
+constexpr size_t kLongestGathered = 4096;
+// While the hotline is up, the first datagram of another peer waits no longer than either.
+constexpr Duration kMainSocketPause = 4us;
+constexpr uint32_t kMostArrivalsInPause = 16;
 
 /// The data path calls the kernel directly. libc's wrappers are cancellation points, which costs
 /// two atomic operations a call, and could end a thread that holds the engine's lock. Returns 0 or
 /// an errno.
 template <class... Args>
-int send_by(long call, Args... arguments) {
+int call(long call, Args... arguments) {
   return syscall(call, arguments...) < 0 ? errno : 0;
 }
 
-bool set_option(const Descriptor& socket, int level, int name, int value) {
-  return setsockopt(socket.get(), level, name, &value, sizeof value) == 0;
-}
-
-Descriptor bound_socket(const Address& address, const Settings& settings) {
-  const int family = ip::family_of(address);
-  Descriptor socket(
-      checked(::socket(family, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0), "socket"));
-  // We find the path's MTU ourselves: with fragments, one loss would cost a whole datagram.
-  if (family == AF_INET) {
-    set_option(socket, IPPROTO_IP, IP_MTU_DISCOVER, IP_PMTUDISC_DO);
-  } else {
-    set_option(socket, IPPROTO_IPV6, IPV6_MTU_DISCOVER, IPV6_PMTUDISC_DO);
-  }
-  set_option(socket, SOL_SOCKET, SO_SNDBUF, static_cast<int>(settings.socket_buffer));
-  const ip::SocketAddress where(address);
-  if (bind(socket.get(), &where.any, address.size()) != 0) {
-    const int error = errno;
-    fail(error, "cannot bind {}: {}", IpFormat(family).to_text(address), error_name(error));
-  }
-  return socket;
+Address bound_address(const Descriptor& socket, const Address& wish) {
+  ip::SocketAddress bound;
+  socklen_t size = sizeof bound;
+  checked(getsockname(socket.get(), &bound.any, &size), "getsockname");
+  return ip::with_port(wish, bound.v4.sin_port);
 }
 
 }  // namespace
 
 SparePorts::SparePorts(const Address& host, const Settings& settings) {
   for (Descriptor& socket : sockets_) {
-    socket = bound_socket(ip::with_port(host, 0), settings);
-    set_option(socket, SOL_SOCKET, SO_RCVBUF, 0);  // nobody reads it
+    socket = udp::open(ip::with_port(host, 0), settings);
+    udp::set_option(socket, SOL_SOCKET, SO_RCVBUF, 0);  // nobody reads it
   }
 }
 
 UdpDevice::UdpDevice(const Address& wish, size_t mtu, const Settings& settings,
                      const SparePorts& spares)
-    : socket_(bound_socket(wish, settings)),
+    : socket_(udp::open(wish, settings)),
+      hotline_(socket_, bound_address(socket_, wish), settings),
       spares_(spares),
       overhead_(ip::family_of(wish) == AF_INET ? 28 : 48),
-      segments_(settings.offload && set_option(socket_, SOL_UDP, UDP_SEGMENT, 0)),
-      memory_(std::make_unique_for_overwrite<std::byte[]>(kBatch * kLongestArrival)) {
+      segments_(settings.offload && udp::set_option(socket_, SOL_UDP, UDP_SEGMENT, 0)),
+      memory_(std::make_unique_for_overwrite<std::byte[]>((kBatch + 1) * kLongestArrival)) {
   const bool v4 = ip::family_of(wish) == AF_INET;
-  set_option(socket_, v4 ? IPPROTO_IP : IPPROTO_IPV6, v4 ? IP_RECVERR : IPV6_RECVERR, 1);
-  if (settings.offload) set_option(socket_, SOL_UDP, UDP_GRO, 1);
-  set_option(socket_, SOL_SOCKET, SO_RCVBUF, static_cast<int>(settings.socket_buffer));
+  address_ = bound_address(socket_, wish);
+  udp::prepare_to_receive(socket_, ip::family_of(wish), settings);
   int granted = 0;
   socklen_t size = sizeof granted;
   checked(getsockopt(fd(), SOL_SOCKET, SO_RCVBUF, &granted, &size), "getsockopt");
-  ip::SocketAddress bound;
-  size = sizeof bound;
-  checked(getsockname(fd(), &bound.any, &size), "getsockname");
-  address_ = ip::with_port(wish, bound.v4.sin_port);
 
   traits_.sizes = {std::min(mtu, kLongestIpPacket) - overhead_};
   for (const size_t common : {9000, 1500, 1280, 576}) {
@@ -101,7 +85,7 @@ int UdpDevice::send_segmented(int fd, msghdr message, size_t segment) {
   cmsghdr* header = CMSG_FIRSTHDR(&message);
   *header = {CMSG_LEN(sizeof(uint16_t)), SOL_UDP, UDP_SEGMENT};
   store(CMSG_DATA(header), static_cast<uint16_t>(segment));
-  if (send_by(SYS_sendmsg, fd, &message, 0) == 0) return 0;
+  if (call(SYS_sendmsg, fd, &message, 0) == 0) return 0;
   if (errno == EIO || errno == ENOPROTOOPT || errno == EOPNOTSUPP) {
     log::info("the driver refuses UDP segmentation offload, so datagrams go one by one");
     segments_ = false;
@@ -109,21 +93,34 @@ int UdpDevice::send_segmented(int fd, msghdr message, size_t segment) {
   return errno;
 }
 
-int UdpDevice::send_once(int fd, const Burst& burst) {
-  ip::SocketAddress to(burst.to);
-  const auto to_size = static_cast<socklen_t>(burst.to.size());
-  auto* parts = const_cast<iovec*>(burst.parts.data());
-  const msghdr whole{&to, to_size, parts, burst.parts.size()};
-  if (burst.ends.size() == 1) {
-    std::array<std::byte, kShortDatagram> gathered;
-    size_t size = 0;
-    for (const iovec& part : burst.parts) {
-      if (part.iov_len > gathered.size() - size) return send_by(SYS_sendmsg, fd, &whole, 0);
-      copy_bytes(&gathered[size], bytes_at(part.iov_base, part.iov_len));
-      size += part.iov_len;
-    }
-    return send_by(SYS_sendto, fd, gathered.data(), size, 0, &to.any, to_size);
+iovec UdpDevice::gather(const Burst& burst) {
+  std::byte* const start = &memory_[kBatch * kLongestArrival];
+  std::byte* end = start;
+  for (const iovec& part : burst.parts) {
+    copy_bytes(end, bytes_at(part.iov_base, part.iov_len));
+    end += part.iov_len;
   }
+  return {start, static_cast<size_t>(end - start)};
+}
+
+int UdpDevice::send_once(int fd, const Burst& burst) {
+  ip::SocketAddress address(burst.to);
+  const bool connected = fd == hotline_.fd();
+  sockaddr* to = connected ? nullptr : &address.any;
+  const auto to_size = static_cast<socklen_t>(connected ? 0 : burst.to.size());
+  auto* parts = const_cast<iovec*>(burst.parts.data());
+  msghdr whole{to, to_size, parts, burst.parts.size()};
+
+  size_t first_size = 0;
+  for (const iovec& part : burst.parts.first(burst.ends[0])) first_size += part.iov_len;
+  iovec gathered{};
+  if (first_size <= kLongestGathered) {
+    gathered = gather(burst);
+    if (burst.ends.size() == 1)
+      return call(SYS_sendto, fd, gathered.iov_base, gathered.iov_len, 0, to, to_size);
+    whole = {to, to_size, &gathered, 1};
+  }
+  if (burst.ends.size() == 1) return call(SYS_sendmsg, fd, &whole, 0);
   if (segments_) {
     // Older kernels say EINVAL for a segment that is too long, which plain sends then make clear.
     const int error = send_segmented(fd, whole, burst.segment);
@@ -131,14 +128,16 @@ int UdpDevice::send_once(int fd, const Burst& burst) {
   }
   std::array<mmsghdr, kMostSegments> each;
   for (size_t i = 0, first = 0; i < burst.ends.size(); first = burst.ends[i++]) {
-    each[i] = {{&to, to_size, parts + first, burst.ends[i] - first}};
+    each[i] = {{to, to_size, parts + first, burst.ends[i] - first}};
   }
   // If only some leave, the rest count as lost.
-  return send_by(SYS_sendmmsg, fd, each.data(), burst.ends.size(), 0);
+  return call(SYS_sendmmsg, fd, each.data(), burst.ends.size(), 0);
 }
 
 int UdpDevice::send(const Burst& burst) noexcept {
-  const int fd = burst.path == 0 ? socket_.get() : spares_.fd(burst.path - 1);
+  const int fd = burst.path > 0              ? spares_.fd(burst.path - 1)
+                 : hotline_.carries(burst.to) ? hotline_.fd()
+                                              : socket_.get();
   int error = send_once(fd, burst);
   if (error != 0 && error != EAGAIN) {
     // The error may be the bounce of an earlier datagram, to anyone.
@@ -149,22 +148,22 @@ int UdpDevice::send(const Burst& burst) noexcept {
 }
 
 /// Returns how many buffers were filled, or -1.
-int UdpDevice::fill_buffers() {
+int UdpDevice::fill_buffers(int fd) {
   // A packet tells its own length and sender, so the cheapest call will do. A backlog of short
   // datagrams is worth a batch; long ones are better taken singly, while they are in the cache.
   if (short_arrivals_ >= 2)
-    return static_cast<int>(syscall(SYS_recvmmsg, fd(), messages_.data(), kBatch, 0, nullptr));
+    return static_cast<int>(syscall(SYS_recvmmsg, fd, messages_.data(), kBatch, 0, nullptr));
   const ssize_t size =
-      syscall(SYS_recvfrom, fd(), memory_.get(), kLongestArrival, 0, nullptr, nullptr);
+      syscall(SYS_recvfrom, fd, memory_.get(), kLongestArrival, 0, nullptr, nullptr);
   messages_[0].msg_len = static_cast<unsigned>(size);
   return size < 0 ? -1 : 1;
 }
 
-std::span<const Bytes> UdpDevice::receive() {
-  int count = fill_buffers();
+[[gnu::always_inline]] inline std::span<const Bytes> UdpDevice::receive_from(int fd) {
+  int count = fill_buffers(fd);
   if (count < 0 && errno != EAGAIN) {
     may_have_bounces_ = true;  // a bounce is reported ahead of the datagrams that came before it
-    count = fill_buffers();
+    count = fill_buffers(fd);
   }
   count = std::max(count, 0);
   for (int i = 0; i < count; ++i)
@@ -174,11 +173,45 @@ std::span<const Bytes> UdpDevice::receive() {
   return {arrivals_.data(), static_cast<size_t>(count)};
 }
 
+/// It reads nothing, so that the hotline's older datagrams can go first.
+bool UdpDevice::main_socket_is_quiet() {
+  if (hotline_arrivals_ < kMostArrivalsInPause && now() < main_socket_due_) return true;
+  hotline_arrivals_ = 0;
+  main_socket_due_ = now() + kMainSocketPause;
+  const int error = call(SYS_recvfrom, fd(), nullptr, 0, MSG_PEEK, nullptr, nullptr);
+  may_have_bounces_ |= error != 0 && error != EAGAIN;
+  return error == EAGAIN;
+}
+
+std::span<const Bytes> UdpDevice::receive() {
+  if (hotline_.connected()) {
+    if (hotline_arrivals_ < kMostArrivalsInPause || main_socket_is_quiet()) {
+      const auto arrivals = receive_from(hotline_.fd());
+      hotline_arrivals_ += !arrivals.empty();
+      if (!arrivals.empty() || (!may_have_bounces_ && main_socket_is_quiet())) return arrivals;
+    }
+    hotline_.hang_up();
+  }
+  if (hotline_.draining()) {
+    if (const auto arrivals = receive_from(hotline_.fd()); !arrivals.empty()) return arrivals;
+    hotline_.drained();
+  }
+  const auto arrivals = receive_from(fd());
+  if (arrivals.empty()) hotline_.connect_if_due();
+  return arrivals;
+}
+
+bool UdpDevice::arm() {
+  hotline_.hang_up();
+  return !may_have_bounces_ && !hotline_.draining();
+}
+
 std::optional<Bounce> UdpDevice::take_bounce() {
   while (may_have_bounces_) {
     alignas(cmsghdr) std::array<char, 256> control;
     msghdr message{nullptr, 0, buffers_.data(), 1, control.data(), control.size(), 0};
-    const ssize_t size = recvmsg(fd(), &message, MSG_ERRQUEUE);
+    ssize_t size = recvmsg(fd(), &message, MSG_ERRQUEUE);
+    if (size < 0) size = recvmsg(hotline_.fd(), &message, MSG_ERRQUEUE);
     may_have_bounces_ = size >= 0;
     for (cmsghdr* header = size >= 0 ? CMSG_FIRSTHDR(&message) : nullptr; header;
          header = CMSG_NXTHDR(&message, header)) {

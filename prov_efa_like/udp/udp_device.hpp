@@ -7,6 +7,7 @@
 #include "core/descriptor.hpp"
 #include "core/settings.hpp"
 #include "prov_efa_like/device/device.hpp"
+#include "prov_efa_like/udp/hotline.hpp"
 
 namespace netshm::net {
 
@@ -34,24 +35,31 @@ class UdpDevice final : public Device {
   std::span<const Bytes> receive() override;
   std::optional<Bounce> take_bounce() override;
   int fd() const override { return socket_.get(); }
-  bool arm() override { return !may_have_bounces_; }
+  bool arm() override;
 
  private:
   static constexpr size_t kBatch = 16;
   static constexpr size_t kLongestArrival = 64 * kKiB;
 
-  int fill_buffers();
+  int fill_buffers(int fd);
+  std::span<const Bytes> receive_from(int fd);
+  bool main_socket_is_quiet();
+  iovec gather(const Burst& burst);
   int send_once(int fd, const Burst& burst);
   int send_segmented(int fd, msghdr message, size_t segment);
 
   Descriptor socket_;
+  Hotline hotline_;
+  Time main_socket_due_;
+  uint32_t hotline_arrivals_ = 0;  // since the main socket was read
   const SparePorts& spares_;
   const size_t overhead_;  // of the IP and UDP headers
   bool segments_;
   bool may_have_bounces_ = false;
   uint32_t short_arrivals_ = 0;  // in a row
 
-  const std::unique_ptr<std::byte[]> memory_;  // untouched pages cost nothing
+  // A buffer for each arrival of a batch, then one to gather in. Untouched pages cost nothing.
+  const std::unique_ptr<std::byte[]> memory_;
   std::array<iovec, kBatch> buffers_;
   std::array<mmsghdr, kBatch> messages_{};
   std::array<Bytes, kBatch> arrivals_;

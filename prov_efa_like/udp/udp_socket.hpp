@@ -1,0 +1,20 @@
+// Opening UDP sockets, none of which blocks.
+#pragma once
+
+#include "core/address.hpp"
+#include "core/descriptor.hpp"
+#include "core/settings.hpp"
+
+namespace netshm::net::udp {
+
+/// Bound to `address`, and set up to send. If `beside` is given, that has the address already, and
+/// shares it with this socket alone.
+Descriptor open(const Address& address, const Settings& settings,
+                const Descriptor* beside = nullptr);
+
+/// Gives it a buffer for arrivals, and has it keep the network's word on datagrams that bounced.
+void prepare_to_receive(const Descriptor& socket, int family, const Settings& settings);
+
+bool set_option(const Descriptor& socket, int level, int name, int value);
+
+}  // namespace netshm::net::udp
