@@ -24,10 +24,7 @@ Channel* Mailbox::known_route(Rank rank) const {
 bool Mailbox::inject(Rank to, uint64_t tag, uint64_t data, Bytes bytes) {
   const Ending unheard{nullptr, FI_INJECT | kSilent, &deaf_listener};
   const Frame frame{Kind::collective, Frame::kCqData, 0, 0, uint32_t(bytes.size()), tag, data};
-  // The NIC's short cut has no listener, so the application would hear of the message.
-  const Channel* channel = known_route(to);
-  return (channel && channel->instant &&
-          engine_.send_short_locked(members_[to], frame, bytes.data(), unheard)) ||
+  return engine_.send_short_locked(members_[to], frame, bytes.data(), unheard) ||
          send(to, tag, data, bytes, unheard);
 }
 

@@ -129,10 +129,11 @@ void apply_to_word(Kernel combine_one, const Operation& operation, std::byte* el
 /// The commonest operation has an instruction of its own.
 template <class Word>
 void add_words(Operation& operation, MutableBytes target) {
+  const Operation given = operation;  // in registers: memory is read anew after each addition
   for (size_t at = 0; at < target.size(); at += sizeof(Word)) {
     const Word old = __atomic_fetch_add(reinterpret_cast<Word*>(&target[at]),
-                                        load<Word>(operation.operand + at), __ATOMIC_SEQ_CST);
-    if (operation.previous) store(operation.previous + at, old);
+                                        load<Word>(given.operand + at), __ATOMIC_SEQ_CST);
+    if (given.previous) store(given.previous + at, old);
   }
   operation.operand += target.size();
   if (operation.previous) operation.previous += target.size();

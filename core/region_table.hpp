@@ -34,6 +34,10 @@ struct Grant {
   Tally* writes = nullptr;
   Tally* reads = nullptr;
 
+  void count(bool written) const {
+    if (Tally* counter = written ? writes : reads) counter->count(true);
+  }
+
   /// The memory behind a remote range, if all of it lies inside and allows `wanted`.
   std::optional<MutableBytes> locate(const fi_rma_iov& range, uint64_t wanted) const {
     const uint64_t offset = range.addr - first_address;

@@ -98,6 +98,11 @@ size_t Link::write_pooled(Bytes head, Bytes body) {
   store(content, range);
   out.publish(RecordType::pooled, sizeof range);
   announce();
+  // The next message is probably as long, and need not wait for its lines then.
+  const uint32_t next = *start + lead + round_up(body.size(), kCacheLine);
+  for (size_t at = next; at < std::min<size_t>(next + lead + body.size(), kChunks * kChunkSize);
+       at += kCacheLine)
+    prefetch_for_writing(&transport_.region().pool[at]);
   return range.size;
 }
 
@@ -112,8 +117,7 @@ size_t Link::write_record(Bytes head, Bytes body) {
 }
 
 size_t Link::write(Bytes head, Bytes body, bool /*lend*/) noexcept {
-  static_assert(kLongestHead + kIndivisiblePayload <
-                kSmallRingLines / 4 * kCacheLine - sizeof(uint64_t));
+  static_assert(kLongestHead < kSmallRingLines / 4 * kCacheLine - sizeof(uint64_t));
   if (phase != Phase::open) return 0;
   size_t total = 0;
   while (!head.empty() || !body.empty()) {

@@ -138,12 +138,56 @@ TEST(MemoryRegion, OneBadPieceSpoilsTheWholeWrite) {
   });
 }
 
-TEST(MemoryRegion, AFailedInjectIsReportedToo) {
-  run_nodes(1, {}, [](Node& node) {
-    FI_POST(fi_inject_write(node, "1234567", 8, node.self, 0, 12345));
-    const Completion done = node.cq.next();
-    EXPECT_EQ(done.err, FI_EACCES);
-    EXPECT_EQ(done.op_context, nullptr);
+// Short accesses share their answers, so each outcome must find its own operation.
+TEST(MemoryRegion, BadAccessesAmongGoodOnesFailAlone) {
+  constexpr size_t kCount = 210;
+  run_pair({}, [](Node& node) {
+    Region region(node.domain, kCount * sizeof(uint64_t));
+    for (size_t i = 0; i < kCount; ++i) region.at<uint64_t>(i) = 1000;
+    const Remote remote = node.exchange(region);
+    fetch_add(node, node.other, remote, 0);
+    const std::array operations = {write_remote, write_remote, add_remote, read_remote, add_remote};
+    const auto is_bad = [](size_t i) { return i % 7 < 2; };
+    std::vector<uint64_t> words(kCount, 1);
+    for (size_t i = 0; i < kCount; ++i) {
+      const Remote place{remote.addr + i * sizeof(uint64_t), remote.key + is_bad(i)};
+      FI_CHECK(operations[i % 5](node, {.bytes = bytes_of(words[i]),
+                                        .peer = node.other,
+                                        .remote = place,
+                                        .context = &words[i]}));
+    }
+    for (size_t i = 0; i < kCount; ++i) {
+      EXPECT_EQ(node.cq.outcome(&words[i]).err, is_bad(i) ? FI_EACCES : 0) << i;
+      EXPECT_EQ(words[i], i % 5 == 3 && !is_bad(i) ? 1000U : 1U) << i;
+    }
+    node.rank.barrier();
+    const std::array<uint64_t, 5> results = {1, 1, 1001, 1000, 1001};
+    for (size_t i = 0; i < kCount; ++i) {
+      EXPECT_EQ(region.at<uint64_t>(i), is_bad(i) ? 1000 : results[i % 5]) << i;
+    }
+  });
+}
+
+TEST(MemoryRegion, EachFailedInjectIsReportedAndCounted) {
+  run_pair({.enable = false}, [](Node& node) {
+    const Counter& writes = node.bind_counter(FI_WRITE);
+    node.connect();
+    const Region region(node.domain, 8);
+    const Remote remote = node.exchange(region);
+    fetch_add(node, node.other, remote, 0);
+    for (size_t i = 0; i < 1000; ++i) {
+      FI_POST(
+          fi_inject_write(node, "1234567", 8, node.other, remote.addr, remote.key + (i % 100 < 2)));
+    }
+    for (size_t i = 0; i < 20; ++i) {
+      const Completion done = node.cq.next();
+      EXPECT_EQ(done.err, FI_EACCES);
+      EXPECT_EQ(done.op_context, nullptr);
+    }
+    writes.reach(980);
+    EXPECT_TRUE(node.cq.stays_empty());
+    EXPECT_EQ(std::pair(writes.value(), writes.errors()), std::pair(980UL, 20UL));
+    node.rank.barrier();
   });
 }
 

@@ -9,9 +9,6 @@ namespace netshm {
 /// Up to here, to copy a payload is cheaper for a path than to borrow it.
 constexpr size_t kShortestLoan = 1024;
 
-/// Channel::write takes a head with a payload this short either whole or not at all.
-constexpr size_t kIndivisiblePayload = 256;
-
 /// A reliable, ordered stream of bytes in each direction between two engines. A path derives from
 /// it, owns it and moves the bytes; the engine keeps its protocol state here. Everything is guarded
 /// by the engine's lock, and none of these methods calls the engine back.
@@ -99,12 +96,13 @@ class Channel {
   uint32_t started = 0;
   uint32_t loose_reads = 0;
   uint32_t loose_writes = 0;
+  uint32_t unconfirmed = 0;  // brief accesses of the peer that have succeeded since the last answer
   size_t buffered = 0;
   Allowance allowance;
   Incoming incoming;
   Outgoing outgoing;
 
-  List<Outbound, &Outbound::queue_hook> requests, answers, streams, unreleased;
+  List<Outbound, &Outbound::queue_hook> requests, answers, streams, unreleased, briefs;
   List<Inbound, &Inbound::queue_hook> owed;
   List<Outbound, &Outbound::channel_hook> outbounds;
   List<Inbound, &Inbound::channel_hook> inbounds;

@@ -79,8 +79,7 @@ class Engine final : AddressVector::Observer, RegionTable::Observer {
     }
     const uint64_t opening = Frame::opening(frame.kind, frame.flags, frame.length);
     if (!channel->instant) [[unlikely]] {
-      return sender.send_whole(*channel, opening, frame.tag, frame.data, payload, ending.context,
-                               ending.flags);
+      return sender.send_whole(*channel, opening, frame.tag, frame.data, payload, ending);
     }
     if (!channel->write_whole(opening, frame.tag, frame.data, payload)) [[unlikely]]
       return false;

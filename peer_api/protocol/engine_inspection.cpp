@@ -22,7 +22,8 @@ const char* wait_of(const Outbound& op) {
     case Outbound::Stage::streaming: return "room in the channel";
     case Outbound::Stage::unreleased: return "an acknowledgement";
     case Outbound::Stage::collecting: return "its result";
-    case Outbound::Stage::awaiting: break;
+    case Outbound::Stage::awaiting:
+    case Outbound::Stage::briefly_awaiting: break;
   }
   return is_matched(op.frame.kind) ? "a matching receive" : "the peer's progress";
 }

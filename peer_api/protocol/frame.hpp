@@ -2,6 +2,10 @@
 // them.
 //
 //   Frame | Ticket, if kTicketed | fi_rma_iov * regions | descriptor | payload
+//
+// A short access to one range has a brief form, which fits one cache line with a small payload. It
+// takes effect where it stands in the stream and is answered in order, so it needs no ticket, and
+// one answer can settle many.
 #pragma once
 
 #include <bit>
@@ -40,6 +44,7 @@ struct Frame {
   static constexpr uint8_t kCqData = 1;    // `data` is remote CQ data
   static constexpr uint8_t kTicketed = 2;  // the sender waits for an answer
   static constexpr uint8_t kOffer = 4;     // the payload stays behind until it is fetched
+  static constexpr uint8_t kBrief = 8;  // a BriefAccess; or an answer to the oldest `tag` of them
 
   Kind kind;
   uint8_t flags;
@@ -54,6 +59,25 @@ struct Frame {
     return static_cast<uint64_t>(kind) | uint64_t{flags} << 8 | uint64_t{length} << 32;
   }
 };
+
+/// Takes the place of a Frame. A write's or an atomic's payload follows.
+struct BriefAccess {
+  static constexpr uint8_t kFetches = 16;  // the answer carries bytes
+
+  Kind kind;
+  uint8_t flags;
+  uint16_t detail;  // a read's size; an atomic's operation, and above that its datatype
+  uint32_t length;
+  uint64_t key;
+  uint64_t address;
+
+  size_t size() const { return kind == Kind::read ? detail : length; }
+  size_t fetched_size() const { return flags & kFetches ? size() : 0; }
+};
+static_assert(sizeof(BriefAccess) == sizeof(Frame));
+
+/// Of the memory that a brief access names.
+constexpr size_t kLongestBrief = 4 * kKiB;
 
 struct Ticket {
   uint32_t id;
@@ -83,6 +107,7 @@ constexpr int64_t credit_cost(size_t size) {
 }
 
 constexpr int64_t credit_cost(const Frame& frame, const Ticket& ticket) {
+  if (frame.flags & Frame::kBrief) return credit_cost(ticket.fetches ? ticket.size : 0);
   if (frame.kind == Kind::atomic) return credit_cost(ticket.size);
   return credit_cost(is_matched(frame.kind) ? frame.length : 0);
 }

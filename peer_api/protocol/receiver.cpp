@@ -5,7 +5,13 @@
 namespace netshm {
 namespace {
 
+void check_brief(const Frame& frame) {
+  const bool known = frame.kind >= Kind::write && frame.kind <= Kind::answer;
+  if (!known || frame.length > kLongestBrief) throw Violation("a malformed brief frame");
+}
+
 void check(const Frame& frame) {
+  if (frame.flags & Frame::kBrief) return check_brief(frame);
   const bool ticketed = frame.flags & Frame::kTicketed;
   const bool offers = frame.flags & Frame::kOffer;
   const bool one_sided = is_request(frame.kind) && !is_matched(frame.kind);
@@ -17,6 +23,11 @@ void check(const Frame& frame) {
       (!ticketed && (offers || one_sided || frame.kind == Kind::clear))) {
     throw Violation("a malformed frame");
   }
+}
+
+/// How much of a frame must be at hand before anything is done about it.
+size_t gathered_size(const Frame& frame) {
+  return frame.flags & Frame::kBrief ? sizeof frame + frame.length : head_size(frame);
 }
 
 Head parse_head(const Frame& frame, Bytes bytes) {
@@ -60,30 +71,52 @@ size_t Receiver::consume_head(Channel& channel, Bytes bytes) {
     if (const size_t size = engine_.matchmaker.deliver_whole(channel, bytes, false)) return size;
     const auto frame = load<Frame>(bytes.data());
     check(frame);
-    if (bytes.size() >= head_size(frame)) return dispatch(channel, frame, bytes);
+    if (bytes.size() >= gathered_size(frame)) return dispatch(channel, frame, bytes);
   }
+  return gather_head(channel, bytes);
+}
 
-  // The head is split between pieces of the stream.
+/// For a head that is split between pieces of the stream.
+size_t Receiver::gather_head(Channel& channel, Bytes bytes) {
+  Channel::Incoming& incoming = channel.incoming;
   const size_t before = incoming.head_size;
-  if (before == 0) incoming.head = staging_.take(kLongestHead);
-  const Bytes more = bytes.first(std::min(bytes.size(), kLongestHead - before));
-  copy_bytes(incoming.head.data() + before, more);
-  const Bytes gathered(incoming.head.data(), before + more.size());
+  if (before == 0) incoming.head = staging_.take(sizeof(Frame) + kLongestBrief);
+  std::byte* const start = incoming.head.data();
+  const size_t wanted = before < sizeof(Frame) ? sizeof(Frame) : gathered_size(load<Frame>(start));
+  const Bytes more = bytes.first(std::min(bytes.size(), wanted - before));
+  copy_bytes(start + before, more);
+  const Bytes gathered(start, before + more.size());
   if (gathered.size() >= sizeof(Frame)) {
-    const auto frame = load<Frame>(gathered.data());
+    const auto frame = load<Frame>(start);
     check(frame);
-    if (gathered.size() >= head_size(frame)) {
-      const size_t size = dispatch(channel, frame, gathered);
+    if (gathered.size() == gathered_size(frame)) {
+      dispatch(channel, frame, gathered);
       incoming.head_size = 0;
       incoming.head = {};
-      return size - before;
+      return more.size();
     }
   }
   incoming.head_size = gathered.size();
   return more.size();
 }
 
-size_t Receiver::dispatch(Channel& channel, const Frame& frame, Bytes bytes) {
+[[gnu::always_inline]] inline size_t Receiver::dispatch(Channel& channel, const Frame& frame,
+                                                        Bytes bytes) {
+  if (!(frame.flags & Frame::kBrief)) return dispatch_head(channel, frame, bytes);
+  const Bytes payload = bytes.subspan(sizeof frame, frame.length);
+  if (frame.kind == Kind::answer) {
+    engine_.sender.on_brief_answer(channel, frame.tag, error_from_peer(frame.data), payload);
+  } else {
+    const auto access = std::bit_cast<BriefAccess>(frame);
+    engine_.target.on_brief(channel, access, payload);
+    ++channel.stats.rx_messages;
+    engine_.budget.charge(channel, credit_cost(access.fetched_size()));
+  }
+  channel.stats.rx_bytes += payload.size();
+  return sizeof frame + payload.size();
+}
+
+size_t Receiver::dispatch_head(Channel& channel, const Frame& frame, Bytes bytes) {
   const Head head = parse_head(frame, bytes);
   reserve();
   switch (frame.kind) {

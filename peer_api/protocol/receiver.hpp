@@ -57,7 +57,9 @@ class Receiver {
  private:
   size_t consume_head(Channel& channel, Bytes bytes);
   size_t consume_payload(Channel& channel, Bytes bytes);
+  size_t gather_head(Channel& channel, Bytes bytes);
   size_t dispatch(Channel& channel, const Frame& frame, Bytes bytes);
+  size_t dispatch_head(Channel& channel, const Frame& frame, Bytes bytes);
   void on_answer(Channel& channel, const Head& head);
   void on_data(Channel& channel, const Frame& frame);
   void conclude(Inbound& sink, const Failure* failure);

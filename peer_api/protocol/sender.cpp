@@ -20,9 +20,7 @@ bool is_injected(const Outbound& op) { return op.ending.flags & FI_INJECT; }
 
 }  // namespace
 
-bool Sender::submit(Channel& channel, const Request& request) {
-  if (is_full(channel)) return false;
-  if (!is_matched(request.kind) && access_whole(channel, request)) return true;
+[[gnu::noinline]] bool Sender::queue(Channel& channel, const Request& request) {
   const uint64_t flags = request.ending.flags;
   const IoList source(request.data);
   const IoList compare(request.compare);
@@ -56,76 +54,6 @@ bool Sender::submit(Channel& channel, const Request& request) {
   return true;
 }
 
-bool Sender::is_full(const Channel& channel) const {
-  return channel.pending >= queue_size_ || ops_.in_use() >= 2 * queue_size_;
-}
-
-bool Sender::send_whole(Channel& channel, uint64_t opening, uint64_t tag, uint64_t data,
-                        const void* payload, void* context, uint64_t flags) {
-  const auto frame = std::bit_cast<Frame>(std::array{opening, tag, data});
-  if (is_full(channel) || (frame.length > kShortestLoan && !(flags & FI_INJECT))) return false;
-  ops_.reserve();
-  if (!channel.write_whole(opening, tag, data, payload)) return false;
-  channel.push(true);
-
-  // The books are done while the message is on its way.
-  Outbound& op = ops_.take();
-  op.ending = {context, flags};
-  op.frame = frame;
-  op.ticket.size = frame.length;
-  note_whole(channel, op);
-  engine_.leave();
-  return true;
-}
-
-/// The fast path of a short access to one range. Returns false if it has done nothing.
-bool Sender::access_whole(Channel& channel, const Request& request) {
-  const iovec payload = request.data.empty() ? iovec{} : request.data[0];
-  const iovec result = request.result.empty() ? iovec{} : request.result[0];
-  if (!channel.express || channel.credit <= 0 || request.ending.flags & FI_FENCE ||
-      request.remote.size() != 1 || request.data.size() > 1 || request.result.size() > 1 ||
-      !request.compare.empty() || payload.iov_len > kIndivisiblePayload ||
-      (orders_rma_ && request.kind == Kind::read)) {
-    return false;
-  }
-  Outbound& op = ops_.take();
-  const uint8_t flags =
-      Frame::kTicketed | (request.ending.flags & FI_REMOTE_CQ_DATA ? Frame::kCqData : 0);
-  const struct {
-    Frame frame;
-    Ticket ticket;
-    fi_rma_iov range;
-  } head{{request.kind, flags, 1, 0, static_cast<uint32_t>(payload.iov_len), 0, request.cq_data},
-         {ops_.number_of(op), request.op, request.datatype, !request.result.empty(),
-          std::max(payload.iov_len, result.iov_len)},
-         request.remote[0]};
-  if (channel.write(bytes_of(head), bytes_at(payload.iov_base, payload.iov_len), false) == 0) {
-    ops_.give_back(op);
-    return false;
-  }
-  channel.push(true);
-  op.ending = request.ending;
-  op.frame = head.frame;
-  op.ticket = head.ticket;
-  if (head.ticket.fetches) op.result.append(result.iov_base, result.iov_len);
-  note_whole(channel, op);
-  return true;
-}
-
-/// Does the books for a request whose one frame has gone in without having been queued.
-[[gnu::always_inline]] inline void Sender::note_whole(Channel& channel, Outbound& op) {
-  op.channel = &channel;
-  op.start = channel.written;
-  op.end = channel.written += head_size(op.frame) + op.frame.length;
-  channel.outbounds.push_back(op);
-  channel.credit -= credit_cost(op.frame, op.ticket);
-  ++channel.pending;
-  ++channel.started;
-  ++channel.stats.tx_messages;
-  channel.stats.tx_bytes += op.frame.length;
-  all_written(channel, op);
-}
-
 void Sender::enqueue(Channel& channel, Outbound& op) {
   op.channel = &channel;
   channel.outbounds.push_back(op);
@@ -136,14 +64,17 @@ void Sender::enqueue(Channel& channel, Outbound& op) {
 }
 
 Outbound& Sender::make_answer(Channel& channel, uint32_t id, size_t size) {
-  Buffer room = copies_.take(size);
+  return make_answer(channel, id, copies_.take(size));
+}
+
+Outbound& Sender::make_answer(Channel& channel, uint64_t tag, Buffer&& room) {
   Outbound& answer = ops_.take();
   answer.channel = &channel;
-  answer.frame = {.kind = Kind::answer, .tag = id};
+  answer.frame = {.kind = Kind::answer, .tag = tag};
   answer.ticket.id = ops_.number_of(answer);
   answer.copy = std::move(room);
   channel.outbounds.push_back(answer);
-  channel.allowance.debt += credit_cost(size);
+  channel.allowance.debt += credit_cost(answer.copy.size());
   return answer;
 }
 
@@ -154,6 +85,10 @@ void Sender::send_answer(Outbound& answer) {
 }
 
 void Sender::drop(Outbound& op) {
+  if (op.repeats > 0) {
+    --op.repeats;
+    return;
+  }
   Channel& channel = *op.channel;
   if (op.direct != kNotDirect) channel.withdraw(op);
   if (channel.outgoing.op == &op) channel.outgoing.op = nullptr;
@@ -276,7 +211,8 @@ void Sender::withdraw(const Listener& listener, int error) noexcept {
 bool Sender::has_undelivered() const {
   bool found = !scheduled_.empty();
   ops_.for_each([&](const Outbound& op) {
-    const bool gone = op.stage == Outbound::Stage::awaiting && !(op.frame.flags & Frame::kOffer);
+    const bool gone = op.stage == Outbound::Stage::briefly_awaiting ||
+                      (op.stage == Outbound::Stage::awaiting && !(op.frame.flags & Frame::kOffer));
     found |= is_injected(op) && !gone;
   });
   return found;
@@ -293,7 +229,7 @@ void Sender::reroute(Channel& from, Channel& to) {
 }
 
 bool Sender::replayable(const Channel& channel) {
-  if (channel.last_reply_end > channel.released) return false;
+  if (channel.last_reply_end > channel.released || channel.unconfirmed > 0) return false;
   if (!channel.inbounds.empty() || !channel.incoming.idle()) return false;
   uint64_t next = channel.released;
   for (const Outbound& op : channel.outbounds) {

@@ -9,7 +9,8 @@ namespace netshm {
 class Engine;
 
 /// The sending half of an engine. It accepts requests and sees them to their end (sender.cpp), and
-/// turns all that a channel has to say into frames (sender_frames.cpp).
+/// turns all that a channel has to say into frames (sender_frames.cpp). Short requests have ways
+/// around its queues (sender_shortcuts.cpp).
 ///
 /// Bounds: `queue_size` pending requests to one peer and twice that in all; `byte_limit` of copied
 /// payload, of which one peer may hold three quarters.
@@ -22,18 +23,33 @@ class Sender {
         orders_rma_(orders_rma) {}
 
   /// Returns false if a bound is reached.
-  bool submit(Channel& channel, const Request& request);
+  bool submit(Channel& channel, const Request& request) {
+    if (is_full(channel)) return false;
+    return (!is_matched(request.kind) && access_briefly(channel, request)) ||
+           queue(channel, request);
+  }
 
   /// The fast path of an express channel that is not instant, with the arguments of
   /// Channel::write_whole. Returns false, having done nothing, if the message needs submit().
   bool send_whole(Channel& channel, uint64_t opening, uint64_t tag, uint64_t data,
-                  const void* payload, void* context, uint64_t flags);
+                  const void* payload, Ending ending);
 
   /// The answer to the ticket `id`, with `size` bytes of room of its own. The caller sets its
   /// source, and then sends or drops it.
   Outbound& make_answer(Channel& channel, uint32_t id, size_t size);
   void send_answer(Outbound& answer);
   void drop(Outbound& op);
+
+  /// Answers a brief access that has succeeded and fetches nothing, together with those that
+  /// follow.
+  void confirm(Channel& channel) {
+    if (channel.unconfirmed++ == 0) schedule(channel);
+  }
+  /// Room for what a brief access fetches. After this the next answer_briefly() cannot throw.
+  Buffer prepare_brief_answer(size_t size);
+  void answer_briefly(Channel& channel, int error, Buffer&& fetched);
+  /// Settles the oldest `count` brief accesses. `error` and `fetched` are those of the last.
+  void on_brief_answer(Channel& channel, uint64_t count, int error, Bytes fetched);
 
   /// The operation that a reply names. Throws unless it waits for one on this channel.
   Outbound& awaiting(const Channel& channel, uint64_t id) const;
@@ -75,9 +91,13 @@ class Sender {
   }
 
  private:
-  bool is_full(const Channel& channel) const;
-  bool access_whole(Channel& channel, const Request& request);
-  void note_whole(Channel& channel, Outbound& op);
+  bool is_full(const Channel& channel) const {
+    return channel.pending >= queue_size_ || ops_.in_use() >= 2 * queue_size_;
+  }
+  bool access_briefly(Channel& channel, const Request& request);
+  bool queue(Channel& channel, const Request& request);
+  static bool answer_at_once(Channel& channel, uint64_t count, int error, Bytes fetched);
+  Outbound& make_answer(Channel& channel, uint64_t tag, Buffer&& room);
   void enqueue(Channel& channel, Outbound& op);
   bool pump(Channel& channel, bool may_hold);
   bool next_frame(Channel& channel);

@@ -61,6 +61,9 @@ bool Sender::pump() {
 }
 
 bool Sender::pump(Channel& channel, bool may_hold) {
+  const bool confirmed =
+      channel.unconfirmed > 0 && answer_at_once(channel, channel.unconfirmed, 0, {});
+  if (confirmed) channel.unconfirmed = 0;
   const uint64_t before = channel.written;
   bool full = false;
   while (channel.open && (channel.outgoing.active() || next_frame(channel))) {
@@ -72,7 +75,7 @@ bool Sender::pump(Channel& channel, bool may_hold) {
   if (full) schedule(channel);
   channel.express = channel.open && !full && channel.requests.empty() && !channel.headers_only &&
                     channel.loose_reads + channel.loose_writes == 0;
-  if (channel.written == before) return false;
+  if (channel.written == before) return confirmed;
   channel.push(may_hold);
   return true;
 }
@@ -87,6 +90,10 @@ bool Sender::next_frame(Channel& channel) {
     start_owed(channel, channel.owed.front());
   } else if (!channel.answers.empty()) {
     start(channel, channel.answers.front());
+  } else if (channel.unconfirmed > 0) {
+    begin_frame(channel, {.kind = Kind::answer,
+                          .flags = Frame::kBrief,
+                          .tag = std::exchange(channel.unconfirmed, 0)});
   } else if (!channel.requests.empty() && may_start(channel, channel.requests.front())) {
     start(channel, channel.requests.front());
   } else if (!channel.streams.empty()) {

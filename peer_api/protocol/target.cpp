@@ -26,6 +26,28 @@ void check_atomic(const Head& head, const RegionList& regions) {
   }
 }
 
+void check_access(const BriefAccess& access) {
+  const unsigned op = access.detail & 0xff;
+  const unsigned datatype = access.detail >> 8;
+  const bool fetches = access.flags & BriefAccess::kFetches;
+  const bool sound = access.kind == Kind::write ? !fetches
+                     : access.kind == Kind::read
+                         ? fetches && access.size() <= kLongestBrief
+                         : atomics::valid(atomics::Family::plain, op, datatype) &&
+                               (access.size() & (atomics::size_of(datatype) - 1)) == 0;
+  if (!sound) throw Violation("a malformed brief access");
+}
+
+void apply_atomic(const BriefAccess& access, Bytes operands, MutableBytes memory,
+                  std::byte* previous) {
+  // Between atomic instructions, the operands' cache lines would come from the peer one by one.
+  for (size_t at = kCacheLine; at < operands.size(); at += kCacheLine)
+    __builtin_prefetch(&operands[at]);
+  atomics::Operation operation{access.detail & 0xffU, unsigned{access.detail} >> 8, operands.data(),
+                               nullptr, previous};
+  atomics::apply(operation, memory);
+}
+
 }  // namespace
 
 const Grant* Target::grant_for(uint64_t key) {
@@ -50,14 +72,17 @@ bool Target::locate(const RegionList& regions, size_t size, uint64_t access, IoL
 }
 
 // An endpoint counts a fetching atomic as a read, and a region as a write if it is one.
-void Target::count(const RegionList& regions, bool fetched, bool written) {
+void Target::count_on_endpoint(bool fetched) const {
   const Outlets& outlets = engine_.reporter.rx;
   if (Counter* counter = fetched ? outlets.reads : outlets.writes) counter->count(true);
+}
+
+void Target::count(const RegionList& regions, bool fetched, bool written) {
+  count_on_endpoint(fetched);
   for (size_t i = 0; i < regions.count; ++i) {
     const uint64_t key = regions.ranges[i].key;
     const Grant* grant = names_key(regions.all().first(i), key) ? nullptr : grant_for(key);
-    if (!grant) continue;
-    if (Tally* counter = written ? grant->writes : grant->reads) counter->count(true);
+    if (grant) grant->count(written);
   }
 }
 
@@ -67,6 +92,28 @@ void Target::report_data(const Inbound& sink, uint64_t kind) {
                                   .size = sink.ticket.size,
                                   .data = sink.frame.data},
                                  *sink.channel->peer);
+}
+
+void Target::on_brief(Channel& channel, const BriefAccess& access, Bytes payload) {
+  check_access(access);
+  const bool fetches = access.flags & BriefAccess::kFetches;
+  const bool writes = access.kind != Kind::read;
+  Buffer fetched = engine_.sender.prepare_brief_answer(access.fetched_size());
+  const uint64_t needed = (writes ? FI_REMOTE_WRITE : 0) | (fetches ? FI_REMOTE_READ : 0);
+  const Grant* grant = (access_ & needed) == needed ? grant_for(access.key) : nullptr;
+  const auto memory =
+      grant ? grant->locate({access.address, access.size(), access.key}, needed) : std::nullopt;
+  if (!memory) return engine_.sender.answer_briefly(channel, FI_EACCES, {});
+
+  switch (access.kind) {
+    case Kind::write: copy_bytes(memory->data(), payload); break;
+    case Kind::read: copy_bytes(fetched.data(), *memory); break;
+    default: apply_atomic(access, payload, *memory, fetched.data());
+  }
+  count_on_endpoint(fetches);
+  grant->count(writes);
+  if (!fetches) return engine_.sender.confirm(channel);
+  engine_.sender.answer_briefly(channel, 0, std::move(fetched));
 }
 
 void Target::on_write(Channel& channel, const Head& head) {

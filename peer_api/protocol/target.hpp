@@ -12,6 +12,7 @@ class Target {
   Target(Engine& engine, RegionTable& regions, const fid* endpoint, uint64_t access)
       : engine_(engine), regions_(regions), endpoint_(endpoint), access_(access) {}
 
+  void on_brief(Channel& channel, const BriefAccess& access, Bytes payload);
   void on_write(Channel& channel, const Head& head);
   void on_read(Channel& channel, const Head& head);
   void on_atomic(Channel& channel, const Head& head);
@@ -25,6 +26,7 @@ class Target {
  private:
   const Grant* grant_for(uint64_t key);
   bool locate(const RegionList& regions, size_t size, uint64_t access, IoList& memory);
+  void count_on_endpoint(bool fetched) const;
   void count(const RegionList& regions, bool fetched, bool written);
   void report_data(const Inbound& sink, uint64_t kind);
 

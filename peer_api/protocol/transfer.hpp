@@ -30,11 +30,12 @@ constexpr uint32_t kNotDirect = UINT32_MAX;
 struct Outbound {
   enum class Stage : uint8_t {
     queued,
-    writing,     // a frame of it is on its way into the channel
-    unreleased,  // waits for the peer's acknowledgement
-    awaiting,    // waits for an answer, or to be cleared
-    streaming,   // was cleared, and waits for its turn to send more
-    collecting,  // its answer's bytes are arriving
+    writing,           // a frame of it is on its way into the channel
+    unreleased,        // waits for the peer's acknowledgement
+    awaiting,          // waits for an answer, or to be cleared
+    briefly_awaiting,  // waits for the answer that its turn brings
+    streaming,         // was cleared, and waits for its turn to send more
+    collecting,        // its answer's bytes are arriving
   };
 
   Hook queue_hook;
@@ -42,8 +43,9 @@ struct Outbound {
   Hook region_hook;
   Channel* channel = nullptr;
   Stage stage = Stage::queued;
-  bool loose = false;  // takes effect later than its place in the stream
-  int error = 0;       // why its source may no longer be read
+  uint32_t repeats = 0;  // further brief accesses that it stands for
+  bool loose = false;    // takes effect later than its place in the stream
+  int error = 0;         // why its source may no longer be read
 
   Frame frame{};
   Ticket ticket{};

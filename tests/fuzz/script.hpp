@@ -31,6 +31,7 @@ class Script : public FuzzedDataProvider {
 
   /// One frame, with at most 1 KiB of its payload.
   std::vector<std::byte> frame() {
+    if (below(4) == 0) return brief_frame();
     const auto small = [this] { return static_cast<uint8_t>(number()); };
     const Frame head{Kind(below(11)),    uint8_t(below(8)), small(), small(),
                      uint32_t(number()), number(),          number()};
@@ -45,6 +46,19 @@ class Script : public FuzzedDataProvider {
     }
     for (size_t i = 0; i < head.descriptor / 8 % 16; ++i) append(result, number());
     result.resize(head_size(head) + std::min<size_t>(head.length, kKiB));
+    return result;
+  }
+
+ private:
+  /// An access, or with other meanings for the same fields, an answer.
+  std::vector<std::byte> brief_frame() {
+    const auto flags = uint8_t(Frame::kBrief | (ConsumeBool() ? BriefAccess::kFetches : 0));
+    const auto detail = uint16_t(ConsumeBool() ? number() : below(20) | below(18) << 8);
+    const BriefAccess access{Kind(2 + below(6)), flags,    detail,
+                             uint32_t(number()), number(), number()};
+    std::vector<std::byte> result;
+    append(result, access);
+    result.resize(sizeof access + std::min<size_t>(access.length, kKiB));
     return result;
   }
 };
