@@ -21,13 +21,10 @@ class Pool {
   }
 
   /// Members without an initialiser stay unset.
-  T& take() {
-    reserve();
-    Slot* slot = free_;
-    free_ = slot->next_free;
-    slot->live = true;
-    ++in_use_;
-    return *new (slot->storage) T;
+  T& take() { return *new (take_storage()) T; }
+  template <class... Args>
+  [[gnu::always_inline]] T& take(const Args&... arguments) {
+    return *new (take_storage()) T(arguments...);
   }
 
   void give_back(T& object) {
@@ -75,6 +72,15 @@ class Pool {
     uint32_t number;
     bool live;
   };
+
+  [[gnu::always_inline]] void* take_storage() {
+    reserve();
+    Slot* slot = free_;
+    free_ = slot->next_free;
+    slot->live = true;
+    ++in_use_;
+    return slot->storage;
+  }
 
   [[gnu::noinline]] void grow() {
     const size_t first = slabs_.size() * kSlab;

@@ -62,7 +62,7 @@ void CompletionQueue::expect_entries() {
 }
 
 /// Returns false if the entry has been dealt with in another way.
-bool CompletionQueue::make_room(const Completion& entry) noexcept {
+bool CompletionQueue::make_room(Completion entry) noexcept {
   if (owner_) {
     owner_->write(entry, nullptr);
     return false;

@@ -123,7 +123,8 @@ class CompletionQueue : public Fid<fid_cq>, public Waitable {
 
   ssize_t take(void* out, size_t count, fi_addr_t* sources);
   ssize_t read_waiting(void* out, size_t count, fi_addr_t* sources);
-  bool make_room(const Completion& entry) noexcept;
+  bool make_room(
+      Completion entry) noexcept;  // by value, so that the fast path's stays in registers
 
   static fi_ops_cq cq_ops;
 

@@ -19,12 +19,20 @@ target_link_libraries(netshm_objects PUBLIC PkgConfig::FABRIC PkgConfig::SODIUM 
                                             Threads::Threads)
 target_include_directories(netshm_objects SYSTEM PUBLIC
                            $<TARGET_PROPERTY:fmt::fmt-header-only,INTERFACE_INCLUDE_DIRECTORIES>)
-# Intel cores from Skylake to Cascade Lake cannot cache a jump that crosses a 32-byte boundary.
 include(CheckCXXCompilerFlag)
-check_cxx_compiler_flag(-Wa,-mbranches-within-32B-boundaries NETSHM_CAN_ALIGN_BRANCHES)
-if(NETSHM_CAN_ALIGN_BRANCHES)
-  target_compile_options(netshm_objects PRIVATE -Wa,-mbranches-within-32B-boundaries)
-endif()
+function(tune_if_possible flag)
+  string(MAKE_C_IDENTIFIER "NETSHM_HAS${flag}" known)
+  check_cxx_compiler_flag("-Werror ${flag}" ${known})
+  if(${known})
+    target_compile_options(netshm_objects PRIVATE ${flag})
+  endif()
+endfunction()
+# Intel cores from Skylake to Cascade Lake cannot cache a jump that crosses a 32-byte boundary.
+tune_if_possible(-Wa,-mbranches-within-32B-boundaries)
+# A wide load of narrow stores, and `rep stos`, both wait for the stores to a peer's ring before them.
+tune_if_possible(-fno-tree-slp-vectorize)
+tune_if_possible(-mmemset-strategy=vector_loop:512:noalign,libcall:-1:noalign)
+
 # A few large units compile several times faster, and let the fast paths inline across files.
 set_target_properties(netshm_objects PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
 foreach(source IN LISTS sources)

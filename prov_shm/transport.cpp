@@ -8,6 +8,7 @@ namespace netshm::shm {
 namespace {
 
 constexpr size_t kRecordsPerPoll = 64;  // from one ring, so that none starves the others
+constexpr size_t kPrefetchedBytes = 8192;
 constexpr uint32_t kArrivalsForPolling = 8;
 constexpr uint32_t kMostPolledRings = 32;
 // Either is far longer than a store can linger in a processor's buffer.
@@ -32,6 +33,9 @@ constexpr Duration kSettlingTime = 200us;
       throw Violation("a malformed record in shared memory");
     }
     bytes = pool.subspan(range.offset, range.size);
+    // The payload is on its way while the head is read and matched.
+    for (size_t at = 0; at < std::min(bytes.size(), kPrefetchedBytes); at += kCacheLine)
+      __builtin_prefetch(&bytes[at]);
   }
   const size_t before = std::min(link.record_offset, bytes.size());
   const size_t taken = before + engine_->receiver.consume(link, bytes.subspan(before));
@@ -42,8 +46,10 @@ constexpr Duration kSettlingTime = 200us;
 /// Returns whether any record was taken.
 bool LocalTransport::read(Link& link, size_t most_records) {
   size_t records = 0;
+  if (most_records > 1) link.in.prefetch_all();
   try {
     for (; records < most_records && link.in.ready(); ++records) {
+      if (most_records > 1) link.in.prefetch();
       const auto record = link.in.peek();
       if (!record) throw Violation("a record beyond its ring");
       if (!take(link, *record)) break;
@@ -70,16 +76,21 @@ bool LocalTransport::poll() {
   Link& link = *only_busy_;
   // A record that ends a wait is probably alone, and to look behind it is a cache miss.
   const bool flowing = std::exchange(last_arrival_, glance_.looks_left) == glance_.looks_left + 1;
+  glance_.also = this;
+  if (flowing) link.in.prefetch_all();
   for (size_t most = flowing ? kRecordsPerPoll : 1; most > 0 && link.in.ready(); --most) {
     if (flowing) link.in.prefetch();
-    const Bytes bytes = link.in.peek_line();
+    const Bytes bytes = link.in.peek_bytes();
     if (bytes.size() < sizeof(Frame) || !engine_->matchmaker.deliver_whole(link, bytes, true))
         [[unlikely]] {
+      read(link, most);
+      if (glance_.looks_left > 0 && link.between_frames() && !direct_.busy()) break;
       link.flowing = flowing;
       poll_everything();
       return true;
     }
-    link.in.pop_line();
+    link.in.pop(bytes);
+    if (!flowing) glance_.also = link.in.likely_last_line(bytes.size());
     ++link.arrivals;
     if (link.in.owes_lines() && link.in.hand_back()) [[unlikely]]
       link.wake_peer();
@@ -116,7 +127,7 @@ void LocalTransport::prepare_glance() {
   if (!attended_.empty()) {
     Link& link = attended_.front();
     if (&link != &attended_.back() || link.attention != Link::Attention::polling ||
-        !link.incoming.idle() || link.record_offset != 0) {
+        !link.between_frames()) {
       return;
     }
     only_busy_ = &link;

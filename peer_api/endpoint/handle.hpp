@@ -45,18 +45,19 @@ class EndpointHandle : public Fid<fid_ep> {
   [[gnu::always_inline]] ssize_t receive(Kind kind, void* buffer, size_t size, fi_addr_t address,
                                          uint64_t tag, uint64_t ignore, void* context,
                                          uint64_t flags) {
-    const iovec whole{buffer, size};
     if (shortcuts_[kind == Kind::tagged].receive && !(flags & ~(FI_COMPLETION | FI_MORE)) &&
         (buffer || size == 0)) [[likely]] {
       const Lock::Guard guard(routes_.receive->lock);
-      const Peer* peer = routes_.receiving_engine->peers.cached(address);
       const bool anyone = address == FI_ADDR_UNSPEC || !(caps_ & FI_DIRECTED_RECV);
+      const Peer* peer = anyone ? nullptr : routes_.receiving_engine->peers.cached(address);
       if (anyone || peer) {
+        const iovec whole{buffer, size};
         const bool remote = !anyone && peer->route && !peer->route->instant;
         return routes_.receive->post(kind, {&whole, 1}, anyone ? FI_ADDR_UNSPEC : peer->names.index,
                                      tag, ignore, {context, flags}, remote ? Clock::now() : Time{});
       }
     }
+    const iovec whole{buffer, size};
     return submit({.kind = kind,
                    .receives = true,
                    .ending = {context, flags},

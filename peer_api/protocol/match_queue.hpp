@@ -17,6 +17,16 @@ namespace netshm {
 
 /// A posted receive.
 struct Receive {
+  Receive() = default;
+  [[gnu::always_inline]] Receive(Kind of_kind, std::span<const iovec> parts,
+                                 const Ending& its_ending, size_t least_room)
+      : kind(of_kind),
+        ending(its_ending),
+        buffers(parts),
+        plain_below(parts.size() == 1 && !(its_ending.flags & FI_MULTI_RECV) ? parts[0].iov_len + 1
+                                                                             : 0),
+        minimum(least_room) {}
+
   bool accepts(uint64_t message_tag, fi_addr_t sender) const {
     return ((tag ^ message_tag) & ~ignore) == 0 && (source == FI_ADDR_UNSPEC || source == sender);
   }

@@ -73,14 +73,7 @@ class ReceiveQueue {
   /// A receive that is in no queue.
   [[gnu::always_inline]] Receive& make(Kind kind, std::span<const iovec> buffers,
                                        const Ending& ending) {
-    Receive& receive = receives_.take();
-    receive.kind = kind;
-    receive.ending = ending;
-    receive.minimum = min_multi_recv;
-    for (const iovec& part : buffers) receive.buffers.append(part.iov_base, part.iov_len);
-    const bool plain = buffers.size() == 1 && !(ending.flags & FI_MULTI_RECV);
-    receive.plain_below = plain ? buffers[0].iov_len + 1 : 0;
-    return receive;
+    return receives_.take(kind, buffers, ending, min_multi_recv);
   }
   MatchQueue& of(Kind kind) { return queues_[static_cast<size_t>(kind)]; }
   /// Sets aside room for a message of `size`. The receive leaves the queue if it has no more.
