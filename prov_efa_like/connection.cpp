@@ -40,7 +40,11 @@ void Connection::push(bool may_hold) noexcept {
   if (may_hold && burst_length_ > kUnheldMessages && stream.unsent() < stream.burst_size() / 2) {
     return transport_.hold(*this);
   }
-  stream.transmit(now);
+  transmit(now);
+}
+
+void Connection::transmit(Time now) noexcept {
+  stream.transmit(now, credit <= 0 && !requests.empty());
   transport_.watch(*this, now);
 }
 

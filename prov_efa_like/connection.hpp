@@ -31,6 +31,7 @@ class Connection final : public NoteChannel, public Stream::Consumer {
   const Address& locator() const override { return device_address; }
   size_t consume(Bytes bytes) override;
 
+  void transmit(Time now) noexcept;
   Time deadline() const { return phase == Phase::established ? stream.deadline() : resend_at; }
 
   const ContextAddress& name;  // the transport's key for it

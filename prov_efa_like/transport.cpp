@@ -29,6 +29,8 @@ bool NicTransport::poll() {
   } else {
     last_traffic_ = now;
     worked = true;
+    // The engine first: a stream that runs dry loses its turn at the receiver.
+    if (!waiting_.empty() && engine_->sender.has_scheduled()) engine_->sender.pump();
     transmit_waiting(now);
   }
   if (reader_) worked |= reader_->poll(engine_->receiver);
@@ -121,9 +123,7 @@ void NicTransport::transmit_waiting(Time now) {
   while (!waiting_.empty()) {
     Connection& connection = waiting_.front();
     waiting_.pop_front();
-    if (connection.phase != Phase::established) continue;
-    connection.stream.transmit(now);
-    watch(connection, now);
+    if (connection.phase == Phase::established) connection.transmit(now);
   }
 }
 

@@ -29,7 +29,7 @@ class PathChooser {
   std::optional<uint8_t> rival(size_t acked_packets, uint64_t received, Time now) {
     packets_ += acked_packets;
     const bool busy = packets_ >= kPacketsBetweenRaces || received - received_ >= kMiB;
-    if (paths_ == 1 || !busy || now < race_start_ + kTimeBetweenRaces) return {};
+    if (paths_ == 1 || !busy || now < race_start_ + kTimeBetweenRaces * (1 << wins_)) return {};
     packets_ = 0;
     received_ = received;
     race_start_ = now;
@@ -47,8 +47,9 @@ class PathChooser {
         rival_time_ = now - sent;
       } else {
         racing_ = false;
-        if (rival_time_ > Duration{} && now - sent > rival_time_ * 3 / 2 + kNoise)
-          current_ = rival_;
+        const bool lost = rival_time_ > Duration{} && now - sent > rival_time_ * 3 / 2 + kNoise;
+        if (lost) current_ = rival_;
+        wins_ = lost ? 0 : std::min<uint8_t>(wins_ + 1, kMostWins);
       }
       return false;
     }
@@ -58,6 +59,7 @@ class PathChooser {
  private:
   static constexpr Duration kSilenceOfDeadPath = 10ms;  // longer than a keeper takes to answer
   static constexpr Duration kTimeBetweenRaces = 20ms;
+  static constexpr uint8_t kMostWins = 3;  // each doubles that time
   static constexpr size_t kPacketsBetweenRaces = 256;
   static constexpr Duration kNoise = 20us;
 
@@ -65,6 +67,7 @@ class PathChooser {
   uint8_t current_ = 0;
   uint8_t turn_ = 0;
   uint8_t rival_ = 0;
+  uint8_t wins_ = 0;  // of the current path, in a row
   bool searching_ = false;
   bool racing_ = false;
   size_t packets_ = 0;

@@ -131,10 +131,11 @@ void Stream::on_data(const PacketHeader& head, Bytes payload, Consumer& consumer
     early_.keep(commons_.early_bytes, received_, offset, payload);
   }
 
-  // Even an urgent one waits for the next poll, as the application may reply before that.
   urgent |= unacked_weight_ * 4 >= std::min(commons_.turns.window(*this), 2 * kMiB);
-  const Duration delay = backlog ? 16 * kAckDelay : kAckDelay;
-  ack_at_ = std::min(ack_at_, now + (urgent ? Duration(1) : delay));
+  // At the end of a message even an urgent one waits for the next poll: a reply may come first.
+  const Duration soon = backlog ? 0ns : 1ns;
+  const Duration later = backlog ? 16 * kAckDelay : kAckDelay;
+  ack_at_ = std::min(ack_at_, now + (urgent ? soon : later));
 }
 
 void Stream::deliver_early_bytes(Consumer& consumer, Time now) {

@@ -40,8 +40,8 @@ class Stream final : Turns::Party {
   /// As Channel::write, but all or nothing.
   size_t write(Bytes head, Bytes body, bool lend) noexcept;
   void return_loans();
-  /// Sends what the windows allow.
-  void transmit(Time now) noexcept;
+  /// Sends what the windows allow. If `more_follows` what was written, we keep our turn.
+  void transmit(Time now, bool more_follows = false) noexcept;
   size_t unsent() const { return flight_ ? flight_->buffer.end() - next_ : 0; }
   size_t burst_size() const { return burst_size_; }
   uint64_t acked() const { return acked_; }
@@ -81,7 +81,7 @@ class Stream final : Turns::Party {
   size_t segment() const { return datagram_size_ - sizeof(PacketHeader); }
   void use_datagram_size(size_t size);
   size_t window() const;
-  size_t send_burst(Range bytes, bool again, Time now);
+  size_t send_burst(Range bytes, bool again, bool more_follows, Time now);
   bool on_ack(const Acknowledgement& ack, Time now);
   void suspect_datagram_size(const Flight::Outcome& outcome, Time now);
   void await_answer(Time now, Duration patience);

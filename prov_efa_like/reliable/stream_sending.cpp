@@ -50,7 +50,7 @@ void Stream::use_datagram_size(size_t size) {
                                      std::min(traits.burst_datagrams, Commons::kMostDatagrams));
 }
 
-void Stream::transmit(Time now) noexcept {
+void Stream::transmit(Time now, bool more_follows) noexcept {
   if (!flight_) return;
   flight_->first_written = std::min(flight_->first_written, now);
   if (now >= grow_datagrams_at_ && size_strikes_ == 0) {
@@ -74,7 +74,8 @@ void Stream::transmit(Time now) noexcept {
       if (flight_->has_packets() && (room < segment() || room < window() / 4)) return;
       size = std::min(size, std::max(room / segment(), size_t{1}) * segment());
     }
-    const size_t sent = send_burst({wanted.begin, wanted.begin + size}, lost != nullptr, now);
+    const size_t sent =
+        send_burst({wanted.begin, wanted.begin + size}, lost != nullptr, more_follows, now);
     if (sent == 0) return;
     if (lost) {
       flight_->next_lost(acked_)->begin += sent;
@@ -85,15 +86,17 @@ void Stream::transmit(Time now) noexcept {
 }
 
 /// Returns how many of the bytes left.
-size_t Stream::send_burst(Range bytes, bool again, Time now) {
+size_t Stream::send_burst(Range bytes, bool again, bool more_follows, Time now) {
   try {
     flight_->reserve(bytes.size() <= segment() ? 1 : bytes.size() / segment() + 1);
   } catch (const std::bad_alloc&) {
     retry_at_ = now + kRetryWhenBusy;
     return 0;
   }
-  PacketHeader first = header(PacketType::data, paths_.current());
-  if (std::max(bytes.end, next_) < flight_->buffer.end()) first.flags |= PacketHeader::kMoreFollows;
+  // In memory: a local one would be put together for each packet, and stall the copy.
+  PacketHeader& first = commons_.headers[0] = header(PacketType::data, paths_.current());
+  if (more_follows || std::max(bytes.end, next_) < flight_->buffer.end())
+    first.flags |= PacketHeader::kMoreFollows;
   SendBuffer::Reader reader(flight_->buffer, bytes.begin);
   size_t datagrams = 0;
   size_t parts = 0;

@@ -42,11 +42,11 @@ std::vector<Port> ports_for(const fi_info* info, const Settings& settings) {
 /// On RoCE, an IP address belongs to the port of its interface. On InfiniBand any will do that
 /// other hosts can reach.
 bool goes_with(const Port& port, const Address& ip_address) {
-  return ip::is_unspecified(ip_address) || std::ranges::any_of(list_interfaces(),
-                                                               [&](const Interface& interface) {
-                                                                 return interface.has(ip_address) &&
-                  (port.is_roce() ? interface.name == port.interface : !interface.loopback);
-                                                               });
+  const auto leads_there = [&](const Interface& interface) {
+    return interface.has(ip_address) &&
+           (port.is_roce() ? interface.name == port.interface : !interface.loopback);
+  };
+  return ip::is_unspecified(ip_address) || std::ranges::any_of(list_interfaces(), leads_there);
 }
 
 std::vector<Offer> offers_on(const std::vector<Port>& ports, Query query) {

@@ -49,7 +49,7 @@ TEST(Paths, TrafficLeavesOneThatIsSlowOrDead) {
     const double before = flood.measure(2ms)[0];
     const size_t taken = std::ranges::max_element(packets) - packets.begin();
     flood.world.weather.detour[taken] = detour;
-    flood.world.run_for(40ms);
+    flood.world.run_for(60ms);
 
     packets = {};
     EXPECT_GE(flood.measure(2ms)[0], 0.9 * before);
