@@ -21,6 +21,7 @@ add_library(netshm_tool_lib STATIC
   bench/usage.cpp
   bench/workload.cpp
   bench/workloads/collectives.cpp
+  bench/workloads/flush.cpp
   bench/workloads/incast.cpp
   bench/workloads/latency.cpp
   bench/workloads/scale.cpp

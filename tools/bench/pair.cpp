@@ -99,8 +99,7 @@ void StepTimer::keep_intervals() {
   }
 }
 
-std::vector<Figure> StepTimer::take_figures(int legs) {
-  const std::vector<double> times = std::exchange(nanoseconds_, {});
+std::vector<Figure> time_figures(const std::vector<double>& times, int legs) {
   if (times.empty()) return {};
   const double mean = std::reduce(times.begin(), times.end()) / static_cast<double>(times.size());
   return {{"median", quantile(times, 0.5) / legs, "ns"},

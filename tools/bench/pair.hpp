@@ -5,6 +5,7 @@
 #pragma once
 
 #include <functional>
+#include <utility>
 
 #include "tools/bench/endpoint.hpp"
 #include "tools/bench/workload.hpp"
@@ -42,6 +43,9 @@ class PairWorkload : public Workload {
   size_t next_steps_ = 1;
 };
 
+/// The median, the mean and the 99th percentile of times in nanoseconds, each divided by `legs`.
+std::vector<Figure> time_figures(const std::vector<double>& times, int legs);
+
 /// The time between the same points of successive steps.
 class StepTimer {
  public:
@@ -57,8 +61,10 @@ class StepTimer {
     keep_intervals();
   }
 
-  /// The median, the mean and the 99th percentile, each divided by `legs`. It starts afresh.
-  std::vector<Figure> take_figures(int legs);
+  /// It starts afresh.
+  std::vector<Figure> take_figures(int legs) {
+    return time_figures(std::exchange(nanoseconds_, {}), legs);
+  }
 
  private:
   void keep_intervals();

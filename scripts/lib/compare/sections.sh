@@ -27,6 +27,9 @@ section_off_node() {
   row "8 B latency" "tagged latency" median "at most 0.7 of builtin:tcp"
   row "8 B latency, 99th percentile" "tagged latency" p99
   row "8 B rate" "tagged rate" rate "at least 10 of builtin:tcp"
+  measure flush 5 "${contenders[@]}" -t flush --time 0.3
+  row "64 of 8 B whose sender leaves" flush median "at most 1000000"
+  row "the same, 99th percentile" flush p99 "at most 1000000"
   for mtu in 1500 9000; do
     set_mtu $mtu
     measure off-node-mtu$mtu 7 "${contenders[@]}" -t bandwidth --time 0.1
