@@ -185,6 +185,30 @@ TEST(AddressVector, AUserIdStandsForTheSource) {
   });
 }
 
+// fi_av_set_user_id, which the oldest headers lack.
+int set_user_id(fid_av* av, fi_addr_t address, fi_addr_t id) {
+  using Function = int (*)(fid_av*, fi_addr_t, fi_addr_t, uint64_t);
+  constexpr size_t kPlaceInOps = 10;
+  return reinterpret_cast<const Function*>(av->ops)[kPlaceInOps](av, address, id, 0);
+}
+
+TEST(AddressVector, OneWithUserIdsNamesNoSourceUntilAnIdIsSet) {
+  run_alone([] {
+    Endpoint endpoint({.caps = kDefaultCaps | FI_AV_USER_ID,
+                       .av = {.type = FI_AV_TABLE, .flags = FI_AV_USER_ID}});
+    const fi_addr_t self = endpoint.av.insert(endpoint.name());
+    const auto source_of_next = [&] {
+      endpoint.send(self, {});
+      FI_CHECK(receive_tagged(endpoint, {}));
+      return endpoint.cq.next().source;
+    };
+    EXPECT_EQ(source_of_next(), FI_ADDR_NOTAVAIL);
+    EXPECT_EQ(set_user_id(endpoint.av, self, 77), 0);
+    EXPECT_EQ(source_of_next(), 77U);
+    EXPECT_EQ(set_user_id(endpoint.av, self + 1, 78), -FI_EINVAL);
+  });
+}
+
 TEST(AddressVector, AnUnknownSenderIsIntroducedByAnError) {
   run_ranks(2, [](Rank& rank) {
     Endpoint endpoint({.caps = kDefaultCaps | FI_SOURCE_ERR});
