@@ -97,6 +97,10 @@ void EndpointHandle::set_routes(const Routes& routes) {
     shortcut.send = std::min(station_->max_size(kind), kLongestPayload) + 1;
     shortcut.inject = std::min(station_->inject_size(kind) + 1, shortcut.send);
   }
+  const bool writes = routes.transmit && caps_ & FI_RMA && caps_ & FI_WRITE;
+  longest_short_write_ = writes ? std::min({station_->max_size(Kind::write),
+                                            station_->inject_size(Kind::write), kLongestBrief})
+                                : 0;
   for (EndpointHandle* alias : aliases_) alias->set_routes(routes);
 }
 

@@ -67,6 +67,14 @@ class EndpointHandle : public Fid<fid_ep> {
                    .ignore = ignore});
   }
 
+  /// A short RMA write, likewise. Returns false if it needs submit() after all.
+  [[gnu::always_inline]] bool write_short(Bytes bytes, fi_addr_t to, uint64_t address, uint64_t key,
+                                          const Ending& ending) {
+    constexpr uint64_t kPlain = FI_COMPLETION | FI_INJECT | kCompletionLevels | kSilent;
+    return !(ending.flags & ~kPlain) && !bytes.empty() && bytes.size() <= longest_short_write_ &&
+           bytes.data() && routes_.transmit->write_short(to, bytes, address, key, ending);
+  }
+
   /// Checks any request, and starts it or sets it to wait for its trigger.
   ssize_t submit(const Request& request);
   void check(const Request& request) const;
@@ -140,6 +148,7 @@ class EndpointHandle : public Fid<fid_ep> {
 
   Routes routes_;
   std::array<Shortcut, 2> shortcuts_;  // untagged, tagged
+  size_t longest_short_write_ = 0;
   uint64_t tx_flags_ = 0;
   uint64_t rx_flags_ = 0;
   const uint64_t caps_;

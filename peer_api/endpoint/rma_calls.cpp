@@ -38,6 +38,9 @@ ssize_t access_vector(EndpointHandle& ep, const iovec* parts, void** /*desc*/, s
 template <Kind K>
 ssize_t access_buffer(EndpointHandle& ep, const void* buffer, size_t size, void* /*desc*/,
                       fi_addr_t peer, uint64_t address, uint64_t key, void* context) {
+  if (K == Kind::write &&
+      ep.write_short(bytes_at(buffer, size), peer, address, key, {context, ep.tx_flags()}))
+    return 0;
   const iovec whole{const_cast<void*>(buffer), size};
   return access_vector<K>(ep, &whole, nullptr, 1, peer, address, key, context);
 }
@@ -50,6 +53,7 @@ ssize_t write_buffer(EndpointHandle& ep, const void* buffer, size_t size, fi_add
 
 ssize_t inject_write(EndpointHandle& ep, const void* buffer, size_t size, fi_addr_t peer,
                      uint64_t address, uint64_t key) {
+  if (ep.write_short(bytes_at(buffer, size), peer, address, key, {nullptr, kInjectCall})) return 0;
   return write_buffer(ep, buffer, size, peer, {address, 0, key}, 0, nullptr, kInjectCall);
 }
 

@@ -90,6 +90,19 @@ class Engine final : AddressVector::Observer, RegionTable::Observer {
     return true;
   }
 
+  /// The same for an RMA write of 1 to kLongestBrief bytes.
+  [[gnu::always_inline]] bool write_short(fi_addr_t to, Bytes bytes, uint64_t address, uint64_t key,
+                                          const Ending& ending) {
+    const Lock::Guard guard(lock());
+    const Peer* peer = peers.cached(to);
+    if (!peer || !peer->route || reporter.tx_crowded() ||
+        !sender.write_briefly(*peer->route, bytes, address, key, ending)) [[unlikely]] {
+      return false;
+    }
+    leave();
+    return true;
+  }
+
   /// Any request but a receive. Returns 0 or -FI_EAGAIN, or throws.
   int submit(const Request& request);
   /// Prepares for the application to sleep on wait_fds(). Returns when it must poll at the latest.

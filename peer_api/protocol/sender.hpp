@@ -34,6 +34,10 @@ class Sender {
   bool send_whole(Channel& channel, uint64_t opening, uint64_t tag, uint64_t data,
                   const void* payload, Ending ending);
 
+  /// The same for a write of 1 to kLongestBrief bytes, on any channel.
+  bool write_briefly(Channel& channel, Bytes bytes, uint64_t address, uint64_t key,
+                     const Ending& ending);
+
   /// The answer to the ticket `id`, with `size` bytes of room of its own. The caller sets its
   /// source, and then sends or drops it.
   Outbound& make_answer(Channel& channel, uint32_t id, size_t size);
@@ -95,6 +99,8 @@ class Sender {
     return channel.pending >= queue_size_ || ops_.in_use() >= 2 * queue_size_;
   }
   bool access_briefly(Channel& channel, const Request& request);
+  bool send_brief(Channel& channel, const BriefAccess& access, const void* payload, void* result,
+                  const Ending& ending);
   bool queue(Channel& channel, const Request& request);
   static bool answer_at_once(Channel& channel, uint64_t count, int error, Bytes fetched);
   Outbound& make_answer(Channel& channel, uint64_t tag, Buffer&& room);

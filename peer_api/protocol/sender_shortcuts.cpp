@@ -30,12 +30,11 @@ void count_request(Channel& channel, size_t length, int64_t cost) {
 }
 
 /// Nothing tells injected accesses apart, so a run of them needs only one record.
-bool repeats_last(const Channel& channel, const Request& request) {
+bool repeats_last(const Channel& channel, Kind kind, const Ending& ending) {
   if (!channel.instant || channel.briefs.empty()) return false;
   const Outbound& last = channel.briefs.back();
-  return request.ending.flags & kSilent && last.ending.flags == request.ending.flags &&
-         last.frame.kind == request.kind && !last.ending.listener && !request.ending.listener &&
-         last.repeats < kMostRepeats;
+  return ending.flags & kSilent && last.ending.flags == ending.flags && last.frame.kind == kind &&
+         !last.ending.listener && !ending.listener && last.repeats < kMostRepeats;
 }
 
 }  // namespace
@@ -59,10 +58,41 @@ bool Sender::send_whole(Channel& channel, uint64_t opening, uint64_t tag, uint64
   return true;
 }
 
+[[gnu::always_inline]] inline bool Sender::send_brief(Channel& channel, const BriefAccess& access,
+                                                      const void* payload, void* result,
+                                                      const Ending& ending) {
+  if (!channel.express || channel.credit <= 0) return false;
+  ops_.reserve();
+  const uint64_t opening =
+      Frame::opening(access.kind, access.flags, access.length) | uint64_t{access.detail} << 16;
+  if (!channel.write_whole(opening, access.key, access.address, payload)) return false;
+  const int64_t cost = credit_cost(access.fetched_size());
+  if (repeats_last(channel, access.kind, ending)) {
+    ++channel.briefs.back().repeats;
+    count_request(channel, access.length, cost);
+    return true;
+  }
+  channel.push(true);
+
+  Outbound& op = ops_.take();
+  op.ending.context = ending.context;
+  op.ending.flags = ending.flags;
+  op.ending.listener = ending.listener;
+  op.frame.kind = access.kind;
+  op.frame.flags = access.flags;
+  op.ticket.fetches = result != nullptr;
+  op.ticket.size = access.size();
+  if (result) op.result.append(result, access.size());
+  op.stage = Outbound::Stage::briefly_awaiting;
+  channel.briefs.push_back(op);
+  note_whole(channel, op, access.length, cost);
+  if (!channel.instant) engine_.deputy.keep_watch();
+  return true;
+}
+
 /// Returns false if it has done nothing.
 bool Sender::access_briefly(Channel& channel, const Request& request) {
-  if (!channel.express || channel.credit <= 0 ||
-      request.ending.flags & (FI_FENCE | FI_REMOTE_CQ_DATA) || request.remote.size() != 1 ||
+  if (request.ending.flags & (FI_FENCE | FI_REMOTE_CQ_DATA) || request.remote.size() != 1 ||
       request.data.size() > 1 || request.result.size() > 1 || !request.compare.empty()) {
     return false;
   }
@@ -73,35 +103,22 @@ bool Sender::access_briefly(Channel& channel, const Request& request) {
   const size_t size = local.empty() ? 0 : local[0].iov_len;
   if (size == 0 || size > kLongestBrief || size != range.len) return false;
 
-  const uint8_t flags = Frame::kBrief | (fetches ? BriefAccess::kFetches : 0);
-  const uint64_t detail = reads ? size : request.op | request.datatype << 8;
-  const size_t length = reads ? 0 : size;
-  ops_.reserve();
-  if (!channel.write_whole(Frame::opening(request.kind, flags, length) | detail << 16, range.key,
-                           range.addr, local[0].iov_base)) {
-    return false;
-  }
-  if (repeats_last(channel, request)) {
-    ++channel.briefs.back().repeats;
-    count_request(channel, length, credit_cost(0));
-    return true;
-  }
-  channel.push(true);
+  const BriefAccess access{
+      request.kind,
+      static_cast<uint8_t>(Frame::kBrief | (fetches ? BriefAccess::kFetches : 0)),
+      static_cast<uint16_t>(reads ? size : request.op | request.datatype << 8),
+      static_cast<uint32_t>(reads ? 0 : size),
+      range.key,
+      range.addr};
+  return send_brief(channel, access, local[0].iov_base,
+                    fetches ? request.result[0].iov_base : nullptr, request.ending);
+}
 
-  Outbound& op = ops_.take();
-  op.ending.context = request.ending.context;
-  op.ending.flags = request.ending.flags;
-  op.ending.listener = request.ending.listener;
-  op.frame.kind = request.kind;
-  op.frame.flags = flags;
-  op.ticket.fetches = fetches;
-  op.ticket.size = size;
-  if (fetches) op.result.append(request.result[0].iov_base, size);
-  op.stage = Outbound::Stage::briefly_awaiting;
-  channel.briefs.push_back(op);
-  note_whole(channel, op, length, credit_cost(fetches ? size : 0));
-  if (!channel.instant) engine_.deputy.keep_watch();
-  return true;
+bool Sender::write_briefly(Channel& channel, Bytes bytes, uint64_t address, uint64_t key,
+                           const Ending& ending) {
+  const BriefAccess access{Kind::write, Frame::kBrief, 0, static_cast<uint32_t>(bytes.size()),
+                           key,         address};
+  return !is_full(channel) && send_brief(channel, access, bytes.data(), nullptr, ending);
 }
 
 void Sender::on_brief_answer(Channel& channel, uint64_t count, int error, Bytes fetched) {

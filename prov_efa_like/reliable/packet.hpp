@@ -38,6 +38,7 @@ struct PacketHeader {
   static constexpr uint8_t kAckNow = 1;       // the sender can send no more until it hears
   static constexpr uint8_t kMoreRanges = 2;   // beyond the last range, nothing is said
   static constexpr uint8_t kMoreFollows = 4;  // the sender has a backlog, so an ack can wait
+  static constexpr uint8_t kCrowded = 8;      // a backlog would have to wait for its turn
   static constexpr size_t kWindowUnit = 256;
 
   PacketType type;

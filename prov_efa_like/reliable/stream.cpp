@@ -33,6 +33,7 @@ void Stream::establish(const Terms& terms, Time now) {
   next_ = acked_;
   if (flight_) flight_->forget();
   peer_window_ = terms.window;
+  peer_is_crowded_ = false;
   use_datagram_size(terms.largest_datagram);
   paths_.adopt(terms.path);
   ack_path_ = paths_.current();
@@ -43,7 +44,11 @@ void Stream::establish(const Terms& terms, Time now) {
 }
 
 PacketHeader Stream::header(PacketType type, unsigned path) const {
+  const bool asks = type != PacketType::data && awaits_turn();
   return {.type = type,
+          .flags =
+              static_cast<uint8_t>((commons_.turns.would_wait(*this) ? PacketHeader::kCrowded : 0) |
+                                   (asks ? PacketHeader::kMoreFollows : 0)),
           .window = static_cast<uint16_t>(commons_.turns.window(*this) / PacketHeader::kWindowUnit),
           .path = static_cast<uint8_t>(path),
           .connection = terms_.id,
@@ -80,6 +85,7 @@ bool Stream::on_header(const PacketHeader& head, Bytes payload, Time now) {
   probes_ = 0;
   const size_t window = size_t{head.window} * PacketHeader::kWindowUnit;
   const size_t earlier = std::exchange(peer_window_, window);
+  peer_is_crowded_ = head.flags & PacketHeader::kCrowded;
   const bool changed = earlier < window && (window_limited_ || earlier == 0);
   const uint64_t before = head.ack - tx_base_;
   if (!flight_ || !flight_->has_packets()) {
@@ -89,6 +95,8 @@ bool Stream::on_header(const PacketHeader& head, Bytes payload, Time now) {
   }
   if (head.type == PacketType::data && before == acked_) [[likely]]
     return changed;
+  if (head.type != PacketType::data && head.flags & PacketHeader::kMoreFollows)
+    commons_.turns.on_request(*this, now);
   if (head.type == PacketType::probe)
     send_control(PacketType::probe_reply, {}, head.offset, head.path);
 

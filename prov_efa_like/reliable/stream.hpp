@@ -103,6 +103,7 @@ class Stream final : Turns::Party {
   Time grow_datagrams_at_ = kNever;
   uint8_t size_strikes_ = 0;
   bool window_limited_ = false;
+  bool peer_is_crowded_ = false;
   RoundTrip round_trip_;
   CongestionWindow congestion_;
   PathChooser paths_;

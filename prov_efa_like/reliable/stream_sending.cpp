@@ -57,6 +57,12 @@ void Stream::transmit(Time now, bool more_follows) noexcept {
     use_datagram_size(terms_.largest_datagram);
     grow_datagrams_at_ = kNever;
   }
+  if (peer_is_crowded_ && unsent() > window() && !flight_->has_packets()) [[unlikely]] {
+    // To ask with data would cost a wake-up, just to be told to wait.
+    peer_is_crowded_ = false;
+    peer_window_ = 0;
+    send_control(PacketType::ack);
+  }
   for (;;) {
     Range* lost = flight_->next_lost(acked_);
     const Range wanted =

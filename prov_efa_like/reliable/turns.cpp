@@ -43,6 +43,15 @@ bool Turns::review(Party& party, bool has_backlog, Time now) {
   return has_backlog && !party.seated_;
 }
 
+void Turns::on_request(Party& party, Time now) {
+  if (party.seated_) return party.on_turn();
+  if (party.hook_.is_linked()) return;
+  waiting_.push_back(party);
+  ++waiting_count_;
+  divide();
+  rotate(now);
+}
+
 void Turns::rotate(Time now) {
   for (auto next = seated_.begin(); next != seated_.end() && waiting_count_ > 0;) {
     Party& party = *next++;

@@ -44,11 +44,16 @@ class Turns {
     if (party.seated_ && has_backlog && party.used_ < kTurn) return false;
     return review(party, has_backlog, now);
   }
+  /// The party has a backlog, and sends none of it until it is told to.
+  void on_request(Party& party, Time now);
   void leave(Party& party);
 
   size_t window(const Party& party) const {
     if (!party.hook_.is_linked()) return passing_window_;
     return party.seated_ ? seated_window_ : 0;
+  }
+  bool would_wait(const Party& party) const {
+    return waiting_count_ > 0 && !party.hook_.is_linked();
   }
   /// For a sender that is yet to come.
   size_t first_window() const { return passing_window_; }

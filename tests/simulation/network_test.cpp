@@ -36,6 +36,44 @@ TEST(Congestion, ThirtyTwoSendersKeepTheGoodputOfOneAndShareIt) {
   }
 }
 
+TEST(Congestion, ThoseWhoAskForATurnGetItThoughPacketsAreLost) {
+  constexpr size_t kSenders = 8;
+  constexpr size_t kMessagesEach = 20;
+  const Datagram message(100 * kKiB);
+  Datagram room(message.size());
+  Outcomes outcomes;
+  std::array<size_t, kSenders + 1> sent{};
+  size_t requests = 0;
+  World world(1, kSenders + 1);
+  world.weather.loss = 5;
+  world.tap = [&](size_t /*from*/, size_t /*to*/, const Datagram& datagram) {
+    const auto head = load<net::PacketHeader>(datagram.data());
+    const bool asks =
+        head.type == net::PacketType::ack && head.flags & net::PacketHeader::kMoreFollows;
+    return !asks || ++requests % 4 != 0;
+  };
+  Node& receiver =
+      world.start(0, outcomes.watch({.mtu = 9000, .socket_buffer = kUsualSocketBuffer}));
+  for (size_t i = 0; i < kSenders * kMessagesEach; ++i) receiver.post(room, 0, nullptr);
+
+  // Each waits for one message to complete before it sends the next.
+  for (size_t index = 1; index <= kSenders; ++index) {
+    const auto send_next = [&, index] {
+      if (sent[index]++ == kMessagesEach) return;
+      world.node(index)->send(0, message, 0);
+      world.node(index)->wake();
+    };
+    world.start(index,
+                {.mtu = 9000, .on_completion = [&, send_next](const Completion&, const Failure*) {
+                   world.after(0s, send_next);
+                 }});
+    send_next();
+  }
+  EXPECT_TRUE(world.run_until([&] { return outcomes.received == kSenders * kMessagesEach; }, 5s));
+  EXPECT_GE(requests, kMessagesEach);
+  world.run_for(1s);
+}
+
 TEST(Paths, TrafficLeavesOneThatIsSlowOrDead) {
   for (const Duration detour : {Duration(500us), kDeadPath}) {
     Flood flood(1, 16 * kKiB, {.mtu = 9000, .socket_buffer = kUsualSocketBuffer});

@@ -8,7 +8,7 @@ RXD="udp;ofi_rxd"
 
 section_on_node() {
   heading "Within a host"
-  measure on-node 9 -p 'net;shm' -p "$UCX" -p builtin:shm -p builtin:lnx
+  measure on-node 15 -p 'net;shm' -p "$UCX" -p builtin:shm -p builtin:lnx
   table "tagged messages"
   row "8 B latency" "tagged latency@8" median "at most 0.9 of UCX"
   row "8 B latency, 99th percentile" "tagged latency@8" p99
@@ -22,7 +22,7 @@ set_mtu() { host_mtu host1 "$1" && host_mtu host2 "$1"; }
 section_off_node() {
   local contenders=("${ACROSS[@]}" -p net -p builtin:tcp -p "builtin:$RXD") mtu
   heading "Between hosts, over veth"
-  measure off-node 9 "${contenders[@]}" -t latency,rate -s 8
+  measure off-node 21 "${contenders[@]}" -t latency,rate -s 8 --time 0.03
   table "tagged messages"
   row "8 B latency" "tagged latency" median "at most 0.7 of builtin:tcp"
   row "8 B latency, 99th percentile" "tagged latency" p99
@@ -32,7 +32,7 @@ section_off_node() {
   row "the same, 99th percentile" flush p99 "at most 1000000"
   for mtu in 1500 9000; do
     set_mtu $mtu
-    measure off-node-mtu$mtu 7 "${contenders[@]}" -t bandwidth --time 0.1
+    measure off-node-mtu$mtu 11 "${contenders[@]}" -t bandwidth --time 0.1
     row "1 MiB bandwidth, MTU $mtu" "tagged bandwidth" bandwidth "at least 1 of builtin:tcp"
   done
   set_mtu 1500
@@ -56,10 +56,10 @@ section_sweep() {
   local options=(-t "latency,bandwidth" -s 1:16M --time 0.015)
   heading "Every size, within a host"
   # Without this, UCX needs half a second to start. Its shared-memory transports do not use it.
-  UCX_MEM_EVENTS=no measure sweep-on-node 3 "${options[@]}" -p 'net;shm' -p "$UCX" -p builtin:shm
+  UCX_MEM_EVENTS=no measure sweep-on-node 5 "${options[@]}" -p 'net;shm' -p "$UCX" -p builtin:shm
   sweep 0.05
   heading "Every size, between hosts"
-  measure sweep-off-node 3 "${options[@]}" "${ACROSS[@]}" -p net -p builtin:tcp
+  measure sweep-off-node 5 "${options[@]}" "${ACROSS[@]}" -p net -p builtin:tcp
   sweep 0.1
 }
 
@@ -69,9 +69,9 @@ section_rma() {
     sizes=1:16M
     [[ $operation != fetch-add ]] || sizes=8:4K # the most that libfabric's shm takes
     heading "RMA and atomics: $operation"
-    measure "$operation-on-node" 3 "${options[@]}" -o $operation -s $sizes -p 'net;shm' -p builtin:shm
+    measure "$operation-on-node" 5 "${options[@]}" -o $operation -s $sizes -p 'net;shm' -p builtin:shm
     sweep 0.05
-    measure "$operation-off-node" 3 "${options[@]}" -o $operation -s $sizes "${ACROSS[@]}" \
+    measure "$operation-off-node" 5 "${options[@]}" -o $operation -s $sizes "${ACROSS[@]}" \
       -p net -p builtin:tcp
     sweep 0.1
   done
@@ -110,7 +110,7 @@ section_threads() {
 
 section_incast() {
   heading "32 senders into one receiver"
-  measure incast 3 -t incast --time 0.5 "${ACROSS[@]}" -p net -p builtin:tcp -p "builtin:$RXD"
+  measure incast 9 -t incast --time 0.3 "${ACROSS[@]}" -p net -p builtin:tcp -p "builtin:$RXD"
   table "64 KiB messages"
   row "goodput of one sender" incast one_sender
   row "goodput of all" incast goodput
@@ -170,7 +170,7 @@ section_mpi() {
   for mpi in mpich openmpi5; do
     mpi_compile $mpi -O2 -o "$COMPARE_SCRATCH/pingpong-$mpi" \
       "$PROJECT_ROOT/scripts/lib/compare/pingpong.c"
-    measure $mpi 3 -t latency -s 8,4K,1M \
+    measure $mpi 7 -t latency -s 8,4K,1M \
       -p "exec:net;shm=mpi-turn $mpi netshm" -p "exec:own=mpi-turn $mpi own"
     rm "$COMPARE_SCRATCH/pingpong-$mpi"
     table $mpi
