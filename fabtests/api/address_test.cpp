@@ -237,6 +237,7 @@ TEST(AddressVector, AnUnknownSenderIsIntroducedByAnError) {
 }
 
 TEST(AddressVector, ANamedOneIsSharedBetweenProcesses) {
+  SKIP_UNLESS(target().odd_domain.empty());  // a name holds within one domain
   const std::string name = "fabtest-" + std::to_string(getpid());
   run_ranks(2, [&](Rank& rank) {
     const bool writer = rank.id() == 0;

@@ -29,9 +29,13 @@ size_t shared_memory_held() {
          lines_with("/proc/self/net/unix", " @netshm-inspect.");  // the tool's, on every entry
 }
 
-// Sends 1 MiB and a small message, and tells how many bytes crossed `lo` meanwhile.
+// Sends 1 MiB and a small message, and tells how many bytes crossed the NIC meanwhile. On `lo` the
+// kernel's count is a witness; elsewhere the provider's own must do.
 uint64_t network_bytes_of_talk(Endpoint& from, Endpoint& to) {
-  const uint64_t before = bytes_sent_on("lo");
+  const auto count = [&] {
+    return target().on_loopback() ? bytes_sent_on("lo") : to.stats().net.rx_bytes;
+  };
+  const uint64_t before = count();
   const fi_addr_t address = from.av.insert(to.name());
   for (const size_t size : {kMiB, size_t{8}}) {
     const Bytes message = pattern(size, size);
@@ -39,7 +43,7 @@ uint64_t network_bytes_of_talk(Endpoint& from, Endpoint& to) {
     EXPECT_TRUE(same_bytes(to.receive(size), message));
     from.cq.wait(&message);
   }
-  return bytes_sent_on("lo") - before;
+  return count() - before;
 }
 
 TEST(LazyPeer, NothingOfItExistsBeforeTheFirstEndpoint) {
@@ -91,7 +95,7 @@ TEST(LazyPeer, SeesTheAddressesAndRegionsThatCameBeforeIt) {
 }
 
 TEST(LazyPeer, ANetDomainNeverTouchesSharedMemory) {
-  SKIP_UNLESS(target().composite() && target().on_loopback());
+  SKIP_UNLESS(target().composite());
   run_alone([] {
     Endpoint left({.provider = kNetOnly});
     Endpoint right({.provider = kNetOnly});
@@ -101,7 +105,7 @@ TEST(LazyPeer, ANetDomainNeverTouchesSharedMemory) {
 }
 
 TEST(SharedMemoryOption, EveryPairTalksAndOnlyTwoPermissionsAvoidTheNetwork) {
-  SKIP_UNLESS(target().composite() && target().on_loopback());
+  SKIP_UNLESS(target().composite());
   const Config sides[] = {
       {}, {.shared_memory = true}, {.shared_memory = false}, {.provider = kNetOnly}};
   for (const Config& speaker : sides) {
@@ -122,6 +126,7 @@ TEST(SharedMemoryOption, EveryPairTalksAndOnlyTwoPermissionsAvoidTheNetwork) {
         EXPECT_EQ((shared ? stats.net : stats.shm).rx_bytes, 0U);
         rank.barrier();
       });
+      if (!target().on_loopback()) continue;
       const uint64_t crossed = bytes_sent_on("lo") - before;
       EXPECT_TRUE(shared ? crossed == 0 : crossed > 2 * kMiB) << crossed;
     }
@@ -129,7 +134,7 @@ TEST(SharedMemoryOption, EveryPairTalksAndOnlyTwoPermissionsAvoidTheNetwork) {
 }
 
 TEST(SharedMemoryOption, AnEndpointThatForbidsItHoldsNoneEvenForItself) {
-  SKIP_UNLESS(target().composite() && target().on_loopback());
+  SKIP_UNLESS(target().composite());
   run_alone([] {
     Endpoint endpoint({.shared_memory = false});
     EXPECT_GE(network_bytes_of_talk(endpoint, endpoint), kMiB);
@@ -138,7 +143,7 @@ TEST(SharedMemoryOption, AnEndpointThatForbidsItHoldsNoneEvenForItself) {
 }
 
 TEST(SharedMemoryOption, SiblingsKeepIt) {
-  SKIP_UNLESS(target().composite() && target().on_loopback());
+  SKIP_UNLESS(target().composite());
   run_alone([] {
     Endpoint forbidding({.shared_memory = false});
     Endpoint sibling(forbidding, {});
@@ -163,7 +168,7 @@ TEST(SharedMemoryOption, AnswersAsEachEntryCan) {
 }
 
 TEST(SharedMemoryOption, MayBeWithdrawnBeforeEnabling) {
-  SKIP_UNLESS(target().composite() && target().on_loopback());
+  SKIP_UNLESS(target().composite());
   run_alone([] {
     Endpoint endpoint({.shared_memory = false, .enable = false});
     FI_CHECK(set_option(endpoint.ep.fid(), kPermitted, true));

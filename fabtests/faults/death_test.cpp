@@ -61,6 +61,32 @@ TEST(NetDeath, IsNoticedAcrossHostsWithinASecond) {
   run_and_kill(pending_operations_fail, greet_and_await_death, &hosts);
 }
 
+TEST(Death, FailsEachInjectedWriteThatWasNotAnswered) {
+  constexpr size_t kWrites = 20;
+  Job job(2);
+  job.start_all(as_node([&](Node& node) {
+    const Bytes victim = name_of_other(node);
+    const Region region(node.domain, 8);
+    const Remote remote = node.exchange(region);
+    greet(node);
+    if (!node.first()) live_until_killed();
+    node.rank.publish("stop");
+    node.rank.await("stopped");
+    for (size_t i = 0; i < kWrites; ++i)
+      FI_POST(fi_inject_write(node, "1234567", 8, node.other, remote.addr, remote.key));
+    EXPECT_EQ(node.stats().pending_sends, kWrites);
+    node.rank.publish("kill");
+    for (size_t i = 0; i < kWrites; ++i) EXPECT_TRUE(blames(node.cq.next(), node.av, victim));
+    EXPECT_TRUE(node.cq.stays_empty());
+  }));
+  job.await("stop", Meanwhile::kIdle);
+  job.stop(1);
+  job.publish("stopped");
+  job.await("kill", Meanwhile::kIdle);
+  job.kill(1);
+  job.join();
+}
+
 TEST(Death, FailsAReceiveThatIsPostedAfterwards) {
   const auto survivor = [](Node& node) {
     const Bytes victim = name_of_other(node);

@@ -45,6 +45,7 @@ netshm_stats Engine::statistics() {
   stats.unexpected_bytes = matchmaker.held_bytes();
   stats.posted_receives = matchmaker.queue().posted();
   for (const Channel& channel : channels_) stats.pending_sends += channel.pending;
+  sender.for_each([&](const Outbound& op) { stats.pending_sends += op.repeats; });
   return stats;
 }
 
@@ -65,9 +66,10 @@ std::string Engine::describe() {
           });
   section([this](auto&& visit) { sender.for_each(visit); },
           [this](const Outbound& op) {
-            return text("send: {} of {} bytes, tag {:#x}, context {}, to {} waits for {}",
+            return text("send: {} of {} bytes, tag {:#x}, context {}, to {} waits for {}{}",
                         name_of(op.frame.kind), op.ticket.size, op.frame.tag, op.ending.context,
-                        peers.name_of(*op.channel->peer), wait_of(op));
+                        peers.name_of(*op.channel->peer), wait_of(op),
+                        op.repeats > 0 ? text(", as do {} more behind it", op.repeats) : "");
           });
   section([this](auto&& visit) { matchmaker.queue().for_each_receive(visit); },
           [this](const Receive& receive) {
