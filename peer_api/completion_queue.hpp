@@ -123,8 +123,8 @@ class CompletionQueue : public Fid<fid_cq>, public Waitable {
 
   ssize_t take(void* out, size_t count, fi_addr_t* sources);
   ssize_t read_waiting(void* out, size_t count, fi_addr_t* sources);
-  bool make_room(
-      Completion entry) noexcept;  // by value, so that the fast path's stays in registers
+  /// Takes the entry by value, so that the fast path can keep its own in registers.
+  bool make_room(Completion entry) noexcept;
 
   static fi_ops_cq cq_ops;
 
