@@ -95,10 +95,12 @@ void call_for(Rank& rank, std::chrono::milliseconds duration) {
   std::array<uint64_t, 2> echoed{};
   uint64_t round = 0;
   std::vector<Sample> peaks;
-  std::cout << "period  calls  near echoes  far echoes  peak resident KiB  peak descriptors\n";
+  std::cout << "period  calls  near echoes  far echoes  peak resident KiB  peak descriptors\n"
+            << std::flush;
+  const auto start = Clock::now();
   for (int period = 1; period <= kPeriods; ++period) {
     Sample& peak = peaks.emplace_back();
-    for (const auto end = Clock::now() + duration / kPeriods; Clock::now() < end; ++round) {
+    for (const auto end = start + duration * period / kPeriods; Clock::now() < end; ++round) {
       const size_t size = random() % (kLargestEcho >> random() % 16);
       echoed[round % 2] += call_echo(endpoint, echoes[round % 2], round, size);
       std::this_thread::sleep_for(2ms);

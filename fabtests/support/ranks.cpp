@@ -9,6 +9,8 @@
 #include <array>
 #include <atomic>
 #include <csignal>
+#include <filesystem>
+#include <fstream>
 #include <thread>
 
 namespace fabtest {
@@ -82,6 +84,22 @@ int exit_status_of(const RankBody& body, Rank& rank, const Host* host) {
     if (result.GetTestPartResult(i).skipped()) status = kRankSkipped;
   }
   return status;
+}
+
+// Where the kernel has each thread of a process, which tells a spin from a sleep or a stop.
+std::string whereabouts(pid_t pid) {
+  std::string result;
+  std::error_code gone;
+  for (const auto& task :
+       std::filesystem::directory_iterator("/proc/" + std::to_string(pid) + "/task", gone)) {
+    result += "\n ";
+    for (const char* file : {"comm", "wchan", "syscall"}) {
+      std::string line;
+      std::getline(std::ifstream(task.path() / file), line);
+      result += " " + line;
+    }
+  }
+  return result;
 }
 
 }  // namespace
@@ -193,7 +211,15 @@ void Job::reap_until(const std::function<bool()>& done, std::chrono::millisecond
     }
     return done();
   };
-  idle_until("the ranks to end", step, limit);
+  try {
+    idle_until("the ranks to end", step, limit);
+  } catch (const Failure& failure) {
+    std::string report = failure.what();
+    for (size_t rank = 0; rank < pids_.size(); ++rank) {
+      if (pids_[rank] != 0) report += "\nrank " + std::to_string(rank) + whereabouts(pids_[rank]);
+    }
+    throw Failure(report);
+  }
 }
 
 // Returns whether the job may go on.

@@ -135,7 +135,7 @@ int UdpDevice::send_once(int fd, const Burst& burst) {
 }
 
 int UdpDevice::send(const Burst& burst) noexcept {
-  const int fd = burst.path > 0              ? spares_.fd(burst.path - 1)
+  const int fd = burst.path > 0               ? spares_.fd(burst.path - 1)
                  : hotline_.carries(burst.to) ? hotline_.fd()
                                               : socket_.get();
   int error = send_once(fd, burst);
