@@ -3,6 +3,7 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <mutex>
 
 #include "peer_api/protocol/engine.hpp"
@@ -15,12 +16,19 @@ using Type = Greeting::Type;
 using Phase = Link::Phase;
 
 constexpr Duration kRetryPeriod = 2ms;
+constexpr Duration kLongestRetryPeriod = 100ms;
 // Without a NIC, a peer that does not listen yet has this long to start.
 constexpr Duration kStartingGrace = 300ms;
 constexpr rlim_t kDescriptorsLeftToApplication = 64;
 
 constexpr const char* kNobodyThere = "it is on another host, is gone, or forbids shared memory";
 constexpr const char* kNoResources = "one of us is out of descriptors, memory or rings";
+
+/// Hundreds of processes that retry briskly would take the cores from those that they wait for.
+Time next_try(const Link& link) {
+  const Time now = Clock::now();
+  return now + std::clamp<Duration>((now - link.began) / 8, kRetryPeriod, kLongestRetryPeriod);
+}
 
 bool crowds_application(const Descriptor& socket) {
   rlimit limit{};
@@ -190,7 +198,7 @@ void LocalTransport::speak(Link& link) {
   // Descriptors in flight count against the user, so at start-up many have to wait their turn.
   link.owes_greeting =
       error == ETOOMANYREFS || error == EAGAIN || error == ENOBUFS || error == ENOMEM;
-  if (link.owes_greeting) engine_->deputy.set_alarm(Clock::now() + kRetryPeriod);
+  if (link.owes_greeting) engine_->deputy.set_alarm(next_try(link));
   // After any other error the socket has a refusal or a hang-up for us.
 }
 
@@ -288,14 +296,16 @@ Time LocalTransport::on_alarm(Time now) {
   if (!listening_ && listener_)
     listening_ = succeeds([this] { engine_->deputy.listen(listener_.get()); });
   Time next = listening_ ? kNever : now + kRetryPeriod;
+  bool may_speak = true;  // what holds up one greeting would hold up the rest
   for (auto following = opening_.begin(); following != opening_.end();) {
     Link& link = *following++;
     if (patience_ > 0s && now >= link.began + patience_) {
       end(link, FI_ETIMEDOUT, "it did not answer in time");
     } else if (link.phase == Phase::dialing) {
       dial(link);
-    } else if (link.owes_greeting) {
+    } else if (link.owes_greeting && may_speak) {
       speak(link);
+      may_speak = !link.owes_greeting;
     }
     if (patience_ > 0s) next = std::min(next, link.began + patience_);
   }

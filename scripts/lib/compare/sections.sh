@@ -131,7 +131,7 @@ section_scale() {
   measure idle-local-peers 1 -t idle-peers -p 'net;shm'
   table "256 idle local peers, in one process"
   idle_peer_rows
-  measure all-to-all 1 -t all-to-all -p 'net;shm'
+  measure all-to-all 1 -t all-to-all -p 'net;shm' --timeout 120
   table "256 unprivileged processes, all-to-all"
   row "own shared memory, at most" all-to-all own_shm "at most 2048"
   row "all shared memory, for each process" all-to-all mean_shm "at most 2048"
