@@ -6,8 +6,8 @@
 namespace netshm::shm {
 namespace {
 
-// Above this, one copy by the kernel beats two of ours.
-constexpr size_t kEagerLimit = 32 * kKiB;
+// Above this, one copy by the kernel beats two of ours between cores that share no cache.
+constexpr size_t kEagerLimit = 16 * kKiB;
 // Up to here a record is in the ring itself, which spares the reader one dependent cache miss.
 constexpr size_t kInlineLimit = 9 * kCacheLine - sizeof(uint64_t);
 constexpr size_t kShortPayload = sizeof(Line::content) - sizeof(Frame);
