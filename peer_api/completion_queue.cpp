@@ -160,7 +160,8 @@ ssize_t CompletionQueue::read_error(fi_cq_err_entry* out, uint64_t flags) {
   if (out->err_data_size > 0 && out->err_data) {
     result.err_data = out->err_data;
     result.err_data_size = std::min(out->err_data_size, last_read_.size);
-    if (result.err != FI_EADDRNOTAVAIL) last_read_.data[result.err_data_size - 1] = '\0';
+    if (result.err != FI_EADDRNOTAVAIL && result.err_data_size > 0)
+      last_read_.data[result.err_data_size - 1] = '\0';
     std::memcpy(result.err_data, last_read_.data.data(), result.err_data_size);
   }
   const bool has_source = api_version_ >= FI_VERSION(1, 20);
@@ -222,6 +223,7 @@ bool CompletionQueue::has_news(Asker asker) {
 const char* CompletionQueue::explain(int error, const void* data, char* out, size_t size) {
   if (error == FI_EADDRNOTAVAIL)
     return give_text("the sender is not in the address vector", out, size);
+  if (error == FI_ENOMSG) return give_text("no matching message has arrived", out, size);
   const char* cause = static_cast<const char*>(data);
   return give_text(cause && *cause ? cause : error_name(error), out, size);
 }

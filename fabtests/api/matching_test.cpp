@@ -176,6 +176,24 @@ void with_two_waiting(const std::function<void(Node&, size_t)>& take) {
   });
 }
 
+// libfabric's own fi_rdm_tagged_peek leaves err_data to chance.
+TEST(Peek, ThatFindsNothingWritesNoErrorData) {
+  run_pair({}, [](Node& node) {
+    fi_context context;
+    FI_CHECK(receive_tagged(node, {.tag = 7, .context = &context, .flags = FI_PEEK}));
+    fi_cq_tagged_entry entry;
+    ASSERT_EQ(FI_RETRY(fi_cq_read(node.cq, &entry, 1)), -FI_EAVAIL);
+    Bytes bystander = pattern(1, 64);
+    fi_cq_err_entry error{.err_data = bystander.data(), .err_data_size = bystander.size()};
+    ASSERT_EQ(fi_cq_readerr(node.cq, &error, 0), 1);
+    EXPECT_EQ(error.err, FI_ENOMSG);
+    EXPECT_EQ(error.err_data_size, 0U);
+    EXPECT_EQ(bystander, pattern(1, 64));
+    EXPECT_STREQ(fi_cq_strerror(node.cq, error.prov_errno, error.err_data, nullptr, 0),
+                 "no matching message has arrived");
+  });
+}
+
 TEST(Peek, DescribesAMessageAndLeavesIt) {
   with_two_waiting([](Node& node, size_t size) {
     fi_context context;

@@ -67,10 +67,12 @@ int ReceiveQueue::probe(const Request& request, fi_addr_t source) {
   if (!message) {
     const Reporter* own = reporter();
     if (!own || !own->rx.queue) return -FI_ENOCQ;
+    // No error data: some callers read this routine answer into an entry that they never cleared,
+    // whose err_data then points anywhere.
     own->rx.queue->write_error({.context = request.ending.context,
                                 .flags = FI_RECV | completion_flags(request.kind),
                                 .tag = request.tag},
-                               Failure(FI_ENOMSG, "no matching message has arrived"));
+                               Failure(FI_ENOMSG, 0, {}));
     return 0;
   }
   message->owner->reserve();
