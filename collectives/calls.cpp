@@ -4,7 +4,7 @@
 #include "collectives/address_set.hpp"
 #include "collectives/creation.hpp"
 #include "collectives/group.hpp"
-#include "peer_api/endpoint/calls.hpp"
+#include "ofi/endpoint/calls.hpp"
 
 namespace netshm::collectives {
 namespace {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "peer_api/collective_calls.hpp"
+#include "ofi/collective_calls.hpp"
 
 namespace netshm::collectives {
 

@@ -3,7 +3,7 @@
 
 #include <netshm/collective.h>
 
-#include "peer_api/endpoint/handle.hpp"
+#include "ofi/endpoint/handle.hpp"
 
 namespace netshm::collectives {
 

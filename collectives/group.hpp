@@ -4,7 +4,7 @@
 #include <deque>
 
 #include "collectives/operation.hpp"
-#include "peer_api/endpoint/handle.hpp"
+#include "ofi/endpoint/handle.hpp"
 
 namespace netshm::collectives {
 

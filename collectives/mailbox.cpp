@@ -22,13 +22,14 @@ Channel* Mailbox::known_route(Rank rank) const {
 }
 
 bool Mailbox::inject(Rank to, uint64_t tag, uint64_t data, Bytes bytes) {
-  const Ending unheard{nullptr, FI_INJECT | kSilent, &deaf_listener};
+  const CompletionContext unheard{nullptr, FI_INJECT | kSilent, &deaf_listener};
   const Frame frame{Kind::collective, Frame::kCqData, 0, 0, uint32_t(bytes.size()), tag, data};
   return engine_.send_short_locked(members_[to], frame, bytes.data(), unheard) ||
          send(to, tag, data, bytes, unheard);
 }
 
-bool Mailbox::send(Rank to, uint64_t tag, uint64_t data, Bytes bytes, const Ending& ending) {
+bool Mailbox::send(Rank to, uint64_t tag, uint64_t data, Bytes bytes,
+                   const CompletionContext& ending) {
   const iovec whole{const_cast<std::byte*>(bytes.data()), bytes.size()};
   const Request request{
       .kind = Kind::collective,
@@ -44,7 +45,7 @@ bool Mailbox::send(Rank to, uint64_t tag, uint64_t data, Bytes bytes, const Endi
 }
 
 bool Mailbox::receive(std::optional<Rank> from, uint64_t tag, MutableBytes room,
-                      const Ending& ending) {
+                      const CompletionContext& ending) {
   const fi_addr_t source = from ? members_[*from] : FI_ADDR_UNSPEC;
   if (from && !engine_.peers.cached(source) && !engine_.peers.resolve(source)) {
     fail(FI_EINVAL, "member {} has been removed from the address vector", *from);

@@ -8,7 +8,7 @@
 #include <unordered_map>
 
 #include "collectives/layout.hpp"
-#include "peer_api/protocol/engine.hpp"
+#include "engine/engine.hpp"
 
 namespace netshm::collectives {
 
@@ -39,8 +39,9 @@ class Mailbox {
 
   /// Sends a copy of `bytes`. Nobody hears if that fails.
   bool inject(Rank to, uint64_t tag, uint64_t data, Bytes bytes);
-  bool send(Rank to, uint64_t tag, uint64_t data, Bytes bytes, const Ending& ending);
-  bool receive(std::optional<Rank> from, uint64_t tag, MutableBytes room, const Ending& ending);
+  bool send(Rank to, uint64_t tag, uint64_t data, Bytes bytes, const CompletionContext& ending);
+  bool receive(std::optional<Rank> from, uint64_t tag, MutableBytes room,
+               const CompletionContext& ending);
 
   /// An error that names the member.
   Failure blame(Rank rank, int error, std::string_view cause) const noexcept;

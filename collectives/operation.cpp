@@ -78,7 +78,7 @@ bool Operation::start_transfer(Step& step) {
   }
   size_t& unfinished = sending ? sends_ : receives_;
   ++unfinished;
-  const Ending ending{&step, 0, this};
+  const CompletionContext ending{&step, 0, this};
   const bool started =
       sending ? mailbox.send(step.peer, tag, signature_, {step.from, step.size}, ending)
               : mailbox.receive(step.peer, tag, {step.to, step.size}, ending);

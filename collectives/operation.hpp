@@ -30,7 +30,7 @@ class Operation final : Listener, Task {
   void cancel();
 
   uint64_t number() const { return number_; }
-  const Ending& ending() const { return ending_; }
+  const CompletionContext& ending() const { return ending_; }
 
   Hook group_hook;
 
@@ -47,7 +47,7 @@ class Operation final : Listener, Task {
 
   Group& group_;
   Schedule schedule_;
-  Ending ending_;
+  CompletionContext ending_;
   uint64_t number_ = 0;
   uint64_t signature_ = 0;
   atomics::Kernel kernel_ = nullptr;

@@ -12,7 +12,7 @@ namespace netshm {
 namespace {
 
 // Byte locks, which a killed process gives up: one for changing the file, one shared by its users.
-constexpr off_t kTurnByte = 0;
+constexpr off_t kWriterByte = 0;
 constexpr off_t kUsersByte = 1;
 
 struct JournalHeader {
@@ -42,12 +42,12 @@ bool AddressJournal::lock(off_t byte, short type, bool wait) const {
   return TEMP_FAILURE_RETRY(fcntl(file_.get(), wait ? F_OFD_SETLKW : F_OFD_SETLK, &range)) == 0;
 }
 
-AddressJournal::Turn::Turn(const AddressJournal* journal) : journal_(journal) {
-  if (journal_) journal_->lock(kTurnByte, F_WRLCK, true);
+AddressJournal::FileLock::FileLock(const AddressJournal* journal) : journal_(journal) {
+  if (journal_) journal_->lock(kWriterByte, F_WRLCK, true);
 }
 
-AddressJournal::Turn::~Turn() {
-  if (journal_) journal_->lock(kTurnByte, F_UNLCK, false);
+AddressJournal::FileLock::~FileLock() {
+  if (journal_) journal_->lock(kWriterByte, F_UNLCK, false);
 }
 
 AddressJournal::AddressJournal(const std::string& name, size_t address_length, bool read_only)
@@ -69,22 +69,22 @@ AddressJournal::AddressJournal(const std::string& name, size_t address_length, b
     fail(FI_EINVAL, "the address vector \"{}\" has another version or address format", name);
   }
   replayed_ = sizeof ours;
-  lock(kTurnByte, F_UNLCK, false);
+  lock(kWriterByte, F_UNLCK, false);
 }
 
-// Returns with the turn. The last user may remove the file between our opening and locking it.
+// Returns with the file lock. The last user may remove the file between our opening and locking it.
 void AddressJournal::open_file(bool read_only) {
   for (;;) {
     const int flags = O_RDWR | O_CLOEXEC | (read_only ? 0 : O_CREAT);
     file_ = Descriptor(checked(shm_open(path_.c_str(), flags, 0600), "a named address vector"));
     if (status_of(file_).st_uid != geteuid()) fail(FI_EACCES, "{} is another user's", path_);
-    lock(kTurnByte, F_WRLCK, true);
+    lock(kWriterByte, F_WRLCK, true);
     if (status_of(file_).st_nlink > 0) return;
   }
 }
 
 AddressJournal::~AddressJournal() {
-  lock(kTurnByte, F_WRLCK, true);
+  lock(kWriterByte, F_WRLCK, true);
   if (lock(kUsersByte, F_WRLCK, false)) shm_unlink(path_.c_str());
 }
 

@@ -19,12 +19,12 @@ class AddressJournal {
   };
 
   /// Keeps other processes from writing while it lives.
-  class [[nodiscard]] Turn {
+  class [[nodiscard]] FileLock {
    public:
-    explicit Turn(const AddressJournal* journal);
-    Turn(const Turn&) = delete;
-    Turn& operator=(const Turn&) = delete;
-    ~Turn();
+    explicit FileLock(const AddressJournal* journal);
+    FileLock(const FileLock&) = delete;
+    FileLock& operator=(const FileLock&) = delete;
+    ~FileLock();
 
    private:
     const AddressJournal* journal_;
@@ -35,9 +35,9 @@ class AddressJournal {
   AddressJournal& operator=(const AddressJournal&) = delete;
   ~AddressJournal();
 
-  /// Passes on the changes that it has not passed on before. The caller has the Turn.
+  /// Passes on the changes that it has not passed on before. The caller has the FileLock.
   void replay(const std::function<void(const Change&)>& apply);
-  /// The caller has the Turn.
+  /// The caller has the FileLock.
   void append(const Change& change);
 
  private:

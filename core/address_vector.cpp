@@ -86,7 +86,7 @@ int AddressVector::bind(struct fid* other, uint64_t /*flags*/) {
 
 std::optional<ContextAddress> AddressVector::find(fi_addr_t address) {
   const Lock::Guard guard(lock_);
-  const AddressJournal::Turn turn(journal_.get());
+  const AddressJournal::FileLock file_lock(journal_.get());
   catch_up();
   const uint64_t context = context_bits_ > 0 ? address >> (64 - context_bits_) : 0;
   if (!table_.contains(index_of(address)) || context >= limits::kContexts) return {};
@@ -95,7 +95,7 @@ std::optional<ContextAddress> AddressVector::find(fi_addr_t address) {
 
 AddressVector::Names AddressVector::names_of(const Address& address) {
   const Lock::Guard guard(lock_);
-  const AddressJournal::Turn turn(journal_.get());
+  const AddressJournal::FileLock file_lock(journal_.get());
   catch_up();
   const fi_addr_t index = table_.find(address);
   if (index < user_ids_.size() && user_ids_[index]) return {index, *user_ids_[index]};
@@ -104,7 +104,7 @@ AddressVector::Names AddressVector::names_of(const Address& address) {
 
 size_t AddressVector::extent() {
   const Lock::Guard guard(lock_);
-  const AddressJournal::Turn turn(journal_.get());
+  const AddressJournal::FileLock file_lock(journal_.get());
   catch_up();
   return table_.extent();
 }
@@ -136,7 +136,7 @@ fi_addr_t AddressVector::change(const AddressJournal::Change& change, const fi_a
   fi_addr_t index = FI_ADDR_NOTAVAIL;
   {
     const Lock::Guard guard(lock_);
-    const AddressJournal::Turn turn(journal_.get());
+    const AddressJournal::FileLock file_lock(journal_.get());
     catch_up();
     if (flags_ & FI_READ) {
       // A reader may only ask for the number that a writer gave.

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <chrono>
 #include <ctime>
 
@@ -18,6 +19,24 @@ constexpr Time kAtOnce = Time{};
 inline Time deadline_after(int timeout) {
   return timeout < 0 ? kNever : Clock::now() + std::chrono::milliseconds(timeout);
 }
+
+/// How long we have waited for a peer, without the time in which this process did not run. A job
+/// that is suspended and resumed must not find that all its timeouts have passed.
+class Patience {
+ public:
+  explicit Patience(Time now = {}) : last_look_(now) {}
+
+  /// The caller looks at least every `period` while it runs, so a longer gap counts as that.
+  Duration waited(Time now, Duration period) {
+    waited_ += std::clamp(now - last_look_, Duration::zero(), period);
+    last_look_ = now;
+    return waited_;
+  }
+
+ private:
+  Time last_look_;
+  Duration waited_{};
+};
 
 /// Waits for one descriptor to become readable. Returns false at the deadline or on a signal.
 bool await_readable(int fd, Time deadline);

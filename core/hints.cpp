@@ -35,7 +35,7 @@ constexpr uint64_t kDomainCaps =
 
 constexpr uint32_t kProtocol = (1U << 31) | 0x4e53;  // provider-specific, "NS"
 
-/// The hint that rules an offer out.
+/// The hint that rules an entry out.
 struct Mismatch {
   std::string reason;
 };
@@ -130,19 +130,19 @@ uint64_t choose_order(const fi_info& hints) {
          within(or_empty(hints.rx_attr).msg_order, kOrders, "rx_attr->msg_order");
 }
 
-void fill(fi_tx_attr& out, const fi_tx_attr& asked, const Offer& offer) {
+void fill(fi_tx_attr& out, const fi_tx_attr& asked, const EntrySpec& spec) {
   out.op_flags = within(asked.op_flags, kDefaultTxFlags, "tx_attr->op_flags");
   out.comp_order = within(asked.comp_order, 0, "tx_attr->comp_order");
-  out.inject_size = up_to(asked.inject_size, offer.inject_size, "tx_attr->inject_size");
-  out.size = up_to(asked.size, offer.tx_size, "tx_attr->size");
+  out.inject_size = up_to(asked.inject_size, spec.inject_size, "tx_attr->inject_size");
+  out.size = up_to(asked.size, spec.tx_size, "tx_attr->size");
   out.iov_limit = up_to(asked.iov_limit, limits::kIovecs, "tx_attr->iov_limit");
   out.rma_iov_limit = up_to(asked.rma_iov_limit, limits::kIovecs, "tx_attr->rma_iov_limit");
 }
 
-void fill(fi_rx_attr& out, const fi_rx_attr& asked, const Offer& offer) {
+void fill(fi_rx_attr& out, const fi_rx_attr& asked, const EntrySpec& spec) {
   out.op_flags = within(asked.op_flags, kDefaultRxFlags, "rx_attr->op_flags");
   out.comp_order = within(asked.comp_order, 0, "rx_attr->comp_order");
-  out.size = up_to(asked.size, offer.rx_size, "rx_attr->size");
+  out.size = up_to(asked.size, spec.rx_size, "rx_attr->size");
   out.iov_limit = up_to(asked.iov_limit, limits::kIovecs, "rx_attr->iov_limit");
 }
 
@@ -151,7 +151,7 @@ size_t context_count(size_t asked, const char* field) {
   return std::max<size_t>(asked, 1);
 }
 
-void fill(fi_ep_attr& out, const fi_ep_attr& asked, const Offer& offer) {
+void fill(fi_ep_attr& out, const fi_ep_attr& asked, const EntrySpec& spec) {
   if (asked.type != FI_EP_UNSPEC && asked.type != FI_EP_RDM) {
     throw Mismatch{"ep_attr->type is not FI_EP_RDM"};
   }
@@ -162,7 +162,7 @@ void fill(fi_ep_attr& out, const fi_ep_attr& asked, const Offer& offer) {
   out.type = FI_EP_RDM;
   out.protocol = kProtocol;
   out.protocol_version =
-      up_to(asked.protocol_version, offer.protocol_version, "ep_attr->protocol_version");
+      up_to(asked.protocol_version, spec.protocol_version, "ep_attr->protocol_version");
   out.max_msg_size = up_to(asked.max_msg_size, kSize, "ep_attr->max_msg_size");
   out.max_order_raw_size = up_to(asked.max_order_raw_size, kSize, "ep_attr->max_order_raw_size");
   out.max_order_war_size = up_to(asked.max_order_war_size, kSize, "ep_attr->max_order_war_size");
@@ -183,10 +183,10 @@ int choose_mr_mode(int asked) {
   return asked & (FI_MR_VIRT_ADDR | FI_MR_PROV_KEY);
 }
 
-void fill(fi_domain_attr& out, const fi_domain_attr& asked, const Offer& offer) {
-  same_name(asked.name, offer.domain, "domain_attr->name");
+void fill(fi_domain_attr& out, const fi_domain_attr& asked, const EntrySpec& spec) {
+  same_name(asked.name, spec.domain, "domain_attr->name");
   out.domain = asked.domain;
-  out.name = c_string(offer.domain);
+  out.name = c_string(spec.domain);
   choose(out.threading, asked.threading, FI_THREAD_ENDPOINT, FI_THREAD_SAFE,
          "domain_attr->threading");
   choose(out.control_progress, asked.control_progress, abi::kProgressControlUnified,
@@ -226,25 +226,25 @@ void fill(fi_domain_attr& out, const fi_domain_attr& asked, const Offer& offer) 
   copy_auth_key(out, asked, "domain_attr->auth_key_size");
 }
 
-void fill(fi_info& out, const fi_info& hints, const Offer& offer) {
-  same_name(or_empty(hints.fabric_attr).name, offer.fabric, "fabric_attr->name");
-  out.fabric_attr->name = c_string(offer.fabric);
+void fill(fi_info& out, const fi_info& hints, const EntrySpec& spec) {
+  same_name(or_empty(hints.fabric_attr).name, spec.fabric, "fabric_attr->name");
+  out.fabric_attr->name = c_string(spec.fabric);
   out.fabric_attr->fabric = or_empty(hints.fabric_attr).fabric;
-  fill(*out.domain_attr, or_empty(hints.domain_attr), offer);
-  fill(*out.ep_attr, or_empty(hints.ep_attr), offer);
-  fill(*out.tx_attr, or_empty(hints.tx_attr), offer);
-  fill(*out.rx_attr, or_empty(hints.rx_attr), offer);
+  fill(*out.domain_attr, or_empty(hints.domain_attr), spec);
+  fill(*out.ep_attr, or_empty(hints.ep_attr), spec);
+  fill(*out.tx_attr, or_empty(hints.tx_attr), spec);
+  fill(*out.rx_attr, or_empty(hints.rx_attr), spec);
 
-  out.caps = choose_caps(hints, kCommonCaps | offer.extra_caps);
+  out.caps = choose_caps(hints, kCommonCaps | spec.extra_caps);
   out.tx_attr->caps = side_caps(out.caps, or_empty(hints.tx_attr).caps, kTxCaps);
   out.rx_attr->caps = side_caps(out.caps, or_empty(hints.rx_attr).caps, kRxCaps);
   out.domain_attr->caps = (out.caps & kDomainCaps) | or_empty(hints.domain_attr).caps;
   out.tx_attr->msg_order = out.rx_attr->msg_order = choose_order(hints);
 
-  out.addr_format = offer.address_format;
-  out.src_addr = c_copy<void>(offer.source.bytes(), out.src_addrlen);
-  out.dest_addr = c_copy<void>(offer.destination.bytes(), out.dest_addrlen);
-  if (offer.make_nic) out.nic = offer.make_nic();
+  out.addr_format = spec.address_format;
+  out.src_addr = c_copy<void>(spec.source.bytes(), out.src_addrlen);
+  out.dest_addr = c_copy<void>(spec.destination.bytes(), out.dest_addrlen);
+  if (spec.make_nic) out.nic = spec.make_nic();
 }
 
 }  // namespace
@@ -280,14 +280,14 @@ char* c_string(std::string_view text) {
   return copy;
 }
 
-Info match(const Offer& offer, const Query& query, std::string_view entry_name) {
+Info match(const EntrySpec& spec, const Query& query, std::string_view entry_name) {
   Info info(fi_allocinfo());
   if (!info) throw std::bad_alloc();
   try {
-    fill(*info, or_empty(query.hints), offer);
+    fill(*info, or_empty(query.hints), spec);
     return info;
   } catch (const Mismatch& mismatch) {
-    log::info("{} on {} is left out: the hints' {}", entry_name, offer.domain, mismatch.reason);
+    log::info("{} on {} is left out: the hints' {}", entry_name, spec.domain, mismatch.reason);
     return nullptr;
   }
 }

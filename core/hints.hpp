@@ -1,4 +1,4 @@
-// fi_getinfo(3): turning what a provider has on offer into an fi_info that satisfies the hints.
+// fi_getinfo(3): turning what a provider has to offer into an fi_info that satisfies the hints.
 #pragma once
 
 #include <functional>
@@ -34,7 +34,7 @@ struct Ends {
 Ends ends_of(const Query& query, const AddressFormat& format);
 
 /// What tells one entry from the others.
-struct Offer {
+struct EntrySpec {
   std::string fabric;
   std::string domain;
   uint32_t address_format = FI_FORMAT_UNSPEC;
@@ -53,8 +53,8 @@ struct InfoDeleter {
 };
 using Info = std::unique_ptr<fi_info, InfoDeleter>;
 
-/// Null, with a log line that names the field, if the hints rule the offer out.
-Info match(const Offer& offer, const Query& query, std::string_view entry_name);
+/// Null, with a log line that names the field, if the hints rule the entry out.
+Info match(const EntrySpec& spec, const Query& query, std::string_view entry_name);
 
 /// What an endpoint made from `info` can do, with all that its capabilities leave open.
 uint64_t caps_of(const fi_info& info);

@@ -13,7 +13,8 @@
 namespace netshm {
 namespace {
 
-// Ending a favour costs some microseconds, which this many cheap entries must have paid for.
+// CompletionContext a favour costs some microseconds, which this many cheap entries must have paid
+// for.
 constexpr uint32_t kStreakForFavour = 512;
 
 std::atomic<const void*> keeper_thread = nullptr;  // set once favourites are enabled

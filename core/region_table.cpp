@@ -16,10 +16,10 @@ class RegionTable::Region : public Fid<fid_mr> {
   Region(RegionTable& table, const fi_mr_attr& attr)
       : Fid(FI_CLASS_MR, attr.context), table_(table), domain_(&table.domain_) {
     const iovec memory = attr.iov_count > 0 ? attr.mr_iov[0] : iovec{};
-    grant_.start = static_cast<std::byte*>(memory.iov_base);
-    grant_.size = memory.iov_len;
-    grant_.first_address = table.mode_ & FI_MR_VIRT_ADDR ? uintptr_t(memory.iov_base) : 0;
-    grant_.access = attr.access & kRemoteAccess;
+    entry_.start = static_cast<std::byte*>(memory.iov_base);
+    entry_.size = memory.iov_len;
+    entry_.first_address = table.mode_ & FI_MR_VIRT_ADDR ? uintptr_t(memory.iov_base) : 0;
+    entry_.access = attr.access & kRemoteAccess;
     mem_desc = this;
 
     const Lock::Guard guard(table.lock_);
@@ -29,9 +29,9 @@ class RegionTable::Region : public Fid<fid_mr> {
       do key = random_word();
       while (key == FI_KEY_NOTAVAIL || table.regions_.contains(key));
     }
-    grant_.key = key;
+    entry_.key = key;
     // Only remote access goes by key, so regions for local use may all ask for the same one.
-    if (grant_.access == 0) return;
+    if (entry_.access == 0) return;
     if (key == FI_KEY_NOTAVAIL) fail(FI_EKEYREJECTED, "fi_mr_reg: FI_KEY_NOTAVAIL is no key");
     if (!table.regions_.emplace(key, this).second) {
       fail(FI_ENOKEY, "fi_mr_reg: the key {:#x} is in use", key);
@@ -39,7 +39,7 @@ class RegionTable::Region : public Fid<fid_mr> {
   }
 
   ~Region() override {
-    if (grant_.access == 0) return;
+    if (entry_.access == 0) return;
     {
       const Lock::Guard guard(table_.lock_);
       table_.regions_.erase(key);
@@ -48,15 +48,15 @@ class RegionTable::Region : public Fid<fid_mr> {
   }
 
   /// The caller holds the table's lock.
-  std::optional<Grant> grant_for(const struct fid* endpoint) const {
+  std::optional<MrEntry> entry_for(const struct fid* endpoint) const {
     const bool restricted = table_.mode_ & FI_MR_ENDPOINT && !endpoints_.empty();
     if (restricted && std::ranges::find(endpoints_, endpoint) == endpoints_.end()) return {};
-    return grant_;
+    return entry_;
   }
 
   int bind(struct fid* other, uint64_t flags) override {
     const size_t kind = required(other, "bfid").fclass;
-    auto* counter = object_behind<Tally>(other);
+    auto* counter = object_behind<CounterFid>(other);
     if (counter) counter->count_regions();
     {
       const Lock::Guard guard(table_.lock_);
@@ -81,25 +81,25 @@ class RegionTable::Region : public Fid<fid_mr> {
       return -FI_ETOOSMALL;
     }
     store(&required(raw.raw_key, "raw_key"), key);
-    required(raw.base_addr, "base_addr") = grant_.first_address;
+    required(raw.base_addr, "base_addr") = entry_.first_address;
     return 0;
   }
 
  private:
-  void bind_counter(Tally& counter, uint64_t flags) {
+  void bind_counter(CounterFid& counter, uint64_t flags) {
     allow_flags(flags, kRemoteAccess, "fi_mr_bind");
     if ((flags & FI_REMOTE_WRITE && writes_) || (flags & FI_REMOTE_READ && reads_)) {
       fail(FI_EINVAL, "fi_mr_bind: the region already has a counter for these events");
     }
-    if (flags & FI_REMOTE_WRITE) writes_ = Use(grant_.writes = &counter);
-    if (flags & FI_REMOTE_READ) reads_ = Use(grant_.reads = &counter);
+    if (flags & FI_REMOTE_WRITE) writes_ = Use(entry_.writes = &counter);
+    if (flags & FI_REMOTE_READ) reads_ = Use(entry_.reads = &counter);
   }
 
   RegionTable& table_;
   Use<Object> domain_;
-  Grant grant_;
-  Use<Tally> writes_;
-  Use<Tally> reads_;
+  MrEntry entry_;
+  Use<CounterFid> writes_;
+  Use<CounterFid> reads_;
   std::vector<const struct fid*> endpoints_;
 };
 
@@ -122,10 +122,10 @@ int RegionTable::open(const fi_mr_attr& attr, uint64_t flags, fid_mr** out) {
   return hand_out<Region>(out, *this, attr);
 }
 
-std::optional<Grant> RegionTable::find(uint64_t key, const fid* endpoint) {
+std::optional<MrEntry> RegionTable::find(uint64_t key, const fid* endpoint) {
   const Lock::Guard guard(lock_);
   const auto found = regions_.find(key);
-  return found == regions_.end() ? std::nullopt : found->second->grant_for(endpoint);
+  return found == regions_.end() ? std::nullopt : found->second->entry_for(endpoint);
 }
 
 void RegionTable::announce(uint64_t key, bool closed) {

@@ -13,7 +13,7 @@
 namespace netshm {
 
 /// The part of a counter that a region needs.
-class Tally : public Fid<fid_cntr> {
+class CounterFid : public Fid<fid_cntr> {
  public:
   virtual void count(bool succeeded) = 0;
 
@@ -25,17 +25,17 @@ class Tally : public Fid<fid_cntr> {
 };
 
 /// What a remote peer may do with a region. Engines keep copies.
-struct Grant {
+struct MrEntry {
   uint64_t key = 0;
   std::byte* start = nullptr;
   uint64_t size = 0;
   uint64_t first_address = 0;  // what a peer calls `start`
   uint64_t access = 0;         // none while the region is disabled
-  Tally* writes = nullptr;
-  Tally* reads = nullptr;
+  CounterFid* writes = nullptr;
+  CounterFid* reads = nullptr;
 
   void count(bool written) const {
-    if (Tally* counter = written ? writes : reads) counter->count(true);
+    if (CounterFid* counter = written ? writes : reads) counter->count(true);
   }
 
   /// The memory behind a remote range, if all of it lies inside and allows `wanted`.
@@ -52,7 +52,7 @@ class RegionTable {
  public:
   class Observer {
    public:
-    /// The copy of this key's Grant is stale. If `closed`, its memory must not be touched again.
+    /// The copy of this key's MrEntry is stale. If `closed`, its memory must not be touched again.
     virtual void region_changed(uint64_t key, bool closed) = 0;
 
    protected:
@@ -63,8 +63,8 @@ class RegionTable {
 
   int mode() const { return mode_; }
   int open(const fi_mr_attr& attr, uint64_t flags, fid_mr** out);
-  /// The grant for access through `endpoint`, if there is one.
-  std::optional<Grant> find(uint64_t key, const fid* endpoint);
+  /// The entry for access through `endpoint`, if there is one.
+  std::optional<MrEntry> find(uint64_t key, const fid* endpoint);
   Observers<Observer>& observers() { return observers_; }
 
  private:

@@ -73,7 +73,7 @@ constexpr size_t kLargestLimit = size_t{1} << 40;
 
 // clang-format off
 constexpr Setting kSettings[] = {
-    {"net", "shm", "Offer the entry net;shm, which uses shared memory on-node (default: yes)",
+    {"net", "shm", "EntrySpec the entry net;shm, which uses shared memory on-node (default: yes)",
      [](Settings& s, const Variable& v) { s.use_shm = v.as_switch(); }},
     {"net", "inject_size", "Inject size of net, and its ceiling (default: 8192, and up to 64K when hints ask)",
      [](Settings& s, const Variable& v) { s.net_inject_size = v.as_size(0, limits::kInjectSize); }},

@@ -44,9 +44,9 @@ struct TransportConfig {
 };
 
 /// A provider's part of a domain.
-class Site {
+class ProviderDomain {
  public:
-  virtual ~Site() = default;
+  virtual ~ProviderDomain() = default;
   virtual const AddressFormat& format() const = 0;
   /// One transport for each context. Thread-safe.
   virtual std::vector<std::unique_ptr<Transport>> open(TransportConfig& config) = 0;
@@ -56,7 +56,8 @@ class Provider {
  public:
   virtual InjectRange inject_range(const Settings& settings) const = 0;
   /// `settings` outlives the site.
-  virtual std::unique_ptr<Site> open(const fi_info& info, const Settings& settings) const = 0;
+  virtual std::unique_ptr<ProviderDomain> open(const fi_info& info,
+                                               const Settings& settings) const = 0;
 
  protected:
   ~Provider() = default;

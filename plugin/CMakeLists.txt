@@ -1,24 +1,40 @@
-# libnetshm.so, and the two stubs that libfabric loads. Tests link netshm_objects directly.
+# libnetshm.so, and the two stubs that libfabric loads.
 find_package(Boost 1.74 REQUIRED)
 pkg_check_modules(SODIUM REQUIRED IMPORTED_TARGET libsodium)
 
-set(folders core peer_api collectives prov_shm prov_efa_like)
+set(folders core peer_api engine ofi collectives prov_shm prov_efa_like)
 list(TRANSFORM folders REPLACE ".+" "${PROJECT_SOURCE_DIR}/\\0/*.cpp" OUTPUT_VARIABLE patterns)
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${patterns})
 if(NOT VERBS_FOUND)
   list(FILTER sources EXCLUDE REGEX /prov_efa_like/verbs/)
 endif()
-add_library(netshm_objects STATIC ${sources} entries.cpp)
-foreach(library VERBS NUMA)
-  if(${library}_FOUND)
-    target_link_libraries(netshm_objects PUBLIC PkgConfig::${library})
-    target_compile_definitions(netshm_objects PRIVATE NETSHM_HAVE_${library})
-  endif()
-endforeach()
-target_link_libraries(netshm_objects PUBLIC PkgConfig::FABRIC PkgConfig::SODIUM Boost::headers
-                                            Threads::Threads)
-target_include_directories(netshm_objects SYSTEM PUBLIC
-                           $<TARGET_PROPERTY:fmt::fmt-header-only,INTERFACE_INCLUDE_DIRECTORIES>)
+
+function(add_provider_library name)
+  add_library(${name} STATIC ${sources} entries.cpp)
+  foreach(library VERBS NUMA)
+    if(${library}_FOUND)
+      target_link_libraries(${name} PUBLIC PkgConfig::${library})
+      target_compile_definitions(${name} PRIVATE NETSHM_HAVE_${library})
+    endif()
+  endforeach()
+  target_link_libraries(${name} PUBLIC PkgConfig::FABRIC PkgConfig::SODIUM Boost::headers
+                                       Threads::Threads)
+  target_include_directories(${name} SYSTEM PUBLIC
+                             $<TARGET_PROPERTY:fmt::fmt-header-only,INTERFACE_INCLUDE_DIRECTORIES>)
+  set_target_properties(${name} PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
+endfunction()
+add_provider_library(netshm_objects)
+
+# Tests link netshm_checked, which has assertions. Under a sanitizer the plugins have them too.
+if(NETSHM_SANITIZE)
+  target_compile_definitions(netshm_objects PUBLIC NETSHM_ASSERTIONS)
+  add_library(netshm_checked ALIAS netshm_objects)
+elseif(NETSHM_TESTS)
+  add_provider_library(netshm_checked)
+  target_compile_definitions(netshm_checked PUBLIC NETSHM_ASSERTIONS)
+  target_compile_options(netshm_checked PRIVATE -O1)
+endif()
+
 include(CheckCXXCompilerFlag)
 function(tune_if_possible flag)
   string(MAKE_C_IDENTIFIER "NETSHM_HAS${flag}" known)
@@ -34,7 +50,6 @@ tune_if_possible(-fno-tree-slp-vectorize)
 tune_if_possible(-mmemset-strategy=vector_loop:512:noalign,libcall:-1:noalign)
 
 # A few large units compile several times faster, and let the fast paths inline across files.
-set_target_properties(netshm_objects PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
 foreach(source IN LISTS sources)
   cmake_path(GET source PARENT_PATH folder)
   cmake_path(GET folder FILENAME group)

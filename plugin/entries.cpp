@@ -3,7 +3,7 @@
 #include <strings.h>
 
 #include "collectives/calls.hpp"
-#include "peer_api/domain.hpp"
+#include "ofi/domain.hpp"
 #include "prov_efa_like/provider.hpp"
 #include "prov_shm/provider.hpp"
 
@@ -33,16 +33,16 @@ bool asks_for(const Query& query, std::string_view entry) {
 }
 
 /// Hints may hold an open fabric or domain, and then only its own entry will do.
-bool suits_open_objects(const Query& query, const Composition& composition, const Offer& offer) {
+bool suits_open_objects(const Query& query, const Composition& composition, const EntrySpec& spec) {
   const fi_info* hints = query.hints;
   const void* open_domain = hints && hints->domain_attr ? hints->domain_attr->domain : nullptr;
   const void* open_fabric = hints && hints->fabric_attr ? hints->fabric_attr->fabric : nullptr;
   if (!open_domain && !open_fabric) return true;
   const Domain* domain = object_behind<Domain>(open_domain);
   const Fabric* fabric = domain ? &domain->fabric() : object_behind<Fabric>(open_fabric);
-  return fabric && fabric->name() == offer.fabric &&
+  return fabric && fabric->name() == spec.fabric &&
          std::string_view(fabric->composition().name) == composition.name &&
-         (!open_domain || (domain && domain->name() == offer.domain));
+         (!open_domain || (domain && domain->name() == spec.domain));
 }
 
 class EntryList {
@@ -51,14 +51,14 @@ class EntryList {
 
   const Settings& settings() const { return settings_; }
 
-  void add(const Composition& composition, std::vector<Offer> offers) {
-    for (Offer& offer : offers) {
-      if (composition.nic && composition.local) offer.fabric += kCompositeSuffix;
-      if (!suits_open_objects(query_, composition, offer)) continue;
-      offer.inject_size = composition.inject_range(settings_).raised_to(query_.inject_size());
-      if (composition.collectives) offer.extra_caps |= FI_COLLECTIVE;
-      offer.protocol_version = kProtocolVersion;
-      Info info = match(offer, query_, composition.name);
+  void add(const Composition& composition, std::vector<EntrySpec> specs) {
+    for (EntrySpec& spec : specs) {
+      if (composition.nic && composition.local) spec.fabric += kCompositeSuffix;
+      if (!suits_open_objects(query_, composition, spec)) continue;
+      spec.inject_size = composition.inject_range(settings_).raised_to(query_.inject_size());
+      if (composition.collectives) spec.extra_caps |= FI_COLLECTIVE;
+      spec.protocol_version = kProtocolVersion;
+      Info info = match(spec, query_, composition.name);
       if (!info) continue;
       // Open MPI's btl shares the domain of its mtl, and must address regions as that one does.
       if (Domain* open = object_behind<Domain>(info->domain_attr->domain)) {
@@ -94,7 +94,7 @@ bool is_for_us(const Query& query) {
 int net_entries(const Query& query, fi_info** out) {
   if (!is_for_us(query) || !asks_for(query, "net")) return -FI_ENODATA;
   EntryList list(query);
-  list.add(nic_alone(), net::offers(query, list.settings()));
+  list.add(nic_alone(), net::entries(query, list.settings()));
   return list.hand_over(out);
 }
 
@@ -104,10 +104,10 @@ int shm_entries(const Query& query, fi_info** out) {
   if (!is_for_us(query) || !(wants_composite || asks_for(query, "shm"))) return -FI_ENODATA;
   EntryList list(query);
   if (wants_composite && list.settings().use_shm)
-    list.add(composite(), net::offers(query, list.settings()));
+    list.add(composite(), net::entries(query, list.settings()));
   if (asks_for(query, "shm")) {
     try {
-      list.add(shm_alone(), shm::offers(query, list.settings()));
+      list.add(shm_alone(), shm::entries(query, list.settings()));
     } catch (const Error& error) {
       log::info("shm is left out: {}", error.what());
     }

@@ -2,8 +2,8 @@
 
 #include "core/object.hpp"
 #include "core/settings.hpp"
-#include "peer_api/inspector.hpp"
-#include "peer_api/keeper.hpp"
+#include "engine/progress_thread.hpp"
+#include "ofi/inspector.hpp"
 #include "plugin/entries.hpp"
 #include "plugin/reclassify.hpp"
 
@@ -24,7 +24,7 @@ int fabric(fi_fabric_attr* attr, fid_fabric** out, void* context) noexcept {
 
 void clean_up() noexcept {
   Inspector::drain_all();
-  Keeper::shut_down();
+  ProgressThread::shut_down();
   log::detach_all();
 }
 

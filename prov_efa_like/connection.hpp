@@ -1,6 +1,6 @@
 #pragma once
 
-#include "peer_api/protocol/engine.hpp"
+#include "engine/engine.hpp"
 #include "prov_efa_like/device/remote_reader.hpp"
 #include "prov_efa_like/reliable/stream.hpp"
 

@@ -9,6 +9,6 @@ namespace netshm::net {
 const Provider& provider();
 
 /// One for each interface or port that suits the query, the best first; but for the inject size.
-std::vector<Offer> offers(const Query& query, const Settings& settings);
+std::vector<EntrySpec> entries(const Query& query, const Settings& settings);
 
 }  // namespace netshm::net

@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "peer_api/protocol/receiver.hpp"
+#include "engine/receiver.hpp"
 #include "prov_shm/link.hpp"
 
 namespace netshm::shm {

@@ -13,7 +13,7 @@
 #include "core/address.hpp"
 #include "core/descriptor.hpp"
 #include "core/secret.hpp"
-#include "peer_api/protocol/frame.hpp"
+#include "engine/frame.hpp"
 
 namespace netshm::shm {
 

@@ -16,7 +16,7 @@ constexpr size_t kPieceSize = 8 * kKiB;
 
 }  // namespace
 
-Link::Link(LocalTransport& transport) : Channel(transport.stats, true), transport_(transport) {
+Link::Link(ShmTransport& transport) : Channel(transport.stats, true), transport_(transport) {
   eager_limit = kEagerLimit;
 }
 

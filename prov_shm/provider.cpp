@@ -9,9 +9,9 @@ namespace {
 
 constexpr size_t kUsualInjectSize = 4096;
 
-class LocalSite final : public Site {
+class ShmDomain final : public ProviderDomain {
  public:
-  explicit LocalSite(const Settings& settings) : settings_(settings) {}
+  explicit ShmDomain(const Settings& settings) : settings_(settings) {}
 
   const AddressFormat& format() const override { return format_; }
 
@@ -21,7 +21,7 @@ class LocalSite final : public Site {
       config.name = NameFormat::name_for(config.name);
     std::vector<std::unique_ptr<Transport>> transports;
     for (size_t context = 0; context < config.contexts; ++context) {
-      transports.push_back(std::make_unique<LocalTransport>(config, context, settings_));
+      transports.push_back(std::make_unique<ShmTransport>(config, context, settings_));
     }
     return transports;
   }
@@ -36,8 +36,9 @@ class LocalProvider final : public Provider {
   InjectRange inject_range(const Settings& settings) const override {
     return InjectRange::from(settings.shm_inject_size, kUsualInjectSize);
   }
-  std::unique_ptr<Site> open(const fi_info& /*info*/, const Settings& settings) const override {
-    return std::make_unique<LocalSite>(settings);
+  std::unique_ptr<ProviderDomain> open(const fi_info& /*info*/,
+                                       const Settings& settings) const override {
+    return std::make_unique<ShmDomain>(settings);
   }
 };
 
@@ -56,7 +57,7 @@ const Provider& provider() {
   return kProvider;
 }
 
-std::vector<Offer> offers(const Query& query, const Settings& settings) {
+std::vector<EntrySpec> entries(const Query& query, const Settings& settings) {
   if (query.address_format() != FI_FORMAT_UNSPEC && query.address_format() != FI_ADDR_STR) {
     log::info("shm is left out: the hints' addr_format is not FI_ADDR_STR");
     return {};

@@ -9,6 +9,6 @@ namespace netshm::shm {
 const Provider& provider();
 
 /// What `shm` alone has for the query, but for the inject size.
-std::vector<Offer> offers(const Query& query, const Settings& settings);
+std::vector<EntrySpec> entries(const Query& query, const Settings& settings);
 
 }  // namespace netshm::shm

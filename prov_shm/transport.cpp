@@ -2,7 +2,7 @@
 
 #include <bit>
 
-#include "peer_api/protocol/engine.hpp"
+#include "engine/engine.hpp"
 
 namespace netshm::shm {
 namespace {
@@ -17,8 +17,8 @@ constexpr Duration kSettlingTime = 200us;
 
 }  // namespace
 
-[[gnu::always_inline]] inline bool LocalTransport::take(Link& link,
-                                                        const RingReader::Record& record) {
+[[gnu::always_inline]] inline bool ShmTransport::take(Link& link,
+                                                      const RingReader::Record& record) {
   Bytes bytes = record.content;
   if (record.type != RecordType::bytes) {
     if (record.type == RecordType::skip) return true;
@@ -44,7 +44,7 @@ constexpr Duration kSettlingTime = 200us;
 }
 
 /// Returns whether any record was taken.
-bool LocalTransport::read(Link& link, size_t most_records) {
+bool ShmTransport::read(Link& link, size_t most_records) {
   size_t records = 0;
   if (most_records > 1) link.in.prefetch_all();
   try {
@@ -68,7 +68,7 @@ bool LocalTransport::read(Link& link, size_t most_records) {
 }
 
 /// The fast path: one busy peer, whose short messages find their receives.
-bool LocalTransport::poll() {
+bool ShmTransport::poll() {
   if (!only_busy_ || glance_.looks_left <= 0 ||
       region_.summary.load(std::memory_order_relaxed) != 0) [[unlikely]] {
     return poll_everything();
@@ -100,7 +100,7 @@ bool LocalTransport::poll() {
   return true;
 }
 
-[[gnu::noinline]] bool LocalTransport::poll_everything() noexcept {
+[[gnu::noinline]] bool ShmTransport::poll_everything() noexcept {
   if (region_.summary.load(std::memory_order_relaxed) != 0) collect_told();
   bool worked = !ended_.empty();
   for (auto next = attended_.begin(); next != attended_.end();) {
@@ -119,7 +119,7 @@ bool LocalTransport::poll() {
   return worked;
 }
 
-void LocalTransport::prepare_glance() {
+void ShmTransport::prepare_glance() {
   only_busy_ = nullptr;
   glance_ = {0, &region_.summary, &region_.summary, 1};
   looks_granted_ = 0;
@@ -137,7 +137,7 @@ void LocalTransport::prepare_glance() {
   glance_.looks_left = looks_granted_ = last_arrival_ = polls_until_review_;
 }
 
-void LocalTransport::collect_told() {
+void ShmTransport::collect_told() {
   for (uint64_t words = region_.summary.exchange(0); words != 0; words &= words - 1) {
     const size_t word = std::countr_zero(words) % region_.pending.size();
     for (uint64_t bits = region_.pending[word].exchange(0); bits != 0; bits &= bits - 1) {
@@ -152,7 +152,7 @@ void LocalTransport::collect_told() {
 }
 
 /// For a ring that is attended to without being `polling`.
-void LocalTransport::attend(Link& link) {
+void ShmTransport::attend(Link& link) {
   // While `armed` stands a sleeper counts on being told. Once it has fallen, all sleepers will
   // wake, and arm again.
   if (link.arrivals >= kArrivalsForPolling && polling_ < kMostPolledRings && region_.armed == 0) {
@@ -164,14 +164,14 @@ void LocalTransport::attend(Link& link) {
   }
 }
 
-void LocalTransport::stop_polling(Link& link) {
+void ShmTransport::stop_polling(Link& link) {
   link.attention = Link::Attention::settling;
   region_.unpolled[*link.own_ring] = 1;
   --polling_;
   settled_at_ = Clock::now() + kSettlingTime;
 }
 
-void LocalTransport::review_attention() {
+void ShmTransport::review_attention() {
   polls_until_review_ = kPollsPerReview;
   if (attended_.empty()) return;
   const bool settled = Clock::now() >= settled_at_;
@@ -183,7 +183,7 @@ void LocalTransport::review_attention() {
   }
 }
 
-Time LocalTransport::arm() {
+Time ShmTransport::arm() {
   // Only here is the doorbell silenced, so whoever else sleeps on it is never left unarmed.
   doorbell_.silence();
   stir();

@@ -18,9 +18,9 @@ namespace netshm::shm {
 /// falls idle or we want to sleep, the ring is `settling` first: the writer, who uses no fence, may
 /// have missed the change for one last record, so it is polled a little longer.
 /// tests/prov_shm/doorbell.pml is a model of this.
-class LocalTransport final : public Transport {
+class ShmTransport final : public Transport {
  public:
-  LocalTransport(const TransportConfig& config, uint8_t context, const Settings& settings);
+  ShmTransport(const TransportConfig& config, uint8_t context, const Settings& settings);
 
   void start(Engine& engine) override;
   Channel* connect(Peer& peer) override;

@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <mutex>
 
-#include "peer_api/protocol/engine.hpp"
+#include "engine/engine.hpp"
 #include "prov_shm/transport.hpp"
 
 namespace netshm::shm {
@@ -56,8 +56,7 @@ bool use_spare_descriptor(const Descriptor* listener) {
 
 }  // namespace
 
-LocalTransport::LocalTransport(const TransportConfig& config, uint8_t context,
-                               const Settings& settings)
+ShmTransport::ShmTransport(const TransportConfig& config, uint8_t context, const Settings& settings)
     : direct_(region_, !settings.shm_disable_cma),
       name_{config.name, context},
       key_(config.key),
@@ -68,13 +67,13 @@ LocalTransport::LocalTransport(const TransportConfig& config, uint8_t context,
   use_spare_descriptor(nullptr);
 }
 
-void LocalTransport::start(Engine& engine) {
+void ShmTransport::start(Engine& engine) {
   engine_ = &engine;
   engine.deputy.listen(listener_.get());
   listening_ = true;
 }
 
-Link& LocalTransport::add_link() {
+Link& ShmTransport::add_link() {
   auto fresh = std::make_unique<Link>(*this);
   Link& link = *fresh;
   links_.emplace(&link, std::move(fresh));
@@ -84,7 +83,7 @@ Link& LocalTransport::add_link() {
   return link;
 }
 
-Channel* LocalTransport::connect(Peer& peer) {
+Channel* ShmTransport::connect(Peer& peer) {
   Link& link = add_link();
   link.name = peer.name;
   const int error = dial(link);
@@ -98,7 +97,7 @@ Channel* LocalTransport::connect(Peer& peer) {
 }
 
 /// Returns 0 or an errno. The link is then past dialing, or set to dial again.
-int LocalTransport::dial(Link& link) {
+int ShmTransport::dial(Link& link) {
   int error = ENOMEM;
   try {
     const unix_socket::Name name(listener_name(link.name));
@@ -122,7 +121,7 @@ int LocalTransport::dial(Link& link) {
 }
 
 /// Checks a connected socket, and has the keeper watch it.
-bool LocalTransport::admit(Link& link) {
+bool ShmTransport::admit(Link& link) {
   if (unix_socket::credentials_of(link.socket).uid != geteuid()) {
     end(link, FI_EACCES, "it belongs to another user");
   } else if ((has_fallback_ && crowds_application(link.socket)) || !succeeds([&] {
@@ -135,7 +134,7 @@ bool LocalTransport::admit(Link& link) {
   return link.phase != Phase::over;
 }
 
-void LocalTransport::accept_callers() {
+void ShmTransport::accept_callers() {
   for (int round = 0; round < 64; ++round) {
     Descriptor socket(accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK));
     if (socket) {
@@ -154,8 +153,8 @@ void LocalTransport::accept_callers() {
   }
 }
 
-Signature LocalTransport::proof(const Link& link, bool by_caller,
-                                const ContextAddress& listener) const {
+Signature ShmTransport::proof(const Link& link, bool by_caller,
+                              const ContextAddress& listener) const {
   const uint64_t nonces = link.nonce ^ link.peer_nonce;
   const uint64_t larger = std::max(link.nonce, link.peer_nonce);
   return key_.sign({bytes_of(by_caller), bytes_of(nonces), bytes_of(larger),
@@ -163,7 +162,7 @@ Signature LocalTransport::proof(const Link& link, bool by_caller,
 }
 
 /// Sends the greeting that goes with the link's phase.
-void LocalTransport::speak(Link& link) {
+void ShmTransport::speak(Link& link) {
   const bool shares = link.phase == Phase::joined || link.phase == Phase::welcomed;
   Greeting greeting{.context = name_.context, .inject_size = inject_size_, .nonce = link.nonce};
   greeting.name_size = static_cast<uint8_t>(name_.address.size());
@@ -202,7 +201,7 @@ void LocalTransport::speak(Link& link) {
   // After any other error the socket has a refusal or a hang-up for us.
 }
 
-void LocalTransport::meet(Link& link, const Greeting& greeting, const Descriptor& file) {
+void ShmTransport::meet(Link& link, const Greeting& greeting, const Descriptor& file) {
   if (!file) fail(FI_ENOMEM, "no descriptor was left for a peer's shared memory");
   if (greeting.ring >= kRings || greeting.name_size > Address::kCapacity ||
       greeting.context >= limits::kContexts) {
@@ -219,7 +218,7 @@ void LocalTransport::meet(Link& link, const Greeting& greeting, const Descriptor
   link.name = {*address, greeting.context};
 }
 
-void LocalTransport::open_link(Link& link) {
+void ShmTransport::open_link(Link& link) {
   if (!link.peer) engine_->adopt(link, link.name);
   link.phase = Phase::open;
   link.phase_hook.unlink();
@@ -228,7 +227,7 @@ void LocalTransport::open_link(Link& link) {
   engine_->opened(link, link.peer_inject_size);
 }
 
-void LocalTransport::refuse(Link& link, Greeting::Refusal reason) {
+void ShmTransport::refuse(Link& link, Greeting::Refusal reason) {
   send_greeting(link.socket, {.type = Type::refusal, .refusal = reason}, nullptr);
   switch (reason) {
     case Greeting::Refusal::version:
@@ -238,7 +237,7 @@ void LocalTransport::refuse(Link& link, Greeting::Refusal reason) {
   }
 }
 
-void LocalTransport::hear(Link& link, const Greeting& greeting, const Descriptor& file) {
+void ShmTransport::hear(Link& link, const Greeting& greeting, const Descriptor& file) {
   const auto is = [&](Phase phase, Type type) {
     return link.phase == phase && greeting.type == type;
   };
@@ -273,7 +272,7 @@ void LocalTransport::hear(Link& link, const Greeting& greeting, const Descriptor
   }
 }
 
-void LocalTransport::on_ready(int fd) {
+void ShmTransport::on_ready(int fd) {
   if (fd == listener_.get()) return accept_callers();
   const auto found = by_socket_.find(fd);
   if (found == by_socket_.end()) return;
@@ -292,7 +291,7 @@ void LocalTransport::on_ready(int fd) {
   }
 }
 
-Time LocalTransport::on_alarm(Time now) {
+Time ShmTransport::on_alarm(Time now) {
   if (!listening_ && listener_)
     listening_ = succeeds([this] { engine_->deputy.listen(listener_.get()); });
   Time next = listening_ ? kNever : now + kRetryPeriod;
@@ -312,7 +311,7 @@ Time LocalTransport::on_alarm(Time now) {
   return next;
 }
 
-void LocalTransport::end(Link& link, int error, const char* cause) noexcept {
+void ShmTransport::end(Link& link, int error, const char* cause) noexcept {
   if (link.phase == Phase::over) return;
   link.phase = Phase::over;
   link.express = false;
@@ -325,7 +324,7 @@ void LocalTransport::end(Link& link, int error, const char* cause) noexcept {
   engine_->deputy.need(Deputy::Pace::slow);
 }
 
-void LocalTransport::bury(Link& link) {
+void ShmTransport::bury(Link& link) {
   const bool was_open = link.open;
   if (was_open) {
     // What it sent before it left has been reported to it as sent.
@@ -346,7 +345,7 @@ void LocalTransport::bury(Link& link) {
   links_.erase(&link);
 }
 
-void LocalTransport::knock() {
+void ShmTransport::knock() {
   for (const auto& [pointer, link] : links_) {
     if (link->phase == Phase::open && !link->outbounds.empty()) {
       send_greeting(link->socket, {.type = Type::knock}, nullptr);
@@ -354,7 +353,7 @@ void LocalTransport::knock() {
   }
 }
 
-bool LocalTransport::say_goodbye() {
+bool ShmTransport::say_goodbye() {
   region_.closed = 1;
   return true;
 }

@@ -2,9 +2,9 @@
 add_subdirectory(tools)
 
 add_executable(unit_test core/address_table_test.cpp core/lock_test.cpp core/settings_test.cpp
-               peer_api/inject_test.cpp peer_api/match_queue_test.cpp
+               peer_api/inject_test.cpp engine/match_queue_test.cpp
                prov_efa_like/reliable_test.cpp prov_shm/ring_test.cpp)
-target_link_libraries(unit_test PRIVATE netshm_objects GTest::gtest_main)
+target_link_libraries(unit_test PRIVATE netshm_checked GTest::gtest_main)
 target_compile_options(unit_test PRIVATE -O0)
 set_target_properties(unit_test PROPERTIES UNITY_BUILD ON)
 add_test(NAME unit COMMAND unit_test --gtest_filter=-Lock.*)
@@ -19,7 +19,7 @@ set_tests_properties(model.doorbell PROPERTIES LABELS model TIMEOUT 120 SKIP_RET
 add_library(simulated_world OBJECT simulation/ledger.cpp simulation/world.cpp)
 target_compile_options(simulated_world PRIVATE -Og)
 set_target_properties(simulated_world PROPERTIES UNITY_BUILD ON)
-target_link_libraries(simulated_world PUBLIC netshm_objects)
+target_link_libraries(simulated_world PUBLIC netshm_checked)
 target_link_options(simulated_world INTERFACE LINKER:--wrap=_ZN6netshm11random_wordEv)
 
 add_executable(simulation_test simulation/handshake_test.cpp simulation/network_test.cpp

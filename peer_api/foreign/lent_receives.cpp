@@ -2,7 +2,7 @@
 #include "peer_api/foreign/lent_receives.hpp"
 
 #include "core/object.hpp"
-#include "peer_api/protocol/matchmaker.hpp"
+#include "engine/matchmaker.hpp"
 
 namespace netshm::foreign {
 namespace {

@@ -1,7 +1,7 @@
 #pragma once
 
+#include "engine/receive_queue.hpp"
 #include "peer_api/foreign/abi.hpp"
-#include "peer_api/protocol/receive_queue.hpp"
 
 namespace netshm::foreign {
 

@@ -4,7 +4,7 @@
 
 #include <memory>
 
-#include "peer_api/protocol/receive_queue.hpp"
+#include "engine/receive_queue.hpp"
 
 namespace netshm::foreign {
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "peer_api/protocol/receiver.hpp"
+#include "engine/receiver.hpp"
 
 namespace netshm::net {
 

@@ -83,8 +83,8 @@ class Flight {
   void acked(const Packet& packet, Outcome& outcome);
   void lost(const Packet& packet, uint64_t first, Outcome& outcome);
 
-  Ring<Packet> packets_;
-  Ring<Range> lost_;
+  Fifo<Packet> packets_;
+  Fifo<Range> lost_;
   size_t in_flight_ = 0;
   bool disordered_ = false;  // packets_ is not simply the stream in its order
   Time loss_deadline_ = kNever;

@@ -3,7 +3,7 @@
 
 #include "core/address.hpp"
 #include "core/secret.hpp"
-#include "peer_api/protocol/frame.hpp"
+#include "engine/frame.hpp"
 
 namespace netshm::net {
 

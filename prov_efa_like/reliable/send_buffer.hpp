@@ -3,7 +3,7 @@
 #include <sys/uio.h>
 
 #include "core/buffer.hpp"
-#include "core/ring.hpp"
+#include "core/fifo.hpp"
 
 namespace netshm::net {
 
@@ -50,8 +50,8 @@ class SendBuffer {
   };
 
   BufferPool& pool_;
-  Ring<Piece> pieces_;
-  Ring<Block> blocks_;
+  Fifo<Piece> pieces_;
+  Fifo<Block> blocks_;
   MutableBytes room_;  // the rest of the last block
   uint64_t end_ = 0;
 };

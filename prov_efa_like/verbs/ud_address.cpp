@@ -8,7 +8,7 @@
 #include "core/abi.hpp"
 #include "core/log.hpp"
 #include "prov_efa_like/udp/ip_address.hpp"
-#include "prov_efa_like/verbs/porter.hpp"
+#include "prov_efa_like/verbs/name_service.hpp"
 
 namespace netshm::net::verbs {
 namespace {
@@ -68,7 +68,7 @@ bool UdFormat::is_text(const char* node) {
 }
 
 Address UdFormat::resolve(const char* node, const char* service) const {
-  if (!is_text(node)) return Porter::ask_name(resolve_ip(node, service));
+  if (!is_text(node)) return NameService::ask_name(resolve_ip(node, service));
   if (const auto address = from_text(node)) return address->packed();
   fail(FI_EINVAL, "\"{}\" is not of the form {}[GID]:QPN/LID/PKEY/PORT", node, kUdScheme);
 }

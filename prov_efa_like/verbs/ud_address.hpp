@@ -23,7 +23,7 @@ struct UdAddress {
   uint32_t queue_pair = 0;  // 0 in a wish
   uint16_t lid = 0;         // 0 on RoCE
   uint16_t partition = 0;
-  uint16_t service = 0;  // the UDP port of its Porter
+  uint16_t service = 0;  // the UDP port of its NameService
   uint16_t unused = 0;
   uint32_t mark = kMark;  // tells it from another provider's
 

@@ -22,7 +22,7 @@ bool registration_survives_fork() {
 
 VerbsDevice::VerbsDevice(const Adapter& adapter, uint16_t service, const Settings& settings)
     : adapter_(adapter),
-      porter_(service),
+      name_service_(service),
       domain_(created(ibv_alloc_pd(adapter.context()), "ibv_alloc_pd")),
       channel_(adapter.context()),
       queue_(adapter.port, domain_.get(), channel_) {
@@ -30,14 +30,14 @@ VerbsDevice::VerbsDevice(const Adapter& adapter, uint16_t service, const Setting
   if (settings.rc_pool > 0 && registration_survives_fork()) {
     reader_.emplace(port, domain_.get(), channel_, settings.rc_pool);
   }
-  for (const int source : {channel_.fd(), porter_.fd()}) {
+  for (const int source : {channel_.fd(), name_service_.fd()}) {
     epoll_event readable{.events = EPOLLIN};
     checked(epoll_ctl(fd(), EPOLL_CTL_ADD, source, &readable), "epoll_ctl");
   }
 
   UdAddress name = port.address;
   name.queue_pair = queue_.number();
-  name.service = porter_.service();
+  name.service = name_service_.service();
   address_ = name.packed();
   traits_.sizes = {port.mtu()};
   if (port.mtu() > kMtuOfPlainEthernet) traits_.sizes.push_back(kMtuOfPlainEthernet);
@@ -51,7 +51,7 @@ std::span<const Bytes> VerbsDevice::receive() {
   const Time time = now();
   if (time >= next_round_) {
     next_round_ = time + kRoundPeriod;
-    porter_.serve(UdAddress::from(address_));
+    name_service_.serve(UdAddress::from(address_));
     queue_.reap_sends();
   }
   const std::span<const Bytes> arrivals = queue_.receive();
@@ -76,8 +76,8 @@ bool VerbsDevice::arm() {
   channel_.drain();
   if (reader_) reader_->arm();
   const bool quiet = queue_.arm();
-  porter_.serve(UdAddress::from(address_));
-  return quiet && !porter_.has_bounces();
+  name_service_.serve(UdAddress::from(address_));
+  return quiet && !name_service_.has_bounces();
 }
 
 }  // namespace netshm::net::verbs

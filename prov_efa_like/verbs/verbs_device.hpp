@@ -1,6 +1,6 @@
 #pragma once
 
-#include "prov_efa_like/verbs/porter.hpp"
+#include "prov_efa_like/verbs/name_service.hpp"
 #include "prov_efa_like/verbs/rc_reader.hpp"
 #include "prov_efa_like/verbs/ud_queue.hpp"
 
@@ -18,9 +18,9 @@ class VerbsDevice final : public Device {
   int send(const Burst& burst) noexcept override { return queue_.send(burst); }
   std::span<const Bytes> receive() override;
   void knock(const Address& to, Bytes quote) noexcept override {
-    porter_.knock(UdAddress::from(to), quote);
+    name_service_.knock(UdAddress::from(to), quote);
   }
-  std::optional<Bounce> take_bounce() override { return porter_.take_bounce(); }
+  std::optional<Bounce> take_bounce() override { return name_service_.take_bounce(); }
   int failure() override;
   int fd() const override { return events_.get(); }
   bool arm() override;
@@ -28,7 +28,7 @@ class VerbsDevice final : public Device {
 
  private:
   const Adapter& adapter_;
-  Porter porter_;
+  NameService name_service_;
   const ProtectionDomain domain_;
   const CompletionChannel channel_;
   UdQueue queue_;

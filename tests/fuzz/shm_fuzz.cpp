@@ -23,7 +23,7 @@ class Side : public Rig {
   Side(Bench& bench, fi_addr_t other, Rig::Handler handler)
       : Rig(bench, {}, std::move(handler)), other_(other) {
     const Address name = shm::NameFormat::name_for({});
-    auto transport = std::make_unique<shm::LocalTransport>(TransportConfig{name}, 0, Settings{});
+    auto transport = std::make_unique<shm::ShmTransport>(TransportConfig{name}, 0, Settings{});
     region = &transport->region();
     bench.insert(name);
     engine.start(bench.av, nullptr, std::move(transport), nullptr);

@@ -9,7 +9,9 @@ class ProviderWithRange final : public Provider {
  public:
   explicit ProviderWithRange(InjectRange range) : range_(range) {}
   InjectRange inject_range(const Settings&) const override { return range_; }
-  std::unique_ptr<Site> open(const fi_info&, const Settings&) const override { return nullptr; }
+  std::unique_ptr<ProviderDomain> open(const fi_info&, const Settings&) const override {
+    return nullptr;
+  }
 
  private:
   InjectRange range_;

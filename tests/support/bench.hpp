@@ -3,8 +3,8 @@
 
 #include <functional>
 
-#include "peer_api/protocol/engine.hpp"
-#include "peer_api/triggers.hpp"
+#include "engine/engine.hpp"
+#include "ofi/triggers.hpp"
 
 namespace netshm::test {
 

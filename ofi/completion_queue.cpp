@@ -1,0 +1,231 @@
+#include "ofi/completion_queue.hpp"
+
+#include <cstdio>
+
+#include "engine/engine.hpp"
+#include "ofi/triggers.hpp"
+
+namespace netshm {
+namespace {
+
+constexpr size_t kLeastCrowd = 2 * limits::kQueueSize;
+// A reader that always finds entries must still drive its endpoints.
+constexpr uint32_t kMostReadsWithoutProgress = 64;
+
+// Each format is a prefix of the next.
+constexpr std::array kStrides = {sizeof(fi_cq_entry), sizeof(fi_cq_msg_entry),
+                                 sizeof(fi_cq_data_entry), sizeof(fi_cq_tagged_entry)};
+
+}  // namespace
+
+const char* give_text(const char* message, char* out, size_t size) {
+  if (!out || size == 0) return message;
+  std::snprintf(out, size, "%s", message);
+  return out;
+}
+
+fi_ops_cq CompletionQueue::cq_ops = {
+    .size = sizeof(fi_ops_cq),
+    .read = entry<&CompletionQueue::read>,
+    .readfrom = entry<&CompletionQueue::read_from>,
+    .readerr = entry<&CompletionQueue::read_error>,
+    .sread = entry<&CompletionQueue::wait>,
+    .sreadfrom = entry<&CompletionQueue::wait_from>,
+    .signal = entry<&CompletionQueue::signal>,
+    .strerror = entry<&CompletionQueue::explain>,
+};
+
+CompletionQueue::CompletionQueue(Object& domain, Triggers& triggers, uint32_t api_version,
+                                 fi_cq_attr& attr, void* context,
+                                 std::unique_ptr<CompletionOwner> owner)
+    : Fid(FI_CLASS_CQ, context),
+      Waitable(checked_wait_kind(attr.wait_obj), attr.wait_set, &triggers),
+      crowd_(std::max(attr.size, kLeastCrowd)),
+      has_threshold_(load<unsigned>(&attr.wait_cond) == FI_CQ_COND_THRESHOLD),
+      api_version_(api_version),
+      owner_(std::move(owner)),
+      domain_(&domain) {
+  allow_flags(attr.flags, FI_AFFINITY | (owner_ ? FI_PEER : 0), "fi_cq_open");
+  if (load<unsigned>(&attr.format) > FI_CQ_FORMAT_TAGGED)
+    fail(FI_EINVAL, "fi_cq_open: unknown format");
+  if (attr.format == FI_CQ_FORMAT_UNSPEC) attr.format = FI_CQ_FORMAT_CONTEXT;
+  stride_ = kStrides[attr.format - FI_CQ_FORMAT_CONTEXT];
+  ops = &cq_ops;
+  join_wait_set();
+}
+
+void CompletionQueue::expect_entries() {
+  if (owner_) return;
+  const Lock::Guard guard(lock_);
+  entries_.reserve(1024);
+  failures_.reserve(8);
+}
+
+/// Returns false if the entry has been dealt with in another way.
+bool CompletionQueue::make_room(Completion entry) noexcept {
+  if (owner_) {
+    owner_->write(entry, nullptr);
+    return false;
+  }
+  const bool grown = succeeds([this] { entries_.reserve(entries_.size() + 1); });
+  if (!grown) overrun_ = true;
+  return grown;
+}
+
+void CompletionQueue::write_error(Completion entry, const Failure& failure) noexcept {
+  if (owner_) return owner_->write(entry, &failure);
+  entry.failed = true;
+  {
+    const Lock::Guard guard(lock_);
+    if (entries_.full() && !make_room(entry)) return;
+    if (succeeds([&] { failures_.push() = failure; })) {
+      entries_.push() = entry;
+    } else {
+      overrun_ = true;
+    }
+    size_.store(entries_.size(), std::memory_order_relaxed);
+  }
+  notify();
+}
+
+ssize_t CompletionQueue::take(void* out, size_t count, fi_addr_t* sources) {
+  const Lock::Guard guard(lock_);
+  if (entries_.empty()) return overrun_ ? -FI_EAVAIL : -FI_EAGAIN;
+  if (entries_.front().failed) return -FI_EAVAIL;
+  if (count > 0) required(static_cast<std::byte*>(out), "buf");
+  Reading reading{this, static_cast<std::byte*>(out), stride_, count, sources};
+  for (; reading.room > 0 && !entries_.empty() && !entries_.front().failed; entries_.pop()) {
+    reading.add(entries_.front());
+  }
+  if (entries_.empty()) entries_.clear();
+  size_.store(entries_.size(), std::memory_order_relaxed);
+  return static_cast<ssize_t>(count - reading.room);
+}
+
+/// For a queue that has entries.
+[[gnu::noinline]] ssize_t CompletionQueue::read_waiting(void* out, size_t count,
+                                                        fi_addr_t* sources) {
+  // Threads may race on the count of reads, which then only runs a little late.
+  const uint32_t reads = reads_without_progress_.load(std::memory_order_relaxed) + 1;
+  const bool drives = count == 0 || !out || reads > kMostReadsWithoutProgress;
+  reads_without_progress_.store(drives ? 0 : reads, std::memory_order_relaxed);
+  if (drives) progress();
+  return take(out, count, sources);
+}
+
+[[gnu::always_inline]] inline ssize_t CompletionQueue::read_from(void* out, size_t count,
+                                                                 fi_addr_t* sources) {
+  if (!empty() || !out) return read_waiting(out, count, sources);
+  Reading reading{this, static_cast<std::byte*>(out), stride_, owner_ ? 0 : count, sources};
+  const size_t room = reading.room;
+  try {
+    engines().for_each([&](Engine & engine)
+                           __attribute__((always_inline)) { engine.progress(&reading); });
+    if (triggers().due()) [[unlikely]]
+      triggers().fire();
+  } catch (const std::exception&) {
+    if (reading.room == room) throw;
+    report_exception();
+  }
+  if (reading.room != room) return static_cast<ssize_t>(room - reading.room);
+  return empty() && !overrun_.load(std::memory_order_relaxed) ? -FI_EAGAIN
+                                                              : take(out, count, sources);
+}
+
+[[gnu::always_inline]] inline ssize_t CompletionQueue::read(void* out, size_t count) {
+  return read_from(out, count, nullptr);
+}
+
+ssize_t CompletionQueue::read_error(fi_cq_err_entry* out, uint64_t flags) {
+  allow_flags(flags, 0, "fi_cq_readerr");
+  required(out, "buf");
+  const Lock::Guard guard(lock_);
+  Completion entry;
+  if (!entries_.empty() && entries_.front().failed) {
+    entry = entries_.front();
+    last_read_ = failures_.front();
+    entries_.pop();
+    failures_.pop();
+    size_.store(entries_.size(), std::memory_order_relaxed);
+  } else if (entries_.empty() && overrun_.exchange(false)) {
+    last_read_ = Failure(FI_EOVERRUN, "completions were lost for lack of memory");
+  } else {
+    return -FI_EAGAIN;
+  }
+
+  abi::CqErrorEntry result{entry.context,          entry.flags,      entry.size,
+                           entry.buffer,           entry.data,       entry.tag,
+                           last_read_.overflow,    last_read_.error, last_read_.error,
+                           last_read_.data.data(), last_read_.size,  entry.source};
+  if (out->err_data_size > 0 && out->err_data) {
+    result.err_data = out->err_data;
+    result.err_data_size = std::min(out->err_data_size, last_read_.size);
+    if (result.err != FI_EADDRNOTAVAIL && result.err_data_size > 0)
+      last_read_.data[result.err_data_size - 1] = '\0';
+    std::memcpy(result.err_data, last_read_.data.data(), result.err_data_size);
+  }
+  const bool has_source = api_version_ >= FI_VERSION(1, 20);
+  std::memcpy(out, &result, has_source ? sizeof result : offsetof(abi::CqErrorEntry, src_addr));
+  return 1;
+}
+
+ssize_t CompletionQueue::wait_from(void* out, size_t count, fi_addr_t* sources,
+                                   const void* condition, int timeout) {
+  require_wait_object();
+  // The pointer's value is the threshold. One that no queue can reach, such as the address of a
+  // number, is ignored, as fi_cq(3) allows.
+  const auto asked = reinterpret_cast<size_t>(condition);
+  const size_t threshold =
+      has_threshold_ && asked > 0 && asked <= crowd_ ? std::min(asked, count) : 1;
+  uint64_t signals = 0;
+  {
+    const Lock::Guard guard(lock_);
+    signals = signals_ - signal_pending_;
+  }
+  ssize_t result = -FI_EAGAIN;
+  bool ended = false;
+  // Taking is part of the condition, as another thread may be after the same entries.
+  const auto done = [&] {
+    if (ended) return true;
+    bool enough = false;
+    {
+      const Lock::Guard guard(lock_);
+      enough = entries_.size() >= threshold || !failures_.empty() || overrun_;
+      if (!enough && signals_ != signals) {
+        signal_pending_ = false;
+        ended = true;
+      }
+    }
+    if (enough) result = take(out, count, sources);
+    return ended = ended || result != -FI_EAGAIN;
+  };
+  wait_until(timeout, std::ref(done));
+  return result == -FI_EAGAIN ? take(out, count, sources) : result;
+}
+
+int CompletionQueue::signal() {
+  if (!wait_object()) fail(FI_ENOSYS, "fi_cq_signal: this queue was opened with FI_WAIT_NONE");
+  {
+    const Lock::Guard guard(lock_);
+    ++signals_;
+    signal_pending_ = true;
+  }
+  notify();
+  return 0;
+}
+
+bool CompletionQueue::has_news(Asker asker) {
+  const Lock::Guard guard(lock_);
+  const bool signalled = asker == Asker::wait && std::exchange(signal_pending_, false);
+  return !entries_.empty() || overrun_ || signalled;
+}
+
+const char* CompletionQueue::explain(int error, const void* data, char* out, size_t size) {
+  if (error == FI_EADDRNOTAVAIL)
+    return give_text("the sender is not in the address vector", out, size);
+  if (error == FI_ENOMSG) return give_text("no matching message has arrived", out, size);
+  const char* cause = static_cast<const char*>(data);
+  return give_text(cause && *cause ? cause : error_name(error), out, size);
+}
+
+}  // namespace netshm

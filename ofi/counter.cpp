@@ -1,0 +1,107 @@
+#include "ofi/counter.hpp"
+
+#include "ofi/domain.hpp"
+#include "ofi/triggers.hpp"
+
+namespace netshm {
+
+fi_ops_cntr Counter::counter_ops = {
+    .size = sizeof(fi_ops_cntr),
+    .read = entry<&Counter::read<&Values::successes>>,
+    .readerr = entry<&Counter::read<&Values::errors>>,
+    .add = entry<&Counter::write<&Values::successes, true>>,
+    .set = entry<&Counter::write<&Values::successes, false>>,
+    .wait = entry<&Counter::wait>,
+    .adderr = entry<&Counter::write<&Values::errors, true>>,
+    .seterr = entry<&Counter::write<&Values::errors, false>>,
+};
+
+Counter::Counter(Domain& domain, Triggers& triggers, const fi_cntr_attr& attr, void* context,
+                 Owner owner)
+    : CounterFid(FI_CLASS_CNTR, context),
+      Waitable(checked_wait_kind(attr.wait_obj), attr.wait_set, &triggers),
+      triggers_(triggers),
+      owner_(std::move(owner)),
+      domain_(&domain) {
+  allow_flags(attr.flags, owner_ ? FI_PEER : 0, "fi_cntr_open");
+  if (load<unsigned>(&attr.events) != FI_CNTR_EVENTS_COMP) {
+    fail(FI_ENOSYS, "fi_cntr_open: only FI_CNTR_EVENTS_COMP can be counted");
+  }
+  ops = &counter_ops;
+  join_wait_set();
+}
+
+void Counter::count(bool succeeded) {
+  if (owner_) return owner_(succeeded);
+  change(succeeded ? &Values::successes : &Values::errors, 1, true);
+}
+
+void Counter::change(uint64_t Values::*which, uint64_t value, bool adds) {
+  {
+    const Lock::Guard guard(lock_);
+    values_.*which = value + (adds ? values_.*which : 0);
+    if (values_.successes + values_.errors >= alert_at_) triggers_.alert();
+  }
+  notify();
+}
+
+void Counter::alert_at(uint64_t total) {
+  const Lock::Guard guard(lock_);
+  alert_at_ = total;
+}
+
+Counter::Values Counter::values() {
+  const Lock::Guard guard(lock_);
+  return values_;
+}
+
+Counter::~Counter() {
+  domain_->region_counters().remove(*this);
+  leave_wait_set();
+}
+
+const Object& Counter::domain() const { return *domain_; }
+
+void Counter::count_regions() { domain_->region_counters().add(*this); }
+
+template <uint64_t Counter::Values::*Which>
+uint64_t Counter::read() {
+  succeeds([this] { progress(); });  // this call has no way to report an error
+  return values().*Which;
+}
+
+template <uint64_t Counter::Values::*Which, bool Adds>
+int Counter::write(uint64_t value) {
+  change(Which, value, Adds);
+  {
+    const Lock::Guard guard(lock_);
+    seen_by_poll_ = values_;
+  }
+  if (triggers_.due()) triggers_.fire();
+  return 0;
+}
+
+int Counter::wait(uint64_t threshold, int timeout) {
+  const uint64_t errors = values().errors;
+  int result = -FI_ETIMEDOUT;
+  const auto done = [&] {
+    const Lock::Guard guard(lock_);
+    seen_by_wait_ = values_;
+    if (values_.errors != errors) result = -FI_EAVAIL;
+    if (values_.successes >= threshold) result = 0;
+    return result != -FI_ETIMEDOUT;
+  };
+  wait_until(timeout, std::ref(done));
+  return result;
+}
+
+bool Counter::has_news(Asker asker) {
+  const Lock::Guard guard(lock_);
+  return std::exchange(asker == Asker::wait ? seen_by_wait_ : seen_by_poll_, values_) != values_;
+}
+
+int Counter::control(int command, void* argument) {
+  return control_wait(wait_object(), command, argument);
+}
+
+}  // namespace netshm

@@ -1,0 +1,60 @@
+#pragma once
+
+#include "core/region_table.hpp"
+#include "engine/request.hpp"
+#include "ofi/waitable.hpp"
+
+namespace netshm {
+
+class Domain;
+
+/// fi_cntr(3). Thread-safe.
+class Counter : public CounterFid, public Waitable, public Listener {
+ public:
+  /// If set, it is another provider's counter, and takes our counts as in fi_peer(3).
+  using Owner = std::function<void(bool succeeded)>;
+
+  Counter(Domain& domain, Triggers& triggers, const fi_cntr_attr& attr, void* context, Owner owner);
+  ~Counter() override;
+
+  const Object& domain() const;
+  void count(bool succeeded) final;
+  void count_regions() final;
+  bool lent() const { return owner_ != nullptr; }
+  /// As the completion counter of deferred work.
+  void completed(void* /*context*/, int error, size_t, uint64_t) final { count(error == 0); }
+
+  struct Values {
+    uint64_t successes = 0;
+    uint64_t errors = 0;
+    bool operator==(const Values&) const = default;
+  };
+  Values values();
+  /// Sets or adds, without running what that triggers.
+  void change(uint64_t Values::*which, uint64_t value, bool adds);
+  /// Has the triggers told as soon as successes and errors together reach `total`.
+  void alert_at(uint64_t total);
+
+  bool has_news(Asker asker) override;
+  int control(int command, void* argument) override;
+
+ private:
+  template <uint64_t Values::*Which>
+  uint64_t read();
+  template <uint64_t Values::*Which, bool Adds>
+  int write(uint64_t value);
+  int wait(uint64_t threshold, int timeout);
+
+  static fi_ops_cntr counter_ops;
+
+  Lock lock_;
+  Values values_;
+  uint64_t alert_at_ = UINT64_MAX;
+  Values seen_by_wait_;
+  Values seen_by_poll_;
+  Triggers& triggers_;
+  const Owner owner_;
+  Use<Domain> domain_;
+};
+
+}  // namespace netshm

@@ -1,0 +1,82 @@
+#pragma once
+
+#include <mutex>
+
+#include "core/hints.hpp"
+#include "core/region_table.hpp"
+#include "ofi/event_queue.hpp"
+#include "ofi/fabric.hpp"
+#include "ofi/region_counters.hpp"
+#include "ofi/triggers.hpp"
+
+namespace netshm {
+
+/// fi_domain(3). Its address vectors and regions serve both paths, so a peer that comes late sees
+/// all that came before it.
+class Domain : public Fid<fid_domain> {
+ public:
+  Domain(Fabric& fabric, const fi_info& info, void* context);
+
+  const Fabric& fabric() const { return *fabric_; }
+  const Composition& composition() const { return fabric_->composition(); }
+  const std::string& name() const { return name_; }
+  const Settings& settings() const { return settings_; }
+  const Secret& key() const { return key_; }
+  bool progresses_itself() const { return automatic_; }
+  /// The one bound to the domain, if any.
+  EventQueue* event_queue() const { return event_queue_.get(); }
+  RegionTable& regions() { return regions_; }
+  Triggers& triggers() { return triggers_; }
+  RegionCounters& region_counters() { return region_counters_; }
+
+  /// The site that names endpoints: the NIC's, or the local one if that is all there is.
+  ProviderDomain& main_site() const { return *main_site_; }
+  /// The NIC's peer, opened by the first call.
+  ProviderDomain& peer_site();
+
+  int bind(struct fid* other, uint64_t flags) override;
+  int control(int command, void* argument) override;
+
+ private:
+  int open_av(fi_av_attr* attr, fid_av** out, void* context);
+  int open_cq(fi_cq_attr* attr, fid_cq** out, void* context);
+  int open_counter(fi_cntr_attr* attr, fid_cntr** out, void* context);
+  int open_poll_set(fi_poll_attr* attr, fid_poll** out);
+  int open_endpoint(fi_info* info, fid_ep** out, void* context);
+  int open_endpoint_with(fi_info* info, fid_ep** out, uint64_t flags, void* context);
+  int open_scalable(fi_info* info, fid_ep** out, void* context);
+  int open_shared_tx(fi_tx_attr* attr, fid_stx** out, void* context);
+  int open_shared_rx(fi_rx_attr* attr, fid_ep** out, void* context);
+  int query_atomic(fi_datatype datatype, fi_op op, fi_atomic_attr* attr, uint64_t flags);
+  int query_collective(fi_collective_op collective, fi_collective_attr* attr, uint64_t flags);
+  int register_buffer(const void* buffer, size_t size, uint64_t access, uint64_t offset,
+                      uint64_t key, uint64_t flags, fid_mr** out, void* context);
+  int register_vector(const iovec* parts, size_t count, uint64_t access, uint64_t offset,
+                      uint64_t key, uint64_t flags, fid_mr** out, void* context);
+  int register_with(const struct fi_mr_attr* attr, uint64_t flags, fid_mr** out);
+
+  static fi_ops_domain domain_ops;
+  static fi_ops_mr mr_ops;
+
+  Use<Fabric> fabric_;
+  Use<EventQueue> event_queue_;
+  const Settings settings_ = Settings::from_environment();
+  const std::string name_;
+  const Secret key_;
+  const bool automatic_;
+  RegionTable regions_;
+  Triggers triggers_;
+  RegionCounters region_counters_;
+  const std::unique_ptr<ProviderDomain> main_site_;
+  std::mutex peer_mutex_;
+  std::unique_ptr<ProviderDomain> peer_site_;
+};
+
+/// The key in a domain's or an endpoint's attributes, or else `otherwise`.
+template <class Attr>
+Secret key_in(const Attr* attr, const Secret& otherwise) {
+  if (!attr || !attr->auth_key || attr->auth_key_size == 0) return otherwise;
+  return Secret(bytes_at(attr->auth_key, attr->auth_key_size));
+}
+
+}  // namespace netshm

@@ -1,0 +1,190 @@
+// fi_atomic(3).
+#include "ofi/endpoint/atomic_calls.hpp"
+
+#include "ofi/endpoint/calls.hpp"
+
+namespace netshm {
+namespace {
+
+using atomics::Family;
+
+size_t bytes_in(size_t count, size_t element) {
+  if (count > limits::kAtomicSize || count * element > limits::kAtomicSize)
+    fail(FI_EMSGSIZE, "an atomic of {} elements", count);
+  return count * element;
+}
+
+std::span<const iovec> in_bytes(std::span<const fi_ioc> parts, size_t element, iovec* out) {
+  for (size_t i = 0; i < parts.size(); ++i)
+    out[i] = {parts[i].addr, bytes_in(parts[i].count, element)};
+  return {out, parts.size()};
+}
+
+ssize_t atomic_with(EndpointHandle& ep, Family family, const fi_msg_atomic& msg,
+                    const fi_msg_fetch& fetch, const fi_msg_compare& compare, uint64_t flags) {
+  return ep.submit(AtomicRequest(family, msg, fetch, compare, flags).get());
+}
+
+/// Where and what: the arguments that end every call without a descriptor.
+struct Aim {
+  fi_addr_t peer;
+  uint64_t address;
+  uint64_t key;
+  fi_datatype datatype;
+  fi_op op;
+  void* context;
+};
+
+ssize_t atomic_on_range(EndpointHandle& ep, Family family, const fi_ioc* parts, size_t count,
+                        const fi_msg_fetch& fetch, const fi_msg_compare& compare, const Aim& aim,
+                        uint64_t flags) {
+  const bool only_reads = aim.op == FI_ATOMIC_READ;
+  fi_rma_ioc range{aim.address, 0, aim.key};
+  for (const fi_ioc& part : only_reads ? array_of<fi_ioc>(fetch.msg_iov, fetch.iov_count, "resultv")
+                                       : array_of(parts, count, "iov")) {
+    range.count += part.count;
+  }
+  const fi_msg_atomic msg{parts, nullptr,      count,  aim.peer,    &range,
+                          1,     aim.datatype, aim.op, aim.context, 0};
+  return atomic_with(ep, family, msg, fetch, compare, flags);
+}
+
+// clang-format off
+ssize_t plain_vector(EndpointHandle& ep, const fi_ioc* parts, void**, size_t count,
+                     fi_addr_t peer, uint64_t address, uint64_t key, fi_datatype datatype, fi_op op, void* context) {
+  return atomic_on_range(ep, Family::plain, parts, count, {}, {},
+                         {peer, address, key, datatype, op, context}, ep.tx_flags());
+}
+
+ssize_t plain_buffer(EndpointHandle& ep, const void* buffer, size_t count, void*,
+                     fi_addr_t peer, uint64_t address, uint64_t key, fi_datatype datatype, fi_op op, void* context) {
+  const fi_ioc operands{const_cast<void*>(buffer), count};
+  return plain_vector(ep, &operands, nullptr, 1, peer, address, key, datatype, op, context);
+}
+
+ssize_t plain_inject(EndpointHandle& ep, const void* buffer, size_t count,
+                     fi_addr_t peer, uint64_t address, uint64_t key, fi_datatype datatype, fi_op op) {
+  const fi_ioc operands{const_cast<void*>(buffer), count};
+  return atomic_on_range(ep, Family::plain, &operands, 1, {}, {},
+                         {peer, address, key, datatype, op, nullptr}, kInjectCall);
+}
+
+ssize_t fetch_vector(EndpointHandle& ep, const fi_ioc* parts, void**, size_t count,
+                     fi_ioc* results, void**, size_t result_count,
+                     fi_addr_t peer, uint64_t address, uint64_t key, fi_datatype datatype, fi_op op, void* context) {
+  return atomic_on_range(ep, Family::fetching, parts, count, {results, nullptr, result_count}, {},
+                         {peer, address, key, datatype, op, context}, ep.tx_flags());
+}
+
+ssize_t fetch_buffer(EndpointHandle& ep, const void* buffer, size_t count, void*, void* result, void*,
+                     fi_addr_t peer, uint64_t address, uint64_t key, fi_datatype datatype, fi_op op, void* context) {
+  const fi_ioc operands{const_cast<void*>(buffer), count};
+  fi_ioc results{result, count};
+  return fetch_vector(ep, &operands, nullptr, 1, &results, nullptr, 1, peer, address, key, datatype, op, context);
+}
+
+ssize_t compare_vector(EndpointHandle& ep, const fi_ioc* parts, void**, size_t count,
+                       const fi_ioc* comparands, void**, size_t compare_count,
+                       fi_ioc* results, void**, size_t result_count,
+                       fi_addr_t peer, uint64_t address, uint64_t key, fi_datatype datatype, fi_op op, void* context) {
+  return atomic_on_range(ep, Family::comparing, parts, count, {results, nullptr, result_count},
+                         {comparands, nullptr, compare_count},
+                         {peer, address, key, datatype, op, context}, ep.tx_flags());
+}
+
+ssize_t compare_buffer(EndpointHandle& ep, const void* buffer, size_t count, void*,
+                       const void* compare, void*, void* result, void*,
+                       fi_addr_t peer, uint64_t address, uint64_t key, fi_datatype datatype, fi_op op, void* context) {
+  const fi_ioc operands{const_cast<void*>(buffer), count};
+  const fi_ioc comparands{const_cast<void*>(compare), count};
+  fi_ioc results{result, count};
+  return compare_vector(ep, &operands, nullptr, 1, &comparands, nullptr, 1, &results, nullptr, 1,
+                        peer, address, key, datatype, op, context);
+}
+// clang-format on
+
+ssize_t plain_message(EndpointHandle& ep, const fi_msg_atomic* msg, uint64_t flags) {
+  return atomic_with(ep, Family::plain, required(msg, "msg"), {}, {}, user_flags(flags));
+}
+
+ssize_t fetch_message(EndpointHandle& ep, const fi_msg_atomic* msg, fi_ioc* results,
+                      void** /*desc*/, size_t result_count, uint64_t flags) {
+  return atomic_with(ep, Family::fetching, required(msg, "msg"), {results, nullptr, result_count},
+                     {}, user_flags(flags));
+}
+
+ssize_t compare_message(EndpointHandle& ep, const fi_msg_atomic* msg, const fi_ioc* comparands,
+                        void** /*desc*/, size_t compare_count, fi_ioc* results, void** /*desc*/,
+                        size_t result_count, uint64_t flags) {
+  return atomic_with(ep, Family::comparing, required(msg, "msg"), {results, nullptr, result_count},
+                     {comparands, nullptr, compare_count}, user_flags(flags));
+}
+
+template <Family F>
+int valid_count(EndpointHandle& ep, fi_datatype datatype, fi_op op, size_t* count) {
+  const int result = atomic_limit(F, datatype, op, count);
+  if (result == 0 && ep.station())
+    *count = ep.station()->max_size(Kind::atomic) / atomics::size_of(datatype);
+  return result;
+}
+
+}  // namespace
+
+int atomic_limit(Family family, unsigned datatype, unsigned op, size_t* count) {
+  if (!atomics::valid(family, op, datatype)) return -FI_EOPNOTSUPP;
+  required(count, "count") = limits::kAtomicSize / atomics::size_of(datatype);
+  return 0;
+}
+
+AtomicRequest::AtomicRequest(Family family, const fi_msg_atomic& msg, const fi_msg_fetch& fetch,
+                             const fi_msg_compare& compare, uint64_t flags) {
+  const auto op = load<unsigned>(&msg.op);
+  const auto datatype = load<unsigned>(&msg.datatype);
+  if (!atomics::valid(family, op, datatype)) {
+    fail(FI_EOPNOTSUPP, "this call has no atomic operation {} on datatype {}", op, datatype);
+  }
+  const size_t element = atomics::size_of(datatype);
+  const auto remote = array_of(msg.rma_iov, msg.rma_iov_count, "rma_iov");
+  for (size_t i = 0; i < remote.size(); ++i) {
+    remote_[i] = {remote[i].addr, bytes_in(remote[i].count, element), remote[i].key};
+  }
+  const size_t operand_parts = op == FI_ATOMIC_READ ? 0 : msg.iov_count;
+  request_ = {
+      .kind = Kind::atomic,
+      .ending = {msg.context, flags},
+      .address = msg.addr,
+      .data = in_bytes(array_of(msg.msg_iov, operand_parts, "msg_iov"), element, operands_.data()),
+      .cq_data = flags & FI_REMOTE_CQ_DATA ? msg.data : 0,
+      .remote = {remote_.data(), remote.size()},
+      .result = in_bytes(array_of<fi_ioc>(fetch.msg_iov, fetch.iov_count, "resultv"), element,
+                         results_.data()),
+      .compare = in_bytes(array_of(compare.msg_iov, compare.iov_count, "comparev"), element,
+                          comparands_.data()),
+      .op = static_cast<uint8_t>(op),
+      .datatype = static_cast<uint8_t>(datatype)};
+
+  const size_t size = IoList(op == FI_ATOMIC_READ ? request_.result : request_.data).size();
+  if ((family != Family::plain && IoList(request_.result).size() != size) ||
+      (family == Family::comparing && IoList(request_.compare).size() != size)) {
+    fail(FI_EINVAL, "an atomic's operands, comparands and results differ in number");
+  }
+}
+
+fi_ops_atomic atomic_ops = {
+    .size = sizeof(fi_ops_atomic),
+    .write = call<plain_buffer>,
+    .writev = call<plain_vector>,
+    .writemsg = call<plain_message>,
+    .inject = call<plain_inject>,
+    .readwrite = call<fetch_buffer>,
+    .readwritev = call<fetch_vector>,
+    .readwritemsg = call<fetch_message>,
+    .compwrite = call<compare_buffer>,
+    .compwritev = call<compare_vector>,
+    .compwritemsg = call<compare_message>,
+    .writevalid = call<valid_count<Family::plain>>,
+    .readwritevalid = call<valid_count<Family::fetching>>,
+    .compwritevalid = call<valid_count<Family::comparing>>,
+};
+
+}  // namespace netshm

@@ -1,0 +1,39 @@
+#pragma once
+
+#include "ofi/endpoint/binding.hpp"
+#include "ofi/endpoint/shared_contexts.hpp"
+
+namespace netshm {
+
+/// fi_endpoint(3): an ordinary endpoint, or one context of a scalable one.
+class Endpoint final : public EndpointHandle {
+ public:
+  Endpoint(Domain& domain, const fi_info& info, void* context);
+  /// The transmit context `index` of `parent` if `tx` is given, else its receive context. `opened`
+  /// is the parent's note that this context is in use.
+  Endpoint(EndpointHandle& parent, size_t index, const fi_tx_attr* tx, const fi_rx_attr* rx,
+           std::atomic<bool>& opened, void* context);
+  ~Endpoint() override;
+
+  int bind(struct fid* other, uint64_t flags) override;
+
+ private:
+  void enable() override;
+  std::vector<ReceiveQueue*> receive_queues() const override;
+  std::vector<Engine*> engines() const override { return {&engine_}; }
+  bool bind_outlet(const struct fid* other, uint64_t flags);
+  void bind_shared_receive(SharedReceive& shared);
+
+  // The shared queue holds the engine's lock, so it is let go of last.
+  std::shared_ptr<ReceiveQueue> shared_receive_;
+  Use<SharedTransmit> shared_transmit_;
+  Use<EndpointHandle> parent_;
+  std::atomic<bool>* opened_ = nullptr;
+  std::unique_ptr<Station> own_station_;
+  Engine& engine_;
+  std::optional<Binding> tx_;
+  std::optional<Binding> rx_;
+  bool enabled_ = false;
+};
+
+}  // namespace netshm

@@ -1,0 +1,249 @@
+// The control calls of every fid_ep.
+#include "ofi/endpoint/handle.hpp"
+
+#include <cstdio>
+
+#include "ofi/endpoint/options.hpp"
+
+namespace netshm {
+
+/// The same endpoint with other default flags.
+class EndpointHandle::Alias final : public EndpointHandle {
+ public:
+  Alias(EndpointHandle& original, uint64_t flags)
+      : EndpointHandle(original, flags), original_(&original) {
+    original.aliases_.push_back(this);
+  }
+  ~Alias() override {
+    drop_triggered_work();
+    std::erase(original_->aliases_, this);
+  }
+  int bind(struct fid* other, uint64_t flags) override { return original_->bind(other, flags); }
+
+ private:
+  void enable() override { original_->enable(); }
+  AddressVector* source_av() const override { return original_->source_av(); }
+  std::vector<ReceiveQueue*> receive_queues() const override { return original_->receive_queues(); }
+  std::vector<Engine*> engines() const override { return original_->engines(); }
+
+  Use<EndpointHandle> original_;
+};
+
+fi_ops_ep EndpointHandle::endpoint_ops = {
+    .size = sizeof(fi_ops_ep),
+    .cancel = entry<&EndpointHandle::cancel>,
+    .getopt = entry<&EndpointHandle::get_option>,
+    .setopt = entry<&EndpointHandle::set_option>,
+    .tx_ctx = entry<&EndpointHandle::open_tx_context>,
+    .rx_ctx = entry<&EndpointHandle::open_rx_context>,
+    .rx_size_left = entry<&EndpointHandle::rx_size_left>,
+    .tx_size_left = entry<&EndpointHandle::tx_size_left>,
+};
+
+fi_ops_cm EndpointHandle::cm_ops = {
+    .size = sizeof(fi_ops_cm),
+    .setname = entry<&EndpointHandle::set_name>,
+    .getname = entry<&EndpointHandle::get_name>,
+    .getpeer = kUnsupported,
+    .connect = kUnsupported,
+    .listen = kUnsupported,
+    .accept = kUnsupported,
+    .reject = kUnsupported,
+    .shutdown = kUnsupported,
+    .join = entry<&EndpointHandle::join>,
+};
+
+netshm_ops_stats EndpointHandle::stats_ops = {
+    .size = sizeof(netshm_ops_stats),
+    .read = entry<&EndpointHandle::read_statistics>,
+    .describe = entry<&EndpointHandle::describe>,
+};
+
+EndpointHandle::EndpointHandle(size_t fid_class, Domain& domain, uint64_t caps, void* context)
+    : Fid(fid_class, context), caps_(caps), domain_(&domain) {
+  ops = &endpoint_ops;
+  cm = &cm_ops;
+  msg = &message_ops;
+  tagged = &tagged_ops;
+  rma = &rma_ops;
+  atomic = &atomic_ops;
+  const CollectiveCalls* calls = domain.composition().collectives;
+  collective = calls ? calls->operations : &no_collectives;
+}
+
+EndpointHandle::EndpointHandle(EndpointHandle& original, uint64_t flags)
+    : EndpointHandle(original.fid.fclass, original.domain(), original.caps_, original.fid.context) {
+  station_ = original.station_;
+  tx_flags_ = original.tx_flags_;
+  rx_flags_ = original.rx_flags_;
+  change_default_flags(flags);
+  set_routes(original.routes_);
+}
+
+EndpointHandle::~EndpointHandle() = default;
+
+void EndpointHandle::drop_triggered_work() {
+  domain_->triggers().remove_if(
+      [this](const auto& work, const Counter&) { return work.owner == this; }, false);
+}
+
+void EndpointHandle::set_routes(const Routes& routes) {
+  routes_ = routes;
+  for (const Kind kind : {Kind::message, Kind::tagged}) {
+    Shortcut& shortcut = shortcuts_[kind == Kind::tagged];
+    const bool capable = caps_ & completion_flags(kind);
+    shortcut.receive = capable && caps_ & FI_RECV && routes.receiving_engine;
+    if (!capable || !(caps_ & FI_SEND) || !routes.transmit) continue;
+    shortcut.send = std::min(station_->max_size(kind), kLongestPayload) + 1;
+    shortcut.inject = std::min(station_->inject_size(kind) + 1, shortcut.send);
+  }
+  const bool writes = routes.transmit && caps_ & FI_RMA && caps_ & FI_WRITE;
+  longest_short_write_ = writes ? std::min({station_->max_size(Kind::write),
+                                            station_->inject_size(Kind::write), kLongestBrief})
+                                : 0;
+  for (EndpointHandle* alias : aliases_) alias->set_routes(routes);
+}
+
+void EndpointHandle::set_default_flags(const fi_tx_attr* tx, const fi_rx_attr* rx) {
+  if (tx) change_default_flags(tx->op_flags | FI_TRANSMIT);
+  if (rx) change_default_flags(rx->op_flags | FI_RECV);
+}
+
+void EndpointHandle::change_default_flags(uint64_t flags) {
+  const uint64_t side = flags & (FI_TRANSMIT | FI_RECV);
+  if (side != FI_TRANSMIT && side != FI_RECV) fail(FI_EINVAL, "give either FI_TRANSMIT or FI_RECV");
+  const bool transmit = side == FI_TRANSMIT;
+  allow_flags(flags & ~side,
+              transmit ? kDefaultTxFlags | FI_TRIGGER | FI_FENCE : kDefaultRxFlags | FI_TRIGGER,
+              "default operation flags");
+  (transmit ? tx_flags_ : rx_flags_) = flags & ~side;
+}
+
+int EndpointHandle::control(int command, void* argument) {
+  switch (command) {
+    case FI_ENABLE: enable(); return 0;
+    case FI_SETOPSFLAG:
+      change_default_flags(required(static_cast<uint64_t*>(argument), "arg"));
+      return 0;
+    case FI_GETOPSFLAG: {
+      uint64_t& flags = required(static_cast<uint64_t*>(argument), "arg");
+      if (!(flags & FI_TRANSMIT) == !(flags & FI_RECV))
+        fail(FI_EINVAL, "give either FI_TRANSMIT or FI_RECV");
+      flags = flags & FI_TRANSMIT ? tx_flags_ : rx_flags_;
+      return 0;
+    }
+    case FI_ALIAS: {
+      const auto& alias = required(static_cast<struct fi_alias*>(argument), "arg");
+      struct fid*& out = required(alias.fid, "alias_fid");
+      out = &(new Alias(*this, alias.flags))->fid;
+      return 0;
+    }
+    default: return Object::control(command, argument);
+  }
+}
+
+int EndpointHandle::open_tx_context(int /*index*/, fi_tx_attr*, fid_ep** /*out*/, void*) {
+  fail(FI_ENOSYS, "fi_tx_context: this is not a scalable endpoint");
+}
+
+int EndpointHandle::open_rx_context(int /*index*/, fi_rx_attr*, fid_ep** /*out*/, void*) {
+  fail(FI_ENOSYS, "fi_rx_context: this is not a scalable endpoint");
+}
+
+ssize_t EndpointHandle::cancel(void* context) {
+  const auto chosen = [&](const Triggers::Work& work, const Counter&) {
+    return work.owner == this && work.context == context;
+  };
+  if (caps_ & FI_TRIGGER && domain_->triggers().remove_if(chosen, true) > 0) return 0;
+  if (!routes_.receive) return 0;  // a send that was accepted always runs its course
+  const Lock::Guard guard(routes_.receive->lock);
+  return routes_.receive->cancel(context);
+}
+
+int EndpointHandle::get_option(int level, int name, void* value, size_t* size) {
+  if (level != FI_OPT_ENDPOINT) return -FI_ENOPROTOOPT;
+  if (const auto queues = receive_queues(); name == FI_OPT_MIN_MULTI_RECV && !queues.empty()) {
+    const Lock::Guard guard(queues.front()->lock);
+    return give_option(queues.front()->min_multi_recv, value, size);
+  }
+  return station_ ? station_->get_option(name, value, size) : -FI_ENOPROTOOPT;
+}
+
+int EndpointHandle::set_option(int level, int name, const void* value, size_t size) {
+  // lnx offers every option to all its peers, and gives up on any refusal but -FI_ENOSYS.
+  const int unknown = caps_ & FI_PEER ? -FI_ENOSYS : -FI_ENOPROTOOPT;
+  if (level != FI_OPT_ENDPOINT) return unknown;
+  if (name != FI_OPT_MIN_MULTI_RECV) {
+    const int result = station_ ? station_->set_option(name, value, size) : -FI_ENOPROTOOPT;
+    return result == -FI_ENOPROTOOPT ? unknown : result;
+  }
+  for (ReceiveQueue* queue : receive_queues()) {
+    const Lock::Guard guard(queue->lock);
+    queue->min_multi_recv = option_value<size_t>(value, size);
+  }
+  return 0;
+}
+
+ssize_t EndpointHandle::rx_size_left() {
+  if (!routes_.receive) return -FI_EOPBADSTATE;
+  const Lock::Guard guard(routes_.receive->lock);
+  return static_cast<ssize_t>(routes_.receive->room());
+}
+
+ssize_t EndpointHandle::tx_size_left() {
+  if (!routes_.transmit) return -FI_EOPBADSTATE;
+  const Lock::Guard guard(routes_.transmit->lock());
+  return static_cast<ssize_t>(routes_.transmit->sender.room());
+}
+
+int EndpointHandle::get_name(void* out, size_t* size) {
+  return station_ ? station_->get_name(out, size) : -FI_ENOSYS;
+}
+
+int EndpointHandle::set_name(void* name, size_t size) {
+  return station_ ? station_->set_name(name, size) : -FI_ENOSYS;
+}
+
+int EndpointHandle::join(const void* address, uint64_t flags, fid_mc** out, void* context) {
+  const CollectiveCalls* calls = domain_->composition().collectives;
+  if (!calls || !(flags & FI_COLLECTIVE)) return -FI_ENOSYS;  // there is no multicast
+  const auto& members = required(static_cast<const fi_collective_addr*>(address), "addr");
+  return calls->join(*this, members, flags & ~FI_COLLECTIVE, out, context);
+}
+
+int EndpointHandle::open_ops(const char* name, uint64_t flags, void** out, void* /*context*/) {
+  const std::string_view wanted = &required(name, "name");
+  const CollectiveCalls* calls = domain_->composition().collectives;
+  void* table = wanted == NETSHM_OPS_STATS ? &stats_ops : nullptr;
+  if (calls && wanted == calls->extension_name) table = calls->extension;
+  if (!table) return -FI_ENOSYS;
+  allow_flags(flags, 0, "fi_open_ops");
+  required(out, "ops") = table;
+  return 0;
+}
+
+int EndpointHandle::read_statistics(netshm_stats* out, size_t size) {
+  // Every field is a uint64_t that adds up over contexts, but for the round trip.
+  using Fields = std::array<uint64_t, sizeof(netshm_stats) / sizeof(uint64_t)>;
+  Fields sum{};
+  uint64_t longest_rtt = 0;
+  for (Engine* engine : engines()) {
+    const netshm_stats stats = engine->statistics();
+    std::ranges::transform(sum, std::bit_cast<Fields>(stats), sum.begin(), std::plus<>());
+    longest_rtt = std::max(longest_rtt, stats.net.rtt_ns);
+  }
+  auto total = std::bit_cast<netshm_stats>(sum);
+  total.net.rtt_ns = longest_rtt;
+  std::memset(&required(out, "stats"), 0, size);
+  std::memcpy(out, &total, std::min(size, sizeof total));
+  return 0;
+}
+
+ssize_t EndpointHandle::describe(char* out, size_t size) {
+  std::string all;
+  for (Engine* engine : engines()) all += engine->describe();
+  if (size > 0) give_text(all.c_str(), &required(out, "text"), size);
+  return static_cast<ssize_t>(all.size());
+}
+
+}  // namespace netshm

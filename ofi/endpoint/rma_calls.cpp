@@ -1,0 +1,91 @@
+// fi_rma(3).
+#include "ofi/endpoint/calls.hpp"
+
+namespace netshm {
+namespace {
+
+template <Kind K>
+ssize_t access_with(EndpointHandle& ep, const fi_msg_rma* msg, uint64_t flags) {
+  return ep.submit(request_of(required(msg, "msg"), K, flags));
+}
+
+Request rma_request(const fi_msg_rma& msg, Kind kind, uint64_t flags) {
+  Request request{.kind = kind,
+                  .ending = {msg.context, flags},
+                  .address = msg.addr,
+                  .cq_data = flags & FI_REMOTE_CQ_DATA ? msg.data : 0,
+                  .remote = array_of(msg.rma_iov, msg.rma_iov_count, "rma_iov")};
+  (kind == Kind::read ? request.result : request.data) =
+      array_of(msg.msg_iov, msg.iov_count, "msg_iov");
+  return request;
+}
+
+/// An access to one remote range, which is as long as the local buffers.
+ssize_t access_range(EndpointHandle& ep, Kind kind, std::span<const iovec> parts, fi_addr_t peer,
+                     fi_rma_iov range, uint64_t data, void* context, uint64_t flags) {
+  for (const iovec& part : parts) range.len += part.iov_len;
+  return ep.submit(rma_request(
+      {parts.data(), nullptr, parts.size(), peer, &range, 1, context, data}, kind, flags));
+}
+
+template <Kind K>
+ssize_t access_vector(EndpointHandle& ep, const iovec* parts, void** /*desc*/, size_t count,
+                      fi_addr_t peer, uint64_t address, uint64_t key, void* context) {
+  return access_range(ep, K, array_of(parts, count, "iov"), peer, {address, 0, key}, 0, context,
+                      ep.tx_flags());
+}
+
+template <Kind K>
+ssize_t access_buffer(EndpointHandle& ep, const void* buffer, size_t size, void* /*desc*/,
+                      fi_addr_t peer, uint64_t address, uint64_t key, void* context) {
+  if (K == Kind::write &&
+      ep.write_short(bytes_at(buffer, size), peer, address, key, {context, ep.tx_flags()}))
+    return 0;
+  const iovec whole{const_cast<void*>(buffer), size};
+  return access_vector<K>(ep, &whole, nullptr, 1, peer, address, key, context);
+}
+
+ssize_t write_buffer(EndpointHandle& ep, const void* buffer, size_t size, fi_addr_t peer,
+                     fi_rma_iov range, uint64_t data, void* context, uint64_t flags) {
+  const iovec whole{const_cast<void*>(buffer), size};
+  return access_range(ep, Kind::write, {&whole, 1}, peer, range, data, context, flags);
+}
+
+ssize_t inject_write(EndpointHandle& ep, const void* buffer, size_t size, fi_addr_t peer,
+                     uint64_t address, uint64_t key) {
+  if (ep.write_short(bytes_at(buffer, size), peer, address, key, {nullptr, kInjectCall})) return 0;
+  return write_buffer(ep, buffer, size, peer, {address, 0, key}, 0, nullptr, kInjectCall);
+}
+
+ssize_t write_data(EndpointHandle& ep, const void* buffer, size_t size, void* /*desc*/,
+                   uint64_t data, fi_addr_t peer, uint64_t address, uint64_t key, void* context) {
+  return write_buffer(ep, buffer, size, peer, {address, 0, key}, data, context,
+                      ep.tx_flags() | FI_REMOTE_CQ_DATA);
+}
+
+ssize_t inject_write_data(EndpointHandle& ep, const void* buffer, size_t size, uint64_t data,
+                          fi_addr_t peer, uint64_t address, uint64_t key) {
+  return write_buffer(ep, buffer, size, peer, {address, 0, key}, data, nullptr,
+                      kInjectCall | FI_REMOTE_CQ_DATA);
+}
+
+}  // namespace
+
+Request request_of(const fi_msg_rma& msg, Kind kind, uint64_t flags) {
+  return rma_request(msg, kind, user_flags(flags));
+}
+
+fi_ops_rma rma_ops = {
+    .size = sizeof(fi_ops_rma),
+    .read = call<access_buffer<Kind::read>>,
+    .readv = call<access_vector<Kind::read>>,
+    .readmsg = call<access_with<Kind::read>>,
+    .write = call<access_buffer<Kind::write>>,
+    .writev = call<access_vector<Kind::write>>,
+    .writemsg = call<access_with<Kind::write>>,
+    .inject = call<inject_write>,
+    .writedata = call<write_data>,
+    .injectdata = call<inject_write_data>,
+};
+
+}  // namespace netshm

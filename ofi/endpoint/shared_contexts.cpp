@@ -1,0 +1,62 @@
+#include "ofi/endpoint/shared_contexts.hpp"
+
+#include "peer_api/foreign/owner.hpp"
+
+namespace netshm {
+
+SharedTransmit::SharedTransmit(Domain& domain, void* context)
+    : Fid(FI_CLASS_STX_CTX, context), domain_(&domain) {
+  static fi_ops_ep none = {sizeof(fi_ops_ep), kUnsupported, kUnsupported, kUnsupported,
+                           kUnsupported,      kUnsupported, kUnsupported, kUnsupported};
+  ops = &none;
+}
+
+SharedReceive::SharedReceive(Domain& domain, const fi_rx_attr* attr, void* context)
+    : EndpointHandle(FI_CLASS_SRX_CTX, domain, caps_of(attr ? attr->caps : 0), context),
+      lent_(attr && attr->op_flags & FI_PEER),
+      queue_(lent_ ? foreign::receive_queue(context)
+                   : std::make_shared<ReceiveQueue>(
+                         std::max(attr ? attr->size : 0, limits::kQueueSize))) {
+  if (lent_) return;
+  set_default_flags(nullptr, attr);
+  set_routes({.receive = queue_.get()});
+}
+
+SharedReceive::~SharedReceive() {
+  drop_triggered_work();
+  const Lock::Guard guard(queue_->lock);
+  queue_->owner = nullptr;
+}
+
+std::shared_ptr<ReceiveQueue> SharedReceive::serve(Engine& engine) {
+  if (lent_ && (!queue_->owner || !queue_->engines().empty())) {
+    fail(FI_EINVAL, "fi_ep_bind: a receive context with FI_PEER serves one endpoint");
+  }
+  engine.share(*queue_);
+  // efa closes its context before the endpoint, so only an ordinary one counts as in use.
+  if (lent_) return queue_;
+  return {std::make_shared<Use<SharedReceive>>(this), queue_.get()};
+}
+
+// Called with the queue's lock held. Its endpoints have to number their peers alike.
+AddressVector* SharedReceive::source_av() const {
+  for (const Engine* engine : queue_->engines()) {
+    if (engine->av()) return engine->av();
+  }
+  return nullptr;
+}
+
+int SharedReceive::bind(struct fid* other, uint64_t flags) {
+  auto* completions = object_behind<CompletionQueue>(other);
+  if (!completions || completions_ || lent_ || !(flags & FI_RECV)) {
+    fail(FI_EINVAL,
+         "fi_ep_bind: a shared receive context takes only a queue for its cancellations");
+  }
+  completions_ = Use(completions);
+  const Lock::Guard guard(queue_->lock);
+  reporter_.rx.queue = completions;
+  queue_->own_reporter = &reporter_;
+  return 0;
+}
+
+}  // namespace netshm

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <deque>
+
+#include "core/bytes.hpp"
+#include "ofi/completion_queue.hpp"
+
+namespace netshm {
+
+/// fi_eq(3). It holds the events that it was sized for, and at least 1024. Thread-safe.
+class EventQueue : public Fid<fid_eq>, public Waitable {
+ public:
+  EventQueue(Object& fabric, const fi_eq_attr& attr, void* context);
+  ~EventQueue() override { leave_wait_set(); }
+
+  /// An event of ours, for which there is always room. With a failure it is an error event.
+  void post(uint32_t event, const fi_eq_entry& entry, const Failure* failure);
+
+  bool has_news(Asker asker) override;
+  int control(int command, void* argument) override {
+    return control_wait(wait_object(), command, argument);
+  }
+
+ private:
+  struct Event {
+    uint32_t kind;
+    std::vector<std::byte> bytes;
+  };
+  struct Fault {
+    fi_eq_entry entry;
+    Failure failure;
+  };
+
+  ssize_t read(uint32_t* event, void* out, size_t size, uint64_t flags);
+  ssize_t read_error(fi_eq_err_entry* out, uint64_t flags);
+  ssize_t write(uint32_t event, const void* data, size_t size, uint64_t flags);
+  ssize_t wait(uint32_t* event, void* out, size_t size, int timeout, uint64_t flags);
+  const char* explain(int error, const void* data, char* out, size_t size);
+  ssize_t take(uint32_t* event, void* out, size_t size, uint64_t flags);
+
+  static fi_ops_eq eq_ops;
+
+  Use<Object> fabric_;
+  const size_t capacity_;
+  const bool writable_;
+  Lock lock_;
+  std::deque<Event> events_;
+  std::deque<Fault> faults_;
+  Failure last_read_;
+};
+
+}  // namespace netshm

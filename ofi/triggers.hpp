@@ -1,0 +1,59 @@
+#pragma once
+
+#include <atomic>
+#include <functional>
+#include <map>
+#include <mutex>
+
+#include "engine/progress_thread.hpp"
+#include "ofi/counter.hpp"
+
+namespace netshm {
+
+/// fi_trigger(3): a domain's work that waits for counters, at most limits::kQueueSize pieces.
+///
+/// Counters move under an engine's lock, where no other engine may be entered, so they only raise
+/// an alert. The next reader of a queue or counter fires the work, or else the keeper does. The
+/// mutex here is taken before any engine's lock.
+class Triggers final : ProgressThread::Client {
+ public:
+  struct Work {
+    const void* owner;    // the endpoint, whose closing drops it
+    const void* context;  // by which it is cancelled
+    bool counts_errors;   // towards the threshold
+    /// Returns false to be tried again.
+    std::function<bool()> start;
+    std::function<void()> cancelled;
+  };
+
+  Triggers() = default;
+  ~Triggers();
+
+  bool due() const { return due_.load(std::memory_order_relaxed); }
+  void alert() noexcept;
+  void fire();
+
+  /// Returns 0 or -FI_EAGAIN.
+  int add(Counter& counter, uint64_t threshold, Work work);
+  /// Returns how many were removed. Their `cancelled` is called if `tell`.
+  size_t remove_if(const std::function<bool(const Work&, const Counter&)>& chosen, bool tell);
+
+ private:
+  struct Queue {
+    Use<Counter> counter;
+    std::multimap<uint64_t, Work> waiting;
+  };
+
+  void run(Time /*now*/) override { fire(); }
+  bool fire(Queue& queue);
+  void tidy();
+
+  std::atomic<bool> due_ = false;
+  std::atomic<ProgressThread*> keeper_ = nullptr;
+  std::once_flag enlisted_;
+  std::mutex mutex_;
+  std::map<Counter*, Queue> queues_;
+  size_t size_ = 0;
+};
+
+}  // namespace netshm

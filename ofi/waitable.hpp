@@ -1,0 +1,75 @@
+#pragma once
+
+#include <memory>
+
+#include "core/object.hpp"
+#include "core/observers.hpp"
+#include "ofi/wait_object.hpp"
+
+namespace netshm {
+
+class Engine;
+class Triggers;
+class WaitSet;
+
+/// What completion queues, counters and event queues share: the engines that reading them drives,
+/// and a way to sleep. Thread-safe.
+class Waitable {
+ public:
+  Waitable(const Waitable&) = delete;
+  Waitable& operator=(const Waitable&) = delete;
+
+  /// The waitable behind a handle, or null.
+  static Waitable* behind(const fid* handle);
+
+  /// An engine may be added several times. It must have started, and not be locked.
+  void add_engine(Engine& engine);
+  void remove_engine(Engine& engine);
+  void progress();
+
+  void notify() {
+    if (wait_) wait_->notify();
+  }
+  /// Each asks on its own account: whether there is something to read, or a count has moved.
+  enum class Asker { wait, poll };
+  virtual bool has_news(Asker asker) = 0;
+
+  /// Null for FI_WAIT_NONE.
+  WaitObject* wait_object() const { return wait_; }
+  /// Arms the engines. Returns when to poll at the latest.
+  Time arm_engines();
+
+ protected:
+  Waitable(fi_wait_obj kind, fid_wait* set, Triggers* triggers);
+  ~Waitable();
+  /// Have the wait set include this, once it is whole; and no longer, before it is torn down.
+  void join_wait_set();
+  void leave_wait_set();
+
+  Observers<Engine>& engines() { return engines_; }
+  /// Only of a domain's objects.
+  Triggers& triggers() const { return *triggers_; }
+
+  void require_wait_object() const;
+  /// Makes progress and sleeps until `done`. Returns false after `timeout` milliseconds. It polls
+  /// if there is no wait object: applications do wait on such counters, though fi_cntr(3) forbids
+  /// it.
+  bool wait_until(int timeout, const std::function<bool()>& done);
+
+ private:
+  Observers<Engine> engines_;
+  Triggers* triggers_;
+  WaitObject* wait_ = nullptr;
+  std::unique_ptr<WaitObject> own_wait_;
+  Use<WaitSet> set_;
+  std::mutex binding_mutex_;
+  std::vector<Engine*> bindings_;
+};
+
+/// FI_GETWAIT and FI_GETWAITOBJ for an object that has `wait`, or none.
+int control_wait(WaitObject* wait, int command, void* argument);
+
+/// Refuses the kinds of wait object that we do not have.
+fi_wait_obj checked_wait_kind(const fi_wait_obj& kind);
+
+}  // namespace netshm

@@ -1,0 +1,109 @@
+#include "prov_efa_like/udp/udp_domain.hpp"
+
+#include <map>
+#include <mutex>
+
+#include "core/log.hpp"
+#include "prov_efa_like/nic_domain.hpp"
+#include "prov_efa_like/udp/interfaces.hpp"
+#include "prov_efa_like/udp/ip_address.hpp"
+#include "prov_efa_like/udp/udp_device.hpp"
+
+namespace netshm::net {
+namespace {
+
+class UdpDomain final : public NicDomain {
+ public:
+  UdpDomain(const Interface& interface, const Settings& settings)
+      : NicDomain(settings), interface_(interface), format_(ip::family_of(interface.address)) {}
+
+  const AddressFormat& format() const override { return format_; }
+
+ private:
+  std::unique_ptr<Device> open_device(const Address& wish) override {
+    std::call_once(spares_opened_, [this] { spares_.emplace(interface_.address, settings_); });
+    // Peers must be able to reach the name, so it is never a wildcard.
+    const uint16_t port = wish.empty() ? 0 : ip::port_of(wish);
+    const bool open = wish.empty() || ip::is_unspecified(wish);
+    return std::make_unique<UdpDevice>(open ? ip::with_port(interface_.address, port) : wish,
+                                       interface_.mtu, settings_, *spares_);
+  }
+  Address beside(const Address& name) const override { return ip::with_port(name, 0); }
+
+  const Interface interface_;
+  const IpFormat format_;
+  std::once_flag spares_opened_;
+  std::optional<SparePorts> spares_;
+};
+
+bool allows_family(uint32_t format, int family) {
+  return format == FI_FORMAT_UNSPEC || format == FI_SOCKADDR || format == abi::kSockaddrIp ||
+         format == IpFormat(family).code();
+}
+
+/// What the query names in each family in which that can be resolved.
+std::map<int, Ends> ends_by_family(const Query& query) {
+  std::map<int, Ends> all;
+  for (const int family : {AF_INET, AF_INET6}) {
+    try {
+      if (!allows_family(query.address_format(), family))
+        fail(FI_ENODATA, "the hints' addr_format is another");
+      all[family] = ends_of(query, IpFormat(family));
+    } catch (const Error& error) {
+      log::info("net over IPv{} is left out: {}", family == AF_INET ? 4 : 6, error.what());
+    }
+  }
+  return all;
+}
+
+}  // namespace
+
+std::vector<EntrySpec> udp_entries(const Query& query) {
+  const std::map<int, Ends> all_ends = ends_by_family(query);
+  std::vector<EntrySpec> routed;
+  std::vector<EntrySpec> others;
+  for (const Interface& interface : list_interfaces()) {
+    const int family = ip::family_of(interface.address);
+    const auto found = all_ends.find(family);
+    if (found == all_ends.end()) continue;
+    auto [source, destination] = found->second;
+    if (source.empty() || ip::is_unspecified(source)) {
+      source = ip::with_port(interface.address, source.empty() ? 0 : ip::port_of(source));
+    } else if (!interface.has(source)) {
+      log::info("net on {} is left out: the source address is not this interface's",
+                interface.name);
+      continue;
+    }
+    // A service without a node is on this host.
+    if (!destination.empty() && ip::is_unspecified(destination)) {
+      destination = ip::with_port(interface.address, ip::port_of(destination));
+    }
+    const Address best = destination.empty() ? Address{} : source_towards(destination);
+    (!best.empty() && interface.has(best) ? routed : others)
+        .push_back({.fabric = interface.subnet,
+                    .domain = interface.name,
+                    .address_format = IpFormat(family).code(),
+                    .source = source,
+                    .destination = destination});
+  }
+  routed.insert(routed.end(), others.begin(), others.end());
+  return routed;
+}
+
+std::unique_ptr<ProviderDomain> open_udp_domain(const fi_info& info, const Settings& settings) {
+  const char* name = info.domain_attr->name;
+  std::optional<Interface> chosen;
+  for (const Interface& interface : list_interfaces()) {
+    const int family = ip::family_of(interface.address);
+    if ((name && interface.name != name) || !allows_family(info.addr_format, family)) continue;
+    const auto source =
+        info.src_addr ? IpFormat(family).parse(info.src_addr, info.src_addrlen) : std::nullopt;
+    if (source && interface.has(*source)) return std::make_unique<UdpDomain>(interface, settings);
+    if (!chosen && (source || !info.src_addr)) chosen = interface;
+  }
+  if (!chosen)
+    fail(FI_ENODEV, "fi_domain: no interface \"{}\" has such an address", name ? name : "");
+  return std::make_unique<UdpDomain>(*chosen, settings);
+}
+
+}  // namespace netshm::net

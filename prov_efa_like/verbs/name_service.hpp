@@ -1,0 +1,56 @@
+#pragma once
+
+#include <deque>
+#include <set>
+
+#include "core/descriptor.hpp"
+#include "prov_efa_like/device/device.hpp"
+#include "prov_efa_like/verbs/ud_address.hpp"
+
+namespace netshm::net::verbs {
+
+/// The UDP socket beside a queue pair. It carries no data, and does two things that UD cannot:
+///
+/// - It has a port that users can choose, and tells whoever asks there the endpoint's name.
+/// - Once its process has died, the kernel answers a knock with ICMP, so that peers need not wait
+///   for their timeout. That takes a GID that is an IP address. A firewall may send the same ICMP,
+///   so it is believed only of a host that has answered before.
+class NameService {
+ public:
+  /// On every address of the host. The kernel chooses the port if `service` is 0.
+  explicit NameService(uint16_t service);
+
+  /// The name of the endpoint at one of these socket addresses. Throws if none answers.
+  static Address ask_name(const std::vector<Address>& places);
+
+  int fd() const { return socket_.get(); }
+  uint16_t service() const { return service_; }
+
+  void knock(const UdAddress& to, Bytes quote) noexcept;
+  /// Answers those who wait, and collects bounces.
+  void serve(const UdAddress& name);
+  bool has_bounces() const { return !refused_.empty(); }
+  std::optional<Bounce> take_bounce();
+
+ private:
+  /// Answers are as long as questions, so they cannot amplify traffic.
+  struct Slip {
+    enum class Kind : uint64_t { question = 0x31'3f'6d'68'73'74'65'6e, answer };
+
+    Kind kind = Kind::question;
+    std::array<std::byte, 24> quote{};  // the asker's, and echoed
+    UdAddress name;                     // of the endpoint that is asked, as far as it is known
+  };
+
+  void send(const Slip& slip, const Gid& host, uint16_t service) const;
+  void collect_bounces();
+
+  Descriptor socket_;
+  int family_ = 0;
+  uint16_t service_ = 0;
+  std::set<Gid> answering_hosts_;
+  std::deque<Slip> refused_;
+  Slip taken_;
+};
+
+}  // namespace netshm::net::verbs

@@ -1,0 +1,111 @@
+#include "prov_efa_like/verbs/verbs_domain.hpp"
+
+#include "prov_efa_like/nic_domain.hpp"
+#include "prov_efa_like/udp/interfaces.hpp"
+#include "prov_efa_like/udp/ip_address.hpp"
+#include "prov_efa_like/verbs/nic_description.hpp"
+#include "prov_efa_like/verbs/verbs_device.hpp"
+
+namespace netshm::net {
+namespace verbs {
+namespace {
+
+class VerbsDomain final : public NicDomain {
+ public:
+  VerbsDomain(const Port& port, const Settings& settings) : NicDomain(settings), adapter_(port) {}
+
+  const AddressFormat& format() const override { return format_; }
+
+ private:
+  std::unique_ptr<Device> open_device(const Address& wish) override {
+    const UdAddress wanted = wish.empty() ? adapter_.port.address : UdAddress::from(wish);
+    if (wanted.gid != adapter_.port.address.gid || wanted.queue_pair != 0) {
+      fail(FI_EADDRNOTAVAIL, "an endpoint on {} can choose its service, but not be {}",
+           adapter_.port.domain, format_.to_text(wish));
+    }
+    const UnforkedMappings unforked;
+    return std::make_unique<VerbsDevice>(adapter_, wanted.service, settings_);
+  }
+  Address beside(const Address& /*name*/) const override { return {}; }
+
+  const Adapter adapter_;
+  const UdFormat format_;
+};
+
+/// The ports that an entry, or hints, leave to choose from.
+std::vector<Port> ports_for(const fi_info* info, const Settings& settings) {
+  if (info && info->addr_format != FI_FORMAT_UNSPEC && info->addr_format != FI_ADDR_IB_UD)
+    return {};
+  return list_ports(info && info->domain_attr ? info->domain_attr->name : nullptr, settings);
+}
+
+/// On RoCE, an IP address belongs to the port of its interface. On InfiniBand any will do that
+/// other hosts can reach.
+bool goes_with(const Port& port, const Address& ip_address) {
+  const auto leads_there = [&](const Interface& interface) {
+    return interface.has(ip_address) &&
+           (port.is_roce() ? interface.name == port.interface : !interface.loopback);
+  };
+  return ip::is_unspecified(ip_address) || std::ranges::any_of(list_interfaces(), leads_there);
+}
+
+std::vector<EntrySpec> offers_on(const std::vector<Port>& ports, Query query) {
+  // A source's node and service are ours to take, so there is nobody to ask for them.
+  std::vector<Address> places;
+  if (query.flags & FI_SOURCE && (query.node || query.service) && !UdFormat::is_text(query.node)) {
+    places = resolve_ip(std::exchange(query.node, nullptr), std::exchange(query.service, nullptr));
+  }
+  const Ends ends = ends_of(query, UdFormat());
+  std::vector<EntrySpec> specs;
+  for (const Port& port : ports) {
+    UdAddress source = port.address;
+    bool suits = true;
+    if (!places.empty()) {
+      source.service = ntohs(ip::port_of(places.front()));
+      suits = std::ranges::any_of(places, [&](const Address& ip) { return goes_with(port, ip); });
+    } else if (!ends.source.empty()) {
+      source = UdAddress::from(ends.source);
+      suits = source.gid == port.address.gid;
+    }
+    if (!suits) {
+      log::info("net on {} is left out: the source address is not this port's", port.domain);
+      continue;
+    }
+    specs.push_back({.fabric = port.fabric,
+                     .domain = port.domain,
+                     .address_format = FI_ADDR_IB_UD,
+                     .source = source.packed(),
+                     .destination = ends.destination,
+                     .make_nic = [port] { return describe_nic(port); }});
+  }
+  return specs;
+}
+
+}  // namespace
+}  // namespace verbs
+
+std::vector<EntrySpec> verbs_entries(const Query& query, const Settings& settings) {
+  std::vector<verbs::Port> ports = verbs::ports_for(query.hints, settings);
+  // Before a destination is looked up in vain.
+  std::erase_if(ports, [&](const verbs::Port& port) {
+    return !settings.interfaces.empty() &&
+           settings.interfaces.find(port.domain) == std::string::npos;
+  });
+  if (ports.empty()) return {};
+  try {
+    return verbs::offers_on(ports, query);
+  } catch (const Error& error) {
+    log::info("net over verbs is left out: {}", error.what());
+    return {};
+  }
+}
+
+std::unique_ptr<ProviderDomain> open_verbs_domain(const fi_info& info, const Settings& settings) {
+  const std::vector<verbs::Port> ports = verbs::ports_for(&info, settings);
+  if (!ports.empty()) return std::make_unique<verbs::VerbsDomain>(ports.front(), settings);
+  if (info.addr_format != FI_ADDR_IB_UD) return nullptr;
+  const char* name = info.domain_attr->name;
+  fail(FI_ENODEV, "fi_domain: no RDMA port \"{}\" is active", name ? name : "");
+}
+
+}  // namespace netshm::net

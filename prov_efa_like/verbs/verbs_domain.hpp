@@ -1,0 +1,24 @@
+// The domains of `net` over InfiniBand and RoCE: one for each active port.
+#pragma once
+
+#include "core/hints.hpp"
+#include "peer_api/provider.hpp"
+
+namespace netshm::net {
+
+#ifdef NETSHM_HAVE_VERBS
+
+std::vector<EntrySpec> verbs_entries(const Query& query, const Settings& settings);
+/// Null if the entry is not a port's.
+std::unique_ptr<ProviderDomain> open_verbs_domain(const fi_info& info, const Settings& settings);
+
+#else
+
+inline std::vector<EntrySpec> verbs_entries(const Query&, const Settings&) { return {}; }
+inline std::unique_ptr<ProviderDomain> open_verbs_domain(const fi_info&, const Settings&) {
+  return nullptr;
+}
+
+#endif
+
+}  // namespace netshm::net
