@@ -19,6 +19,8 @@ target_link_libraries(netshm_headers INTERFACE PkgConfig::FABRIC)
 
 install(TARGETS netshm LIBRARY DESTINATION lib)
 install(TARGETS net-fi shm-fi LIBRARY DESTINATION lib/libfabric)
+install(TARGETS netshm-fi LIBRARY DESTINATION lib/libfabric-netshm)
+install(TARGETS tcp-fi rxm-fi LIBRARY DESTINATION lib/libfabric-tcp)
 install(TARGETS netshm_tool RUNTIME DESTINATION bin)
 install(DIRECTORY include/netshm DESTINATION include)
 foreach(section 1 7)

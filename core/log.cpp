@@ -15,7 +15,7 @@ const char* error_name(int code) { return fi_strerror(code); }
 
 namespace log {
 namespace {
-std::array<std::atomic<const fi_provider*>, 2> speakers;
+std::array<std::atomic<const fi_provider*>, 5> speakers;  // one for each plugin
 }
 
 void attach(const fi_provider* provider) {

@@ -1,4 +1,4 @@
-# libnetshm.so, and the two stubs that libfabric loads.
+# libnetshm.so, and the stubs that libfabric loads.
 find_package(Boost 1.74 REQUIRED)
 pkg_check_modules(SODIUM REQUIRED IMPORTED_TARGET libsodium)
 
@@ -64,10 +64,18 @@ target_link_libraries(netshm PRIVATE netshm_objects)
 target_link_options(netshm PRIVATE LINKER:-z,nodelete LINKER:--as-needed
                     LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 
-foreach(name net shm)
-  add_library(${name}-fi MODULE stub.cpp)
-  target_compile_definitions(${name}-fi PRIVATE NETSHM_REGISTER=netshm_register_${name})
-  target_link_libraries(${name}-fi PRIVATE netshm)
-  set_target_properties(${name}-fi PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${NETSHM_PLUGIN_DIR}
-                        BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH "$ORIGIN/..")
-endforeach()
+# add_plugins(<folder under lib/> <name>...): libNAME-fi.so in that folder.
+function(add_plugins folder)
+  foreach(name IN LISTS ARGN)
+    add_library(${name}-fi MODULE stub.cpp)
+    target_compile_definitions(${name}-fi PRIVATE NETSHM_REGISTER=netshm_register_${name})
+    target_link_libraries(${name}-fi PRIVATE netshm)
+    set_target_properties(${name}-fi PROPERTIES
+                          LIBRARY_OUTPUT_DIRECTORY ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/${folder}
+                          BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH "$ORIGIN/..")
+  endforeach()
+endfunction()
+add_plugins(libfabric net shm)
+add_plugins(libfabric-netshm netshm)
+add_plugins(libfabric-tcp tcp rxm)
+add_custom_target(plugins DEPENDS net-fi shm-fi netshm-fi tcp-fi rxm-fi)

@@ -10,6 +10,7 @@
 namespace netshm::plugin {
 namespace {
 
+constexpr std::string_view kComposite = "net;shm";
 // An entry that is passed back as hints must find itself, so the fabrics' names differ.
 constexpr std::string_view kCompositeSuffix = "+shm";
 
@@ -18,6 +19,13 @@ Composition composite() {
   return {"net;shm", &net::provider(), &shm::provider(), &collectives::calls()};
 }
 Composition shm_alone() { return {"shm", nullptr, &shm::provider()}; }
+
+/// An alias has one entry for each domain, so FI_NET_SHM=0 changes that entry, and cannot remove it.
+Composition under_alias(const Alias& alias, const Settings& settings) {
+  Composition composition = settings.use_shm ? composite() : nic_alone();
+  composition.name = alias.entry;
+  return composition;
+}
 
 /// The hint prov_name without its exclusions, which libfabric has applied.
 std::string wanted_name(const Query& query) {
@@ -53,7 +61,7 @@ class EntryList {
 
   void add(const Composition& composition, std::vector<EntrySpec> specs) {
     for (EntrySpec& spec : specs) {
-      if (composition.nic && composition.local) spec.fabric += kCompositeSuffix;
+      if (composition.name == kComposite) spec.fabric += kCompositeSuffix;
       if (!suits_open_objects(query_, composition, spec)) continue;
       spec.inject_size = composition.inject_range(settings_).raised_to(query_.inject_size());
       if (composition.collectives) spec.extra_caps |= FI_COLLECTIVE;
@@ -64,7 +72,11 @@ class EntryList {
       if (Domain* open = object_behind<Domain>(info->domain_attr->domain)) {
         info->domain_attr->mr_mode = open->regions().mode();
       }
-      if (composition.nic && composition.local) info->fabric_attr->prov_name = c_string("net");
+      // libfabric appends the last name, which is that of the provider that it asked.
+      const std::string_view name = composition.name;
+      if (const size_t last = name.rfind(';'); last != std::string_view::npos) {
+        info->fabric_attr->prov_name = c_string(name.substr(0, last));
+      }
       entries_.push_back(std::move(info));
     }
   }
@@ -87,6 +99,29 @@ class EntryList {
 /// We are complete as we are, and layering rxm or rxd on us would only add confusing entries.
 bool is_for_us(const Query& query) {
   return query.version >= FI_VERSION(1, 5) && !(query.flags & abi::kCoreProvidersOnly);
+}
+
+bool variable_names(const char* entry) {
+  const char* filter = getenv("FI_PROVIDER");
+  return filter && *filter != '^' && strcasestr(filter, entry);
+}
+
+/// The entries of one that stands in for another provider, in whichever protocol the hints name.
+int impersonate(const Alias& alias, const Query& query, fi_info** out) {
+  const fi_ep_attr asked = *query.hints->ep_attr;
+  fi_ep_attr any_protocol = asked;
+  any_protocol.protocol = FI_PROTO_UNSPEC;
+  any_protocol.protocol_version = 0;
+  fi_info hints = *query.hints;
+  hints.ep_attr = &any_protocol;
+  const int result =
+      alias_entries(alias, {query.version, query.node, query.service, query.flags, &hints}, out);
+  for (fi_info* entry = *out; entry; entry = entry->next) {
+    entry->ep_attr->protocol = asked.protocol;
+    entry->ep_attr->protocol_version =
+        std::max(entry->ep_attr->protocol_version, asked.protocol_version);
+  }
+  return result;
 }
 
 }  // namespace
@@ -115,6 +150,21 @@ int shm_entries(const Query& query, fi_info** out) {
   return list.hand_over(out);
 }
 
+int alias_entries(const Alias& alias, const Query& query, fi_info** out) {
+  *out = nullptr;
+  if (!is_for_us(query) || !asks_for(query, alias.entry)) return -FI_ENODATA;
+  if (alias.only_by_name && wanted_name(query).empty() && !variable_names(alias.entry)) {
+    return -FI_ENODATA;
+  }
+  const fi_ep_attr* endpoint = query.hints ? query.hints->ep_attr : nullptr;
+  if (alias.echoes_protocol && endpoint && endpoint->protocol != FI_PROTO_UNSPEC) {
+    return impersonate(alias, query, out);
+  }
+  EntryList list(query);
+  list.add(under_alias(alias, list.settings()), net::offers(query, list.settings()));
+  return list.hand_over(out);
+}
+
 int open_fabric(const fi_fabric_attr& attr, fid_fabric** out, void* context) {
   // An owner's query also reaches the hidden built-in shm, whose entry then comes here.
   if (attr.prov_version != 0 && attr.prov_version != abi::kProviderVersion) {
@@ -123,6 +173,12 @@ int open_fabric(const fi_fabric_attr& attr, fid_fabric** out, void* context) {
   for (const Composition& composition : {composite(), nic_alone(), shm_alone()}) {
     if (strcasecmp(attr.prov_name, composition.name) == 0) {
       return hand_out<Fabric>(out, composition, attr.name, context);
+    }
+  }
+  for (const Alias& alias : {kNetshm, kTcp, kTcpUnderRxm}) {
+    if (strcasecmp(attr.prov_name, alias.entry) == 0) {
+      return hand_out<Fabric>(out, under_alias(alias, Settings::from_environment()), attr.name,
+                              context);
     }
   }
   fail(FI_ENODATA, "fi_fabric: there is no entry \"{}\"", attr.prov_name);

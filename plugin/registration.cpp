@@ -37,8 +37,25 @@ bool net_registered = false;
 
 fi_provider* introduce(fi_provider& provider) {
   log::attach(&provider);
-  Settings::declare(provider);
+  // The settings are FI_NET_* and FI_SHM_*, whichever names we go by.
+  if (static bool declared = false; !std::exchange(declared, true)) {
+    Settings::declare(net_provider);
+    Settings::declare(shm_provider);
+  }
   return &provider;
+}
+
+template <const Alias& kAlias>
+int entries_of(const Query& query, fi_info** out) {
+  return alias_entries(kAlias, query, out);
+}
+
+template <const Alias& kAlias>
+fi_provider* register_alias() {
+  static fi_provider provider = {abi::kProviderVersion, abi::kNewestApi, {},      kAlias.provider,
+                                 get_info<entries_of<kAlias>>,    fabric,          clean_up};
+  static bool registered = false;
+  return std::exchange(registered, true) ? nullptr : introduce(provider);
 }
 
 }  // namespace
@@ -62,3 +79,7 @@ fi_provider* netshm_register_net() noexcept {
   }
   return introduce(net_provider);
 }
+
+fi_provider* netshm_register_netshm() noexcept { return register_alias<kNetshm>(); }
+fi_provider* netshm_register_tcp() noexcept { return register_alias<kTcp>(); }
+fi_provider* netshm_register_rxm() noexcept { return register_alias<kTcpUnderRxm>(); }

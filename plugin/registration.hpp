@@ -1,4 +1,4 @@
-// What libnetshm exports. The two plugins are stubs over it, because they must share its state.
+// What libnetshm exports. The plugins are stubs over it, because they must share its state.
 #pragma once
 
 struct fi_provider;
@@ -6,4 +6,7 @@ struct fi_provider;
 extern "C" {
 [[gnu::visibility("default")]] fi_provider* netshm_register_net() noexcept;
 [[gnu::visibility("default")]] fi_provider* netshm_register_shm() noexcept;
+[[gnu::visibility("default")]] fi_provider* netshm_register_netshm() noexcept;
+[[gnu::visibility("default")]] fi_provider* netshm_register_tcp() noexcept;
+[[gnu::visibility("default")]] fi_provider* netshm_register_rxm() noexcept;
 }

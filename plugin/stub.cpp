@@ -1,4 +1,4 @@
-// The whole of libnet-fi.so and of libshm-fi.so, which differ in NETSHM_REGISTER.
+// The whole of each plugin. They differ in NETSHM_REGISTER.
 #include "plugin/registration.hpp"
 
 extern "C" [[gnu::visibility("default")]] fi_provider* fi_prov_ini() { return NETSHM_REGISTER(); }

@@ -1,7 +1,8 @@
-netshm_fabtest_program(fabtest_peer lnx_test.cpp owner.cpp owner_test.cpp stand_in_test.cpp)
+netshm_fabtest_program(fabtest_peer alias_test.cpp lnx_test.cpp owner.cpp owner_test.cpp stand_in_test.cpp)
 set_target_properties(fabtest_peer PROPERTIES UNITY_BUILD ON)
 
 netshm_fabtest(fabtest_peer NAME peer.stand_in FILTER StandIn.*:OldOwner.* ENTRIES shm)
+netshm_fabtest(fabtest_peer NAME peer.aliases FILTER Aliases.* ENTRIES composite)
 
 # peer_test_on(<libfabric version> <name> <gtest filter>)
 function(peer_test_on runtime name filter)
@@ -15,6 +16,8 @@ function(peer_test_on runtime name filter)
     ENVIRONMENT FI_PROVIDER_PATH=${NETSHM_PLUGIN_DIR} SKIP_RETURN_CODE 77)
 endfunction()
 
+peer_test_on(1.22 aliases-1.22 Aliases.*)
+peer_test_on(2.6 aliases-2.6 Aliases.*)
 peer_test_on(1.22 old_owner OldOwner.*)
 peer_test_on(2.6 owner Owner.*)
 peer_test_on(2.6 lnx Lnx.*)
