@@ -20,7 +20,8 @@ Composition composite() {
 }
 Composition shm_alone() { return {"shm", nullptr, &shm::provider()}; }
 
-/// An alias has one entry for each domain, so FI_NET_SHM=0 changes that entry, and cannot remove it.
+/// An alias has one entry for each domain, so FI_NET_SHM=0 changes that entry, and cannot remove
+/// it.
 Composition under_alias(const Alias& alias, const Settings& settings) {
   Composition composition = settings.use_shm ? composite() : nic_alone();
   composition.name = alias.entry;
@@ -32,6 +33,8 @@ std::string wanted_name(const Query& query) {
   const fi_fabric_attr* attr = query.hints ? query.hints->fabric_attr : nullptr;
   std::string name = attr && attr->prov_name ? attr->prov_name : "";
   for (char& letter : name) letter = static_cast<char>(tolower(letter));
+  // `netshm run` sets FI_PROVIDER to this list, and some clients copy that into their hints.
+  if (name == "net,shm") return "net";
   return name.starts_with('^') ? "" : name;
 }
 
@@ -101,11 +104,6 @@ bool is_for_us(const Query& query) {
   return query.version >= FI_VERSION(1, 5) && !(query.flags & abi::kCoreProvidersOnly);
 }
 
-bool variable_names(const char* entry) {
-  const char* filter = getenv("FI_PROVIDER");
-  return filter && *filter != '^' && strcasestr(filter, entry);
-}
-
 /// The entries of one that stands in for another provider, in whichever protocol the hints name.
 int impersonate(const Alias& alias, const Query& query, fi_info** out) {
   const fi_ep_attr asked = *query.hints->ep_attr;
@@ -152,10 +150,8 @@ int shm_entries(const Query& query, fi_info** out) {
 
 int alias_entries(const Alias& alias, const Query& query, fi_info** out) {
   *out = nullptr;
-  if (!is_for_us(query) || !asks_for(query, alias.entry)) return -FI_ENODATA;
-  if (alias.only_by_name && wanted_name(query).empty() && !variable_names(alias.entry)) {
-    return -FI_ENODATA;
-  }
+  const bool asked = asks_for(query, alias.entry) || asks_for(query, alias.provider);
+  if (!is_for_us(query) || !asked) return -FI_ENODATA;
   const fi_ep_attr* endpoint = query.hints ? query.hints->ep_attr : nullptr;
   if (alias.echoes_protocol && endpoint && endpoint->protocol != FI_PROTO_UNSPEC) {
     return impersonate(alias, query, out);

@@ -17,12 +17,11 @@ struct Alias {
   const char* provider;
   const char* entry;
   bool echoes_protocol = false;  // a client with a table of names has each one's protocol in it
-  bool only_by_name = false;
 };
 inline constexpr Alias kNetshm{"netshm", "netshm"};
 inline constexpr Alias kTcp{"tcp", "tcp", true};
 /// Before 1.18 tcp had no FI_EP_RDM of its own, so such tables have this name for it too.
-inline constexpr Alias kTcpUnderRxm{"ofi_rxm", "tcp;ofi_rxm", true, true};
+inline constexpr Alias kTcpUnderRxm{"ofi_rxm", "tcp;ofi_rxm", true};
 
 int alias_entries(const Alias& alias, const Query& query, fi_info** out);
 

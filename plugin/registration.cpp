@@ -52,8 +52,9 @@ int entries_of(const Query& query, fi_info** out) {
 
 template <const Alias& kAlias>
 fi_provider* register_alias() {
-  static fi_provider provider = {abi::kProviderVersion, abi::kNewestApi, {},      kAlias.provider,
-                                 get_info<entries_of<kAlias>>,    fabric,          clean_up};
+  static fi_provider provider = {
+      abi::kProviderVersion,        abi::kNewestApi, {},      kAlias.provider,
+      get_info<entries_of<kAlias>>, fabric,          clean_up};
   static bool registered = false;
   return std::exchange(registered, true) ? nullptr : introduce(provider);
 }

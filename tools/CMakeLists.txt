@@ -34,7 +34,10 @@ add_library(netshm_tool_lib STATIC
   doctor/provider.cpp
   inspect/commands.cpp
   inspect/inspector.cpp
-  run.cpp
+  run/command_line.cpp
+  run/environment.cpp
+  run/forwarding.cpp
+  run/run.cpp
   support/fabric.cpp
   support/posix.cpp
   support/text.cpp)

@@ -8,7 +8,7 @@
 #include "tools/doctor/clients.hpp"
 #include "tools/doctor/doctor.hpp"
 #include "tools/inspect/commands.hpp"
-#include "tools/run.hpp"
+#include "tools/run/run.hpp"
 
 namespace netshm::tool {
 namespace {
@@ -98,6 +98,11 @@ void add_run(CLI::App& app, Exit& status) {
   command->footer(
       "Example: netshm run -- mpirun -n 4 ./program\n\n"
       "The exit code is the program's; 126 or 127 if it cannot be run; 3 without the plugins.");
+  command->add_option("--as", options->name, "The provider name to go by")
+      ->transform(CLI::IsMember({"net", "netshm", "tcp"}, CLI::ignore_case))
+      ->capture_default_str();
+  command->add_flag("--all", options->all,
+                    "Take on-node traffic from the MPI too; MPICH loses shared windows");
   command->add_flag("--no-shm", options->no_shm, "Use the NIC alone");
   command->add_flag("--strict", options->strict, "Exit with 3 if the program did not use netshm");
   command->add_flag("-v,--verbose", options->verbose, "Show the settings, and who used netshm");

@@ -46,6 +46,8 @@ const Selection kSelections[] = {{nullptr, "net", {"net;shm", "net"}},
                                  {"net", "net;shm", {"net;shm"}},
                                  {nullptr, "net;^shm", {"net"}},
                                  {"net", "net;^shm", {"net"}},
+                                 {"net,shm", "net,shm", {"net;shm"}},
+                                 {"net,shm", "shm", {"shm"}},
                                  {nullptr, "shm", {"shm"}},
                                  {"shm", nullptr, {"shm"}},
                                  {"shm", "shm", {"shm"}}};

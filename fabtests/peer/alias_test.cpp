@@ -62,7 +62,9 @@ TEST(Aliases, AreSelectedByHintAndByVariable) {
     run_alone([name] { EXPECT_EQ(listed(name, true), std::set<std::string>{name}); });
     run_alone([name] {
       setenv("FI_PROVIDER", name, 1);
-      EXPECT_EQ(listed(nullptr, true), std::set<std::string>{name});
+      std::set<std::string> expected{name};
+      if (expected.contains("tcp")) expected.insert("tcp;ofi_rxm");  // GASNet looks for it so
+      EXPECT_EQ(listed(nullptr, true), expected);
       EXPECT_EQ(listed(name, true), std::set<std::string>{name});
       EXPECT_TRUE(listed(nullptr, false).empty());
     });

@@ -61,24 +61,31 @@ bool is_entry_name(std::string_view name) {
   return std::find(kEntryNames.begin(), kEntryNames.end(), name) != kEntryNames.end();
 }
 
-std::string plugin_folder() {
-  return std::filesystem::read_symlink("/proc/self/exe").parent_path().parent_path() /
-         "lib/libfabric";
+std::string plugin_folder(const Plugins& plugins) {
+  return std::filesystem::read_symlink("/proc/self/exe").parent_path().parent_path() / "lib" /
+         plugins.folder;
 }
 
-bool holds_plugins(const std::string& folder) {
-  std::error_code unreadable;
-  return std::filesystem::exists(folder + "/libnet-fi.so", unreadable) &&
-         std::filesystem::exists(folder + "/libshm-fi.so", unreadable);
+bool holds_plugins(const std::string& folder, const Plugins& plugins) {
+  const auto has = [&](const char* file) {
+    std::error_code unreadable;
+    return !file || std::filesystem::exists(folder + '/' + file, unreadable);
+  };
+  // libfabric can build its own tcp and rxm as plugins, under the same file names as ours.
+  const bool may_be_foreign = std::string_view(plugins.provider) == kTcpPlugins.provider;
+  return std::ranges::all_of(plugins.files, has) && (!may_be_foreign || has("../libnetshm.so"));
 }
 
-std::string offer_plugins() {
+std::string offer_plugins(const Plugins& plugins) {
   const std::string path = environment("FI_PROVIDER_PATH");
+  std::string ours = plugin_folder(plugins);
   for (const std::string& folder : split(path, ':')) {
-    if (holds_plugins(folder)) return folder;
+    if (holds_plugins(folder, plugins)) return folder;
+    // All folders on the path should be of one install, since only one libnetshm.so is loaded.
+    const auto sibling = std::filesystem::absolute(folder) / ".." / plugins.folder;
+    if (holds_plugins(sibling, plugins)) ours = std::filesystem::canonical(sibling);
   }
-  std::string ours = plugin_folder();
-  if (!holds_plugins(ours)) return "";
+  if (!holds_plugins(ours, plugins)) return "";
   setenv("FI_PROVIDER_PATH", (path.empty() ? ours : path + ':' + ours).c_str(), 1);
   return ours;
 }

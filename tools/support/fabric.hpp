@@ -60,12 +60,23 @@ std::optional<netshm_stats> read_stats(fid& endpoint);
 inline constexpr std::array kEntryNames{"net;shm", "net", "shm"};
 bool is_entry_name(std::string_view name);
 
-/// Where the plugins that belong to this program are: ../lib/libfabric, seen from it.
-std::string plugin_folder();
-bool holds_plugins(const std::string& folder);
+/// One of the folders for FI_PROVIDER_PATH.
+struct Plugins {
+  const char* folder;    ///< under lib/
+  const char* provider;  ///< the name that selects the composite
+  std::array<const char*, 2> files;
+};
+inline constexpr Plugins kUsualPlugins{"libfabric", "net", {"libnet-fi.so", "libshm-fi.so"}};
+inline constexpr Plugins kNetshmPlugins{"libfabric-netshm", "netshm", {"libnetshm-fi.so"}};
+inline constexpr Plugins kTcpPlugins{"libfabric-tcp", "tcp", {"libtcp-fi.so", "librxm-fi.so"}};
+inline constexpr std::array kAllPlugins{kUsualPlugins, kNetshmPlugins, kTcpPlugins};
+
+/// Where the plugins that belong to this program are: under ../lib, seen from it.
+std::string plugin_folder(const Plugins& plugins = kUsualPlugins);
+bool holds_plugins(const std::string& folder, const Plugins& plugins = kUsualPlugins);
 
 /// Makes FI_PROVIDER_PATH lead to netshm, unless it does already, and returns the folder of the
 /// plugins. That is empty if there are none. libfabric reads the variable at its first call.
-std::string offer_plugins();
+std::string offer_plugins(const Plugins& plugins = kUsualPlugins);
 
 }  // namespace netshm::tool

@@ -70,6 +70,19 @@ std::string environment(const char* name) {
   return value ? value : "";
 }
 
+std::string describe_variable(const std::string& name) {
+  return name.ends_with("KEY") ? name + " is set" : name + '=' + environment(name.c_str());
+}
+
+std::vector<std::string> variables_starting_with(std::string_view prefix) {
+  std::vector<std::string> names;
+  for (char** variable = environ; *variable; ++variable) {
+    const std::string_view name(*variable, strcspn(*variable, "="));
+    if (name.starts_with(prefix) && name != *variable) names.emplace_back(name);
+  }
+  return names;
+}
+
 void execute(const std::vector<std::string>& command) {
   std::vector<char*> words;
   words.reserve(command.size() + 1);

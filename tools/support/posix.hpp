@@ -54,6 +54,12 @@ std::string read_if_present(const std::string& path);
 /// The variable's value, or nothing if it is unset.
 std::string environment(const char* name);
 
+/// "NAME=VALUE", or "NAME is set" for a key.
+std::string describe_variable(const std::string& name);
+
+/// The names of the variables that are set, and start with `prefix`.
+std::vector<std::string> variables_starting_with(std::string_view prefix);
+
 /// Replaces this process. It exits with 126 or 127, like a shell, if that fails.
 [[noreturn]] void execute(const std::vector<std::string>& command);
 

@@ -10,6 +10,8 @@ namespace netshm::tool {
 
 struct RunOptions {
   std::vector<std::string> command;
+  std::string name = "net";  ///< the provider of one of kAllPlugins
+  bool all = false;
   bool no_shm = false;
   bool strict = false;
   bool verbose = false;

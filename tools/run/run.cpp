@@ -1,4 +1,4 @@
-#include "tools/run.hpp"
+#include "tools/run/run.hpp"
 
 #include <fmt/format.h>
 #include <unistd.h>
@@ -8,7 +8,8 @@
 #include <map>
 #include <set>
 
-#include "tools/doctor/clients.hpp"
+#include "tools/run/environment.hpp"
+#include "tools/run/forwarding.hpp"
 #include "tools/support/fabric.hpp"
 #include "tools/support/posix.hpp"
 #include "tools/support/text.hpp"
@@ -40,22 +41,29 @@ class Register {
   std::string path_;
 };
 
-void select_netshm(const RunOptions& options, const Register& users) {
-  std::set<std::string> names{"FI_PROVIDER_PATH"};
-  const auto set = [&](const char* name, const char* value, bool overwrite) {
-    setenv(name, value, overwrite);
-    names.insert(name);
-  };
-  set("FI_PROVIDER", "net", true);
-  set("FI_NET_REPORT", users.path().c_str(), true);
-  if (options.no_shm) set("FI_NET_SHM", "0", true);
-  for (const Client& client : all_clients()) {
-    for (const auto& [name, value] : client.variables) set(name, value, false);
-  }
-  if (!options.verbose) return;
+const Plugins& offer_plugins_named(const std::string& name) {
+  const Plugins& plugins = *std::ranges::find(kAllPlugins, name, &Plugins::provider);
+  if (!offer_plugins(plugins).empty()) return plugins;
+  throw Unavailable(
+      fmt::format("the plugins are neither in {} nor on FI_PROVIDER_PATH", plugin_folder(plugins)));
+}
+
+/// Sets the environment, for this host and for the others, and returns the command to run.
+Command prepare(const RunOptions& options, const Register& users) {
+  std::set<std::string> names = select_netshm(options, offer_plugins_named(options.name));
+  setenv("FI_NET_REPORT", users.path().c_str(), 1);
+  for (const std::string& name : variables_starting_with("FI_")) names.insert(name);
+  Command command = options.command;
+  forward_variables(names, command);
+
   for (const std::string& name : names) {
-    fmt::print(stderr, "netshm: {}={}\n", name, environment(name.c_str()));
+    if (options.verbose) fmt::print(stderr, "netshm: {}\n", describe_variable(name));
   }
+  if (!getenv("MPIR_CVAR_NOLOCAL") && involves_mpich(options.command)) {
+    fputs("netshm: MPICH keeps on-node traffic, which its shared windows need; --all takes it\n",
+          stderr);
+  }
+  return command;
 }
 
 /// Waits for the program, and passes on the signals that were meant for it.
@@ -84,13 +92,8 @@ int supervise(const std::vector<std::string>& command) {
 }  // namespace
 
 Exit run(const RunOptions& options) {
-  if (offer_plugins().empty()) {
-    throw Unavailable(
-        fmt::format("the plugins are neither in {} nor on FI_PROVIDER_PATH", plugin_folder()));
-  }
   const Register users;
-  select_netshm(options, users);
-  const auto status = static_cast<Exit>(supervise(options.command));
+  const auto status = static_cast<Exit>(supervise(prepare(options, users)));
 
   const auto processes = users.processes_by_entry();
   if (processes.empty()) {

@@ -1,0 +1,76 @@
+#include "tools/run/environment.hpp"
+
+#include <sys/socket.h>
+
+#include "tools/support/posix.hpp"
+
+namespace netshm::tool {
+namespace {
+
+using Variables = std::vector<std::pair<std::string, std::string>>;
+
+Variables for_mpich(const RunOptions& options) {
+  Variables variables{{"MPIR_CVAR_CH4_NETMOD", "ofi"}};
+  // This makes each rank a node of its own, and so ends shared windows and MPI_COMM_TYPE_SHARED.
+  if (options.all) variables.emplace_back("MPIR_CVAR_NOLOCAL", "1");
+  return variables;
+}
+
+Variables for_open_mpi(const RunOptions& options, const Plugins& plugins) {
+  Variables variables{
+      // Its default list of providers to leave out has "net", "shm" and "tcp".
+      {"OMPI_MCA_opal_common_ofi_provider_include", plugins.provider},
+      {"OMPI_MCA_pml", "cm"},
+      {"OMPI_MCA_mtl", "ofi"},
+      {"OMPI_MCA_btl", "self,ofi"},
+      {"OMPI_MCA_coll", "^sm,han,ucc"},
+      // Only "sm" makes shared windows. "pt2pt" is gone from 5, and refuses threads in 4.1.
+      {"OMPI_MCA_osc", "sm,rdma"},
+      // 4.1's "rdma" hands every operation to the btl, which aborts on all but a sum and a swap.
+      {"OMPI_MCA_osc_rdma_acc_use_amo", "0"}};
+  if (options.all) variables.emplace_back("OMPI_MCA_osc_rdma_priority", "101");  // sm's is 100
+  return variables;
+}
+
+/// The domain of the first entry, or nothing. A child asks, as libfabric would leave its signal
+/// handlers and its reading of the environment in this process.
+std::string first_domain(const Plugins& plugins) {
+  const auto ends = socket_pair();
+  Child asker([&] {
+    if (const Info entry = get_info(rdm_hints(plugins.provider).get())) {
+      dprintf(ends.second.get(), "%s", entry->domain_attr->name);
+    }
+    return shutdown(ends.second.get(), SHUT_WR);
+  });
+  if (!asker.wait(after(Seconds(10))) || asker.exit_code() != 0) return "";
+  return ends.first.read_to_end(after(Seconds(1)));
+}
+
+}  // namespace
+
+std::set<std::string> select_netshm(const RunOptions& options, const Plugins& plugins) {
+  std::set<std::string> names{"FI_PROVIDER_PATH"};
+  const auto set = [&](const Variables& variables, bool overwrite) {
+    for (const auto& [name, value] : variables) {
+      setenv(name.c_str(), value.c_str(), overwrite);
+      names.insert(name);
+    }
+  };
+  // "net" alone would hide the entry "shm" from a program that asks for it, as Mercury's can.
+  const bool with_shm = options.name == kUsualPlugins.provider && !options.no_shm;
+  set({{"FI_PROVIDER", with_shm ? "net,shm" : plugins.provider}}, true);
+  if (options.no_shm) set({{"FI_NET_SHM", "0"}}, true);
+
+  set(for_mpich(options), false);
+  set(for_open_mpi(options, plugins), false);
+  set({{"SHMEM_OFI_PROVIDER", plugins.provider}, {"LCI_ATTR_BACKEND", "ofi"}}, false);
+  // ADIOS2 takes a provider that it does not know only when this names its domain.
+  if (const std::string domain = first_domain(plugins); !domain.empty()) {
+    set({{"FABRIC_IFACE", domain}}, false);
+  } else {
+    fputs("netshm: this host has no entry with these settings; try `netshm doctor`\n", stderr);
+  }
+  return names;
+}
+
+}  // namespace netshm::tool

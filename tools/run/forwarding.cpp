@@ -1,0 +1,137 @@
+#include "tools/run/forwarding.hpp"
+
+#include <fmt/format.h>
+#include <strings.h>
+
+#include <algorithm>
+#include <regex>
+
+#include "tools/support/posix.hpp"
+#include "tools/support/text.hpp"
+
+namespace netshm::tool {
+namespace {
+
+using VariableNames = std::set<std::string>;
+
+std::string joined(const auto& items, std::string_view separator) {
+  return fmt::to_string(fmt::join(items, separator));
+}
+
+/// The word after each that is `option`, with one dash or two if it is not a bare name.
+std::vector<std::string*> values_of(std::span<std::string> words, const std::string& option) {
+  std::vector<std::string*> values;
+  for (size_t i = 1; i < words.size(); ++i) {
+    if (words[i - 1] == option || words[i - 1] == '-' + option) values.push_back(&words[i]);
+  }
+  return values;
+}
+
+/// Open MPI 4.1's lists take a name's value from the environment. If that value has a '=', they
+/// read it as NAME=VALUE, so such a value goes through a variable that spells just that.
+std::vector<std::string> list_items(const VariableNames& names) {
+  std::vector<std::string> items;
+  for (const std::string& name : names) {
+    if (name.starts_with("OMPI_")) continue;  // it takes these by itself
+    const std::string value = environment(name.c_str());
+    items.push_back(value.find('=') == std::string::npos ? name : "NETSHM_FORWARD_" + name);
+    if (items.back() != name) setenv(items.back().c_str(), (name + '=' + value).c_str(), 1);
+  }
+  return items;
+}
+
+/// What the -x lines of the user's parameter files and tune files export.
+std::vector<std::string> exports_in_files(std::span<std::string> arguments) {
+  std::string files = fmt::format("{}/.openmpi/mca-params.conf,{}", environment("HOME"),
+                                  environment("OMPI_MCA_mca_base_envar_file_prefix"));
+  for (const std::string* tune : values_of(arguments, "-tune")) files += ',' + *tune;
+  const std::regex option(R"((?:^|\s)--?x\s+(\w+)(?:\s*(=)\s*("[^"]*"|'[^']*'|\S+))?)");
+  std::vector<std::string> items;
+  for (const std::string& file : split(files, ',')) {
+    for (std::string line : split(read_if_present(file), '\n')) {
+      line = line.substr(0, line.find('#'));
+      for (std::sregex_iterator next(line.begin(), line.end(), option), end; next != end; ++next) {
+        items.push_back(next->format("$1$2$3"));
+      }
+    }
+  }
+  return items;
+}
+
+/// Its documented list, mca_base_env_list, may not be mixed with -x. The one into which it gathers
+/// the -x lines of files may. So we join the first if the user has one, and else fill the second.
+void tell_open_mpi_4(const VariableNames& names, std::span<std::string> arguments) {
+  constexpr const char* kList = "OMPI_MCA_mca_base_env_list";
+  constexpr const char* kListFromFiles = "OMPI_MCA_mca_base_env_list_internal";
+  std::vector<std::string> items = list_items(names);
+
+  std::string delimiter = environment("OMPI_MCA_mca_base_env_list_delimiter");
+  for (const std::string* given : values_of(arguments, "mca_base_env_list_delimiter")) {
+    delimiter = *given;
+  }
+  if (delimiter.empty()) delimiter = ";";
+  // The user's items come last, and so have the last word.
+  const std::string ours = joined(items, delimiter) + delimiter;
+  const auto lists = values_of(arguments, "mca_base_env_list");
+  for (std::string* list : lists) list->insert(0, ours);
+  if (getenv(kList)) setenv(kList, (ours + environment(kList)).c_str(), 1);
+  if (getenv(kList) || !lists.empty()) return;
+
+  std::ranges::move(exports_in_files(arguments), std::back_inserter(items));
+  setenv(kListFromFiles, joined(items, ";").c_str(), 1);
+}
+
+/// PMIx gathers the variables that start with any of these.
+void tell_open_mpi_5(const VariableNames& names) {
+  constexpr const char* kPrefixes = "PMIX_MCA_pmdl_ompi_include_envars";
+  std::string prefixes = getenv(kPrefixes) ? environment(kPrefixes) : "OMPI_,OPAL_";
+  for (const std::string& name : names) {
+    if (!name.starts_with("OMPI_")) prefixes += ',' + name;
+  }
+  setenv(kPrefixes, prefixes.c_str(), 1);
+}
+
+/// MPICH's launcher passes on everything, unless an option narrows that.
+void tell_hydra(const VariableNames& names, std::span<std::string> arguments, Command& command) {
+  for (const char* option : {"-genvlist", "-envlist"}) {
+    for (std::string* list : values_of(arguments, option)) *list += ',' + joined(names, ",");
+  }
+  for (size_t i = command.size(), first = i - arguments.size(); i-- > first;) {
+    if (command[i] != "-genvnone" && command[i] != "-envnone") continue;
+    command[i].replace(command[i].size() - 4, 4, "list");
+    command.insert(command.begin() + static_cast<ptrdiff_t>(i) + 1, joined(names, ","));
+  }
+}
+
+/// So does srun, unless --export or the batch job's own narrows that.
+void tell_slurm(const VariableNames& names, std::span<std::string> arguments) {
+  const auto widened = [&](const std::string& list) {
+    if (strcasecmp(list.c_str(), "ALL") == 0) return list;
+    if (strcasecmp(list.c_str(), "NONE") == 0) return joined(names, ",");
+    std::string wider = list;
+    for (const std::string& name : names) {
+      if ((',' + list).find(',' + name + '=') == std::string::npos) wider += ',' + name;
+    }
+    return wider;
+  };
+  for (const char* variable : {"SLURM_EXPORT_ENV", "SRUN_EXPORT_ENV"}) {
+    if (getenv(variable)) setenv(variable, widened(environment(variable)).c_str(), 1);
+  }
+  for (std::string* list : values_of(arguments, "--export")) *list = widened(*list);
+  const std::string option = "--export=";
+  for (std::string& word : arguments) {
+    if (word.starts_with(option)) word = option + widened(word.substr(option.size()));
+  }
+}
+
+}  // namespace
+
+void forward_variables(const VariableNames& names, Command& command) {
+  const auto mpi_arguments = arguments_of(command, {"mpirun", "mpiexec", "oshrun", "orterun"});
+  tell_open_mpi_4(names, mpi_arguments);
+  tell_open_mpi_5(names);
+  tell_slurm(names, arguments_of(command, {"srun", "sbatch"}));
+  tell_hydra(names, mpi_arguments, command);  // last, as it moves the words
+}
+
+}  // namespace netshm::tool
