@@ -157,7 +157,7 @@ int alias_entries(const Alias& alias, const Query& query, fi_info** out) {
     return impersonate(alias, query, out);
   }
   EntryList list(query);
-  list.add(under_alias(alias, list.settings()), net::offers(query, list.settings()));
+  list.add(under_alias(alias, list.settings()), net::entries(query, list.settings()));
   return list.hand_over(out);
 }
 

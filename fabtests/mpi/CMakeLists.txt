@@ -1,16 +1,17 @@
-# The script compiles the program itself, since each MPI has its own headers and library.
-function(add_mpi_test mpi entry hosts threading)
-  set(name mpi.${mpi}.${entry}.hosts${hosts}.${threading})
-  add_test(NAME ${name}
-           COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/run ${mpi} ${entry} ${hosts} ${threading})
-  set_tests_properties(${name} PROPERTIES LABELS mpi PROCESSORS 2 TIMEOUT 180 SKIP_RETURN_CODE 77
-                       ENVIRONMENT FI_PROVIDER_PATH=${NETSHM_PLUGIN_DIR})
+# The scripts compile their programs themselves, since each MPI has its own headers and library.
+function(add_mpi_test name script)
+  add_test(NAME mpi.${name}
+           COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/${script} $<TARGET_FILE:netshm_tool> ${ARGN})
+  set_tests_properties(mpi.${name} PROPERTIES LABELS mpi PROCESSORS 2 TIMEOUT 180 SKIP_RETURN_CODE 77)
 endfunction()
 
 foreach(mpi mpich openmpi5 openmpi4)
   foreach(entry composite net)
-    add_mpi_test(${mpi} ${entry} 1 single)
-    add_mpi_test(${mpi} ${entry} 2 single)
+    foreach(hosts 1 2)
+      add_mpi_test(${mpi}.${entry}.hosts${hosts}.single run ${mpi} ${entry} ${hosts} single)
+    endforeach()
   endforeach()
-  add_mpi_test(${mpi} composite 2 multiple) # takes both paths
+  add_mpi_test(${mpi}.composite.hosts2.multiple run ${mpi} composite 2 multiple) # takes both paths
+  add_mpi_test(${mpi}.launch launch/run ${mpi})
 endforeach()
+add_mpi_test(hpcc hpcc/run)

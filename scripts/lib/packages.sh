@@ -9,7 +9,8 @@
   BUILD_PACKAGES=(g++ cmake ninja-build pkg-config libfabric-dev libfabric-bin libboost1.81-dev
     libfmt-dev libnuma-dev libibverbs-dev libsodium-dev libcli11-dev nlohmann-json3-dev)
   HOSTS_PACKAGES=(iproute2 nftables)
-  TEST_PACKAGES=("${HOSTS_PACKAGES[@]}" jq libgtest-dev libgmock-dev spin openmpi-bin libopenmpi-dev)
+  TEST_PACKAGES=("${HOSTS_PACKAGES[@]}" jq libgtest-dev libgmock-dev spin openmpi-bin libopenmpi-dev
+    hpcc)
   GUEST_PACKAGES=(qemu-system-x86 busybox-static cpio kmod iproute2 ibverbs-providers libfabric-bin)
   SANITIZER_PACKAGES=(clang libclang-rt-dev)
   LINT_PACKAGES=(git clang clang-format clang-tidy shellcheck)
