@@ -29,6 +29,10 @@ constexpr int kProgressControlUnified = 3;
 constexpr uint32_t kSockaddrIp = 17;  // either IP version
 constexpr unsigned kAtomicDiff = 19;
 
+constexpr uint64_t kMrDmaBuf = 1ULL << 40;         // of fi_mr_regattr
+constexpr uint64_t kMrSingleUse = 1ULL << 41;      // of fi_mr_regattr
+constexpr uint64_t kFirewallAddress = 1ULL << 42;  // of fi_av_insert
+
 // Flags that libfabric's own providers pass to fi_getinfo.
 constexpr uint64_t kCoreProvidersOnly = 1ULL << 59;
 constexpr uint64_t kIncludeHidden = 1ULL << 60;
@@ -45,6 +49,16 @@ struct AvOps {
   int (*insert_auth_key)(fid_av*, const void*, size_t, fi_addr_t*, uint64_t);
   int (*lookup_auth_key)(fid_av*, fi_addr_t, void*, size_t*);
   int (*set_user_id)(fid_av*, fi_addr_t, fi_addr_t, uint64_t);
+};
+
+/// The end of fi_domain_attr. An application's has all of it from API 2.5.
+struct DomainAttrTail {
+  size_t mr_cnt;
+  uint32_t tclass;
+  size_t max_ep_auth_key;
+  uint32_t max_group_id;
+  uint64_t max_cntr_value;
+  uint64_t max_err_cntr_value;
 };
 
 struct CqErrorEntry {

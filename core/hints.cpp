@@ -155,18 +155,22 @@ void fill(fi_ep_attr& out, const fi_ep_attr& asked, const EntrySpec& spec) {
   if (asked.type != FI_EP_UNSPEC && asked.type != FI_EP_RDM) {
     throw Mismatch{"ep_attr->type is not FI_EP_RDM"};
   }
-  if (asked.protocol != FI_PROTO_UNSPEC && asked.protocol != kProtocol) {
+  out.protocol = asked.protocol == FI_PROTO_UNSPEC ? kProtocol : asked.protocol;
+  if (out.protocol != kProtocol && out.protocol != spec.stands_in_for) {
     throw Mismatch{"ep_attr->protocol is another provider's"};
   }
-  constexpr size_t kSize = limits::kMessageSize;
   out.type = FI_EP_RDM;
-  out.protocol = kProtocol;
   out.protocol_version =
       up_to(asked.protocol_version, spec.protocol_version, "ep_attr->protocol_version");
-  out.max_msg_size = up_to(asked.max_msg_size, kSize, "ep_attr->max_msg_size");
-  out.max_order_raw_size = up_to(asked.max_order_raw_size, kSize, "ep_attr->max_order_raw_size");
-  out.max_order_war_size = up_to(asked.max_order_war_size, kSize, "ep_attr->max_order_war_size");
-  out.max_order_waw_size = up_to(asked.max_order_waw_size, kSize, "ep_attr->max_order_waw_size");
+  // tcp and shm call their limit SIZE_MAX, and ours too is beyond any buffer that a machine can
+  // hold.
+  out.max_msg_size = asked.max_msg_size == SIZE_MAX
+                         ? SIZE_MAX
+                         : up_to(asked.max_msg_size, limits::kMessageSize, "ep_attr->max_msg_size");
+  // Order does not depend on size.
+  out.max_order_raw_size = std::max(asked.max_order_raw_size, out.max_msg_size);
+  out.max_order_war_size = std::max(asked.max_order_war_size, out.max_msg_size);
+  out.max_order_waw_size = std::max(asked.max_order_waw_size, out.max_msg_size);
   out.mem_tag_format = asked.mem_tag_format ? asked.mem_tag_format : 0xaaaa'aaaa'aaaa'aaaa;
   out.tx_ctx_cnt = context_count(asked.tx_ctx_cnt, "ep_attr->tx_ctx_cnt");
   out.rx_ctx_cnt = context_count(asked.rx_ctx_cnt, "ep_attr->rx_ctx_cnt");
@@ -180,6 +184,9 @@ int choose_mr_mode(int asked) {
   // Nobody wants FI_MR_LOCAL. Hints with it list what they can bear, and expect needless bits
   // cleared.
   if (asked & FI_MR_LOCAL) return 0;
+  // These three are FI_MR_BASIC spelt out, and GASNet-EX up to 2022 wants all of them or none.
+  constexpr int kBasicBits = FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY;
+  if ((asked & kBasicBits) == kBasicBits) return kBasicBits;
   return asked & (FI_MR_VIRT_ADDR | FI_MR_PROV_KEY);
 }
 
@@ -224,6 +231,13 @@ void fill(fi_domain_attr& out, const fi_domain_attr& asked, const EntrySpec& spe
     out.*limit.field = up_to(asked.*limit.field, limit.value, limit.name);
   }
   copy_auth_key(out, asked, "domain_attr->auth_key_size");
+}
+
+/// Older headers lack these fields, but the libfabric that allocated `out` has them.
+void fill_counter_limits(fi_domain_attr& out) {
+  std::byte* tail = reinterpret_cast<std::byte*>(&out) + offsetof(fi_domain_attr, mr_cnt);
+  store(tail + offsetof(abi::DomainAttrTail, max_cntr_value), UINT64_MAX);
+  store(tail + offsetof(abi::DomainAttrTail, max_err_cntr_value), UINT64_MAX);
 }
 
 void fill(fi_info& out, const fi_info& hints, const EntrySpec& spec) {
@@ -285,6 +299,7 @@ Info match(const EntrySpec& spec, const Query& query, std::string_view entry_nam
   if (!info) throw std::bad_alloc();
   try {
     fill(*info, or_empty(query.hints), spec);
+    if (query.version >= FI_VERSION(2, 5)) fill_counter_limits(*info->domain_attr);
     return info;
   } catch (const Mismatch& mismatch) {
     log::info("{} on {} is left out: the hints' {}", entry_name, spec.domain, mismatch.reason);

@@ -45,6 +45,7 @@ struct EntrySpec {
   size_t tx_size = limits::kQueueSize;
   size_t rx_size = limits::kQueueSize;
   uint32_t protocol_version = 0;
+  uint32_t stands_in_for = FI_PROTO_UNSPEC;  // another provider's protocol, echoed if hints name it
   std::function<fid_nic*()> make_nic;
 };
 

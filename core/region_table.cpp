@@ -8,8 +8,6 @@
 namespace netshm {
 
 constexpr uint64_t kRemoteAccess = FI_REMOTE_READ | FI_REMOTE_WRITE;
-constexpr uint64_t kAnyAccess =
-    kRemoteAccess | FI_SEND | FI_RECV | FI_READ | FI_WRITE | FI_COLLECTIVE;
 
 class RegionTable::Region : public Fid<fid_mr> {
  public:
@@ -108,11 +106,11 @@ RegionTable::RegionTable(Object& domain, int mr_mode)
       mode_(mr_mode == abi::kMrBasic ? FI_MR_VIRT_ADDR | FI_MR_PROV_KEY : mr_mode) {}
 
 int RegionTable::open(const fi_mr_attr& attr, uint64_t flags, fid_mr** out) {
-  allow_flags(flags, FI_RMA_EVENT, "fi_mr_reg");
+  // Like libfabric's own providers, we ignore the reserved offset, and whatever is no more than a
+  // hint among the flags and the access bits: LCI puts FI_RMA there.
+  allow_flags(flags, ~(FI_RMA_PMEM | abi::kMrDmaBuf | abi::kMrSingleUse), "fi_mr_reg");
   if (attr.iov_count > 1)
     fail(FI_EINVAL, "fi_mr_reg: {} iovecs, but one is the limit", attr.iov_count);
-  if (attr.access & ~kAnyAccess) fail(FI_EINVAL, "fi_mr_reg: unknown access {:#x}", attr.access);
-  if (attr.offset != 0) fail(FI_EINVAL, "fi_mr_reg: the offset is reserved, and must be 0");
   if (attr.iov_count > 0) {
     const iovec& memory = required(attr.mr_iov, "mr_iov");
     if (memory.iov_len > UINTPTR_MAX - uintptr_t(memory.iov_base)) {

@@ -36,6 +36,9 @@ bool shm_registered = false;
 bool net_registered = false;
 
 fi_provider* introduce(fi_provider& provider) {
+  // libfabric skips a provider that is older than the version asked for, and MPICH asks for the
+  // runtime's. Its interface only ever grows, and says so by the sizes of its tables.
+  provider.fi_version = std::max(abi::kNewestApi, fi_version());
   log::attach(&provider);
   // The settings are FI_NET_* and FI_SHM_*, whichever names we go by.
   if (static bool declared = false; !std::exchange(declared, true)) {

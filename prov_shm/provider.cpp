@@ -71,7 +71,8 @@ std::vector<EntrySpec> entries(const Query& query, const Settings& settings) {
            .destination = ends.destination,
            .extra_caps = foreign::owners_speak_our_layout() ? FI_PEER : 0,
            .tx_size = settings.shm_tx_size,
-           .rx_size = rx_size_for(query, settings)}};
+           .rx_size = rx_size_for(query, settings),
+           .stands_in_for = FI_PROTO_SHM}};
 }
 
 }  // namespace netshm::shm

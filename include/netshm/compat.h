@@ -23,4 +23,8 @@
 #define FI_OPT_INJECT_ATOMIC_SIZE 19
 #endif
 
+#ifndef FI_TAGGED_DIRECTED_RECV
+#define FI_TAGGED_DIRECTED_RECV (1ULL << 45) /* a capability */
+#endif
+
 #endif /* NETSHM_COMPAT_H */
