@@ -5,27 +5,38 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <thread>
+
 #include "core/abi.hpp"
+#include "core/clock.hpp"
 #include "core/log.hpp"
 
 namespace netshm {
 namespace {
 
-// Byte locks, which a killed process gives up: one for changing the file, one shared by its users.
-constexpr off_t kWriterByte = 0;
+// Byte locks, which a killed process gives up: one to set up or remove the file, one shared by its
+// users.
+constexpr off_t kSetUpByte = 0;
 constexpr off_t kUsersByte = 1;
 
+constexpr Duration kLongestWaitForLock = 2s;
+
+// No record crosses a page, so a full file system cannot take a part of one.
+constexpr size_t kRecordSize = 128;
+
 struct JournalHeader {
-  uint32_t version = 1;
+  uint32_t version = 2;
   uint32_t address_length = 0;
+  std::array<std::byte, kRecordSize - 8> unused{};
   bool operator==(const JournalHeader&) const = default;
 };
 
 struct JournalRecord {
   uint8_t insertion;
   uint8_t size;
-  std::array<std::byte, Address::kCapacity> address;
+  std::array<std::byte, kRecordSize - 2> address;
 };
+static_assert(Address::kCapacity <= sizeof JournalRecord::address);
 
 constexpr off_t kLargestJournal = off_t{sizeof(JournalRecord)} << 24;
 
@@ -37,17 +48,18 @@ struct stat status_of(const Descriptor& file) {
 
 }  // namespace
 
-bool AddressJournal::lock(off_t byte, short type, bool wait) const {
+bool AddressJournal::try_lock(off_t byte, short type) const {
   flock range{.l_type = type, .l_whence = SEEK_SET, .l_start = byte, .l_len = 1};
-  return TEMP_FAILURE_RETRY(fcntl(file_.get(), wait ? F_OFD_SETLKW : F_OFD_SETLK, &range)) == 0;
+  return fcntl(file_.get(), F_OFD_SETLK, &range) == 0;
 }
 
-AddressJournal::FileLock::FileLock(const AddressJournal* journal) : journal_(journal) {
-  if (journal_) journal_->lock(kWriterByte, F_WRLCK, true);
-}
-
-AddressJournal::FileLock::~FileLock() {
-  if (journal_) journal_->lock(kWriterByte, F_UNLCK, false);
+bool AddressJournal::lock_file() const {
+  Patience patience(Clock::now());
+  while (!try_lock(kSetUpByte, F_WRLCK)) {
+    if (patience.waited(Clock::now(), 10ms) > kLongestWaitForLock) return false;
+    std::this_thread::sleep_for(200us);
+  }
+  return true;
 }
 
 AddressJournal::AddressJournal(const std::string& name, size_t address_length, bool read_only)
@@ -55,37 +67,36 @@ AddressJournal::AddressJournal(const std::string& name, size_t address_length, b
   std::replace(path_.begin() + 1, path_.end(), '/', '_');
   open_file(read_only);
   const JournalHeader ours{.address_length = static_cast<uint32_t>(address_length)};
-  if (lock(kUsersByte, F_WRLCK, false)) {  // new, or left behind by killed processes
+  if (try_lock(kUsersByte, F_WRLCK)) {  // new, or left behind by killed processes
     if (read_only) {
       shm_unlink(path_.c_str());
       fail(FI_ENOENT, "no process has the address vector \"{}\" open", name);
     }
     checked(ftruncate(file_.get(), 0), "ftruncate");
-    checked(pwrite(file_.get(), &ours, sizeof ours, 0), "writing a named address vector");
+    checked(write(file_.get(), &ours, sizeof ours), "writing a named address vector");
   }
-  lock(kUsersByte, F_RDLCK, true);
+  try_lock(kUsersByte, F_RDLCK);  // only a holder of the file lock could be in the way
   JournalHeader theirs;
   if (pread(file_.get(), &theirs, sizeof theirs, 0) != sizeof theirs || theirs != ours) {
     fail(FI_EINVAL, "the address vector \"{}\" has another version or address format", name);
   }
   replayed_ = sizeof ours;
-  lock(kWriterByte, F_UNLCK, false);
+  try_lock(kSetUpByte, F_UNLCK);
 }
 
 // Returns with the file lock. The last user may remove the file between our opening and locking it.
 void AddressJournal::open_file(bool read_only) {
   for (;;) {
-    const int flags = O_RDWR | O_CLOEXEC | (read_only ? 0 : O_CREAT);
+    const int flags = O_RDWR | O_APPEND | O_CLOEXEC | (read_only ? 0 : O_CREAT);
     file_ = Descriptor(checked(shm_open(path_.c_str(), flags, 0600), "a named address vector"));
     if (status_of(file_).st_uid != geteuid()) fail(FI_EACCES, "{} is another user's", path_);
-    lock(kWriterByte, F_WRLCK, true);
+    if (!lock_file()) fail(FI_EBUSY, "a stopped process is opening or closing {}", path_);
     if (status_of(file_).st_nlink > 0) return;
   }
 }
 
 AddressJournal::~AddressJournal() {
-  lock(kWriterByte, F_WRLCK, true);
-  if (lock(kUsersByte, F_WRLCK, false)) shm_unlink(path_.c_str());
+  if (lock_file() && try_lock(kUsersByte, F_WRLCK)) shm_unlink(path_.c_str());
 }
 
 void AddressJournal::replay(const std::function<void(const Change&)>& apply) {
@@ -100,8 +111,7 @@ void AddressJournal::replay(const std::function<void(const Change&)>& apply) {
 void AddressJournal::append(const Change& change) {
   JournalRecord record{change.insertion, static_cast<uint8_t>(change.address.size()), {}};
   copy_bytes(record.address.data(), change.address.bytes());
-  if (replayed_ > kLargestJournal ||
-      pwrite(file_.get(), &record, sizeof record, replayed_) != sizeof record) {
+  if (replayed_ > kLargestJournal || write(file_.get(), &record, sizeof record) != sizeof record) {
     fail(FI_ENOSPC, "{} has no room for another change", path_);
   }
 }

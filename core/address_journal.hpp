@@ -11,6 +11,9 @@ namespace netshm {
 /// What makes a named address vector shared: a file of insertions and removals, which each process
 /// replays into its own table. As a table numbers deterministically, all agree. The file is private
 /// to the user, holds at most 16 Mi changes, and goes when its last user closes. Not thread-safe.
+///
+/// Engines replay it under their locks, so neither that nor a change waits for another process: the
+/// kernel orders appends, and a file's size covers only what has been written.
 class AddressJournal {
  public:
   struct Change {
@@ -18,30 +21,19 @@ class AddressJournal {
     Address address;
   };
 
-  /// Keeps other processes from writing while it lives.
-  class [[nodiscard]] FileLock {
-   public:
-    explicit FileLock(const AddressJournal* journal);
-    FileLock(const FileLock&) = delete;
-    FileLock& operator=(const FileLock&) = delete;
-    ~FileLock();
-
-   private:
-    const AddressJournal* journal_;
-  };
-
   AddressJournal(const std::string& name, size_t address_length, bool read_only);
   AddressJournal(const AddressJournal&) = delete;
   AddressJournal& operator=(const AddressJournal&) = delete;
   ~AddressJournal();
 
-  /// Passes on the changes that it has not passed on before. The caller has the FileLock.
+  /// Passes on the changes that it has not passed on before.
   void replay(const std::function<void(const Change&)>& apply);
-  /// The caller has the FileLock.
   void append(const Change& change);
 
  private:
-  bool lock(off_t byte, short type, bool wait) const;
+  bool try_lock(off_t byte, short type) const;
+  /// Waits a bounded time for the lock under which the file is set up or removed.
+  bool lock_file() const;
   void open_file(bool read_only);
 
   std::string path_;

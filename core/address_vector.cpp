@@ -59,13 +59,12 @@ AddressVector::AddressVector(Object& domain, const AddressFormat& format, fi_av_
       format_(format),
       context_bits_(checked_context_bits(attr.rx_ctx_bits)),
       index_mask_(UINT64_MAX >> context_bits_),
-      flags_(attr.flags),
+      flags_(attr.name ? attr.flags : attr.flags & ~FI_READ),  // it is about shared ones
       table_(format.length()) {
   ops = reinterpret_cast<fi_ops_av*>(&av_ops);
   if (attr.flags & FI_EVENT) fail(FI_ENOSYS, "fi_av_open: insertion is always synchronous");
   allow_flags(attr.flags, FI_READ | FI_SYMMETRIC | FI_AV_USER_ID, "fi_av_open");
   if (load<unsigned>(&attr.type) > FI_AV_TABLE) fail(FI_EINVAL, "fi_av_open: unknown type");
-  if ((attr.flags & FI_READ) && !attr.name) fail(FI_EINVAL, "fi_av_open: FI_READ needs a name");
   if (attr.type == FI_AV_UNSPEC) attr.type = FI_AV_TABLE;
   if (attr.name) {
     const std::string name = text("{}-{}-{}", domain_name, format.length(), attr.name);
@@ -86,7 +85,6 @@ int AddressVector::bind(struct fid* other, uint64_t /*flags*/) {
 
 std::optional<ContextAddress> AddressVector::find(fi_addr_t address) {
   const Lock::Guard guard(lock_);
-  const AddressJournal::FileLock file_lock(journal_.get());
   catch_up();
   const uint64_t context = context_bits_ > 0 ? address >> (64 - context_bits_) : 0;
   if (!table_.contains(index_of(address)) || context >= limits::kContexts) return {};
@@ -95,7 +93,6 @@ std::optional<ContextAddress> AddressVector::find(fi_addr_t address) {
 
 AddressVector::Names AddressVector::names_of(const Address& address) {
   const Lock::Guard guard(lock_);
-  const AddressJournal::FileLock file_lock(journal_.get());
   catch_up();
   const fi_addr_t index = table_.find(address);
   if (index < user_ids_.size() && user_ids_[index]) return {index, *user_ids_[index]};
@@ -104,7 +101,6 @@ AddressVector::Names AddressVector::names_of(const Address& address) {
 
 size_t AddressVector::extent() {
   const Lock::Guard guard(lock_);
-  const AddressJournal::FileLock file_lock(journal_.get());
   catch_up();
   return table_.extent();
 }
@@ -136,7 +132,6 @@ fi_addr_t AddressVector::change(const AddressJournal::Change& change, const fi_a
   fi_addr_t index = FI_ADDR_NOTAVAIL;
   {
     const Lock::Guard guard(lock_);
-    const AddressJournal::FileLock file_lock(journal_.get());
     catch_up();
     if (flags_ & FI_READ) {
       // A reader may only ask for the number that a writer gave.
@@ -150,7 +145,8 @@ fi_addr_t AddressVector::change(const AddressJournal::Change& change, const fi_a
       apply(change);
     }
     index = table_.find(change.address);
-    if (user_id) record_user_id(index, *user_id);
+    // Another process may have removed it again already.
+    if (user_id && index != FI_ADDR_NOTAVAIL) record_user_id(index, *user_id);
   }
   announce(change.address);
   return index;
@@ -158,7 +154,7 @@ fi_addr_t AddressVector::change(const AddressJournal::Change& change, const fi_a
 
 int AddressVector::insert_all(const Source& source, size_t count, fi_addr_t* out, uint64_t flags,
                               void* context) {
-  allow_flags(flags, FI_MORE | FI_SYNC_ERR | FI_AV_USER_ID, "fi_av_insert");
+  allow_flags(flags, FI_MORE | FI_SYNC_ERR | FI_AV_USER_ID | abi::kFirewallAddress, "fi_av_insert");
   if (count > limits::kAddresses) fail(FI_EINVAL, "fi_av_insert: {} addresses are too many", count);
   if (flags & FI_AV_USER_ID) required(out, "fi_addr");
   int* errors = flags & FI_SYNC_ERR ? &required(static_cast<int*>(context), "context") : nullptr;

@@ -1,5 +1,8 @@
 // Address vectors, and what completions say of a sender.
 #include <arpa/inet.h>
+#include <fcntl.h>
+
+#include <filesystem>
 
 #include "fabtests/api/common.hpp"
 
@@ -263,6 +266,37 @@ TEST(AddressVector, ANamedOneIsSharedBetweenProcesses) {
     EXPECT_TRUE(holds_pattern(endpoint.receive(8, 0, other), 1));
     rank.barrier();
   });
+}
+
+// The lock on a named address vector's first byte, as a process holds it that is stopped inside
+// fi_av_open. It lasts until the descriptor is closed.
+int lock_named_vector(const std::string& name) {
+  for (const auto& file : std::filesystem::directory_iterator("/dev/shm")) {
+    if (!file.path().string().ends_with(name)) continue;
+    const int fd = open(file.path().c_str(), O_RDWR | O_CLOEXEC);
+    const flock first_byte{.l_type = F_WRLCK, .l_whence = SEEK_SET, .l_len = 1};
+    if (fcntl(fd, F_OFD_SETLK, &first_byte) == 0) return fd;
+  }
+  throw Failure("the address vector's file cannot be locked");
+}
+
+TEST(AddressVector, AStoppedUserOfANamedOneHoldsUpNoTraffic) {
+  const std::string name = "fabtest-" + std::to_string(getpid());
+  Job job(1);
+  job.start(0, [&](Rank&) {
+    fi_av_attr attr{.type = FI_AV_TABLE, .name = name.c_str()};
+    Endpoint endpoint({.av = attr});
+    const int lock = lock_named_vector(name);
+    const fi_addr_t self = endpoint.av.insert(endpoint.name());
+    endpoint.send(self, pattern(1, 8));
+    EXPECT_TRUE(holds_pattern(endpoint.receive(8, 0, self), 1));
+    if (target().composite()) {  // once is enough, as it takes seconds
+      Fid<fid_av> second;
+      EXPECT_EQ(fi_av_open(endpoint.domain, &attr, second.out(), nullptr), -FI_EBUSY);
+    }
+    close(lock);
+  });
+  job.join(kPatience);
 }
 
 }  // namespace
