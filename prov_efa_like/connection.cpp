@@ -9,14 +9,15 @@ namespace netshm::net {
 constexpr Duration kBurstGap = 20us;
 constexpr uint32_t kUnheldMessages = 1;
 
-Connection::Connection(NicTransport& transport, Commons& commons, const ContextAddress& peer_name)
+Connection::Connection(NicTransport& transport, DeviceState& device_state,
+                       const ContextAddress& peer_name)
     : NoteChannel(transport.stats, false),
       name(peer_name),
       device_address(peer_name.address),
-      stream(commons, device_address),
+      stream(device_state, device_address),
       transport_(transport),
-      commons_(commons) {
-  if (const RemoteReader* reader = commons.device.remote_reader())
+      device_state_(device_state) {
+  if (const RemoteReader* reader = device_state.device.remote_reader())
     eager_limit = reader->eager_limit();
 }
 
@@ -32,7 +33,7 @@ bool Connection::write_whole(uint64_t opening, uint64_t tag, uint64_t data,
 }
 
 void Connection::push(bool may_hold) noexcept {
-  const Time now = commons_.device.now();
+  const Time now = device_state_.device.now();
   const bool follows = std::exchange(burst_poll_, transport_.polls()) == transport_.polls() &&
                        now - pushed_at_ < kBurstGap;
   burst_length_ = follows ? burst_length_ + 1 : 1;
@@ -54,7 +55,7 @@ void Connection::abort(int code, const char* reason) noexcept {
 
 void Connection::probe() noexcept {
   if (phase != Phase::established) return;
-  const Time now = commons_.device.now();
+  const Time now = device_state_.device.now();
   stream.probe(now);
   if (stream.deadline() != kNever) transport_.watch(*this, now);
 }
@@ -64,21 +65,23 @@ size_t Connection::consume(Bytes bytes) {
 }
 
 size_t Connection::expose(Outbound& offer, MutableBytes descriptor) noexcept {
-  RemoteReader* reader = commons_.device.remote_reader();
+  RemoteReader* reader = device_state_.device.remote_reader();
   return reader ? reader->expose(*this, offer, descriptor) : 0;
 }
 
 bool Connection::pull(Inbound& sink) noexcept {
-  RemoteReader* reader = commons_.device.remote_reader();
+  RemoteReader* reader = device_state_.device.remote_reader();
   if (!reader || !reader->pull(*this, sink)) return false;
   transport_.engine().wake_nic();
   return true;
 }
 
 void Connection::withdraw(Outbound& offer) noexcept {
-  commons_.device.remote_reader()->withdraw(offer);
+  device_state_.device.remote_reader()->withdraw(offer);
 }
-void Connection::abandon(Inbound& sink) noexcept { commons_.device.remote_reader()->abandon(sink); }
+void Connection::abandon(Inbound& sink) noexcept {
+  device_state_.device.remote_reader()->abandon(sink);
+}
 
 void Connection::send_note(Bytes note) noexcept {
   if (phase == Phase::established) stream.send_control(PacketType::note, note);

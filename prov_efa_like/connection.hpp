@@ -14,7 +14,7 @@ class Connection final : public NoteChannel, public Stream::Consumer {
  public:
   enum class Phase : uint8_t { calling, established, closing, over };
 
-  Connection(NicTransport& transport, Commons& commons, const ContextAddress& peer_name);
+  Connection(NicTransport& transport, DeviceState& device_state, const ContextAddress& peer_name);
 
   size_t write(Bytes head, Bytes body, bool lend) noexcept override;
   bool write_whole(uint64_t opening, uint64_t tag, uint64_t data,
@@ -59,7 +59,7 @@ class Connection final : public NoteChannel, public Stream::Consumer {
 
  private:
   NicTransport& transport_;
-  Commons& commons_;
+  DeviceState& device_state_;
   uint64_t burst_poll_ = 0;  // the poll after which the present burst began
   uint32_t burst_length_ = 0;
   Time pushed_at_;

@@ -25,9 +25,9 @@ constexpr Duration kFirstHelloRetry = 1ms;
 constexpr Duration kSlowestHelloRetry = 100ms;
 // A peer whose port is closed has this long to start.
 constexpr Duration kStartingGraceOnNic = 300ms;
-// If later hellos do not bounce, it may have started and they were lost, or its host may be
+// If later hellos draw no ICMP error, it may have started and they were lost, or its host may be
 // holding back its refusals.
-constexpr Duration kPatienceAfterBounce = 700ms;
+constexpr Duration kPatienceAfterIcmpError = 700ms;
 constexpr size_t kMostStrangers = 65536;
 
 }  // namespace
@@ -36,7 +36,7 @@ Connection& NicTransport::add(const ContextAddress& name) {
   const uint64_t nonce = random_word();
   const auto place = connections_.try_emplace(name).first;
   try {
-    place->second = std::make_unique<Connection>(*this, commons_, place->first);
+    place->second = std::make_unique<Connection>(*this, device_state_, place->first);
   } catch (const std::exception&) {
     connections_.erase(place);
     throw;
@@ -80,24 +80,26 @@ Handshake NicTransport::handshake(PacketType type, unsigned path) const {
           .age_ns = static_cast<uint64_t>((device_->now() - born_) / 1ns),
           .largest_datagram = static_cast<uint32_t>(device_->traits().sizes.front()),
           .inject_size = static_cast<uint32_t>(inject_size_),
-          .window = static_cast<uint32_t>(commons_.turns.first_window())};
+          .window = static_cast<uint32_t>(device_state_.grants.first_window())};
 }
 
 int NicTransport::send(Handshake packet, const Address& to) {
   packet.signature = packet.signature_by(key_);
-  return commons_.send(to, packet.path, bytes_of(packet));
+  return device_state_.send(to, packet.path, bytes_of(packet));
 }
 
 void NicTransport::send_hello(Connection& connection, Time now) {
   const Duration waited = now - connection.began;
-  if (connection.error != 0 && waited >= kPatienceAfterBounce) {
+  if (connection.error != 0 && waited >= kPatienceAfterIcmpError) {
     return end(connection, Engine::Fate::lost, connection.error, connection.cause);
   }
-  if (commons_.peer_timeout > 0s && waited >= commons_.peer_timeout && connection.attempts >= 4) {
+  if (device_state_.peer_timeout > 0s && waited >= device_state_.peer_timeout &&
+      connection.attempts >= 4) {
     return end(connection, Engine::Fate::lost, FI_ETIMEDOUT,
                "it did not answer within FI_NET_PEER_TIMEOUT");
   }
-  // After some silence every other one tries another path. Only the first path hears of bounces.
+  // After some silence every other one tries another path. Only the first path hears of ICMP
+  // errors.
   const uint32_t attempt = connection.attempts++;
   Handshake hello =
       handshake(PacketType::hello, attempt >= 4 && attempt % 2 ? attempt / 2 : connection.path);
@@ -109,7 +111,7 @@ void NicTransport::send_hello(Connection& connection, Time now) {
     on_unreachable(connection, FI_EHOSTUNREACH, "there is no route to it", now);
     if (connection.phase == Connection::Phase::over) return;
   }
-  if (attempt >= 4) knock_at(connection);
+  if (attempt >= 4) ask_if_alive(connection);
   // A host sends only a few refusals a second, which a hurry would use up.
   connection.resend_at = now + std::min<Duration>(kFirstHelloRetry * (1 << std::min(attempt, 10U)),
                                                   kSlowestHelloRetry);
@@ -138,7 +140,7 @@ void NicTransport::refuse(const Handshake& hello, const Address& locator, Refusa
                           .refusal = reason,
                           .echo = hello.nonce,
                           .locator = WireAddress::of(device_->address())};
-  commons_.send(locator, hello.path, bytes_of(refusal));
+  device_state_.send(locator, hello.path, bytes_of(refusal));
 }
 
 void NicTransport::on_handshake(Bytes bytes, Time now) {
@@ -300,7 +302,7 @@ void NicTransport::establish(Connection& connection, const Handshake& theirs,
       {id, std::min<size_t>(theirs.largest_datagram, device_->traits().sizes.front()),
        theirs.window, theirs.path},
       now);
-  knock_at(connection);
+  ask_if_alive(connection);
   engine_->opened(connection, theirs.inject_size);
   if (!connection.send_hook.is_linked()) waiting_.push_back(connection);
 }

@@ -9,7 +9,7 @@ NicTransport::NicTransport(std::unique_ptr<Device> device, const TransportConfig
                            uint8_t context, std::vector<Address> contexts, Duration peer_timeout)
     : device_(std::move(device)),
       reader_(device_->remote_reader()),
-      commons_(*device_, peer_timeout),
+      device_state_(*device_, peer_timeout),
       name_{config.name, context},
       contexts_(std::move(contexts)),
       key_(config.key),
@@ -25,17 +25,17 @@ bool NicTransport::poll() {
   for (const Bytes bytes : arrivals) on_datagrams(bytes, now);
   if (arrivals.empty()) {
     // Only now: what a peer sent before it died comes first.
-    while (const auto bounce = device_->take_bounce()) on_bounce(*bounce, now);
+    while (const auto icmp = device_->take_icmp_error()) on_icmp_error(*icmp, now);
   } else {
     last_traffic_ = now;
     worked = true;
-    // The engine first: a stream that runs dry loses its turn at the receiver.
+    // The engine first: a stream that runs dry loses its grant at the receiver.
     if (!waiting_.empty() && engine_->sender.has_scheduled()) engine_->sender.pump();
     transmit_waiting(now);
   }
   if (reader_) worked |= reader_->poll(engine_->receiver);
   if (now >= next_timer_) run_timers(now);
-  if (now >= commons_.turns.deadline()) commons_.turns.rotate(now);
+  if (now >= device_state_.grants.deadline()) device_state_.grants.rotate(now);
   for (; !ended_.empty(); worked = true) bury(ended_.front());
   return worked;
 }
@@ -91,15 +91,15 @@ void NicTransport::on_packet(Bytes packet, Time now) {
   schedule(connection);
 }
 
-void NicTransport::on_bounce(const Bounce& bounce, Time now) {
+void NicTransport::on_icmp_error(const IcmpError& icmp, Time now) {
   // Only a quote with the connection's secret id, or its hello's nonce, is believed.
   static_assert(offsetof(PacketHeader, connection) == offsetof(Handshake, nonce));
-  if (bounce.quote.size() < offsetof(PacketHeader, offset)) return;
-  Connection* connection = find(load<uint64_t>(&bounce.quote[offsetof(PacketHeader, connection)]));
+  if (icmp.quote.size() < offsetof(PacketHeader, offset)) return;
+  Connection* connection = find(load<uint64_t>(&icmp.quote[offsetof(PacketHeader, connection)]));
   if (!connection || connection->phase == Phase::over) return;
-  const bool refused = bounce.error == ECONNREFUSED;
-  if (bounce.error == EMSGSIZE) {
-    connection->stream.limit_datagrams(bounce.largest, now);
+  const bool refused = icmp.error == ECONNREFUSED;
+  if (icmp.error == EMSGSIZE) {
+    connection->stream.limit_datagrams(icmp.largest, now);
   } else if (connection->phase == Phase::calling) {
     on_unreachable(*connection, refused ? FI_ECONNREFUSED : FI_EHOSTUNREACH,
                    refused ? "nothing listens at its port" : "it is unreachable", now);
@@ -108,9 +108,9 @@ void NicTransport::on_bounce(const Bounce& bounce, Time now) {
   }
 }
 
-void NicTransport::knock_at(const Connection& connection) {
+void NicTransport::ask_if_alive(const Connection& connection) {
   const PacketHeader quote{.connection = connection.key};
-  device_->knock(connection.device_address, bytes_of(quote));
+  device_->ask_if_alive(connection.device_address, bytes_of(quote));
 }
 
 void NicTransport::hold(Connection& connection) {
@@ -167,7 +167,7 @@ void NicTransport::on_timer(Connection& connection, Time now) {
     // It may have restarted, and then knows neither the connection's id nor whom to tell.
     if (health == Stream::Health::unanswered) {
       send_welcome(connection, connection.attempts++);
-      knock_at(connection);
+      ask_if_alive(connection);
     }
     if (health == Stream::Health::dead) {
       end(connection, Fate::lost, FI_ETIMEDOUT, "it has been silent for FI_NET_PEER_TIMEOUT");
@@ -182,7 +182,8 @@ void NicTransport::on_timer(Connection& connection, Time now) {
 
 Time NicTransport::deadline() const {
   if (!waiting_.empty() || !ended_.empty()) return kAtOnce;
-  return std::min({next_timer_, commons_.turns.deadline(), reader_ ? reader_->deadline() : kNever});
+  return std::min(
+      {next_timer_, device_state_.grants.deadline(), reader_ ? reader_->deadline() : kNever});
 }
 
 Time NicTransport::arm() {
@@ -242,7 +243,7 @@ bool NicTransport::say_goodbye() {
 
 netshm_path_stats NicTransport::statistics() const {
   netshm_path_stats result = stats;
-  result.retransmissions = commons_.retransmissions;
+  result.retransmissions = device_state_.retransmissions;
   Duration sum{};
   for (const auto& [name, connection] : connections_) {
     if (connection->open) sum += connection->stream.round_trip();

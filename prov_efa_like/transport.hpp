@@ -41,8 +41,8 @@ class NicTransport final : public Transport {
  private:
   void on_datagrams(Bytes bytes, Time now);
   void on_packet(Bytes packet, Time now);
-  void on_bounce(const Bounce& bounce, Time now);
-  void knock_at(const Connection& connection);
+  void on_icmp_error(const IcmpError& icmp, Time now);
+  void ask_if_alive(const Connection& connection);
   void transmit_waiting(Time now);
   void run_timers(Time now);
   void on_timer(Connection& connection, Time now);
@@ -71,7 +71,7 @@ class NicTransport final : public Transport {
 
   const std::unique_ptr<Device> device_;
   RemoteReader* const reader_;
-  Commons commons_;
+  DeviceState device_state_;
   Engine* engine_ = nullptr;
   uint64_t polls_ = 0;
   Time last_traffic_;

@@ -24,7 +24,7 @@ struct Burst {
 };
 
 /// The network's word that a datagram of ours did not arrive.
-struct Bounce {
+struct IcmpError {
   int error;       // ECONNREFUSED, EMSGSIZE, or another reason why it is unreachable
   size_t largest;  // for EMSGSIZE, the datagram that would have passed
   Bytes quote;     // its first bytes
@@ -55,11 +55,11 @@ class Device {
   virtual int send(const Burst& burst) noexcept = 0;
   /// What has arrived, valid until the next call. A buffer may hold several datagrams end to end.
   virtual std::span<const Bytes> receive() = 0;
-  /// For a device whose datagrams never bounce: checks in some other way whether the process at
-  /// `to` is gone, and if so has `quote` bounce. Called on first contact, and when a peer is
+  /// For a device that gets no ICMP errors: checks in some other way whether the process at
+  /// `to` is gone, and if so reports one with `quote`. Called on first contact, and when a peer is
   /// silent.
-  virtual void knock(const Address& /*to*/, Bytes /*quote*/) noexcept {}
-  virtual std::optional<Bounce> take_bounce() { return {}; }
+  virtual void ask_if_alive(const Address& /*to*/, Bytes /*quote*/) noexcept {}
+  virtual std::optional<IcmpError> take_icmp_error() { return {}; }
   /// Non-zero while the device is out of order, so that nothing will arrive.
   virtual int failure() { return 0; }
 

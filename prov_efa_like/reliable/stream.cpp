@@ -46,10 +46,11 @@ void Stream::establish(const Terms& terms, Time now) {
 PacketHeader Stream::header(PacketType type, unsigned path) const {
   const bool asks = type != PacketType::data && awaits_turn();
   return {.type = type,
-          .flags =
-              static_cast<uint8_t>((commons_.turns.would_wait(*this) ? PacketHeader::kCrowded : 0) |
-                                   (asks ? PacketHeader::kMoreFollows : 0)),
-          .window = static_cast<uint16_t>(commons_.turns.window(*this) / PacketHeader::kWindowUnit),
+          .flags = static_cast<uint8_t>(
+              (device_state_.grants.would_wait(*this) ? PacketHeader::kCrowded : 0) |
+              (asks ? PacketHeader::kMoreFollows : 0)),
+          .window =
+              static_cast<uint16_t>(device_state_.grants.window(*this) / PacketHeader::kWindowUnit),
           .path = static_cast<uint8_t>(path),
           .connection = terms_.id,
           .ack = first_offset(terms_.id) + received_};
@@ -61,7 +62,8 @@ void Stream::send_control(PacketType type, Bytes payload, uint64_t offset,
   head.offset = offset;
   std::array<AckRange, kMostAckRanges> ranges;
   if (type != PacketType::note) {
-    const size_t room = (commons_.device.traits().sizes.back() - sizeof head) / sizeof(AckRange);
+    const size_t room =
+        (device_state_.device.traits().sizes.back() - sizeof head) / sizeof(AckRange);
     const size_t count = std::min({early_.ranges().size(), ranges.size(), room});
     for (size_t i = 0; i < count; ++i) {
       ranges[i] = {static_cast<uint32_t>(early_.ranges()[i].begin - received_),
@@ -73,7 +75,8 @@ void Stream::send_control(PacketType type, Bytes payload, uint64_t offset,
     unacked_weight_ = 0;
   }
   head.size = static_cast<uint16_t>(sizeof head + payload.size());
-  commons_.send(locator_, head.path, bytes_of(head), payload);  // if it fails, it counts as lost
+  device_state_.send(locator_, head.path, bytes_of(head),
+                     payload);  // if it fails, it counts as lost
 }
 
 void Stream::flush_ack() {
@@ -96,7 +99,7 @@ bool Stream::on_header(const PacketHeader& head, Bytes payload, Time now) {
   if (head.type == PacketType::data && before == acked_) [[likely]]
     return changed;
   if (head.type != PacketType::data && head.flags & PacketHeader::kMoreFollows)
-    commons_.turns.on_request(*this, now);
+    device_state_.grants.on_request(*this, now);
   if (head.type == PacketType::probe)
     send_control(PacketType::probe_reply, {}, head.offset, head.path);
 
@@ -127,7 +130,7 @@ void Stream::on_data(const PacketHeader& head, Bytes payload, Consumer& consumer
   unacked_weight_ += Flight::weight(payload.size());
   ack_path_ = head.path;
   const bool backlog = head.flags & PacketHeader::kMoreFollows;
-  bool urgent = commons_.turns.on_data(*this, payload.size(), backlog, now) ||
+  bool urgent = device_state_.grants.on_data(*this, payload.size(), backlog, now) ||
                 head.flags & PacketHeader::kAckNow || ahead != 0 || !early_.empty();
 
   if (ahead <= 0 && 0 - uint64_t(ahead) < payload.size()) [[likely]] {
@@ -136,10 +139,10 @@ void Stream::on_data(const PacketHeader& head, Bytes payload, Consumer& consumer
     received_ += taken;
     if (!early_.empty()) deliver_early_bytes(consumer, now);
   } else if (ahead > 0 && uint64_t(ahead) + payload.size() <= kStreamWindow && !payload.empty()) {
-    early_.keep(commons_.early_bytes, received_, offset, payload);
+    early_.keep(device_state_.early_bytes, received_, offset, payload);
   }
 
-  urgent |= unacked_weight_ * 4 >= std::min(commons_.turns.window(*this), 2 * kMiB);
+  urgent |= unacked_weight_ * 4 >= std::min(device_state_.grants.window(*this), 2 * kMiB);
   // At the end of a message even an urgent one waits for the next poll: a reply may come first.
   const Duration soon = backlog ? 0ns : 1ns;
   const Duration later = backlog ? 16 * kAckDelay : kAckDelay;
@@ -159,7 +162,7 @@ void Stream::deliver_early_bytes(Consumer& consumer, Time now) {
 }
 
 Duration Stream::backoff(unsigned attempts) const {
-  const Duration timeout = commons_.peer_timeout;
+  const Duration timeout = device_state_.peer_timeout;
   const Duration longest = timeout > 0s ? std::min(kLongestBackoff, timeout / 16) : kLongestBackoff;
   const Duration first = round_trip_.probe_timeout();
   return std::max(first, std::min(first * (1 << std::min(attempts, 16U)), longest));
@@ -198,17 +201,17 @@ Stream::Health Stream::on_timer(Time now, Consumer& consumer) {
   if (now < probe_at_) return Health::fine;
 
   const Duration silence = now - std::max(heard_at_, waiting_since_);
-  if (commons_.peer_timeout > 0s && silence >= commons_.peer_timeout &&
+  if (device_state_.peer_timeout > 0s && silence >= device_state_.peer_timeout &&
       probes_ >= kProbesBeforeDeath) {
     return Health::dead;
   }
-  if (commons_.peer_timeout > 0s && now - waiting_since_ >= commons_.peer_timeout &&
+  if (device_state_.peer_timeout > 0s && now - waiting_since_ >= device_state_.peer_timeout &&
       size_strikes_ >= kStrikesBeforeGivingUp) {
     return Health::stuck;
   }
   // The peer's own packets may reach us while ours are lost, so a path is judged by progress.
   const unsigned path = paths_.for_probe(now - waiting_since_);
-  // Only the first path hears of bounces, of which a host sends few, so it must be the first to
+  // Only the first path hears of ICMP errors, of which a host sends few, so it must be the first to
   // ask.
   if (path != 0 && probes_ > 0) send_probe(now, 0);
   send_probe(now, path);

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "prov_efa_like/reliable/commons.hpp"
 #include "prov_efa_like/reliable/congestion.hpp"
+#include "prov_efa_like/reliable/device_state.hpp"
 #include "prov_efa_like/reliable/path_chooser.hpp"
 
 namespace netshm::net {
@@ -9,7 +9,7 @@ namespace netshm::net {
 /// Both directions of an established connection: bytes go in and come out once each and in order,
 /// over datagrams that may be lost, repeated or reordered. Packets and time go in; packets and a
 /// deadline come out. Sending is in stream_sending.cpp, the rest in stream.cpp.
-class Stream final : Turns::Party {
+class Stream final : ReceiverGrants::Party {
  public:
   /// Takes the next bytes in order, and returns how many. The rest is offered again.
   class Consumer {
@@ -28,10 +28,12 @@ class Stream final : Turns::Party {
     unsigned path = 0;
   };
 
-  Stream(Commons& commons, const Address& locator)
-      : commons_(commons), locator_(locator), paths_(commons.device.traits().paths) {}
+  Stream(DeviceState& device_state, const Address& locator)
+      : device_state_(device_state),
+        locator_(locator),
+        paths_(device_state.device.traits().paths) {}
 
-  ~Stream() { commons_.turns.leave(*this); }
+  ~Stream() { device_state_.grants.leave(*this); }
 
   /// Also for a new incarnation of the peer, to which all unacknowledged bytes are then sent.
   void establish(const Terms& terms, Time now);
@@ -88,7 +90,7 @@ class Stream final : Turns::Party {
   void send_probe(Time now, unsigned path);
   void deliver_early_bytes(Consumer& consumer, Time now);
 
-  Commons& commons_;
+  DeviceState& device_state_;
   const Address& locator_;
   Terms terms_;
 

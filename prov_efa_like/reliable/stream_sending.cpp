@@ -15,13 +15,13 @@ constexpr Duration kTimeBeforeGrowing = 10s;
 }  // namespace
 
 size_t Stream::write(Bytes head, Bytes body, bool lend) noexcept {
-  if (flight_ && (unsent() >= kMostUnsent || commons_.copies.lent() >= kMostCopiedBytes ||
+  if (flight_ && (unsent() >= kMostUnsent || device_state_.copies.lent() >= kMostCopiedBytes ||
                   flight_->buffer.end() - acked_ >= 2 * kStreamWindow)) {
     return 0;
   }
   try {
     if (!flight_) {
-      flight_ = commons_.take_flight();
+      flight_ = device_state_.take_flight();
       flight_->buffer.start_at(acked_);
       flight_->first_written = kNever;  // transmit() knows the time
     }
@@ -44,10 +44,10 @@ size_t Stream::window() const {
 
 void Stream::use_datagram_size(size_t size) {
   datagram_size_ = size;
-  const Device::Traits& traits = commons_.device.traits();
+  const Device::Traits& traits = device_state_.device.traits();
   burst_size_ =
       segment() * std::clamp<size_t>(traits.burst_bytes / datagram_size_, 1,
-                                     std::min(traits.burst_datagrams, Commons::kMostDatagrams));
+                                     std::min(traits.burst_datagrams, DeviceState::kMostDatagrams));
 }
 
 void Stream::transmit(Time now, bool more_follows) noexcept {
@@ -100,53 +100,54 @@ size_t Stream::send_burst(Range bytes, bool again, bool more_follows, Time now) 
     return 0;
   }
   // In memory: a local one would be put together for each packet, and stall the copy.
-  PacketHeader& first = commons_.headers[0] = header(PacketType::data, paths_.current());
+  PacketHeader& first = device_state_.headers[0] = header(PacketType::data, paths_.current());
   if (more_follows || std::max(bytes.end, next_) < flight_->buffer.end())
     first.flags |= PacketHeader::kMoreFollows;
   SendBuffer::Reader reader(flight_->buffer, bytes.begin);
   size_t datagrams = 0;
   size_t parts = 0;
   uint64_t position = bytes.begin;
-  while (position < bytes.end && parts + 2 <= Commons::kMostParts) {
-    PacketHeader& head = commons_.headers[datagrams] = first;
+  while (position < bytes.end && parts + 2 <= DeviceState::kMostParts) {
+    PacketHeader& head = device_state_.headers[datagrams] = first;
     head.offset = tx_base_ + position;
-    commons_.parts[parts++] = {&head, sizeof head};
+    device_state_.parts[parts++] = {&head, sizeof head};
     const uint64_t start = position;
     const uint64_t end = std::min<uint64_t>(start + segment(), bytes.end);
-    while (position < end && parts < Commons::kMostParts) {
-      position += (commons_.parts[parts++] = reader.next(end - position)).iov_len;
+    while (position < end && parts < DeviceState::kMostParts) {
+      position += (device_state_.parts[parts++] = reader.next(end - position)).iov_len;
     }
     head.size = static_cast<uint16_t>(sizeof head + position - start);
-    commons_.ends[datagrams++] = static_cast<uint16_t>(parts);
+    device_state_.ends[datagrams++] = static_cast<uint16_t>(parts);
   }
   const bool half_full = 2 * (flight_->in_flight() + position - bytes.begin) > window();
   window_limited_ |= half_full;
-  if (again || half_full) commons_.headers[datagrams - 1].flags |= PacketHeader::kAckNow;
+  if (again || half_full) device_state_.headers[datagrams - 1].flags |= PacketHeader::kAckNow;
 
-  const int error = commons_.device.send({locator_,
-                                          first.path,
-                                          datagram_size_,
-                                          {commons_.parts.data(), parts},
-                                          {commons_.ends.data(), datagrams}});
-  const bool shrinks = error == EMSGSIZE && datagram_size_ > commons_.device.traits().sizes.back();
+  const int error = device_state_.device.send({locator_,
+                                               first.path,
+                                               datagram_size_,
+                                               {device_state_.parts.data(), parts},
+                                               {device_state_.ends.data(), datagrams}});
+  const bool shrinks =
+      error == EMSGSIZE && datagram_size_ > device_state_.device.traits().sizes.back();
   if (shrinks) limit_datagrams(datagram_size_ - 1, now);
   if (error == EAGAIN || shrinks) {
     retry_at_ = now + kRetryWhenBusy;
     return 0;
   }
   // After any other error they count as lost on the way.
-  for (const PacketHeader& head : std::span(commons_.headers.data(), datagrams)) {
+  for (const PacketHeader& head : std::span(device_state_.headers.data(), datagrams)) {
     const uint64_t start = head.offset - tx_base_;
     flight_->sent({start, start + head.size - sizeof head}, now, again);
   }
-  if (again) commons_.retransmissions += datagrams;
+  if (again) device_state_.retransmissions += datagrams;
   if (early_.empty()) {
     ack_at_ = kNever;
     unacked_weight_ = 0;
   }
   await_answer(now, backoff(futile_probes_));
   // The wait starts with the last packet, which takes a while to leave if it ends a long burst.
-  const Time due = (datagrams > 1 ? commons_.device.now() : now) + backoff(futile_probes_);
+  const Time due = (datagrams > 1 ? device_state_.device.now() : now) + backoff(futile_probes_);
   probe_at_ = futile_probes_ == 0 && datagrams > 1 ? due : std::min(probe_at_, due);
   return position - bytes.begin;
 }
@@ -180,7 +181,7 @@ bool Stream::on_ack(const Acknowledgement& ack, Time now) {
   }
   if (unsent() == 0) window_limited_ = false;
   if (flight_->buffer.empty()) {
-    commons_.give_back(std::move(flight_));
+    device_state_.give_back(std::move(flight_));
     probe_at_ = kNever;
   }
   return advanced || outcome.acked_packets > 0 || outcome.lost_packets > 0;
@@ -196,7 +197,7 @@ void Stream::suspect_datagram_size(const Flight::Outcome& outcome, Time now) {
 }
 
 void Stream::limit_datagrams(size_t size, Time now) {
-  const std::vector<size_t>& sizes = commons_.device.traits().sizes;
+  const std::vector<size_t>& sizes = device_state_.device.traits().sizes;
   const auto fitting = std::ranges::find_if(sizes, [size](size_t next) { return next <= size; });
   if (fitting == sizes.end() || *fitting >= datagram_size_) return;
   use_datagram_size(*fitting);

@@ -16,7 +16,7 @@ constexpr size_t kLongestIpPacket = 65535;
 constexpr size_t kMostSegments = 64;
 // Datagrams up to this size are gathered here: the kernel is slower at copying many short parts.
 constexpr size_t kLongestGathered = 4096;
-// While the hotline is up, the first datagram of another peer waits no longer than either.
+// While the connected socket is up, the first datagram of another peer waits no longer than either.
 constexpr Duration kMainSocketPause = 4us;
 constexpr uint32_t kMostArrivalsInPause = 16;
 
@@ -47,7 +47,7 @@ SparePorts::SparePorts(const Address& host, const Settings& settings) {
 UdpDevice::UdpDevice(const Address& wish, size_t mtu, const Settings& settings,
                      const SparePorts& spares)
     : socket_(udp::open(wish, settings)),
-      hotline_(socket_, bound_address(socket_, wish), settings),
+      connected_(socket_, bound_address(socket_, wish), settings),
       spares_(spares),
       overhead_(ip::family_of(wish) == AF_INET ? 28 : 48),
       segments_(settings.offload && udp::set_option(socket_, SOL_UDP, UDP_SEGMENT, 0)),
@@ -105,7 +105,7 @@ iovec UdpDevice::gather(const Burst& burst) {
 
 int UdpDevice::send_once(int fd, const Burst& burst) {
   ip::SocketAddress address(burst.to);
-  const bool connected = fd == hotline_.fd();
+  const bool connected = fd == connected_.fd();
   sockaddr* to = connected ? nullptr : &address.any;
   const auto to_size = static_cast<socklen_t>(connected ? 0 : burst.to.size());
   auto* parts = const_cast<iovec*>(burst.parts.data());
@@ -135,13 +135,13 @@ int UdpDevice::send_once(int fd, const Burst& burst) {
 }
 
 int UdpDevice::send(const Burst& burst) noexcept {
-  const int fd = burst.path > 0               ? spares_.fd(burst.path - 1)
-                 : hotline_.carries(burst.to) ? hotline_.fd()
-                                              : socket_.get();
+  const int fd = burst.path > 0                 ? spares_.fd(burst.path - 1)
+                 : connected_.carries(burst.to) ? connected_.fd()
+                                                : socket_.get();
   int error = send_once(fd, burst);
   if (error != 0 && error != EAGAIN) {
-    // The error may be the bounce of an earlier datagram, to anyone.
-    may_have_bounces_ = true;
+    // The error may be an ICMP error for an earlier datagram, to anyone.
+    may_have_icmp_errors_ = true;
     error = send_once(fd, burst);
   }
   return error == ENOBUFS || error == ENOMEM ? EAGAIN : error;
@@ -162,7 +162,8 @@ int UdpDevice::fill_buffers(int fd) {
 [[gnu::always_inline]] inline std::span<const Bytes> UdpDevice::receive_from(int fd) {
   int count = fill_buffers(fd);
   if (count < 0 && errno != EAGAIN) {
-    may_have_bounces_ = true;  // a bounce is reported ahead of the datagrams that came before it
+    // An ICMP error is reported ahead of the datagrams that came before it.
+    may_have_icmp_errors_ = true;
     count = fill_buffers(fd);
   }
   count = std::max(count, 0);
@@ -173,53 +174,53 @@ int UdpDevice::fill_buffers(int fd) {
   return {arrivals_.data(), static_cast<size_t>(count)};
 }
 
-/// It reads nothing, so that the hotline's older datagrams can go first.
+/// It reads nothing, so that the connected socket's older datagrams can go first.
 bool UdpDevice::main_socket_is_quiet() {
-  if (hotline_arrivals_ < kMostArrivalsInPause && now() < main_socket_due_) return true;
-  hotline_arrivals_ = 0;
+  if (connected_arrivals_ < kMostArrivalsInPause && now() < main_socket_due_) return true;
+  connected_arrivals_ = 0;
   main_socket_due_ = now() + kMainSocketPause;
   const int error = call(SYS_recvfrom, fd(), nullptr, 0, MSG_PEEK, nullptr, nullptr);
-  may_have_bounces_ |= error != 0 && error != EAGAIN;
+  may_have_icmp_errors_ |= error != 0 && error != EAGAIN;
   return error == EAGAIN;
 }
 
 std::span<const Bytes> UdpDevice::receive() {
-  if (hotline_.connected()) {
-    if (hotline_arrivals_ < kMostArrivalsInPause || main_socket_is_quiet()) {
-      const auto arrivals = receive_from(hotline_.fd());
-      hotline_arrivals_ += !arrivals.empty();
-      if (!arrivals.empty() || (!may_have_bounces_ && main_socket_is_quiet())) return arrivals;
+  if (connected_.connected()) {
+    if (connected_arrivals_ < kMostArrivalsInPause || main_socket_is_quiet()) {
+      const auto arrivals = receive_from(connected_.fd());
+      connected_arrivals_ += !arrivals.empty();
+      if (!arrivals.empty() || (!may_have_icmp_errors_ && main_socket_is_quiet())) return arrivals;
     }
-    hotline_.hang_up();
+    connected_.hang_up();
   }
-  if (hotline_.draining()) {
-    if (const auto arrivals = receive_from(hotline_.fd()); !arrivals.empty()) return arrivals;
-    hotline_.drained();
+  if (connected_.draining()) {
+    if (const auto arrivals = receive_from(connected_.fd()); !arrivals.empty()) return arrivals;
+    connected_.drained();
   }
   const auto arrivals = receive_from(fd());
-  if (arrivals.empty()) hotline_.connect_if_due();
+  if (arrivals.empty()) connected_.connect_if_due();
   return arrivals;
 }
 
 bool UdpDevice::arm() {
-  hotline_.hang_up();
-  return !may_have_bounces_ && !hotline_.draining();
+  connected_.hang_up();
+  return !may_have_icmp_errors_ && !connected_.draining();
 }
 
-std::optional<Bounce> UdpDevice::take_bounce() {
-  while (may_have_bounces_) {
+std::optional<IcmpError> UdpDevice::take_icmp_error() {
+  while (may_have_icmp_errors_) {
     alignas(cmsghdr) std::array<char, 256> control;
     msghdr message{nullptr, 0, buffers_.data(), 1, control.data(), control.size(), 0};
     ssize_t size = recvmsg(fd(), &message, MSG_ERRQUEUE);
-    if (size < 0) size = recvmsg(hotline_.fd(), &message, MSG_ERRQUEUE);
-    may_have_bounces_ = size >= 0;
+    if (size < 0) size = recvmsg(connected_.fd(), &message, MSG_ERRQUEUE);
+    may_have_icmp_errors_ = size >= 0;
     for (cmsghdr* header = size >= 0 ? CMSG_FIRSTHDR(&message) : nullptr; header;
          header = CMSG_NXTHDR(&message, header)) {
       if (header->cmsg_type != IP_RECVERR && header->cmsg_type != IPV6_RECVERR) continue;
       const auto report = load<sock_extended_err>(CMSG_DATA(header));
-      return Bounce{static_cast<int>(report.ee_errno),
-                    report.ee_info - std::min<size_t>(report.ee_info, overhead_),
-                    bytes_at(memory_.get(), size)};
+      return IcmpError{static_cast<int>(report.ee_errno),
+                       report.ee_info - std::min<size_t>(report.ee_info, overhead_),
+                       bytes_at(memory_.get(), size)};
     }
   }
   return {};

@@ -7,7 +7,7 @@
 #include "core/descriptor.hpp"
 #include "core/settings.hpp"
 #include "prov_efa_like/device/device.hpp"
-#include "prov_efa_like/udp/hotline.hpp"
+#include "prov_efa_like/udp/connected_socket.hpp"
 
 namespace netshm::net {
 
@@ -33,7 +33,7 @@ class UdpDevice final : public Device {
   bool same_host(const Address& one, const Address& other) const override;
   int send(const Burst& burst) noexcept override;
   std::span<const Bytes> receive() override;
-  std::optional<Bounce> take_bounce() override;
+  std::optional<IcmpError> take_icmp_error() override;
   int fd() const override { return socket_.get(); }
   bool arm() override;
 
@@ -49,13 +49,13 @@ class UdpDevice final : public Device {
   int send_segmented(int fd, msghdr message, size_t segment);
 
   Descriptor socket_;
-  Hotline hotline_;
+  ConnectedSocket connected_;
   Time main_socket_due_;
-  uint32_t hotline_arrivals_ = 0;  // since the main socket was read
+  uint32_t connected_arrivals_ = 0;  // since the main socket was read
   const SparePorts& spares_;
   const size_t overhead_;  // of the IP and UDP headers
   bool segments_;
-  bool may_have_bounces_ = false;
+  bool may_have_icmp_errors_ = false;
   uint32_t short_arrivals_ = 0;  // in a row
 
   // A buffer for each arrival of a batch, then one to gather in. Untouched pages cost nothing.

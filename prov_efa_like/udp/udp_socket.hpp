@@ -12,7 +12,7 @@ namespace netshm::net::udp {
 Descriptor open(const Address& address, const Settings& settings,
                 const Descriptor* beside = nullptr);
 
-/// Gives it a buffer for arrivals, and has it keep the network's word on datagrams that bounced.
+/// Gives it a buffer for arrivals, and has it keep ICMP errors.
 void prepare_to_receive(const Descriptor& socket, int family, const Settings& settings);
 
 bool set_option(const Descriptor& socket, int level, int name, int value);

@@ -55,7 +55,7 @@ void NameService::send(const Slip& slip, const Gid& host, uint16_t service) cons
   } else {
     return;
   }
-  // The first call may only report the bounce of an earlier slip.
+  // The first call may only report an ICMP error for an earlier slip.
   for (int calls = 0; calls < 2; ++calls) {
     if (sendto(fd(), &slip, sizeof slip, 0, &to.any, sizeof to) >= 0) return;
   }
@@ -73,7 +73,7 @@ Address NameService::ask_name(const std::vector<Address>& places) {
     const Time deadline = Clock::now() + kQuestionPause;
     while (Clock::now() < deadline) {
       await_readable(asker.fd(), deadline);
-      asker.collect_bounces();  // it may be about to start
+      asker.collect_icmp_errors();  // it may be about to start
       Slip answer;
       if (recv(asker.fd(), &answer, sizeof answer, 0) != sizeof answer) continue;
       if (answer.kind != Slip::Kind::answer || answer.quote != question.quote) continue;
@@ -84,7 +84,7 @@ Address NameService::ask_name(const std::vector<Address>& places) {
        IpFormat(ip::family_of(places.front())).to_text(places.front()));
 }
 
-void NameService::knock(const UdAddress& to, Bytes quote) noexcept {
+void NameService::ask_if_alive(const UdAddress& to, Bytes quote) noexcept {
   if (to.lid != 0 || !is_routable(to.gid)) return;
   Slip question{.name = to};
   copy_bytes(question.quote.data(), quote.first(std::min(quote.size(), question.quote.size())));
@@ -92,7 +92,7 @@ void NameService::knock(const UdAddress& to, Bytes quote) noexcept {
 }
 
 void NameService::serve(const UdAddress& name) {
-  collect_bounces();
+  collect_icmp_errors();
   for (size_t i = 0; i < kSlipsPerVisit; ++i) {
     Slip slip;
     ip::SocketAddress from;
@@ -110,7 +110,7 @@ void NameService::serve(const UdAddress& name) {
   }
 }
 
-void NameService::collect_bounces() {
+void NameService::collect_icmp_errors() {
   for (size_t i = 0; i < kSlipsPerVisit; ++i) {
     Slip slip;
     iovec part{&slip, sizeof slip};
@@ -127,11 +127,11 @@ void NameService::collect_bounces() {
   }
 }
 
-std::optional<Bounce> NameService::take_bounce() {
+std::optional<IcmpError> NameService::take_icmp_error() {
   if (refused_.empty()) return {};
   taken_ = refused_.front();
   refused_.pop_front();
-  return Bounce{ECONNREFUSED, 0, taken_.quote};
+  return IcmpError{ECONNREFUSED, 0, taken_.quote};
 }
 
 }  // namespace netshm::net::verbs

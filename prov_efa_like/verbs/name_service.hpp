@@ -12,7 +12,8 @@ namespace netshm::net::verbs {
 /// The UDP socket beside a queue pair. It carries no data, and does two things that UD cannot:
 ///
 /// - It has a port that users can choose, and tells whoever asks there the endpoint's name.
-/// - Once its process has died, the kernel answers a knock with ICMP, so that peers need not wait
+/// - Once its process has died, the kernel answers ask_if_alive() with ICMP, so that peers need not
+/// wait
 ///   for their timeout. That takes a GID that is an IP address. A firewall may send the same ICMP,
 ///   so it is believed only of a host that has answered before.
 class NameService {
@@ -26,11 +27,11 @@ class NameService {
   int fd() const { return socket_.get(); }
   uint16_t service() const { return service_; }
 
-  void knock(const UdAddress& to, Bytes quote) noexcept;
-  /// Answers those who wait, and collects bounces.
+  void ask_if_alive(const UdAddress& to, Bytes quote) noexcept;
+  /// Answers those who wait, and collects ICMP errors.
   void serve(const UdAddress& name);
-  bool has_bounces() const { return !refused_.empty(); }
-  std::optional<Bounce> take_bounce();
+  bool has_icmp_errors() const { return !refused_.empty(); }
+  std::optional<IcmpError> take_icmp_error();
 
  private:
   /// Answers are as long as questions, so they cannot amplify traffic.
@@ -43,7 +44,7 @@ class NameService {
   };
 
   void send(const Slip& slip, const Gid& host, uint16_t service) const;
-  void collect_bounces();
+  void collect_icmp_errors();
 
   Descriptor socket_;
   int family_ = 0;

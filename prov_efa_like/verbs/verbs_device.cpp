@@ -77,7 +77,7 @@ bool VerbsDevice::arm() {
   if (reader_) reader_->arm();
   const bool quiet = queue_.arm();
   name_service_.serve(UdAddress::from(address_));
-  return quiet && !name_service_.has_bounces();
+  return quiet && !name_service_.has_icmp_errors();
 }
 
 }  // namespace netshm::net::verbs

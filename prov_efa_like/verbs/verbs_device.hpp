@@ -17,10 +17,10 @@ class VerbsDevice final : public Device {
   }
   int send(const Burst& burst) noexcept override { return queue_.send(burst); }
   std::span<const Bytes> receive() override;
-  void knock(const Address& to, Bytes quote) noexcept override {
-    name_service_.knock(UdAddress::from(to), quote);
+  void ask_if_alive(const Address& to, Bytes quote) noexcept override {
+    name_service_.ask_if_alive(UdAddress::from(to), quote);
   }
-  std::optional<Bounce> take_bounce() override { return name_service_.take_bounce(); }
+  std::optional<IcmpError> take_icmp_error() override { return name_service_.take_icmp_error(); }
   int failure() override;
   int fd() const override { return events_.get(); }
   bool arm() override;

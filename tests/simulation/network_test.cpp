@@ -102,7 +102,7 @@ TEST(Paths, ASilentNarrowHopIsFoundQuickly) {
   Datagram message(200 * kKiB);
   Datagram room(message.size());
   World world(1, 2);
-  world.weather = {.narrowest_hop = 1252, .bounces = false};
+  world.weather = {.narrowest_hop = 1252, .icmp_errors = false};
   world.start(0, outcomes.watch({.mtu = 65535})).post(room, 0, nullptr);
   world.start(1, {.mtu = 65535}).send(0, message, 0);
   EXPECT_TRUE(world.run_until([&] { return outcomes.received == 1; }, 200ms));
@@ -112,7 +112,7 @@ TEST(Paths, OneThatCarriesProbesButNoDataFailsInTime) {
   Outcomes outcomes;
   const Datagram message(4 * kKiB);
   World world(1, 2);
-  world.weather = {.narrowest_hop = 300, .bounces = false};
+  world.weather = {.narrowest_hop = 300, .icmp_errors = false};
   world.start(0);
   world.start(1, outcomes.watch({.peer_timeout = 30s})).send(0, message, 0);
   EXPECT_TRUE(world.run_until([&] { return outcomes.failed == 1; }, 31s));

@@ -63,7 +63,7 @@ class Scenario {
                       .jitter = dice_.pick<Duration>({0us, 0us, 3us, 100us}),
                       .straggling = dice_.pick<Duration>({200us, 5ms, 100ms}),
                       .narrowest_hop = dice_.pick<size_t>({SIZE_MAX, SIZE_MAX, 4000, 1400, 1252}),
-                      .bounces = dice_.one_in(2)};
+                      .icmp_errors = dice_.one_in(2)};
     if (dice_.one_in(6)) {
       world_.weather.detour[dice_.below(kPaths)] = dice_.pick<Duration>({300us, kDeadPath});
     }

@@ -42,7 +42,10 @@ class SimulatedDevice final : public net::Device {
 
   int send(const net::Burst& burst) noexcept override {
     if (unplugged) return 0;
-    if (world_.dice.percent(world_.weather.busy)) return EAGAIN;
+    if (world_.dice.percent(world_.weather.busy)) {
+      ++world_.refused_sends;
+      return EAGAIN;
+    }
     size_t part = 0;
     for (const uint16_t& end : burst.ends) {
       size_t size = 0;
@@ -73,12 +76,12 @@ class SimulatedDevice final : public net::Device {
     return views_;
   }
 
-  std::optional<net::Bounce> take_bounce() override {
-    if (bounces.empty()) return {};
-    const int error = bounces.front().first;
-    quote_ = std::move(bounces.front().second);
-    bounces.pop_front();
-    return net::Bounce{error, world_.weather.narrowest_hop, quote_};
+  std::optional<net::IcmpError> take_icmp_error() override {
+    if (icmp_errors.empty()) return {};
+    const int error = icmp_errors.front().first;
+    quote_ = std::move(icmp_errors.front().second);
+    icmp_errors.pop_front();
+    return net::IcmpError{error, world_.weather.narrowest_hop, quote_};
   }
 
   void accept(Datagram datagram) {
@@ -89,7 +92,7 @@ class SimulatedDevice final : public net::Device {
 
   bool unplugged = false;
   Duration work{};  // that receiving has cost the process
-  std::deque<std::pair<int, Datagram>> bounces;
+  std::deque<std::pair<int, Datagram>> icmp_errors;
 
  private:
   World& world_;
@@ -195,12 +198,13 @@ void World::carry(size_t from, const Address& address, unsigned path, Time leave
   trace_ = Dice(trace_ ^ leaves.time_since_epoch().count() ^ to << 48 ^ datagram.size()).word();
   if ((tap && !tap(from, to, datagram)) || to >= nodes_.size()) return;
   if (weather.detour[path] == kDeadPath || dice.percent(weather.loss)) return;
-  if (datagram.size() > weather.narrowest_hop) return bounce(from, path, EMSGSIZE, datagram);
+  if (datagram.size() > weather.narrowest_hop)
+    return send_icmp_error(from, path, EMSGSIZE, datagram);
 
   const auto arrive = [&](Duration lateness, Datagram copy) {
     events_.emplace(leaves + weather.delay + weather.detour[path] + lateness,
                     [this, from, to, path, bytes = std::move(copy)]() mutable {
-                      if (!nodes_[to]) return bounce(from, path, ECONNREFUSED, bytes);
+                      if (!nodes_[to]) return send_icmp_error(from, path, ECONNREFUSED, bytes);
                       deliver(to, std::move(bytes));
                     });
   };
@@ -209,12 +213,12 @@ void World::carry(size_t from, const Address& address, unsigned path, Time leave
          std::move(datagram));
 }
 
-/// As with UDP, only the first path's socket listens for bounces.
-void World::bounce(size_t to, unsigned path, int error, const Datagram& datagram) {
-  if (!weather.bounces || path != 0) return;
+/// As with UDP, only the first path's socket listens for ICMP errors.
+void World::send_icmp_error(size_t to, unsigned path, int error, const Datagram& datagram) {
+  if (!weather.icmp_errors || path != 0) return;
   after(weather.delay, [this, to, error, datagram] {
     if (!nodes_[to]) return;
-    nodes_[to]->device_->bounces.emplace_back(error, datagram);
+    nodes_[to]->device_->icmp_errors.emplace_back(error, datagram);
     nodes_[to]->wake();
   });
 }

@@ -25,7 +25,7 @@ struct Weather {
   Duration jitter{};
   Duration straggling = 5ms;  // at most; also how late a duplicate is
   size_t narrowest_hop = SIZE_MAX;
-  bool bounces = true;                    // whether a closed port or a narrow hop says so
+  bool icmp_errors = true;                // whether a closed port or a narrow hop says so
   std::array<Duration, kPaths> detour{};  // kDeadPath loses all
 };
 constexpr Duration kDeadPath = Duration::max();
@@ -100,7 +100,7 @@ class World {
   friend Node;
   friend SimulatedDevice;
   void carry(size_t from, const Address& to, unsigned path, Time leaves, Datagram datagram);
-  void bounce(size_t to, unsigned path, int error, const Datagram& datagram);
+  void send_icmp_error(size_t to, unsigned path, int error, const Datagram& datagram);
 
   const net::IpFormat format_{AF_INET};
   Time now_ = Time(1h);
@@ -110,6 +110,7 @@ class World {
  public:
   Dice dice;
   Weather weather;
+  size_t refused_sends = 0;  // by Weather::busy
   Bench bench{format_};
 
  private:

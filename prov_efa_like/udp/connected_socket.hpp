@@ -12,10 +12,10 @@ namespace netshm::net {
 ///
 /// That peer's datagrams now arrive here, and nobody sleeps on this socket. So its device hangs up
 /// before a sleep, and reads on until it is empty. A datagram that slips in later is just lost.
-class Hotline {
+class ConnectedSocket {
  public:
   /// It never connects if the kernel does not let it share the port of `main`.
-  Hotline(const Descriptor& main, const Address& own, const Settings& settings);
+  ConnectedSocket(const Descriptor& main, const Address& own, const Settings& settings);
 
   int fd() const { return socket_.get(); }
   bool connected() const { return state_ == State::connected; }

@@ -1,4 +1,4 @@
-#include "prov_efa_like/udp/hotline.hpp"
+#include "prov_efa_like/udp/connected_socket.hpp"
 
 #include "core/log.hpp"
 #include "prov_efa_like/udp/ip_address.hpp"
@@ -9,7 +9,8 @@ namespace netshm::net {
 // Unconnected, the socket would take datagrams from anyone. None comes from our own discard port.
 constexpr uint16_t kDiscardPort = 9;
 
-Hotline::Hotline(const Descriptor& main, const Address& own, const Settings& settings)
+ConnectedSocket::ConnectedSocket(const Descriptor& main, const Address& own,
+                                 const Settings& settings)
     : nobody_(ip::with_port(own, htons(kDiscardPort))) {
   try {
     socket_ = udp::open(own, settings, &main);
@@ -20,24 +21,24 @@ Hotline::Hotline(const Descriptor& main, const Address& own, const Settings& set
   }
 }
 
-bool Hotline::point_at(const Address& address) {
+bool ConnectedSocket::point_at(const Address& address) {
   const ip::SocketAddress to(address);
   return ::connect(fd(), &to.any, address.size()) == 0;
 }
 
-void Hotline::connect() {
+void ConnectedSocket::connect() {
   sends_ = 0;
   if (socket_ && point_at(peer_)) state_ = State::connected;
 }
 
-void Hotline::hang_up() {
+void ConnectedSocket::hang_up() {
   sends_ = 0;
   if (!connected()) return;
   state_ = State::draining;
   hang_up_or_close();
 }
 
-void Hotline::hang_up_or_close() {
+void ConnectedSocket::hang_up_or_close() {
   if (point_at(nobody_)) return;
   socket_ = {};
   state_ = State::idle;

@@ -26,9 +26,9 @@ void ping(Node& node) {
   EXPECT_TRUE(holds_pattern(node.receive(8), 1));
 }
 
-// Rank 0 runs `body` once its hotline is up. Rank 1 echoes until it is killed, which is when rank 0
-// says so. Rank 2 runs `bystander`.
-void with_hotline(
+// Rank 0 runs `body` once its connected socket is up. Rank 1 echoes until it is killed, which is
+// when rank 0 says so. Rank 2 runs `bystander`.
+void with_connected_socket(
     const std::function<void(Node&, const Bytes& partner)>& body,
     const NodeBody& bystander = [](Node&) {}) {
   Job job(3);
@@ -37,7 +37,7 @@ void with_hotline(
         const Bytes partner = node.rank.gather_bytes(node.name())[1];
         if (node.rank.id() == 2) return bystander(node);
         while (node.rank.id() == 1) node.send(node.peers[0], node.receive(8));
-        idle_until("the hotline", [&] {
+        idle_until("the connected socket", [&] {
           ping(node);
           return has_socket_connected_to(partner);
         });
@@ -51,7 +51,7 @@ void with_hotline(
   job.join();
 }
 
-TEST(NetHotline, LetsAnotherPeerInWhileItIsBusy) {
+TEST(NetConnectedSocket, LetsAnotherPeerInWhileItIsBusy) {
   const auto body = [](Node& node, const Bytes&) {
     node.rank.publish("busy");
     idle_until("the other peer's message", [&] {
@@ -60,15 +60,15 @@ TEST(NetHotline, LetsAnotherPeerInWhileItIsBusy) {
     });
     EXPECT_TRUE(holds_pattern(node.receive(100, 2), 2));
   };
-  with_hotline(body, [](Node& node) {
+  with_connected_socket(body, [](Node& node) {
     node.rank.await("busy", Meanwhile::kIdle);
     node.send(node.peers[0], pattern(2, 100), 2);
     node.rank.publish("sent");
   });
 }
 
-TEST(NetHotline, IsHungUpForASleep) {
-  with_hotline([](Node& node, const Bytes& partner) {
+TEST(NetConnectedSocket, IsHungUpForASleep) {
+  with_connected_socket([](Node& node, const Bytes& partner) {
     Bytes in(8);
     node.post_receive(in);
     fi_cq_tagged_entry entry{};
@@ -80,8 +80,8 @@ TEST(NetHotline, IsHungUpForASleep) {
   });
 }
 
-TEST(NetHotline, HearsOfItsPeersDeath) {
-  with_hotline([](Node& node, const Bytes& partner) {
+TEST(NetConnectedSocket, HearsOfItsPeersDeath) {
+  with_connected_socket([](Node& node, const Bytes& partner) {
     node.rank.publish("kill");
     node.rank.await("killed");
     const Bytes out(8);
@@ -90,8 +90,8 @@ TEST(NetHotline, HearsOfItsPeersDeath) {
   });
 }
 
-TEST(NetHotline, SharesItsPortWithNobody) {
-  with_hotline([](Node& node, const Bytes&) {
+TEST(NetConnectedSocket, SharesItsPortWithNobody) {
+  with_connected_socket([](Node& node, const Bytes&) {
     const int intruder = socket(AF_INET, SOCK_DGRAM, 0);
     const int yes = 1;
     setsockopt(intruder, SOL_SOCKET, SO_REUSEADDR, &yes, sizeof yes);

@@ -1,4 +1,4 @@
-#include "prov_efa_like/reliable/turns.hpp"
+#include "prov_efa_like/reliable/grants.hpp"
 
 namespace netshm::net {
 
@@ -6,11 +6,12 @@ namespace netshm::net {
 constexpr size_t kEfficientWindow = 192 * kKiB;
 constexpr Duration kLongestPauseInTurn = 500us;
 
-Turns::Turns(size_t bytes) : bytes_(bytes), seats_(std::max<size_t>(bytes / kEfficientWindow, 1)) {
+ReceiverGrants::ReceiverGrants(size_t bytes)
+    : bytes_(bytes), seats_(std::max<size_t>(bytes / kEfficientWindow, 1)) {
   divide();
 }
 
-void Turns::divide() {
+void ReceiverGrants::divide() {
   const auto share = [this](size_t parties) {
     return std::clamp(bytes_ / std::max<size_t>(parties, 1), PacketHeader::kWindowUnit,
                       kStreamWindow);
@@ -19,7 +20,7 @@ void Turns::divide() {
   passing_window_ = share(seated_count_ + waiting_count_ + 1);
 }
 
-void Turns::leave(Party& party) {
+void ReceiverGrants::leave(Party& party) {
   if (!party.hook_.is_linked()) return;
   party.hook_.unlink();
   --(std::exchange(party.seated_, false) ? seated_count_ : waiting_count_);
@@ -27,7 +28,7 @@ void Turns::leave(Party& party) {
   divide();
 }
 
-bool Turns::review(Party& party, bool has_backlog, Time now) {
+bool ReceiverGrants::review(Party& party, bool has_backlog, Time now) {
   const bool waits = party.hook_.is_linked() && !party.seated_;
   if (waits && has_backlog) return false;  // these were on their way already
   leave(party);
@@ -43,7 +44,7 @@ bool Turns::review(Party& party, bool has_backlog, Time now) {
   return has_backlog && !party.seated_;
 }
 
-void Turns::on_request(Party& party, Time now) {
+void ReceiverGrants::on_request(Party& party, Time now) {
   if (party.seated_) return party.on_turn();
   if (party.hook_.is_linked()) return;
   waiting_.push_back(party);
@@ -52,7 +53,7 @@ void Turns::on_request(Party& party, Time now) {
   rotate(now);
 }
 
-void Turns::rotate(Time now) {
+void ReceiverGrants::rotate(Time now) {
   for (auto next = seated_.begin(); next != seated_.end() && waiting_count_ > 0;) {
     Party& party = *next++;
     if (now - party.active_at_ >= kLongestPauseInTurn) leave(party);

@@ -5,19 +5,19 @@
 
 #include "prov_efa_like/device/device.hpp"
 #include "prov_efa_like/reliable/flight.hpp"
+#include "prov_efa_like/reliable/grants.hpp"
 #include "prov_efa_like/reliable/packet.hpp"
-#include "prov_efa_like/reliable/turns.hpp"
 
 namespace netshm::net {
 
 /// What the connections of one device share.
-class Commons {
+class DeviceState {
  public:
   static constexpr size_t kMostDatagrams = 64;  // of a burst
   static constexpr size_t kMostParts = 512;
 
-  Commons(Device& own_device, Duration timeout)
-      : device(own_device), turns(device.traits().receive_window), peer_timeout(timeout) {
+  DeviceState(Device& own_device, Duration timeout)
+      : device(own_device), grants(device.traits().receive_window), peer_timeout(timeout) {
     idle_flights_.reserve(kIdleFlights);
   }
 
@@ -46,7 +46,7 @@ class Commons {
   }
 
   Device& device;
-  Turns turns;
+  ReceiverGrants grants;
   const Duration peer_timeout;  // zero for never
   BufferPool copies;
   BufferPool early_bytes;

@@ -15,7 +15,7 @@ namespace netshm::net {
 /// wake-up and both sides a system call. So senders that have a backlog take turns. A few are
 /// seated, and have large windows. The others have none, and no timers running, until theirs comes.
 /// One that has little to send needs no turn.
-class Turns {
+class ReceiverGrants {
  public:
   /// One sender.
   class Party {
@@ -27,14 +27,14 @@ class Turns {
     ~Party() = default;
 
    private:
-    friend class Turns;
+    friend class ReceiverGrants;
     Hook hook_;
     bool seated_ = false;
     size_t used_ = 0;
     Time active_at_;
   };
 
-  explicit Turns(size_t bytes);
+  explicit ReceiverGrants(size_t bytes);
 
   /// `bytes` have come from the party. Returns whether it must be told to wait.
   bool on_data(Party& party, size_t bytes, bool has_backlog, Time now) {
