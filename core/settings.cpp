@@ -77,7 +77,7 @@ constexpr Setting kSettings[] = {
      [](Settings& s, const Variable& v) { s.use_shm = v.as_switch(); }},
     {"net", "inject_size", "Inject size of net, and its ceiling (default: 8192, and up to 64K when hints ask)",
      [](Settings& s, const Variable& v) { s.net_inject_size = v.as_size(0, limits::kInjectSize); }},
-    {"net", "iface", "The interfaces or ports to list, in order, separated by commas (default: all, routable ones first)",
+    {"net", "iface", "The interfaces or ports to list, in order: names, globs or subnets, and after a ^ those to leave out, as in eth*,10.1.0.0/16,^eth2 (default: all, routable ones first)",
      [](Settings& s, const Variable& v) { s.interfaces = v.value; }},
     {"net", "peer_timeout", "Seconds of silence after which a peer has failed; 0 for never (default: 60)",
      [](Settings& s, const Variable& v) { s.peer_timeout = v.as_duration(); }},

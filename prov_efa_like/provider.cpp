@@ -1,6 +1,10 @@
 #include "prov_efa_like/provider.hpp"
 
+#include <map>
+
 #include "core/log.hpp"
+#include "prov_efa_like/interface_filter.hpp"
+#include "prov_efa_like/udp/ip_address.hpp"
 #include "prov_efa_like/udp/udp_domain.hpp"
 #include "prov_efa_like/verbs/verbs_domain.hpp"
 
@@ -22,17 +26,19 @@ class NicProvider final : public Provider {
   }
 };
 
-/// Those of the domains in the comma-separated `names`, in that order.
-std::vector<EntrySpec> chosen(const std::vector<EntrySpec>& all, std::string_view names) {
-  std::vector<EntrySpec> result;
-  for (std::string_view rest = names; !rest.empty();) {
-    const std::string_view name = rest.substr(0, rest.find(','));
-    rest.remove_prefix(std::min(name.size() + 1, rest.size()));
-    std::ranges::copy_if(all, std::back_inserter(result),
-                         [&](const EntrySpec& spec) { return spec.domain == trimmed(name); });
+/// Those that the filter chooses, in its order.
+std::vector<EntrySpec> chosen(const std::vector<EntrySpec>& all, const InterfaceFilter& filter) {
+  std::multimap<size_t, const EntrySpec*> by_place;
+  for (const EntrySpec& spec : all) {
+    const bool has_gid = spec.address_format == FI_ADDR_IB_UD;  // a verbs address starts with it
+    const Bytes host = has_gid ? spec.source.bytes().first(16) : ip::host_of(spec.source);
+    if (const auto place = filter.place_of(spec.domain, ip_bytes(host))) {
+      by_place.emplace(*place, &spec);
+    }
   }
-  if (result.empty())
-    log::warn("FI_NET_IFACE=\"{}\" names no interface that is up and suits the query", names);
+  std::vector<EntrySpec> result;
+  result.reserve(by_place.size());
+  for (const auto& [place, spec] : by_place) result.push_back(*spec);
   return result;
 }
 
@@ -56,10 +62,15 @@ const Provider& provider() {
 }
 
 std::vector<EntrySpec> entries(const Query& query, const Settings& settings) {
-  std::vector<EntrySpec> all = verbs_entries(query, settings);
+  const InterfaceFilter filter("FI_NET_IFACE", settings.interfaces);
+  std::vector<EntrySpec> all = verbs_entries(query, settings, filter);
   std::ranges::move(udp_entries(query), std::back_inserter(all));
   for (EntrySpec& spec : all) spec.extra_caps |= FI_REMOTE_COMM;
-  if (!settings.interfaces.empty()) all = chosen(all, settings.interfaces);
+  all = chosen(all, filter);
+  if (all.empty() && !settings.interfaces.empty()) {
+    log::warn("FI_NET_IFACE=\"{}\" leaves no interface that is up and suits the query",
+              settings.interfaces);
+  }
   hide_buses_of_other_fabrics(all);
   return all;
 }

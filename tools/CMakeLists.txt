@@ -31,6 +31,8 @@ add_library(netshm_tool_lib STATIC
   doctor/clients.cpp
   doctor/doctor.cpp
   doctor/machine.cpp
+  doctor/other_host.cpp
+  doctor/path_probe.cpp
   doctor/provider.cpp
   inspect/commands.cpp
   inspect/inspector.cpp
@@ -40,16 +42,17 @@ add_library(netshm_tool_lib STATIC
   run/run.cpp
   support/fabric.cpp
   support/posix.cpp
+  support/settings.cpp
   support/text.cpp)
 target_link_libraries(netshm_tool_lib
   PUBLIC PkgConfig::FABRIC fmt::fmt-header-only Threads::Threads
   PRIVATE nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
+target_compile_definitions(netshm_tool_lib PUBLIC NETSHM_VERSION="${PROJECT_VERSION}")
 # Every file would otherwise compile fmt again.
 set_target_properties(netshm_tool_lib PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 
 add_executable(netshm_tool main.cpp)
 set_target_properties(netshm_tool PROPERTIES OUTPUT_NAME netshm)
-target_compile_definitions(netshm_tool PRIVATE NETSHM_VERSION="${PROJECT_VERSION}")
 target_link_libraries(netshm_tool PRIVATE netshm_tool_lib CLI11::CLI11)
 # Nothing there is timed, and CLI11 is slow to optimise.
 target_compile_options(netshm_tool PRIVATE -O0)

@@ -74,7 +74,7 @@ void add_bench(CLI::App& app, Exit& status) {
 
   command->option_defaults()->group("Output");
   command->add_option("-f,--format", a.format, "What to print")
-      ->check(CLI::IsMember({"table", "csv", "json"}))
+      ->transform(CLI::IsMember({"table", "csv", "json"}, CLI::ignore_case))
       ->capture_default_str();
   command->add_option("--json", a.json_file, "Also store the results")->type_name("FILE");
   command->add_option("--svg", a.svg_file, "Also draw them")->type_name("FILE");
@@ -89,7 +89,18 @@ void add_doctor(CLI::App& app, Exit& status) {
   CLI::App* command = app.add_subcommand("doctor", "Check the set-up, and say how to mend it");
   command->add_option("--for", *client, "Replay that client's hints, and print its launch line")
       ->check(CLI::IsMember(client_names()));
-  command->callback([client, &status] { status = doctor(*client); });
+  auto listen = std::make_shared<std::string>();
+  auto connect = std::make_shared<std::string>();
+  command->add_option("--listen", *listen, "Wait there for another host's --connect")
+      ->type_name("HOST:PORT")
+      ->excludes("--for");
+  command->add_option("--connect", *connect, "Test the way to that host: versions, MTU and key")
+      ->type_name("HOST:PORT")
+      ->excludes("--for", "--listen");
+  command->callback([=, &status] {
+    const bool alone = listen->empty() && connect->empty();
+    status = alone ? doctor(*client) : doctor_two_hosts(*listen, *connect);
+  });
 }
 
 void add_run(CLI::App& app, Exit& status) {

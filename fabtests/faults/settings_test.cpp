@@ -8,15 +8,27 @@ using NameAndValue = std::pair<const char*, const char*>;
 
 TEST(MixedSettings, NonsenseIsRefusedByName) {
   const std::vector<NameAndValue> nonsense{
-      {"FI_NET_SHM", "perhaps"},         {"FI_NET_INJECT_SIZE", "-1"},
-      {"FI_NET_INJECT_SIZE", "1G"},      {"FI_NET_INJECT_SIZE", "8 apples"},
-      {"FI_NET_IFACE", "no-such-nic"},   {"FI_NET_PEER_TIMEOUT", "soon"},
-      {"FI_NET_PEER_TIMEOUT", "-5"},     {"FI_NET_UNEXPECTED_LIMIT", "99999999999999999999"},
-      {"FI_NET_SEND_LIMIT", "0"},        {"FI_NET_SEND_LIMIT", "99999999999G"},
-      {"FI_NET_SOCKET_BUFFER", "large"}, {"FI_NET_OFFLOAD", "2"},
-      {"FI_NET_STATS", "loud"},          {"FI_SHM_INJECT_SIZE", "1.5.K"},
-      {"FI_SHM_DISABLE_CMA", "cma"},     {"FI_SHM_TX_SIZE", "0"},
+      {"FI_NET_SHM", "perhaps"},
+      {"FI_NET_INJECT_SIZE", "-1"},
+      {"FI_NET_INJECT_SIZE", "1G"},
+      {"FI_NET_INJECT_SIZE", "8 apples"},
+      {"FI_NET_IFACE", "no-such-nic"},
+      {"FI_NET_PEER_TIMEOUT", "soon"},
+      {"FI_NET_PEER_TIMEOUT", "-5"},
+      {"FI_NET_UNEXPECTED_LIMIT", "99999999999999999999"},
+      {"FI_NET_SEND_LIMIT", "0"},
+      {"FI_NET_SEND_LIMIT", "99999999999G"},
+      {"FI_NET_SOCKET_BUFFER", "large"},
+      {"FI_NET_OFFLOAD", "2"},
+      {"FI_NET_STATS", "loud"},
+      {"FI_SHM_INJECT_SIZE", "1.5.K"},
+      {"FI_SHM_DISABLE_CMA", "cma"},
+      {"FI_SHM_TX_SIZE", "0"},
       {"FI_SHM_RX_SIZE", "many"},
+      {"FI_NET_IFACE", "lo,10.0.0.0/33"},
+      {"FI_NET_IFACE", "lo,10.0.0/8"},
+      {"FI_NET_IFACE", "^eth0 eth1"},
+      {"FI_NET_IFACE", "^*"},
   };
   for (const NameAndValue& each : nonsense) {
     SCOPED_TRACE(std::string(each.first) + "=" + each.second);

@@ -49,6 +49,24 @@ TEST(NetInterfaces, ASettingChoosesAndOrdersThem) {
   Workstation().check([] { EXPECT_THAT(domains_listed(), testing::ElementsAre("lo", "tun0")); });
 }
 
+TEST(NetInterfaces, TheSettingTakesSubnetsGlobsAndExclusions) {
+  const std::pair<const char*, std::vector<std::string>> choices[] = {
+      {"10.78.0.0/16", {"docker0"}},
+      {"10.79.0.1, 10.76.0.0/15", {"tun0", "eth0"}},
+      {"::1/128", {"lo"}},
+      {"t*,d?cker[0-9]", {"tun0", "docker0"}},
+      {"^docker0,lo", {"eth0", "tun0"}},
+      {"^ 127.0.0.0/8, ^::1, ^tun*", {"eth0", "docker0"}},
+      {"10.0.0.0/8,^eth0,tun0", {"docker0"}},
+      {"tun0,tun*,", {"tun0"}}};
+  Workstation().check([&] {
+    for (const auto& [list, domains] : choices) {
+      const Setting chosen("FI_NET_IFACE", list);
+      EXPECT_EQ(domains_listed(), domains) << list;
+    }
+  });
+}
+
 void expect_unreachable(const std::string& cut) {
   const Setting timeout("FI_NET_PEER_TIMEOUT", "1");
   const auto caller = [&](Node& node) {

@@ -84,12 +84,12 @@ std::vector<EntrySpec> offers_on(const std::vector<Port>& ports, Query query) {
 }  // namespace
 }  // namespace verbs
 
-std::vector<EntrySpec> verbs_entries(const Query& query, const Settings& settings) {
+std::vector<EntrySpec> verbs_entries(const Query& query, const Settings& settings,
+                                     const InterfaceFilter& filter) {
   std::vector<verbs::Port> ports = verbs::ports_for(query.hints, settings);
   // Before a destination is looked up in vain.
   std::erase_if(ports, [&](const verbs::Port& port) {
-    return !settings.interfaces.empty() &&
-           settings.interfaces.find(port.domain) == std::string::npos;
+    return !filter.place_of(port.domain, ip_bytes(bytes_of(port.address.gid)));
   });
   if (ports.empty()) return {};
   try {

@@ -3,18 +3,22 @@
 
 #include "core/hints.hpp"
 #include "peer_api/provider.hpp"
+#include "prov_efa_like/interface_filter.hpp"
 
 namespace netshm::net {
 
 #ifdef NETSHM_HAVE_VERBS
 
-std::vector<EntrySpec> verbs_entries(const Query& query, const Settings& settings);
+std::vector<EntrySpec> verbs_entries(const Query& query, const Settings& settings,
+                                     const InterfaceFilter& filter);
 /// Null if the entry is not a port's.
 std::unique_ptr<ProviderDomain> open_verbs_domain(const fi_info& info, const Settings& settings);
 
 #else
 
-inline std::vector<EntrySpec> verbs_entries(const Query&, const Settings&) { return {}; }
+inline std::vector<EntrySpec> verbs_entries(const Query&, const Settings&, const InterfaceFilter&) {
+  return {};
+}
 inline std::unique_ptr<ProviderDomain> open_verbs_domain(const fi_info&, const Settings&) {
   return nullptr;
 }

@@ -64,10 +64,16 @@ nowhere  bench --netns nowhere
 99999    bench --cores 99999
 absent   bench --json absent/results.json
 absent   bench --from absent.json
+OFLOAD   bench -p net,FI_NET_OFLOAD=0
+builtin  bench -p builtin:shm,FI_NET_OFFLOAD=0
 lam      doctor --for lam
+PORT     doctor --connect host2
+udp      run --as udp true
 COMMAND  run
 PID      dump
 END
+  FI_NET_OFLOAD=0 exits 2 netshm bench
+  complains 'the environment, FI_NET_OFLOAD is not a setting'
 }
 
 test_formats() {
@@ -94,6 +100,8 @@ test_transfers() {
   measures -t latency -o tagged,write,read,fetch-add -s 8 --verify
   measures -t sleeping -p 'net;shm,idle=remote' -p 'net;shm,idle=local'
   holds '.results | all(.path == "shm")'
+  measures -t Latency -o WRITE -s 8 -p NET,fi_net_offload=0,IDLE=Remote -p 'Net;SHM'
+  holds '.results | map([.test, .entry, .path]) == [["latency", "net", "net"], ["latency", "net;shm", "shm"]]'
   measures -t latency -s 8 -p builtin:shm
   holds '.results[0] | .entry == "shm" and .path == ""'
 }
@@ -161,6 +169,63 @@ test_doctor() {
   prints '^FAIL +plugins .*libnet-fi.so'
 }
 
+test_settings() {
+  FI_NET_IFACE=eth7 exits 1 netshm doctor
+  prints '^FAIL +interface +FI_NET_IFACE=eth7 leaves no net entry'
+  FI_NET_SHM=perhaps exits 1 netshm doctor
+  prints '^FAIL +interface +FI_NET_SHM=perhaps leaves'
+  FI_SHM_SAR_THRESHOLD=1 FI_SHM_TX_SIZE=64 FI_NET_MAX_SAVED=1 FI_NET_IFACE='l*' exits 0 netshm doctor
+  prints "^warn .*FI_SHM_SAR_THRESHOLD is a setting of libfabric's own shm"
+  prints "^warn .*FI_NET_MAX_SAVED is (a setting of libfabric's own net|not a setting)"
+  prints '^ok +setting +FI_SHM_TX_SIZE=64'
+  prints '^ok +setting +FI_NET_IFACE=l'
+  exits 2 netshm bench -p shm,FI_SHM_SAR_THRESHOLD=1
+  complains "libfabric's own shm"
+}
+
+# visit CODE [VARIABLE=VALUE...]: host1's doctor visits that of host2, which has those settings.
+visit() {
+  local status=0
+  on host2 env "${@:2}" netshm doctor --listen host2:7000 >there 2>&1 &
+  host_await_port host2 7000
+  exits "$1" on host1 netshm doctor --connect host2:7000
+  wait $! || status=$?
+  ((status == $1)) || fail "the other side ended with $status: $(cat there)"
+}
+
+# host2_takes_no CONDITION ACTION: an nftables rule for the UDP that comes to it.
+host2_takes_no() {
+  on host2 nft "flush ruleset; add table inet t; add chain inet t in { type filter hook input priority 0; };" \
+    "add rule inet t in meta l4proto udp $*"
+}
+
+test_visit() {
+  hosts_up 1500
+  FI_NET_AUTH_KEY=0123456789abcdef visit 0
+  prints '^ok +versions +protocol [0-9]+ on both'
+  prints '^ok +MTU +1500 on both; packets of up to 1500 bytes pass'
+  prints '^ok +key +the same on both'
+  prints '^ok +reachability'
+  FI_NET_AUTH_KEY=0123456789abcdef visit 1 FI_NET_AUTH_KEY=fedcba9876543210
+  prints '^FAIL +key +the keys differ'
+  ! grep -E '0123456789|9876543210' out there || fail "a key was printed"
+  visit 1 FI_NET_AUTH_KEY=fedcba9876543210
+  prints '^FAIL +key +none here, and one is set there'
+  visit 1 FI_NET_IFACE=eth7
+  prints '^FAIL +other host +it has no net entry'
+  visit 1 FI_NET_IFACE=fd77::/64
+  prints '^FAIL +interfaces .*FI_SOCKADDR_IN here, and FI_SOCKADDR_IN6 there'
+
+  host_mtu host2 9000
+  host2_takes_no meta length 1401-1500 drop
+  visit 0
+  prints '^warn +MTU +1500 here, and 9000 there; packets of up to 1400 bytes pass'
+  host2_takes_no drop
+  visit 1
+  prints '^FAIL +reachability'
+  prints 'let UDP through'
+}
+
 test_run() {
   exits 7 netshm run --no-shm -- sh -c 'env; exit 7'
   prints '^FI_PROVIDER=net$'
@@ -173,6 +238,21 @@ test_run() {
   exits 3 without_plugins run true
   exits 0 netshm run --strict -v -- netshm bench "${BRIEF[@]}" -t rate
   complains 'processes on net;shm: 2'
+  exits 0 netshm run -- fi_info -p shm
+  prints 'version: 1000'
+  for name in netshm tcp; do
+    exits 0 netshm run --as $name --strict -v -- netshm bench "${BRIEF[@]}" -t rate -p $name
+    complains "^netshm: FI_PROVIDER=$name$"
+    complains "processes on $name: 2"
+    prints " $name +shm "
+  done
+  FI_PROVIDER_PATH=$build/lib/libfabric exits 0 without_plugins run --as tcp env
+  prints "^FI_PROVIDER_PATH=.*:$build/lib/libfabric-tcp$"
+
+  # shellcheck disable=SC2016 # for the script
+  printf '#!/bin/sh\necho "$SLURM_EXPORT_ENV" "$@"\n' >srun && chmod +x srun
+  SLURM_EXPORT_ENV=NONE exits 0 netshm run -- ./srun --export=MINE,FI_PROVIDER=shm program
+  prints '^FABRIC_IFACE,.*,FI_PROVIDER,FI_PROVIDER_PATH,.* --export=MINE,FI_PROVIDER=shm,.*,FI_NET_REPORT,FI_PROVIDER_PATH,.* program$'
   # shellcheck disable=SC2016 # for the inner shell
   exits 9 netshm run -- sh -c 'trap "exit 9" TERM; kill $PPID; while :; do sleep 0.01; done'
 }

@@ -60,6 +60,21 @@ TEST(Formats, Csv) {
             "latency,tagged,8,gone,,,unavailable,,,,\n");
 }
 
+TEST(Formats, ALabelIsNoFormulaInCsv) {
+  for (const std::string label : {"=1+2", "+1", "-1", "@SUM(A1)", " =1", "\t=1"}) {
+    EXPECT_THAT(to_csv({.results = {timed(label.c_str(), 8, {1})}}), HasSubstr(",'" + label + ','));
+  }
+  EXPECT_THAT(to_csv({.results = {timed("a\r=1", 8, {1})}}), HasSubstr(",\"a\r=1\","));
+}
+
+TEST(Formats, ALabelHasNoControlCharacterInSvgOrOnATerminal) {
+  Report report{.results = {timed("a\x1b[2J\x01 µ \xff\xc2\x9b\xef\xbf\xbe\xc0\xbc\xe2", 8, {1})}};
+  summarise(report.results);
+  const char* shown = R"(a\x1b[2J\x01 µ \xff\xc2\x9b\xef\xbf\xbe\xc0\xbc\xe2)";
+  EXPECT_THAT(to_svg(report), HasSubstr(shown));
+  EXPECT_THAT(to_table(report), HasSubstr(shown));
+}
+
 TEST(Formats, JsonReadsBackWhole) {
   const Report report = three_contenders();
   const Report read = from_json(to_json(report));

@@ -11,13 +11,14 @@
 
 #include "tools/bench/driver.hpp"
 #include "tools/bench/server.hpp"
+#include "tools/support/settings.hpp"
 #include "tools/support/text.hpp"
 
 namespace netshm::tool {
 namespace {
 
 Operation parse_operation(const std::string& name) {
-  const auto* found = std::find(kOperationNames.begin(), kOperationNames.end(), name);
+  const auto* found = std::find(kOperationNames.begin(), kOperationNames.end(), lower_case(name));
   if (found == kOperationNames.end()) {
     throw UsageError(fmt::format("there is no operation '{}': choose {}", name,
                                  fmt::join(kOperationNames, ", ")));
@@ -38,6 +39,7 @@ BenchOptions interpret(const BenchArguments& arguments) {
       .rounds = arguments.rounds,
       .timeout = Seconds(arguments.timeout),
       .progress = !arguments.quiet};
+  for (std::string& name : options.tests) name = lower_case(name);
   for (const std::string& text : arguments.contenders) {
     options.contenders.push_back(Contender::parse(text));
   }
@@ -45,6 +47,29 @@ BenchOptions interpret(const BenchArguments& arguments) {
     options.operations.push_back(parse_operation(name));
   }
   return options;
+}
+
+/// A setting that does nothing would give two equal contenders, and a wrong conclusion.
+void check_settings(const std::vector<Contender>& contenders) {
+  std::optional<KnownSettings> asked;  // asking takes a moment, so only if there is a setting
+  const auto known = [&]() -> const KnownSettings& { return asked ? *asked : asked.emplace(); };
+  const auto refuse = [](const std::string& why, const std::string& where) {
+    throw UsageError(fmt::format("in {}, {}; `fi_info -e` lists them", where, why));
+  };
+  for (const Contender& contender : contenders) {
+    for (const auto& [name, value] : contender.settings) {
+      if (contender.builtin && known().is_built_in(name)) continue;
+      std::string why = known().why_ignored(name);
+      if (why.empty() && contender.builtin && KnownSettings::looks_ours(name)) {
+        why = name + " is a setting of netshm, which builtin: leaves out";
+      }
+      if (!why.empty()) refuse(why, '\'' + contender.label + '\'');
+    }
+  }
+  for (const std::string& name : variables_starting_with("FI_")) {
+    if (!KnownSettings::looks_ours(name) || known().is_built_in(name)) continue;
+    if (!known().is_plugins(name)) refuse(known().why_ignored(name), "the environment");
+  }
 }
 
 /// The driver holds a descriptor for each rank, and some tests open many endpoints.
@@ -84,6 +109,7 @@ Exit bench(const BenchArguments& arguments) {
   const BenchOptions options = interpret(arguments);
   check_writable(arguments.json_file);
   check_writable(arguments.svg_file);
+  if (arguments.from.empty()) check_settings(options.contenders);
   raise_descriptor_limit();
   if (!arguments.listen.empty()) serve_ranks(arguments.listen, options.sites);
 

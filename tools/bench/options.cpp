@@ -13,19 +13,20 @@ namespace netshm::tool {
 namespace {
 
 bool strip_prefix(std::string_view& text, std::string_view prefix) {
-  if (!text.starts_with(prefix)) return false;
+  if (!lower_case(std::string(text)).starts_with(prefix)) return false;
   text.remove_prefix(prefix.size());
   return true;
 }
 
 void apply_modifier(Contender& contender, const std::string& modifier) {
   const size_t equals = modifier.find('=');
-  if (modifier == "idle=local") {
+  const std::string name = upper_case(modifier.substr(0, equals));
+  if (lower_case(modifier) == "idle=local") {
     contender.idle_peer = Contender::IdlePeer::kLocal;
-  } else if (modifier == "idle=remote") {
+  } else if (lower_case(modifier) == "idle=remote") {
     contender.idle_peer = Contender::IdlePeer::kRemote;
-  } else if (modifier.starts_with("FI_") && equals != std::string::npos) {
-    contender.settings.emplace_back(modifier.substr(0, equals), modifier.substr(equals + 1));
+  } else if (name.starts_with("FI_") && equals != std::string::npos) {
+    contender.settings.emplace_back(name, modifier.substr(equals + 1));
   } else {
     throw UsageError(
         fmt::format("'{}' in '{}' is none of idle=local, idle=remote and FI_NAME=VALUE", modifier,
@@ -68,7 +69,7 @@ Contender Contender::parse(const std::string& text) {
   contender.builtin = strip_prefix(rest, "builtin:");
   if (rest.empty() || rest[0] == ',') throw UsageError(fmt::format("'{}' names no provider", text));
   const auto parts = split(rest, ',');
-  contender.provider = parts[0];
+  contender.provider = lower_case(parts[0]);
   for (size_t i = 1; i < parts.size(); ++i) apply_modifier(contender, parts[i]);
   return contender;
 }

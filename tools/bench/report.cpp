@@ -54,8 +54,11 @@ std::string table_of(std::span<const Result> results) {
   return table.str();
 }
 
-std::string csv_field(const std::string& text) {
-  if (text.find_first_of(",\"\n") == std::string::npos) return text;
+std::string csv_field(std::string text) {
+  // A spreadsheet runs a cell that starts like a formula, quoted or not, unless it has this mark.
+  const size_t start = text.find_first_not_of(" \t\r\n");
+  if (start != std::string::npos && text.find_first_of("=+-@") == start) text.insert(0, 1, '\'');
+  if (text.find_first_of(",\"\r\n") == std::string::npos) return text;
   std::string quoted = "\"";
   for (const char letter : text) quoted.append(letter == '"' ? 2 : 1, letter);
   return quoted + '"';

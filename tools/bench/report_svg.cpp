@@ -22,7 +22,7 @@ constexpr double kRowHeight = 24;
 
 std::string escape_xml(std::string_view text) {
   std::string escaped;
-  for (const char letter : text) {
+  for (const char letter : escape_controls(text)) {
     switch (letter) {
       case '&': escaped += "&amp;"; break;
       case '<': escaped += "&lt;"; break;

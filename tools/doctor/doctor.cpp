@@ -1,12 +1,15 @@
 #include "tools/doctor/doctor.hpp"
 
 #include <fmt/format.h>
+#include <sys/socket.h>
 
 #include <algorithm>
 #include <array>
 
+#include "tools/bench/channel.hpp"
 #include "tools/doctor/clients.hpp"
 #include "tools/doctor/machine.hpp"
+#include "tools/doctor/other_host.hpp"
 #include "tools/doctor/provider.hpp"
 #include "tools/support/posix.hpp"
 
@@ -44,24 +47,44 @@ void examine_for(const Client& client, Examination& examination) {
   fmt::print("  {0}\nor:\n  netshm run -- {0}\n", client.launcher);
 }
 
+Fd first_caller(const std::string& address) {
+  const Fd listener = tcp_listen(address);
+  fmt::print(stderr, "listening on {}\n", address);
+  return {accept(listener.get(), nullptr, nullptr), "accept"};
+}
+
 }  // namespace
 
 Exit doctor(const std::string& client) {
   Examination examination;
   std::string folder;
   const bool found = examination.note(examine_environment(folder));
+  if (found) examination.note(examine_settings());
   if (client.empty()) {
     // These fork, so they come before this process loads any provider.
     examination.note(examine_machine());
     if (found) examination.note(examine_traffic());
   }
   if (!found || !examination.note({examine_loading(folder)})) return Exit::kFailure;
-  examination.note(examine_settings());
+  examination.note({examine_net_entry()});
 
   if (client.empty()) fmt::print("\n{}", describe_entries());
   for (const Client& each : all_clients()) {
     if (each.name == client) examine_for(each, examination);
   }
+  return examination.status();
+}
+
+Exit doctor_two_hosts(const std::string& listen, const std::string& connect) {
+  Examination examination;
+  std::string folder;
+  if (!examination.note(examine_environment(folder))) return Exit::kFailure;
+  examination.note(examine_settings());
+  if (!examination.note({examine_loading(folder)})) return Exit::kFailure;
+  examination.note({examine_net_entry()});
+  fflush(stdout);
+  examination.note(
+      examine_other_host(listen.empty() ? tcp_connect(connect) : first_caller(listen)));
   return examination.status();
 }
 

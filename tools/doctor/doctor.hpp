@@ -10,4 +10,7 @@ namespace netshm::tool {
 /// Examines the set-up, or how well it suits that client if one is named. Warnings do not fail.
 Exit doctor(const std::string& client);
 
+/// Examines the way to the host that runs the same with the other one of the two, as HOST:PORT.
+Exit doctor_two_hosts(const std::string& listen, const std::string& connect);
+
 }  // namespace netshm::tool

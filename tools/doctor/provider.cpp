@@ -6,11 +6,11 @@
 
 #include <algorithm>
 #include <cstring>
-#include <set>
 
 #include "tools/bench/driver.hpp"
 #include "tools/support/fabric.hpp"
 #include "tools/support/posix.hpp"
+#include "tools/support/settings.hpp"
 #include "tools/support/text.hpp"
 
 namespace netshm::tool {
@@ -137,26 +137,37 @@ Finding examine_loading(const std::string& folder) {
 }
 
 Findings examine_settings() {
-  fi_param* parameters = nullptr;
-  int count = 0;
-  check(fi_getparams(&parameters, &count), "fi_getparams");
-  std::set<std::string> known;
-  for (int i = 0; i < count; ++i) known.insert(parameters[i].name);
-  fi_freeparams(parameters);
-
+  std::vector<std::string> names = variables_starting_with("FI_");
+  std::erase_if(names, std::not_fn(KnownSettings::looks_ours));
+  if (names.empty()) return {};
+  const KnownSettings known;
   Findings findings;
-  for (char** variable = environ; *variable; ++variable) {
-    const std::string name(*variable, strcspn(*variable, "="));
-    if (!name.starts_with("FI_NET_") && !name.starts_with("FI_SHM_")) continue;
-    if (!known.contains(name)) {
-      findings.push_back(Finding::warning("setting", name + " is not a setting, and does nothing",
-                                          "fi_info -e   (it lists them all)"));
-    } else {
-      findings.push_back(
-          Finding::ok("setting", name.ends_with("KEY") ? name + " is set" : *variable));
-    }
+  for (const std::string& name : names) {
+    const std::string why = known.why_ignored(name);
+    findings.push_back(why.empty() ? Finding::ok("setting", describe_variable(name))
+                                   : Finding::warning("setting", why + ", and does nothing",
+                                                      "man fi_net   (it lists them all)"));
   }
   return findings;
+}
+
+Finding examine_net_entry() {
+  if (const auto entries = entries_named("net"); !entries.empty()) {
+    return Finding::ok("interface",
+                       fmt::format("programs take {} ({})", entries[0]->domain_attr->name,
+                                   entries[0]->fabric_attr->name));
+  }
+  // libfabric has loaded the plugins, which read the settings anew for each query.
+  for (const std::string& name : variables_starting_with("FI_")) {
+    const std::string value = environment(name.c_str());
+    unsetenv(name.c_str());
+    const bool mended = !entries_named("net").empty();
+    setenv(name.c_str(), value.c_str(), 1);
+    if (!mended) continue;
+    return Finding::failure("interface", describe_variable(name) + " leaves no net entry",
+                            kAskTheLog);
+  }
+  return Finding::failure("interface", "there is no net entry", kAskTheLog);
 }
 
 std::string describe_entries() {

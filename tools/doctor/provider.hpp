@@ -17,7 +17,11 @@ Findings examine_traffic();
 /// Whether libfabric has loaded the plugins, and if not, why.
 Finding examine_loading(const std::string& folder);
 
+/// Whether each FI_NET_* and FI_SHM_* variable is ours. Call this before libfabric too.
 Findings examine_settings();
+
+/// Which interface programs take, or which setting leaves them none.
+Finding examine_net_entry();
 
 /// The table of entries, and how their inject sizes came about.
 std::string describe_entries();

@@ -1,8 +1,11 @@
 #include "tools/run/command_line.hpp"
 
 #include <algorithm>
+#include <cstring>
 #include <filesystem>
 #include <fstream>
+#include <regex>
+#include <set>
 
 #include "tools/support/posix.hpp"
 #include "tools/support/text.hpp"
@@ -29,29 +32,21 @@ std::string head_of(const std::filesystem::path& file, size_t size) {
   return head;
 }
 
-bool mentions_mpich(std::string text, bool follow_scripts) {
-  constexpr size_t kLongestScript = 16 << 10;
+void add_words(std::string code, Command& words) {
+  const auto separates = [](char letter) { return strchr("\t\n\"';|&()=\\", letter) != nullptr; };
+  std::ranges::replace_if(code, separates, ' ');
+  std::ranges::move(split(code, ' '), std::back_inserter(words));
+}
+
+bool is_of_mpich(const std::string& word) {
   constexpr size_t kLibraryNamesEnd = 1 << 20;  // they are among the first things in a program
-  std::ranges::replace_if(
-      text,
-      [](char c) { return std::string_view("\t\n\"';|&()=").find(c) != std::string_view::npos; },
-      ' ');
-  std::vector<std::string> words = split(text, ' ');
-  std::ranges::sort(words);
-  words.erase(std::ranges::unique(words).begin(), words.end());
-  return std::ranges::any_of(words, [&](const std::string& word) {
-    const std::filesystem::path program = find_program(word);
-    if (program.filename() == "mpiexec.hydra") return true;
-    const std::string magic = head_of(program, 4);
-    if (magic.starts_with("#!") || program.extension() == ".sh") {
-      return follow_scripts && mentions_mpich(head_of(program, kLongestScript), false);
-    }
-    if (magic != "\177ELF") return false;
-    const std::string head = head_of(program, kLibraryNamesEnd);
-    // Built from pieces, or this program would find itself.
-    return std::ranges::any_of(std::array{"ch.so", ".so.12"}, [&](const char* suffix) {
-      return head.find(std::string("libmpi") + suffix) != std::string::npos;
-    });
+  const std::filesystem::path program = find_program(word);
+  if (program.filename() == "mpiexec.hydra") return true;
+  if (head_of(program, 4) != "\177ELF") return false;
+  const std::string head = head_of(program, kLibraryNamesEnd);
+  // Built from pieces, or this program would find itself.
+  return std::ranges::any_of(std::array{"ch.so", ".so.12"}, [&](const char* suffix) {
+    return head.find(std::string("libmpi") + suffix) != std::string::npos;
   });
 }
 
@@ -66,8 +61,55 @@ std::span<std::string> arguments_of(Command& command, std::initializer_list<cons
   return {launcher + 1, command.end()};
 }
 
+std::vector<std::string*> values_of(std::span<std::string> words, const std::string& option) {
+  std::vector<std::string*> values;
+  for (size_t i = 1; i < words.size(); ++i) {
+    if (words[i - 1] == option || words[i - 1] == '-' + option) values.push_back(&words[i]);
+  }
+  return values;
+}
+
+Command words_within(const Command& command) {
+  constexpr size_t kLongestScript = 16 << 10;
+  Command words;
+  for (const std::string& word : command) add_words(word, words);
+  for (size_t i = 0, own = words.size(); i < own; ++i) {
+    const std::filesystem::path script = find_program(words[i]);
+    if (script.extension() != ".sh" && head_of(script, 2) != "#!") continue;
+    for (const std::string& line : split(head_of(script, kLongestScript), '\n')) {
+      add_words(line.substr(0, line.find('#')), words);
+    }
+  }
+  return words;
+}
+
 bool involves_mpich(const Command& command) {
-  return std::ranges::any_of(command, [](const auto& word) { return mentions_mpich(word, true); });
+  const Command words = words_within(command);
+  return std::ranges::any_of(std::set(words.begin(), words.end()), is_of_mpich);
+}
+
+bool is_open_mpi_4_on_one_host(Command command) {
+  if (find_program(command[0]).filename() != "orterun") return false;
+  const std::regex lists_hosts(
+      "hostfile|machinefile|rankfile|rank_file|dash_host|^--?(app|rf|hnp)$");
+  const auto may_list_hosts = [&](const auto& word) {
+    return std::regex_search(word, lists_hosts);
+  };
+  const auto is_set = [](const char* name) { return getenv(name) != nullptr; };
+  if (std::ranges::any_of(command, may_list_hosts) ||
+      std::ranges::any_of(variables_starting_with("OMPI_MCA_"), may_list_hosts) ||
+      std::ranges::any_of(std::array{"SLURM_JOBID", "PBS_JOBID", "LSB_JOBID", "PE_HOSTFILE"},
+                          is_set)) {
+    return false;
+  }
+  std::set<std::string> hosts;
+  for (const char* option : {"-H", "-host"}) {
+    for (const std::string* list : values_of(command, option)) {
+      for (const std::string& host : split(*list, ','))
+        hosts.insert(host.substr(0, host.find(':')));
+    }
+  }
+  return hosts.size() <= 1;
 }
 
 }  // namespace netshm::tool

@@ -13,8 +13,17 @@ using Command = std::vector<std::string>;
 /// `time /opt/bin/mpirun.openmpi -n 4`. It is empty if there is none.
 std::span<std::string> arguments_of(Command& command, std::initializer_list<const char*> programs);
 
-/// Whether the command, or a script that it names, has MPICH's launcher or a program linked to
-/// MPICH in it.
+/// The word after each that is `option`, or `option` with one more dash.
+std::vector<std::string*> values_of(std::span<std::string> words, const std::string& option);
+
+/// The words of the command, of the shell code in it, and of the scripts that it names. They are
+/// split roughly, and serve as clues.
+Command words_within(const Command& command);
+
+/// Whether one of those words is MPICH's launcher, or a program that is linked to MPICH.
 bool involves_mpich(const Command& command);
+
+/// Whether the command is Open MPI 4's launcher, and nothing gives it a second host.
+bool is_open_mpi_4_on_one_host(Command command);
 
 }  // namespace netshm::tool

@@ -1,7 +1,6 @@
 #include "tools/run/environment.hpp"
 
-#include <sys/socket.h>
-
+#include "tools/run/command_line.hpp"
 #include "tools/support/posix.hpp"
 
 namespace netshm::tool {
@@ -17,33 +16,31 @@ Variables for_mpich(const RunOptions& options) {
 }
 
 Variables for_open_mpi(const RunOptions& options, const Plugins& plugins) {
-  Variables variables{
+  // With 4.1's "ofi" btl, a compare-and-swap crashes on the caller's own part of a one-host window.
+  const bool own_btl = !options.all && is_open_mpi_4_on_one_host(options.command);
+  return {
       // Its default list of providers to leave out has "net", "shm" and "tcp".
       {"OMPI_MCA_opal_common_ofi_provider_include", plugins.provider},
       {"OMPI_MCA_pml", "cm"},
       {"OMPI_MCA_mtl", "ofi"},
-      {"OMPI_MCA_btl", "self,ofi"},
+      {"OMPI_MCA_btl", own_btl ? "self,vader,tcp" : "self,ofi"},
       {"OMPI_MCA_coll", "^sm,han,ucc"},
       // Only "sm" makes shared windows. "pt2pt" is gone from 5, and refuses threads in 4.1.
       {"OMPI_MCA_osc", "sm,rdma"},
       // 4.1's "rdma" hands every operation to the btl, which aborts on all but a sum and a swap.
-      {"OMPI_MCA_osc_rdma_acc_use_amo", "0"}};
-  if (options.all) variables.emplace_back("OMPI_MCA_osc_rdma_priority", "101");  // sm's is 100
-  return variables;
+      {"OMPI_MCA_osc_rdma_acc_use_amo", "0"},
+      // That of "sm", which takes the windows that MPI allocates within a host, is 100.
+      {"OMPI_MCA_osc_rdma_priority", options.all ? "101" : "20"}};
 }
 
 /// The domain of the first entry, or nothing. A child asks, as libfabric would leave its signal
 /// handlers and its reading of the environment in this process.
 std::string first_domain(const Plugins& plugins) {
-  const auto ends = socket_pair();
-  Child asker([&] {
-    if (const Info entry = get_info(rdm_hints(plugins.provider).get())) {
-      dprintf(ends.second.get(), "%s", entry->domain_attr->name);
-    }
-    return shutdown(ends.second.get(), SHUT_WR);
+  return answer_of_child([&]() -> std::string {
+    unsetenv("FI_LOG_LEVEL");  // its log would be taken for the program's
+    const Info entry = get_info(rdm_hints(plugins.provider).get());
+    return entry ? entry->domain_attr->name : "";
   });
-  if (!asker.wait(after(Seconds(10))) || asker.exit_code() != 0) return "";
-  return ends.first.read_to_end(after(Seconds(1)));
 }
 
 }  // namespace

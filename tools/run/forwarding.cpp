@@ -18,15 +18,6 @@ std::string joined(const auto& items, std::string_view separator) {
   return fmt::to_string(fmt::join(items, separator));
 }
 
-/// The word after each that is `option`, with one dash or two if it is not a bare name.
-std::vector<std::string*> values_of(std::span<std::string> words, const std::string& option) {
-  std::vector<std::string*> values;
-  for (size_t i = 1; i < words.size(); ++i) {
-    if (words[i - 1] == option || words[i - 1] == '-' + option) values.push_back(&words[i]);
-  }
-  return values;
-}
-
 /// Open MPI 4.1's lists take a name's value from the environment. If that value has a '=', they
 /// read it as NAME=VALUE, so such a value goes through a variable that spells just that.
 std::vector<std::string> list_items(const VariableNames& names) {
@@ -41,10 +32,10 @@ std::vector<std::string> list_items(const VariableNames& names) {
 }
 
 /// What the -x lines of the user's parameter files and tune files export.
-std::vector<std::string> exports_in_files(std::span<std::string> arguments) {
+std::vector<std::string> exports_in_files(Command& words) {
   std::string files = fmt::format("{}/.openmpi/mca-params.conf,{}", environment("HOME"),
                                   environment("OMPI_MCA_mca_base_envar_file_prefix"));
-  for (const std::string* tune : values_of(arguments, "-tune")) files += ',' + *tune;
+  for (const std::string* tune : values_of(words, "-tune")) files += ',' + *tune;
   const std::regex option(R"((?:^|\s)--?x\s+(\w+)(?:\s*(=)\s*("[^"]*"|'[^']*'|\S+))?)");
   std::vector<std::string> items;
   for (const std::string& file : split(files, ',')) {
@@ -60,7 +51,7 @@ std::vector<std::string> exports_in_files(std::span<std::string> arguments) {
 
 /// Its documented list, mca_base_env_list, may not be mixed with -x. The one into which it gathers
 /// the -x lines of files may. So we join the first if the user has one, and else fill the second.
-void tell_open_mpi_4(const VariableNames& names, std::span<std::string> arguments) {
+void tell_open_mpi_4(const VariableNames& names, std::span<std::string> arguments, Command within) {
   constexpr const char* kList = "OMPI_MCA_mca_base_env_list";
   constexpr const char* kListFromFiles = "OMPI_MCA_mca_base_env_list_internal";
   std::vector<std::string> items = list_items(names);
@@ -74,10 +65,17 @@ void tell_open_mpi_4(const VariableNames& names, std::span<std::string> argument
   const std::string ours = joined(items, delimiter) + delimiter;
   const auto lists = values_of(arguments, "mca_base_env_list");
   for (std::string* list : lists) list->insert(0, ours);
-  if (getenv(kList)) setenv(kList, (ours + environment(kList)).c_str(), 1);
+  const bool in_script = lists.empty() && std::ranges::any_of(within, [](const std::string& word) {
+                           return word.ends_with("mca_base_env_list");
+                         });
+  if (in_script) {
+    fprintf(stderr, "netshm: with Open MPI 4, a script's mca_base_env_list must include $%s\n",
+            kList);
+  }
+  if (in_script || getenv(kList)) setenv(kList, (ours + environment(kList)).c_str(), 1);
   if (getenv(kList) || !lists.empty()) return;
 
-  std::ranges::move(exports_in_files(arguments), std::back_inserter(items));
+  std::ranges::move(exports_in_files(within), std::back_inserter(items));
   setenv(kListFromFiles, joined(items, ";").c_str(), 1);
 }
 
@@ -128,7 +126,7 @@ void tell_slurm(const VariableNames& names, std::span<std::string> arguments) {
 
 void forward_variables(const VariableNames& names, Command& command) {
   const auto mpi_arguments = arguments_of(command, {"mpirun", "mpiexec", "oshrun", "orterun"});
-  tell_open_mpi_4(names, mpi_arguments);
+  tell_open_mpi_4(names, mpi_arguments, words_within(command));
   tell_open_mpi_5(names);
   tell_slurm(names, arguments_of(command, {"srun", "sbatch"}));
   tell_hydra(names, mpi_arguments, command);  // last, as it moves the words

@@ -144,4 +144,16 @@ int Child::exit_code() const {
   return WIFSIGNALED(status_) ? 128 + WTERMSIG(status_) : WEXITSTATUS(status_);
 }
 
+std::string answer_of_child(const std::function<std::string()>& body) {
+  auto ends = socket_pair();
+  Child child([&] { return dprintf(ends.second.get(), "%s", body().c_str()) < 0; });
+  ends.second = Fd();
+  const auto deadline = after(Seconds(30));
+  std::string answer = ends.first.read_to_end(deadline);
+  if (!child.wait(deadline) || child.exit_code() != 0) {
+    throw std::runtime_error("the process that asks libfabric has failed");
+  }
+  return answer;
+}
+
 }  // namespace netshm::tool

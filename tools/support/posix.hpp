@@ -87,4 +87,8 @@ class Child {
   int status_ = 0;
 };
 
+/// What `body` returns when it runs in a child, so that this process stays free of what it loads.
+/// Throws if the child fails, or takes more than 30 s.
+std::string answer_of_child(const std::function<std::string()>& body);
+
 }  // namespace netshm::tool

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cctype>
 #include <cmath>
 
@@ -21,14 +22,49 @@ std::vector<std::string> split(std::string_view text, char separator) {
   return pieces;
 }
 
+std::string lower_case(std::string text) {
+  for (char& letter : text) letter = static_cast<char>(tolower(static_cast<uint8_t>(letter)));
+  return text;
+}
+
+std::string upper_case(std::string text) {
+  for (char& letter : text) letter = static_cast<char>(toupper(static_cast<uint8_t>(letter)));
+  return text;
+}
+
+/// The bytes of the first character, or 0 if it is malformed or no text in XML or on a terminal.
+static size_t printable_length(std::string_view text) {
+  const auto lead = static_cast<uint8_t>(text[0]);
+  const size_t length = std::countl_one(lead);
+  if (length == 0) return lead >= ' ' && lead != 0x7f;
+  if (length == 1 || length > std::min<size_t>(4, text.size())) return 0;
+  uint32_t code = lead & 0x7f >> length;
+  for (const char next : text.substr(1, length - 1)) {
+    if ((next & 0xc0) != 0x80) return 0;
+    code = code << 6 | (next & 0x3f);
+  }
+  constexpr std::array kLeast{0xa0U, 0x800U, 0x10000U};
+  const bool reserved = (code >= 0xd800 && code < 0xe000) || code == 0xfffe || code == 0xffff;
+  return code >= kLeast[length - 2] && code <= 0x10ffff && !reserved ? length : 0;
+}
+
+std::string escape_controls(std::string_view text) {
+  std::string result;
+  while (!text.empty()) {
+    const size_t length = printable_length(text);
+    result += length > 0 ? std::string(text.substr(0, length))
+                         : fmt::format("\\x{:02x}", static_cast<uint8_t>(text[0]));
+    text.remove_prefix(std::max<size_t>(length, 1));
+  }
+  return result;
+}
+
 size_t parse_size(std::string_view text) {
   constexpr std::string_view kPrefixes = "kmg";
   constexpr size_t kLargest = size_t{64} << 30;
 
-  std::string lower;
-  for (const unsigned char letter : text) {
-    if (letter != ' ') lower += static_cast<char>(std::tolower(letter));
-  }
+  std::string lower = lower_case(std::string(text));
+  std::erase(lower, ' ');
   const size_t digits = std::min(lower.find_first_not_of("0123456789"), lower.size());
   const auto number = parse_number<size_t>(lower.substr(0, digits));
   std::string unit = lower.substr(digits);
@@ -77,9 +113,14 @@ std::string format_figure(double value) {
   return fmt::format("{:.{}f}", value, std::clamp(4 - whole_digits, 0, 9));
 }
 
-void Table::add_column(std::string title, Align align) {
-  rows_.front().push_back(std::move(title));
+void Table::add_column(std::string_view title, Align align) {
+  rows_.front().push_back(escape_controls(title));
   alignments_.push_back(align);
+}
+
+void Table::add_row(std::vector<std::string> cells) {
+  for (std::string& cell : cells) cell = escape_controls(cell);
+  rows_.push_back(std::move(cells));
 }
 
 std::string Table::str() const {

@@ -13,6 +13,12 @@ namespace netshm::tool {
 /// The pieces between the separators, without the empty ones.
 std::vector<std::string> split(std::string_view text, char separator);
 
+std::string lower_case(std::string text);
+std::string upper_case(std::string text);
+
+/// The same text, with \xNN for each byte of a control character and each that is not UTF-8.
+std::string escape_controls(std::string_view text);
+
 /// The number that is the whole of `text`.
 template <class Number>
 std::optional<Number> parse_number(std::string_view text) {
@@ -40,9 +46,9 @@ class Table {
  public:
   enum class Align { kLeft, kRight };
 
-  void add_column(std::string title, Align align = Align::kLeft);
+  void add_column(std::string_view title, Align align = Align::kLeft);
   /// A row may be short. Then its last cell is a remark, which runs on over the columns.
-  void add_row(std::vector<std::string> cells) { rows_.push_back(std::move(cells)); }
+  void add_row(std::vector<std::string> cells);
   std::string str() const;
 
  private:

@@ -95,6 +95,29 @@ static void test_accumulates(MPI_Win win, int target) {
   MPI_Barrier(MPI_COMM_WORLD);
 }
 
+static void test_compare_and_swap(MPI_Win win, int target) {
+  const int64_t values[] = {5, 6};
+  int64_t before[2];
+  MPI_Win_lock_all(0, win);
+  MPI_Accumulate(&values[0], 1, MPI_INT64_T, target, 0, 1, MPI_INT64_T, MPI_REPLACE, win);
+  for (int i = 0; i < 2; i++) {
+    MPI_Win_flush(target, win);
+    MPI_Compare_and_swap(&values[1], &values[0], &before[i], MPI_INT64_T, target, 0, win);
+  }
+  MPI_Win_unlock_all(win);
+  CHECK(before[0] == values[0] && before[1] == values[1]);
+  MPI_Barrier(MPI_COMM_WORLD);
+}
+
+static void test_window(MPI_Win win) {
+  test_accumulates(win, near_rank());
+  test_accumulates(win, far_rank());
+  test_compare_and_swap(win, my_rank());
+  test_compare_and_swap(win, near_rank());
+  test_compare_and_swap(win, far_rank());
+  MPI_Win_free(&win);
+}
+
 int main(int argc, char** argv) {
   int provided;
   MPI_Init_thread(&argc, &argv, MPI_THREAD_MULTIPLE, &provided); /* as mpi4py does */
@@ -104,13 +127,10 @@ int main(int argc, char** argv) {
   MPI_Win win;
   Cells cells;
   MPI_Win_create(&cells, sizeof cells, 1, MPI_INFO_NULL, MPI_COMM_WORLD, &win);
-  test_accumulates(win, near_rank());
-  test_accumulates(win, far_rank());
-  MPI_Win_free(&win);
+  test_window(win);
   Cells* allocated;
   MPI_Win_allocate(sizeof cells, 1, MPI_INFO_NULL, MPI_COMM_WORLD, &allocated, &win);
-  test_accumulates(win, far_rank());
-  MPI_Win_free(&win);
+  test_window(win);
 
   if (my_rank() == 0) puts("passed: windows");
   MPI_Finalize();

@@ -1,0 +1,49 @@
+#include "tools/doctor/path_probe.hpp"
+
+#include <net/if.h>
+#include <netinet/in.h>
+#include <sys/ioctl.h>
+
+namespace netshm::tool {
+
+PathProbe::PathProbe(std::string address) : address_(std::move(address)) {
+  auto* raw = reinterpret_cast<sockaddr*>(address_.data());
+  auto length = static_cast<socklen_t>(address_.size());
+  const bool v6 = raw->sa_family == AF_INET6;
+  header_bytes_ = v6 ? 48 : 28;
+  socket_ = Fd(socket(raw->sa_family, SOCK_DGRAM | SOCK_CLOEXEC, 0), "socket");
+  const int mode = IP_PMTUDISC_PROBE;  // whatever the kernel has learnt of the path
+  check_errno(setsockopt(socket_.get(), v6 ? SOL_IPV6 : SOL_IP,
+                         v6 ? IPV6_MTU_DISCOVER : IP_MTU_DISCOVER, &mode, sizeof mode),
+              "forbidding fragments");
+  reinterpret_cast<sockaddr_in*>(raw)->sin_port = 0;  // it is in the same place in both families
+  check_errno(bind(socket_.get(), raw, length), "bind");
+  check_errno(getsockname(socket_.get(), raw, &length), "getsockname");
+}
+
+size_t PathProbe::mtu_of(const std::string& interface) const {
+  ifreq request{};
+  interface.copy(request.ifr_name, sizeof request.ifr_name - 1);
+  check_errno(ioctl(socket_.get(), SIOCGIFMTU, &request), "the MTU of " + interface);
+  return std::min(request.ifr_mtu, 65535);
+}
+
+void PathProbe::send(const std::string& to, size_t size) const {
+  const std::string payload(size - header_bytes_, '\0');
+  for (int copy = 0; copy < 3; ++copy) {
+    // If it cannot be sent, it does not arrive, and that is the answer.
+    sendto(socket_.get(), payload.data(), payload.size(), MSG_DONTWAIT,
+           reinterpret_cast<const sockaddr*>(to.data()), static_cast<socklen_t>(to.size()));
+  }
+}
+
+bool PathProbe::arrives(size_t size) const {
+  for (const auto deadline = after(Seconds(0.1)); socket_.readable_by(deadline);) {
+    const ssize_t got = recv(socket_.get(), nullptr, 0, MSG_TRUNC | MSG_DONTWAIT);
+    if (got >= 0 && got + header_bytes_ == size) return true;
+    if (Clock::now() > deadline) break;
+  }
+  return false;
+}
+
+}  // namespace netshm::tool

@@ -1,0 +1,33 @@
+// Which FI_* variables mean something, and to whom.
+#pragma once
+
+#include <set>
+#include <string>
+
+namespace netshm::tool {
+
+class KnownSettings {
+ public:
+  /// Asks libfabric in two children, so this process must not have called it yet.
+  KnownSettings();
+
+  /// Whether the name starts like a setting of netshm's.
+  static bool looks_ours(const std::string& name) {
+    return name.starts_with("FI_NET_") || name.starts_with("FI_SHM_");
+  }
+  /// Whether libfabric or one of its own providers reads it, when netshm does not hide that one.
+  bool is_built_in(const std::string& name) const { return built_in_.contains(name); }
+  /// Whether a plugin reads it. Of the names that look ours, those are ours.
+  bool is_plugins(const std::string& name) const {
+    return with_plugins_.count(name) > built_in_.count(name);
+  }
+  /// Why the variable does nothing once the plugins are loaded; empty if it does something.
+  std::string why_ignored(const std::string& name) const;
+
+ private:
+  // A name is listed once for each provider that defines it, hidden or not.
+  std::multiset<std::string> built_in_;
+  std::multiset<std::string> with_plugins_;
+};
+
+}  // namespace netshm::tool
