@@ -6,6 +6,8 @@
 #include <mutex>
 #include <utility>
 
+#include "core/descriptor.hpp"
+
 namespace netshm::atomics {
 namespace {
 
@@ -141,6 +143,7 @@ void add_words(Operation& operation, MutableBytes target) {
 
 void apply_locked(Kernel combine_one, const Operation& operation, MutableBytes element) {
   static std::array<std::mutex, 64> stripes;
+  const ForkDelay or_the_child_inherits_it_locked;
   const std::lock_guard guard(stripes[uintptr_t(element.data()) / kCacheLine % stripes.size()]);
   if (operation.previous) copy_bytes(operation.previous, element);
   combine_one(element.data(), operation.operand, operation.compare, 1);

@@ -9,6 +9,8 @@
 #include <array>
 #include <atomic>
 #include <bit>
+#include <chrono>
+#include <shared_mutex>
 
 #include "core/log.hpp"
 
@@ -20,7 +22,21 @@ constexpr int kTrackedDescriptors = 1 << 20;
 std::array<std::atomic<uint64_t>, kTrackedDescriptors / 64> owned_descriptors;
 std::atomic<unsigned> forks;
 
+std::shared_timed_mutex fork_gate;
+thread_local bool holds_fork_gate;
+
+// The wait has a bound because a signal handler may fork, on a thread that is delaying forks.
+void prepare_fork() {
+  holds_fork_gate =
+      fork_gate.try_lock_until(std::chrono::system_clock::now() + std::chrono::seconds(1));
+}
+
+void resume_in_parent() {
+  if (holds_fork_gate) fork_gate.unlock();
+}
+
 void close_in_child() {
+  std::construct_at(&fork_gate);  // the threads that it knows of do not exist here
   ++forks;
   for (size_t word = 0; word < owned_descriptors.size(); ++word) {
     if (owned_descriptors[word] == 0) continue;
@@ -30,11 +46,15 @@ void close_in_child() {
   }
 }
 
-[[maybe_unused]] const int fork_handler = pthread_atfork(nullptr, nullptr, close_in_child);
+[[maybe_unused]] const int fork_handler =
+    pthread_atfork(prepare_fork, resume_in_parent, close_in_child);
 
 }  // namespace
 
 unsigned fork_depth() { return forks.load(std::memory_order_relaxed); }
+
+ForkDelay::ForkDelay() { fork_gate.lock_shared(); }
+ForkDelay::~ForkDelay() { fork_gate.unlock_shared(); }
 
 Descriptor::Descriptor(int fd) : fd_(fd < 0 ? -1 : fd) {
   if (fd >= 0 && fd < kTrackedDescriptors) owned_descriptors[fd / 64] |= 1ULL << (fd % 64);
@@ -42,8 +62,10 @@ Descriptor::Descriptor(int fd) : fd_(fd < 0 ? -1 : fd) {
 
 Descriptor::~Descriptor() {
   const int fd = fd_;
+  if (fd < 0) return;
+  const ForkDelay until_it_is_closed;
   release();
-  if (fd >= 0) close(fd);
+  close(fd);
 }
 
 void Descriptor::release() {
@@ -52,6 +74,7 @@ void Descriptor::release() {
 }
 
 Mapping::Mapping(const Descriptor& file, size_t size) {
+  const ForkDelay until_it_is_marked;
   void* data = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_SHARED, file.get(), 0);
   checked(data == MAP_FAILED ? -1 : 0, "mmap");
   madvise(data, size, MADV_DONTFORK);
@@ -64,11 +87,12 @@ Mapping::~Mapping() {
 }
 
 Descriptor make_eventfd() {
-  return Descriptor(checked(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "eventfd"));
+  return Descriptor::open(
+      [] { return checked(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "eventfd"); });
 }
 
 Descriptor make_epoll() {
-  return Descriptor(checked(epoll_create1(EPOLL_CLOEXEC), "epoll_create1"));
+  return Descriptor::open([] { return checked(epoll_create1(EPOLL_CLOEXEC), "epoll_create1"); });
 }
 
 }  // namespace netshm

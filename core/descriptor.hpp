@@ -31,10 +31,25 @@ T& per_process() {
                                                              : known->value;
 }
 
+/// While one lives, fork() waits, for up to a second. It covers the few instructions in which a
+/// child would inherit something that it could not clean up. Do not wait under it.
+class [[nodiscard]] ForkDelay {
+ public:
+  ForkDelay();
+  ForkDelay(const ForkDelay&) = delete;
+  ~ForkDelay();
+};
+
 class Descriptor {
  public:
   Descriptor() = default;
-  /// Takes over `fd`; a negative value leaves it empty.
+  /// Takes over what `call` returns; a negative value leaves it empty, and errno as it is.
+  template <class Call>
+  static Descriptor open(Call&& call) {
+    const ForkDelay until_it_is_ours;
+    return Descriptor(call());
+  }
+  /// For a descriptor that exists already.
   explicit Descriptor(int fd);
   Descriptor(Descriptor&& other) noexcept : fd_(std::exchange(other.fd_, -1)) {}
   Descriptor& operator=(Descriptor&& other) noexcept {

@@ -1,15 +1,60 @@
 #include "core/unix_socket.hpp"
 
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <cstdint>
+#include <fstream>
+
 #include "core/log.hpp"
 
 namespace netshm::unix_socket {
+namespace {
+
+/// A user namespace shows all the users that it does not map under one number.
+uid_t unmapped_user() {
+  static const uid_t number = [] {
+    uid_t shown = 65534;
+    std::ifstream("/proc/sys/kernel/overflowuid") >> shown;
+    return shown;
+  }();
+  return number;
+}
+
+bool every_user_is_mapped() {
+  uint64_t inside = 0;
+  uint64_t outside = 0;
+  uint64_t count = 0;
+  std::ifstream("/proc/self/uid_map") >> inside >> outside >> count;
+  return count == UINT32_MAX;
+}
+
+/// For a signal the kernel compares the true users. This needs Linux 6.5.
+bool may_signal_peer(const Descriptor& socket) {
+  constexpr int kPeerPidfd = 77;  // SO_PEERPIDFD
+  const Descriptor peer = Descriptor::open([&] {
+    int fd = -1;
+    socklen_t size = sizeof fd;
+    return getsockopt(socket.get(), SOL_SOCKET, kPeerPidfd, &fd, &size) == 0 ? fd : -1;
+  });
+  return peer && syscall(SYS_pidfd_send_signal, peer.get(), 0, nullptr, 0) == 0;
+}
+
+}  // namespace
 
 Name::Name(std::string_view name)
     : size(offsetof(sockaddr_un, sun_path) + 1 +
            name.copy(address.sun_path + 1, sizeof address.sun_path - 1)) {}
 
 Descriptor make(int type) {
-  return Descriptor(checked(socket(AF_UNIX, type | SOCK_CLOEXEC | SOCK_NONBLOCK, 0), "socket"));
+  return Descriptor::open([type] {
+    return checked(socket(AF_UNIX, type | SOCK_CLOEXEC | SOCK_NONBLOCK, 0), "socket");
+  });
+}
+
+Descriptor accept_from(const Descriptor& listener) {
+  return Descriptor::open(
+      [&] { return accept4(listener.get(), nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK); });
 }
 
 Descriptor listen_at(std::string_view name, int type) {
@@ -25,6 +70,12 @@ ucred credentials_of(const Descriptor& socket) {
   socklen_t size = sizeof credentials;
   getsockopt(socket.get(), SOL_SOCKET, SO_PEERCRED, &credentials, &size);
   return credentials;
+}
+
+bool same_user(const Descriptor& socket) {
+  const uid_t user = credentials_of(socket).uid;
+  return user == geteuid() &&
+         (user != unmapped_user() || every_user_is_mapped() || may_signal_peer(socket));
 }
 
 }  // namespace netshm::unix_socket

@@ -22,7 +22,11 @@ struct Name {
 Descriptor make(int type);
 /// Bound, and listening unless it is a datagram socket.
 Descriptor listen_at(std::string_view name, int type);
+/// Empty, with errno set, if nobody calls.
+Descriptor accept_from(const Descriptor& listener);
 /// Of the process at the other end; a uid of -1 if they cannot be had.
 ucred credentials_of(const Descriptor& socket);
+/// Whether that process is surely of our user. Equal numbers alone do not show it.
+bool same_user(const Descriptor& socket);
 
 }  // namespace netshm::unix_socket
