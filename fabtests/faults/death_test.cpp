@@ -18,10 +18,6 @@ void run_and_kill(const NodeBody& survivor, const NodeBody& victim,
   job.join();
 }
 
-Bytes name_of_other(Node& node) {
-  return node.rank.gather_bytes(node.name()).at(1 - node.rank.id());
-}
-
 void greet_and_await_death(Node& node) {
   name_of_other(node);
   greet(node);

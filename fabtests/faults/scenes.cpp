@@ -17,6 +17,22 @@ RankBody as_node(const RankBody& prepare, const NodeBody& body) {
   };
 }
 
+void SideBySide::start(const std::string& name, const std::function<void()>& body) {
+  jobs_.emplace_back(1).start(0, [&](Rank&) {
+    SCOPED_TRACE(name);
+    if (target().on_loopback() && !enter_private_network()) throw Failure("no network namespace");
+    try {
+      body();
+    } catch (const Failure& failure) {
+      ADD_FAILURE() << failure.what();
+    }
+  });
+}
+
+void SideBySide::join() {
+  for (Job& job : jobs_) job.join();
+}
+
 void live_until_killed() {
   if (!testing::Test::HasFailure()) progress_for(scaled(kPatience));
   throw Failure("the rank has failed, or was never killed");
@@ -41,6 +57,10 @@ void drop_arrivals(const std::string& match) {
 }
 
 void stop_dropping() { shell("nft delete table inet fault"); }
+
+Bytes name_of_other(Node& node) {
+  return node.rank.gather_bytes(node.name()).at(1 - node.rank.id());
+}
 
 void greet(Node& node) {
   constexpr uint64_t kGreeting = 0x6e11;
@@ -70,16 +90,48 @@ void exchange_every_size(Node& node) {
   const Remote theirs = node.exchange(mine);
   Bytes out = pattern(me, kMiB);
   Bytes back(kMiB);
-  iovec source{out.data(), out.size()};
-  fi_rma_iov destination{theirs.addr, out.size(), theirs.key};
-  const fi_msg_rma write{&source, nullptr, 1, node.other, &destination, 1, &out};
-  FI_POST(fi_writemsg(node.ep, &write, FI_DELIVERY_COMPLETE | FI_COMPLETION));
+  post_write(node, node.other, out, theirs);
   node.cq.wait(&out);
-  FI_POST(fi_read(node.ep, back.data(), kMiB, nullptr, node.other, theirs.addr, theirs.key, &back));
+  post_read(node, node.other, back, theirs);
   node.cq.wait(&back);
   node.rank.barrier();
   EXPECT_TRUE(holds_pattern(mine.bytes, 1 - me));
   EXPECT_TRUE(holds_pattern(back, me));
+}
+
+void send_until_it_arrives(Endpoint& from, fi_addr_t to, uint64_t tag) {
+  const Bytes empty;
+  wait_until("a send to succeed", [&] {
+    from.post_send(to, empty, tag);
+    return from.cq.outcome(&empty).err == 0;
+  });
+}
+
+void post_flagged_send(Endpoint& from, fi_addr_t to, const Bytes& bytes, uint64_t tag,
+                       uint64_t flags) {
+  auto& context = const_cast<Bytes&>(bytes);
+  const iovec source{context.data(), bytes.size()};
+  const fi_msg_tagged message{&source, nullptr, 1, to, tag, 0, &context};
+  FI_POST(fi_tsendmsg(from.ep, &message, flags | FI_COMPLETION));
+}
+
+void post_write(Endpoint& from, fi_addr_t to, const Bytes& bytes, Remote remote, uint64_t flags) {
+  auto& context = const_cast<Bytes&>(bytes);
+  const iovec source{context.data(), bytes.size()};
+  const fi_rma_iov destination{remote.addr, bytes.size(), remote.key};
+  const fi_msg_rma write{&source, nullptr, 1, to, &destination, 1, &context};
+  FI_POST(fi_writemsg(from.ep, &write, flags | FI_COMPLETION));
+}
+
+void post_read(Endpoint& from, fi_addr_t to, Bytes& bytes, Remote remote) {
+  FI_POST(
+      fi_read(from.ep, bytes.data(), bytes.size(), nullptr, to, remote.addr, remote.key, &bytes));
+}
+
+void post_increment(Endpoint& from, fi_addr_t to, Bytes& bytes, Remote remote) {
+  static constexpr uint64_t kOne = 1;
+  FI_POST(fi_fetch_atomic(from.ep, &kOne, 1, nullptr, bytes.data(), nullptr, to, remote.addr,
+                          remote.key, FI_UINT64, FI_SUM, &bytes));
 }
 
 void expect_resident_below(size_t bytes) {

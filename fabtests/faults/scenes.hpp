@@ -4,6 +4,8 @@
 // `net;shm`, and any other on all three.
 #pragma once
 
+#include <list>
+
 #include "fabtests/faults/process.hpp"
 #include "fabtests/support/fabtest.hpp"
 
@@ -15,11 +17,27 @@ inline constexpr size_t kRendezvous = 4 * kMiB;
 // The promised time for reporting a death.
 inline constexpr std::chrono::milliseconds kDeathNotice = 1s;
 
+// For the ranks that start while it lives.
+struct ShortPeerTimeout {
+  std::chrono::milliseconds time = scaled(1s);
+  Setting setting{"FI_NET_PEER_TIMEOUT", (std::to_string(time.count()) + "ms").c_str()};
+};
+
 // A rank that connects, runs `body`, and closes once every living rank has done so.
 RankBody as_node(const NodeBody& body, const Config& config = {});
 
 // The same, after `prepare` has run in the new process.
 RankBody as_node(const RankBody& prepare, const NodeBody& body);
+
+// Cases that mostly wait, run all at once. Each has a process and a loopback interface of its own.
+class SideBySide {
+ public:
+  void start(const std::string& name, const std::function<void()>& body);
+  void join();
+
+ private:
+  std::list<Job> jobs_;
+};
 
 // Keeps a rank making progress until the test kills it.
 [[noreturn]] void live_until_killed();
@@ -44,11 +62,28 @@ inline constexpr const char* kMuteIcmp =
     "nft 'add table ip mute; add chain ip mute out { type filter hook output priority 0; };"
     "add rule ip mute out ip protocol icmp drop'";
 
+// Collective for a pair.
+Bytes name_of_other(Node& node);
+
 // Collective for a pair: one small message each way, which settles the path.
 void greet(Node& node);
 
 // Collective for a pair: messages of sizes that take every protocol, then RMA, all checked.
 void exchange_every_size(Node& node);
+
+// Sends an empty message to a peer that may not be up yet, or whose last life we may still believe
+// in.
+void send_until_it_arrives(Endpoint& from, fi_addr_t to, uint64_t tag);
+
+// The calls that take flags, with FI_COMPLETION added. The context is the address of the bytes.
+void post_flagged_send(Endpoint& from, fi_addr_t to, const Bytes& bytes, uint64_t tag,
+                       uint64_t flags);
+void post_write(Endpoint& from, fi_addr_t to, const Bytes& bytes, Remote remote,
+                uint64_t flags = FI_DELIVERY_COMPLETE);
+void post_read(Endpoint& from, fi_addr_t to, Bytes& bytes, Remote remote);
+
+// Adds 1 to a remote FI_UINT64, whose old value goes to the 8 `bytes`.
+void post_increment(Endpoint& from, fi_addr_t to, Bytes& bytes, Remote remote);
 
 void expect_resident_below(size_t bytes);
 void expect_only_shm(const Endpoint& endpoint);

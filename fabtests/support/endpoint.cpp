@@ -10,12 +10,22 @@ Bytes name_of(fid* endpoint) {
   return name;
 }
 
-netshm_stats stats_of(fid* endpoint) {
+static netshm_ops_stats& stats_ops_of(fid* endpoint) {
   netshm_ops_stats* ops = nullptr;
-  netshm_stats stats{};
   FI_CHECK(fi_open_ops(endpoint, NETSHM_OPS_STATS, 0, reinterpret_cast<void**>(&ops), nullptr));
-  FI_CHECK(ops->read(endpoint, &stats, sizeof stats));
+  return *ops;
+}
+
+netshm_stats stats_of(fid* endpoint) {
+  netshm_stats stats{};
+  FI_CHECK(stats_ops_of(endpoint).read(endpoint, &stats, sizeof stats));
   return stats;
+}
+
+std::string description_of(fid* endpoint) {
+  std::array<char, 4096> start{};
+  FI_CHECK(stats_ops_of(endpoint).describe(endpoint, start.data(), start.size()));
+  return start.data();
 }
 
 Endpoint::Endpoint(const Config& config) : Endpoint(std::make_shared<Domain>(config), config) {}

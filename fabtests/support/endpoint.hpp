@@ -10,6 +10,7 @@ namespace fabtest {
 
 Bytes name_of(fid* endpoint);
 netshm_stats stats_of(fid* endpoint);
+std::string description_of(fid* endpoint);
 
 // One CQ takes both directions. Close the endpoint (`ep.close()`) before anything else that the
 // test bound to it, or let keep() own that.
@@ -27,6 +28,7 @@ class Endpoint {
   size_t inject_size() const { return info().tx_attr->inject_size; }
   Bytes name() const { return name_of(ep.fid()); }
   netshm_stats stats() const { return stats_of(ep.fid()); }
+  std::string describe() const { return description_of(ep.fid()); }
   void enable() const { FI_CHECK(fi_enable(ep)); }
 
   // Makes an object that lives until the endpoint has closed.

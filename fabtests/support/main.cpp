@@ -9,8 +9,8 @@ namespace {
 // libfabric's verbs provider searches the kernel's symbols as each process starts, which would take
 // most of these tests' time. Only our own mount namespace loses them.
 void hide_kernel_symbols() {
-  if (unshare(CLONE_NEWNS) == 0 && mount("", "/", nullptr, MS_REC | MS_PRIVATE, nullptr) == 0) {
-    mount("/dev/null", "/proc/kallsyms", nullptr, MS_BIND, nullptr);
+  if (unshare(CLONE_NEWNS) == 0 && mount("", "/", "", MS_REC | MS_PRIVATE, nullptr) == 0) {
+    mount("/dev/null", "/proc/kallsyms", "", MS_BIND, nullptr);
   }
 }
 

@@ -115,6 +115,21 @@ Completion Cq::next(std::chrono::milliseconds limit) {
   return *completion;
 }
 
+Completion Cq::sleep_for_next(std::chrono::milliseconds limit) {
+  if (!kept_.empty()) return next();
+  const auto deadline = Clock::now() + scaled(limit);
+  for (;;) {
+    fi_cq_tagged_entry entry{};
+    fi_addr_t source = FI_ADDR_NOTAVAIL;
+    const ssize_t result = fi_cq_sreadfrom(*this, &entry, 1, &source, nullptr,
+                                           static_cast<int>(scaled(limit).count()));
+    if (Clock::now() >= deadline) throw Failure("timed out sleeping for a completion");
+    if (result == 1) return {entry, source};
+    if (result == -FI_EAVAIL) return next();
+    if (result != -FI_EAGAIN && result != -FI_EINTR) FI_CHECK(result);
+  }
+}
+
 Completion Cq::outcome(const void* context, std::chrono::milliseconds limit) {
   const auto wanted = [context](const Completion& each) { return each.op_context == context; };
   auto found = std::find_if(kept_.begin(), kept_.end(), wanted);

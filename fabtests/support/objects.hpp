@@ -128,6 +128,9 @@ class Cq : public Fid<fid_cq> {
   std::optional<Completion> poll();
   Completion next(std::chrono::milliseconds limit = kPatience);
 
+  // The same in fi_cq_sread, for a queue with a wait object. It throws if only `limit` woke it.
+  Completion sleep_for_next(std::chrono::milliseconds limit = kPatience);
+
   // The completion of one operation; others are kept for later. The first form throws on an error.
   Completion wait(const void* context);
   Completion outcome(const void* context, std::chrono::milliseconds limit = kPatience);

@@ -61,6 +61,7 @@ void wait_on_board(const char* what, Meanwhile meanwhile, const std::function<bo
   // The others may be at a long task, or at a wait whose own timeout says more than this one.
   constexpr auto kLimit = 3 * kPatience;
   if (meanwhile == Meanwhile::kProgress) return wait_until(what, done, kLimit);
+  if (meanwhile == Meanwhile::kDoze) return doze_until(what, done, kLimit);
   const auto done_or_nap = [&] { return done() || (usleep(200), false); };
   idle_until(what, done_or_nap, kLimit);
 }
@@ -193,6 +194,24 @@ void Job::stop(int rank) {
 void Job::resume(int rank) {
   if (pid(rank) == 0) throw Failure("the rank does not run");
   ::kill(pid(rank), SIGCONT);
+}
+
+Bytes Job::await(std::string_view name, Meanwhile meanwhile) const {
+  await(
+      std::string(name), [&] { return published(name); }, meanwhile);
+  return Board::await(name);
+}
+
+void Job::await(const std::string& what, const std::function<bool()>& done,
+                Meanwhile meanwhile) const {
+  const auto failed = [](pid_t pid) {
+    siginfo_t end{};
+    return pid != 0 && waitid(P_PID, pid, &end, WEXITED | WNOHANG | WNOWAIT) == 0 &&
+           end.si_status != 0;
+  };
+  wait_on_board(what.c_str(), meanwhile,
+                [&] { return done() || std::ranges::any_of(pids_, failed); });
+  if (!done()) throw Failure("a rank ended early, before " + what);
 }
 
 void Job::join(int rank, std::chrono::milliseconds limit) {

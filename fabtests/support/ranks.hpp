@@ -16,7 +16,7 @@
 namespace fabtest {
 
 // Whether a rank calls libfabric while it waits on the board.
-enum class Meanwhile { kProgress, kIdle };
+enum class Meanwhile { kProgress, kDoze, kIdle };
 
 // Named values and events, for the ranks and the test alike. The newest value of a name counts.
 class Board {
@@ -98,6 +98,11 @@ class Job : public Board {
   void stop(int rank);
   void resume(int rank);
   pid_t pid(int rank) const { return pids_.at(rank); }
+
+  // As the board's, but it throws as soon as a rank has failed.
+  Bytes await(std::string_view name, Meanwhile meanwhile = Meanwhile::kIdle) const;
+  void await(const std::string& what, const std::function<bool()>& done,
+             Meanwhile meanwhile = Meanwhile::kIdle) const;
 
   // Waits for one rank, or all, to end. The first that fails fails the test, and ends the others.
   void join(int rank, std::chrono::milliseconds limit = 60s);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <sched.h>
+#include <unistd.h>
 
 #include <chrono>
 #include <stdexcept>
@@ -55,6 +56,19 @@ void wait_until(const char* what, Condition&& done, std::chrono::milliseconds li
     return false;
   };
   idle_until(what, done_or_progress, limit);
+}
+
+// For long waits, which should leave the cores to others.
+template <class Condition>
+void doze_until(const char* what, Condition&& done, std::chrono::milliseconds limit = kPatience) {
+  const auto done_or_nap = [&] { return done() || (usleep(500), false); };
+  wait_until(what, done_or_nap, limit);
+}
+
+inline void doze_for(std::chrono::milliseconds time) {
+  const auto end = Clock::now() + time;
+  const auto elapsed = [end] { return Clock::now() >= end; };
+  doze_until("time to pass", elapsed, time + kPatience);
 }
 
 // Gives something that must not happen the time to happen.
