@@ -91,6 +91,8 @@ constexpr Setting kSettings[] = {
      [](Settings& s, const Variable& v) { s.socket_buffer = v.as_size(16 * kKiB, 512 * kMiB); }},
     {"net", "offload", "Use UDP segmentation and receive offload (default: yes)",
      [](Settings& s, const Variable& v) { s.offload = v.as_switch(); }},
+    {"net", "ecn", "Let routers mark UDP packets instead of dropping them (default: yes)",
+     [](Settings& s, const Variable& v) { s.ecn = v.as_switch(); }},
     {"net", "gid_index", "The GID to use on RDMA ports (default: a routable RoCE v2 GID, or else the first)",
      [](Settings& s, const Variable& v) { s.gid_index = v.as_size(0, 255); }},
     {"net", "rc_pool", "RC queue pairs that a context may hold for RDMA read; 0 for datagrams only (default: 16)",

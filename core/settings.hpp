@@ -23,6 +23,7 @@ struct Settings {
   size_t send_limit = 64 * kMiB;
   size_t socket_buffer = 4 * kMiB;
   bool offload = true;
+  bool ecn = true;
   std::optional<size_t> gid_index;
   size_t rc_pool = 16;
   bool log_statistics = false;

@@ -19,7 +19,7 @@ namespace netshm {
 static_assert(std::endian::native == std::endian::little, "the formats are little-endian");
 
 /// Of the frames, the datagrams and the shared-memory layout together.
-constexpr uint8_t kProtocolVersion = 1;
+constexpr uint8_t kProtocolVersion = 2;
 
 enum class Kind : uint8_t {
   // Requests, which cost credit and keep their order. Each of the first three matches apart.

@@ -56,7 +56,7 @@ void Connection::abort(int code, const char* reason) noexcept {
 void Connection::probe() noexcept {
   if (phase != Phase::established) return;
   const Time now = device_state_.device.now();
-  stream.probe(now);
+  stream.keep_alive(now);
   if (stream.deadline() != kNever) transport_.watch(*this, now);
 }
 

@@ -20,7 +20,7 @@ class Connection final : public NoteChannel, public Stream::Consumer {
   bool write_whole(uint64_t opening, uint64_t tag, uint64_t data,
                    const void* payload) noexcept override;
   void push(bool may_hold) noexcept override;
-  void return_loans() override { stream.return_loans(); }
+  void return_loans() override { stream.end_zero_copy(); }
   void abort(int code, const char* reason) noexcept override;
   void probe() noexcept override;
   size_t expose(Outbound& offer, MutableBytes descriptor) noexcept override;
@@ -43,8 +43,9 @@ class Connection final : public NoteChannel, public Stream::Consumer {
   uint64_t peer_nonce = 0;
   uint64_t peer_incarnation = 0;
   uint64_t cookie = 0;
-  uint64_t key = 0;  // under which the transport finds it: its id, or its nonce while calling
-  Time began;
+  uint64_t key = 0;       // under which the transport finds it: its id, or its nonce while calling
+  Patience patience;      // since the first hello
+  Duration round_trip{};  // of the handshake
   Time resend_at = kNever;  // a hello or a close
   uint32_t attempts = 0;
   uint8_t path = 0;

@@ -23,12 +23,24 @@ using Refusal = Handshake::Refusal;
 constexpr Duration kCookieLife = 8s;  // and up to twice that
 constexpr Duration kFirstHelloRetry = 1ms;
 constexpr Duration kSlowestHelloRetry = 100ms;
+constexpr Duration kLongestPauseInCall = kSlowestHelloRetry + 50ms;  // if we run at all
 // A peer whose port is closed has this long to start.
 constexpr Duration kStartingGraceOnNic = 300ms;
 // If later hellos draw no ICMP error, it may have started and they were lost, or its host may be
 // holding back its refusals.
 constexpr Duration kPatienceAfterIcmpError = 700ms;
 constexpr size_t kMostStrangers = 65536;
+
+/// For a packet that answers `question` at once.
+uint32_t echo_age_of(const Handshake& question) {
+  return std::max(static_cast<uint32_t>(question.age_ns / 1000), 1U);
+}
+
+/// Zero if `answer` does not tell.
+Duration round_trip_of(const Handshake& answer, Duration our_age) {
+  if (answer.echoed_age_us == 0) return {};
+  return (static_cast<uint32_t>(our_age / 1us) - answer.echoed_age_us + 1) * 1us;
+}
 
 }  // namespace
 
@@ -62,7 +74,7 @@ Channel* NicTransport::connect(Peer& peer) {
 void NicTransport::call(Connection& connection, Time now) {
   connection.phase = Connection::Phase::calling;
   connection.device_address = connection.name.address;
-  connection.began = now;
+  connection.patience = Patience(now);
   connection.cookie = connection.attempts = 0;
   if (!succeeds([&] { file_under(connection, connection.nonce); })) {
     return end(connection, Engine::Fate::replaced, FI_ENOMEM, "we are out of memory");
@@ -88,8 +100,8 @@ int NicTransport::send(Handshake packet, const Address& to) {
   return device_state_.send(to, packet.path, bytes_of(packet));
 }
 
-void NicTransport::send_hello(Connection& connection, Time now) {
-  const Duration waited = now - connection.began;
+void NicTransport::send_hello(Connection& connection, Time now, uint32_t echoed_age_us) {
+  const Duration waited = connection.patience.waited(now, kLongestPauseInCall);
   if (connection.error != 0 && waited >= kPatienceAfterIcmpError) {
     return end(connection, Engine::Fate::lost, connection.error, connection.cause);
   }
@@ -106,6 +118,7 @@ void NicTransport::send_hello(Connection& connection, Time now) {
   hello.to_context = connection.name.context;
   hello.nonce = connection.nonce;
   hello.cookie = connection.cookie;
+  hello.echoed_age_us = echoed_age_us;
   const int error = send(hello, connection.device_address);
   if (error == ENETUNREACH || error == EHOSTUNREACH || error == EINVAL || error == EACCES) {
     on_unreachable(connection, FI_EHOSTUNREACH, "there is no route to it", now);
@@ -113,8 +126,10 @@ void NicTransport::send_hello(Connection& connection, Time now) {
   }
   if (attempt >= 4) ask_if_alive(connection);
   // A host sends only a few refusals a second, which a hurry would use up.
-  connection.resend_at = now + std::min<Duration>(kFirstHelloRetry * (1 << std::min(attempt, 10U)),
-                                                  kSlowestHelloRetry);
+  connection.resend_at =
+      now + std::min<Duration>(std::max(kFirstHelloRetry, 2 * connection.round_trip) *
+                                   (1 << std::min(attempt, 10U)),
+                               kSlowestHelloRetry);
   if (connection.error != 0) connection.resend_at = now + kSlowestHelloRetry;
   watch(connection, now);
 }
@@ -122,7 +137,7 @@ void NicTransport::send_hello(Connection& connection, Time now) {
 void NicTransport::on_unreachable(Connection& connection, int error, const char* cause, Time now) {
   connection.error = error;
   connection.cause = cause;
-  if (now - connection.began >= kStartingGraceOnNic)
+  if (connection.patience.waited(now, kLongestPauseInCall) >= kStartingGraceOnNic)
     end(connection, Engine::Fate::lost, error, cause);
 }
 
@@ -201,6 +216,7 @@ void NicTransport::on_hello(const Handshake& hello, const ContextAddress& from,
 
   Handshake reply = handshake(PacketType::challenge, hello.path);
   reply.echo = hello.nonce;
+  reply.echoed_age_us = echo_age_of(hello);
   if (hello.to_context != name_.context) {
     reply.type = PacketType::redirect;
     reply.locator = WireAddress::of(contexts_[hello.to_context]);
@@ -280,7 +296,8 @@ void NicTransport::on_reply(const Handshake& reply, const Address& locator, Time
   connection->path = reply.path;
   connection->error = 0;
   connection->attempts = 0;
-  send_hello(*connection, now);
+  connection->round_trip = round_trip_of(reply, now - born_);
+  send_hello(*connection, now, echo_age_of(reply));
 }
 
 void NicTransport::establish(Connection& connection, const Handshake& theirs,
@@ -298,9 +315,10 @@ void NicTransport::establish(Connection& connection, const Handshake& theirs,
   connection.peer_incarnation = theirs.incarnation;
   connection.device_address = locator;
   connection.error = 0;
+  if (theirs.echoed_age_us != 0) connection.round_trip = round_trip_of(theirs, now - born_);
   connection.stream.establish(
       {id, std::min<size_t>(theirs.largest_datagram, device_->traits().sizes.front()),
-       theirs.window, theirs.path},
+       theirs.window, theirs.path, connection.round_trip},
       now);
   ask_if_alive(connection);
   engine_->opened(connection, theirs.inject_size);

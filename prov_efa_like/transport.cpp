@@ -20,9 +20,10 @@ bool NicTransport::poll() {
   ++polls_;
   bool worked = !waiting_.empty();
   if (worked) transmit_waiting(device_->now());
-  const std::span<const Bytes> arrivals = device_->receive();
+  const std::span<const Arrival> arrivals = device_->receive();
   const Time now = device_->now();
-  for (const Bytes bytes : arrivals) on_datagrams(bytes, now);
+  for (const Arrival& arrival : arrivals)
+    on_datagrams(arrival.bytes, {now, now - arrival.waited, arrival.marked});
   if (arrivals.empty()) {
     // Only now: what a peer sent before it died comes first.
     while (const auto icmp = device_->take_icmp_error()) on_icmp_error(*icmp, now);
@@ -31,7 +32,7 @@ bool NicTransport::poll() {
     worked = true;
     // The engine first: a stream that runs dry loses its grant at the receiver.
     if (!waiting_.empty() && engine_->sender.has_scheduled()) engine_->sender.pump();
-    transmit_waiting(now);
+    if (!waiting_.empty()) transmit_waiting(device_->now());
   }
   if (reader_) worked |= reader_->poll(engine_->receiver);
   if (now >= next_timer_) run_timers(now);
@@ -46,20 +47,21 @@ Connection* NicTransport::find(uint64_t key) {
   return found == by_key_.end() ? nullptr : last_found_ = found->second;
 }
 
-void NicTransport::on_datagrams(Bytes bytes, Time now) {
+void NicTransport::on_datagrams(Bytes bytes, const Reception& reception) {
   while (bytes.size() >= sizeof(PacketHeader)) {
     const auto prefix = load<PacketPrefix>(bytes.data());
     if (prefix.size < sizeof(PacketHeader) || prefix.size > bytes.size()) return;
     if (is_handshake(prefix.type)) [[unlikely]] {
-      succeeds([&] { on_handshake(bytes.first(prefix.size), now); });  // if not, it will come again
+      // If this fails, the packet will come again.
+      succeeds([&] { on_handshake(bytes.first(prefix.size), reception.now); });
     } else {
-      on_packet(bytes.first(prefix.size), now);
+      on_packet(bytes.first(prefix.size), reception);
     }
     bytes = bytes.subspan(prefix.size);
   }
 }
 
-void NicTransport::on_packet(Bytes packet, Time now) {
+void NicTransport::on_packet(Bytes packet, const Reception& reception) {
   const auto header = load<PacketHeader>(packet.data());
   const Bytes payload = packet.subspan(sizeof header);
   Connection* found = find(header.connection);
@@ -70,14 +72,14 @@ void NicTransport::on_packet(Bytes packet, Time now) {
   if (connection.phase != Phase::established && !(goodbye && connection.phase == Phase::closing))
     return;
 
-  if (stream.on_header(header, payload, now)) {
+  if (stream.on_header(header, payload, reception)) {
     connection.released = stream.acked();
     engine_->sender.on_released(connection);
     if (!stream.flushed() && !connection.send_hook.is_linked()) waiting_.push_back(connection);
   }
   if (header.type == PacketType::data) [[likely]] {
     try {
-      stream.on_data(header, payload, connection, now);
+      stream.on_data(header, payload, connection, reception);
     } catch (const Violation& violation) {
       log::warn("{}", violation.what());
       return end(connection, Fate::lost, violation.code(), "it broke the protocol");
@@ -94,7 +96,7 @@ void NicTransport::on_packet(Bytes packet, Time now) {
 void NicTransport::on_icmp_error(const IcmpError& icmp, Time now) {
   // Only a quote with the connection's secret id, or its hello's nonce, is believed.
   static_assert(offsetof(PacketHeader, connection) == offsetof(Handshake, nonce));
-  if (icmp.quote.size() < offsetof(PacketHeader, offset)) return;
+  if (icmp.quote.size() < offsetof(PacketHeader, number)) return;
   Connection* connection = find(load<uint64_t>(&icmp.quote[offsetof(PacketHeader, connection)]));
   if (!connection || connection->phase == Phase::over) return;
   const bool refused = icmp.error == ECONNREFUSED;

@@ -39,8 +39,8 @@ class NicTransport final : public Transport {
   void end(Connection& connection, Engine::Fate fate, int error, const char* cause) noexcept;
 
  private:
-  void on_datagrams(Bytes bytes, Time now);
-  void on_packet(Bytes packet, Time now);
+  void on_datagrams(Bytes bytes, const Reception& reception);
+  void on_packet(Bytes packet, const Reception& reception);
   void on_icmp_error(const IcmpError& icmp, Time now);
   void ask_if_alive(const Connection& connection);
   void transmit_waiting(Time now);
@@ -53,7 +53,7 @@ class NicTransport final : public Transport {
   Connection& add(const ContextAddress& name);
   void file_under(Connection& connection, uint64_t key);
   void call(Connection& connection, Time now);
-  void send_hello(Connection& connection, Time now);
+  void send_hello(Connection& connection, Time now, uint32_t echoed_age_us = 0);
   void on_unreachable(Connection& connection, int error, const char* cause, Time now);
   void send_welcome(const Connection& connection, unsigned path);
   Handshake handshake(PacketType type, unsigned path) const;

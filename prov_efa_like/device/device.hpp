@@ -23,6 +23,13 @@ struct Burst {
   std::span<const uint16_t> ends;  // for each datagram, the index after its last part
 };
 
+/// A buffer of received datagrams. It may hold several, end to end.
+struct Arrival {
+  Bytes bytes;
+  Duration waited{};    // in this host, if the device stamps arrivals
+  bool marked = false;  // by a congested router (ECN)
+};
+
 /// The network's word that a datagram of ours did not arrive.
 struct IcmpError {
   int error;       // ECONNREFUSED, EMSGSIZE, or another reason why it is unreachable
@@ -40,6 +47,7 @@ class Device {
     size_t burst_datagrams = 1;
     size_t receive_window = 0;  // bytes that may wait for receive() without loss
     unsigned paths = 1;         // choices that a network may route differently
+    bool stamps_arrivals = false;
   };
 
   virtual ~Device() = default;
@@ -53,8 +61,8 @@ class Device {
   /// Returns 0 or an errno: EAGAIN if it is busy, EMSGSIZE if the segment is too long. The bytes
   /// are not read after the call.
   virtual int send(const Burst& burst) noexcept = 0;
-  /// What has arrived, valid until the next call. A buffer may hold several datagrams end to end.
-  virtual std::span<const Bytes> receive() = 0;
+  /// What has arrived, valid until the next call.
+  virtual std::span<const Arrival> receive() = 0;
   /// For a device that gets no ICMP errors: checks in some other way whether the process at
   /// `to` is gone, and if so reports one with `quote`. Called on first contact, and when a peer is
   /// silent.

@@ -1,73 +1,125 @@
-// How long a round trip takes, and how much may be under way.
+// Congestion control: how much a path may have in flight, and how fast it leaves.
+//
+// It follows delay and ECN, like Swift and Ultra Ethernet. The window grows until the network's
+// queue passes a small target, and is then cut by just enough to empty the queue. ECN marks cut it
+// in proportion to their share, as in DCTCP.
+//
+// Such a sender would starve beside TCP, which fills any queue. So when cuts do not empty the
+// queue, or it overflows, we compete: delay is ignored, and the window follows CUBIC. Now and then
+// we take our own bytes out of the queue for a round trip. If that empties it, the competitor has
+// left.
+//
+//   following delay --(the queue stays, or overflows)--> competing <--(it stays)--> draining
+//          ^------------------------------(it empties)---------------------------------'
+//
+// A loss on a short path with an empty queue is a bad link, which slowing down would not mend.
 #pragma once
 
-#include <algorithm>
-
-#include "core/clock.hpp"
-#include "prov_efa_like/reliable/packet.hpp"
+#include "prov_efa_like/reliable/cubic.hpp"
+#include "prov_efa_like/reliable/pacer.hpp"
+#include "prov_efa_like/reliable/round_trip.hpp"
 
 namespace netshm::net {
 
-/// A receiver may wait this long for a reply to carry its acknowledgement.
-constexpr Duration kAckDelay = 20us;
-
-/// As in RFC 9002, with timers for microsecond round trips.
-class RoundTrip {
+/// Events and time go in, and a window and a rate come out. Sizes are in bytes.
+class CongestionControl {
  public:
-  void sample(Duration time) {
-    // Most long samples only say that a process was away. A long path still wins within some tens.
-    time = std::min(time, 4 * smoothed_);
-    variation_ += (std::chrono::abs(time - smoothed_) - variation_) / 4;
-    smoothed_ = std::max<Duration>(smoothed_ + (time - smoothed_) / 8, 1us);
+  enum class Mode : uint8_t { following_delay, competing, draining };
+
+  /// What is known of the path at the time of an event.
+  struct Conditions {
+    const RoundTrip& round_trip;
+    size_t segment;
+    Time now;
+  };
+  struct Ack {
+    size_t packets;
+    size_t bytes;
+    size_t marks;
+    size_t in_flight;  // before it
+    Time sent;         // of the newest packet that it covers
+    /// If it has given a sample of the network's delay, what was in flight when that packet left.
+    size_t sampled_flight = 0;
+  };
+  struct Loss {
+    size_t packets;
+    Time sent;         // of the newest
+    bool in_receiver;  // its buffer has probably overflowed, as its process was away
+  };
+
+  size_t window(size_t segment) const { return std::max<size_t>(window_, 2 * segment); }
+  Rate pacing_rate(const RoundTrip& round_trip, size_t segment) const {
+    return (slow_start_ ? 2 : 1.25) * static_cast<double>(window(segment)) /
+           static_cast<double>(round_trip.network().count());
   }
-  Duration smoothed() const { return smoothed_; }
-  /// After this, a packet that a later one has overtaken is lost.
-  Duration loss_delay() const { return smoothed_ + std::max(smoothed_ / 8, variation_); }
-  /// After this much silence a probe goes out. That is cheap, so it errs on the early side.
-  Duration probe_timeout() const { return smoothed_ + 4 * variation_ + 2 * kAckDelay; }
+  Mode mode() const { return mode_; }
+
+  /// Nothing was in flight, and now a burst leaves.
+  void on_restart(Time now) { restarted_at_ = now; }
+  void on_ack(const Ack& ack, const Conditions& path);
+  void on_loss(const Loss& loss, const Conditions& path);
+  /// Packets that counted as lost have arrived. The oldest left at `sent`.
+  void on_spurious_loss(size_t packets, Time sent);
 
  private:
-  Duration smoothed_ = 100us;
-  Duration variation_ = 25us;
-};
+  Duration target(const Conditions& path) const;
+  void count(size_t acked, size_t lost);
+  void on_delay(const Ack& ack, const Conditions& path);
+  void on_marks(const Conditions& path);
+  void end_round(const Conditions& path);
+  void plan_increase(const Conditions& path);
+  void drain(size_t in_flight, const Conditions& path);
+  void compete(const Conditions& path);
+  void cut_to(size_t window, const Conditions& path);
+  void cut_as_tcp(const Conditions& path);
 
-/// Additive increase and multiplicative decrease, in bytes. Receivers divide their own buffers
-/// among their senders, so this is for the network between. A full queue there loses many packets
-/// at once; a rare loss is more likely a bad link, which slowing down would not mend.
-class CongestionWindow {
- public:
-  size_t size(size_t segment) const { return std::max(size_, 2 * segment); }
+  uint32_t window_ = Pacer::kFirstBurst;
+  uint32_t increase_ = 0;  // in this round
+  Mode mode_ = Mode::following_delay;
+  bool slow_start_ = true;
+  Time cut_at_;  // packets that left earlier say nothing about the present window
+  Time restarted_at_;
+  float best_rate_ = 0;  // of delivery, lately
 
-  void on_acked(size_t packets, size_t bytes, size_t segment, bool limited) {
-    count(packets, 0);
-    if (!limited) return;
-    size_ = this->size(segment);
-    size_ += size_ < threshold_ ? bytes : std::max<size_t>(2 * segment * bytes / size_, 1);
-    size_ = std::min(size_, kStreamWindow);
-  }
+  // A round ends when a packet that left after its start is acknowledged.
+  struct Round {
+    Time start;
+    uint32_t most_in_flight = 0;
+    uint32_t packets = 0;
+    uint32_t marks = 0;
+    bool queued = false;  // some sample showed more than a nearly empty queue
+  } round_;
+  uint32_t earlier_in_flight_ = 0;  // the most, in the round before
+  float marked_share_ = 0.5;
 
-  /// `sent` is when the newest of the lost packets left.
-  void on_lost(size_t packets, Time sent, Time now) {
-    count(0, packets);
-    if (sent <= reduced_at_) return;  // once in a round trip
-    reduced_at_ = now;
-    const bool congested = recently_lost_ >= 4 && recently_lost_ * 25 > recent_;
-    size_ = threshold_ = std::max(congested ? size_ / 10 * 7 : size_ - size_ / 32, kSmallest);
-  }
+  // Following delay.
+  Time above_target_since_ = kNever;
+  Time emptied_at_;
+  uint8_t futile_cuts_ = 0;  // since then
+  uint8_t empty_rounds_ = 0;
 
- private:
-  static constexpr size_t kSmallest = 8 * kKiB;
+  // Competing and draining.
+  uint8_t failed_drains_ = 0;
+  uint16_t rounds_ = 0;  // in this mode
+  uint32_t competing_window_ = 0;
+  Cubic cubic_;
+  Duration queue_before_drain_{};
+  Time competed_at_;
 
-  void count(size_t acked, size_t lost) {
-    recently_lost_ += lost;
-    for (recent_ += acked + lost; recent_ > 512; recent_ /= 2) recently_lost_ /= 2;
-  }
+  // Losses, among the last 256 to 512 packets.
+  uint16_t recent_ = 0;
+  uint16_t recently_lost_ = 0;
+  Time excused_at_;
 
-  size_t size_ = 64 * kKiB;
-  size_t threshold_ = kStreamWindow;
-  size_t recent_ = 0;  // packets
-  size_t recently_lost_ = 0;
-  Time reduced_at_;
+  /// What a loss has changed, until all packets that were lost with it have turned up.
+  struct Undo {
+    Time since;
+    Cubic cubic;
+    uint32_t window = 0;
+    uint32_t missing = 0;
+    Mode mode{};
+    bool slow_start = false;
+  } undo_;
 };
 
 }  // namespace netshm::net

@@ -7,8 +7,18 @@
 #include "prov_efa_like/reliable/flight.hpp"
 #include "prov_efa_like/reliable/grants.hpp"
 #include "prov_efa_like/reliable/packet.hpp"
+#include "prov_efa_like/reliable/send_buffer.hpp"
 
 namespace netshm::net {
+
+/// All that a stream needs only while bytes are unacknowledged. An idle one gives it back.
+struct Unacknowledged {
+  explicit Unacknowledged(BufferPool& pool) : bytes(pool) {}
+
+  SendBuffer bytes;
+  Flight packets;
+  Time since;  // no byte was written earlier
+};
 
 /// What the connections of one device share.
 class DeviceState {
@@ -18,31 +28,26 @@ class DeviceState {
 
   DeviceState(Device& own_device, Duration timeout)
       : device(own_device), grants(device.traits().receive_window), peer_timeout(timeout) {
-    idle_flights_.reserve(kIdleFlights);
+    idle_.reserve(kMostIdle);
   }
 
-  std::unique_ptr<Flight> take_flight() {
-    if (idle_flights_.empty()) return std::make_unique<Flight>(copies);
-    auto flight = std::move(idle_flights_.back());
-    idle_flights_.pop_back();
-    return flight;
+  std::unique_ptr<Unacknowledged> take_unacknowledged() {
+    if (idle_.empty()) return std::make_unique<Unacknowledged>(copies);
+    auto state = std::move(idle_.back());
+    idle_.pop_back();
+    return state;
   }
-  /// Its buffer must be empty.
-  void give_back(std::unique_ptr<Flight> flight) {
-    flight->forget();
-    if (idle_flights_.size() < kIdleFlights) idle_flights_.push_back(std::move(flight));
+  void give_back(std::unique_ptr<Unacknowledged> state) {
+    NETSHM_ASSERT(state->bytes.empty());
+    state->packets.forget();
+    if (idle_.size() < kMostIdle) idle_.push_back(std::move(state));
   }
 
-  /// One datagram.
-  int send(const Address& to, unsigned path, Bytes head, Bytes rest = {}) {
-    const std::array<iovec, 2> both = {{{const_cast<std::byte*>(head.data()), head.size()},
-                                        {const_cast<std::byte*>(rest.data()), rest.size()}}};
-    const uint16_t end = rest.empty() ? 1 : 2;
-    return device.send({to,
-                        path % device.traits().paths,
-                        head.size() + rest.size(),
-                        {both.data(), end},
-                        {&end, 1}});
+  /// One datagram that belongs to no connection. A connection's own go through its PacketWriter.
+  int send(const Address& to, unsigned path, Bytes datagram) {
+    const iovec part{const_cast<std::byte*>(datagram.data()), datagram.size()};
+    const uint16_t end = 1;
+    return device.send({to, path % device.traits().paths, datagram.size(), {&part, 1}, {&end, 1}});
   }
 
   Device& device;
@@ -58,8 +63,8 @@ class DeviceState {
   std::array<iovec, kMostParts> parts;
 
  private:
-  static constexpr size_t kIdleFlights = 32;
-  std::vector<std::unique_ptr<Flight>> idle_flights_;
+  static constexpr size_t kMostIdle = 32;
+  std::vector<std::unique_ptr<Unacknowledged>> idle_;
 };
 
 }  // namespace netshm::net

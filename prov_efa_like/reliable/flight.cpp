@@ -3,29 +3,53 @@
 #include <algorithm>
 
 namespace netshm::net {
+namespace {
 
-constexpr uint16_t kOvertakenForLoss = 3;
+constexpr PacketNumber kOvertakenForLoss = 3;
+constexpr size_t kMostPresumedLost = 1024;
 
-bool Acknowledgement::covers(Range bytes) const {
-  if (bytes.end <= before) return true;
-  const auto range = std::ranges::lower_bound(ranges, bytes.end, {}, &Range::end);
-  return range != ranges.end() && range->begin <= std::max(bytes.begin, before);
+/// The index of the first entry for which `is_before` is false.
+template <class T>
+size_t partition_point(const Fifo<T>& entries, auto is_before) {
+  size_t index = 0;
+  for (size_t beyond = entries.size(); index < beyond;) {
+    const size_t middle = (index + beyond) / 2;
+    if (is_before(entries[middle])) {
+      index = middle + 1;
+    } else {
+      beyond = middle;
+    }
+  }
+  return index;
 }
+
+template <class T>
+void for_each_numbered(Fifo<T>& entries, Range numbers, auto visit) {
+  size_t i = partition_point(entries, [&](const T& entry) { return entry.number < numbers.begin; });
+  for (; i < entries.size() && entries[i].number < numbers.end; ++i) visit(entries[i]);
+}
+
+}  // namespace
 
 void Flight::reserve(size_t packets) {
-  packets_.reserve(packets_.size() + packets);
-  lost_.reserve(lost_.size() + packets_.size() + packets);
+  packets += packets_.size();
+  packets_.reserve(packets);
+  lost_.reserve(lost_.size() + packets);
+  presumed_lost_.reserve(std::min(presumed_lost_.size() + packets, kMostPresumedLost));
 }
 
-void Flight::acked(const Packet& packet, Outcome& outcome) {
-  in_flight_ -= weight(packet.size);
+void Flight::acked(Packet& packet, PacketNumber echo, Outcome& outcome) {
+  NETSHM_ASSERT(in_flight_ >= weight_of(packet.size));
+  in_flight_ -= weight_of(packet.size);
   ++outcome.acked_packets;
   outcome.acked_bytes += packet.size;
-  if (!packet.again) outcome.newest_acked = std::max(outcome.newest_acked, packet.sent);
+  outcome.newest_acked = std::max(outcome.newest_acked, packet.sent);
+  if (packet.number == echo) outcome.echoed = packet;
+  packet.size = 0;
 }
 
 void Flight::lost(const Packet& packet, uint64_t first, Outcome& outcome) {
-  in_flight_ -= weight(packet.size);
+  in_flight_ -= weight_of(packet.size);
   ++outcome.lost_packets;
   outcome.newest_lost = packet.sent;
   outcome.largest_lost = std::max<size_t>(outcome.largest_lost, packet.size);
@@ -33,48 +57,77 @@ void Flight::lost(const Packet& packet, uint64_t first, Outcome& outcome) {
   if (!lost_.empty() && lost_.back().end == packet.offset) {
     lost_.back().end += packet.size;
   } else {
-    lost_.push() = packet.bytes();
+    lost_.push() = {packet.offset, packet.end()};
+  }
+  if (presumed_lost_.size() == kMostPresumedLost) presumed_lost_.pop();
+  presumed_lost_.push() = {packet.number, packet.sent};
+}
+
+void Flight::note_lateness(Time sent, Time now, Outcome& outcome) const {
+  outcome.lateness = std::max({outcome.lateness, now - sent - overtaker_time_, Duration(1)});
+}
+
+void Flight::take_ranges(const Acknowledgement& ack, Time now, Outcome& outcome) {
+  for (const Range numbers : ack.ranges) {
+    for_each_numbered(packets_, numbers, [&](Packet& packet) {
+      if (packet.size == 0) return;
+      if (packet.number < overtaken_before_) note_lateness(packet.sent, now, outcome);
+      acked(packet, ack.echo, outcome);
+    });
+    for_each_numbered(presumed_lost_, numbers, [&](Presumed& packet) {
+      if (packet.sent == kNever) return;
+      ++outcome.spurious_losses;
+      outcome.oldest_spurious = std::min(outcome.oldest_spurious, packet.sent);
+      note_lateness(std::exchange(packet.sent, kNever), now, outcome);
+    });
   }
 }
 
-Flight::Outcome Flight::on_ack(const Acknowledgement& ack, Time now, Duration loss_delay) {
+void Flight::note_overtaking(const Acknowledgement& ack, Time now, const Outcome& outcome) {
+  const auto overtake = [&](PacketNumber before, Time sent) {
+    if (before <= overtaken_before_) return;
+    overtaken_before_ = before;
+    overtaker_time_ = now - sent;
+  };
+  if (ack.echo > packets_.front().number) {
+    // The echoed packet may be one that we no longer remember. Then an earlier one stands for it.
+    const size_t count =
+        partition_point(packets_, [&](const Packet& packet) { return packet.number <= ack.echo; });
+    overtake(ack.echo, std::max(packets_[count - 1].sent, outcome.echoed.sent));
+  }
+  const size_t probed =
+      partition_point(packets_, [&](const Packet& packet) { return packet.sent < ack.probed_at; });
+  if (probed > 0) overtake(packets_[probed - 1].number + 1, ack.probed_at);
+}
+
+Flight::Outcome Flight::on_ack(const Acknowledgement& ack, LossThreshold threshold, Time now) {
   Outcome outcome;
-  for (; !packets_.empty() && packets_.front().bytes().end <= ack.before; packets_.pop()) {
-    acked(packets_.front(), outcome);
-  }
-  if (!disordered_ && ack.ranges.empty() && ack.probed_at == Time{}) return outcome;
+  if (!ack.ranges.empty()) take_ranges(ack, now, outcome);
+  const auto pop_if_acked = [&] {
+    Packet& first = packets_.front();
+    if (first.size > 0 && first.end() > ack.before) return false;
+    if (first.size > 0) acked(first, ack.echo, outcome);
+    packets_.pop();
+    return true;
+  };
+  while (!packets_.empty() && pop_if_acked()) continue;
+  if (ack.shows_gaps && !packets_.empty()) note_overtaking(ack, now, outcome);
 
-  // From the newest back, so that each knows how many have overtaken it.
-  size_t later = 0;
-  for (size_t i = packets_.size(); i-- > 0;) {
-    Packet& packet = packets_[i];
-    if (ack.covers(packet.bytes())) {
-      acked(packet, outcome);
-      packet.size = 0;
-      ++later;
-    } else if (packet.offset < ack.horizon) {
-      packet.overtaken =
-          static_cast<uint16_t>(std::min<size_t>(packet.overtaken + later, kOvertakenForLoss));
-      if (packet.sent < ack.probed_at) packet.overtaken = kOvertakenForLoss;
-    }
-  }
-
-  size_t kept = 0;
-  disordered_ = false;
   loss_deadline_ = kNever;
-  for (size_t i = 0; i < packets_.size(); ++i) {
-    const Packet packet = packets_[i];
-    if (packet.size == 0) continue;
-    const Time lost_at = packet.overtaken > 0 ? packet.sent + loss_delay : kNever;
-    if (packet.overtaken == kOvertakenForLoss || now >= lost_at) {
-      lost(packet, ack.before, outcome);
-      continue;
+  while (!packets_.empty() && packets_.front().number < overtaken_before_) {
+    const Packet& first = packets_.front();
+    const Time lost_at = first.sent + overtaker_time_ + threshold.time;
+    const bool outnumbered =
+        threshold.counts_packets && first.number + kOvertakenForLoss <= overtaken_before_;
+    if (now < lost_at && !outnumbered) {
+      loss_deadline_ = lost_at;
+      break;
     }
-    packets_[kept++] = packet;
-    disordered_ |= packet.again || packet.overtaken > 0;
-    loss_deadline_ = std::min(loss_deadline_, lost_at);
+    lost(first, ack.before, outcome);
+    packets_.pop();
+    while (!packets_.empty() && pop_if_acked()) continue;
   }
-  packets_.truncate(kept);
+  NETSHM_ASSERT(packets_.empty() == (in_flight_ == 0));
   return outcome;
 }
 
@@ -90,8 +143,9 @@ Range* Flight::next_lost(uint64_t acked) {
 void Flight::forget() {
   packets_.clear();
   lost_.clear();
+  presumed_lost_.clear();
   in_flight_ = 0;
-  disordered_ = false;
+  overtaken_before_ = 0;
   loss_deadline_ = kNever;
 }
 

@@ -1,92 +1,110 @@
-// Loss detection, after RFC 9002.
+// Loss detection, after RFC 9002 and RFC 8985.
 //
-// Each packet in flight is remembered, in the order of sending. One is lost when three that left
-// after it have been acknowledged, when one has and a round trip has passed, or when the reply to a
-// later probe does not cover it. A probe carries no data, so its reply is unambiguous, and a peer
-// that is merely busy is never sent anything twice. Lost bytes are cut into packets anew, which
-// lets the packet size shrink at any time.
+// Each data packet in flight is remembered, in the order of sending. It is overtaken once a later
+// one, or a later probe, is known to have arrived. It is lost when it has stayed overtaken for the
+// reordering window, or sooner on a path that has never reordered. Silence alone loses nothing, so
+// a peer that is merely busy is never sent anything twice.
+//
+// Lost bytes are cut into packets anew, which lets the packet size shrink at any time. A packet
+// that counts as lost is remembered for a while longer, so that its late arrival can be recognised.
 #pragma once
 
+#include <span>
+
+#include "core/assert.hpp"
 #include "core/clock.hpp"
+#include "core/fifo.hpp"
+#include "prov_efa_like/reliable/packet.hpp"
 #include "prov_efa_like/reliable/reassembly.hpp"
-#include "prov_efa_like/reliable/send_buffer.hpp"
 
 namespace netshm::net {
 
-/// What an acknowledgement says, in positions of the stream.
+/// What a packet from the peer says about ours.
 struct Acknowledgement {
-  uint64_t before = 0;
-  std::span<const Range> ranges;
-  uint64_t horizon = UINT64_MAX;  // it says nothing of later bytes
+  uint64_t before = 0;            // all bytes of the stream before this have arrived
+  PacketNumber echo = 0;          // the highest data packet that has arrived, if any
+  std::span<const Range> ranges;  // of the numbers of packets that have arrived
+  bool shows_gaps = false;        // whether a packet that it does not cover has not arrived
   Time probed_at;                 // of the probe that it answers, if any
-
-  bool covers(Range bytes) const;
 };
 
-/// All that a connection needs only while bytes are unacknowledged. Idle ones give it back.
-/// kStreamWindow and the congestion window bound it.
+/// How long an overtaken packet is waited for.
+struct LossThreshold {
+  Duration time;
+  bool counts_packets;  // three later ones are enough, too
+};
+
+/// The data packets in flight. kStreamWindow and the congestion window bound them.
 class Flight {
  public:
+  struct Packet {
+    PacketNumber number;
+    uint64_t offset;
+    Time sent;
+    uint32_t in_flight;   // with this one, when it left
+    uint16_t size;        // 0 once it is acknowledged
+    uint16_t sending_us;  // it left up to this long after `sent`
+
+    uint64_t end() const { return offset + size; }
+  };
+
   struct Outcome {
     size_t acked_packets = 0;
     size_t acked_bytes = 0;
-    Time newest_acked;  // when it left; only a first transmission counts
+    Time newest_acked;  // when it left
+    Packet echoed{};    // of size 0, unless this is the first word of it
     size_t lost_packets = 0;
     Time newest_lost;
     size_t largest_lost = 0;
-    bool lost_first = false;  // the packet that held up all others
+    bool lost_first = false;     // the packet that held up all others
+    Duration lateness{};         // of the latest packet that arrived after a later one
+    size_t spurious_losses = 0;  // packets that counted as lost, and have arrived
+    Time oldest_spurious = kNever;
   };
 
-  explicit Flight(BufferPool& pool) : buffer(pool) {}
-
-  SendBuffer buffer;
-  Time first_written;  // since the stream was last all acknowledged
-
-  /// A packet's weight: even a short one takes a buffer at its receiver.
-  static size_t weight(size_t size) { return std::max<size_t>(size, 512); }
   size_t in_flight() const { return in_flight_; }
-  bool has_packets() const { return !packets_.empty(); }
+  bool empty() const { return packets_.empty(); }
 
   /// After this, `packets` calls of sent() and all losses need no memory.
   void reserve(size_t packets);
-  void sent(Range bytes, Time now, bool again) {
+  void sent(PacketNumber number, Range bytes, Time now, uint16_t sending_us) {
+    NETSHM_ASSERT(bytes.size() > 0 && (packets_.empty() || packets_.back().number < number));
+    in_flight_ += weight_of(bytes.size());
     // Field by field: to copy a temporary would stall on its narrow stores, for every packet.
     Packet& packet = packets_.push();
+    packet.number = number;
     packet.offset = bytes.begin;
     packet.sent = now;
-    packet.size = static_cast<uint32_t>(bytes.size());
-    packet.overtaken = 0;
-    packet.again = again;
-    in_flight_ += weight(bytes.size());
-    disordered_ |= again;
+    packet.in_flight = static_cast<uint32_t>(in_flight_);
+    packet.size = static_cast<uint16_t>(bytes.size());
+    packet.sending_us = sending_us;
   }
-  Outcome on_ack(const Acknowledgement& ack, Time now, Duration loss_delay);
+  Outcome on_ack(const Acknowledgement& ack, LossThreshold threshold, Time now);
   /// When on_ack() would find more losses, with nothing new.
   Time loss_deadline() const { return loss_deadline_; }
 
   /// The next bytes to send again, if there are any from `acked` on.
   Range* next_lost(uint64_t acked);
-  /// Forgets all packets, but not the bytes.
   void forget();
 
  private:
-  struct Packet {
-    uint64_t offset;
-    Time sent;
-    uint32_t size;
-    uint16_t overtaken;  // by so many
-    bool again;
-
-    Range bytes() const { return {offset, offset + size}; }
+  struct Presumed {
+    PacketNumber number;
+    Time sent;  // kNever once it has arrived
   };
 
-  void acked(const Packet& packet, Outcome& outcome);
+  void take_ranges(const Acknowledgement& ack, Time now, Outcome& outcome);
+  void note_overtaking(const Acknowledgement& ack, Time now, const Outcome& outcome);
+  void note_lateness(Time sent, Time now, Outcome& outcome) const;
+  void acked(Packet& packet, PacketNumber echo, Outcome& outcome);
   void lost(const Packet& packet, uint64_t first, Outcome& outcome);
 
-  Fifo<Packet> packets_;
+  Fifo<Packet> packets_;  // the first is never an acknowledged one
   Fifo<Range> lost_;
+  Fifo<Presumed> presumed_lost_;
   size_t in_flight_ = 0;
-  bool disordered_ = false;  // packets_ is not simply the stream in its order
+  PacketNumber overtaken_before_ = 0;
+  Duration overtaker_time_{};  // from its leaving until we heard of it
   Time loss_deadline_ = kNever;
 };
 

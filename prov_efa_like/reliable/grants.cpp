@@ -1,76 +1,80 @@
 #include "prov_efa_like/reliable/grants.hpp"
 
+#include "core/assert.hpp"
+
 namespace netshm::net {
 
 // Room for a sender to go on with two more bursts while the first is acknowledged.
 constexpr size_t kEfficientWindow = 192 * kKiB;
-constexpr Duration kLongestPauseInTurn = 500us;
+constexpr size_t kLargestWindow = 4 * kMiB;
+constexpr Duration kLongestPause = kLongestPathWithGrants + 100us;  // of one who holds a grant
 
 ReceiverGrants::ReceiverGrants(size_t bytes)
-    : bytes_(bytes), seats_(std::max<size_t>(bytes / kEfficientWindow, 1)) {
+    : bytes_(bytes), most_grants_(std::max<size_t>(bytes / kEfficientWindow, 1)) {
   divide();
 }
 
 void ReceiverGrants::divide() {
-  const auto share = [this](size_t parties) {
-    return std::clamp(bytes_ / std::max<size_t>(parties, 1), PacketHeader::kWindowUnit,
-                      kStreamWindow);
+  NETSHM_ASSERT(granted_count_ <= most_grants_);
+  const auto share = [this](size_t senders) {
+    return std::clamp(bytes_ / std::max<size_t>(senders, 1), PacketHeader::kWindowUnit,
+                      kLargestWindow);
   };
-  seated_window_ = share(seated_count_);
-  passing_window_ = share(seated_count_ + waiting_count_ + 1);
+  granted_window_ = share(granted_count_);
+  ungranted_window_ = share(granted_count_ + waiting_count_ + 1);
 }
 
-void ReceiverGrants::leave(Party& party) {
-  if (!party.hook_.is_linked()) return;
-  party.hook_.unlink();
-  --(std::exchange(party.seated_, false) ? seated_count_ : waiting_count_);
+void ReceiverGrants::leave(Sender& sender) {
+  if (!sender.hook_.is_linked()) return;
+  sender.hook_.unlink();
+  --(std::exchange(sender.granted_, false) ? granted_count_ : waiting_count_);
   if (waiting_count_ > 0) deadline_ = kAtOnce;
   divide();
 }
 
-bool ReceiverGrants::review(Party& party, bool has_backlog, Time now) {
-  const bool waits = party.hook_.is_linked() && !party.seated_;
-  if (waits && has_backlog) return false;  // these were on their way already
-  leave(party);
-  if (has_backlog) {
-    // Only one who has had to wait needs to hear of its seat.
-    party.used_ = 0;
-    party.seated_ = waiting_count_ == 0 && seated_count_ < seats_;
-    (party.seated_ ? seated_ : waiting_).push_back(party);
-    ++(party.seated_ ? seated_count_ : waiting_count_);
+bool ReceiverGrants::review(Sender& sender, bool wants_grant, Time now) {
+  const bool waits = sender.hook_.is_linked() && !sender.granted_;
+  if (waits && wants_grant) return false;  // these were on their way already
+  leave(sender);
+  if (wants_grant) {
+    // Only one who has had to wait needs to hear of its grant.
+    sender.used_ = 0;
+    sender.granted_ = waiting_count_ == 0 && granted_count_ < most_grants_;
+    (sender.granted_ ? granted_ : waiting_).push_back(sender);
+    ++(sender.granted_ ? granted_count_ : waiting_count_);
     divide();
   }
   if (waiting_count_ > 0) rotate(now);
-  return has_backlog && !party.seated_;
+  return wants_grant && !sender.granted_;
 }
 
-void ReceiverGrants::on_request(Party& party, Time now) {
-  if (party.seated_) return party.on_turn();
-  if (party.hook_.is_linked()) return;
-  waiting_.push_back(party);
+void ReceiverGrants::on_request(Sender& sender, Time now) {
+  if (sender.granted_) return sender.on_granted();
+  if (sender.hook_.is_linked()) return;
+  waiting_.push_back(sender);
   ++waiting_count_;
   divide();
   rotate(now);
 }
 
 void ReceiverGrants::rotate(Time now) {
-  for (auto next = seated_.begin(); next != seated_.end() && waiting_count_ > 0;) {
-    Party& party = *next++;
-    if (now - party.active_at_ >= kLongestPauseInTurn) leave(party);
+  for (auto next = granted_.begin(); next != granted_.end() && waiting_count_ > 0;) {
+    Sender& sender = *next++;
+    if (now - sender.active_at_ >= kLongestPause) leave(sender);
   }
-  while (waiting_count_ > 0 && seated_count_ < seats_) {
-    Party& party = waiting_.front();
+  while (waiting_count_ > 0 && granted_count_ < most_grants_) {
+    Sender& sender = waiting_.front();
     waiting_.pop_front();
     --waiting_count_;
-    seated_.push_back(party);
-    ++seated_count_;
-    party.seated_ = true;
-    party.used_ = 0;
-    party.active_at_ = now;
+    granted_.push_back(sender);
+    ++granted_count_;
+    sender.granted_ = true;
+    sender.used_ = 0;
+    sender.active_at_ = now;
     divide();
-    party.on_turn();
+    sender.on_granted();
   }
-  deadline_ = waiting_count_ > 0 ? now + kLongestPauseInTurn : kNever;
+  deadline_ = waiting_count_ > 0 ? now + kLongestPause : kNever;
 }
 
 }  // namespace netshm::net

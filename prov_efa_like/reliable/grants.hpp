@@ -12,71 +12,74 @@ namespace netshm::net {
 /// receiver neither lose packets nor starve each other.
 ///
 /// Equal shares of a small buffer would be too small to be efficient: each would cost its sender a
-/// wake-up and both sides a system call. So senders that have a backlog take turns. A few are
-/// seated, and have large windows. The others have none, and no timers running, until theirs comes.
-/// One that has little to send needs no turn.
+/// wake-up and both sides a system call. So only a few of the senders with a backlog hold a grant,
+/// which is a large window for the next 1 MiB. The others wait in line, with a window of zero. A
+/// sender that has little to send needs no grant.
 class ReceiverGrants {
  public:
-  /// One sender.
-  class Party {
+  class Sender {
    public:
     /// Its window has opened, and it must be told.
-    virtual void on_turn() = 0;
+    virtual void on_granted() = 0;
 
    protected:
-    ~Party() = default;
+    ~Sender() = default;
 
    private:
     friend class ReceiverGrants;
-    Hook hook_;
-    bool seated_ = false;
-    size_t used_ = 0;
+    Hook hook_;  // linked while it holds a grant or waits for one
     Time active_at_;
+    uint32_t used_ = 0;
+    bool granted_ = false;
   };
 
   explicit ReceiverGrants(size_t bytes);
 
-  /// `bytes` have come from the party. Returns whether it must be told to wait.
-  bool on_data(Party& party, size_t bytes, bool has_backlog, Time now) {
-    if (!has_backlog && !party.hook_.is_linked()) return false;
-    party.active_at_ = now;
-    party.used_ += bytes;
-    if (party.seated_ && has_backlog && party.used_ < kTurn) return false;
-    return review(party, has_backlog, now);
+  /// `bytes` have come from the sender. Returns whether it must be told to wait.
+  bool on_data(Sender& sender, size_t bytes, bool wants_grant, Time now) {
+    if (!wants_grant && !sender.hook_.is_linked()) return false;
+    sender.active_at_ = now;
+    sender.used_ += static_cast<uint32_t>(bytes);
+    if (sender.granted_ && wants_grant && sender.used_ < kGrant) return false;
+    return review(sender, wants_grant, now);
   }
-  /// The party has a backlog, and sends none of it until it is told to.
-  void on_request(Party& party, Time now);
-  void leave(Party& party);
+  /// The sender has a backlog, and sends none of it until it has a grant.
+  void on_request(Sender& sender, Time now);
+  void leave(Sender& sender);
 
-  size_t window(const Party& party) const {
-    if (!party.hook_.is_linked()) return passing_window_;
-    return party.seated_ ? seated_window_ : 0;
+  size_t window(const Sender& sender) const {
+    if (!sender.hook_.is_linked()) return ungranted_window_;
+    return sender.granted_ ? granted_window_ : 0;
   }
-  bool would_wait(const Party& party) const {
-    return waiting_count_ > 0 && !party.hook_.is_linked();
+  bool would_wait(const Sender& sender) const {
+    return waiting_count_ > 0 && !sender.hook_.is_linked();
   }
   /// For a sender that is yet to come.
-  size_t first_window() const { return passing_window_; }
+  size_t first_window() const { return ungranted_window_; }
 
   /// When rotate() is due.
   Time deadline() const { return deadline_; }
-  /// Gives the seats of those who have fallen silent to those who wait.
+  /// Passes the grants of those who have fallen silent to those who wait.
   void rotate(Time now);
 
  private:
-  static constexpr size_t kTurn = kMiB;
+  static constexpr size_t kGrant = kMiB;
 
-  bool review(Party& party, bool has_backlog, Time now);
+  bool review(Sender& sender, bool wants_grant, Time now);
   void divide();
 
   const size_t bytes_;
-  const size_t seats_;
-  List<Party, &Party::hook_> seated_, waiting_;
-  size_t seated_count_ = 0;
+  const size_t most_grants_;
+  List<Sender, &Sender::hook_> granted_, waiting_;
+  size_t granted_count_ = 0;
   size_t waiting_count_ = 0;
-  size_t seated_window_ = 0;
-  size_t passing_window_ = 0;
+  size_t granted_window_ = 0;
+  size_t ungranted_window_ = 0;
   Time deadline_ = kNever;
 };
+
+/// On a longer path a sender asks for no grants: each change of hands would idle it for a round
+/// trip, and its bytes are in the network rather than in the receiver's buffer.
+constexpr Duration kLongestPathWithGrants = 400us;
 
 }  // namespace netshm::net

@@ -34,37 +34,54 @@ struct PacketPrefix {
   uint16_t size;
 };
 
+/// Counts the packets of one direction of a connection, of whatever type. None is used twice, not
+/// even after a send that failed, so it can serve as a nonce.
+using PacketNumber = uint64_t;
+
+/// Acknowledgements carry the low 32 bits, so every connection goes through their wrap early.
+constexpr PacketNumber kFirstPacketNumber = (PacketNumber{1} << 32) - 64;
+
 struct PacketHeader {
   static constexpr uint8_t kAckNow = 1;       // the sender can send no more until it hears
-  static constexpr uint8_t kMoreRanges = 2;   // beyond the last range, nothing is said
-  static constexpr uint8_t kMoreFollows = 4;  // the sender has a backlog, so an ack can wait
-  static constexpr uint8_t kCrowded = 8;      // a backlog would have to wait for its turn
+  static constexpr uint8_t kWantsGrant = 2;   // it has a backlog, and takes part in ReceiverGrants
+  static constexpr uint8_t kMoreFollows = 4;  // more data is on its way, so an ack can wait
+  static constexpr uint8_t kCrowded = 8;      // a backlog would have to wait for a grant
+  static constexpr uint8_t kEchoes = 16;      // `echo` and `ack_delay` are valid
   static constexpr size_t kWindowUnit = 256;
+  static constexpr uint16_t kLongAckDelay = UINT16_MAX;  // this much or more
 
   PacketType type;
   uint8_t flags;
-  uint16_t size;    // with this header
-  uint16_t window;  // what the sender of this packet lets us have in flight
+  uint16_t size;    // with this header, and any trailer
+  uint16_t window;  // the share of its buffer that the sender of this packet gives us
   uint8_t path;
-  uint8_t unused;
+  uint8_t in_network;  // the bit width of the number of bytes that its sender keeps in the network
   uint64_t connection;
-  uint64_t offset;  // of the payload in the stream
-  uint64_t ack;     // all of the other stream before this has arrived
+  PacketNumber number;
+  uint64_t offset;     // of the payload in the stream
+  uint64_t ack;        // all of the other stream before this has arrived
+  uint32_t echo;       // the highest number of a data packet that has arrived
+  uint16_t ack_delay;  // microseconds since that packet reached the host
+  uint16_t marks;      // data packets that have arrived with an ECN mark, modulo 2^16
 };
+static_assert(std::has_unique_object_representations_v<PacketHeader>);
 
-/// Bytes that have arrived beyond `ack`, counted from it. An ack's payload is a rising list of
-/// them.
+/// Packets that have arrived, by the low bits of their numbers. An ack's payload is a rising list.
 struct AckRange {
   uint32_t begin;
   uint32_t end;
 };
+constexpr size_t kMostAckRanges = 48;  // they fit the smallest datagram
 
 /// No stream is ever further ahead of its acknowledgement.
-constexpr size_t kStreamWindow = 4 * kMiB;
+constexpr size_t kStreamWindow = 32 * kMiB;
 
-/// Where a stream starts. It is shortly before the numbers wrap, so that every connection of any
+/// Where a stream starts. It is shortly before the offsets wrap, so that every connection of any
 /// length, and every test, goes through that.
 constexpr uint64_t first_offset(uint64_t connection) { return 0 - connection % (64 * kKiB); }
+
+/// A packet's share of a window: even a short one takes a buffer at its receiver.
+constexpr size_t weight_of(size_t payload) { return payload < 512 ? 512 : payload; }
 
 struct WireAddress {
   uint8_t size = 0;
@@ -100,8 +117,8 @@ struct Handshake {
   uint32_t largest_datagram = 0;
   uint32_t inject_size = 0;
   uint32_t window = 0;
-  uint32_t unused = 0;
-  Signature signature;  // of all before it, by the authorisation key
+  uint32_t echoed_age_us = 0;  // of the packet that this answers at once, or 0: gives a round trip
+  Signature signature;         // of all before it, by the authorisation key
 
   Signature signature_by(const Secret& key) const {
     return key.sign({bytes_of(*this).first(offsetof(Handshake, signature))});

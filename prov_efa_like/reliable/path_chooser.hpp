@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <optional>
 
 #include "core/bytes.hpp"
@@ -19,23 +20,25 @@ class PathChooser {
   void adopt(unsigned path) { current_ = static_cast<uint8_t>(path % paths_); }
 
   /// The path for a probe, after `silence` without an answer.
-  uint8_t for_probe(Duration silence) {
-    searching_ = silence >= kSilenceOfDeadPath;
-    return searching_ ? ++turn_ % paths_ : current_;
+  uint8_t for_probe(Duration silence, Duration probe_timeout) {
+    searching_ = silence >= std::max(kSilenceOfDeadPath, 4 * probe_timeout);
+    return searching_ ? ++rotation_ % paths_ : current_;
   }
 
-  /// The path to race against now, if it is time for that. Bytes `received` so far count too: one
-  /// who mostly receives sends little, but its grants of credit set the pace of the other.
-  std::optional<uint8_t> rival(size_t acked_packets, uint64_t received, Time now) {
+  /// The path to race against now, if it is time for that. Bytes `received` so far count too: a
+  /// side that mostly receives sends little, but its credit frames set the pace of the other.
+  std::optional<uint8_t> rival(size_t acked_packets, uint64_t received, Duration round_trip,
+                               Time now) {
     packets_ += acked_packets;
     const bool busy = packets_ >= kPacketsBetweenRaces || received - received_ >= kMiB;
-    if (paths_ == 1 || !busy || now < race_start_ + kTimeBetweenRaces * (1 << wins_)) return {};
+    if (paths_ == 1 || !busy) return {};
+    if (now < race_start_ + std::max(kTimeBetweenRaces, 8 * round_trip) * (1 << wins_)) return {};
     packets_ = 0;
     received_ = received;
     race_start_ = now;
     racing_ = true;
     rival_time_ = {};
-    return rival_ = (current_ + 1 + ++turn_ % (paths_ - 1)) % paths_;
+    return rival_ = (current_ + 1 + ++rotation_ % (paths_ - 1)) % paths_;
   }
 
   /// Returns whether the reply speaks for the path that data takes from now on.
@@ -57,7 +60,7 @@ class PathChooser {
   }
 
  private:
-  static constexpr Duration kSilenceOfDeadPath = 10ms;  // longer than a keeper takes to answer
+  static constexpr Duration kSilenceOfDeadPath = 10ms;  // a progress thread answers sooner
   static constexpr Duration kTimeBetweenRaces = 20ms;
   static constexpr uint8_t kMostWins = 3;  // each doubles that time
   static constexpr size_t kPacketsBetweenRaces = 256;
@@ -65,7 +68,7 @@ class PathChooser {
 
   const uint8_t paths_;
   uint8_t current_ = 0;
-  uint8_t turn_ = 0;
+  uint8_t rotation_ = 0;
   uint8_t rival_ = 0;
   uint8_t wins_ = 0;  // of the current path, in a row
   bool searching_ = false;

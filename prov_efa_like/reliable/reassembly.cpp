@@ -2,10 +2,13 @@
 
 #include <algorithm>
 
+#include "core/assert.hpp"
+#include "prov_efa_like/reliable/packet.hpp"
+
 namespace netshm::net {
 
-constexpr size_t kMostRanges = 1024;
-constexpr size_t kMostReassemblyBytes = 32 * kMiB;  // of all connections that share a pool
+constexpr size_t kMostRanges = 4096;
+constexpr size_t kMostReassemblyBytes = 2 * kStreamWindow;  // of all connections that share a pool
 
 void Reassembly::put(const Buffer& ring, uint64_t offset, Bytes bytes) const {
   const size_t at = offset & (ring.size() - 1);
@@ -19,13 +22,14 @@ Bytes Reassembly::run_at(uint64_t offset, uint64_t end) const {
   return {ring_.data() + at, std::min<size_t>(end - offset, ring_.size() - at)};
 }
 
-void Reassembly::keep(BufferPool& pool, uint64_t next, uint64_t offset, Bytes bytes) noexcept {
+bool Reassembly::keep(BufferPool& pool, uint64_t next, uint64_t offset, Bytes bytes) noexcept {
   Range added{offset, offset + bytes.size()};
+  NETSHM_ASSERT(offset > next && added.end - next <= kStreamWindow);
   try {
-    if (ranges_.size() >= kMostRanges) return;
+    if (ranges_.size() >= kMostRanges) return false;
     if (added.end - next > ring_.size()) {
-      const size_t size = BufferPool::footprint(2 * (added.end - next));
-      if (pool.lent() + size > kMostReassemblyBytes) return;
+      const size_t size = std::min(BufferPool::footprint(2 * (added.end - next)), kStreamWindow);
+      if (pool.lent() + size > kMostReassemblyBytes) return false;
       Buffer larger = pool.take(size);
       for (Range range : ranges_) {
         for (Bytes run; range.size() > 0; range.begin += run.size()) {
@@ -44,8 +48,9 @@ void Reassembly::keep(BufferPool& pool, uint64_t next, uint64_t offset, Bytes by
       *first = {std::min(first->begin, added.begin), std::max((last - 1)->end, added.end)};
       ranges_.erase(first + 1, last);
     }
+    return true;
   } catch (const std::bad_alloc&) {
-    // Not acknowledged, so it will come again.
+    return false;
   }
 }
 

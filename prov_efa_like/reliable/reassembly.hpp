@@ -12,7 +12,7 @@ struct Range {
   size_t size() const { return end - begin; }
 };
 
-/// The bytes of a stream that came ahead of their turn: at most 1024 ranges, within kStreamWindow.
+/// The bytes of a stream that came out of order: at most 4096 ranges, within kStreamWindow.
 /// It holds no memory while there is no gap.
 class Reassembly {
  public:
@@ -20,8 +20,8 @@ class Reassembly {
   /// Apart and rising.
   std::span<const Range> ranges() const { return ranges_; }
 
-  /// Keeps `bytes`, if there is room. `next` is the first byte that has not been delivered.
-  void keep(BufferPool& pool, uint64_t next, uint64_t offset, Bytes bytes) noexcept;
+  /// Keeps `bytes`, or returns false for lack of room. `next` is the first undelivered byte.
+  bool keep(BufferPool& pool, uint64_t next, uint64_t offset, Bytes bytes) noexcept;
   /// Forgets all before `next`, and returns contiguous bytes from there on, if any.
   Bytes advance_to(uint64_t next);
 

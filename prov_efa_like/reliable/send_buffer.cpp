@@ -1,12 +1,14 @@
 #include "prov_efa_like/reliable/send_buffer.hpp"
 
+#include "core/assert.hpp"
+
 namespace netshm::net {
 
 // A lone message to each of many peers should hold little; a burst should be contiguous.
 constexpr size_t kFirstBlock = kKiB;
 constexpr size_t kLaterBlocks = 16 * kKiB;
 
-void SendBuffer::append(Bytes head, Bytes copied, Bytes borrowed) {
+void SendBuffer::append(Bytes head, Bytes copied, Bytes zero_copy) {
   const size_t size = head.size() + copied.size();
   pieces_.reserve(pieces_.size() + 2);
   if (size > room_.size()) {
@@ -21,7 +23,7 @@ void SendBuffer::append(Bytes head, Bytes copied, Bytes borrowed) {
     copy_bytes(room_.data() + head.size(), copied);
     end_ += size;
     blocks_.back().needed_until = end_;
-    if (pieces_.empty() || pieces_.back().borrowed ||
+    if (pieces_.empty() || pieces_.back().zero_copy ||
         pieces_.back().data + pieces_.back().size != room_.data()) {
       pieces_.push() = {0, room_.data(), 0, false};
     }
@@ -29,26 +31,27 @@ void SendBuffer::append(Bytes head, Bytes copied, Bytes borrowed) {
     pieces_.back().size += static_cast<uint32_t>(size);
     room_ = room_.subspan(size);
   }
-  if (borrowed.empty()) return;
-  end_ += borrowed.size();
-  pieces_.push() = {end_, borrowed.data(), static_cast<uint32_t>(borrowed.size()), true};
+  if (zero_copy.empty()) return;
+  end_ += zero_copy.size();
+  pieces_.push() = {end_, zero_copy.data(), static_cast<uint32_t>(zero_copy.size()), true};
 }
 
-void SendBuffer::return_loans() {
+void SendBuffer::end_zero_copy() {
   for (size_t i = 0; i < pieces_.size(); ++i) {
     Piece& piece = pieces_[i];
-    if (!piece.borrowed) continue;
+    if (!piece.zero_copy) continue;
     Buffer block = pool_.take(piece.size);
     blocks_.reserve(blocks_.size() + 1);
     copy_bytes(block.data(), {piece.data, piece.size});
     piece.data = block.data();
-    piece.borrowed = false;
+    piece.zero_copy = false;
     blocks_.push() = {std::move(block), end_};
     room_ = {};
   }
 }
 
 void SendBuffer::release_before(uint64_t position) {
+  NETSHM_ASSERT(position <= end_);
   while (!pieces_.empty() && pieces_.front().end <= position) pieces_.pop();
   if (!pieces_.empty() && pieces_.front().end - position < pieces_.front().size) {
     Piece& first = pieces_.front();

@@ -18,10 +18,10 @@ class SendBuffer {
   uint64_t end() const { return end_; }
   bool empty() const { return pieces_.empty(); }
 
-  /// Copies `head` and `copied`, and then refers to `borrowed`. If it throws, it has done nothing.
-  void append(Bytes head, Bytes copied, Bytes borrowed);
-  /// Copies all that is borrowed.
-  void return_loans();
+  /// Copies `head` and `copied`, and then refers to `zero_copy`. If it throws, it has done nothing.
+  void append(Bytes head, Bytes copied, Bytes zero_copy);
+  /// Copies all zero-copy bytes, so that their owner may reuse them.
+  void end_zero_copy();
   void release_before(uint64_t position);
 
   /// Walks through the bytes from a position on.
@@ -42,7 +42,7 @@ class SendBuffer {
     uint64_t end;
     const std::byte* data;
     uint32_t size;
-    bool borrowed;
+    bool zero_copy;
   };
   struct Block {
     Buffer bytes;

@@ -1,24 +1,29 @@
 #include "prov_efa_like/reliable/stream.hpp"
 
+#include <bit>
+
 namespace netshm::net {
 namespace {
 
-constexpr size_t kMostAckRanges = 64;
-constexpr Duration kLongestBackoff = 200ms;
-constexpr Duration kFreshSignOfLife = 100ms;
-// A process that was stopped itself must ask a few times before it blames its peers.
-constexpr uint32_t kProbesBeforeDeath = 6;
-// So many losses in a row, of the smallest datagrams, are no longer chance.
-constexpr uint8_t kStrikesBeforeGivingUp = 16;
+using Wait = Liveness::Wait;
 
-/// The ranges that are plausible for a stream of which `sent` bytes have left.
-std::span<const Range> read_ranges(Bytes payload, uint64_t before, uint64_t sent,
+constexpr Duration kTimeOfBacklog = 1600us;  // at the pacing rate, which is above the path's
+constexpr size_t kLeastBacklog = 16 * kKiB;
+constexpr size_t kMostBacklogOnShortPath = 512 * kKiB;
+
+/// The latest number up to `latest` that ends in these bits.
+PacketNumber expand(uint32_t bits, PacketNumber latest) {
+  return latest - std::min<PacketNumber>(static_cast<uint32_t>(latest - bits), latest);
+}
+
+/// The ranges in an ack's payload, as far as they rise.
+std::span<const Range> read_ranges(Bytes payload, PacketNumber next,
                                    std::array<Range, kMostAckRanges>& out) {
   size_t count = 0;
-  for (uint64_t floor = before; payload.size() >= sizeof(AckRange) && count < out.size(); ++count) {
+  for (uint64_t floor = 0; payload.size() >= sizeof(AckRange) && count < out.size(); ++count) {
     const auto range = load<AckRange>(payload.data());
-    out[count] = {before + range.begin, before + range.end};
-    if (out[count].begin < floor || range.end <= range.begin || out[count].end > sent) break;
+    out[count] = {expand(range.begin, next), expand(range.end, next)};
+    if (out[count].begin < floor || out[count].end <= out[count].begin) break;
     floor = out[count].end;
     payload = payload.subspan(sizeof range);
   }
@@ -27,197 +32,197 @@ std::span<const Range> read_ranges(Bytes payload, uint64_t before, uint64_t sent
 
 }  // namespace
 
+Stream::Stream(DeviceState& device_state, const Address& locator)
+    : device_state_(device_state),
+      writer_(device_state, locator),
+      path_(device_state.device.traits()),
+      sender_(device_state),
+      liveness_(device_state.peer_timeout, path_.round_trip) {}
+
 void Stream::establish(const Terms& terms, Time now) {
-  terms_ = terms;
-  tx_base_ = first_offset(terms.id) - acked_;
-  next_ = acked_;
-  if (flight_) flight_->forget();
-  peer_window_ = terms.window;
-  peer_is_crowded_ = false;
-  use_datagram_size(terms.largest_datagram);
-  paths_.adopt(terms.path);
-  ack_path_ = paths_.current();
-  received_ = unacked_weight_ = probes_ = futile_probes_ = 0;
-  early_ = {};
-  ack_at_ = probe_at_ = kNever;
-  heard_at_ = now;
+  id_ = terms.id;
+  writer_.establish(terms.trailer);
+  path_.round_trip = RoundTrip(terms.round_trip);
+  path_.size = {device_state_.device.traits(), terms.largest_datagram, writer_.overhead()};
+  path_.chooser.adopt(terms.path);
+  ack_path_ = path_.chooser.current();
+  sender_.establish(first_offset(id_), terms.window);
+  receiver_ = {};
+  liveness_.establish(now);
+  peer_marks_ = peer_in_network_ = 0;
+  size_backlog();
 }
 
-PacketHeader Stream::header(PacketType type, unsigned path) const {
-  const bool asks = type != PacketType::data && awaits_turn();
-  return {.type = type,
-          .flags = static_cast<uint8_t>(
-              (device_state_.grants.would_wait(*this) ? PacketHeader::kCrowded : 0) |
-              (asks ? PacketHeader::kMoreFollows : 0)),
-          .window =
-              static_cast<uint16_t>(device_state_.grants.window(*this) / PacketHeader::kWindowUnit),
-          .path = static_cast<uint8_t>(path),
-          .connection = terms_.id,
-          .ack = first_offset(terms_.id) + received_};
+void Stream::size_backlog() {
+  backlog_limit_ =
+      static_cast<uint32_t>(std::clamp(bytes_in(kTimeOfBacklog, path_.pacing_rate()), kLeastBacklog,
+                                       std::max(kMostBacklogOnShortPath, path_.in_network() / 8)));
+}
+
+PacketHeader Stream::header(PacketType type, unsigned path, Time now) const {
+  const ReceiverGrants& grants = device_state_.grants;
+  const bool asks = type != PacketType::data && sender_.awaits_grant();
+  PacketHeader head{
+      .type = type,
+      .flags = static_cast<uint8_t>((grants.would_wait(*this) ? PacketHeader::kCrowded : 0) |
+                                    (asks ? PacketHeader::kWantsGrant : 0)),
+      .window = static_cast<uint16_t>(grants.window(*this) / PacketHeader::kWindowUnit),
+      .path = static_cast<uint8_t>(path),
+      .in_network = static_cast<uint8_t>(std::bit_width(path_.in_network())),
+      .connection = id_};
+  receiver_.acknowledge(head, now);
+  return head;
 }
 
 void Stream::send_control(PacketType type, Bytes payload, uint64_t offset,
                           std::optional<unsigned> path) {
-  PacketHeader head = header(type, path.value_or(ack_path_));
+  // The time of the poll that brought us here is too old to give the ack's delay.
+  PacketHeader head = header(type, path.value_or(ack_path_), device_state_.device.now());
   head.offset = offset;
   std::array<AckRange, kMostAckRanges> ranges;
-  if (type != PacketType::note) {
-    const size_t room =
-        (device_state_.device.traits().sizes.back() - sizeof head) / sizeof(AckRange);
-    const size_t count = std::min({early_.ranges().size(), ranges.size(), room});
-    for (size_t i = 0; i < count; ++i) {
-      ranges[i] = {static_cast<uint32_t>(early_.ranges()[i].begin - received_),
-                   static_cast<uint32_t>(early_.ranges()[i].end - received_)};
-    }
-    if (count < early_.ranges().size()) head.flags |= PacketHeader::kMoreRanges;
-    payload = std::as_bytes(std::span(ranges.data(), count));
-    ack_at_ = kNever;
-    unacked_weight_ = 0;
-  }
-  head.size = static_cast<uint16_t>(sizeof head + payload.size());
-  device_state_.send(locator_, head.path, bytes_of(head),
-                     payload);  // if it fails, it counts as lost
+  if (type != PacketType::note) payload = std::as_bytes(receiver_.take_ranges(ranges));
+  writer_.send_control(head, payload);
 }
 
 void Stream::flush_ack() {
-  if (ack_at_ != kNever) send_control(PacketType::ack);
-}
-
-bool Stream::on_header(const PacketHeader& head, Bytes payload, Time now) {
-  heard_at_ = now;
-  probes_ = 0;
-  const size_t window = size_t{head.window} * PacketHeader::kWindowUnit;
-  const size_t earlier = std::exchange(peer_window_, window);
-  peer_is_crowded_ = head.flags & PacketHeader::kCrowded;
-  const bool changed = earlier < window && (window_limited_ || earlier == 0);
-  const uint64_t before = head.ack - tx_base_;
-  if (!flight_ || !flight_->has_packets()) {
-    probe_at_ = kNever;
-    // The word that our turn has come may be lost.
-    if (awaits_turn()) await_answer(now, backoff(kBackoffOfLiveness));
-  }
-  if (head.type == PacketType::data && before == acked_) [[likely]]
-    return changed;
-  if (head.type != PacketType::data && head.flags & PacketHeader::kMoreFollows)
-    device_state_.grants.on_request(*this, now);
-  if (head.type == PacketType::probe)
-    send_control(PacketType::probe_reply, {}, head.offset, head.path);
-
-  Acknowledgement ack{before};
-  // First, because a reply over a slow path is likely to have been overtaken.
-  if (head.type == PacketType::probe_reply &&
-      head.offset <= uint64_t(now.time_since_epoch().count())) {
-    const Time sent{Duration(head.offset)};
-    if (paths_.on_reply(head.path, sent, now)) {
-      ack.probed_at = sent;
-      round_trip_.sample(now - sent);
-    }
-  }
-  if (before < acked_ || before > next_) return changed;  // overtaken by a newer one, or nonsense
-
-  std::array<Range, kMostAckRanges> ranges;
-  if (head.type != PacketType::data && head.type != PacketType::note) {
-    ack.ranges = read_ranges(payload, before, next_, ranges);
-    if (head.flags & PacketHeader::kMoreRanges && !ack.ranges.empty())
-      ack.horizon = ack.ranges.back().end;
-  }
-  return (flight_ && on_ack(ack, now)) || changed;
-}
-
-void Stream::on_data(const PacketHeader& head, Bytes payload, Consumer& consumer, Time now) {
-  const uint64_t offset = head.offset - first_offset(terms_.id);
-  const auto ahead = static_cast<int64_t>(offset - received_);
-  unacked_weight_ += Flight::weight(payload.size());
-  ack_path_ = head.path;
-  const bool backlog = head.flags & PacketHeader::kMoreFollows;
-  bool urgent = device_state_.grants.on_data(*this, payload.size(), backlog, now) ||
-                head.flags & PacketHeader::kAckNow || ahead != 0 || !early_.empty();
-
-  if (ahead <= 0 && 0 - uint64_t(ahead) < payload.size()) [[likely]] {
-    payload = payload.subspan(-ahead);
-    const size_t taken = consumer.consume(payload);
-    received_ += taken;
-    if (!early_.empty()) deliver_early_bytes(consumer, now);
-  } else if (ahead > 0 && uint64_t(ahead) + payload.size() <= kStreamWindow && !payload.empty()) {
-    early_.keep(device_state_.early_bytes, received_, offset, payload);
-  }
-
-  urgent |= unacked_weight_ * 4 >= std::min(device_state_.grants.window(*this), 2 * kMiB);
-  // At the end of a message even an urgent one waits for the next poll: a reply may come first.
-  const Duration soon = backlog ? 0ns : 1ns;
-  const Duration later = backlog ? 16 * kAckDelay : kAckDelay;
-  ack_at_ = std::min(ack_at_, now + (urgent ? soon : later));
-}
-
-void Stream::deliver_early_bytes(Consumer& consumer, Time now) {
-  for (Bytes run = early_.advance_to(received_); !run.empty(); run = early_.advance_to(received_)) {
-    const size_t taken = consumer.consume(run);
-    received_ += taken;
-    if (taken == run.size()) continue;
-    early_.advance_to(received_);
-    retry_at_ =
-        std::min(retry_at_, now + 1ms);  // we have acknowledged them, so they will not come again
-    return;
-  }
-}
-
-Duration Stream::backoff(unsigned attempts) const {
-  const Duration timeout = device_state_.peer_timeout;
-  const Duration longest = timeout > 0s ? std::min(kLongestBackoff, timeout / 16) : kLongestBackoff;
-  const Duration first = round_trip_.probe_timeout();
-  return std::max(first, std::min(first * (1 << std::min(attempts, 16U)), longest));
-}
-
-void Stream::await_answer(Time now, Duration patience) {
-  if (probe_at_ != kNever) return;
-  waiting_since_ = now;
-  probe_at_ = now + patience;
+  if (receiver_.ack_due() != kNever) send_control(PacketType::ack);
 }
 
 void Stream::send_probe(Time now, unsigned path) {
   send_control(PacketType::probe, {}, now.time_since_epoch().count(), path);
 }
 
-void Stream::probe(Time now) {
-  if (probe_at_ != kNever || now - heard_at_ < kFreshSignOfLife) return;
-  send_probe(now, paths_.current());
-  await_answer(now, backoff(kBackoffOfLiveness));
+Wait Stream::wait() const {
+  return sender_.flushed() || sender_.awaits_grant() ? Wait::for_sign_of_life : Wait::for_ack;
+}
+
+bool Stream::transmit(Time now, bool more_follows) noexcept {
+  if (sender_.flushed()) return false;
+  if (sender_.asks_for_grant(path_, now)) send_control(PacketType::ack);
+  const PacketHeader head = header(PacketType::data, path_.chooser.current(), now);
+  const size_t datagrams = sender_.transmit(path_, writer_, head, more_follows, now);
+  if (datagrams == 0) {
+    liveness_.await(wait(), now);
+    return false;
+  }
+  receiver_.on_piggybacked();
+  liveness_.on_sent(datagrams > 1, now);
+  return true;
+}
+
+bool Stream::on_header(const PacketHeader& head, Bytes payload, const Reception& reception) {
+  const Time now = reception.now;
+  bool opened = false;
+  size_t marks = 0;
+  // An old packet, delayed or repeated, says nothing about the present.
+  if (receiver_.on_header(head)) [[likely]] {
+    liveness_.on_heard(now);
+    const bool waited_for_grant = sender_.awaits_grant();
+    opened = sender_.on_window(head);
+    marks = static_cast<uint16_t>(head.marks - std::exchange(peer_marks_, head.marks));
+    peer_in_network_ = std::min<uint8_t>(head.in_network, std::bit_width(kStreamWindow));
+    if (sender_.flushed()) {
+      liveness_.stop();
+    } else if (waited_for_grant) {
+      liveness_.restart(wait(), now);  // we go on probing, as the grant may be lost
+    }
+  }
+  Time probed_at;
+  if (head.type == PacketType::data) [[likely]] {
+    if (sender_.position_of_ack(head) == acked()) return opened;
+  } else {
+    if (head.flags & PacketHeader::kWantsGrant) device_state_.grants.on_request(*this, now);
+    if (head.type == PacketType::probe)
+      send_control(PacketType::probe_reply, {}, head.offset, head.path);
+    if (head.type == PacketType::probe_reply) probed_at = on_probe_reply(head, now);
+  }
+  return (!sender_.flushed() && read_ack(head, payload, probed_at, marks, reception)) || opened;
+}
+
+/// Returns when the probe left, if the reply speaks for the path that data takes.
+Time Stream::on_probe_reply(const PacketHeader& head, Time now) {
+  if (head.offset > uint64_t(now.time_since_epoch().count())) return {};
+  const Time sent{Duration(head.offset)};
+  if (!path_.chooser.on_reply(head.path, sent, now)) return {};
+  path_.round_trip.sample(now - sent);
+  return sent;
+}
+
+bool Stream::read_ack(const PacketHeader& head, Bytes payload, Time probed_at, size_t marks,
+                      const Reception& reception) {
+  const uint64_t before = sender_.position_of_ack(head);
+  if (!sender_.has_sent(before)) return false;
+  Acknowledgement ack{.before = std::max(before, acked()), .probed_at = probed_at};
+  PathState::Feedback feedback{.arrived = reception.arrived, .marks = marks};
+  // A reply to a probe may echo a packet whose first ack was lost long ago.
+  feedback.is_prompt = head.type == PacketType::ack || head.type == PacketType::data;
+  if (head.flags & PacketHeader::kEchoes) {
+    ack.echo = expand(head.echo, writer_.next_number() - 1);
+    if (head.ack_delay != PacketHeader::kLongAckDelay) feedback.ack_delay = head.ack_delay * 1us;
+  }
+  std::array<Range, kMostAckRanges> ranges;
+  ack.shows_gaps = head.type != PacketType::data && head.type != PacketType::note;
+  if (ack.shows_gaps) ack.ranges = read_ranges(payload, writer_.next_number(), ranges);
+  return on_ack(ack, feedback, reception.now);
+}
+
+bool Stream::on_ack(const Acknowledgement& ack, const PathState::Feedback& feedback, Time now) {
+  const StreamSender::Progress progress = sender_.on_ack(path_, ack, feedback, now);
+  if (progress.lost) liveness_.on_loss(path_.size.strikes());
+  if (progress.acked_packets == 0 && !progress.advanced) return progress.lost;
+  liveness_.on_progress();
+  if (sender_.flushed()) {
+    liveness_.stop();
+  } else {
+    liveness_.restart(wait(), now);
+  }
+  size_backlog();
+  if (const auto rival =
+          path_.chooser.rival(progress.acked_packets, receiver_.received(), round_trip(), now)) {
+    send_probe(now, path_.chooser.current());
+    send_probe(now, *rival);
+  }
+  return true;
+}
+
+void Stream::on_data(const PacketHeader& head, Bytes payload, Consumer& consumer,
+                     const Reception& reception) {
+  ReceiverGrants& grants = device_state_.grants;
+  ack_path_ = head.path;
+  const bool must_wait =
+      grants.on_data(*this, payload.size(), head.flags & PacketHeader::kWantsGrant, reception.now);
+  receiver_.on_data(head, payload, reception, consumer, device_state_.early_bytes);
+  receiver_.schedule_ack(head, grants.window(*this), must_wait || reception.marked,
+                         path_.round_trip, reception.now);
+}
+
+void Stream::keep_alive(Time now) {
+  if (liveness_.probe_due() != kNever || liveness_.heard_lately(now)) return;
+  send_probe(now, path_.chooser.current());
+  liveness_.await(Wait::for_sign_of_life, now);
 }
 
 Time Stream::deadline() const {
-  return std::min({ack_at_, probe_at_, retry_at_, flight_ ? flight_->loss_deadline() : kNever});
+  return std::min({receiver_.ack_due(), receiver_.retry_due(), sender_.transmit_due(),
+                   sender_.loss_due(), liveness_.probe_due()});
 }
 
 Stream::Health Stream::on_timer(Time now, Consumer& consumer) {
-  bool may_send = false;
-  if (now >= retry_at_) {
-    retry_at_ = kNever;
-    deliver_early_bytes(consumer, now);
-    may_send = true;
-  }
-  if (flight_ && now >= flight_->loss_deadline()) may_send |= on_ack({acked_}, now);
-  if (may_send) transmit(now);
-  if (now >= ack_at_) flush_ack();
-  if (now < probe_at_) return Health::fine;
+  if (now >= receiver_.retry_due()) receiver_.retry(consumer, now);
+  const bool lost = now >= sender_.loss_due() && on_ack({acked()}, {}, now);
+  if (lost || now >= sender_.transmit_due()) transmit(device_state_.device.now());
+  if (now >= receiver_.ack_due()) flush_ack();
+  if (now < liveness_.probe_due()) return Health::fine;
 
-  const Duration silence = now - std::max(heard_at_, waiting_since_);
-  if (device_state_.peer_timeout > 0s && silence >= device_state_.peer_timeout &&
-      probes_ >= kProbesBeforeDeath) {
-    return Health::dead;
-  }
-  if (device_state_.peer_timeout > 0s && now - waiting_since_ >= device_state_.peer_timeout &&
-      size_strikes_ >= kStrikesBeforeGivingUp) {
-    return Health::stuck;
-  }
+  const Health health = liveness_.on_timer(wait(), now);
+  if (health == Health::dead || health == Health::stuck) return health;
   // The peer's own packets may reach us while ours are lost, so a path is judged by progress.
-  const unsigned path = paths_.for_probe(now - waiting_since_);
-  // Only the first path hears of ICMP errors, of which a host sends few, so it must be the first to
-  // ask.
-  if (path != 0 && probes_ > 0) send_probe(now, 0);
+  const unsigned path =
+      path_.chooser.for_probe(liveness_.waited(now), path_.round_trip.probe_timeout());
+  // Only the first path hears of ICMP errors, of which a host sends few, so it must ask first.
+  if (path != 0 && health == Health::unanswered) send_probe(now, 0);
   send_probe(now, path);
-  const bool urgent = flight_ && !awaits_turn();
-  probe_at_ = now + backoff(urgent ? ++futile_probes_ : kBackoffOfLiveness + probes_);
-  return ++probes_ > 1 || !flight_ ? Health::unanswered : Health::fine;
+  return sender_.flushed() ? Health::unanswered : health;  // keep_alive() sent the first probe
 }
 
 }  // namespace netshm::net

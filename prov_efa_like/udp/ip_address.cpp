@@ -57,7 +57,7 @@ std::optional<Address> IpFormat::parse(const void* raw, size_t limit) const {
   return Address(bytes_at(&address, length()));
 }
 
-Address IpFormat::resolve(const char* node, const char* service) const {
+std::vector<Address> ip::resolve(int family, const char* node, const char* service, bool numeric) {
   std::string host = node ? node : "";
   std::string port = service ? service : "0";
   if (const size_t scheme = host.find("://"); scheme != std::string::npos) {
@@ -78,14 +78,26 @@ Address IpFormat::resolve(const char* node, const char* service) const {
     fail(FI_EINVAL, "{} is not a port", port);
   }
 
-  const addrinfo wanted{.ai_flags = AI_PASSIVE, .ai_family = family_, .ai_socktype = SOCK_DGRAM};
+  const addrinfo wanted{.ai_flags = AI_PASSIVE | (numeric ? AI_NUMERICHOST : 0),
+                        .ai_family = family,
+                        .ai_socktype = SOCK_DGRAM};
   addrinfo* found = nullptr;
   if (const int error =
           getaddrinfo(host.empty() ? nullptr : host.c_str(), port.c_str(), &wanted, &found)) {
     fail(FI_EINVAL, "cannot resolve \"{}\", port \"{}\": {}", host, port, gai_strerror(error));
   }
   const std::unique_ptr<addrinfo, decltype(&freeaddrinfo)> owner(found, freeaddrinfo);
-  return parse(found->ai_addr, found->ai_addrlen).value();
+  std::vector<Address> addresses;
+  for (const int each : {AF_INET, AF_INET6}) {
+    const addrinfo* first = found;
+    while (first && first->ai_family != each) first = first->ai_next;
+    if (first) addresses.push_back(IpFormat(each).parse(first->ai_addr, first->ai_addrlen).value());
+  }
+  return addresses;
+}
+
+Address IpFormat::resolve(const char* node, const char* service) const {
+  return ip::resolve(family_, node, service).at(0);
 }
 
 std::string IpFormat::to_text(const Address& address) const {

@@ -2,6 +2,8 @@
 
 #include <netinet/in.h>
 
+#include <vector>
+
 #include "core/address.hpp"
 
 namespace netshm::net {
@@ -45,6 +47,11 @@ bool is_unspecified(const Address& address);
 /// In network byte order.
 uint16_t port_of(const Address& address);
 Address with_port(const Address& address, uint16_t port);
+
+/// Asks the name service once, and returns the first address of each family that it knows, IPv4
+/// first. `family` may be AF_UNSPEC. Throws if there is none, or if `numeric` and `node` is a name.
+std::vector<Address> resolve(int family, const char* node, const char* service,
+                             bool numeric = false);
 
 }  // namespace ip
 }  // namespace netshm::net

@@ -1,6 +1,7 @@
 #include "prov_efa_like/udp/udp_device.hpp"
 
 #include <linux/errqueue.h>
+#include <netinet/ip.h>
 #include <netinet/udp.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -26,6 +27,25 @@ constexpr uint32_t kMostArrivalsInPause = 16;
 template <class... Args>
 int call(long call, Args... arguments) {
   return syscall(call, arguments...) < 0 ? errno : 0;
+}
+
+/// Reads the ECN bits, and the kernel's time of arrival.
+Arrival arrival_of(const mmsghdr& received, const timespec& now) {
+  msghdr message = received.msg_hdr;
+  Arrival arrival{bytes_at(message.msg_iov->iov_base, received.msg_len)};
+  for (cmsghdr* item = CMSG_FIRSTHDR(&message); item; item = CMSG_NXTHDR(&message, item)) {
+    const auto is = [item](int level, int type) {
+      return item->cmsg_level == level && item->cmsg_type == type;
+    };
+    if (is(SOL_SOCKET, SCM_TIMESTAMPNS)) {
+      const auto stamp = load<timespec>(CMSG_DATA(item));
+      arrival.waited =
+          std::max((now.tv_sec - stamp.tv_sec) * 1s + (now.tv_nsec - stamp.tv_nsec) * 1ns, 0ns);
+    } else if (is(IPPROTO_IP, IP_TOS) || is(IPPROTO_IPV6, IPV6_TCLASS)) {
+      arrival.marked = IPTOS_ECN(load<uint8_t>(CMSG_DATA(item))) == IPTOS_ECN_CE;
+    }
+  }
+  return arrival;
 }
 
 Address bound_address(const Descriptor& socket, const Address& wish) {
@@ -67,10 +87,13 @@ UdpDevice::UdpDevice(const Address& wish, size_t mtu, const Settings& settings,
   traits_.burst_datagrams = kMostSegments;
   traits_.receive_window = static_cast<size_t>(granted) / 2;  // the rest is the kernel's overhead
   traits_.paths = 1 + SparePorts::kCount;
+  traits_.stamps_arrivals = true;
   for (size_t i = 0; i < kBatch; ++i) {
     buffers_[i] = {&memory_[i * kLongestArrival], kLongestArrival};
     messages_[i].msg_hdr.msg_iov = &buffers_[i];
     messages_[i].msg_hdr.msg_iovlen = 1;
+    messages_[i].msg_hdr.msg_control = controls_[i].bytes.data();
+    messages_[i].msg_hdr.msg_controllen = sizeof(Control);
   }
 }
 
@@ -139,7 +162,7 @@ int UdpDevice::send(const Burst& burst) noexcept {
                  : connected_.carries(burst.to) ? connected_.fd()
                                                 : socket_.get();
   int error = send_once(fd, burst);
-  if (error != 0 && error != EAGAIN) {
+  if (error != 0 && error != EAGAIN && error != ENOBUFS) {
     // The error may be an ICMP error for an earlier datagram, to anyone.
     may_have_icmp_errors_ = true;
     error = send_once(fd, burst);
@@ -149,28 +172,33 @@ int UdpDevice::send(const Burst& burst) noexcept {
 
 /// Returns how many buffers were filled, or -1.
 int UdpDevice::fill_buffers(int fd) {
-  // A packet tells its own length and sender, so the cheapest call will do. A backlog of short
-  // datagrams is worth a batch; long ones are better taken singly, while they are in the cache.
+  // A backlog of short datagrams is worth a batch. Long ones are better taken singly, while they
+  // are in the cache.
   if (short_arrivals_ >= 2)
     return static_cast<int>(syscall(SYS_recvmmsg, fd, messages_.data(), kBatch, 0, nullptr));
-  const ssize_t size =
-      syscall(SYS_recvfrom, fd, memory_.get(), kLongestArrival, 0, nullptr, nullptr);
+  const ssize_t size = syscall(SYS_recvmsg, fd, &messages_[0].msg_hdr, 0);
   messages_[0].msg_len = static_cast<unsigned>(size);
   return size < 0 ? -1 : 1;
 }
 
-[[gnu::always_inline]] inline std::span<const Bytes> UdpDevice::receive_from(int fd) {
+[[gnu::always_inline]] inline std::span<const Arrival> UdpDevice::receive_from(int fd) {
   int count = fill_buffers(fd);
   if (count < 0 && errno != EAGAIN) {
     // An ICMP error is reported ahead of the datagrams that came before it.
     may_have_icmp_errors_ = true;
     count = fill_buffers(fd);
   }
-  count = std::max(count, 0);
-  for (int i = 0; i < count; ++i)
-    arrivals_[i] = bytes_at(buffers_[i].iov_base, messages_[i].msg_len);
-  short_arrivals_ =
-      count > 0 && arrivals_[0].size() < kLongestArrival / 4 ? short_arrivals_ + 1 : 0;
+  if (count <= 0) {
+    short_arrivals_ = 0;
+    return {};
+  }
+  timespec now{};
+  clock_gettime(CLOCK_REALTIME, &now);  // the clock of the kernel's stamps
+  for (int i = 0; i < count; ++i) {
+    arrivals_[i] = arrival_of(messages_[i], now);
+    messages_[i].msg_hdr.msg_controllen = sizeof(Control);
+  }
+  short_arrivals_ = arrivals_[0].bytes.size() < kLongestArrival / 4 ? short_arrivals_ + 1 : 0;
   return {arrivals_.data(), static_cast<size_t>(count)};
 }
 
@@ -184,7 +212,7 @@ bool UdpDevice::main_socket_is_quiet() {
   return error == EAGAIN;
 }
 
-std::span<const Bytes> UdpDevice::receive() {
+std::span<const Arrival> UdpDevice::receive() {
   if (connected_.connected()) {
     if (connected_arrivals_ < kMostArrivalsInPause || main_socket_is_quiet()) {
       const auto arrivals = receive_from(connected_.fd());

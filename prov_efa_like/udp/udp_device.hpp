@@ -32,7 +32,7 @@ class UdpDevice final : public Device {
 
   bool same_host(const Address& one, const Address& other) const override;
   int send(const Burst& burst) noexcept override;
-  std::span<const Bytes> receive() override;
+  std::span<const Arrival> receive() override;
   std::optional<IcmpError> take_icmp_error() override;
   int fd() const override { return socket_.get(); }
   bool arm() override;
@@ -41,8 +41,13 @@ class UdpDevice final : public Device {
   static constexpr size_t kBatch = 16;
   static constexpr size_t kLongestArrival = 64 * kKiB;
 
+  /// Room for the time of arrival, the ECN bits and the size of offloaded segments.
+  struct alignas(cmsghdr) Control {
+    std::array<std::byte, CMSG_SPACE(sizeof(timespec)) + 2 * CMSG_SPACE(sizeof(int))> bytes;
+  };
+
   int fill_buffers(int fd);
-  std::span<const Bytes> receive_from(int fd);
+  std::span<const Arrival> receive_from(int fd);
   bool main_socket_is_quiet();
   iovec gather(const Burst& burst);
   int send_once(int fd, const Burst& burst);
@@ -61,8 +66,9 @@ class UdpDevice final : public Device {
   // A buffer for each arrival of a batch, then one to gather in. Untouched pages cost nothing.
   const std::unique_ptr<std::byte[]> memory_;
   std::array<iovec, kBatch> buffers_;
+  std::array<Control, kBatch> controls_;
   std::array<mmsghdr, kBatch> messages_{};
-  std::array<Bytes, kBatch> arrivals_;
+  std::array<Arrival, kBatch> arrivals_;
 };
 
 }  // namespace netshm::net

@@ -41,13 +41,39 @@ bool allows_family(uint32_t format, int family) {
          format == IpFormat(family).code();
 }
 
+/// The query's node and service as numbers, for each family that the hints allow. A question for
+/// one family alone would go on to the name server if /etc/hosts has only the other.
+std::map<int, std::string> places_by_family(const Query& query) {
+  const bool v4 = allows_family(query.address_format(), AF_INET);
+  const bool v6 = allows_family(query.address_format(), AF_INET6);
+  if (!v4 && !v6) fail(FI_ENODATA, "the hints' addr_format is another");
+  std::map<int, std::string> places;
+  if (!query.node && !query.service) {
+    if (v4) places[AF_INET];
+    if (v6) places[AF_INET6];
+    return places;
+  }
+  const int wanted = v4 && v6 ? AF_UNSPEC : v4 ? AF_INET : AF_INET6;
+  for (const Address& address :
+       ip::resolve(wanted, query.node, query.service, query.flags & FI_NUMERICHOST)) {
+    places[ip::family_of(address)] = IpFormat(ip::family_of(address)).to_text(address);
+  }
+  return places;
+}
+
 /// What the query names in each family in which that can be resolved.
-std::map<int, Ends> ends_by_family(const Query& query) {
+std::map<int, Ends> ends_by_family(Query query) {
+  std::map<int, std::string> places;
+  try {
+    places = places_by_family(query);
+  } catch (const Error& error) {
+    log::info("net over UDP is left out: {}", error.what());
+  }
   std::map<int, Ends> all;
-  for (const int family : {AF_INET, AF_INET6}) {
+  for (const auto& [family, place] : places) {
+    query.node = place.empty() ? nullptr : place.c_str();
+    query.service = nullptr;
     try {
-      if (!allows_family(query.address_format(), family))
-        fail(FI_ENODATA, "the hints' addr_format is another");
       all[family] = ends_of(query, IpFormat(family));
     } catch (const Error& error) {
       log::info("net over IPv{} is left out: {}", family == AF_INET ? 4 : 6, error.what());

@@ -12,7 +12,7 @@ namespace netshm::net::udp {
 Descriptor open(const Address& address, const Settings& settings,
                 const Descriptor* beside = nullptr);
 
-/// Gives it a buffer for arrivals, and has it keep ICMP errors.
+/// Gives it a buffer for arrivals, and has it report ICMP errors, ECN marks and times of arrival.
 void prepare_to_receive(const Descriptor& socket, int family, const Settings& settings);
 
 bool set_option(const Descriptor& socket, int level, int name, int value);

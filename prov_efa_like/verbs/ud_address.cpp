@@ -44,15 +44,7 @@ Gid gid_of_ip(const Address& ip_address) {
 std::string gid_text(const Gid& gid) { return ip::host_text(AF_INET6, bytes_of(gid)); }
 
 std::vector<Address> resolve_ip(const char* node, const char* service) {
-  std::vector<Address> found;
-  for (const int family : {AF_INET, AF_INET6}) {
-    try {
-      found.push_back(IpFormat(family).resolve(node, service));
-    } catch (const Error&) {
-      if (family == AF_INET6 && found.empty()) throw;
-    }
-  }
-  return found;
+  return ip::resolve(AF_UNSPEC, node, service);
 }
 
 std::optional<Address> UdFormat::parse(const void* raw, size_t limit) const {

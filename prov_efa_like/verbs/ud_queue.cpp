@@ -172,11 +172,12 @@ void UdQueue::fetch() {
     if (done[i].status != IBV_WC_SUCCESS) return stop_for(ibv_wc_status_str(done[i].status));
     spent_.push_back(static_cast<uint32_t>(done[i].wr_id));
     if (done[i].byte_len <= kRoutingHeader) continue;
-    arrivals_[fetched_++] = {slot(done[i].wr_id) + kCacheLine, done[i].byte_len - kRoutingHeader};
+    arrivals_[fetched_++].bytes = {slot(done[i].wr_id) + kCacheLine,
+                                   done[i].byte_len - kRoutingHeader};
   }
 }
 
-std::span<const Bytes> UdQueue::receive() {
+std::span<const Arrival> UdQueue::receive() {
   if (fetched_ == 0) fetch();
   return {arrivals_.data(), std::exchange(fetched_, 0)};
 }

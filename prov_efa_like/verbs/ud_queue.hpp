@@ -22,7 +22,7 @@ class UdQueue {
 
   // As in Device.
   int send(const Burst& burst) noexcept;
-  std::span<const Bytes> receive();
+  std::span<const Arrival> receive();
   bool arm();
 
   /// Frees the slots of finished sends, and notices failed ones.
@@ -63,7 +63,7 @@ class UdQueue {
   bool broken_ = false;
   std::vector<uint32_t> spent_;  // receive slots that are not posted
   size_t fetched_ = 0;           // arrivals that receive() has not yet returned
-  std::array<Bytes, kBatch> arrivals_;
+  std::array<Arrival, kBatch> arrivals_;
 };
 
 }  // namespace netshm::net::verbs

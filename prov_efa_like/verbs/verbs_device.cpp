@@ -47,14 +47,14 @@ VerbsDevice::VerbsDevice(const Adapter& adapter, uint16_t service, const Setting
   traits_.receive_window = queue_.receive_slots() / 2 * port.mtu();
 }
 
-std::span<const Bytes> VerbsDevice::receive() {
+std::span<const Arrival> VerbsDevice::receive() {
   const Time time = now();
   if (time >= next_round_) {
     next_round_ = time + kRoundPeriod;
     name_service_.serve(UdAddress::from(address_));
     queue_.reap_sends();
   }
-  const std::span<const Bytes> arrivals = queue_.receive();
+  const std::span<const Arrival> arrivals = queue_.receive();
   if (!arrivals.empty()) {
     next_port_check_ = time + kPortCheckPeriod;
     checks_found_down_ = 0;

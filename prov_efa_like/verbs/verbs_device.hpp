@@ -16,7 +16,7 @@ class VerbsDevice final : public Device {
     return UdAddress::from(one).gid == UdAddress::from(other).gid;
   }
   int send(const Burst& burst) noexcept override { return queue_.send(burst); }
-  std::span<const Bytes> receive() override;
+  std::span<const Arrival> receive() override;
   void ask_if_alive(const Address& to, Bytes quote) noexcept override {
     name_service_.ask_if_alive(UdAddress::from(to), quote);
   }

@@ -21,6 +21,7 @@ class Forger {
       if (head.connection != id_) sent_ = net::first_offset(head.connection);
       id_ = head.connection;
       expected_ = head.ack;
+      heard_ = head.number;
       if (head.type == PacketType::data) sent_ = head.offset + head.size - sizeof head;
     }
   }
@@ -29,23 +30,30 @@ class Forger {
     const PacketHeader head{.type = PacketType::data,
                             .window = 1024,
                             .connection = id_,
+                            .number = ++number_,
                             .offset = expected_,
                             .ack = sent_};
     expected_ += payload.size();
     return packet(head, payload);
   }
 
-  Datagram any_packet(Script& script) const {
+  Datagram any_packet(Script& script) {
     const PacketHeader head{.type = PacketType(0x10 + script.below(8)),
                             .flags = uint8_t(script.number()),
                             .window = uint16_t(script.number()),
                             .path = uint8_t(script.number()),
+                            .in_network = uint8_t(script.number()),
                             .connection = id_,
+                            .number = (number_ += 4) - script.number(),
                             .offset = expected_ + script.number(),
-                            .ack = sent_ - script.number()};
+                            .ack = sent_ - script.number(),
+                            .echo = uint32_t(heard_ - script.number()),
+                            .ack_delay = uint16_t(script.number()),
+                            .marks = uint16_t(script.number())};
     if (head.type == PacketType::data) return packet(head, script.frame());
     Datagram ranges;
-    for (size_t i = script.below(9); i > 0; --i) Script::append(ranges, uint32_t(script.number()));
+    for (size_t i = script.below(9); i > 0; --i)
+      Script::append(ranges, uint32_t(heard_ + 1 - script.number()));
     return packet(head, ranges);
   }
 
@@ -75,6 +83,8 @@ class Forger {
   uint64_t id_ = 0;
   uint64_t expected_ = 0;
   uint64_t sent_ = 0;
+  net::PacketNumber heard_ = 0;
+  net::PacketNumber number_ = net::kFirstPacketNumber;
   std::array<Handshake, 2> handshakes_;
 };
 
@@ -97,7 +107,7 @@ void play(Script& script) {
       case 0: world.deliver(0, script.bytes(300)); break;
       case 1: world.deliver(0, forger.handshake(script)); break;
       case 2:
-      case 3: world.deliver(0, forger.any_packet(script)); break;
+      case 3: world.deliver(0, forger.any_packet(script), step % 4 == 0); break;
       case 4:
         peer_hears = script.ConsumeBool();
         world.run_for(script.PickValueInArray<Duration>({100us, 2ms, 150ms}));

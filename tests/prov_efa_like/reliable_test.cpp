@@ -2,6 +2,7 @@
 #include <gtest/gtest.h>
 
 #include "prov_efa_like/reliable/flight.hpp"
+#include "prov_efa_like/reliable/send_buffer.hpp"
 #include "tests/support/dice.hpp"
 
 namespace netshm::net {
@@ -23,8 +24,10 @@ TEST(Reassembly, OverlappingPiecesInAnyOrderComeOutAsTheStream) {
       if (offset == next) {
         next += size;
       } else {
-        early.keep(pool, next, offset, Bytes(stream).subspan(offset, size));
-        ASSERT_TRUE(Acknowledgement({.ranges = early.ranges()}).covers({offset, offset + size}));
+        ASSERT_TRUE(early.keep(pool, next, offset, Bytes(stream).subspan(offset, size)));
+        ASSERT_TRUE(std::ranges::any_of(early.ranges(), [&](Range range) {
+          return range.begin <= offset && offset + size <= range.end;
+        }));
       }
       for (Bytes run = early.advance_to(next); !run.empty(); run = early.advance_to(next)) {
         ASSERT_TRUE(same_bytes(run, Bytes(stream).subspan(next, run.size())));
@@ -41,11 +44,11 @@ TEST(Reassembly, OverlappingPiecesInAnyOrderComeOutAsTheStream) {
 TEST(Reassembly, TheNumberOfRangesIsBounded) {
   BufferPool pool;
   Reassembly early;
-  for (uint64_t offset = 1; offset < 10000; offset += 2) early.keep(pool, 0, offset, bytes_of('x'));
-  EXPECT_EQ(early.ranges().size(), 1024);
+  for (uint64_t offset = 1; offset < 20000; offset += 2) early.keep(pool, 0, offset, bytes_of('x'));
+  EXPECT_EQ(early.ranges().size(), 4096);
 }
 
-TEST(SendBuffer, ReadsBackWhatWasCopiedOrBorrowed) {
+TEST(SendBuffer, ReadsBackWhatWasCopiedOrLeftInPlace) {
   for (uint64_t seed = 0; seed < 30; ++seed) {
     SCOPED_TRACE(seed);
     Dice dice(seed);
@@ -57,11 +60,11 @@ TEST(SendBuffer, ReadsBackWhatWasCopiedOrBorrowed) {
     while (buffer.end() < stream.size() - 50000) {
       const MutableBytes head(&source[buffer.end()], 1 + dice.size_up_to(100));
       const MutableBytes copied(&*head.end(), dice.size_up_to(20000));
-      const Bytes borrowed(&*copied.end(), dice.one_in(2) ? dice.size_up_to(20000) : 0);
-      buffer.append(head, copied, borrowed);
+      const Bytes zero_copy(&*copied.end(), dice.one_in(2) ? dice.size_up_to(20000) : 0);
+      buffer.append(head, copied, zero_copy);
       std::memset(head.data(), 0, head.size() + copied.size());
       if (dice.one_in(8)) {
-        buffer.return_loans();
+        buffer.end_zero_copy();
         std::memset(source.data(), 0, buffer.end());
       }
       if (dice.one_in(3))
@@ -81,54 +84,67 @@ TEST(SendBuffer, ReadsBackWhatWasCopiedOrBorrowed) {
   }
 }
 
-/// Ten packets of 1,000 bytes left at kSent.
+/// Ten packets of 1,000 bytes, numbered from 1, left at kSent.
 class TenInFlight : public testing::Test {
  protected:
   static constexpr Time kSent{1s};
-  static constexpr Duration kLossDelay = 100us;
+  static constexpr Duration kRoundTrip = 10us;
+  static constexpr Duration kReordering = 100us;
 
   TenInFlight() {
     flight_.reserve(20);
-    for (uint64_t start = 0; start < 10000; start += 1000)
-      flight_.sent({start, start + 1000}, kSent, false);
+    for (uint64_t i = 0; i < 10; ++i) flight_.sent(i + 1, {i * 1000, i * 1000 + 1000}, kSent, 0);
   }
-  Flight::Outcome hear(const Acknowledgement& ack, Duration after = 10us) {
-    return flight_.on_ack(ack, kSent + after, kLossDelay);
+  Flight::Outcome hear(Acknowledgement ack, Duration after = kRoundTrip) {
+    ack.shows_gaps = true;
+    return flight_.on_ack(ack, threshold_, kSent + after);
+  }
+  /// The first packet has arrived, and those from the third to `last`.
+  Flight::Outcome hear_of_gap(PacketNumber last) {
+    const std::array<Range, 1> numbers = {{{3, last + 1}}};
+    return hear({1000, last, numbers});
   }
 
-  BufferPool pool_;
-  Flight flight_{pool_};
+  LossThreshold threshold_{kReordering, true};
+  Flight flight_;
 };
 
 TEST_F(TenInFlight, APacketThatThreeHaveOvertakenIsLost) {
-  std::array<Range, 1> ranges = {{{2000, 4000}}};
-  EXPECT_EQ(hear({1000, ranges}).lost_packets, 0);
-  ranges[0].end = 5000;
-  EXPECT_EQ(hear({1000, ranges}).lost_packets, 1);
+  EXPECT_EQ(hear_of_gap(4).lost_packets, 0);
+  EXPECT_EQ(hear_of_gap(5).lost_packets, 1);
   EXPECT_EQ(flight_.in_flight(), 5000);
   EXPECT_EQ(flight_.next_lost(1000)->begin, 1000);
   EXPECT_EQ(flight_.next_lost(1000)->end, 2000);
   EXPECT_EQ(flight_.next_lost(5000), nullptr) << "it has turned up after all";
 }
 
-TEST_F(TenInFlight, APacketThatOneHasOvertakenIsLostAfterARoundTrip) {
-  const std::array<Range, 1> ranges = {{{1000, 2000}}};
-  EXPECT_EQ(hear({0, ranges}).lost_packets, 0);
-  EXPECT_TRUE(flight_.loss_deadline() == kSent + kLossDelay);
-  EXPECT_EQ(hear({}, kLossDelay).lost_packets, 1);
+TEST_F(TenInFlight, OnAPathThatReordersOnlyTimeLosesAPacket) {
+  threshold_.counts_packets = false;
+  EXPECT_EQ(hear_of_gap(10).lost_packets, 0);
+  EXPECT_TRUE(flight_.loss_deadline() == kSent + kRoundTrip + kReordering);
+  EXPECT_EQ(hear({1000}, kRoundTrip + kReordering).lost_packets, 1);
+}
+
+TEST_F(TenInFlight, ALostPacketThatArrivesIsRecognisedOnce) {
+  ASSERT_EQ(hear_of_gap(10).lost_packets, 1);
+  const std::array<Range, 1> numbers = {{{2, 11}}};
+  const Flight::Outcome outcome = hear({10000, 10, numbers}, kRoundTrip + 500us);
+  EXPECT_EQ(outcome.spurious_losses, 1);
+  EXPECT_TRUE(outcome.lateness == 500us);
+  EXPECT_EQ(hear({10000, 10, numbers}, 1ms).spurious_losses, 0);
 }
 
 TEST_F(TenInFlight, SilenceLosesNothingButTheReplyToALaterProbeDoes) {
   EXPECT_EQ(hear({8000}, 1s).lost_packets, 0);
   EXPECT_EQ(hear({.before = 8000, .probed_at = kSent - 1us}, 1s).lost_packets, 0);
-  EXPECT_EQ(hear({.before = 8000, .horizon = 9000, .probed_at = kSent + 1us}, 1s).lost_packets, 1);
-  EXPECT_EQ(flight_.in_flight(), 1000);
+  EXPECT_EQ(hear({.before = 9000, .probed_at = kSent + 1ms}, 1s).lost_packets, 1);
+  EXPECT_EQ(flight_.in_flight(), 0);
 }
 
-TEST_F(TenInFlight, APacketSentAgainGivesNoRoundTripTime) {
-  EXPECT_TRUE(hear({.before = 9000, .probed_at = kSent + 1us}).newest_acked == kSent);
-  flight_.sent({9000, 10000}, kSent + 20us, true);
-  EXPECT_TRUE(hear({10000}, 30us).newest_acked == Time{});
+TEST_F(TenInFlight, BytesSentAgainGiveTheTimeOfThePacketThatArrived) {
+  ASSERT_EQ(hear_of_gap(10).lost_packets, 1);
+  flight_.sent(11, {1000, 2000}, kSent + 20us, 0);
+  EXPECT_TRUE(hear({10000, 11}, 30us).echoed.sent == kSent + 20us);
   EXPECT_EQ(flight_.in_flight(), 0);
 }
 

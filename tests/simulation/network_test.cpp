@@ -36,7 +36,7 @@ TEST(Congestion, ThirtyTwoSendersKeepTheGoodputOfOneAndShareIt) {
   }
 }
 
-TEST(Congestion, ThoseWhoAskForATurnGetItThoughPacketsAreLost) {
+TEST(Congestion, ThoseWhoAskForAGrantGetItThoughPacketsAreLost) {
   constexpr size_t kSenders = 8;
   constexpr size_t kMessagesEach = 20;
   const Datagram message(100 * kKiB);
@@ -49,7 +49,7 @@ TEST(Congestion, ThoseWhoAskForATurnGetItThoughPacketsAreLost) {
   world.tap = [&](size_t /*from*/, size_t /*to*/, const Datagram& datagram) {
     const auto head = load<net::PacketHeader>(datagram.data());
     const bool asks =
-        head.type == net::PacketType::ack && head.flags & net::PacketHeader::kMoreFollows;
+        head.type == net::PacketType::ack && head.flags & net::PacketHeader::kWantsGrant;
     return !asks || ++requests % 4 != 0;
   };
   Node& receiver =

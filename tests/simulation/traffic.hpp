@@ -26,8 +26,11 @@ struct Outcomes {
 /// Node 0 receives, and each other node keeps sending to it for as long as the world runs.
 class Flood {
  public:
-  Flood(size_t senders, size_t message_size, NodeConfig config = {})
-      : world(1, senders + 1), bytes_(senders + 1), message_(message_size), room_(message_size) {
+  /// Each sender keeps `posted` bytes of sends under way.
+  Flood(size_t senders, size_t message_size, NodeConfig config = {}, const Weather& weather = {},
+        size_t posted = kMiB, uint64_t seed = 1)
+      : world(seed, senders + 1), bytes_(senders + 1), message_(message_size), room_(message_size) {
+    world.weather = weather;
     for (size_t index = 0; index <= senders; ++index) {
       config.on_completion = [this, index](const Completion& entry, const Failure* failure) {
         failures += failure != nullptr;
@@ -36,7 +39,7 @@ class Flood {
         world.after(0s, [this, index, tag = entry.tag] { renew(index, tag); });
       };
       world.start(index, config);
-      for (size_t depth = 0; index > 0 && depth < std::max<size_t>(kMiB / message_size, 4);
+      for (size_t depth = 0; index > 0 && depth < std::max<size_t>(posted / message_size, 4);
            ++depth) {
         renew(0, index);
         renew(index, index);
@@ -50,6 +53,7 @@ class Flood {
   /// Runs on, and returns each sender's goodput in bytes per nanosecond.
   std::vector<double> measure(Duration time) {
     std::ranges::fill(bytes_, 0);
+    world.at_bottleneck = {};
     world.run_for(time);
     std::vector<double> rates(bytes_.begin() + 1, bytes_.end());
     for (double& rate : rates) rate /= static_cast<double>(time / 1ns);

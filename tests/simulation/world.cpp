@@ -10,10 +10,6 @@ constexpr Duration kSweepEvery = 200ms;
 constexpr Duration kPollTime = 1us;
 constexpr size_t kDatagramsPerPoll = 16;
 
-// A link carries 10 GB/s and a process takes in 2 GB/s, so a receiver is the bottleneck.
-constexpr Duration time_on_link(size_t bytes) { return Duration(bytes / 10); }
-constexpr Duration time_in_process(size_t bytes) { return Duration(bytes / 2); }
-
 Dice nonces(0);
 
 }  // namespace
@@ -25,9 +21,13 @@ uint64_t seeded_word() { return std::max<uint64_t>(nonces.word(), 1); }
 class SimulatedDevice final : public net::Device {
  public:
   SimulatedDevice(World& world, size_t index, const NodeConfig& config)
-      : world_(world), index_(index), room_(config.socket_buffer) {
+      : world_(world),
+        index_(index),
+        link_mbit_(config.link_mbit),
+        process_mbit_(config.process_mbit),
+        room_(config.socket_buffer) {
     address_ = World::address_of(index);
-    traits_ = {{config.mtu - kIpOverhead}, 65507, 64, config.socket_buffer / 2, kPaths};
+    traits_ = {{config.mtu - kIpOverhead}, 65507, 64, config.socket_buffer / 2, kPaths, true};
     for (const size_t common : {9000, 1500, 1280, 576}) {
       if (common < config.mtu) traits_.sizes.push_back(common - kIpOverhead);
     }
@@ -59,19 +59,21 @@ class SimulatedDevice final : public net::Device {
       for (std::byte* out = datagram.data(); part < end; out += burst.parts[part++].iov_len) {
         copy_bytes(out, bytes_at(burst.parts[part].iov_base, burst.parts[part].iov_len));
       }
-      link_free_at_ = std::max(link_free_at_, now()) + time_on_link(size);
+      link_free_at_ = std::max(link_free_at_, now()) + time_on_link(size + kIpOverhead, link_mbit_);
       world_.carry(index_, burst.to, burst.path, link_free_at_, std::move(datagram));
     }
     return 0;
   }
 
-  std::span<const Bytes> receive() override {
+  std::span<const net::Arrival> receive() override {
     taken_.clear();
     views_.clear();
     for (; !unplugged && !inbox_.empty() && taken_.size() < kDatagramsPerPoll; inbox_.pop_front()) {
-      room_ += inbox_.front().size() + kKernelOverhead;
-      work += time_in_process(inbox_.front().size());
-      views_.emplace_back(taken_.emplace_back(std::move(inbox_.front())));
+      Waiting& first = inbox_.front();
+      room_ += first.bytes.size() + kKernelOverhead;
+      work += time_on_link(first.bytes.size(), process_mbit_);
+      views_.push_back(
+          {taken_.emplace_back(std::move(first.bytes)), now() - first.since, first.marked});
     }
     return views_;
   }
@@ -84,10 +86,10 @@ class SimulatedDevice final : public net::Device {
     return net::IcmpError{error, world_.weather.narrowest_hop, quote_};
   }
 
-  void accept(Datagram datagram) {
+  void accept(Datagram datagram, bool marked) {
     if (datagram.size() + kKernelOverhead > room_) return;
     room_ -= datagram.size() + kKernelOverhead;
-    inbox_.push_back(std::move(datagram));
+    inbox_.push_back({std::move(datagram), now(), marked});
   }
 
   bool unplugged = false;
@@ -95,13 +97,21 @@ class SimulatedDevice final : public net::Device {
   std::deque<std::pair<int, Datagram>> icmp_errors;
 
  private:
+  struct Waiting {
+    Datagram bytes;
+    Time since;
+    bool marked;
+  };
+
   World& world_;
   const size_t index_;
+  const double link_mbit_;
+  const double process_mbit_;
   size_t room_;
   Time link_free_at_;
-  std::deque<Datagram> inbox_;
+  std::deque<Waiting> inbox_;
   std::vector<Datagram> taken_;
-  std::vector<Bytes> views_;
+  std::vector<net::Arrival> views_;
   Datagram quote_;
 };
 
@@ -187,8 +197,8 @@ bool World::run_until(const std::function<bool()>& done, Duration patience) {
   return true;
 }
 
-void World::deliver(size_t to, Datagram datagram) {
-  nodes_[to]->device_->accept(std::move(datagram));
+void World::deliver(size_t to, Datagram datagram, bool marked) {
+  nodes_[to]->device_->accept(std::move(datagram), marked);
   nodes_[to]->wake();
 }
 
@@ -197,15 +207,25 @@ void World::carry(size_t from, const Address& address, unsigned path, Time leave
   const size_t to = ntohl(net::ip::SocketAddress(address).v4.sin_addr.s_addr) - kFirstHost;
   trace_ = Dice(trace_ ^ leaves.time_since_epoch().count() ^ to << 48 ^ datagram.size()).word();
   if ((tap && !tap(from, to, datagram)) || to >= nodes_.size()) return;
-  if (weather.detour[path] == kDeadPath || dice.percent(weather.loss)) return;
-  if (datagram.size() > weather.narrowest_hop)
+  if (dice.percent(weather.loss)) return;
+  if (datagram.size() > weather.narrowest_hop && weather.detour[path] != kDeadPath)
     return send_icmp_error(from, path, EMSGSIZE, datagram);
 
+  if (!bottleneck || to != 0) return propagate(from, to, path, {leaves}, std::move(datagram));
+  events_.emplace(leaves, [this, from, to, path, bytes = std::move(datagram)]() mutable {
+    const auto passage = bottleneck->admit(now_, bytes.size() + kIpOverhead, true, at_bottleneck);
+    if (passage) propagate(from, to, path, *passage, std::move(bytes));
+  });
+}
+
+void World::propagate(size_t from, size_t to, unsigned path, Bottleneck::Passage passage,
+                      Datagram datagram) {
+  if (weather.detour[path] == kDeadPath) return;
   const auto arrive = [&](Duration lateness, Datagram copy) {
-    events_.emplace(leaves + weather.delay + weather.detour[path] + lateness,
-                    [this, from, to, path, bytes = std::move(copy)]() mutable {
+    events_.emplace(passage.leaves + weather.delay + weather.detour[path] + lateness,
+                    [this, from, to, path, passage, bytes = std::move(copy)]() mutable {
                       if (!nodes_[to]) return send_icmp_error(from, path, ECONNREFUSED, bytes);
-                      deliver(to, std::move(bytes));
+                      deliver(to, std::move(bytes), passage.marked);
                     });
   };
   if (dice.percent(weather.duplicates)) arrive(dice.up_to(weather.straggling), datagram);

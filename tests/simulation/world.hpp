@@ -8,6 +8,7 @@
 #include "prov_efa_like/transport.hpp"
 #include "prov_efa_like/udp/ip_address.hpp"
 #include "tests/support/bench.hpp"
+#include "tests/support/bottleneck.hpp"
 #include "tests/support/dice.hpp"
 
 namespace netshm::test {
@@ -36,6 +37,8 @@ struct NodeConfig {
   Duration peer_timeout = 5s;
   size_t mtu = 1500;
   size_t socket_buffer = 8 * kMiB;  // as the kernel counts, with its overhead
+  double link_mbit = 80'000;
+  double process_mbit = 16'000;  // that it can receive, so a receiver is the usual bottleneck
   Rig::Handler on_completion;
 };
 
@@ -90,7 +93,7 @@ class World {
   }
 
   /// Puts a datagram straight into a node's socket.
-  void deliver(size_t to, Datagram datagram);
+  void deliver(size_t to, Datagram datagram, bool marked = false);
   /// Sees each datagram that is sent, may change it, and returns whether it travels.
   std::function<bool(size_t from, size_t to, Datagram&)> tap;
   /// A digest of when and where every datagram went, to tell two runs apart.
@@ -100,6 +103,8 @@ class World {
   friend Node;
   friend SimulatedDevice;
   void carry(size_t from, const Address& to, unsigned path, Time leaves, Datagram datagram);
+  void propagate(size_t from, size_t to, unsigned path, Bottleneck::Passage passage,
+                 Datagram datagram);
   void send_icmp_error(size_t to, unsigned path, int error, const Datagram& datagram);
 
   const net::IpFormat format_{AF_INET};
@@ -111,6 +116,9 @@ class World {
   Dice dice;
   Weather weather;
   size_t refused_sends = 0;  // by Weather::busy
+  /// The port through which all datagrams for node 0 go, if there is one.
+  std::optional<Bottleneck> bottleneck;
+  Bottleneck::Counts at_bottleneck;
   Bench bench{format_};
 
  private:

@@ -1,0 +1,76 @@
+// Time in which we did not run, and devices that refuse to send.
+#include <gtest/gtest.h>
+
+#include "tests/simulation/traffic.hpp"
+
+namespace netshm::test {
+namespace {
+
+class Timers : public testing::Test {
+ protected:
+  static constexpr Duration kTimeout = 2s;
+
+  Timers() {
+    world_.start(0, outcomes_.watch({.peer_timeout = kTimeout}));
+    world_.start(1, outcomes_.watch({.peer_timeout = kTimeout}));
+  }
+
+  void send() {
+    world_.node(0)->post(room_, 0, nullptr);
+    world_.node(1)->send(0, message_, 0);
+    world_.node(1)->wake();
+  }
+  void connect() {
+    send();
+    world_.run_for(10ms);
+    ASSERT_EQ(std::exchange(outcomes_, {}).sent, 1);
+  }
+
+  /// A job is suspended for longer than the timeout. The receiver's signals come before and after
+  /// the sender's.
+  void expect_to_survive_suspension() {
+    world_.node(0)->stall_until(world_.now() + 5 * kTimeout + 1s);
+    send();
+    world_.run_for(500ms);
+    world_.node(1)->stall_until(world_.now() + 5 * kTimeout);
+    world_.run_for(6 * kTimeout);
+    EXPECT_EQ(outcomes_.failed, 0) << outcomes_.cause;
+    EXPECT_EQ(outcomes_.sent, 1);
+  }
+
+  const Datagram message_ = Datagram(20 * kKiB);
+  Datagram room_ = message_;
+  Outcomes outcomes_;
+  World world_{1, 2};
+};
+
+TEST_F(Timers, ASuspensionCountsAgainstNoPeer) {
+  connect();
+  expect_to_survive_suspension();
+}
+
+TEST_F(Timers, ASuspensionCountsAgainstNoPeerThatIsBeingCalled) { expect_to_survive_suspension(); }
+
+TEST_F(Timers, ASuspensionLeavesAPeerItsTimeToStart) {
+  world_.kill(0);
+  world_.node(1)->send(0, message_, 0);
+  world_.run_for(1ms);
+  world_.node(1)->stall_until(world_.now() + 5s);
+  world_.run_for(5s + 20ms);
+  world_.start(0);
+  world_.run_for(1s);
+  EXPECT_EQ(outcomes_.failed, 0) << outcomes_.cause;
+  EXPECT_EQ(outcomes_.sent, 1);
+}
+
+TEST_F(Timers, ADeviceThatStaysBusyIsAskedEverLessOftenUntilTheTimeout) {
+  connect();
+  world_.weather.busy = 100;
+  send();
+  EXPECT_TRUE(world_.run_until([&] { return outcomes_.failed > 0; }, kTimeout + 300ms));
+  EXPECT_EQ(outcomes_.error, FI_ETIMEDOUT);
+  EXPECT_LT(world_.refused_sends, 500);
+}
+
+}  // namespace
+}  // namespace netshm::test
