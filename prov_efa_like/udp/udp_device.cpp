@@ -136,6 +136,7 @@ int UdpDevice::send_once(int fd, const Burst& burst) {
 
   size_t first_size = 0;
   for (const iovec& part : burst.parts.first(burst.ends[0])) first_size += part.iov_len;
+  details_.on_send(first_size);
   iovec gathered{};
   if (first_size <= kLongestGathered) {
     gathered = gather(burst);
@@ -176,7 +177,11 @@ int UdpDevice::fill_buffers(int fd) {
   // are in the cache.
   if (short_arrivals_ >= 2)
     return static_cast<int>(syscall(SYS_recvmmsg, fd, messages_.data(), kBatch, 0, nullptr));
-  const ssize_t size = syscall(SYS_recvmsg, fd, &messages_[0].msg_hdr, 0);
+  const bool plain = !details_.wanted();
+  const ssize_t size =
+      plain ? syscall(SYS_recvfrom, fd, memory_.get(), kLongestArrival, 0, nullptr, nullptr)
+            : syscall(SYS_recvmsg, fd, &messages_[0].msg_hdr, 0);
+  if (plain && size >= 0) messages_[0].msg_hdr.msg_controllen = 0;
   messages_[0].msg_len = static_cast<unsigned>(size);
   return size < 0 ? -1 : 1;
 }
@@ -193,9 +198,11 @@ int UdpDevice::fill_buffers(int fd) {
     return {};
   }
   timespec now{};
-  clock_gettime(CLOCK_REALTIME, &now);  // the clock of the kernel's stamps
+  // The clock of the kernel's stamps.
+  if (messages_[0].msg_hdr.msg_controllen > 0) clock_gettime(CLOCK_REALTIME, &now);
   for (int i = 0; i < count; ++i) {
     arrivals_[i] = arrival_of(messages_[i], now);
+    details_.on_arrival(arrivals_[i]);
     messages_[i].msg_hdr.msg_controllen = sizeof(Control);
   }
   short_arrivals_ = arrivals_[0].bytes.size() < kLongestArrival / 4 ? short_arrivals_ + 1 : 0;

@@ -24,6 +24,26 @@ class SparePorts {
   std::array<Descriptor, kCount> sockets_;
 };
 
+/// When to ask the kernel for an arrival's time and ECN bits. That costs a twentieth of a short
+/// message's way, so while all datagrams are short, and none is marked, a sample will do.
+class DetailSampler {
+ public:
+  bool wanted() const { return short_run_ < kShortRun || short_run_ % kSamplePeriod == 0; }
+  void on_send(size_t size) {
+    if (size > kLongestShort) short_run_ = 0;
+  }
+  void on_arrival(const Arrival& arrival) {
+    short_run_ = arrival.bytes.size() > kLongestShort || arrival.marked ? 0 : short_run_ + 1;
+  }
+
+ private:
+  static constexpr size_t kLongestShort = 512;
+  static constexpr uint32_t kShortRun = 256;  // the acks of a window that has left are short too
+  static constexpr uint32_t kSamplePeriod = 16;
+
+  uint32_t short_run_ = 0;  // arrivals
+};
+
 /// A UDP socket. A burst is one system call and, with segmentation offload, one pass through the
 /// kernel's stack; it arrives in one piece if the receiver has receive offload.
 class UdpDevice final : public Device {
@@ -62,6 +82,7 @@ class UdpDevice final : public Device {
   bool segments_;
   bool may_have_icmp_errors_ = false;
   uint32_t short_arrivals_ = 0;  // in a row
+  DetailSampler details_;
 
   // A buffer for each arrival of a batch, then one to gather in. Untouched pages cost nothing.
   const std::unique_ptr<std::byte[]> memory_;
