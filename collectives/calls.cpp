@@ -63,7 +63,7 @@ void check_buffers(const Arguments& call, bool is_root) {
 
 ssize_t start(EndpointHandle& endpoint, fi_addr_t address, Arguments call, void* context,
               fi_addr_t root = FI_ADDR_NOTAVAIL) {
-  Engine& engine = engine_of(endpoint);
+  Context& ctx = context_of(endpoint);
   // Older manuals have a broadcast say FI_SEND or FI_RECV, which the root's address tells anyway.
   allow_flags(call.flags,
               NETSHM_SYNC_ENTRY | NETSHM_SYNC_EXIT | FI_COMPLETION | FI_MORE | FI_SEND | FI_RECV |
@@ -72,7 +72,7 @@ ssize_t start(EndpointHandle& endpoint, fi_addr_t address, Arguments call, void*
   call.flags |= endpoint.tx_flags() & FI_COMPLETION;
   check_data(call);
 
-  const Lock::Guard guard(engine.lock());
+  const Lock::Guard guard(ctx.lock());
   const auto& groups = Hub::of(endpoint).groups;
   const auto found = groups.find(address);
   if (found == groups.end()) fail(FI_EINVAL, "{:#x} is not a group of this endpoint", address);
@@ -85,8 +85,8 @@ ssize_t start(EndpointHandle& endpoint, fi_addr_t address, Arguments call, void*
   }
   check_buffers(call, call.root == group.self());
   const int result = group.start(call, context);
-  if (result != 0) engine.poll();
-  engine.leave();
+  if (result != 0) ctx.poll();
+  ctx.leave();
   return result;
 }
 

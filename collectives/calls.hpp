@@ -1,6 +1,6 @@
 #pragma once
 
-#include "ofi/collective_calls.hpp"
+#include "ofi/composition.hpp"
 
 namespace netshm::collectives {
 

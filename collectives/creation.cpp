@@ -34,12 +34,13 @@ uint64_t label_by_address(const AddressVector& av, const Address& address) {
 
 /// Shared memory reaches the endpoints of one user in one network namespace of one kernel.
 uint64_t own_label(const EndpointHandle& endpoint) {
-  if (engine_of(endpoint).doorbell_fd() < 0) return Layout::kAlone;
+  if (std::ranges::none_of(context_of(endpoint).transports(), &Transport::local))
+    return Layout::kAlone;
   std::string boot;
   struct stat network {};
   if (!(std::ifstream("/proc/sys/kernel/random/boot_id") >> boot) ||
       stat("/proc/thread-self/ns/net", &network) != 0) {
-    return label_by_address(*endpoint.station()->av(), endpoint.station()->address());
+    return label_by_address(*endpoint.core()->av(), endpoint.core()->address());
   }
   return mix(mix(hash_of(boot), network.st_ino), geteuid());
 }
@@ -51,37 +52,37 @@ void check_size(size_t size) {
 }
 
 /// The id is a hash of the members' names, and the labels are what those names tell.
-Membership membership_of(const Station& station, std::vector<fi_addr_t> members, Origin origin) {
+Membership membership_of(const EndpointCore& core, std::vector<fi_addr_t> members, Origin origin) {
   check_size(members.size());
-  AddressVector& av = *station.av();
+  AddressVector& av = *core.av();
   Membership membership{origin, std::move(members)};
   for (const fi_addr_t member : membership.members) {
     const auto name = av.index_of(member) == member ? av.find(member) : std::nullopt;
     if (!name) fail(FI_EINVAL, "the member {:#x} is not in the address vector", member);
-    if (name->address == station.address()) membership.self = Rank(membership.labels.size());
+    if (name->address == core.address()) membership.self = Rank(membership.labels.size());
     membership.id = mix(membership.id, name->address.bytes());
     membership.labels.push_back(label_by_address(av, name->address));
   }
   return membership;
 }
 
-Membership local_membership(const Station& station, const netshm_group_attr& attr) {
+Membership local_membership(const EndpointCore& core, const netshm_group_attr& attr) {
   const fi_addr_t* members = &required(attr.members, "attr->members");
-  Membership membership = membership_of(station, {members, members + attr.size}, kLocal);
+  Membership membership = membership_of(core, {members, members + attr.size}, kLocal);
   membership.id = mix(membership.id, attr.id);
   if (attr.nodes) membership.labels.assign(attr.nodes, attr.nodes + attr.size);
   return membership;
 }
 
 std::vector<Card> exchange_cards(const EndpointHandle& endpoint, const netshm_group_attr& attr) {
-  const Address& name = endpoint.station()->address();
+  const Address& name = endpoint.core()->address();
   Card own{attr.id, attr.rank, random_word(), own_label(endpoint), name.size(), {}};
   copy_bytes(own.name.data(), name.bytes());
   std::vector<Card> cards(attr.size);
   if (const int result = attr.allgather(&own, cards.data(), sizeof own, attr.allgather_context)) {
     fail(result < 0 ? -result : FI_EOTHER, "create_group: the allgather returned {}", result);
   }
-  const AddressFormat& format = endpoint.station()->av()->format();
+  const AddressFormat& format = endpoint.core()->av()->format();
   for (size_t rank = 0; rank < cards.size(); ++rank) {
     const Card& card = cards[rank];
     if (card.id != attr.id || card.rank != rank) {
@@ -113,9 +114,9 @@ Membership exchanged_membership(const EndpointHandle& endpoint, const netshm_gro
   const std::vector<Card> cards = exchange_cards(endpoint, attr);
   std::vector<fi_addr_t> members;
   members.reserve(cards.size());
-  for (const Card& card : cards) members.push_back(enter(*endpoint.station()->av(), card));
+  for (const Card& card : cards) members.push_back(enter(*endpoint.core()->av(), card));
   if (attr.members) std::ranges::copy(members, attr.members);
-  Membership membership = membership_of(*endpoint.station(), std::move(members), kExchanged);
+  Membership membership = membership_of(*endpoint.core(), std::move(members), kExchanged);
   membership.id = mix(membership.id, cards.front().nonce);
   std::ranges::transform(cards, membership.labels.begin(), &Card::label);
   return membership;
@@ -123,12 +124,12 @@ Membership exchanged_membership(const EndpointHandle& endpoint, const netshm_gro
 
 }  // namespace
 
-Engine& engine_of(const EndpointHandle& endpoint) {
+Context& context_of(const EndpointHandle& endpoint) {
   const EndpointHandle::Routes& routes = endpoint.routes();
   if (!(endpoint.caps() & FI_COLLECTIVE)) {
     fail(FI_EOPNOTSUPP, "this endpoint was opened without FI_COLLECTIVE");
   }
-  if (endpoint.fid.fclass != FI_CLASS_EP || (routes.receive && routes.receive->own_reporter)) {
+  if (endpoint.fid.fclass != FI_CLASS_EP || (routes.receive && routes.receive->own_completions)) {
     fail(FI_EOPNOTSUPP, "collectives need an ordinary endpoint with a receive queue of its own");
   }
   if (!routes.transmit || !routes.receive) fail(FI_EOPBADSTATE, "this endpoint is not enabled");
@@ -137,17 +138,17 @@ Engine& engine_of(const EndpointHandle& endpoint) {
 
 int join(EndpointHandle& endpoint, const fi_collective_addr& members, uint64_t flags, fid_mc** out,
          void* context) {
-  Engine& engine = engine_of(endpoint);
-  const Station& station = *endpoint.station();
+  Context& ctx = context_of(endpoint);
+  const EndpointCore& core = *endpoint.core();
   fid_mc*& result = required(out, "mc");
   allow_flags(flags, FI_SEND | FI_RECV, "fi_join_collective");
   const auto* set = object_behind<AddressSet>(members.set);
-  if (!set || &set->av() != station.av()) {
+  if (!set || &set->av() != core.av()) {
     fail(FI_EINVAL, "fi_join_collective: `set` is not a set of the endpoint's address vector");
   }
-  EventQueue* events = station.event_queue();
+  EventQueue* events = core.event_queue();
   if (!events) fail(FI_ENOEQ, "fi_join_collective: no event queue is bound");
-  Membership membership = membership_of(station, set->members(), kJoined);
+  Membership membership = membership_of(core, set->members(), kJoined);
   // All members of a parent group may join a subgroup, also those that it leaves out.
   const bool has_parent =
       members.coll_addr != FI_ADDR_NOTAVAIL && members.coll_addr != set->address();
@@ -157,29 +158,29 @@ int join(EndpointHandle& endpoint, const fi_collective_addr& members, uint64_t f
   membership.set_address = set->address();
   const uint64_t label = own_label(endpoint);
 
-  const Lock::Guard guard(engine.lock());
+  const Lock::Guard guard(ctx.lock());
   membership.id = mix(membership.id, set->key());
   uint64_t& joins = Hub::of(endpoint).joins[membership.id];
   membership.id = mix(membership.id, joins);
   auto group = std::make_unique<Group>(endpoint, std::move(membership), context);
   group->join(*events, label);
   ++joins;
-  engine.leave();
+  ctx.leave();
   result = group.release();
   return 0;
 }
 
 int create_group(EndpointHandle& endpoint, const netshm_group_attr& attr, fid_mc** out,
                  void* context) {
-  Engine& engine = engine_of(endpoint);
+  Context& ctx = context_of(endpoint);
   required(out, "group");
   check_size(attr.size);
   Membership membership = attr.allgather ? exchanged_membership(endpoint, attr)
-                                         : local_membership(*endpoint.station(), attr);
+                                         : local_membership(*endpoint.core(), attr);
   if (!membership.self || *membership.self != attr.rank) {
     fail(FI_EINVAL, "create_group: this endpoint is not member {}", attr.rank);
   }
-  const Lock::Guard guard(engine.lock());
+  const Lock::Guard guard(ctx.lock());
   for (const auto& [address, group] : Hub::of(endpoint).groups) {
     if (group->id() != membership.id) continue;
     fail(FI_EADDRINUSE, "create_group: these members have a group {} already", attr.id);

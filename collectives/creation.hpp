@@ -8,7 +8,7 @@
 namespace netshm::collectives {
 
 /// The engine of an endpoint that can do collectives; throws for any other.
-Engine& engine_of(const EndpointHandle& endpoint);
+Context& context_of(const EndpointHandle& endpoint);
 
 int join(EndpointHandle& endpoint, const fi_collective_addr& members, uint64_t flags, fid_mc** out,
          void* context);

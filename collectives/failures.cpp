@@ -4,24 +4,25 @@ namespace netshm::collectives {
 
 Failures::Failures(Mailbox& mailbox, Handler on_notice)
     : mailbox_(mailbox), on_notice_(std::move(on_notice)) {
-  mailbox_.engine().defer(*this);
+  mailbox_.ctx().defer(*this);
 }
 
-Failures::~Failures() { mailbox_.engine().withdraw(*this, {FI_ECANCELED, "the group was closed"}); }
+Failures::~Failures() { mailbox_.ctx().withdraw(*this, {FI_ECANCELED, "the group was closed"}); }
 
 void Failures::record(const Notice& notice) {
   entries_.emplace(notice.operation, Entry{notice});
   if (entries_.size() > kRemembered) forget_oldest();
-  mailbox_.engine().defer(*this);
+  mailbox_.ctx().defer(*this);
 }
 
 void Failures::forget_oldest() {
   const Notice oldest = entries_.begin()->second.notice;
   entries_.erase(entries_.begin());
   if (!forgotten_ || forgotten_->operation < oldest.operation) forgotten_ = oldest;
-  mailbox_.engine().matchmaker.queue().fail_if(
+  mailbox_.ctx().receives().fail_if(
       [&](const Receive& receive) {
-        return receive.ending.listener == this && receive.tag == mailbox_.tag_of(oldest.operation);
+        return receive.completion.listener == this &&
+               receive.tag == mailbox_.tag_of(oldest.operation);
       },
       {FI_ECANCELED, "the operation is long over"});
 }
@@ -49,13 +50,13 @@ void Failures::completed(void* context, int error, size_t size, uint64_t /*data*
              found != entries_.end()) {
     found->second.draining = false;
   }
-  mailbox_.engine().defer(*this);
+  mailbox_.ctx().defer(*this);
 }
 
 void Failures::run() {
   bool listening = false;
   succeeds([&] { listening = listen(); });
-  if (!listening) mailbox_.engine().defer(*this);
+  if (!listening) mailbox_.ctx().defer(*this);
 }
 
 bool Failures::listen() {

@@ -18,7 +18,7 @@ struct Notice {
   Rank culprit;  // the member that died, or disagreed with its neighbour
 };
 
-/// Needs the engine's lock, also to be destroyed.
+/// Needs the context's lock, also to be destroyed.
 class Failures final : Listener, Task {
  public:
   using Handler = std::function<void(const Notice&)>;

@@ -21,7 +21,6 @@ Group::Group(EndpointHandle& endpoint, Membership membership, void* context)
 }
 
 Group::~Group() {
-  while (!running_.empty()) running_.front().cancel();
   for (auto entry = hub_.groups.begin(); entry != hub_.groups.end();) {
     entry = entry->second == this ? hub_.groups.erase(entry) : entry + 1;
   }
@@ -30,11 +29,17 @@ Group::~Group() {
 int Group::close() {
   if (inherited()) return 0;
   const Use<EndpointHandle> endpoint = endpoint_;  // whose lock this is
-  Engine& engine = mailbox_.engine();
-  const Lock::Guard guard(engine.lock());
-  events_ = nullptr;  // an event would name a group that is gone
-  const int result = Object::close();
-  engine.leave();
+  Context& ctx = mailbox_.ctx();
+  int result = 0;
+  retry_with(ctx.lock(), [&] {
+    events_ = nullptr;  // an event would name a group that is gone
+    while (!running_.empty()) {
+      if (!running_.front().cancel()) return false;
+    }
+    result = Object::close();
+    ctx.leave();
+    return true;
+  });
   return result;
 }
 
@@ -64,7 +69,7 @@ void Group::require_usable() const {
 
 int Group::start(const Arguments& call, void* context) {
   const bool full = spare_.empty() && operations_.size() >= kMostOperations;
-  if (full || mailbox_.engine().reporter.tx_crowded()) return -FI_EAGAIN;
+  if (full || mailbox_.ctx().completions().tx_crowded()) return -FI_EAGAIN;
   launch(call, context);
   return 0;
 }
@@ -89,10 +94,10 @@ void Group::finished(Operation& operation, const Failure* failure) noexcept {
   operation.group_hook.unlink();
   spare_.push_front(operation);
   if (state_ == State::joining) return conclude_join(failure);
-  const Reporter& reporter = mailbox_.engine().reporter;
+  const CompletionWriter& writer = mailbox_.ctx().completions();
   constexpr uint64_t kFlags = FI_COLLECTIVE | FI_SEND;
-  if (failure) return reporter.send_failed(operation.ending(), kFlags, *failure);
-  reporter.sent(operation.ending(), kFlags, 0);
+  if (failure) return writer.send_failed(operation.completion(), kFlags, *failure);
+  writer.sent(operation.completion(), kFlags, 0);
 }
 
 }  // namespace netshm::collectives

@@ -11,10 +11,10 @@ namespace netshm::collectives {
 constexpr size_t kMostMembers = 16384;
 constexpr size_t kMostOperations = 1024;  // under way in one group
 
-/// What the groups of one endpoint share. Guarded by the engine's lock.
+/// What the groups of one endpoint share. Guarded by the context's lock.
 struct Hub final : CollectiveState {
   static Hub& of(const EndpointHandle& endpoint) {
-    auto& state = endpoint.station()->collective_state();
+    auto& state = endpoint.core()->collective_state();
     if (!state) state = std::make_unique<Hub>();
     return static_cast<Hub&>(*state);
   }
@@ -35,7 +35,7 @@ struct Membership {
   fi_addr_t set_address = FI_ADDR_NOTAVAIL;
 };
 
-/// The fid_mc of a collective group. All but close() needs the engine's lock.
+/// The fid_mc of a collective group. All but close() needs the context's lock.
 class Group final : public Fid<fid_mc> {
  public:
   Group(EndpointHandle& endpoint, Membership membership, void* context);

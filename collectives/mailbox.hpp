@@ -8,7 +8,7 @@
 #include <unordered_map>
 
 #include "collectives/layout.hpp"
-#include "engine/engine.hpp"
+#include "engine/context.hpp"
 
 namespace netshm::collectives {
 
@@ -23,14 +23,14 @@ inline uint64_t mix(uint64_t hash, Bytes bytes) {
   return hash;
 }
 
-/// Needs the engine's lock. Sends and receives return false when they must be tried again.
+/// Needs the context's lock. Sends and receives return false when they must be tried again.
 class Mailbox {
  public:
   static constexpr uint64_t kNumbers = 1 << 24;  // before tags repeat
 
-  Mailbox(Engine& engine, uint64_t id, std::vector<fi_addr_t> members);
+  Mailbox(Context& ctx, uint64_t id, std::vector<fi_addr_t> members);
 
-  Engine& engine() const { return engine_; }
+  Context& ctx() const { return ctx_; }
   size_t size() const { return members_.size(); }
   std::optional<Rank> rank_of(fi_addr_t address) const;
 
@@ -39,17 +39,15 @@ class Mailbox {
 
   /// Sends a copy of `bytes`. Nobody hears if that fails.
   bool inject(Rank to, uint64_t tag, uint64_t data, Bytes bytes);
-  bool send(Rank to, uint64_t tag, uint64_t data, Bytes bytes, const CompletionContext& ending);
+  bool send(Rank to, uint64_t tag, uint64_t data, Bytes bytes, const CompletionContext& completion);
   bool receive(std::optional<Rank> from, uint64_t tag, MutableBytes room,
-               const CompletionContext& ending);
+               const CompletionContext& completion);
 
   /// An error that names the member.
-  Failure blame(Rank rank, int error, std::string_view cause) const noexcept;
+  Failure failure_of(Rank rank, int error, std::string_view cause) const noexcept;
 
  private:
-  Channel* known_route(Rank rank) const;
-
-  Engine& engine_;
+  Context& ctx_;
   const uint64_t prefix_;
   const std::vector<fi_addr_t> members_;
   std::unordered_map<fi_addr_t, Rank> ranks_;

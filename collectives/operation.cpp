@@ -20,7 +20,7 @@ bool is_transfer(const Step& step) {
 void Operation::prepare(const Arguments& call, uint64_t number, void* context) {
   schedule_.clear();
   plan(call, group_.layout(), group_.self(), schedule_);
-  ending_ = {context, call.flags & FI_COMPLETION};
+  completion_ = {context, call.flags & FI_COMPLETION};
   number_ = number;
   signature_ = signature_of(call);
   kernel_ = atomics::kernel_for(call.op, call.datatype);
@@ -38,9 +38,10 @@ void Operation::run() {
     }
   }
   if (state_ == State::failing) {
+    // If a neighbour is still writing to a buffer, the end of that receive has us run again.
+    if (!group_.mailbox().ctx().withdraw(*this, {static_cast<int>(notice_.error), cause_})) return;
     state_ = State::telling;
     next_ = 0;
-    group_.mailbox().engine().withdraw(*this, {static_cast<int>(notice_.error), cause_});
     succeeds([this] { group_.failures().record(notice_); });
   }
   if (state_ == State::telling && tell_others()) finish();
@@ -63,7 +64,7 @@ bool Operation::take(Step& step) {
       return true;
     default:
       if (start_transfer(step)) return true;
-      group_.mailbox().engine().defer(*this);
+      group_.mailbox().ctx().defer(*this);
       return false;
   }
 }
@@ -78,10 +79,10 @@ bool Operation::start_transfer(Step& step) {
   }
   size_t& unfinished = sending ? sends_ : receives_;
   ++unfinished;
-  const CompletionContext ending{&step, 0, this};
+  const CompletionContext completion{&step, 0, this};
   const bool started =
-      sending ? mailbox.send(step.peer, tag, signature_, {step.from, step.size}, ending)
-              : mailbox.receive(step.peer, tag, {step.to, step.size}, ending);
+      sending ? mailbox.send(step.peer, tag, signature_, {step.from, step.size}, completion)
+              : mailbox.receive(step.peer, tag, {step.to, step.size}, completion);
   unfinished -= !started;
   return started;
 }
@@ -95,7 +96,7 @@ void Operation::completed(void* context, int error, size_t size, uint64_t data) 
   } else if (error != 0) {
     fail_here(error, step.peer, "it is gone, or has given up");
   }
-  if (--unfinished == 0) group_.mailbox().engine().defer(*this);
+  if (--unfinished == 0) group_.mailbox().ctx().defer(*this);
 }
 
 void Operation::fail_here(int error, Rank culprit, const char* cause) {
@@ -111,13 +112,15 @@ void Operation::fail_as_told(const Notice& notice) {
   notice_ = notice;
   cause_ = "the operation has failed there, as a member reports";
   found_here_ = false;
-  group_.mailbox().engine().defer(*this);
+  group_.mailbox().ctx().defer(*this);
 }
 
-void Operation::cancel() {
+bool Operation::cancel() {
   fail_here(FI_ECANCELED, group_.self(), "it closed the group");
   run();
+  if (state_ == State::failing) return false;
   if (state_ == State::telling) finish();
+  return true;
 }
 
 bool Operation::tell_others() {
@@ -130,7 +133,7 @@ bool Operation::tell_others() {
     bool full = false;
     succeeds([&] { full = !mailbox.inject(rank, mailbox.notice_tag(), 0, bytes_of(notice_)); });
     if (!full) continue;
-    mailbox.engine().defer(*this);
+    mailbox.ctx().defer(*this);
     return false;
   }
   return true;
@@ -141,7 +144,7 @@ void Operation::finish() {
   schedule_.clear();
   if (std::exchange(state_, State::over) == State::running) return group_.finished(*this, nullptr);
   const Failure failure =
-      group_.mailbox().blame(notice_.culprit, static_cast<int>(notice_.error), cause_);
+      group_.mailbox().failure_of(notice_.culprit, static_cast<int>(notice_.error), cause_);
   log::warn("{}: {}", failure.text(), error_name(failure.error));
   group_.finished(*this, &failure);
 }

@@ -9,7 +9,7 @@ namespace netshm::collectives {
 class Group;
 
 /// One member's part of one collective, under way. Its group uses it again afterwards. Needs the
-/// engine's lock.
+/// context's lock.
 ///
 /// Each message carries a signature of the sender's arguments as its remote CQ data. A receive is
 /// never longer than this member's own arguments allow, and fails unless the signatures are equal.
@@ -27,10 +27,11 @@ class Operation final : Listener, Task {
   void fail_here(int error, Rank culprit, const char* cause);
   void fail_as_told(const Notice& notice);
   /// Ends it now, without waiting for room to tell the others.
-  void cancel();
+  /// Returns false, and must be called again, while a neighbour is writing to one of its buffers.
+  bool cancel();
 
   uint64_t number() const { return number_; }
-  const CompletionContext& ending() const { return ending_; }
+  const CompletionContext& completion() const { return completion_; }
 
   Hook group_hook;
 
@@ -47,7 +48,7 @@ class Operation final : Listener, Task {
 
   Group& group_;
   Schedule schedule_;
-  CompletionContext ending_;
+  CompletionContext completion_;
   uint64_t number_ = 0;
   uint64_t signature_ = 0;
   atomics::Kernel kernel_ = nullptr;

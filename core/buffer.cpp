@@ -23,13 +23,13 @@ Buffer BufferPool::take(size_t size) {
   } else {
     block = ::operator new(room);
   }
-  lent_ += room;
+  in_use_ += room;
   return {*this, {static_cast<std::byte*>(block), size}};
 }
 
 void BufferPool::give_back(MutableBytes bytes) noexcept {
   const size_t room = footprint(bytes.size());
-  lent_ -= room;
+  in_use_ -= room;
   if (idle_ + room > kMostIdleBytes) return ::operator delete(bytes.data());
   void*& first = free_[std::countr_zero(room)];
   store(bytes.data(), first);

@@ -11,7 +11,7 @@ namespace netshm {
 
 class BufferPool;
 
-/// Bytes on loan from a BufferPool, which must outlive them.
+/// Bytes taken from a BufferPool, which must outlive them.
 class Buffer {
  public:
   Buffer() = default;
@@ -49,15 +49,15 @@ class BufferPool {
   }
 
   Buffer take(size_t size);
-  /// The footprint of all buffers on loan.
-  size_t lent() const { return lent_; }
+  /// The footprint of all buffers in use.
+  size_t in_use() const { return in_use_; }
 
  private:
   friend class Buffer;
   void give_back(MutableBytes bytes) noexcept;
 
   std::array<void*, 64> free_{};  // by the logarithm of the footprint, linked through their starts
-  size_t lent_ = 0;
+  size_t in_use_ = 0;
   size_t idle_ = 0;
 };
 

@@ -5,68 +5,99 @@
 #include <unistd.h>
 
 #include <span>
-#include <thread>
 #include <utility>
-
-#include "core/clock.hpp"
 
 namespace netshm {
 namespace {
 
-// CompletionContext a favour costs some microseconds, which this many cheap entries must have paid
-// for.
-constexpr uint32_t kStreakForFavour = 512;
+// Revoking a bias costs some microseconds, which this many cheap entries must have paid for.
+constexpr uint32_t kStreakForBias = 512;
 
-std::atomic<const void*> keeper_thread = nullptr;  // set once favourites are enabled
+std::atomic<const void*> never_biased = nullptr;  // the progress thread, once bias is enabled
 
 bool membarrier(int command) { return syscall(SYS_membarrier, command, 0, 0) == 0; }
 
 }  // namespace
 
-void Lock::enable_favourites() {
+void pause_for(Duration time) {
+  const timespec pause{.tv_sec = 0, .tv_nsec = time / 1ns};
+  syscall(SYS_clock_nanosleep, CLOCK_MONOTONIC, 0, &pause, nullptr);
+}
+
+void Lock::enable_bias() {
   if (membarrier(MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED)) {
-    keeper_thread = __builtin_thread_pointer();
+    never_biased = __builtin_thread_pointer();
   }
+}
+
+#ifdef NETSHM_ASSERTIONS
+bool Lock::held() const {
+  return holder_.load(std::memory_order_relaxed) == __builtin_thread_pointer();
+}
+#endif
+
+Lock::Attempt::Attempt(Lock& lock, Duration patience) noexcept {
+  NETSHM_ASSERT(!lock.held());
+  const Time deadline = Clock::now() + patience;
+  // By the system clock, because ThreadSanitizer knows only that form.
+  if (!lock.mutex_.try_lock_until(std::chrono::system_clock::now() + patience)) return;
+  if (!lock.revoke_bias(deadline)) {
+    lock.mutex_.unlock();
+    return;
+  }
+  lock.last_holder_ = nullptr;
+  lock.note_holder(__builtin_thread_pointer());
+  lock_ = &lock;
+}
+
+Lock::Attempt::~Attempt() {
+  if (!lock_) return;
+  lock_->note_holder(nullptr);
+  lock_->mutex_.unlock();
 }
 
 void Lock::enter_otherwise() noexcept {
-  for (Seat& seat : std::span(seats_).subspan(1)) {
-    if (!seat.try_enter()) continue;
-    held_by_ = &seat;
+  for (Slot& slot : std::span(slots_).subspan(1)) {
+    if (!slot.try_enter()) continue;
+    entered_by_ = &slot;
     return;
   }
   mutex_.lock();
-  if (favourite_) end_favour();
-  const void* self = __builtin_thread_pointer();
-  streak_ = self == last_holder_ ? streak_ + 1 : 0;
-  last_holder_ = self;
-  if (streak_ >= kStreakForFavour) favour(self);
+  revoke_bias(kNever);
+  count_entry();
 }
 
 void Lock::leave_otherwise() noexcept {
-  if (held_by_) return std::exchange(held_by_, nullptr)->leave();
+  if (entered_by_) return std::exchange(entered_by_, nullptr)->leave();
   mutex_.unlock();
 }
 
-void Lock::end_favour() {
-  Seat& seat = *std::exchange(favourite_, nullptr);
-  seat.favoured = nullptr;
+/// Returns false if the bias owner is still inside at the deadline. The next to come waits for it.
+bool Lock::revoke_bias(Time deadline) {
+  if (!bias_owner_) return true;
+  bias_owner_->biased_to = nullptr;
   // Should a seccomp filter have taken the call away since, time drains a store buffer too.
-  if (!membarrier(MEMBARRIER_CMD_PRIVATE_EXPEDITED)) std::this_thread::sleep_for(1ms);
-  for (unsigned spins = 0; seat.inside.load(std::memory_order_acquire); ++spins) {
-    if (spins > 2000) std::this_thread::sleep_for(10us);  // we may have taken the holder's core
+  if (!membarrier(MEMBARRIER_CMD_PRIVATE_EXPEDITED)) pause_for(1ms);
+  for (unsigned spins = 0; bias_owner_->inside.load(std::memory_order_acquire); ++spins) {
+    if (spins <= 2000) continue;
+    if (Clock::now() >= deadline) return false;
+    pause_for(10us);  // we may have taken the owner's core
   }
+  bias_owner_ = nullptr;
+  return true;
 }
 
-void Lock::favour(const void* thread) {
+void Lock::count_entry() {
+  const void* self = __builtin_thread_pointer();
+  streak_ = self == std::exchange(last_holder_, self) ? streak_ + 1 : 0;
+  if (streak_ < kStreakForBias) return;
   streak_ = 0;
-  const void* keeper = keeper_thread;
-  if (!keeper || thread == keeper) return;
-  for (Seat& seat : seats_) {
-    if (!seat.thread) seat.thread = thread;
-    if (seat.thread != thread) continue;
-    favourite_ = &seat;
-    seat.favoured = thread;
+  if (const void* excluded = never_biased; !excluded || self == excluded) return;
+  for (Slot& slot : slots_) {
+    if (!slot.thread) slot.thread = self;
+    if (slot.thread != self) continue;
+    bias_owner_ = &slot;
+    slot.biased_to = self;
     return;
   }
 }

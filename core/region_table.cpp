@@ -127,7 +127,12 @@ std::optional<MrEntry> RegionTable::find(uint64_t key, const fid* endpoint) {
 }
 
 void RegionTable::announce(uint64_t key, bool closed) {
-  observers_.for_each([&](Observer& observer) { observer.region_changed(key, closed); });
+  retry_until([&] {
+    bool released = true;
+    observers_.for_each(
+        [&](Observer& observer) { released &= observer.region_changed(key, closed); });
+    return released;
+  });
 }
 
 }  // namespace netshm

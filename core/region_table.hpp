@@ -24,7 +24,7 @@ class CounterFid : public Fid<fid_cntr> {
   using Fid::Fid;
 };
 
-/// What a remote peer may do with a region. Engines keep copies.
+/// What a remote peer may do with a region. Contexts keep copies.
 struct MrEntry {
   uint64_t key = 0;
   std::byte* start = nullptr;
@@ -52,8 +52,9 @@ class RegionTable {
  public:
   class Observer {
    public:
-    /// The copy of this key's MrEntry is stale. If `closed`, its memory must not be touched again.
-    virtual void region_changed(uint64_t key, bool closed) = 0;
+    /// The copy of this key's MrEntry is stale. If `closed`, its memory must not be touched again:
+    /// this then returns false, and is called again, while a local peer is writing there.
+    virtual bool region_changed(uint64_t key, bool closed) = 0;
 
    protected:
     ~Observer() = default;
@@ -74,7 +75,7 @@ class RegionTable {
 
   Object& domain_;
   const int mode_;
-  Observers<Observer> observers_;  // its lock is taken before an engine's, and lock_ after
+  Observers<Observer> observers_;  // its lock is taken before a context's, and lock_ after
   Lock lock_;
   std::unordered_map<uint64_t, Region*> regions_;
 };

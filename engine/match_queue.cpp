@@ -1,148 +1,132 @@
 #include "engine/match_queue.hpp"
 
-#include <bit>
+#include <algorithm>
 
 namespace netshm {
 namespace {
 
-constexpr int kMostUnhashedBits = 4;
-constexpr size_t kFewestBuckets = 64;
-// Stepping over this many fresh entries is cheaper than hashing them.
+// Stepping over this many entries is cheaper than indexing them.
 constexpr size_t kShortSearch = 8;
+// For receives whose mask has no room in the index. No other key has bits in common with its mask.
+constexpr IndexKey kOtherMasks{UINT64_MAX, UINT64_MAX};
 
-template <class Entries, class Accept>
-auto* first_of(Entries& entries, Accept&& accept, size_t most = SIZE_MAX) {
-  for (auto& entry : entries) {
-    if (most-- == 0) break;
+/// The first entry that `accept`s. Past the first few, `look_up` is asked: it returns nothing if it
+/// has no index to go by.
+template <class Queue, class Accept, class LookUp>
+typename Queue::pointer search(Queue& queue, Accept&& accept, LookUp&& look_up) noexcept {
+  size_t steps = 0;
+  for (auto& entry : queue) {
     if (accept(entry)) return &entry;
+    if (++steps != kShortSearch) continue;
+    try {
+      if (const std::optional<typename Queue::pointer> found = look_up()) return *found;
+    } catch (const std::bad_alloc&) {
+      // Without an index it is only slower.
+    }
   }
-  return static_cast<typename Entries::pointer>(nullptr);
+  return nullptr;
 }
 
-template <class Entries>
-bool is_short(const Entries& entries) {
-  auto next = entries.begin();
-  for (size_t steps = 0; steps < kShortSearch && next != entries.end(); ++steps) ++next;
-  return next == entries.end();
+/// Searches by a context, which `context_of` gives for each entry.
+template <class Entry, class ContextOf>
+Entry* search_context(typename LazyIndex<Entry>::Queue& queue, LazyIndex<Entry>& index,
+                      const void* context, ContextOf&& context_of) noexcept {
+  const auto key_of = [](const void* pointer) { return IndexKey{uintptr_t(pointer)}; };
+  return search(
+      queue, [&](const Entry& entry) { return context_of(entry) == context; },
+      [&] {
+        index.catch_up(queue, [&](const Entry& entry) { return key_of(context_of(entry)); });
+        return index.oldest(key_of(context));
+      });
 }
 
 fi_addr_t sender_of(const Unexpected& message) { return message.peer->names.index; }
 
 }  // namespace
 
-size_t MatchQueue::bucket(uint64_t tag, fi_addr_t source) const {
-  constexpr uint64_t kGolden = 0x9e37'79b9'7f4a'7c15;
-  const uint64_t key = (tag & ~unhashed_bits_) + source * kGolden;
-  return (key ^ key >> 32) * kGolden >> (std::countl_zero(receives_.size()) + 1);
-}
-
-void MatchQueue::rehash() {
-  for (Receive& receive : hashed_receives_) receive.hash_hook.unlink();
-  for (Unexpected& message : hashed_messages_) {
-    message.tag_hook.unlink();
-    message.source_hook.unlink();
-  }
-  fresh_receives_.splice(fresh_receives_.begin(), hashed_receives_);
-  fresh_messages_.splice(fresh_messages_.begin(), hashed_messages_);
-}
-
-/// Returns whether the hashed entries have become fresh.
-bool MatchQueue::adapt_mask(uint64_t ignore) {
-  const uint64_t wider = unhashed_bits_ | ignore;
-  if (wider == unhashed_bits_ || std::popcount(wider) > kMostUnhashedBits) return false;
-  unhashed_bits_ = wider;
-  rehash();
-  return true;
-}
-
-/// Sizes the table, which may rehash. Returns false if there is no memory for any table.
-bool MatchQueue::prepare_table() {
-  if (hashed_since_sizing_ < 2 * receives_.size()) return true;
-  hashed_since_sizing_ = 0;
-  const size_t entries = std::max(hashed_receives_.size(), hashed_messages_.size());
-  const size_t wanted = std::max(kFewestBuckets, std::bit_ceil(entries));
-  if (wanted <= receives_.size()) return true;
-  try {
-    decltype(receives_) receives(2 * wanted);
-    decltype(messages_by_tag_) by_tag(2 * wanted);
-    decltype(messages_by_source_) by_source(2 * wanted);
-    rehash();
-    receives_.swap(receives);
-    messages_by_tag_.swap(by_tag);
-    messages_by_source_.swap(by_source);
-  } catch (const std::bad_alloc&) {
-    // A crowded table, or none, is only slower.
-  }
-  return !receives_.empty();
-}
-
-void MatchQueue::hash(Receive& receive) {
-  receive.age_hook.unlink();
-  receive.age = next_age_++;
-  hashed_receives_.push_back(receive);
-  const bool exact = (receive.ignore & ~unhashed_bits_) == 0;
-  (exact ? receives_[bucket(receive.tag, receive.source)] : wildcards_).push_back(receive);
-  ++hashed_since_sizing_;
-}
-
-void MatchQueue::hash(Unexpected& message) {
-  message.age_hook.unlink();
-  hashed_messages_.push_back(message);
-  messages_by_tag_[bucket(message.frame.tag, FI_ADDR_UNSPEC)].push_back(message);
-  messages_by_source_[bucket(message.frame.tag, sender_of(message))].push_back(message);
-  ++hashed_since_sizing_;
-}
-
-Receive* MatchQueue::search_hashed_receives(uint64_t tag, fi_addr_t sender) {
-  if (hashed_receives_.empty()) return nullptr;
-  Receive* oldest = nullptr;
-  for (auto* chain :
-       {&receives_[bucket(tag, sender)], &receives_[bucket(tag, FI_ADDR_UNSPEC)], &wildcards_}) {
-    for (Receive& receive : *chain) {
-      if (oldest && receive.age >= oldest->age) break;
-      if (receive.accepts(tag, sender)) oldest = &receive;
-    }
-  }
-  return oldest;
-}
-
 Receive* MatchQueue::search_receives(uint64_t tag, fi_addr_t sender) noexcept {
-  const auto accepts = [&](const Receive& receive) { return receive.accepts(tag, sender); };
-  if (Receive* found = search_hashed_receives(tag, sender)) return found;
-  if (Receive* found = first_of(fresh_receives_, accepts, kShortSearch)) return found;
-  if (is_short(fresh_receives_)) return nullptr;
-  while (!fresh_receives_.empty() && prepare_table()) {
-    Receive& receive = fresh_receives_.front();
-    if (accepts(receive)) return &receive;
-    if (!adapt_mask(receive.ignore)) hash(receive);
-  }
-  return first_of(fresh_receives_, accepts);
+  return search(
+      receives_, [&](const Receive& receive) { return receive.accepts(tag, sender); },
+      [&] { return look_up_receive(tag, sender); });
 }
 
-Unexpected* MatchQueue::search_hashed_messages(const Receive& receive) {
-  const auto accepted = [&](const Unexpected& message) {
-    return receive.accepts(message.frame.tag, sender_of(message));
+Receive* MatchQueue::look_up_receive(uint64_t tag, fi_addr_t sender) {
+  if (!receives_by_tag_.contains(receives_.front())) masks_.clear();  // then none is indexed
+  receives_by_tag_.catch_up(receives_, [this](const Receive& receive) {
+    if (std::ranges::find(masks_, receive.ignore) == masks_.end()) {
+      if (masks_.size() == kMostMasks) return kOtherMasks;
+      masks_.push_back(receive.ignore);
+    }
+    return IndexKey{receive.tag & ~receive.ignore, receive.ignore, receive.source};
+  });
+
+  const IndexNode* oldest = nullptr;
+  const auto consider = [&](const IndexKey& key) {
+    const auto* chain = receives_by_tag_.find(key);
+    if (!chain) return;
+    for (const IndexNode& node : *chain) {
+      if (oldest && node.age >= oldest->age) break;
+      if (LazyIndex<Receive>::entry_of(node).accepts(tag, sender)) oldest = &node;
+    }
   };
-  if (hashed_messages_.empty() || adapt_mask(receive.ignore)) return nullptr;
-  if (receive.ignore & ~unhashed_bits_) return first_of(hashed_messages_, accepted);
-  const size_t index = bucket(receive.tag, receive.source);
-  if (receive.source == FI_ADDR_UNSPEC) return first_of(messages_by_tag_[index], accepted);
-  return first_of(messages_by_source_[index], accepted);
+  for (const uint64_t mask : masks_) {
+    consider({tag & ~mask, mask, sender});
+    consider({tag & ~mask, mask, FI_ADDR_UNSPEC});
+  }
+  consider(kOtherMasks);
+  return oldest ? &LazyIndex<Receive>::entry_of(*oldest) : nullptr;
+}
+
+MatchQueue::MessageIndex* MatchQueue::index_for(uint64_t ignore, bool directed) {
+  MessageIndex* unused = nullptr;
+  for (const auto& each : message_indices_) {
+    if (each->ignore == ignore && each->directed == directed) return each.get();
+    if (!each->index.contains(messages_.front())) unused = each.get();
+  }
+  if (!unused) {
+    if (message_indices_.size() == kMostMessageIndices) return nullptr;
+    unused = message_indices_.emplace_back(std::make_unique<MessageIndex>()).get();
+  }
+  unused->ignore = ignore;
+  unused->directed = directed;
+  return unused;
 }
 
 Unexpected* MatchQueue::search_messages(const Receive& receive) noexcept {
   const auto accepted = [&](const Unexpected& message) {
     return receive.accepts(message.frame.tag, sender_of(message));
   };
-  if (Unexpected* found = search_hashed_messages(receive)) return found;
-  if (Unexpected* found = first_of(fresh_messages_, accepted, kShortSearch)) return found;
-  if (is_short(fresh_messages_)) return nullptr;
-  while (!fresh_messages_.empty() && prepare_table()) {
-    Unexpected& message = fresh_messages_.front();
-    if (accepted(message)) return &message;
-    hash(message);
-  }
-  return first_of(fresh_messages_, accepted);
+  return search(messages_, accepted, [&]() -> std::optional<Unexpected*> {
+    const bool directed = receive.source != FI_ADDR_UNSPEC;
+    MessageIndex* view = index_for(receive.ignore, directed);
+    if (!view) return {};
+    view->index.catch_up(messages_, [&](const Unexpected& message) {
+      return IndexKey{message.frame.tag & ~receive.ignore, 0,
+                      directed ? sender_of(message) : FI_ADDR_UNSPEC};
+    });
+    return view->index.oldest({receive.tag & ~receive.ignore, 0, receive.source});
+  });
+}
+
+Receive* MatchQueue::find_posted(const void* context) noexcept {
+  return search_context(receives_, receives_by_context_, context,
+                        [](const Receive& receive) { return receive.completion.context; });
+}
+
+Unexpected* MatchQueue::find_claimed(const void* context) noexcept {
+  return search_context(claimed_, claimed_by_context_, context,
+                        [](const Unexpected& message) { return message.claim; });
+}
+
+void MatchQueue::claim(Unexpected& message, void* context) {
+  remove(message);
+  message.claimed = true;
+  message.claim = context;
+  claimed_.push_back(message);
+}
+
+void MatchQueue::sources_changed() {
+  for (Unexpected& message : messages_) message.index_nodes.reset();
 }
 
 }  // namespace netshm

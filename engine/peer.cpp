@@ -30,7 +30,7 @@ Peer& PeerTable::obtain(const ContextAddress& name) {
 }
 
 void PeerTable::release_if_unused(Peer& peer) {
-  if (!peer.stranger() || peer.channels > 0 || peer.unexpected > 0) return;
+  if (!peer.stranger() || !peer.sessions.empty() || peer.unexpected > 0) return;
   --strangers_;
   peers_.erase(peers_.find(peer.name));
 }
@@ -52,6 +52,14 @@ bool PeerTable::refresh(Peer& peer) {
 std::string PeerTable::name_of(const Peer& peer) const {
   const std::string address = av_->format().to_text(peer.name.address);
   return peer.name.context == 0 ? address : text("{} context {}", address, peer.name.context);
+}
+
+Failure PeerTable::failure_of(const Peer& peer, int error, std::string_view cause) const noexcept {
+  try {
+    return {error, text("peer {}: {}", name_of(peer), cause)};
+  } catch (const std::exception&) {
+    return {error, cause};
+  }
 }
 
 }  // namespace netshm

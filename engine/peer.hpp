@@ -5,30 +5,46 @@
 #include <unordered_map>
 
 #include "core/address_vector.hpp"
+#include "peer_api/owner.hpp"
+#include "peer_api/transport.hpp"
 
 namespace netshm {
 
-class Channel;
+class Session;
 
-/// A remote context that this engine has had to do with.
+/// A session's place in the list of its peer.
+struct PeerMember {
+  Hook peer_hook;
+};
+
+/// A remote context that this one has had to do with.
 struct Peer {
+  bool stranger() const { return names.index == FI_ADDR_NOTAVAIL; }
+  /// For a receive that is directed here, and must fail if the peer has restarted since. A restart
+  /// over the network is learnt of late, so that needs the clock, which is too slow on-node.
+  Time posting_time() const { return remote ? Clock::now() : known_since; }
+
   ContextAddress name;
   AddressVector::Names names;
-  Channel* route = nullptr;  // all requests take one channel, so their order holds
-  uint32_t channels = 0;
+  Session* route = nullptr;  // all requests take one session, so their order holds
+  List<PeerMember, &PeerMember::peer_hook> sessions;  // several, if both sides called at once
+  PeerInfo info;
+  Time known_since;  // that incarnation
   uint32_t unexpected = 0;
-  bool departed = false;         // it closed properly, and has not come back
-  const char* detour = nullptr;  // why it is not on shared memory
-  size_t inject_size = 0;        // its own, as told on first contact
-
-  bool stranger() const { return names.index == FI_ADDR_NOTAVAIL; }
+  bool remote = false;       // it has sessions, and none is local
+  bool departed = false;     // it closed properly, and has not come back
+  bool may_reroute = false;  // a better path is worth another try, once the route is idle
+  uint8_t reroutes = 0;
+  const char* detour = nullptr;  // why it is not on the first path
 };
 
 /// A peer costs nothing here until first contact, and stays while it is in the address vector or
-/// anything refers to it. Guarded by the engine's lock.
+/// anything refers to it. Guarded by the context's lock.
 class PeerTable {
  public:
   void use(AddressVector& av) { av_ = &av; }
+  /// Null until the context starts.
+  AddressVector* av() const { return av_; }
 
   /// Null unless `address` was resolved lately.
   [[gnu::always_inline]] Peer* cached(fi_addr_t address) const {
@@ -47,11 +63,17 @@ class PeerTable {
   uint8_t contexts() const { return contexts_; }
   size_t strangers() const { return strangers_; }
   std::string name_of(const Peer& peer) const;
+  /// An error entry that names the peer and the cause.
+  Failure failure_of(const Peer& peer, int error, std::string_view cause) const noexcept;
 
   /// `visit` may release the peer that it is given.
   template <class Visit>
   void for_each(Visit&& visit) {
     for (auto next = peers_.begin(); next != peers_.end();) visit(next++->second);
+  }
+  template <class Visit>
+  void for_each(Visit&& visit) const {
+    for (const auto& [name, peer] : peers_) visit(peer);
   }
 
  private:

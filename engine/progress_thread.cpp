@@ -18,12 +18,13 @@ namespace netshm {
 namespace {
 
 // Never destroyed: libfabric cleans up after static destructors, and a child has no thread to join.
-std::atomic<ProgressThread*> the_keeper = nullptr;
-std::mutex keeper_creation;
+std::atomic<ProgressThread*> the_thread = nullptr;
 
 constexpr Duration kRetryAfterError = 10ms;
+constexpr Duration kExitStep = 50us;
+constexpr Duration kStuckAtExit = 1s;
 
-/// The keeper shares cores with ranks that spin. With a short slice, Linux from 6.12 lets it
+/// The thread shares cores with ranks that spin. With a short slice, Linux from 6.12 lets it
 /// preempt them when it wakes; older kernels ignore the wish, and do so for any sleeper.
 void ask_for_prompt_wakeups() {
   struct {
@@ -36,6 +37,29 @@ void ask_for_prompt_wakeups() {
   if (sched_getscheduler(0) == SCHED_OTHER) syscall(SYS_sched_setattr, 0, &attributes, 0);
 }
 
+/// At the real-time priority that it has inherited, the thread would never run beside a rank that
+/// spins on its core. Where it may not be higher, an ordinary thread still gets the kernel's
+/// reserve.
+void escape_real_time_priority(std::thread& thread) {
+  const int policy = sched_getscheduler(0) & ~SCHED_RESET_ON_FORK;
+  sched_param priority{};
+  if ((policy != SCHED_FIFO && policy != SCHED_RR) || sched_getparam(0, &priority) != 0) return;
+  ++priority.sched_priority;
+  if (pthread_setschedparam(thread.native_handle(), policy, &priority) == 0) return;
+  priority = {};
+  pthread_setschedparam(thread.native_handle(), SCHED_OTHER, &priority);
+}
+
+/// A blocked fault kills the process, though the application's handler might have mended it.
+sigset_t all_signals_but_faults() {
+  sigset_t signals;
+  sigfillset(&signals);
+  for (const int fault : {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGTRAP, SIGSYS}) {
+    sigdelset(&signals, fault);
+  }
+  return signals;
+}
+
 /// Also clears an expiry that has not been read.
 void set_timer(const Descriptor& timer, Time when) {
   const Duration time = when == kNever ? 0ns : std::max(when.time_since_epoch(), Duration(1));
@@ -46,55 +70,66 @@ void set_timer(const Descriptor& timer, Time when) {
 }  // namespace
 
 ProgressThread& ProgressThread::instance() {
-  const std::lock_guard guard(keeper_creation);
-  if (!the_keeper || the_keeper.load()->fork_depth_ != fork_depth())
-    the_keeper = new ProgressThread;
-  return *the_keeper;
+  struct Creation {
+    std::mutex mutex;
+  };
+  const std::lock_guard guard(per_process<Creation>().mutex);
+  if (!the_thread || the_thread.load()->fork_depth_ != fork_depth())
+    the_thread = new ProgressThread;
+  return *the_thread;
 }
 
 void ProgressThread::shut_down() {
-  ProgressThread* keeper = the_keeper;
-  if (!keeper || keeper->fork_depth_ != fork_depth()) return;
-  keeper->stopping_ = true;
-  keeper->wake_by(kAtOnce);
-  keeper->thread_.join();
-  the_keeper = nullptr;
-  if (keeper->clients_.empty()) delete keeper;  // else the application has left endpoints open
+  ProgressThread* self = the_thread;
+  if (!self || self->fork_depth_ != fork_depth() || self->stopping_.exchange(true) ||
+      self->thread_.get_id() == std::this_thread::get_id()) {
+    return;
+  }
+  uint64_t heartbeat = 0;
+  for (Patience stuck(Clock::now()); !self->stopped_; std::this_thread::sleep_for(2 * kExitStep)) {
+    set_timer(self->timer_, kAtOnce);  // each time, as other threads may set it too
+    const uint64_t latest = self->heartbeat_;
+    if (std::exchange(heartbeat, latest) != latest) stuck = Patience(Clock::now());
+    if (stuck.waited(Clock::now(), 100ms) >= kStuckAtExit) return;
+  }
+  self->thread_.join();
+  the_thread = nullptr;
+  if (self->clients_.empty()) delete self;  // else the application has left endpoints open
 }
 
 ProgressThread::ProgressThread()
     : timer_(checked(timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC), "timerfd_create")) {
   epoll_event alarm{.events = EPOLLIN};
   checked(epoll_ctl(events_.get(), EPOLL_CTL_ADD, timer_.get(), &alarm), "epoll_ctl");
-  sigset_t all;
+  const sigset_t blocked = all_signals_but_faults();
   sigset_t before;
-  sigfillset(&all);
-  pthread_sigmask(SIG_SETMASK, &all, &before);  // the new thread inherits this
+  pthread_sigmask(SIG_SETMASK, &blocked, &before);  // the new thread inherits this
   const std::unique_ptr<sigset_t, void (*)(sigset_t*)> restore(
       &before, [](sigset_t* mask) { pthread_sigmask(SIG_SETMASK, mask, nullptr); });
   try {
     thread_ = std::thread([this] { loop(); });
   } catch (const std::system_error& error) {
-    fail(FI_ENOMEM, "cannot start the keeper thread: {}", error.what());
+    fail(FI_ENOMEM, "cannot start the progress thread: {}", error.what());
   }
+  escape_real_time_priority(thread_);
 }
 
 void ProgressThread::add(Client& client) {
   const std::lock_guard guard(mutex_);
-  client.id_ = ++last_id_;
-  clients_.emplace(client.id_, &client);
+  if (client.id == 0) client.id = ++last_id_;  // one that comes back keeps its watches
+  clients_.emplace(client.id, &client);
 }
 
 void ProgressThread::remove(Client& client) {
   const std::lock_guard guard(mutex_);
-  clients_.erase(client.id_);
+  clients_.erase(client.id);
 }
 
 void ProgressThread::schedule(Client& client, Time when) noexcept {
-  Time due = client.due_;
+  Time due = client.due;
   do {
     if (due <= when) return;
-  } while (!client.due_.compare_exchange_weak(due, when));
+  } while (!client.due.compare_exchange_weak(due, when));
   // Sequentially consistent with run_due_clients: it sees our time, or we see that it may not have.
   if (when < wake_at_.load()) wake_by(when);
 }
@@ -107,10 +142,10 @@ void ProgressThread::wake_by(Time when) noexcept {
   set_timer(timer_, when);
 }
 
-void ProgressThread::watch(const Client& client, int fd, bool once) {
+void ProgressThread::watch(Client& client, int fd, bool once) {
   epoll_event event{.events = EPOLLIN | (once ? EPOLLONESHOT : 0U),
-                    .data = {.u64 = uint64_t{client.id_} << 32 | static_cast<uint32_t>(fd)}};
-  if (once && epoll_ctl(events_.get(), EPOLL_CTL_MOD, fd, &event) == 0) return;
+                    .data = {.u64 = uint64_t{client.id} << 32 | static_cast<uint32_t>(fd)}};
+  if (epoll_ctl(events_.get(), EPOLL_CTL_MOD, fd, &event) == 0) return;
   checked(epoll_ctl(events_.get(), EPOLL_CTL_ADD, fd, &event), "epoll_ctl");
 }
 
@@ -119,13 +154,29 @@ void ProgressThread::unwatch(int fd) noexcept {
 }
 
 void ProgressThread::loop() noexcept {
-  prctl(PR_SET_NAME, "netshm-keeper");
+  prctl(PR_SET_NAME, "netshm-progress");
   ask_for_prompt_wakeups();
-  Lock::enable_favourites();
+  Lock::enable_bias();
   while (!stopping_) {
     run_due_clients();
     if (!stopping_) dispatch_events();
   }
+  while (!clients_have_exited()) {
+    std::this_thread::sleep_for(kExitStep);
+    set_timer(timer_, kAtOnce);
+    dispatch_events();  // a first contact may still be under way
+  }
+  stopped_ = true;
+}
+
+bool ProgressThread::clients_have_exited() {
+  const std::lock_guard guard(mutex_);
+  bool all = true;
+  for (const auto& item : clients_) {
+    succeeds([&] { all &= item.second->on_exit(); });
+    ++heartbeat_;
+  }
+  return all;
 }
 
 void ProgressThread::dispatch_events() {
@@ -138,7 +189,7 @@ void ProgressThread::dispatch_events() {
     const auto found = clients_.find(token >> 32);
     if (found == clients_.end()) continue;
     Client& client = *found->second;
-    if (!succeeds([&] { client.on_ready(static_cast<int>(token)); })) {
+    if (!succeeds([&] { client.on_readable(static_cast<int>(token)); })) {
       schedule(client, Clock::now() + kRetryAfterError);
     }
   }
@@ -149,14 +200,14 @@ void ProgressThread::run_due_clients() {
   const Time now = Clock::now();
   for (const auto& [id, pointer] : clients_) {
     Client& client = *pointer;
-    if (client.due_.load() > now) continue;
-    client.due_ = kNever;
-    if (!succeeds([&] { client.run(Clock::now()); })) schedule(client, now + kRetryAfterError);
+    if (client.due.load() > now) continue;
+    client.due = kNever;
+    if (!succeeds([&] { client.on_tick(Clock::now()); })) schedule(client, now + kRetryAfterError);
   }
   const std::lock_guard timer_guard(timer_mutex_);
   wake_at_ = kNever;
   Time next = kNever;
-  for (const auto& [id, client] : clients_) next = std::min(next, client->due_.load());
+  for (const auto& [id, client] : clients_) next = std::min(next, client->due.load());
   wake_at_ = timer_at_ = next;
   set_timer(timer_, next);
 }

@@ -2,13 +2,16 @@
 
 #include <algorithm>
 
-#include "engine/engine.hpp"
-
 namespace netshm {
 
-const Reporter* ReceiveQueue::reporter() const {
-  if (own_reporter) return own_reporter;
-  return engines_.empty() ? nullptr : &engines_.front()->reporter;
+ReceiveQueue::ReceiveQueue(size_t size, std::unique_ptr<ReceiveOwner> owner)
+    : size_(size), kept_owner_(std::move(owner)), owner_(kept_owner_.get()) {
+  if (owner_) owner_->attach(*this);
+}
+
+const CompletionWriter* ReceiveQueue::completions() const {
+  if (own_completions) return own_completions;
+  return holders_.empty() ? nullptr : &holders_.front()->completions();
 }
 
 IoList ReceiveQueue::assign(Receive& receive, size_t size) {
@@ -16,15 +19,15 @@ IoList ReceiveQueue::assign(Receive& receive, size_t size) {
   receive.used += room.size();
   ++receive.filling;
   const size_t left = receive.buffers.size() - receive.used;
-  if (!(receive.ending.flags & FI_MULTI_RECV) || left == 0 || left < receive.minimum) {
+  if (!(receive.completion.flags & FI_MULTI_RECV) || left == 0 || left < receive.minimum) {
     MatchQueue::remove(receive);
   }
   return room;
 }
 
 uint64_t ReceiveQueue::release(Receive& receive) {
-  if (--receive.filling > 0 || receive.age_hook.is_linked()) return 0;
-  const uint64_t flags = receive.ending.flags & FI_MULTI_RECV;
+  if (--receive.filling > 0 || receive.queued()) return 0;
+  const uint64_t flags = receive.completion.flags & FI_MULTI_RECV;
   destroy(receive);
   return flags;
 }
@@ -35,8 +38,8 @@ int ReceiveQueue::satisfy(Receive& receive, Unexpected* message) {
   queue.add(receive);
   try {
     do {
-      message->owner->deliver(*message, receive);
-      if (!receives_.find(number) || !receive.age_hook.is_linked()) break;
+      message->holder->deliver(*message, receive);
+      if (!receives_.find(number) || !receive.queued()) break;
     } while ((message = queue.find_message(receive)));  // a multi-receive buffer takes more
   } catch (const std::bad_alloc&) {
     if (receive.used == 0 && receive.filling == 0) {
@@ -48,16 +51,16 @@ int ReceiveQueue::satisfy(Receive& receive, Unexpected* message) {
   return 0;
 }
 
-void ReceiveQueue::report_probe(const Request& request, const Unexpected& message) {
-  const Reporter& reporter = message.owner->reporter();
-  if (!reporter.rx.queue) return;
-  Completion entry = arrival_of(message.frame, request.ending.context);
-  entry.size = message.ticket.size;
-  reporter.write_arrival(entry, *message.peer);
+void ReceiveQueue::report_peek(const Request& request, const Unexpected& message) {
+  const CompletionWriter& writer = message.holder->completions();
+  if (!writer.rx.queue) return;
+  Completion entry = arrival_of(message.frame, request.completion.context);
+  entry.size = message.request.size;
+  writer.write_arrival(entry, *message.peer);
 }
 
-int ReceiveQueue::probe(const Request& request, fi_addr_t source) {
-  const uint64_t flags = request.ending.flags;
+int ReceiveQueue::peek(const Request& request, fi_addr_t source) {
+  const uint64_t flags = request.completion.flags;
   if (!(flags & FI_PEEK)) return take_claimed(request);
   Receive pattern;
   pattern.tag = request.tag;
@@ -65,40 +68,36 @@ int ReceiveQueue::probe(const Request& request, fi_addr_t source) {
   pattern.source = source;
   Unexpected* message = of(request.kind).find_message(pattern);
   if (!message) {
-    const Reporter* own = reporter();
+    const CompletionWriter* own = completions();
     if (!own || !own->rx.queue) return -FI_ENOCQ;
     // No error data: some callers read this routine answer into an entry that they never cleared,
     // whose err_data then points anywhere.
-    own->rx.queue->write_error({.context = request.ending.context,
+    own->rx.queue->write_error({.context = request.completion.context,
                                 .flags = FI_RECV | completion_flags(request.kind),
                                 .tag = request.tag},
                                Failure(FI_ENOMSG, 0, {}));
     return 0;
   }
-  message->owner->reserve();
-  report_probe(request, *message);
+  message->holder->reserve(*message);
+  report_peek(request, *message);
   if (flags & FI_DISCARD) {
-    message->owner->discard(*message);
+    message->holder->discard(*message);
   } else if (flags & FI_CLAIM) {
-    MatchQueue::remove(*message);
-    message->claimed = true;
-    message->claim = request.ending.context;
-    claimed_.push_back(*message);
+    of(request.kind).claim(*message, request.completion.context);
   }
   return 0;
 }
 
 int ReceiveQueue::take_claimed(const Request& request) {
-  const auto found = std::ranges::find(claimed_, request.ending.context, &Unexpected::claim);
-  if (found == claimed_.end())
-    netshm::fail(FI_EINVAL, "FI_CLAIM: this context has claimed nothing");
+  Unexpected* found = of(request.kind).find_claimed(request.completion.context);
+  if (!found) netshm::fail(FI_EINVAL, "FI_CLAIM: this context has claimed nothing");
   Unexpected& message = *found;
-  message.owner->reserve();
-  if (request.ending.flags & FI_DISCARD) {
-    report_probe(request, message);
-    message.owner->discard(message);
+  message.holder->reserve(message);
+  if (request.completion.flags & FI_DISCARD) {
+    report_peek(request, message);
+    message.holder->discard(message);
   } else {
-    message.owner->deliver(message, make(request.kind, request.data, request.ending));
+    message.holder->deliver(message, make(request.kind, request.data, request.completion));
   }
   return 0;
 }
@@ -106,68 +105,63 @@ int ReceiveQueue::take_claimed(const Request& request) {
 void ReceiveQueue::fail(Receive& receive, const Failure& failure) {
   MatchQueue::remove(receive);
   if (receive.filling > 0) return;  // the last message into this multi-receive buffer releases it
-  const CompletionContext ending = receive.ending;
+  const CompletionContext completion = receive.completion;
   const Completion entry{
-      .context = ending.context,
-      .flags = FI_RECV | completion_flags(receive.kind) | (ending.flags & FI_MULTI_RECV),
+      .context = completion.context,
+      .flags = FI_RECV | completion_flags(receive.kind) | (completion.flags & FI_MULTI_RECV),
       .tag = receive.tag,
       .source = receive.source};
   destroy(receive);
-  if (const Reporter* own = reporter()) own->receive_failed(ending, entry, failure);
+  if (const CompletionWriter* own = completions()) own->receive_failed(completion, entry, failure);
 }
 
 int ReceiveQueue::cancel(void* context) {
-  const auto cancel_if_chosen = [&](Receive& receive) {
-    if (receive.ending.context != context) return false;
-    fail(receive, Failure(FI_ECANCELED, "the receive was cancelled"));
-    return true;
-  };
+  Receive* receive = of(Kind::tagged).find_posted(context);
+  if (!receive) receive = of(Kind::message).find_posted(context);
   // Too late, or never posted: fi_cancel(3) has the operation's own completion tell.
-  if (!of(Kind::tagged).any_receive(cancel_if_chosen)) {
-    of(Kind::message).any_receive(cancel_if_chosen);
-  }
+  if (receive) fail(*receive, Failure(FI_ECANCELED, "the receive was cancelled"));
   return 0;
 }
 
 void ReceiveQueue::fail_if(const std::function<bool(const Receive&)>& chosen,
                            const Failure& failure) {
   for (MatchQueue& queue : queues_) {
-    queue.any_receive([&](Receive& receive) {
+    queue.for_each_receive([&](Receive& receive) {
       if (chosen(receive)) fail(receive, failure);
-      return false;
     });
   }
 }
 
-void ReceiveQueue::clear() {
-  receives_.for_each([this](Receive& receive) { destroy(receive); });
+void ReceiveQueue::clear_queued() {
+  for (MatchQueue& queue : queues_) {
+    queue.for_each_receive([this](Receive& receive) {
+      MatchQueue::remove(receive);
+      if (receive.filling == 0) destroy(receive);  // else its last message does
+    });
+  }
 }
 
 void ReceiveQueue::sources_changed() {
-  if (owner) return owner->sources_changed();
+  if (owner_) return owner_->sources_changed();
   for (MatchQueue& queue : queues_) {
-    std::vector<Unexpected*> messages;
-    queue.any_message([&](Unexpected& message) {
-      messages.push_back(&message);
-      return false;
-    });
-    for (Unexpected* message : messages) {
-      if (Receive* receive = queue.find_receive(message->frame.tag, message->peer->names.index)) {
-        message->owner->deliver(*message, *receive);
+    queue.sources_changed();
+    queue.for_each_message([&](Unexpected& message) {
+      if (Receive* receive = queue.find_receive(message.frame.tag, message.peer->names.index)) {
+        message.holder->deliver(message, *receive);
       }
-    }
+    });
   }
 }
 
 void ReceiveQueue::watch_sources() {
   directed_lately_ = true;
-  for (Engine* engine : engines_) engine->deputy.keep_watch();
+  for (MessageHolder* holder : holders_) holder->watch_sources();
 }
 
 std::optional<std::vector<fi_addr_t>> ReceiveQueue::awaited_sources() {
   std::vector<fi_addr_t> sources;
   receives_.for_each([&](const Receive& receive) {
-    if (receive.age_hook.is_linked() && receive.source != FI_ADDR_UNSPEC) {
+    if (receive.queued() && receive.source != FI_ADDR_UNSPEC) {
       sources.push_back(receive.source);
     }
   });
@@ -175,6 +169,30 @@ std::optional<std::vector<fi_addr_t>> ReceiveQueue::awaited_sources() {
   std::ranges::sort(sources);
   sources.erase(std::unique(sources.begin(), sources.end()), sources.end());
   return sources;
+}
+
+Receive& ReceiveQueue::receive_for(Kind kind, const ReceiveOwner::Entry& entry) {
+  Receive& receive = make(kind, entry.buffers, {entry.context, entry.flags});
+  receive.owner_entry = entry.handle;
+  return receive;
+}
+
+void ReceiveQueue::start(void* held, const ReceiveOwner::Entry& receive) {
+  const Lock::Guard guard(lock);
+  if (!owner_) netshm::fail(FI_EOPBADSTATE, "this message was dropped with its endpoint");
+  auto& message = *static_cast<Unexpected*>(held);
+  message.holder->reserve(message);
+  message.holder->deliver(message, receive_for(message.frame.kind, receive));
+}
+
+void ReceiveQueue::discard(void* held) {
+  const Lock::Guard guard(lock);
+  auto* message = static_cast<Unexpected*>(held);
+  if (owner_) message->holder->discard(*message);
+}
+
+fi_addr_t ReceiveQueue::source_of(const void* held) const {
+  return static_cast<const Unexpected*>(held)->peer->names.source;
 }
 
 }  // namespace netshm

@@ -1,73 +1,64 @@
 #pragma once
 
-#include "core/pool.hpp"
-#include "engine/channel.hpp"
-#include "ofi/completion_queue.hpp"
+#include "engine/sender.hpp"
+#include "engine/unexpected.hpp"
 
 namespace netshm {
 
-class Engine;
-
-/// A frame's head, copied out of memory that the peer may still write, and checked.
-struct Head {
-  Frame frame;
-  Ticket ticket;  // its `size` is set for every frame
-  Bytes regions;
-  Bytes descriptor;
-};
-
-/// The receiving half of an engine: it cuts a channel's bytes into frames, and brings each payload
-/// to its place, be it carried along, pulled or cleared. What that place is, the Matchmaker decides
-/// for messages and the Target for RMA.
+/// The receiving half of a session. It brings each payload to its place, be it eager, pulled in a
+/// single copy, or sent after a CTS. An Inbound's consumer says what that place is: the Matcher for
+/// messages, and the RmaTarget for RMA.
 ///
 /// Whatever a frame needs is allocated before anything changes, so a frame for which there is no
 /// memory can be offered again.
-class Receiver {
+class Receiver final : Inbound::Consumer {
  public:
-  explicit Receiver(Engine& engine) : engine_(engine) {}
+  explicit Receiver(Sender& sender) : sender_(sender) {}
 
-  /// Takes the next bytes of the channel's stream, and returns how many: all, unless memory ran
-  /// out. Throws Violation.
-  size_t consume(Channel& channel, Bytes bytes);
-  /// The end of Channel::pull. If it failed, the bytes are asked for through the channel.
-  void pulled(Inbound& sink, bool succeeded);
+  Sender& sender() const { return sender_; }
+  Peer& peer() const { return sender_.peer(); }
 
-  /// After this the next open() cannot throw, for a descriptor either.
-  void reserve();
-  Inbound& open(Channel& channel, const Frame& frame, const Ticket& ticket);
+  /// After this the next open() cannot throw.
+  void reserve() { sender_.shared().inbounds.reserve(); }
+  Inbound& open(const Frame& frame, const RequestHeader& request, Inbound::Consumer* consumer);
   /// Fills `sink`, which has its target, from the frame at hand.
   void fill(Inbound& sink, const Head& head);
-  /// Fills `sink` from an offer.
+  /// Fills `sink` from the sender of an RTS.
   void fetch(Inbound& sink, Bytes descriptor);
-  /// Acts on a sink that is full or has failed, and has the sender answered.
+  /// Tells the consumer and the sender that the sink is full, or has failed.
   void finish(Inbound& sink);
-  /// Its target must not be written again.
-  void cut(Inbound& sink, int error);
-  void drop(Inbound& sink);
 
-  /// Lets go of the application's buffers that serve `purpose`.
-  void disown(Inbound::Purpose purpose);
-  /// Fails the receives of one listener that are being filled.
-  void withdraw(const Listener& listener, const Failure& failure);
-  void close(Channel& channel, const Failure& failure);
+  bool in_payload() const { return payload_left_ > 0; }
+  /// Returns how many of the bytes belong to the present frame.
+  size_t take_payload(Bytes bytes);
+  // These two throw Violation.
+  void on_response(const Head& head);
+  void on_data(const Frame& frame);
+  void on_pulled(Inbound& sink, bool succeeded);
 
-  Buffer take_staging(size_t size) { return staging_.take(size); }
-  size_t pending() const { return sinks_.in_use(); }
+  /// The sink's target must not be written again; a `failure` is for its consumer. Returns false,
+  /// and must be called again, while a local peer is in the middle of writing there.
+  bool cut(Inbound& sink, int error, const Failure* failure = nullptr);
+  bool has_operations() const { return !inbounds_.empty(); }
+  void close(const Failure& failure);
+
+  /// The unexpected messages that depend on this channel.
+  List<Unexpected, &Unexpected::session_hook> unexpected;
 
  private:
-  size_t consume_head(Channel& channel, Bytes bytes);
-  size_t consume_payload(Channel& channel, Bytes bytes);
-  size_t gather_head(Channel& channel, Bytes bytes);
-  size_t dispatch(Channel& channel, const Frame& frame, Bytes bytes);
-  size_t dispatch_head(Channel& channel, const Frame& frame, Bytes bytes);
-  void on_answer(Channel& channel, const Head& head);
-  void on_data(Channel& channel, const Frame& frame);
-  void conclude(Inbound& sink, const Failure* failure);
+  /// For the result of one of our reads or fetches.
+  void finished(Inbound& sink, const Failure* failure) override;
+  static void tell_consumer(Inbound& sink, const Failure* failure);
 
-  Engine& engine_;
-  BufferPool staging_;
-  Buffer spare_descriptor_;
-  Pool<Inbound> sinks_;
+  size_t payload_left_ = 0;
+  Inbound* filling_ = nullptr;
+  Sender& sender_;
+  List<Inbound, &Inbound::session_hook> inbounds_;
 };
+
+/// An error code from the peer.
+inline int remote_error(uint64_t code) {
+  return code < 4096 ? static_cast<int>(code) : FI_EREMOTEIO;
+}
 
 }  // namespace netshm

@@ -1,9 +1,5 @@
 #pragma once
 
-#include <sys/uio.h>
-
-#include <span>
-
 #include "engine/frame.hpp"
 
 namespace netshm {
@@ -11,10 +7,10 @@ namespace netshm {
 /// An operation flag of our own: success writes no completion, as for fi_inject.
 constexpr uint64_t kSilent = 1ULL << 60;
 
-/// Stands in for the endpoint's counters, and without FI_COMPLETION for its queue too.
+/// Takes the place of the endpoint's counters, and without FI_COMPLETION of its queue too.
 class Listener {
  public:
-  /// Called with the engine locked. A receive has its message's `size` and remote CQ `data`.
+  /// Called with the context locked. A receive has its message's `size` and remote CQ `data`.
   virtual void completed(void* context, int error, size_t size, uint64_t data) = 0;
 
  protected:
@@ -22,11 +18,11 @@ class Listener {
 };
 
 /// For operations that nobody is to hear of.
-inline struct Deaf final : Listener {
+inline struct NullListener final : Listener {
   void completed(void* /*context*/, int /*error*/, size_t /*size*/, uint64_t /*data*/) override {}
-} deaf_listener;
+} null_listener;
 
-/// Who wants to hear that an operation has ended.
+/// Who wants to hear that an operation has completed.
 struct CompletionContext {
   void* context = nullptr;
   uint64_t flags = 0;  // the operation's
@@ -37,13 +33,12 @@ struct CompletionContext {
 struct Request {
   Kind kind = Kind::message;
   bool receives = false;
-  CompletionContext ending;
+  CompletionContext completion;
   fi_addr_t address = FI_ADDR_UNSPEC;
   std::span<const iovec> data;  // what is sent or written; a receive's buffers
   uint64_t tag = 0;
   uint64_t ignore = 0;
   uint64_t cq_data = 0;
-
   std::span<const fi_rma_iov> remote;
   std::span<const iovec> result;  // of a read or a fetch
   std::span<const iovec> compare;

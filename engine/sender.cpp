@@ -1,87 +1,526 @@
 #include "engine/sender.hpp"
 
-#include <algorithm>
-
-#include "engine/engine.hpp"
-
 namespace netshm {
 namespace {
+
+using Stage = Outbound::Stage;
+
+constexpr uint32_t kMostRepeats = 255;
 
 uint64_t completion_flags_of(const Outbound& op) {
   switch (op.frame.kind) {
     case Kind::write: return FI_RMA | FI_WRITE;
     case Kind::read: return FI_RMA | FI_READ;
-    case Kind::atomic: return FI_ATOMIC | (op.ticket.fetches ? FI_READ : FI_WRITE);
+    case Kind::atomic: return FI_ATOMIC | (op.request.fetches ? FI_READ : FI_WRITE);
     default: return FI_SEND | completion_flags(op.frame.kind);
   }
 }
 
-bool is_injected(const Outbound& op) { return op.ending.flags & FI_INJECT; }
+/// Such a send is complete once the channel has a copy of it.
+bool completes_when_written(const Outbound& op) {
+  constexpr uint64_t kLevels = FI_INJECT_COMPLETE | FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE;
+  return (op.completion.flags & kLevels) == FI_INJECT_COMPLETE &&
+         !(op.frame.flags & Frame::kHasId) && op.frame.length <= limits::kInjectSize;
+}
 
 }  // namespace
 
-[[gnu::noinline]] bool Sender::queue(Channel& channel, const Request& request) {
-  const uint64_t flags = request.ending.flags;
+// Accepting requests.
+
+[[gnu::always_inline]] inline void Sender::track(Outbound& op) {
+  op.sender = this;
+  outbounds_.push_back(op);
+  ++pending_;
+  if (!local_ || stall_hook_.is_linked()) return;
+  shared_.awaiting_local.push_back(*this);
+  heard_ = true;  // the peer gets a whole period
+}
+
+/// Nothing tells injected accesses apart, so a run of them needs only one record.
+[[gnu::always_inline]] inline bool Sender::repeats_last(Kind kind,
+                                                        const CompletionContext& completion) {
+  if (!(completion.flags & kSilent) || completion.listener || in_order_.empty()) return false;
+  Outbound& last = in_order_.back();
+  if (last.completion.flags != completion.flags || last.frame.kind != kind ||
+      last.completion.listener || last.repeats == kMostRepeats) {
+    return false;
+  }
+  ++last.repeats;
+  return true;
+}
+
+/// For a request that send_now() has written.
+template <Sender::Until kUntil>
+[[gnu::always_inline]] inline void Sender::record(uint64_t first, uint64_t tag, MutableBytes result,
+                                                  const CompletionContext& completion) {
+  const auto kind = static_cast<Kind>(first & 0xff);
+  const size_t length = first >> 32;
+  const uint64_t start = writer_.position();
+  writer_.count(sizeof(Frame) + length);
+  if (!local_) {
+    channel_.flush(true);
+  } else if (repeats_last(kind, completion)) {
+    return;
+  }
+  Outbound& op = shared_.outbounds.take();
+  op.completion.context = completion.context;
+  op.completion.flags = completion.flags;
+  op.completion.listener = completion.listener;
+  op.frame.kind = kind;
+  op.frame.flags = static_cast<uint8_t>(first >> 8);
+  op.frame.length = static_cast<uint32_t>(length);
+  op.frame.tag = tag;
+  op.request.fetches = !result.empty();
+  op.request.size = std::max(length, result.size());
+  if (!result.empty()) op.result.append(result.data(), result.size());
+  op.start = start;
+  op.end = writer_.position();
+  track(op);
+  ++started_;
+  if constexpr (kUntil == Until::response) {
+    op.stage = Outbound::Stage::awaiting_in_order;
+    in_order_.push_back(op);
+  } else {
+    on_written(op);
+  }
+}
+
+bool Sender::send_message_now(uint64_t first, uint64_t tag, uint64_t data, const void* payload,
+                              CompletionContext completion) {
+  const size_t length = first >> 32;
+  const Credit cost = message_cost(length);
+  if (local_) {
+    return send_now<Until::response>(first | Frame::first_word({}, Frame::kConfirm, 0), tag, data,
+                                     payload, cost, {}, completion);
+  }
+  // The network acknowledges only what the peer's engine has taken, which is delivery too.
+  return (length <= kLongestCopiedPayload || completion.flags & FI_INJECT) &&
+         send_now<Until::acknowledged>(first, tag, data, payload, cost, {}, completion);
+}
+
+bool Sender::access_now(const InlineRma& access, const void* payload, void* result,
+                        const CompletionContext& completion) {
+  const uint64_t first =
+      Frame::first_word(access.kind, access.flags, access.length) | uint64_t{access.detail} << 16;
+  const MutableBytes fetched(static_cast<std::byte*>(result), access.fetched_size());
+  return send_now<Until::response>(first, access.key, access.address, payload,
+                                   rma_cost(fetched.size()), fetched, completion);
+}
+
+/// Returns false if it has done nothing.
+bool Sender::submit_inline(const Request& request) {
+  if (request.completion.flags & (FI_FENCE | FI_REMOTE_CQ_DATA) || request.remote.size() != 1 ||
+      request.data.size() > 1 || request.result.size() > 1 || !request.compare.empty()) {
+    return false;
+  }
+  const bool reads = request.kind == Kind::read;
+  const bool fetches = !request.result.empty();
+  const fi_rma_iov& range = request.remote[0];
+  const std::span<const iovec> local = reads ? request.result : request.data;
+  const size_t size = local.empty() ? 0 : local[0].iov_len;
+  if (size == 0 || size > kLongestInlineRma || size != range.len) return false;
+  const InlineRma access{request.kind,
+                         static_cast<uint8_t>(Frame::kInline | (fetches ? Frame::kFetches : 0)),
+                         static_cast<uint16_t>(reads ? size : request.op | request.datatype << 8),
+                         static_cast<uint32_t>(reads ? 0 : size),
+                         range.key,
+                         range.addr};
+  return access_now(access, local[0].iov_base, fetches ? request.result[0].iov_base : nullptr,
+                    request.completion);
+}
+
+bool Sender::submit(const Request& request) {
+  if (!is_matched(request.kind) && submit_inline(request)) return true;
+  const uint64_t flags = request.completion.flags;
   const IoList source(request.data);
   const IoList compare(request.compare);
   // An atomic's operands and comparands travel as one payload.
   const bool copies = flags & FI_INJECT || compare.size() > 0;
   const size_t copied = copies ? source.size() + compare.size() : 0;
-  if (copied > 0 && (copies_.lent() >= byte_limit_ || channel.buffered >= byte_limit_ / 4 * 3)) {
+  const size_t limit = shared_.byte_limit;
+  if (is_full() || (copied > 0 && (shared_.copies.in_use() >= limit || copied_ >= limit / 4 * 3))) {
     return false;
   }
+  Buffer copy = shared_.copies.take(copied);
 
-  Buffer copy = copies_.take(copied);
-  Outbound& op = ops_.take();
-  op.ending = request.ending;
+  Outbound& op = shared_.outbounds.take();
+  op.completion = request.completion;
   op.frame = {.kind = request.kind, .tag = request.tag, .data = request.cq_data};
   op.source = source;
   op.result = IoList(request.result);
   op.regions.assign(std::as_bytes(request.remote));
-  op.ticket = {ops_.number_of(op), request.op, request.datatype, !request.result.empty(),
-               std::max(source.size(), op.result.size())};
+  op.request = {Pool<Outbound>::number_of(op), request.op, request.datatype,
+                !request.result.empty(), std::max(source.size(), op.result.size())};
   if (flags & FI_REMOTE_CQ_DATA) op.frame.flags |= Frame::kCqData;
-  if (!is_matched(request.kind) || flags & (FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE)) {
-    op.frame.flags |= Frame::kTicketed;
-  }
+  if (!is_matched(request.kind) || flags & FI_MATCH_COMPLETE) op.frame.flags |= Frame::kHasId;
   if (copies) {
     compare.gather(source.gather(copy.data()));
     op.source = IoList(copy.bytes());
     op.copy = std::move(copy);
   }
-  enqueue(channel, op);
-  pump(channel, true);
+  enqueue(op);
+  pump(true);
   return true;
 }
 
-void Sender::enqueue(Channel& channel, Outbound& op) {
-  op.channel = &channel;
-  channel.outbounds.push_back(op);
-  channel.requests.push_back(op);
-  channel.buffered += BufferPool::footprint(op.copy.size());
-  channel.express = false;
-  ++channel.pending;
+void Sender::enqueue(Outbound& op) {
+  track(op);
+  requests_.push_back(op);
+  copied_ += BufferPool::footprint(op.copy.size());
+  fast_ = false;
 }
 
-Outbound& Sender::make_answer(Channel& channel, uint32_t id, size_t size) {
-  return make_answer(channel, id, copies_.take(size));
+void Sender::take_requests(Sender& other) {
+  NETSHM_ASSERT(other.started_ == 0);
+  while (!other.requests_.empty()) {
+    Outbound& op = other.requests_.front();
+    op.queue_hook.unlink();
+    op.session_hook.unlink();
+    enqueue(op);
+  }
+  other.pending_ = other.copied_ = 0;
+  schedule();
 }
 
-Outbound& Sender::make_answer(Channel& channel, uint64_t tag, Buffer&& room) {
-  Outbound& answer = ops_.take();
-  answer.channel = &channel;
-  answer.frame = {.kind = Kind::answer, .tag = tag};
-  answer.ticket.id = ops_.number_of(answer);
-  answer.copy = std::move(room);
-  channel.outbounds.push_back(answer);
-  channel.allowance.debt += credit_cost(answer.copy.size());
-  return answer;
+// What we owe the peer.
+
+Outbound& Sender::make_response(uint64_t id, Buffer&& room) {
+  Outbound& response = shared_.outbounds.take();
+  response.sender = this;
+  response.frame = {.kind = Kind::response, .tag = id};
+  response.request.id = Pool<Outbound>::number_of(response);
+  response.copy = std::move(room);
+  outbounds_.push_back(response);
+  debt_ += rma_cost(response.copy.size()).requests;
+  return response;
 }
 
-void Sender::send_answer(Outbound& answer) {
-  answer.ticket.size = answer.source.size();
-  answer.channel->answers.push_back(answer);
-  schedule(*answer.channel);
+void Sender::send_response(Outbound& response) {
+  response.request.size = response.source.size();
+  responses_.push_back(response);
+  schedule();
+}
+
+/// The network is left to pump(), so that the replies to one datagram leave together.
+bool Sender::write_control_now(uint64_t first, uint64_t tag, uint64_t data, Bytes payload) {
+  return local_ && open_ && !writer_.busy() &&
+         channel_.write_short(first, tag, data, payload.data());
+}
+
+void Sender::respond_in_order(int error, Buffer&& fetched) {
+  const uint64_t count = std::exchange(unconfirmed_, 0) + 1;
+  const uint64_t first = Frame::first_word(Kind::response, Frame::kInline, fetched.size());
+  if (queued_in_order_ == 0 && write_control_now(first, count, error, fetched.bytes())) {
+    stats_.tx_bytes += fetched.size();
+    return;
+  }
+  Outbound& response = make_response(count, std::move(fetched));
+  response.frame.flags = Frame::kInline;
+  response.error = error;
+  response.source = IoList(response.copy.bytes());
+  ++queued_in_order_;
+  send_response(response);
+}
+
+Inbound& Sender::open_sink() {
+  Inbound& sink = shared_.inbounds.take();
+  debt_ += kHeaderCost;
+  shared_.progress.mark_busy();
+  return sink;
+}
+
+void Sender::free_sink(Inbound& sink) {
+  debt_ -= kHeaderCost;
+  shared_.inbounds.give_back(sink);
+}
+
+void Sender::reply(Inbound& sink) {
+  replies_.push_back(sink);
+  schedule();
+}
+
+void Sender::grant(Credit credit, int64_t byte_window, bool recall) {
+  if (grant_) credit += Credit::unpack(grant_->tag);
+  const uint8_t flags = recall ? Frame::kRecall : 0;
+  grant_.reset();
+  // Under a foreign owner the first grant cannot wait for pump(), which only its application calls.
+  if (write_control_now(Frame::first_word(Kind::credit, flags, 0), credit.packed(), byte_window))
+    return;
+  grant_ = {
+      .kind = Kind::credit, .flags = flags, .tag = credit.packed(), .data = uint64_t(byte_window)};
+  schedule();
+}
+
+// Writing frames.
+
+void Sender::schedule() {
+  if (!ready_hook_.is_linked()) shared_.ready.push_back(*this);
+  shared_.progress.mark_busy();
+}
+
+bool Sender::Shared::pump() {
+  decltype(ready) due;
+  due.swap(ready);
+  bool wrote = false;
+  while (!due.empty()) wrote |= due.front().pump();
+  return wrote;
+}
+
+bool Sender::pump(bool may_hold) {
+  const bool confirmed =
+      unconfirmed_ > 0 && queued_in_order_ == 0 &&
+      write_control_now(Frame::first_word(Kind::response, Frame::kInline, 0), unconfirmed_, 0);
+  if (confirmed) unconfirmed_ = 0;
+  const uint64_t before = writer_.position();
+  bool full = false;
+  while (open_ && (writer_.busy() || begin_next_frame())) {
+    full = !writer_.write(channel_);
+    if (full) break;
+    if (Outbound* op = writer_.take_op()) on_written(*op);
+  }
+  ready_hook_.unlink();
+  if (full) schedule();
+  fast_ = open_ && !full && requests_.empty() && unordered_reads_ + unordered_writes_ == 0;
+  channel_.backlog = !requests_.empty() && protocol_for(requests_.front()) == Protocol::wait;
+  if (writer_.position() == before) return confirmed;
+  channel_.flush(may_hold);
+  return true;
+}
+
+bool Sender::begin_next_frame() {
+  if (begin_control_frame()) {
+    last_reply_end_ = writer_.end();
+    return true;
+  }
+  const size_t lane = lanes_.choose(
+      {!responses_.empty(), !requests_.empty() && may_start(requests_.front()), !streams_.empty()});
+  switch (lane) {
+    case kResponses: begin_operation(responses_.front()); break;
+    case kRequests: begin_operation(requests_.front()); break;
+    case kData: begin_data(streams_.front()); break;
+    default: return false;
+  }
+  if (lane != kRequests) last_reply_end_ = writer_.end();
+  lanes_.served(lane, writer_.end() - writer_.position());
+  return true;
+}
+
+/// These are short, and each answers a frame of the peer's, so they cannot starve the rest.
+bool Sender::begin_control_frame() {
+  if (grant_) {
+    writer_.begin(*std::exchange(grant_, {}));
+  } else if (refund_ != Credit{}) {
+    writer_.begin({.kind = Kind::refund, .tag = std::exchange(refund_, {}).packed()});
+  } else if (!replies_.empty()) {
+    begin_reply(replies_.front());
+  } else if (unconfirmed_ > 0 && queued_in_order_ == 0) {
+    writer_.begin(
+        {.kind = Kind::response, .flags = Frame::kInline, .tag = std::exchange(unconfirmed_, 0)});
+  } else {
+    return false;
+  }
+  return true;
+}
+
+Sender::Protocol Sender::protocol_for(const Outbound& op) const {
+  const size_t size = op.source.size();
+  if (is_request(op.frame.kind) && !credit_.allows_request()) return Protocol::wait;
+  if (size > channel_.eager_limit && op.copy.size() == 0 && op.frame.kind != Kind::atomic) {
+    return Protocol::rendezvous;
+  }
+  if (!is_matched(op.frame.kind) || credit_.allows_eager(size)) return Protocol::eager;
+  return credit_.expects_credit_for(size) ? Protocol::wait : Protocol::buffered_rendezvous;
+}
+
+bool Sender::may_start(const Outbound& op) const {
+  if (protocol_for(op) == Protocol::wait || (op.completion.flags & FI_FENCE && started_ > 0))
+    return false;
+  return unordered_writes_ == 0 && (unordered_reads_ == 0 || op.frame.kind == Kind::read);
+}
+
+void Sender::begin_operation(Outbound& op) {
+  Frame& frame = op.frame;
+  const Protocol protocol = protocol_for(op);
+  const bool eager = protocol == Protocol::eager;
+  const MutableBytes extras = writer_.after_request_header();
+  if (protocol == Protocol::buffered_rendezvous && !(op.completion.flags & FI_MATCH_COMPLETE)) {
+    frame.flags |= Frame::kMayBuffer;
+    credit_.on_shortage();
+  }
+  if (!eager) frame.flags |= Frame::kRts | Frame::kHasId;
+  if (local_ && op.completion.flags & FI_DELIVERY_COMPLETE && !(frame.flags & Frame::kHasId)) {
+    frame.flags |= Frame::kConfirm;
+  }
+  frame.length = eager ? static_cast<uint32_t>(op.source.size()) : 0;
+
+  if (is_request(frame.kind)) {
+    frame.regions = static_cast<uint8_t>(op.regions.count);
+    copy_bytes(extras.data(), std::as_bytes(op.regions.all()));
+    [[maybe_unused]] const bool paid = credit_.try_spend(cost_of(frame, op.request));
+    NETSHM_ASSERT(paid);
+    count_request(op.source.size());
+    ++started_;
+    op.unordered =
+        shared_.orders_rma && (frame.kind == Kind::read || (frame.kind == Kind::write && !eager));
+    if (op.unordered) ++(frame.kind == Kind::read ? unordered_reads_ : unordered_writes_);
+  } else {
+    frame.data = op.error;
+    stats_.tx_bytes += op.source.size();
+    queued_in_order_ -= (frame.flags & Frame::kInline) != 0;
+  }
+  if (protocol == Protocol::rendezvous) {
+    const MutableBytes room =
+        extras.subspan(frame.regions * sizeof(fi_rma_iov), kLongestDescriptor);
+    frame.descriptor = static_cast<uint8_t>(channel_.expose(op, room));
+    op.exposed = frame.descriptor > 0;
+  }
+
+  writer_.begin(frame, op.request, &op, eager ? op.source : IoList(), !completes_when_written(op));
+  op.queue_hook.unlink();
+  op.stage = Stage::writing;
+  op.start = writer_.position();
+  op.end = writer_.end();
+}
+
+void Sender::begin_reply(Inbound& sink) {
+  sink.reply_hook.unlink();
+  if (sink.stage == Inbound::Stage::owes_response) {
+    writer_.begin({.kind = Kind::response, .tag = sink.request.id, .data = uint64_t(sink.error)});
+    return free_sink(sink);
+  }
+  NETSHM_ASSERT(sink.stage == Inbound::Stage::owes_cts);
+  writer_.begin({Kind::cts, Frame::kHasId, 0, 0, 0, sink.request.id, sink.expected},
+                {.id = Pool<Inbound>::number_of(sink)});
+  sink.stage = Inbound::Stage::cleared;
+}
+
+void Sender::begin_data(Outbound& op) {
+  const size_t most = std::clamp(channel_.data_frame, kKiB, kLongestPayload);
+  const IoList piece = op.source.slice(op.streamed, std::min(op.cleared - op.streamed, most));
+  Frame frame{Kind::data, 0, 0, 0, static_cast<uint32_t>(piece.size()), op.sink, op.streamed};
+  op.streamed += piece.size();
+  if (op.error != 0) {
+    frame.flags = Frame::kFailed;
+    frame.data = op.error;
+    op.streamed = op.cleared;
+  }
+  writer_.begin(frame, {}, &op, piece, true);
+  op.queue_hook.unlink();
+  op.stage = Stage::writing;
+  op.end = writer_.end();
+}
+
+void Sender::on_written(Outbound& op) {
+  if (op.streamed < op.cleared) {
+    op.stage = Stage::streaming;
+    streams_.push_front(op);
+  } else if (op.frame.flags & Frame::kHasId) {
+    op.stage = Stage::awaiting;
+  } else if (op.frame.flags & Frame::kConfirm) {
+    op.stage = Stage::awaiting_in_order;
+    in_order_.push_back(op);
+  } else {
+    op.stage = Stage::unacknowledged;
+    local_ || completes_when_written(op) ? complete(op, 0) : unacknowledged_.push_back(op);
+  }
+}
+
+// What the peer and the path report.
+
+void Sender::on_opened() {
+  open_ = heard_ = true;
+  schedule();
+}
+
+void Sender::on_acknowledged(uint64_t position) {
+  NETSHM_ASSERT(position >= acknowledged_ && position <= writer_.position());
+  acknowledged_ = position;
+  while (!unacknowledged_.empty() && unacknowledged_.front().end <= position) {
+    complete(unacknowledged_.front(), 0);
+  }
+}
+
+void Sender::on_credit(const Frame& frame) {
+  heard_ = true;
+  refund_ += credit_.on_grant(frame);
+  if (!fast_ || refund_ != Credit{}) schedule();
+}
+
+Outbound& Sender::awaiting(uint64_t id) {
+  heard_ = true;
+  Outbound* op = shared_.outbounds.find(id);
+  if (!op || op->sender != this || op->stage != Stage::awaiting ||
+      (!local_ && op->end > acknowledged_)) {
+    throw Violation("a reply to nothing that waits for one");
+  }
+  return *op;
+}
+
+void Sender::on_cts(const Frame& frame, const RequestHeader& request) {
+  Outbound& op = awaiting(frame.tag);
+  if (!(op.frame.flags & Frame::kRts) || op.cleared > 0 || frame.data == 0 ||
+      frame.data > op.request.size) {
+    throw Violation("a CTS that does not fit its RTS");
+  }
+  withdraw(op);
+  op.sink = request.id;
+  op.cleared = frame.data;
+  op.stage = Stage::streaming;
+  streams_.push_back(op);
+  schedule();
+}
+
+void Sender::on_response_in_order(uint64_t count, int error, Bytes fetched) {
+  heard_ = true;
+  for (; count > 0; --count) {
+    if (in_order_.empty()) throw Violation("a response to more requests than there were");
+    Outbound& op = in_order_.front();
+    const int own_error = count == 1 ? error : 0;
+    const Bytes own_bytes = count == 1 ? fetched : Bytes();
+    if (own_bytes.size() != (op.request.fetches && own_error == 0 ? op.request.size : 0))
+      throw Violation("a response of the wrong size");
+    op.result.scatter(0, own_bytes);
+    complete(op, own_error);
+  }
+}
+
+bool Sender::wake_peer_if_stalled() {
+  if (pending_ == 0) stall_hook_.unlink();
+  if (pending_ == 0 || !open_) return false;
+  if (std::exchange(heard_, false)) {
+    woken_at_ = UINT64_MAX;
+    return true;
+  }
+  // Once is enough for what was written until then: its progress thread takes all of it.
+  if (std::exchange(woken_at_, writer_.position()) != writer_.position()) channel_.wake_peer();
+  return false;
+}
+
+// Ending operations.
+
+void Sender::complete(Outbound& op, int error) {
+  if (error != 0) {
+    const char* cause = error == FI_EACCES ? "no region with this key allows this access there"
+                                           : "the operation failed there";
+    return fail(op, shared_.peers.failure_of(peer_, error, cause));
+  }
+  if (is_request(op.frame.kind)) {
+    shared_.completions.sent(op.completion, completion_flags_of(op), op.request.size);
+  } else if (op.completion.listener && op.error == 0) {
+    op.completion.listener->completed(&op, 0, op.request.size, 0);
+  }
+  drop(op);
+}
+
+void Sender::fail(Outbound& op, const Failure& failure) {
+  if (is_request(op.frame.kind)) {
+    shared_.completions.send_failed(op.completion, completion_flags_of(op), failure);
+  }
+  drop(op);
+}
+
+void Sender::withdraw(Outbound& op) {
+  if (std::exchange(op.exposed, false)) channel_.withdraw(op);
 }
 
 void Sender::drop(Outbound& op) {
@@ -89,171 +528,66 @@ void Sender::drop(Outbound& op) {
     --op.repeats;
     return;
   }
-  Channel& channel = *op.channel;
-  if (op.direct != kNotDirect) channel.withdraw(op);
-  if (channel.outgoing.op == &op) channel.outgoing.op = nullptr;
+  NETSHM_ASSERT(op.sender == this && writer_.op() != &op);
+  withdraw(op);
   if (is_request(op.frame.kind)) {
-    --channel.pending;
-    channel.started -= op.stage != Outbound::Stage::queued;
-    channel.buffered -= BufferPool::footprint(op.copy.size());
-    if (op.loose) --(op.frame.kind == Kind::read ? channel.loose_reads : channel.loose_writes);
-    if (!channel.requests.empty() || op.loose) schedule(channel);
+    NETSHM_ASSERT(pending_ > 0 && started_ <= pending_);
+    --pending_;
+    started_ -= op.stage != Stage::queued;
+    copied_ -= BufferPool::footprint(op.copy.size());
+    if (op.unordered) --(op.frame.kind == Kind::read ? unordered_reads_ : unordered_writes_);
+    if (!requests_.empty() || op.unordered) schedule();
   } else {
-    channel.allowance.debt -= credit_cost(op.copy.size());
+    debt_ -= rma_cost(op.copy.size()).requests;
   }
-  ops_.give_back(op);
-}
-
-void Sender::settle(Outbound& op, int error) {
-  if (error != 0) {
-    const char* cause = error == FI_EACCES ? "no region with this key allows this access there"
-                                           : "the operation failed there";
-    return fail(op, engine_.blame(*op.channel, error, cause));
-  }
-  if (is_request(op.frame.kind)) {
-    engine_.reporter.sent(op.ending, completion_flags_of(op), op.ticket.size);
-  } else if (op.region_hook.is_linked()) {
-    engine_.target.read_served(op);
-  }
-  drop(op);
-}
-
-void Sender::fail(Outbound& op, const Failure& failure) {
-  if (is_request(op.frame.kind)) {
-    engine_.reporter.send_failed(op.ending, completion_flags_of(op), failure);
-  }
-  drop(op);
-}
-
-Outbound& Sender::awaiting(const Channel& channel, uint64_t id) const {
-  Outbound* op = ops_.find(id);
-  if (!op || op->channel != &channel || op->stage != Outbound::Stage::awaiting ||
-      (!channel.instant && op->end > channel.released)) {
-    throw Violation("a reply to nothing that waits for one");
-  }
-  return *op;
-}
-
-void Sender::on_clear(Channel& channel, const Frame& frame, const Ticket& ticket) {
-  Outbound& op = awaiting(channel, frame.tag);
-  if (!(op.frame.flags & Frame::kOffer) || op.cleared > 0 || frame.data == 0 ||
-      frame.data > op.ticket.size) {
-    throw Violation("clearance for what was not offered");
-  }
-  if (op.direct != kNotDirect) channel.withdraw(op);
-  op.direct = kNotDirect;
-  op.sink = ticket.id;
-  op.cleared = frame.data;
-  op.stage = Outbound::Stage::streaming;
-  channel.streams.push_back(op);
-  schedule(channel);
-}
-
-void Sender::on_credit(Channel& channel, const Frame& frame) {
-  if (frame.tag > INT32_MAX || channel.credit > INT32_MAX) throw Violation("boundless credit");
-  channel.credit += static_cast<int64_t>(frame.tag);
-  channel.headers_only = frame.data != 0;
-  channel.express = false;
-  schedule(channel);
-}
-
-void Sender::on_released(Channel& channel) {
-  while (!channel.unreleased.empty() && channel.unreleased.front().end <= channel.released) {
-    settle(channel.unreleased.front(), 0);
-  }
+  shared_.outbounds.give_back(op);
 }
 
 void Sender::cut(Outbound& op, int error) noexcept {
-  Channel& channel = *op.channel;
-  Channel::Outgoing& outgoing = channel.outgoing;
-  if (op.stage == Outbound::Stage::queued && is_request(op.frame.kind)) {
+  if (op.stage == Stage::queued && is_request(op.frame.kind)) {
     return fail(op, Failure(error, "the operation was cancelled"));
   }
-  if (op.direct != kNotDirect) channel.withdraw(op);
-  op.direct = kNotDirect;
+  withdraw(op);
   op.error = error;
   op.source.clear();
   op.result.clear();
   op.region_hook.unlink();
-  if (op.stage == Outbound::Stage::queued) return;
+  if (op.stage == Stage::queued) return;
   try {
-    // The bytes that a frame's header has promised must follow it.
-    channel.return_loans();
-    if (outgoing.op != &op) return;
-    Buffer copy = copies_.take(outgoing.body.size());
-    outgoing.body.gather(copy.data());
-    outgoing.body = IoList(copy.bytes());
-    outgoing.copy = std::move(copy);
-    outgoing.lend = false;
+    channel_.end_zero_copy();
+    if (writer_.op() == &op) writer_.copy_body(shared_.copies);
   } catch (const std::bad_alloc&) {
-    channel.abort(FI_ENOMEM, "out of memory");
+    open_ = fast_ = false;
+    channel_.abort(FI_ENOMEM, "out of memory");
   }
 }
 
-void Sender::disown() noexcept {
-  ops_.for_each([this](Outbound& op) {
-    if (!is_request(op.frame.kind)) return;
-    // Nobody listens any more, not even should the context be opened again.
-    op.ending = {nullptr, op.ending.flags & FI_INJECT, &deaf_listener};
-    op.result.clear();
-    if (!is_injected(op)) cut(op, FI_ECANCELED);
-  });
-}
-
-void Sender::withdraw(const Listener& listener, int error) noexcept {
-  ops_.for_each([&](Outbound& op) {
-    if (!is_request(op.frame.kind) || op.ending.listener != &listener) return;
-    op.ending.listener = &deaf_listener;
-    if (!is_injected(op)) cut(op, error);
-  });
-}
-
-bool Sender::has_undelivered() const {
-  bool found = !scheduled_.empty();
-  ops_.for_each([&](const Outbound& op) {
-    const bool gone = op.stage == Outbound::Stage::briefly_awaiting ||
-                      (op.stage == Outbound::Stage::awaiting && !(op.frame.flags & Frame::kOffer));
-    found |= is_injected(op) && !gone;
-  });
-  return found;
-}
-
-void Sender::reroute(Channel& from, Channel& to) {
-  while (!from.requests.empty()) {
-    Outbound& op = from.requests.front();
-    op.queue_hook.unlink();
-    op.channel_hook.unlink();
-    enqueue(to, op);
-  }
-  schedule(to);
-}
-
-bool Sender::replayable(const Channel& channel) {
-  if (channel.last_reply_end > channel.released || channel.unconfirmed > 0) return false;
-  if (!channel.inbounds.empty() || !channel.incoming.idle()) return false;
-  uint64_t next = channel.released;
-  for (const Outbound& op : channel.outbounds) {
+bool Sender::replay() {
+  if (last_reply_end_ > acknowledged_ || unconfirmed_ > 0) return false;
+  uint64_t next = acknowledged_;
+  Credit spent;
+  for (const Outbound& op : outbounds_) {
     if (!is_request(op.frame.kind)) return false;
-    if (op.stage == Outbound::Stage::queued) continue;
+    if (op.stage == Stage::queued) continue;
     if (op.start != next) return false;
     next = op.end;
+    spent += cost_of(op.frame, op.request);
   }
-  return next >= channel.written;
+  if (next < writer_.position() || std::max(spent.requests, spent.bytes) > kMostOverdraft)
+    return false;
+  credit_ = {};
+  credit_.add(Credit{} -= spent);
+  grant_.reset();
+  refund_ = {};
+  return true;
 }
 
-void Sender::restart(Channel& channel) {
-  channel.credit = kInitialCredit;
-  channel.headers_only = false;
-  for (const Outbound& op : channel.outbounds) {
-    if (op.stage != Outbound::Stage::queued) channel.credit -= credit_cost(op.frame, op.ticket);
-  }
-  schedule(channel);
-}
-
-void Sender::close(Channel& channel, const Failure& failure) {
-  while (!channel.outbounds.empty()) fail(channel.outbounds.front(), failure);
-  channel.outgoing.copy = {};
-  channel.pump_hook.unlink();
+void Sender::close(const Failure& failure) {
+  open_ = fast_ = false;
+  writer_.abandon();
+  while (!outbounds_.empty()) fail(outbounds_.front(), failure);
+  NETSHM_ASSERT(pending_ == 0 && started_ == 0 && copied_ == 0 && debt_ == 0);
+  NETSHM_ASSERT(unordered_reads_ == 0 && unordered_writes_ == 0);
 }
 
 }  // namespace netshm

@@ -1,126 +1,225 @@
 #pragma once
 
 #include "core/pool.hpp"
-#include "engine/channel.hpp"
-#include "ofi/completion_queue.hpp"
+#include "engine/completion_writer.hpp"
+#include "engine/credit.hpp"
+#include "engine/frame_writer.hpp"
+#include "engine/progress_handler.hpp"
 
 namespace netshm {
 
-class Engine;
-
-/// The sending half of an engine. It accepts requests and sees them to their end (sender.cpp), and
-/// turns all that a channel has to say into frames (sender_frames.cpp). Short requests have ways
-/// around its queues (sender_shortcuts.cpp).
+/// The sending half of a session. It turns requests and responses into frames, and sees each
+/// request through to its completion.
 ///
-/// Bounds: `queue_size` pending requests to one peer and twice that in all; `byte_limit` of copied
-/// payload, of which one peer may hold three quarters.
+/// Control frames go first. The rest of the channel is shared by bytes among responses, requests in
+/// their order, and the data of rendezvous.
 class Sender {
  public:
-  Sender(Engine& engine, size_t queue_size, size_t byte_limit, bool orders_rma)
-      : engine_(engine),
-        queue_size_(queue_size),
-        byte_limit_(byte_limit),
-        orders_rma_(orders_rma) {}
+  struct Shared;
+  /// What a request waits for, once it is written.
+  enum class Until : uint8_t { written, acknowledged, response };
 
-  /// Returns false if a bound is reached.
-  bool submit(Channel& channel, const Request& request) {
-    if (is_full(channel)) return false;
-    return (!is_matched(request.kind) && access_briefly(channel, request)) ||
-           queue(channel, request);
+  Sender(Shared& shared, Channel& channel, Peer& peer)
+      : local_(channel.transport.local),
+        channel_(channel),
+        stats_(channel.transport.stats),
+        shared_(shared),
+        peer_(peer) {}
+
+  Shared& shared() const { return shared_; }
+  Channel& channel() const { return channel_; }
+  Peer& peer() const { return peer_; }
+  bool local() const { return local_; }
+
+  /// The fast path: writes a request of one frame, without queueing it. The frame's first word is
+  /// `first`. Returns false if it has done nothing.
+  template <Until kUntil>
+  bool send_now(uint64_t first, uint64_t tag, uint64_t data, const void* payload, Credit cost,
+                MutableBytes result, const CompletionContext& completion);
+  /// The same for a message that a local path does not complete at once.
+  bool send_message_now(uint64_t first, uint64_t tag, uint64_t data, const void* payload,
+                        CompletionContext completion);
+  bool access_now(const InlineRma& access, const void* payload, void* result,
+                  const CompletionContext& completion);
+  /// Any request. Returns false if a bound is reached.
+  bool submit(const Request& request);
+
+  /// The response to the request `id`, with `room` of its own. The caller sets its source or its
+  /// error, and then sends it.
+  Outbound& make_response(uint64_t id, Buffer&& room);
+  void send_response(Outbound& response);
+  /// Responds to a request in order that has succeeded and fetches nothing, together with those
+  /// that follow.
+  void confirm() {
+    if (unconfirmed_++ == 0) schedule();
   }
+  /// Responds to any other request in order. An Outbound must have been reserved.
+  void respond_in_order(int error, Buffer&& fetched);
+  /// Sends the CTS or the response that the sink owes, and after a response frees it.
+  void reply(Inbound& sink);
+  /// A sink counts as a response owed from its opening until it is freed.
+  Inbound& open_sink();
+  void free_sink(Inbound& sink);
+  int64_t debt() const { return debt_; }
+  /// Sends a credit frame.
+  void grant(Credit credit, int64_t byte_window, bool recall);
 
-  /// The fast path of an express channel that is not instant, with the arguments of
-  /// Channel::write_whole. Returns false, having done nothing, if the message needs submit().
-  bool send_whole(Channel& channel, uint64_t opening, uint64_t tag, uint64_t data,
-                  const void* payload, CompletionContext ending);
-
-  /// The same for a write of 1 to kLongestBrief bytes, on any channel.
-  bool write_briefly(Channel& channel, Bytes bytes, uint64_t address, uint64_t key,
-                     const CompletionContext& ending);
-
-  /// The answer to the ticket `id`, with `size` bytes of room of its own. The caller sets its
-  /// source, and then sends or drops it.
-  Outbound& make_answer(Channel& channel, uint32_t id, size_t size);
-  void send_answer(Outbound& answer);
-  void drop(Outbound& op);
-
-  /// Answers a brief access that has succeeded and fetches nothing, together with those that
-  /// follow.
-  void confirm(Channel& channel) {
-    if (channel.unconfirmed++ == 0) schedule(channel);
-  }
-  /// Room for what a brief access fetches. After this the next answer_briefly() cannot throw.
-  Buffer prepare_brief_answer(size_t size);
-  void answer_briefly(Channel& channel, int error, Buffer&& fetched);
-  /// Settles the oldest `count` brief accesses. `error` and `fetched` are those of the last.
-  void on_brief_answer(Channel& channel, uint64_t count, int error, Bytes fetched);
-
-  /// The operation that a reply names. Throws unless it waits for one on this channel.
-  Outbound& awaiting(const Channel& channel, uint64_t id) const;
-  void on_clear(Channel& channel, const Frame& frame, const Ticket& ticket);
-  void on_credit(Channel& channel, const Frame& frame);
-  /// The path has advanced `released`.
-  void on_released(Channel& channel);
+  // What the peer and the path report. Those with frames throw Violation.
+  void on_opened();
+  void on_acknowledged(uint64_t position);
+  void on_credit(const Frame& frame);
+  void on_cts(const Frame& frame, const RequestHeader& request);
+  /// Completes the oldest `count` requests in order. `error` and `fetched` are those of the last.
+  void on_response_in_order(uint64_t count, int error, Bytes fetched);
+  /// The operation that a reply names.
+  Outbound& awaiting(uint64_t id);
   /// Ends an operation by its peer's word: 0 or an error.
-  void settle(Outbound& op, int error);
-  void fail(Outbound& op, const Failure& failure);
+  void complete(Outbound& op, int error);
 
-  /// Has the channel's frames written by the next pump().
-  void schedule(Channel& channel);
-  bool has_scheduled() const { return !scheduled_.empty(); }
-  /// Returns whether anything was written.
-  bool pump();
+  /// Has pump() called by the context.
+  void schedule();
+  /// Writes all that it can. Returns whether that was anything.
+  bool pump(bool may_hold = false);
 
   /// The operation's source must not be read again. What was not sent yet fails with `error`.
   void cut(Outbound& op, int error) noexcept;
-  /// Forgets the application's buffers and completions. Injected data is still delivered.
-  void disown() noexcept;
-  /// The same for the requests of one listener.
-  void withdraw(const Listener& listener, int error) noexcept;
-  /// Whether a message that was reported as sent, or soon will be, has not reached its peer.
-  bool has_undelivered() const;
+  /// Takes over the requests of a sender that has written none.
+  void take_requests(Sender& other);
+  /// The peer has restarted. Returns whether the unacknowledged stream suits the new one too.
+  bool replay();
+  void close(const Failure& failure);
 
-  /// Moves the requests of a channel that never opened.
-  void reroute(Channel& from, Channel& to);
-  /// Whether the stream from `released` on is whole requests, which suit a new incarnation too.
-  static bool replayable(const Channel& channel);
-  void restart(Channel& channel);
-  void close(Channel& channel, const Failure& failure);
-
-  size_t room() const { return queue_size_ - std::min(queue_size_, pending()); }
-  size_t pending() const { return ops_.in_use(); }
-  template <class Visit>
-  void for_each(Visit&& visit) const {
-    ops_.for_each(visit);
-  }
+  /// For the stall timer: wakes a local peer that has not responded since the last call. Returns
+  /// whether to call again.
+  bool wake_peer_if_stalled();
+  bool is_open() const { return open_; }
+  bool has_queued() const { return !requests_.empty(); }
+  bool has_operations() const { return !outbounds_.empty(); }
+  bool has_started_any() const { return started_ > 0; }
+  /// Whether all its requests have taken effect at the peer.
+  bool is_drained() const { return pending_ == 0 && acknowledged_ == writer_.position(); }
 
  private:
-  bool is_full(const Channel& channel) const {
-    return channel.pending >= queue_size_ || ops_.in_use() >= 2 * queue_size_;
-  }
-  bool access_briefly(Channel& channel, const Request& request);
-  bool send_brief(Channel& channel, const BriefAccess& access, const void* payload, void* result,
-                  const CompletionContext& ending);
-  bool queue(Channel& channel, const Request& request);
-  static bool answer_at_once(Channel& channel, uint64_t count, int error, Bytes fetched);
-  Outbound& make_answer(Channel& channel, uint64_t tag, Buffer&& room);
-  void enqueue(Channel& channel, Outbound& op);
-  bool pump(Channel& channel, bool may_hold);
-  bool next_frame(Channel& channel);
-  bool may_start(const Channel& channel, const Outbound& op) const;
-  void start(Channel& channel, Outbound& op);
-  void start_owed(Channel& channel, Inbound& inbound);
-  void start_data(Channel& channel, Outbound& op);
-  void frame_written(Channel& channel);
-  void all_written(Channel& channel, Outbound& op);
+  enum Lane : size_t { kResponses, kRequests, kData, kLanes };
+  enum class Protocol { eager, rendezvous, buffered_rendezvous, wait };
 
-  Engine& engine_;
-  const size_t queue_size_;
-  const size_t byte_limit_;
-  const bool orders_rma_;
-  BufferPool copies_;
-  Pool<Outbound> ops_;
-  List<Channel, &Channel::pump_hook> scheduled_;
+  bool is_full() const;
+  void count_request(size_t bytes) {
+    ++stats_.tx_messages;
+    stats_.tx_bytes += bytes;
+  }
+  template <Until kUntil>
+  void record(uint64_t first, uint64_t tag, MutableBytes result,
+              const CompletionContext& completion);
+  void track(Outbound& op);
+  bool repeats_last(Kind kind, const CompletionContext& completion);
+  bool submit_inline(const Request& request);
+  void enqueue(Outbound& op);
+  bool write_control_now(uint64_t first, uint64_t tag, uint64_t data, Bytes payload = {});
+
+  bool begin_next_frame();
+  bool begin_control_frame();
+  Protocol protocol_for(const Outbound& op) const;
+  bool may_start(const Outbound& op) const;
+  void begin_operation(Outbound& op);
+  void begin_reply(Inbound& sink);
+  void begin_data(Outbound& op);
+  void on_written(Outbound& op);
+  void withdraw(Outbound& op);
+  void fail(Outbound& op, const Failure& failure);
+  void drop(Outbound& op);
+
+  bool fast_ = false;  // nothing stands before the next short request
+  const bool local_;
+  bool open_ = false;
+  SendCredit credit_;
+  Channel& channel_;
+  netshm_path_stats& stats_;
+  Shared& shared_;
+  Peer& peer_;
+
+  uint32_t pending_ = 0;  // requests, of which `started_` have left the queue
+  uint32_t started_ = 0;
+  uint32_t unordered_reads_ = 0;
+  uint32_t unordered_writes_ = 0;
+  size_t copied_ = 0;  // bytes that the pending requests hold
+  uint64_t acknowledged_ = 0;
+  uint64_t last_reply_end_ = 0;
+  List<Outbound, &Outbound::session_hook> outbounds_;
+  List<Outbound, &Outbound::queue_hook> requests_, streams_, unacknowledged_, in_order_;
+
+  // What we owe the peer.
+  int64_t debt_ = 0;
+  uint32_t unconfirmed_ = 0;
+  uint32_t queued_in_order_ = 0;  // responses in `responses_`, which confirmations must not pass
+  std::optional<Frame> grant_;
+  Credit refund_;
+  List<Outbound, &Outbound::queue_hook> responses_;
+  List<Inbound, &Inbound::reply_hook> replies_;
+
+  bool heard_ = false;              // from the peer, since the stall timer last looked
+  uint64_t woken_at_ = UINT64_MAX;  // the position at which the peer was last woken
+
+  FairQueue<kLanes> lanes_;
+  FrameWriter writer_;
+  Hook ready_hook_;
+  Hook stall_hook_;
 };
+
+/// What the sessions of one context share.
+///
+/// Bounds: `queue_size` pending requests to one peer and twice that in all; `byte_limit` of copied
+/// payload, of which one peer may hold three quarters.
+struct Sender::Shared {
+  CompletionWriter& completions;
+  const PeerTable& peers;
+  ProgressHandler& progress;
+  const size_t queue_size;
+  const size_t byte_limit;
+  const bool orders_rma;
+
+  BufferPool copies;   // of what we send
+  BufferPool staging;  // of what we receive
+  Pool<Outbound> outbounds;
+  Pool<Inbound> inbounds;
+  List<Sender, &Sender::ready_hook_> ready;           // have frames to write
+  List<Sender, &Sender::stall_hook_> awaiting_local;  // may have requests pending on a local path
+
+  bool has_transfers() const { return (outbounds.in_use() | inbounds.in_use()) != 0; }
+  /// Returns whether anything was written.
+  bool pump();
+};
+
+inline bool Sender::is_full() const {
+  return pending_ >= shared_.queue_size || shared_.outbounds.in_use() >= 2 * shared_.queue_size;
+}
+
+// The books are done after the write, while the frame is on its way. Nothing here copies a
+// structure that was just filled in field by field: such a load waits until all earlier stores have
+// landed, and those to a peer's ring take longer than all the rest.
+template <Sender::Until kUntil>
+[[gnu::always_inline]] inline bool Sender::send_now(uint64_t first, uint64_t tag, uint64_t data,
+                                                    const void* payload, Credit cost,
+                                                    MutableBytes result,
+                                                    const CompletionContext& completion) {
+  if constexpr (kUntil != Until::written) {
+    if (is_full()) return false;
+    shared_.outbounds.reserve();
+  }
+  if (!fast_ || !credit_.try_spend(cost)) [[unlikely]]
+    return false;
+  if (!channel_.write_short(first, tag, data, payload)) [[unlikely]] {
+    credit_.add(cost);
+    return false;
+  }
+  const size_t length = first >> 32;
+  count_request(length);
+  if constexpr (kUntil == Until::written) {
+    shared_.completions.sent(completion, FI_SEND | completion_flags(Kind(first & 0xff)), length);
+  } else {
+    record<kUntil>(first, tag, result, completion);
+  }
+  return true;
+}
 
 }  // namespace netshm

@@ -1,14 +1,13 @@
-// The state of an operation that has started and not ended, on the side of each of its two roles.
+// The state of an operation that has started and not ended, at its sender and at its receiver.
 #pragma once
 
-#include "core/buffer.hpp"
-#include "core/io_list.hpp"
-#include "core/list.hpp"
 #include "engine/request.hpp"
+#include "peer_api/owner.hpp"
 
 namespace netshm {
 
-class Channel;
+class Receiver;
+class Sender;
 struct Receive;
 struct Unexpected;
 
@@ -24,70 +23,70 @@ struct RegionList {
   std::array<fi_rma_iov, limits::kIovecs> ranges;
 };
 
-constexpr uint32_t kNotDirect = UINT32_MAX;
-
-/// Bytes to send: one of our requests, or the answer to a peer's read or fetch.
-struct Outbound {
+/// Bytes to send: one of our requests, or the response to a peer's read or fetch.
+struct Outbound : SingleCopySource {
   enum class Stage : uint8_t {
     queued,
-    writing,           // a frame of it is on its way into the channel
-    unreleased,        // waits for the peer's acknowledgement
-    awaiting,          // waits for an answer, or to be cleared
-    briefly_awaiting,  // waits for the answer that its turn brings
-    streaming,         // was cleared, and waits for its turn to send more
-    collecting,        // its answer's bytes are arriving
+    writing,            // a frame of it is on its way into the channel
+    unacknowledged,     // waits for the path's acknowledgement
+    awaiting,           // waits for a response or a CTS that names its id
+    awaiting_in_order,  // waits for the response that its place in the stream brings
+    streaming,          // has its CTS, and waits to send more data
+    collecting,         // its response's bytes are arriving
   };
 
   Hook queue_hook;
-  Hook channel_hook;
+  Hook session_hook;
   Hook region_hook;
-  Channel* channel = nullptr;
+  Sender* sender = nullptr;
   Stage stage = Stage::queued;
-  uint32_t repeats = 0;  // further brief accesses that it stands for
-  bool loose = false;    // takes effect later than its place in the stream
-  int error = 0;         // why its source may no longer be read
-
+  bool exposed = false;
+  bool unordered = false;  // takes effect later than its place in the stream
+  uint32_t repeats = 0;    // further inline RMAs that it stands for
+  int error = 0;           // why its source may no longer be read
+  uint32_t sink = 0;       // after the CTS: the peer's id for it
   Frame frame{};
-  Ticket ticket{};
+  RequestHeader request{};
   RegionList regions;
-  IoList source;
   IoList result;
   Buffer copy;  // holds the source, if the caller's buffer was ours for the call alone
-  CompletionContext ending;
-
-  uint64_t start = 0;  // its first and last frames' places in the stream
+  CompletionContext completion;
+  uint64_t start = 0;  // the places in the stream of its first and last frames
   uint64_t end = 0;
-  uint32_t direct = kNotDirect;  // the path's name for the exposed source
-  uint32_t sink = 0;             // once cleared: the peer's ticket, and how far we are
+  size_t cleared = 0;  // bytes that the CTS asks for
   size_t streamed = 0;
-  size_t cleared = 0;
 };
 
-/// Bytes to receive. It lives on until the sender has been answered.
-struct Inbound {
-  enum class Purpose : uint8_t { nothing, receive, unexpected, write, atomic, result };
-  enum class Stage : uint8_t { filling, pulling, owes_clear, cleared, owes_answer };
+/// Bytes to receive. It lives on until the sender has had its response.
+struct Inbound : SingleCopySink {
+  /// Whoever has said where the bytes go.
+  class Consumer {
+   public:
+    /// They have arrived, or `sink.error` says why not. `failure` is set if we have given them up.
+    virtual void finished(Inbound& sink, const Failure* failure) = 0;
 
-  Hook queue_hook;  // the channel's while it owes a reply, the path's while it pulls
-  Hook channel_hook;
+   protected:
+    ~Consumer() = default;
+  };
+  enum class Stage : uint8_t { filling, pulling, owes_cts, cleared, owes_response };
+
+  Hook reply_hook;
+  Hook session_hook;
   Hook region_hook;
-  Channel* channel = nullptr;
-  Purpose purpose = Purpose::nothing;
+  Receiver* receiver = nullptr;
+  Consumer* consumer = nullptr;
   Stage stage = Stage::filling;
   int error = 0;
-
   Frame frame{};
-  Ticket ticket{};
+  RequestHeader request{};
   RegionList regions;
-  IoList target;  // what lies beyond its end is dropped
-  size_t expected = 0;
-  size_t received = 0;
-  Buffer staging;  // an atomic's operands, or the descriptor of a pull
-  uint32_t direct = kNotDirect;
+  size_t received = 0;  // what lies beyond the end of the target is dropped
+  Buffer operands;      // of an atomic
 
-  Receive* receive = nullptr;  // by purpose
+  // What the consumer needs.
+  Receive* receive = nullptr;
   Unexpected* unexpected = nullptr;
-  Outbound* outbound = nullptr;  // the request that it answers, or the answer to a fetch
+  Outbound* outbound = nullptr;  // the request that it answers, or the response to a fetch
 };
 
 }  // namespace netshm

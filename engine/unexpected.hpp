@@ -1,30 +1,39 @@
 #pragma once
 
+#include "core/pool.hpp"
+#include "engine/lazy_index.hpp"
 #include "engine/peer.hpp"
 #include "engine/transfer.hpp"
 
 namespace netshm {
 
-class Matchmaker;
+class MessageHolder;
 
 /// A message that came before its receive.
 struct Unexpected {
-  Hook age_hook;  // these three are the queue's
-  Hook tag_hook;
-  Hook source_hook;
-  Hook channel_hook;  // only while its sender waits or its bytes arrive
-
-  Matchmaker* owner = nullptr;
+  Hook queue_hook;
+  IndexNodes index_nodes;
+  Hook session_hook;  // only while its sender waits or its bytes arrive
+  MessageHolder* holder = nullptr;
   Peer* peer = nullptr;
-  Channel* channel = nullptr;  // null once it no longer depends on it
+  Receiver* receiver = nullptr;  // null once it no longer depends on its channel
   Inbound* arriving = nullptr;
   void* claim = nullptr;  // the context that claimed it, or a foreign owner's entry
   bool claimed = false;
-  int error = 0;  // its sender failed after it was claimed
-
+  bool at_sender = false;  // it is an RTS, and `payload` is only its descriptor
+  int error = 0;           // its sender failed before the bytes were here
   Frame frame{};
-  Ticket ticket{};
-  Buffer payload;  // of an offer, the descriptor
+  RequestHeader request{};
+  Buffer payload;
+};
+
+/// The memory of one context's unexpected messages. The CreditPool bounds it.
+struct UnexpectedPool {
+  size_t count() const { return messages.in_use(); }
+  size_t bytes() const { return payloads.in_use(); }
+
+  BufferPool payloads;
+  Pool<Unexpected> messages;
 };
 
 }  // namespace netshm

@@ -2,13 +2,12 @@
 
 #include <cstdio>
 
-#include "engine/engine.hpp"
+#include "engine/context.hpp"
 #include "ofi/triggers.hpp"
 
 namespace netshm {
 namespace {
 
-constexpr size_t kLeastCrowd = 2 * limits::kQueueSize;
 // A reader that always finds entries must still drive its endpoints.
 constexpr uint32_t kMostReadsWithoutProgress = 64;
 
@@ -40,66 +39,17 @@ CompletionQueue::CompletionQueue(Object& domain, Triggers& triggers, uint32_t ap
                                  std::unique_ptr<CompletionOwner> owner)
     : Fid(FI_CLASS_CQ, context),
       Waitable(checked_wait_kind(attr.wait_obj), attr.wait_set, &triggers),
-      crowd_(std::max(attr.size, kLeastCrowd)),
+      buffer_(attr.size, wait_object(), std::move(owner)),
       has_threshold_(load<unsigned>(&attr.wait_cond) == FI_CQ_COND_THRESHOLD),
       api_version_(api_version),
-      owner_(std::move(owner)),
       domain_(&domain) {
-  allow_flags(attr.flags, FI_AFFINITY | (owner_ ? FI_PEER : 0), "fi_cq_open");
+  allow_flags(attr.flags, FI_AFFINITY | (buffer_.has_owner() ? FI_PEER : 0), "fi_cq_open");
   if (load<unsigned>(&attr.format) > FI_CQ_FORMAT_TAGGED)
     fail(FI_EINVAL, "fi_cq_open: unknown format");
   if (attr.format == FI_CQ_FORMAT_UNSPEC) attr.format = FI_CQ_FORMAT_CONTEXT;
   stride_ = kStrides[attr.format - FI_CQ_FORMAT_CONTEXT];
   ops = &cq_ops;
   join_wait_set();
-}
-
-void CompletionQueue::expect_entries() {
-  if (owner_) return;
-  const Lock::Guard guard(lock_);
-  entries_.reserve(1024);
-  failures_.reserve(8);
-}
-
-/// Returns false if the entry has been dealt with in another way.
-bool CompletionQueue::make_room(Completion entry) noexcept {
-  if (owner_) {
-    owner_->write(entry, nullptr);
-    return false;
-  }
-  const bool grown = succeeds([this] { entries_.reserve(entries_.size() + 1); });
-  if (!grown) overrun_ = true;
-  return grown;
-}
-
-void CompletionQueue::write_error(Completion entry, const Failure& failure) noexcept {
-  if (owner_) return owner_->write(entry, &failure);
-  entry.failed = true;
-  {
-    const Lock::Guard guard(lock_);
-    if (entries_.full() && !make_room(entry)) return;
-    if (succeeds([&] { failures_.push() = failure; })) {
-      entries_.push() = entry;
-    } else {
-      overrun_ = true;
-    }
-    size_.store(entries_.size(), std::memory_order_relaxed);
-  }
-  notify();
-}
-
-ssize_t CompletionQueue::take(void* out, size_t count, fi_addr_t* sources) {
-  const Lock::Guard guard(lock_);
-  if (entries_.empty()) return overrun_ ? -FI_EAVAIL : -FI_EAGAIN;
-  if (entries_.front().failed) return -FI_EAVAIL;
-  if (count > 0) required(static_cast<std::byte*>(out), "buf");
-  Reading reading{this, static_cast<std::byte*>(out), stride_, count, sources};
-  for (; reading.room > 0 && !entries_.empty() && !entries_.front().failed; entries_.pop()) {
-    reading.add(entries_.front());
-  }
-  if (entries_.empty()) entries_.clear();
-  size_.store(entries_.size(), std::memory_order_relaxed);
-  return static_cast<ssize_t>(count - reading.room);
 }
 
 /// For a queue that has entries.
@@ -115,12 +65,13 @@ ssize_t CompletionQueue::take(void* out, size_t count, fi_addr_t* sources) {
 
 [[gnu::always_inline]] inline ssize_t CompletionQueue::read_from(void* out, size_t count,
                                                                  fi_addr_t* sources) {
-  if (!empty() || !out) return read_waiting(out, count, sources);
-  Reading reading{this, static_cast<std::byte*>(out), stride_, owner_ ? 0 : count, sources};
+  if (!buffer_.empty() || !out) return read_waiting(out, count, sources);
+  Reading reading{&buffer_, static_cast<std::byte*>(out), stride_, buffer_.has_owner() ? 0 : count,
+                  sources};
   const size_t room = reading.room;
   try {
-    engines().for_each([&](Engine & engine)
-                           __attribute__((always_inline)) { engine.progress(&reading); });
+    contexts().for_each([&](Context & ctx)
+                            __attribute__((always_inline)) { ctx.progress(&reading); });
     if (triggers().due()) [[unlikely]]
       triggers().fire();
   } catch (const std::exception&) {
@@ -128,8 +79,7 @@ ssize_t CompletionQueue::take(void* out, size_t count, fi_addr_t* sources) {
     report_exception();
   }
   if (reading.room != room) return static_cast<ssize_t>(room - reading.room);
-  return empty() && !overrun_.load(std::memory_order_relaxed) ? -FI_EAGAIN
-                                                              : take(out, count, sources);
+  return buffer_.empty() && !buffer_.overrun() ? -FI_EAGAIN : take(out, count, sources);
 }
 
 [[gnu::always_inline]] inline ssize_t CompletionQueue::read(void* out, size_t count) {
@@ -141,18 +91,7 @@ ssize_t CompletionQueue::read_error(fi_cq_err_entry* out, uint64_t flags) {
   required(out, "buf");
   const Lock::Guard guard(lock_);
   Completion entry;
-  if (!entries_.empty() && entries_.front().failed) {
-    entry = entries_.front();
-    last_read_ = failures_.front();
-    entries_.pop();
-    failures_.pop();
-    size_.store(entries_.size(), std::memory_order_relaxed);
-  } else if (entries_.empty() && overrun_.exchange(false)) {
-    last_read_ = Failure(FI_EOVERRUN, "completions were lost for lack of memory");
-  } else {
-    return -FI_EAGAIN;
-  }
-
+  if (!buffer_.take_error(entry, last_read_)) return -FI_EAGAIN;
   abi::CqErrorEntry result{entry.context,          entry.flags,      entry.size,
                            entry.buffer,           entry.data,       entry.tag,
                            last_read_.overflow,    last_read_.error, last_read_.error,
@@ -176,7 +115,7 @@ ssize_t CompletionQueue::wait_from(void* out, size_t count, fi_addr_t* sources,
   // number, is ignored, as fi_cq(3) allows.
   const auto asked = reinterpret_cast<size_t>(condition);
   const size_t threshold =
-      has_threshold_ && asked > 0 && asked <= crowd_ ? std::min(asked, count) : 1;
+      has_threshold_ && asked > 0 && asked <= buffer_.crowd() ? std::min(asked, count) : 1;
   uint64_t signals = 0;
   {
     const Lock::Guard guard(lock_);
@@ -190,7 +129,7 @@ ssize_t CompletionQueue::wait_from(void* out, size_t count, fi_addr_t* sources,
     bool enough = false;
     {
       const Lock::Guard guard(lock_);
-      enough = entries_.size() >= threshold || !failures_.empty() || overrun_;
+      enough = buffer_.holds(threshold);
       if (!enough && signals_ != signals) {
         signal_pending_ = false;
         ended = true;
@@ -217,7 +156,7 @@ int CompletionQueue::signal() {
 bool CompletionQueue::has_news(Asker asker) {
   const Lock::Guard guard(lock_);
   const bool signalled = asker == Asker::wait && std::exchange(signal_pending_, false);
-  return !entries_.empty() || overrun_ || signalled;
+  return buffer_.holds(1) || signalled;
 }
 
 const char* CompletionQueue::explain(int error, const void* data, char* out, size_t size) {

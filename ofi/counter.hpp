@@ -9,7 +9,7 @@ namespace netshm {
 class Domain;
 
 /// fi_cntr(3). Thread-safe.
-class Counter : public CounterFid, public Waitable, public Listener {
+class Counter : public CounterFid, public Waitable, public Listener, public EventCounter {
  public:
   /// If set, it is another provider's counter, and takes our counts as in fi_peer(3).
   using Owner = std::function<void(bool succeeded)>;
@@ -19,8 +19,9 @@ class Counter : public CounterFid, public Waitable, public Listener {
 
   const Object& domain() const;
   void count(bool succeeded) final;
+  void wake_sleepers() final { notify(); }
   void count_regions() final;
-  bool lent() const { return owner_ != nullptr; }
+  bool has_owner() const { return owner_ != nullptr; }
   /// As the completion counter of deferred work.
   void completed(void* /*context*/, int error, size_t, uint64_t) final { count(error == 0); }
 

@@ -7,7 +7,7 @@
 #include "ofi/endpoint/scalable_endpoint.hpp"
 #include "ofi/endpoint/shared_contexts.hpp"
 #include "ofi/wait_set.hpp"
-#include "peer_api/foreign/owner.hpp"
+#include "peer_api/foreign/adapter.hpp"
 
 namespace netshm {
 
@@ -41,16 +41,9 @@ Domain::Domain(Fabric& fabric, const fi_info& info, void* context)
                   Secret(bytes_at(settings_.auth_key.data(), settings_.auth_key.size())))),
       automatic_(info.domain_attr->data_progress == FI_PROGRESS_AUTO),
       regions_(*this, info.domain_attr->mr_mode),
-      main_site_(
-          (composition().nic ? composition().nic : composition().local)->open(info, settings_)) {
+      provider_(composition().provider.open(info, settings_)) {
   ops = &domain_ops;
   mr = &mr_ops;
-}
-
-ProviderDomain& Domain::peer_site() {
-  const std::lock_guard guard(peer_mutex_);
-  if (!peer_site_) peer_site_ = composition().local->open(fi_info{}, settings_);
-  return *peer_site_;
 }
 
 int Domain::bind(struct fid* other, uint64_t flags) {
@@ -78,7 +71,7 @@ int Domain::control(int command, void* argument) {
 }
 
 int Domain::open_av(fi_av_attr* attr, fid_av** out, void* context) {
-  hand_out<AddressVector>(out, *this, main_site_->format(), required(attr, "attr"), context, name_);
+  hand_out<AddressVector>(out, *this, provider_->format(), required(attr, "attr"), context, name_);
   if (const CollectiveCalls* calls = composition().collectives) {
     static_cast<AddressVector*>(*out)->offer_sets(calls->open_set);
   }

@@ -29,10 +29,7 @@ class Domain : public Fid<fid_domain> {
   Triggers& triggers() { return triggers_; }
   RegionCounters& region_counters() { return region_counters_; }
 
-  /// The site that names endpoints: the NIC's, or the local one if that is all there is.
-  ProviderDomain& main_site() const { return *main_site_; }
-  /// The NIC's peer, opened by the first call.
-  ProviderDomain& peer_site();
+  ProviderDomain& provider() const { return *provider_; }
 
   int bind(struct fid* other, uint64_t flags) override;
   int control(int command, void* argument) override;
@@ -67,9 +64,7 @@ class Domain : public Fid<fid_domain> {
   RegionTable regions_;
   Triggers triggers_;
   RegionCounters region_counters_;
-  const std::unique_ptr<ProviderDomain> main_site_;
-  std::mutex peer_mutex_;
-  std::unique_ptr<ProviderDomain> peer_site_;
+  const std::unique_ptr<ProviderDomain> provider_;
 };
 
 /// The key in a domain's or an endpoint's attributes, or else `otherwise`.

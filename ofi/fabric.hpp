@@ -3,7 +3,7 @@
 #include <string>
 
 #include "core/object.hpp"
-#include "peer_api/provider.hpp"
+#include "ofi/composition.hpp"
 
 namespace netshm {
 

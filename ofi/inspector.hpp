@@ -3,18 +3,16 @@
 
 namespace netshm {
 
-class Station;
+class EndpointCore;
 
 /// Answers on the abstract Unix socket netshm-inspect.<pid>, to the same user and to root, for as
-/// long as the process has enabled endpoints. The keeper thread does the work.
+/// long as the process has enabled endpoints. The progress thread does the work.
 class Inspector {
  public:
   /// Never fails: an endpoint works without being seen.
-  static void enrol(Station& station) noexcept;
+  static void add(EndpointCore& core) noexcept;
   /// Also logs the statistics, if FI_NET_STATS asks for that.
-  static void withdraw(Station& station) noexcept;
-  /// The process is ending with endpoints open: what they injected must still arrive.
-  static void drain_all() noexcept;
+  static void withdraw(EndpointCore& core) noexcept;
 };
 
 }  // namespace netshm

@@ -4,20 +4,21 @@
 
 namespace netshm {
 
-constexpr Duration kTriggerPatience = 200us;  // before the keeper fires in the application's place
+constexpr Duration kTriggerPatience =
+    200us;  // before the progress thread fires in the application's place
 
 Triggers::~Triggers() {
-  if (ProgressThread* keeper = keeper_) keeper->remove(*this);
+  if (ProgressThread* thread = thread_) thread->remove(*this);
 }
 
 void Triggers::alert() noexcept {
-  if (!due_.exchange(true)) keeper_.load()->schedule(*this, Clock::now() + kTriggerPatience);
+  if (!due_.exchange(true)) thread_.load()->schedule(*this, Clock::now() + kTriggerPatience);
 }
 
 int Triggers::add(Counter& counter, uint64_t threshold, Work work) {
   std::call_once(enlisted_, [this] {
     ProgressThread::instance().add(*this);
-    keeper_ = &ProgressThread::instance();
+    thread_ = &ProgressThread::instance();
   });
   {
     const std::lock_guard guard(mutex_);

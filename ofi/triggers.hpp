@@ -12,10 +12,10 @@ namespace netshm {
 
 /// fi_trigger(3): a domain's work that waits for counters, at most limits::kQueueSize pieces.
 ///
-/// Counters move under an engine's lock, where no other engine may be entered, so they only raise
-/// an alert. The next reader of a queue or counter fires the work, or else the keeper does. The
-/// mutex here is taken before any engine's lock.
-class Triggers final : ProgressThread::Client {
+/// Counters move under a context's lock, where no other context may be entered, so they only raise
+/// an alert. The next reader of a queue or counter fires the work, or else the progress thread
+/// does. The mutex here is taken before any context's lock.
+class Triggers final : Scheduler::Client {
  public:
   struct Work {
     const void* owner;    // the endpoint, whose closing drops it
@@ -44,12 +44,12 @@ class Triggers final : ProgressThread::Client {
     std::multimap<uint64_t, Work> waiting;
   };
 
-  void run(Time /*now*/) override { fire(); }
+  void on_tick(Time /*now*/) override { fire(); }
   bool fire(Queue& queue);
   void tidy();
 
   std::atomic<bool> due_ = false;
-  std::atomic<ProgressThread*> keeper_ = nullptr;
+  std::atomic<ProgressThread*> thread_ = nullptr;
   std::once_flag enlisted_;
   std::mutex mutex_;
   std::map<Counter*, Queue> queues_;

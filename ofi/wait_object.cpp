@@ -40,8 +40,9 @@ int WaitObject::share_fd() {
 void WaitObject::add_source(int fd) {
   if (fd < 0) return;
   const std::lock_guard guard(mutex_);
-  sources_.push_back(fd);
+  sources_.reserve(sources_.size() + 1);
   if (epoll_) add_to_epoll(epoll_, fd);
+  sources_.push_back(fd);
 }
 
 void WaitObject::remove_source(int fd) {

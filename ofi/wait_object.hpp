@@ -9,17 +9,18 @@
 #include "core/abi.hpp"
 #include "core/clock.hpp"
 #include "core/descriptor.hpp"
+#include "engine/completion_buffer.hpp"
 
 namespace netshm {
 
-/// What a thread sleeps on: one epoll descriptor over an eventfd and the descriptors of the engines
-/// that feed it. The descriptors are made when first needed. Thread-safe.
+/// What a thread sleeps on: one epoll descriptor over an eventfd and the descriptors of the
+/// contexts that feed it. The descriptors are made when first needed. Thread-safe.
 ///
 /// No wake-up is lost because a sleeper arms before it looks, and looks under the lock under which
 /// a writer has made its change before it calls notify().
-class WaitObject {
+class WaitObject final : public Wakeable {
  public:
-  /// Arms the engines and looks. Returns when to look again: kAtOnce if there is news.
+  /// Arms the contexts and looks. Returns when to look again: kAtOnce if there is news.
   using Preparation = std::function<Time()>;
 
   explicit WaitObject(fi_wait_obj kind) : kind_(kind) {}
@@ -32,10 +33,6 @@ class WaitObject {
   void add_source(int fd);
   void remove_source(int fd);
 
-  void notify() {
-    if (armed_.load(std::memory_order_relaxed)) [[unlikely]]
-      wake();
-  }
   /// Clears old events, and has the next notify() make the descriptor readable.
   void arm();
 
@@ -44,12 +41,11 @@ class WaitObject {
   void sleep(Time deadline, const Preparation& prepare, const std::function<bool()>& done);
 
  private:
-  void wake();
+  void wake() override;
   void open_descriptors();
   void start_round(bool led);
 
   const fi_wait_obj kind_;
-  std::atomic<bool> armed_ = false;
   std::atomic<bool> shared_ = false;
   std::atomic<int64_t> rings_ = 0;  // at least what the eventfd holds
 

@@ -18,7 +18,7 @@ fi_wait_obj wait_set_kind(const fi_wait_attr& attr) {
 template <class Source, class... Asker>
 bool ready_to_sleep(Source& source, Asker... asker) {
   source.progress();
-  const bool idle = source.arm_engines() != kAtOnce;
+  const bool idle = source.arm_contexts() != kAtOnce;
   return !source.has_news(asker...) && idle;
 }
 
@@ -35,9 +35,9 @@ void WaitSet::progress() {
   members_.for_each([](Waitable& member) { member.progress(); });
 }
 
-Time WaitSet::arm_engines() {
+Time WaitSet::arm_contexts() {
   Time limit = kNever;
-  members_.for_each([&](Waitable& member) { limit = std::min(limit, member.arm_engines()); });
+  members_.for_each([&](Waitable& member) { limit = std::min(limit, member.arm_contexts()); });
   return limit;
 }
 
@@ -54,7 +54,7 @@ int WaitSet::wait(int timeout) {
   for (progress(); !done(); progress()) {
     if (Clock::now() >= deadline) return -FI_ETIMEDOUT;
     wait_.sleep(
-        deadline, [this] { return arm_engines(); }, done);
+        deadline, [this] { return arm_contexts(); }, done);
   }
   return 0;
 }

@@ -12,7 +12,7 @@ class WaitSet : public Fid<fid_wait> {
   WaitObject& wait_object() { return wait_; }
   Observers<Waitable>& members() { return members_; }
   void progress();
-  Time arm_engines();
+  Time arm_contexts();
   bool has_news();
 
   int control(int command, void* argument) override;

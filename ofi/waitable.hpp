@@ -8,11 +8,11 @@
 
 namespace netshm {
 
-class Engine;
+class Context;
 class Triggers;
 class WaitSet;
 
-/// What completion queues, counters and event queues share: the engines that reading them drives,
+/// What completion queues, counters and event queues share: the contexts that reading them drives,
 /// and a way to sleep. Thread-safe.
 class Waitable {
  public:
@@ -22,9 +22,10 @@ class Waitable {
   /// The waitable behind a handle, or null.
   static Waitable* behind(const fid* handle);
 
-  /// An engine may be added several times. It must have started, and not be locked.
-  void add_engine(Engine& engine);
-  void remove_engine(Engine& engine);
+  /// A context is driven until all its `binder`s have removed it. It must have started, and not
+  /// be locked. If adding throws, it has done nothing.
+  void add_context(Context& ctx, const void* binder);
+  void remove_context(Context& ctx, const void* binder);
   void progress();
 
   void notify() {
@@ -36,8 +37,8 @@ class Waitable {
 
   /// Null for FI_WAIT_NONE.
   WaitObject* wait_object() const { return wait_; }
-  /// Arms the engines. Returns when to poll at the latest.
-  Time arm_engines();
+  /// Arms the contexts. Returns when to poll at the latest.
+  Time arm_contexts();
 
  protected:
   Waitable(fi_wait_obj kind, fid_wait* set, Triggers* triggers);
@@ -46,7 +47,7 @@ class Waitable {
   void join_wait_set();
   void leave_wait_set();
 
-  Observers<Engine>& engines() { return engines_; }
+  Observers<Context>& contexts() { return contexts_; }
   /// Only of a domain's objects.
   Triggers& triggers() const { return *triggers_; }
 
@@ -57,13 +58,23 @@ class Waitable {
   bool wait_until(int timeout, const std::function<bool()>& done);
 
  private:
-  Observers<Engine> engines_;
+  struct Binding {
+    Context* ctx;
+    const void* binder;
+    bool operator==(const Binding&) const = default;
+  };
+
+  bool drives(const Context& ctx) const;
+  void start_driving(Context& ctx);
+  void stop_driving(Context& ctx, size_t transports);
+
+  Observers<Context> contexts_;
   Triggers* triggers_;
   WaitObject* wait_ = nullptr;
   std::unique_ptr<WaitObject> own_wait_;
   Use<WaitSet> set_;
   std::mutex binding_mutex_;
-  std::vector<Engine*> bindings_;
+  std::vector<Binding> bindings_;
 };
 
 /// FI_GETWAIT and FI_GETWAITOBJ for an object that has `wait`, or none.

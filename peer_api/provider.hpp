@@ -1,20 +1,23 @@
-// What a provider brings to a fabric. A fabric has a NIC provider, a local one, or both; the local
-// one is then the NIC's peer, and is opened only by the first fi_endpoint.
+// The contract between the engine and a path, part 1 of 3: a provider, its domains and endpoints.
+// An owner and its peer both implement it, and the owner also uses it to drive the peer.
+//
+//   Provider -> ProviderDomain -> ProviderEndpoint -> Transport (transport.hpp) -> Channel
+//   fi_fabric   fi_domain         fi_endpoint         one for each context         one for each
+//   peer
+//
+// Calls refuse by throwing Error (core/log.hpp).
 #pragma once
 
 #include <memory>
-#include <optional>
 #include <vector>
 
 #include "core/abi.hpp"
-#include "core/address.hpp"
+#include "core/log.hpp"
 #include "core/secret.hpp"
 #include "core/settings.hpp"
 #include "peer_api/transport.hpp"
 
 namespace netshm {
-
-struct CollectiveCalls;
 
 /// A provider's inject size, and how far it can be raised.
 struct InjectRange {
@@ -27,53 +30,75 @@ struct InjectRange {
   }
   /// The size that it offers to one who needs `wanted`, which may be less than that.
   size_t raised_to(size_t wanted) const { return std::min(std::max(usual, wanted), ceiling); }
-  /// What holds for an owner and its peer together.
-  InjectRange with(InjectRange peer) const {
-    return {std::min(usual, peer.usual), std::min(ceiling, peer.ceiling)};
-  }
 };
 
-struct TransportConfig {
-  /// The endpoint's name. A site that names endpoints takes it as a wish, and completes it.
+struct QueueSizes {
+  size_t transmit = limits::kQueueSize;
+  size_t receive = limits::kQueueSize;
+};
+
+struct EndpointConfig {
+  /// What the application wishes for, which may be empty or leave parts open.
   Address name;
-  bool name_is_exact = false;  // it is from fi_setname, and others may compute it
+  bool name_is_exact = false;  // it is from fi_setname or from an owner, and others may compute it
   size_t contexts = 1;
   size_t inject_size = 0;
   Secret key;
-  bool has_fallback = false;  // whether a NIC stands behind this local path
+  /// Tells this life of the endpoint from earlier ones at its address. Never 0.
+  uint64_t incarnation = random_word();
+  bool shared_memory = true;  // FI_OPT_SHARED_MEMORY_PERMITTED, for an owner
+  bool has_fallback = false;  // an owner's path stands behind this one
 };
 
-/// A provider's part of a domain.
+/// A provider's part of an endpoint. As it stands, it serves a provider with one path.
+class ProviderEndpoint {
+ public:
+  /// `transports` has one for each context.
+  ProviderEndpoint(const Address& name, std::vector<std::unique_ptr<Transport>> transports)
+      : name_(name), transports_(std::move(transports)) {}
+  ProviderEndpoint(ProviderEndpoint&&) = default;
+  virtual ~ProviderEndpoint() = default;
+
+  /// What fi_getname gives.
+  const Address& name() const { return name_; }
+  /// A context tries these in their order, to reach a peer.
+  virtual std::vector<Transport*> transports(size_t context) const {
+    return {transports_[context].get()};
+  }
+
+  // FI_OPT_SHARED_MEMORY_PERMITTED, which changes only before the transports start.
+  virtual bool shared_memory_permitted() const { return transports_.front()->local; }
+  virtual void permit_shared_memory(bool permitted) {
+    if (permitted == shared_memory_permitted()) return;
+    fail(FI_EOPNOTSUPP, "FI_OPT_SHARED_MEMORY_PERMITTED cannot be {} on this entry", permitted);
+  }
+  /// The largest inject size that the endpoint can have, if its entry says `entry_size`.
+  virtual size_t inject_ceiling(size_t entry_size) const { return entry_size; }
+
+ private:
+  Address name_;
+  std::vector<std::unique_ptr<Transport>> transports_;
+};
+
+/// A provider's part of a domain. It outlives its endpoints.
 class ProviderDomain {
  public:
   virtual ~ProviderDomain() = default;
   virtual const AddressFormat& format() const = 0;
-  /// One transport for each context. Thread-safe.
-  virtual std::vector<std::unique_ptr<Transport>> open(TransportConfig& config) = 0;
+  /// Thread-safe.
+  virtual std::unique_ptr<ProviderEndpoint> open(const EndpointConfig& config) = 0;
 };
 
 class Provider {
  public:
   virtual InjectRange inject_range(const Settings& settings) const = 0;
-  /// `settings` outlives the site.
+  virtual QueueSizes queue_sizes(const Settings& /*settings*/) const { return {}; }
+  /// `settings` outlives the domain.
   virtual std::unique_ptr<ProviderDomain> open(const fi_info& info,
                                                const Settings& settings) const = 0;
 
  protected:
   ~Provider() = default;
-};
-
-/// The providers behind one entry.
-struct Composition {
-  const char* name;
-  const Provider* nic;
-  const Provider* local;
-  const CollectiveCalls* collectives = nullptr;
-
-  InjectRange inject_range(const Settings& settings) const {
-    const InjectRange first = (nic ? nic : local)->inject_range(settings);
-    return nic && local ? first.with(local->inject_range(settings)) : first;
-  }
 };
 
 }  // namespace netshm

@@ -4,6 +4,7 @@
 
 #include "collectives/calls.hpp"
 #include "ofi/domain.hpp"
+#include "prov_efa_like/owner.hpp"
 #include "prov_efa_like/provider.hpp"
 #include "prov_shm/provider.hpp"
 
@@ -14,11 +15,14 @@ constexpr std::string_view kComposite = "net;shm";
 // An entry that is passed back as hints must find itself, so the fabrics' names differ.
 constexpr std::string_view kCompositeSuffix = "+shm";
 
-Composition nic_alone() { return {"net", &net::provider(), nullptr, &collectives::calls()}; }
-Composition composite() {
-  return {"net;shm", &net::provider(), &shm::provider(), &collectives::calls()};
+const Provider& net_with_shm() {
+  static const net::Owner owner(net::provider(), shm::provider());
+  return owner;
 }
-Composition shm_alone() { return {"shm", nullptr, &shm::provider()}; }
+
+Composition nic_alone() { return {"net", net::provider(), &collectives::calls()}; }
+Composition composite() { return {"net;shm", net_with_shm(), &collectives::calls()}; }
+Composition shm_alone() { return {"shm", shm::provider()}; }
 
 /// An alias has one entry for each domain, so FI_NET_SHM=0 changes that entry, and cannot remove
 /// it.
@@ -66,7 +70,8 @@ class EntryList {
     for (EntrySpec& spec : specs) {
       if (composition.name == kComposite) spec.fabric += kCompositeSuffix;
       if (!suits_open_objects(query_, composition, spec)) continue;
-      spec.inject_size = composition.inject_range(settings_).raised_to(query_.inject_size());
+      spec.inject_size =
+          composition.provider.inject_range(settings_).raised_to(query_.inject_size());
       if (composition.collectives) spec.extra_caps |= FI_COLLECTIVE;
       spec.protocol_version = kProtocolVersion;
       Info info = match(spec, query_, composition.name);

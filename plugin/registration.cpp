@@ -3,7 +3,6 @@
 #include "core/object.hpp"
 #include "core/settings.hpp"
 #include "engine/progress_thread.hpp"
-#include "ofi/inspector.hpp"
 #include "plugin/entries.hpp"
 #include "plugin/reclassify.hpp"
 
@@ -23,7 +22,6 @@ int fabric(fi_fabric_attr* attr, fid_fabric** out, void* context) noexcept {
 }
 
 void clean_up() noexcept {
-  Inspector::drain_all();
   ProgressThread::shut_down();
   log::detach_all();
 }

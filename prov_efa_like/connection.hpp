@@ -1,6 +1,6 @@
 #pragma once
 
-#include "engine/engine.hpp"
+#include "peer_api/transport.hpp"
 #include "prov_efa_like/device/remote_reader.hpp"
 #include "prov_efa_like/reliable/stream.hpp"
 
@@ -14,19 +14,19 @@ class Connection final : public NoteChannel, public Stream::Consumer {
  public:
   enum class Phase : uint8_t { calling, established, closing, over };
 
-  Connection(NicTransport& transport, DeviceState& device_state, const ContextAddress& peer_name);
+  Connection(NicTransport& owner, DeviceState& device_state, const ContextAddress& peer_name);
 
-  size_t write(Bytes head, Bytes body, bool lend) noexcept override;
-  bool write_whole(uint64_t opening, uint64_t tag, uint64_t data,
+  size_t write(Bytes head, Bytes body, bool zero_copy) noexcept override;
+  bool write_short(uint64_t first, uint64_t second, uint64_t third,
                    const void* payload) noexcept override;
-  void push(bool may_hold) noexcept override;
-  void return_loans() override { stream.end_zero_copy(); }
+  void flush(bool may_hold) noexcept override;
+  void end_zero_copy() override { stream.end_zero_copy(); }
   void abort(int code, const char* reason) noexcept override;
   void probe() noexcept override;
-  size_t expose(Outbound& offer, MutableBytes descriptor) noexcept override;
-  void withdraw(Outbound& offer) noexcept override;
-  bool pull(Inbound& sink) noexcept override;
-  void abandon(Inbound& sink) noexcept override;
+  size_t expose(SingleCopySource& source, MutableBytes descriptor) noexcept override;
+  void withdraw(SingleCopySource& source) noexcept override;
+  bool pull(SingleCopySink& sink) noexcept override;
+  bool abandon(SingleCopySink& sink) noexcept override;
   void send_note(Bytes note) noexcept override;
   const Address& locator() const override { return device_address; }
   size_t consume(Bytes bytes) override;
@@ -51,7 +51,7 @@ class Connection final : public NoteChannel, public Stream::Consumer {
   uint8_t path = 0;
 
   // Why it is over; while calling, why it may soon be.
-  Engine::Fate fate = Engine::Fate::lost;
+  Fate fate = Fate::lost;
   int error = 0;
   const char* cause = nullptr;
 
@@ -63,7 +63,7 @@ class Connection final : public NoteChannel, public Stream::Consumer {
   DeviceState& device_state_;
   uint64_t burst_poll_ = 0;  // the poll after which the present burst began
   uint32_t burst_length_ = 0;
-  Time pushed_at_;
+  Time flushed_at_;
 };
 
 }  // namespace netshm::net

@@ -29,7 +29,6 @@ constexpr Duration kStartingGraceOnNic = 300ms;
 // If later hellos draw no ICMP error, it may have started and they were lost, or its host may be
 // holding back its refusals.
 constexpr Duration kPatienceAfterIcmpError = 700ms;
-constexpr size_t kMostStrangers = 65536;
 
 /// For a packet that answers `question` at once.
 uint32_t echo_age_of(const Handshake& question) {
@@ -62,11 +61,11 @@ void NicTransport::file_under(Connection& connection, uint64_t key) {
   if (connection.key != key) by_key_.erase(std::exchange(connection.key, key));
 }
 
-Channel* NicTransport::connect(Peer& peer) {
-  if (const auto known = connections_.find(peer.name); known != connections_.end()) {
+Channel* NicTransport::connect(const ContextAddress& peer, const char*& /*why_not*/) {
+  if (const auto known = connections_.find(peer); known != connections_.end()) {
     return known->second.get();
   }
-  Connection& connection = add(peer.name);
+  Connection& connection = add(peer);
   call(connection, device_->now());
   return &connection;
 }
@@ -77,7 +76,7 @@ void NicTransport::call(Connection& connection, Time now) {
   connection.patience = Patience(now);
   connection.cookie = connection.attempts = 0;
   if (!succeeds([&] { file_under(connection, connection.nonce); })) {
-    return end(connection, Engine::Fate::replaced, FI_ENOMEM, "we are out of memory");
+    return end(connection, Fate::replaced, FI_ENOMEM, "we are out of memory");
   }
   send_hello(connection, now);
 }
@@ -103,11 +102,11 @@ int NicTransport::send(Handshake packet, const Address& to) {
 void NicTransport::send_hello(Connection& connection, Time now, uint32_t echoed_age_us) {
   const Duration waited = connection.patience.waited(now, kLongestPauseInCall);
   if (connection.error != 0 && waited >= kPatienceAfterIcmpError) {
-    return end(connection, Engine::Fate::lost, connection.error, connection.cause);
+    return end(connection, Fate::lost, connection.error, connection.cause);
   }
   if (device_state_.peer_timeout > 0s && waited >= device_state_.peer_timeout &&
       connection.attempts >= 4) {
-    return end(connection, Engine::Fate::lost, FI_ETIMEDOUT,
+    return end(connection, Fate::lost, FI_ETIMEDOUT,
                "it did not answer within FI_NET_PEER_TIMEOUT");
   }
   // After some silence every other one tries another path. Only the first path hears of ICMP
@@ -131,14 +130,14 @@ void NicTransport::send_hello(Connection& connection, Time now, uint32_t echoed_
                                    (1 << std::min(attempt, 10U)),
                                kSlowestHelloRetry);
   if (connection.error != 0) connection.resend_at = now + kSlowestHelloRetry;
-  watch(connection, now);
+  watch(connection);
 }
 
 void NicTransport::on_unreachable(Connection& connection, int error, const char* cause, Time now) {
   connection.error = error;
   connection.cause = cause;
   if (connection.patience.waited(now, kLongestPauseInCall) >= kStartingGraceOnNic)
-    end(connection, Engine::Fate::lost, error, cause);
+    end(connection, Fate::lost, error, cause);
 }
 
 void NicTransport::send_welcome(const Connection& connection, unsigned path) {
@@ -163,8 +162,7 @@ void NicTransport::on_handshake(Bytes bytes, Time now) {
   if (bytes.size() < sizeof packet) return;  // later versions may be longer, but not shorter
   packet = load<Handshake>(bytes.data());
   const auto address_in = [this](const WireAddress& wire) {
-    return engine_->av()->format().parse(wire.bytes.data(),
-                                         std::min<size_t>(wire.size, wire.bytes.size()));
+    return host_->format().parse(wire.bytes.data(), std::min<size_t>(wire.size, wire.bytes.size()));
   };
   const auto locator = address_in(packet.locator);
   if (!locator) return;
@@ -238,8 +236,7 @@ void NicTransport::on_hello(const Handshake& hello, const ContextAddress& from,
     connection = supersede(*connection, hello, now);
   }
   if (!connection) {
-    if (engine_->peers.strangers() >= kMostStrangers &&
-        engine_->av()->names_of(from.address).index == FI_ADDR_NOTAVAIL) {
+    if (!host_->admits(from.address)) {
       return refuse(hello, locator, Refusal::resources);
     }
     connection = &add(from);
@@ -275,7 +272,7 @@ void NicTransport::on_reply(const Handshake& reply, const Address& locator, Time
   if (!connection || connection->phase != Connection::Phase::calling) return;
   if (reply.type == PacketType::refusal) {
     const auto refused = [&](int error, const char* cause) {
-      end(*connection, Engine::Fate::lost, error, cause);
+      end(*connection, Fate::lost, error, cause);
     };
     switch (reply.refusal) {
       case Refusal::version: return refused(FI_EOPNOTSUPP, "its wire protocol has another version");
@@ -306,9 +303,9 @@ void NicTransport::establish(Connection& connection, const Handshake& theirs,
   const uint64_t id = key_.sign({bytes_of(low), bytes_of(high)}).words[0];
   if (!succeeds([&] {
         file_under(connection, id);
-        if (!connection.peer) engine_->adopt(connection, connection.name);
+        if (!connection.session) host_->accepted(connection, connection.name);
       })) {
-    return end(connection, Engine::Fate::replaced, FI_ENOMEM, "we are out of memory");
+    return end(connection, Fate::replaced, FI_ENOMEM, "we are out of memory");
   }
   connection.phase = Connection::Phase::established;
   connection.peer_nonce = theirs.nonce;
@@ -321,7 +318,7 @@ void NicTransport::establish(Connection& connection, const Handshake& theirs,
        theirs.window, theirs.path, connection.round_trip},
       now);
   ask_if_alive(connection);
-  engine_->opened(connection, theirs.inject_size);
+  host_->opened(connection, {theirs.incarnation, theirs.inject_size});
   if (!connection.send_hook.is_linked()) waiting_.push_back(connection);
 }
 
@@ -332,15 +329,14 @@ Connection* NicTransport::supersede(Connection& connection, const Handshake& the
   // one, nor have reached it. Delay on the way only makes it seem younger.
   const Duration age(std::min<uint64_t>(theirs.age_ns, now.time_since_epoch() / 1ns));
   const Time born = theirs.incarnation != connection.peer_incarnation ? now - age : now;
-  engine_->outlived(*connection.peer, born);
   const bool all_for_the_new =
       theirs.incarnation != connection.peer_incarnation && connection.stream.unacked_since() > born;
-  if (all_for_the_new && engine_->restart(connection)) {
+  if (host_->restarted(connection, born, all_for_the_new)) {
     if (reader_) reader_->forget(connection);
     connection.nonce = random_word();
     return &connection;
   }
-  end(connection, Engine::Fate::replaced, FI_ECONNRESET, "it has restarted, or given us up");
+  end(connection, Fate::replaced, FI_ECONNRESET, "it has restarted, or given us up");
   bury(connection);
   return nullptr;
 }

@@ -4,7 +4,8 @@
 
 namespace netshm::net {
 
-std::vector<std::unique_ptr<Transport>> NicDomain::open(TransportConfig& config) {
+std::unique_ptr<ProviderEndpoint> NicDomain::open(const EndpointConfig& wish) {
+  EndpointConfig config = wish;
   std::vector<std::unique_ptr<Device>> devices;
   std::vector<Address> locators;
   while (devices.size() < config.contexts) {
@@ -18,7 +19,7 @@ std::vector<std::unique_ptr<Transport>> NicDomain::open(TransportConfig& config)
     transports.push_back(std::make_unique<NicTransport>(
         std::move(device), config, transports.size(), locators, settings_.peer_timeout));
   }
-  return transports;
+  return std::make_unique<ProviderEndpoint>(config.name, std::move(transports));
 }
 
 }  // namespace netshm::net

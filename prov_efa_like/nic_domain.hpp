@@ -8,7 +8,7 @@ namespace netshm::net {
 /// A domain of `net`, on any kind of device.
 class NicDomain : public ProviderDomain {
  public:
-  std::vector<std::unique_ptr<Transport>> open(TransportConfig& config) final;
+  std::unique_ptr<ProviderEndpoint> open(const EndpointConfig& wish) final;
 
  protected:
   explicit NicDomain(const Settings& settings) : settings_(settings) {}

@@ -3,16 +3,17 @@
 namespace netshm::net {
 
 using Phase = Connection::Phase;
-using Fate = Engine::Fate;
 
-NicTransport::NicTransport(std::unique_ptr<Device> device, const TransportConfig& config,
+NicTransport::NicTransport(std::unique_ptr<Device> device, const EndpointConfig& config,
                            uint8_t context, std::vector<Address> contexts, Duration peer_timeout)
-    : device_(std::move(device)),
+    : Transport(false),
+      device_(std::move(device)),
       reader_(device_->remote_reader()),
       device_state_(*device_, peer_timeout),
       name_{config.name, context},
       contexts_(std::move(contexts)),
       key_(config.key),
+      incarnation_(config.incarnation),
       born_(device_->now()),
       inject_size_(config.inject_size) {}
 
@@ -28,13 +29,12 @@ bool NicTransport::poll() {
     // Only now: what a peer sent before it died comes first.
     while (const auto icmp = device_->take_icmp_error()) on_icmp_error(*icmp, now);
   } else {
-    last_traffic_ = now;
     worked = true;
     // The engine first: a stream that runs dry loses its grant at the receiver.
-    if (!waiting_.empty() && engine_->sender.has_scheduled()) engine_->sender.pump();
+    if (!waiting_.empty()) host_->writable();
     if (!waiting_.empty()) transmit_waiting(device_->now());
   }
-  if (reader_) worked |= reader_->poll(engine_->receiver);
+  if (reader_) worked |= reader_->poll(*host_);
   if (now >= next_timer_) run_timers(now);
   if (now >= device_state_.grants.deadline()) device_state_.grants.rotate(now);
   for (; !ended_.empty(); worked = true) bury(ended_.front());
@@ -73,17 +73,11 @@ void NicTransport::on_packet(Bytes packet, const Reception& reception) {
     return;
 
   if (stream.on_header(header, payload, reception)) {
-    connection.released = stream.acked();
-    engine_->sender.on_released(connection);
+    host_->acknowledged(connection, stream.acked());
     if (!stream.flushed() && !connection.send_hook.is_linked()) waiting_.push_back(connection);
   }
   if (header.type == PacketType::data) [[likely]] {
-    try {
-      stream.on_data(header, payload, connection, reception);
-    } catch (const Violation& violation) {
-      log::warn("{}", violation.what());
-      return end(connection, Fate::lost, violation.code(), "it broke the protocol");
-    }
+    stream.on_data(header, payload, connection, reception);
   } else if (header.type == PacketType::note) {
     if (reader_) reader_->on_note(connection, payload);
   } else if (goodbye) {
@@ -117,8 +111,7 @@ void NicTransport::ask_if_alive(const Connection& connection) {
 
 void NicTransport::hold(Connection& connection) {
   if (!connection.send_hook.is_linked()) waiting_.push_back(connection);
-  engine_->wake_nic();
-  engine_->deputy.need(Deputy::Pace::fast);
+  host_->request_poll(true);
 }
 
 void NicTransport::transmit_waiting(Time now) {
@@ -136,10 +129,9 @@ void NicTransport::schedule(Connection& connection) {
   next_timer_ = std::min(next_timer_, deadline);
 }
 
-void NicTransport::watch(Connection& connection, Time now) {
+void NicTransport::watch(Connection& connection) {
   schedule(connection);
-  last_traffic_ = now;
-  engine_->wake_nic();
+  host_->request_poll(false);
 }
 
 void NicTransport::run_timers(Time now) {
@@ -164,21 +156,17 @@ void NicTransport::on_timer(Connection& connection, Time now) {
     connection.resend_at = now + stream.backoff(connection.attempts++ / 2);
     return;
   }
-  try {
-    const Stream::Health health = stream.on_timer(now, connection);
-    // It may have restarted, and then knows neither the connection's id nor whom to tell.
-    if (health == Stream::Health::unanswered) {
-      send_welcome(connection, connection.attempts++);
-      ask_if_alive(connection);
-    }
-    if (health == Stream::Health::dead) {
-      end(connection, Fate::lost, FI_ETIMEDOUT, "it has been silent for FI_NET_PEER_TIMEOUT");
-    } else if (health == Stream::Health::stuck) {
-      end(connection, Fate::lost, FI_ETIMEDOUT,
-          "it answers probes, but no data has reached it for FI_NET_PEER_TIMEOUT");
-    }
-  } catch (const Violation& violation) {
-    end(connection, Fate::lost, violation.code(), "it broke the protocol");
+  const Stream::Health health = stream.on_timer(now, connection);
+  // It may have restarted, and then knows neither the connection's id nor whom to tell.
+  if (health == Stream::Health::unanswered) {
+    send_welcome(connection, connection.attempts++);
+    ask_if_alive(connection);
+  }
+  if (health == Stream::Health::dead) {
+    end(connection, Fate::lost, FI_ETIMEDOUT, "it has been silent for FI_NET_PEER_TIMEOUT");
+  } else if (health == Stream::Health::stuck) {
+    end(connection, Fate::lost, FI_ETIMEDOUT,
+        "it answers probes, but no data has reached it for FI_NET_PEER_TIMEOUT");
   }
 }
 
@@ -206,16 +194,15 @@ void NicTransport::end(Connection& connection, Fate fate, int error, const char*
   connection.cause = cause;
   connection.send_hook.unlink();
   ended_.push_back(connection);
-  engine_->wake_nic();
+  host_->request_poll(false);
 }
 
 void NicTransport::bury(Connection& connection) {
   std::string cause;
   succeeds([&] {
-    cause =
-        text("{} (we are {})", connection.cause, engine_->av()->format().to_text(name_.address));
+    cause = text("{} (we are {})", connection.cause, host_->format().to_text(name_.address));
   });
-  if (connection.peer) engine_->closed(connection, connection.fate, connection.error, cause);
+  if (connection.session) host_->closed(connection, connection.fate, connection.error, cause);
   if (reader_) reader_->forget(connection);
   by_key_.erase(connection.key);
   last_found_ = nullptr;
@@ -238,7 +225,7 @@ bool NicTransport::say_goodbye() {
     connection->phase = Phase::closing;
     connection->attempts = 0;
     on_timer(*connection, now);
-    watch(*connection, now);
+    watch(*connection);
   }
   return connections_.empty();
 }
@@ -248,7 +235,7 @@ netshm_path_stats NicTransport::statistics() const {
   result.retransmissions = device_state_.retransmissions;
   Duration sum{};
   for (const auto& [name, connection] : connections_) {
-    if (connection->open) sum += connection->stream.round_trip();
+    if (connection->session && connection->peer_nonce != 0) sum += connection->stream.round_trip();
   }
   if (stats.peers > 0) result.rtt_ns = sum / 1ns / stats.peers;
   return result;

@@ -12,15 +12,14 @@ namespace netshm::net {
 class NicTransport final : public Transport {
  public:
   /// `contexts` has the device address of each of the endpoint's contexts.
-  NicTransport(std::unique_ptr<Device> device, const TransportConfig& config, uint8_t context,
+  NicTransport(std::unique_ptr<Device> device, const EndpointConfig& config, uint8_t context,
                std::vector<Address> contexts, Duration peer_timeout);
 
-  void start(Engine& engine) override { engine_ = &engine; }
-  Channel* connect(Peer& peer) override;
+  void start(TransportHost& host) override { host_ = &host; }
+  Channel* connect(const ContextAddress& peer, const char*& why_not) override;
   bool poll() override;
   int wait_fd() const override { return device_->fd(); }
   Time arm() override;
-  bool silent_for(Duration time) const override { return device_->now() - last_traffic_ >= time; }
   bool flushed() const override;
   bool say_goodbye() override;
   netshm_path_stats statistics() const override;
@@ -29,14 +28,14 @@ class NicTransport final : public Transport {
   Time deadline() const;
 
   // For the connections.
-  Engine& engine() const { return *engine_; }
+  TransportHost& host() const { return *host_; }
   uint64_t polls() const { return polls_; }
-  /// Its bytes leave with the next poll, or else by the keeper.
+  /// Its bytes leave with the next poll, or else by the progress thread.
   void hold(Connection& connection);
   /// It has sent something, and its deadline may have come closer.
-  void watch(Connection& connection, Time now);
+  void watch(Connection& connection);
   /// The next poll tells the engine, and destroys the connection.
-  void end(Connection& connection, Engine::Fate fate, int error, const char* cause) noexcept;
+  void end(Connection& connection, Fate fate, int error, const char* cause) noexcept;
 
  private:
   void on_datagrams(Bytes bytes, const Reception& reception);
@@ -72,9 +71,8 @@ class NicTransport final : public Transport {
   const std::unique_ptr<Device> device_;
   RemoteReader* const reader_;
   DeviceState device_state_;
-  Engine* engine_ = nullptr;
+  TransportHost* host_ = nullptr;
   uint64_t polls_ = 0;
-  Time last_traffic_;
   Time next_timer_ = kNever;  // no later than the earliest
   Connection* last_found_ = nullptr;
   List<Connection, &Connection::send_hook> waiting_, ended_;
@@ -84,7 +82,7 @@ class NicTransport final : public Transport {
   const std::vector<Address> contexts_;
   const Secret key_;
   const Secret cookie_key_ = Secret::random();
-  const uint64_t incarnation_ = random_word();
+  const uint64_t incarnation_;
   const Time born_;
   const size_t inject_size_;
   bool leaving_ = false;

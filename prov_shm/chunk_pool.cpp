@@ -3,7 +3,7 @@
 namespace netshm::shm {
 
 // A peer that does not read must leave chunks for the others.
-constexpr uint32_t kMostChunksPerChannel = kChunks / 2;
+constexpr uint32_t kMostChunksPerLink = kChunks / 2;
 
 void ChunkPool::reclaim(uint32_t index) {
   Borrower& borrower = *std::exchange(chunks_[index].borrower, nullptr);
@@ -13,7 +13,7 @@ void ChunkPool::reclaim(uint32_t index) {
 
 bool ChunkPool::borrow(Borrower& borrower) {
   if (!segment_.prepare_pool()) return false;
-  const bool only_its_own = borrower.chunks >= kMostChunksPerChannel;
+  const bool only_its_own = borrower.chunks >= kMostChunksPerLink;
   // What is known of the readers is tried first: to look is to take a line from them.
   for (const bool look : {false, true}) {
     const Borrower* looked_at = nullptr;

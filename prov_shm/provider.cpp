@@ -15,15 +15,14 @@ class ShmDomain final : public ProviderDomain {
 
   const AddressFormat& format() const override { return format_; }
 
-  std::vector<std::unique_ptr<Transport>> open(TransportConfig& config) override {
-    // As a NIC's peer it goes by the NIC's address.
-    if (!config.has_fallback && !config.name_is_exact)
-      config.name = NameFormat::name_for(config.name);
+  std::unique_ptr<ProviderEndpoint> open(const EndpointConfig& wish) override {
+    EndpointConfig config = wish;
+    if (!config.name_is_exact) config.name = NameFormat::name_for(config.name);
     std::vector<std::unique_ptr<Transport>> transports;
     for (size_t context = 0; context < config.contexts; ++context) {
       transports.push_back(std::make_unique<ShmTransport>(config, context, settings_));
     }
-    return transports;
+    return std::make_unique<ProviderEndpoint>(config.name, std::move(transports));
   }
 
  private:
@@ -31,10 +30,13 @@ class ShmDomain final : public ProviderDomain {
   NameFormat format_;
 };
 
-class LocalProvider final : public Provider {
+class ShmProvider final : public Provider {
  public:
   InjectRange inject_range(const Settings& settings) const override {
     return InjectRange::from(settings.shm_inject_size, kUsualInjectSize);
+  }
+  QueueSizes queue_sizes(const Settings& settings) const override {
+    return {settings.shm_tx_size, settings.shm_rx_size};
   }
   std::unique_ptr<ProviderDomain> open(const fi_info& /*info*/,
                                        const Settings& settings) const override {
@@ -53,7 +55,7 @@ size_t rx_size_for(const Query& query, const Settings& settings) {
 }  // namespace
 
 const Provider& provider() {
-  static constexpr LocalProvider kProvider;
+  static constexpr ShmProvider kProvider;
   return kProvider;
 }
 

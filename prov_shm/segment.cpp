@@ -21,21 +21,21 @@ void prefer_own_node(void* memory) {
   std::array<unsigned long, 16> nodes{};
   if (getcpu(nullptr, &node) != 0 || node >= nodes.size() * 64) return;
   nodes[node / 64] = 1UL << (node % 64);
-  syscall(SYS_mbind, memory, sizeof(Region), MPOL_PREFERRED, nodes.data(), nodes.size() * 64, 0);
+  syscall(SYS_mbind, memory, sizeof(Layout), MPOL_PREFERRED, nodes.data(), nodes.size() * 64, 0);
 }
 
 }  // namespace
 
 Segment::Segment()
     : file_(checked(memfd_create("netshm", MFD_CLOEXEC | MFD_ALLOW_SEALING), "memfd_create")) {
-  if (rlimit size{}; getrlimit(RLIMIT_FSIZE, &size) == 0 && size.rlim_cur < sizeof(Region)) {
-    fail(FI_ENOSPC, "RLIMIT_FSIZE is below the {} bytes of a shared region", sizeof(Region));
+  if (rlimit size{}; getrlimit(RLIMIT_FSIZE, &size) == 0 && size.rlim_cur < sizeof(Layout)) {
+    fail(FI_ENOSPC, "RLIMIT_FSIZE is below the {} bytes of a shared segment", sizeof(Layout));
   }
-  checked(ftruncate(file_.get(), sizeof(Region)), "sizing shared memory");
+  checked(ftruncate(file_.get(), sizeof(Layout)), "sizing shared memory");
   checked(fcntl(file_.get(), F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL), "sealing");
-  mapping_ = Mapping(file_, sizeof(Region));
+  mapping_ = Mapping(file_, sizeof(Layout));
   prefer_own_node(mapping_.data());
-  if (!allocate(mapping_.data(), offsetof(Region, controls)))
+  if (!allocate(mapping_.data(), offsetof(Layout, controls)))
     checked(-1, "allocating shared memory");
 }
 
@@ -50,9 +50,9 @@ std::optional<uint32_t> Segment::take_ring() {
   uint32_t index = 0;
   while (index < kRings && used_[index]) ++index;
   if (index == kRings) return {};
-  const auto lines = region().ring(index);
+  const auto lines = layout().ring(index);
   if (!allocate(lines.data(), lines.size_bytes()) ||
-      !allocate(&region().controls[index], sizeof(RingControl))) {
+      !allocate(&layout().controls[index], sizeof(RingControl))) {
     return {};
   }
   used_.set(index);
@@ -60,7 +60,7 @@ std::optional<uint32_t> Segment::take_ring() {
 }
 
 bool Segment::prepare_pool() {
-  if (!pool_ready_) pool_ready_ = allocate(region().pool.data(), region().pool.size());
+  if (!pool_ready_) pool_ready_ = allocate(layout().pool.data(), layout().pool.size());
   return pool_ready_;
 }
 
@@ -68,10 +68,10 @@ Mapping Segment::map_peer(const Descriptor& file) {
   struct stat status {};
   const int seals = fcntl(file.get(), F_GET_SEALS);
   if (seals < 0 || !(seals & F_SEAL_SHRINK) || fstat(file.get(), &status) != 0 ||
-      status.st_size != sizeof(Region)) {
-    fail(FI_EIO, "a peer's shared memory is not a sealed region of our layout");
+      status.st_size != sizeof(Layout)) {
+    fail(FI_EIO, "a peer's shared memory is not a sealed segment of our layout");
   }
-  return {file, sizeof(Region)};
+  return {file, sizeof(Layout)};
 }
 
 }  // namespace netshm::shm

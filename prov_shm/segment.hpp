@@ -8,14 +8,14 @@
 
 namespace netshm::shm {
 
-/// A context's own Region, in a sealed memfd: nothing in /dev/shm can fill, collide or leak, and no
+/// A context's own Layout, in a sealed memfd: nothing in /dev/shm can fill, collide or leak, and no
 /// peer can shrink it under us. Pages are allocated before they are touched, so that a lack of
 /// memory is an error and never a SIGBUS.
 class Segment {
  public:
   Segment();
 
-  Region& region() const { return *static_cast<Region*>(mapping_.data()); }
+  Layout& layout() const { return *static_cast<Layout*>(mapping_.data()); }
   const Descriptor& file() const { return file_; }
 
   /// Nothing if there is no ring or no memory left.
@@ -25,7 +25,7 @@ class Segment {
   /// Returns whether the pool may be written.
   bool prepare_pool();
 
-  /// Maps a peer's file, which must be a Region that cannot shrink.
+  /// Maps a peer's file, which must be a Layout that cannot shrink.
   static Mapping map_peer(const Descriptor& file);
 
  private:

@@ -1,210 +1,336 @@
 #include "prov_shm/transport.hpp"
 
-#include <bit>
+#include <sys/resource.h>
+#include <unistd.h>
 
-#include "engine/engine.hpp"
+#include <algorithm>
+#include <mutex>
 
 namespace netshm::shm {
 namespace {
 
-constexpr size_t kRecordsPerPoll = 64;  // from one ring, so that none starves the others
-constexpr size_t kPrefetchedBytes = 8192;
-constexpr uint32_t kArrivalsForPolling = 8;
-constexpr uint32_t kMostPolledRings = 32;
-// Either is far longer than a store can linger in a processor's buffer.
-constexpr uint32_t kPollsPerReview = 1 << 16;
-constexpr Duration kSettlingTime = 200us;
+constexpr Duration kRetryPeriod = 2ms;
+constexpr Duration kLongestRetryPeriod = 100ms;
+// Handshakes and silent peers are looked at every 100 and 200 ms. A longer gap is our own absence.
+constexpr Duration kLongestLook = 250ms;
+// Without a NIC, a peer that does not listen yet has this long to start.
+constexpr Duration kStartingGrace = 300ms;
+constexpr rlim_t kDescriptorsLeftToApplication = 64;
+constexpr int kMostMessagesPerEvent = 64;
+
+constexpr const char* kNobodyThere = "it is on another host, is gone, or forbids shared memory";
+
+/// Hundreds of processes that retry briskly would take the cores from those that they wait for.
+Duration retry_period(Duration waited) {
+  return std::clamp<Duration>(waited / 8, kRetryPeriod, kLongestRetryPeriod);
+}
+
+bool crowds_application(const Descriptor& socket) {
+  rlimit limit{};
+  return getrlimit(RLIMIT_NOFILE, &limit) == 0 &&
+         socket.get() + kDescriptorsLeftToApplication > limit.rlim_cur;
+}
+
+/// With no descriptor left, a caller cannot even be turned away, so the process keeps one spare.
+/// Returns whether a caller of `listener`, if that is given, was hung up on.
+bool use_spare_descriptor(const Descriptor* listener) {
+  struct Spare {
+    std::mutex mutex;
+    Descriptor descriptor;
+  };
+  auto& [mutex, spare] = per_process<Spare>();
+  const std::lock_guard guard(mutex);
+  bool turned_away = false;
+  if (listener) {
+    spare = {};
+    turned_away = !!unix_socket::accept_from(*listener);
+  }
+  if (!spare)
+    spare = Descriptor::open([] { return socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0); });
+  return turned_away;
+}
 
 }  // namespace
 
-[[gnu::always_inline]] inline bool ShmTransport::take(Link& link,
-                                                      const RingReader::Record& record) {
-  Bytes bytes = record.content;
-  if (record.type != RecordType::bytes) {
-    if (record.type == RecordType::skip) return true;
-    if (record.type == RecordType::invitation) {
-      direct_.on_invitation(link, bytes);
-      return true;
-    }
-    const Bytes pool = link.remote().pool;
-    const auto range = load<PoolRange>(bytes.data());
-    if (record.type != RecordType::pooled || range.offset > pool.size() ||
-        range.size > pool.size() - range.offset) {
-      throw Violation("a malformed record in shared memory");
-    }
-    bytes = pool.subspan(range.offset, range.size);
-    // The payload is on its way while the head is read and matched.
-    for (size_t at = 0; at < std::min(bytes.size(), kPrefetchedBytes); at += kCacheLine)
-      __builtin_prefetch(&bytes[at]);
-  }
-  const size_t before = std::min(link.record_offset, bytes.size());
-  const size_t taken = before + engine_->receiver.consume(link, bytes.subspan(before));
-  link.record_offset = taken == bytes.size() ? 0 : taken;
-  return taken == bytes.size();
+ShmTransport::Connection::Connection(ShmTransport& transport)
+    : Link(transport, transport.memory_), owner(transport), handshake(*this, transport.identity_) {}
+
+void ShmTransport::Connection::note_sign_of_life() {
+  silence = Patience(Clock::now());
+  pinged_at.reset();
 }
 
-/// Returns whether any record was taken.
-bool ShmTransport::read(Link& link, size_t most_records) {
-  size_t records = 0;
-  if (most_records > 1) link.in.prefetch_all();
-  try {
-    for (; records < most_records && link.in.ready(); ++records) {
-      if (most_records > 1) link.in.prefetch();
-      const auto record = link.in.peek();
-      if (!record) throw Violation("a record beyond its ring");
-      if (!take(link, *record)) break;
-      link.in.pop(*record);
-      if ((record->type == RecordType::pooled || link.in.owes_lines()) && link.in.hand_back()) {
-        link.wake_peer();
-      }
-    }
-  } catch (const Violation& violation) {
-    log::warn("{}", violation.what());
-    end(link, violation.code(), "it broke the protocol");
-    return false;
+/// A death shows as a hang-up, so this is only for a peer that is stopped. A ping wakes its
+/// progress thread, and is therefore rare.
+void ShmTransport::Connection::probe() noexcept {
+  const Duration timeout = owner.peer_timeout_;
+  if (state != State::open || timeout == 0s) return;
+  const uint32_t position = inbox.ring.next_stamp();
+  if (std::exchange(position_at_probe, position) != position) return note_sign_of_life();
+  const Duration silent = silence.waited(Clock::now(), kLongestLook);
+  if (!pinged_at && silent >= timeout / 4) {
+    if (send_control(socket, {.type = ControlMessage::Type::ping}) != ENOMEM) pinged_at = silent;
+  } else if (pinged_at && silent >= std::max(timeout, *pinged_at + timeout / 2)) {
+    abort(FI_ETIMEDOUT, "it has been silent for FI_NET_PEER_TIMEOUT");
   }
-  link.arrivals += records;
-  return records > 0;
 }
 
-/// The fast path: one busy peer, whose short messages find their receives.
-bool ShmTransport::poll() {
-  if (!only_busy_ || glance_.looks_left <= 0 ||
-      region_.summary.load(std::memory_order_relaxed) != 0) [[unlikely]] {
-    return poll_everything();
-  }
-  Link& link = *only_busy_;
-  // A record that ends a wait is probably alone, and to look behind it is a cache miss.
-  const bool flowing = std::exchange(last_arrival_, glance_.looks_left) == glance_.looks_left + 1;
-  glance_.also = this;
-  if (flowing) link.in.prefetch_all();
-  for (size_t most = flowing ? kRecordsPerPoll : 1; most > 0 && link.in.ready(); --most) {
-    if (flowing) link.in.prefetch();
-    const Bytes bytes = link.in.peek_bytes();
-    if (bytes.size() < sizeof(Frame) || !engine_->matchmaker.deliver_whole(link, bytes, true))
-        [[unlikely]] {
-      read(link, most);
-      if (glance_.looks_left > 0 && link.between_frames() && !direct_.busy()) break;
-      link.flowing = flowing;
-      poll_everything();
-      return true;
-    }
-    link.in.pop(bytes);
-    if (!flowing) glance_.also = link.in.likely_last_line(bytes.size());
-    ++link.arrivals;
-    if (link.in.owes_lines() && link.in.hand_back()) [[unlikely]]
-      link.wake_peer();
-  }
-  glance_.word = &link.in.next_header();
-  glance_.awaited = link.in.next_stamp();
-  return true;
+void ShmTransport::Connection::wake_peer() noexcept {
+  if (state == State::open) send_control(socket, {.type = ControlMessage::Type::wake});
 }
+
+size_t ShmTransport::Connection::expose(SingleCopySource& source,
+                                        MutableBytes descriptor) noexcept {
+  return owner.single_copy_.expose(*this, source, descriptor);
+}
+
+void ShmTransport::Connection::withdraw(SingleCopySource& source) noexcept {
+  owner.single_copy_.withdraw(source);
+}
+
+bool ShmTransport::Connection::pull(SingleCopySink& sink) noexcept {
+  owner.rings_.revoke_hint();
+  return owner.single_copy_.pull(*this, sink);
+}
+
+ShmTransport::ShmTransport(const EndpointConfig& config, uint8_t context, const Settings& settings)
+    : Transport(true),
+      single_copy_(layout(), !settings.shm_disable_cma),
+      rings_(memory_.segment, single_copy_, hint),
+      identity_{{config.name, context},
+                config.key,
+                {config.incarnation, config.inject_size},
+                memory_,
+                rings_},
+      has_fallback_(config.has_fallback),
+      peer_timeout_(settings.peer_timeout),
+      listener_(unix_socket::listen_at(listener_name(identity_.name), SOCK_SEQPACKET)) {
+  use_spare_descriptor(nullptr);
+}
+
+void ShmTransport::start(TransportHost& host) {
+  host_ = &host;
+  rings_.start(host);
+  host.set_timer(kAtOnce);  // which listens, and tries again if it cannot
+}
+
+// Moving bytes.
+
+bool ShmTransport::poll() { return rings_.poll_busy_ring() || poll_everything(); }
 
 [[gnu::noinline]] bool ShmTransport::poll_everything() noexcept {
-  if (region_.summary.load(std::memory_order_relaxed) != 0) collect_told();
-  bool worked = !ended_.empty();
-  for (auto next = attended_.begin(); next != attended_.end();) {
-    Link& link = *next++;
-    const bool ready = link.in.ready() && link.phase == Link::Phase::open;
-    const bool flowing = std::exchange(link.flowing, ready);
-    if (ready) worked |= read(link, flowing ? kRecordsPerPoll : 1);
-    if (link.attention != Link::Attention::polling) attend(link);
+  bool worked = rings_.poll_all();
+  for (auto next = ended_.begin(); next != ended_.end();) {
+    Connection& connection = *next++;
+    if (!single_copy_.quiesce(connection)) continue;
+    report_end(connection);
+    next = ended_.begin();  // the engine may have ended others
+    worked = true;
   }
-  // All looks since the last such poll count, whether or not a glance was enough for them.
-  polls_until_review_ -= std::max<int64_t>(looks_granted_ - glance_.looks_left, 1);
-  if (polls_until_review_ <= 0) review_attention();
-  while (!ended_.empty()) bury(ended_.front());
-  if (direct_.busy()) worked |= direct_.poll(engine_->receiver);
-  prepare_glance();
+  if (single_copy_.busy()) worked |= single_copy_.poll(*host_);
+  if (!single_copy_.busy() && ended_.empty()) rings_.give_hint();
   return worked;
-}
-
-void ShmTransport::prepare_glance() {
-  only_busy_ = nullptr;
-  glance_ = {0, &region_.summary, &region_.summary, 1};
-  looks_granted_ = 0;
-  if (direct_.busy() || !ended_.empty()) return;
-  if (!attended_.empty()) {
-    Link& link = attended_.front();
-    if (&link != &attended_.back() || link.attention != Link::Attention::polling ||
-        !link.between_frames()) {
-      return;
-    }
-    only_busy_ = &link;
-    glance_.word = &link.in.next_header();
-    glance_.awaited = link.in.next_stamp();
-  }
-  glance_.looks_left = looks_granted_ = last_arrival_ = polls_until_review_;
-}
-
-void ShmTransport::collect_told() {
-  for (uint64_t words = region_.summary.exchange(0); words != 0; words &= words - 1) {
-    const size_t word = std::countr_zero(words) % region_.pending.size();
-    for (uint64_t bits = region_.pending[word].exchange(0); bits != 0; bits &= bits - 1) {
-      const size_t ring = word * 64 + std::countr_zero(bits);
-      Link* link = ring < by_ring_.size() ? by_ring_[ring] : nullptr;
-      if (!link || !link->open || link->poll_hook.is_linked()) continue;
-      // Only arrivals without a sleep between them make a ring busy.
-      if (std::exchange(link->sleeps_seen, sleeps_) != sleeps_) link->arrivals = 0;
-      attended_.push_back(*link);
-    }
-  }
-}
-
-/// For a ring that is attended to without being `polling`.
-void ShmTransport::attend(Link& link) {
-  // While `armed` stands a sleeper counts on being told. Once it has fallen, all sleepers will
-  // wake, and arm again.
-  if (link.arrivals >= kArrivalsForPolling && polling_ < kMostPolledRings && region_.armed == 0) {
-    link.attention = Link::Attention::polling;
-    region_.unpolled[*link.own_ring] = 0;
-    ++polling_;
-  } else if (link.attention == Link::Attention::told && !link.in.ready()) {
-    link.poll_hook.unlink();
-  }
-}
-
-void ShmTransport::stop_polling(Link& link) {
-  link.attention = Link::Attention::settling;
-  region_.unpolled[*link.own_ring] = 1;
-  --polling_;
-  settled_at_ = Clock::now() + kSettlingTime;
-}
-
-void ShmTransport::review_attention() {
-  polls_until_review_ = kPollsPerReview;
-  if (attended_.empty()) return;
-  const bool settled = Clock::now() >= settled_at_;
-  for (Link& link : attended_) {
-    if (link.attention == Link::Attention::settling && settled)
-      link.attention = Link::Attention::told;
-    if (link.attention == Link::Attention::polling && link.arrivals == 0) stop_polling(link);
-    link.arrivals = 0;
-  }
 }
 
 Time ShmTransport::arm() {
   // Only here is the doorbell silenced, so whoever else sleeps on it is never left unarmed.
-  doorbell_.silence();
-  stir();
-  bool settling = false;
-  for (Link& link : attended_) {
-    if (link.attention == Link::Attention::polling) stop_polling(link);
-    if (link.attention == Link::Attention::settling && Clock::now() >= settled_at_) {
-      link.attention = Link::Attention::told;
-    }
-    settling |= link.attention == Link::Attention::settling;
-    link.arrivals = 0;
-  }
-  ++sleeps_;
-  for (Link& link : blocked_) link.out.ask_for_room();
-  region_.armed.exchange(1);  // a full fence: we look only after the writers can see all this
+  memory_.doorbell.silence();
+  for (Outbox& outbox : memory_.blocked) outbox.ring.ask_for_room();
+  const Time deadline = rings_.arm();
+  bool work = single_copy_.has_work();
+  for (const Connection& connection : ended_) work |= single_copy_.quiesce(connection);
+  for (Outbox& outbox : memory_.blocked) work |= outbox.ring.refresh();
+  return work ? kAtOnce : deadline;
+}
 
-  bool work = region_.summary != 0 || !ended_.empty() || direct_.has_work();
-  for (const Link& link : attended_) work |= link.in.ready();
-  for (Link& link : blocked_) work |= link.out.refresh();
-  if (work) return kAtOnce;
-  return settling ? settled_at_ : kNever;
+// Making links.
+
+ShmTransport::Connection& ShmTransport::add_connection() {
+  auto fresh = std::make_unique<Connection>(*this);
+  Connection& connection = *fresh;
+  connections_.emplace(&connection, std::move(fresh));
+  opening_.push_back(connection);
+  return connection;
+}
+
+Channel* ShmTransport::connect(const ContextAddress& peer, const char*& why_not) {
+  Connection& connection = add_connection();
+  connection.dialed = peer;
+  dial(connection, 0s);
+  if (has_fallback_ && connection.state == Connection::State::ended) {
+    why_not = connection.cause;
+    if (connection.error != FI_ECONNREFUSED) {
+      log::info("a local peer is not on shared memory: {}", why_not);
+    }
+    destroy(connection);
+    return nullptr;
+  }
+  const bool retries =
+      connection.state == Connection::State::dialing || connection.handshake.owes_message();
+  host_->set_timer(Clock::now() + (retries ? kRetryPeriod : kLongestRetryPeriod));
+  return &connection;
+}
+
+/// The connection stays `dialing` if it is to be tried again.
+void ShmTransport::dial(Connection& connection, Duration waited) {
+  int error = ENOMEM;
+  try {
+    const unix_socket::Name name(listener_name(connection.dialed));
+    connection.socket = unix_socket::make(SOCK_SEQPACKET);
+    error = ::connect(connection.socket.get(), name.get(), name.size) == 0 ? 0 : errno;
+  } catch (const std::exception& failure) {
+    log::info("{}", failure.what());
+  }
+  if (error == 0) {
+    if (admit(connection)) connection.handshake.call(connection.dialed);
+    return;
+  }
+  connection.socket = {};
+  const bool may_start = !has_fallback_ && waited < kStartingGrace;
+  if (error == EAGAIN || (error == ECONNREFUSED && may_start)) return;
+  end(connection, error == ECONNREFUSED ? FI_ECONNREFUSED : FI_ENOMEM,
+      error == ECONNREFUSED ? kNobodyThere : kNoResources);
+}
+
+/// Checks a connected socket, and has the progress thread watch it.
+bool ShmTransport::admit(Connection& connection) {
+  connection.state = Connection::State::handshaking;
+  const Descriptor& socket = connection.socket;
+  if (!unix_socket::same_user(socket)) {
+    end(connection, FI_EACCES, "it belongs to another user");
+  } else if ((has_fallback_ && crowds_application(socket)) || !succeeds([&] {
+               by_socket_[socket.get()] = &connection;
+               host_->watch(socket.get());
+             })) {
+    connection.handshake.refuse(ControlMessage::Refusal::resources);
+  }
+  return connection.state == Connection::State::handshaking;
+}
+
+void ShmTransport::accept_callers() {
+  for (int round = 0; round < kMostMessagesPerEvent; ++round) {
+    if (Descriptor socket = unix_socket::accept_from(listener_)) {
+      Connection& connection = add_connection();
+      connection.socket = std::move(socket);
+      admit(connection);
+      host_->set_timer(Clock::now() + kLongestRetryPeriod);
+    } else if (errno == EAGAIN) {
+      return;
+    } else if (!use_spare_descriptor(&listener_)) {
+      // The listener would stay readable, and occupy the progress thread.
+      host_->unwatch(listener_.get());
+      listening_ = false;
+      return host_->set_timer(Clock::now() + kRetryPeriod);
+    }
+  }
+}
+
+void ShmTransport::hear(Connection& connection, const ControlMessage& message,
+                        const Descriptor& file) {
+  if (connection.state == Connection::State::open) {
+    connection.note_sign_of_life();
+    if (message.type == ControlMessage::Type::ping) {
+      send_control(connection.socket, {.type = ControlMessage::Type::pong});
+    }
+  }
+  if (connection.state != Connection::State::handshaking) return;
+  Handshake& handshake = connection.handshake;
+  handshake.hear(message, file, host_->format());
+  if (handshake.owes_message()) host_->set_timer(Clock::now() + kRetryPeriod);
+  if (!handshake.is_done()) return;
+  if (!connection.session) host_->accepted(connection, handshake.peer_name());
+  connection.state = Connection::State::open;
+  connection.state_hook.unlink();
+  connection.note_sign_of_life();
+  rings_.open(connection);
+  host_->opened(connection, handshake.peer_info());
+}
+
+void ShmTransport::on_event(int fd) {
+  if (fd == listener_.get()) return accept_callers();
+  const auto found = by_socket_.find(fd);
+  if (found == by_socket_.end()) return;
+  Connection& connection = *found->second;
+  for (int round = 0; round < kMostMessagesPerEvent; ++round) {
+    ControlMessage message;
+    Descriptor file;
+    const Heard heard = receive_control(connection.socket, message, file);
+    if (heard == Heard::nothing) return;
+    if (heard == Heard::message) {
+      if (succeeds([&] { hear(connection, message, file); })) continue;
+      connection.handshake.refuse(ControlMessage::Refusal::resources);
+      continue;
+    }
+    if (connection.state == Connection::State::half_closed) return destroy(connection);
+    connection.hung_up = true;
+    host_->unwatch(fd);
+    return end(connection, FI_ECONNRESET,
+               connection.inbox.open ? "its process ended, or it has given us up" : kNobodyThere);
+  }
+}
+
+Time ShmTransport::on_timer(Time now) {
+  if (!listening_) listening_ = succeeds([this] { host_->watch(listener_.get()); });
+  Duration next = listening_ ? Duration::max() : kLongestRetryPeriod;
+  bool may_speak = true;  // what holds up one message would hold up the rest
+  for (auto following = opening_.begin(); following != opening_.end();) {
+    Connection& connection = *following++;
+    const Duration waited = connection.silence.waited(now, kLongestLook);
+    if (peer_timeout_ > 0s && waited >= peer_timeout_) {
+      end(connection, FI_ETIMEDOUT, "it did not answer within FI_NET_PEER_TIMEOUT");
+    } else if (connection.state == Connection::State::dialing) {
+      dial(connection, waited);
+    } else if (connection.handshake.owes_message() && may_speak) {
+      connection.handshake.speak();
+      may_speak = !connection.handshake.owes_message();
+    }
+    const bool retries =
+        connection.state == Connection::State::dialing || connection.handshake.owes_message();
+    next = std::min(next, retries ? retry_period(waited) : kLongestRetryPeriod);
+  }
+  return next == Duration::max() ? kNever : now + next;
+}
+
+// Ending links.
+
+/// A later poll tells the engine.
+void ShmTransport::end(Connection& connection, int error, const char* cause) noexcept {
+  if (connection.state >= Connection::State::ended) return;
+  connection.state = Connection::State::ended;
+  connection.outbox.close();
+  connection.error = error;
+  connection.cause = cause;
+  connection.state_hook.unlink();
+  ended_.push_back(connection);
+  rings_.revoke_hint();
+  host_->request_poll(false);
+}
+
+void ShmTransport::report_end(Connection& connection) {
+  // What it has written, it has reported as sent.
+  rings_.close(connection, true);
+  if (connection.session && connection.handshake.is_done()) {
+    const bool departed = connection.hung_up && connection.outbox.remote().closed != 0;
+    host_->closed(connection, departed ? Fate::departed : Fate::lost, connection.error,
+                  departed ? "it closed its endpoint" : connection.cause);
+  } else if (connection.session) {
+    host_->refused(connection, connection.error, connection.cause);
+  }
+  if (connection.hung_up || !connection.handshake.peer_may_write()) return destroy(connection);
+  connection.state = Connection::State::half_closed;
+  connection.state_hook.unlink();
+  shutdown(connection.socket.get(), SHUT_WR);
+}
+
+void ShmTransport::destroy(Connection& connection) {
+  rings_.remove(connection);
+  if (by_socket_.erase(connection.socket.get()) > 0) host_->unwatch(connection.socket.get());
+  connections_.erase(&connection);
+}
+
+bool ShmTransport::say_goodbye() {
+  layout().closed = 1;
+  return true;
 }
 
 }  // namespace netshm::shm

@@ -2,7 +2,7 @@
 add_subdirectory(tools)
 
 add_executable(unit_test core/address_table_test.cpp core/lock_test.cpp core/settings_test.cpp
-               peer_api/inject_test.cpp engine/match_queue_test.cpp
+               prov_efa_like/inject_test.cpp engine/match_queue_test.cpp
                prov_efa_like/reliable_test.cpp prov_efa_like/stream_test.cpp prov_shm/ring_test.cpp)
 target_link_libraries(unit_test PRIVATE netshm_checked GTest::gtest_main)
 target_compile_options(unit_test PRIVATE -O0)

@@ -123,8 +123,8 @@ ssize_t compare_message(EndpointHandle& ep, const fi_msg_atomic* msg, const fi_i
 template <Family F>
 int valid_count(EndpointHandle& ep, fi_datatype datatype, fi_op op, size_t* count) {
   const int result = atomic_limit(F, datatype, op, count);
-  if (result == 0 && ep.station())
-    *count = ep.station()->max_size(Kind::atomic) / atomics::size_of(datatype);
+  if (result == 0 && ep.core())
+    *count = ep.core()->max_size(Kind::atomic) / atomics::size_of(datatype);
   return result;
 }
 
@@ -151,7 +151,7 @@ AtomicRequest::AtomicRequest(Family family, const fi_msg_atomic& msg, const fi_m
   const size_t operand_parts = op == FI_ATOMIC_READ ? 0 : msg.iov_count;
   request_ = {
       .kind = Kind::atomic,
-      .ending = {msg.context, flags},
+      .completion = {msg.context, flags},
       .address = msg.addr,
       .data = in_bytes(array_of(msg.msg_iov, operand_parts, "msg_iov"), element, operands_.data()),
       .cq_data = flags & FI_REMOTE_CQ_DATA ? msg.data : 0,

@@ -2,47 +2,50 @@
 
 namespace netshm {
 
-void Binding::bind(CompletionQueue& queue, uint64_t flags) {
+void EndpointSide::bind(CompletionQueue& queue, uint64_t flags) {
   if (!(flags & (transmit_ ? FI_TRANSMIT : FI_RECV))) return;
-  if (outlets_.queue) fail(FI_EINVAL, "fi_ep_bind: this direction has a completion queue already");
-  queue.expect_entries();
+  if (bindings_.queue) fail(FI_EINVAL, "fi_ep_bind: this direction has a completion queue already");
+  queue.buffer().expect_entries();
+  waitables_.reserve(waitables_.size() + 1);
   uses_.emplace_back(&queue);
-  lent_ |= queue.lent();
-  outlets_.queue = &queue;
-  outlets_.selective = flags & FI_SELECTIVE_COMPLETION;
+  waitables_.push_back(&queue);
+  foreign_ |= queue.buffer().has_owner();
+  bindings_.queue = &queue.buffer();
+  bindings_.selective = flags & FI_SELECTIVE_COMPLETION;
 }
 
-void Binding::assign(Counter*& slot, Counter& counter) {
+void EndpointSide::assign(EventCounter*& slot, Counter& counter) {
   if (slot) fail(FI_EINVAL, "fi_ep_bind: these events have a counter already");
+  waitables_.reserve(waitables_.size() + 1);
   uses_.emplace_back(&counter);
-  lent_ |= counter.lent();
+  waitables_.push_back(&counter);
+  foreign_ |= counter.has_owner();
   slot = &counter;
 }
 
-void Binding::bind(Counter& counter, uint64_t flags) {
-  if (flags & (transmit_ ? FI_SEND : FI_RECV)) assign(outlets_.messages, counter);
-  if (flags & (transmit_ ? FI_READ : FI_REMOTE_READ)) assign(outlets_.reads, counter);
-  if (flags & (transmit_ ? FI_WRITE : FI_REMOTE_WRITE)) assign(outlets_.writes, counter);
+void EndpointSide::bind(Counter& counter, uint64_t flags) {
+  if (flags & (transmit_ ? FI_SEND : FI_RECV)) assign(bindings_.messages, counter);
+  if (flags & (transmit_ ? FI_READ : FI_REMOTE_READ)) assign(bindings_.reads, counter);
+  if (flags & (transmit_ ? FI_WRITE : FI_REMOTE_WRITE)) assign(bindings_.writes, counter);
 }
 
-void Binding::connect(Engine& engine) {
-  engine_ = &engine;
-  const Lock::Guard guard(engine.lock());
-  (transmit_ ? engine.reporter.tx : engine.reporter.rx) = outlets_;
-  engine.has_foreign_owner |= lent_;
+void EndpointSide::connect(Context& ctx) {
+  ctx_ = &ctx;
+  const Lock::Guard guard(ctx.lock());
+  (transmit_ ? ctx.completions().tx : ctx.completions().rx) = bindings_;
+  if (foreign_) ctx.note_foreign_owner();
 }
 
-void Binding::drive(EventQueue* events) {
-  if (!driven_by_.empty()) return;
-  driven_by_ = {outlets_.queue, outlets_.messages, outlets_.reads, outlets_.writes, events};
-  std::erase(driven_by_, nullptr);
-  for (Waitable* waitable : driven_by_) waitable->add_engine(*engine_);
+void EndpointSide::drive(EventQueue* events) {
+  if (events && std::ranges::find(waitables_, events) == waitables_.end())
+    waitables_.push_back(events);
+  for (Waitable* waitable : waitables_) waitable->add_context(*ctx_, this);
 }
 
-void Binding::disconnect() {
-  if (!engine_) return;
-  for (Waitable* waitable : driven_by_) waitable->remove_engine(*engine_);
-  std::exchange(engine_, nullptr)->disown(transmit_);
+void EndpointSide::disconnect() {
+  if (!ctx_) return;
+  for (Waitable* waitable : waitables_) waitable->remove_context(*ctx_, this);
+  std::exchange(ctx_, nullptr)->unbind(transmit_);
 }
 
 }  // namespace netshm

@@ -15,7 +15,7 @@ class StoredRequest {
         result_(request.result.begin(), request.result.end()),
         compare_(request.compare.begin(), request.compare.end()),
         remote_(request.remote.begin(), request.remote.end()) {
-    if (request.ending.flags & FI_INJECT) {
+    if (request.completion.flags & FI_INJECT) {
       const IoList source(request.data);
       injected_.resize(source.size());
       source.gather(injected_.data());
@@ -69,8 +69,8 @@ Triggers::Work transfer_work(Domain& domain, const fi_deferred_work& work, const
                              Request request) {
   EndpointHandle& endpoint = endpoint_of(domain, handle);
   endpoint.check(request);
-  request.ending.listener = &deaf_listener;
-  if (work.completion_cntr) request.ending.listener = &counter_of(domain, work.completion_cntr);
+  request.completion.listener = &null_listener;
+  if (work.completion_cntr) request.completion.listener = &counter_of(domain, work.completion_cntr);
   return work_for(endpoint, request, &work);
 }
 
@@ -128,7 +128,7 @@ Triggers::Work deferred(Domain& domain, const fi_deferred_work& work) {
 int await_trigger(EndpointHandle& endpoint, const Request& request) {
   if (!(endpoint.caps() & FI_TRIGGER)) fail(FI_EOPNOTSUPP, "this endpoint lacks FI_TRIGGER");
   const auto& context =
-      required(static_cast<fi_triggered_context*>(request.ending.context), "context");
+      required(static_cast<fi_triggered_context*>(request.completion.context), "context");
   if (load<unsigned>(&context.event_type) != FI_TRIGGER_THRESHOLD) {
     fail(FI_ENOSYS, "the only trigger is FI_TRIGGER_THRESHOLD");
   }

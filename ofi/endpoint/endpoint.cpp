@@ -4,11 +4,11 @@ namespace netshm {
 
 Endpoint::Endpoint(Domain& domain, const fi_info& info, void* context)
     : EndpointHandle(FI_CLASS_EP, domain, caps_of(info), context),
-      own_station_(std::make_unique<Station>(domain, info, &fid, 1)),
-      engine_(own_station_->engine(0)),
+      own_core_(std::make_unique<EndpointCore>(domain, info, &fid, 1)),
+      ctx_(own_core_->ctx(0)),
       tx_(true),
       rx_(false) {
-  station_ = own_station_.get();
+  core_ = own_core_.get();
   set_default_flags(info.tx_attr, info.rx_attr);
 }
 
@@ -18,8 +18,8 @@ Endpoint::Endpoint(EndpointHandle& parent, size_t index, const fi_tx_attr* tx, c
                      context),
       parent_(&parent),
       opened_(&opened),
-      engine_(parent.station()->engine(index)) {
-  station_ = parent.station();
+      ctx_(parent.core()->ctx(index)) {
+  core_ = parent.core();
   set_default_flags(tx, rx);
   (tx ? tx_ : rx_).emplace(tx != nullptr);
   if (opened.exchange(true)) fail(FI_EBUSY, "context {} is open already", index);
@@ -34,16 +34,16 @@ Endpoint::~Endpoint() {
 
 std::vector<ReceiveQueue*> Endpoint::receive_queues() const {
   if (!rx_) return {};
-  return {&engine_.matchmaker.queue()};
+  return {&ctx_.receives()};
 }
 
-bool Endpoint::bind_outlet(const struct fid* other, uint64_t flags) {
-  const auto bind_both = [&](auto& outlet, uint64_t events, uint64_t options) {
+bool Endpoint::bind_queue_or_counter(const struct fid* other, uint64_t flags) {
+  const auto bind_both = [&](auto& object, uint64_t events, uint64_t options) {
     allow_flags(flags, events | options, "fi_ep_bind");
     if (!(flags & events)) fail(FI_EBADFLAGS, "fi_ep_bind: the flags name no events");
-    if (&outlet.domain() != &domain()) fail(FI_EDOMAIN, "fi_ep_bind: an object of another domain");
-    if (tx_) tx_->bind(outlet, flags);
-    if (rx_) rx_->bind(outlet, flags);
+    if (&object.domain() != &domain()) fail(FI_EDOMAIN, "fi_ep_bind: an object of another domain");
+    if (tx_) tx_->bind(object, flags);
+    if (rx_) rx_->bind(object, flags);
   };
   if (auto* queue = object_behind<CompletionQueue>(other)) {
     bind_both(*queue, FI_TRANSMIT | FI_RECV, FI_SELECTIVE_COMPLETION);
@@ -60,14 +60,14 @@ void Endpoint::bind_shared_receive(SharedReceive& shared) {
   if (shared_receive_ || parent_ || &shared.domain() != &domain()) {
     fail(FI_EINVAL, "fi_ep_bind: an ordinary endpoint takes one shared context, of its own domain");
   }
-  shared_receive_ = shared.serve(engine_);
+  shared_receive_ = shared.serve(ctx_);
 }
 
 int Endpoint::bind(struct fid* other, uint64_t flags) {
   // A region may be bound at any time, and either way round.
   if (required(other, "bfid").fclass == FI_CLASS_MR) return other->ops->bind(other, &fid, flags);
   if (enabled_) fail(FI_EOPBADSTATE, "fi_ep_bind: the endpoint is enabled already");
-  if (bind_outlet(other, flags) || station_->bind(other)) return 0;
+  if (bind_queue_or_counter(other, flags) || core_->bind(other)) return 0;
   if (auto* receive = object_behind<SharedReceive>(other)) {
     bind_shared_receive(*receive);
   } else if (auto* transmit = object_behind<SharedTransmit>(other)) {
@@ -80,22 +80,22 @@ int Endpoint::bind(struct fid* other, uint64_t flags) {
 
 void Endpoint::enable() {
   if (enabled_) return;
-  if (!station_->av()) fail(FI_ENOAV, "fi_enable: no address vector is bound");
+  if (!core_->av()) fail(FI_ENOAV, "fi_enable: no address vector is bound");
   // A passive target of RMA, which only its regions' counters or its peers hear from, needs none.
   const bool reports = (tx_ && !tx_->empty()) || (rx_ && !rx_->empty());
   if (!reports && !parent_ && caps() & (FI_MSG | FI_TAGGED | FI_READ | FI_WRITE)) {
     fail(FI_ENOCQ, "fi_enable: no completion queue or counter is bound");
   }
-  if (tx_) tx_->connect(engine_);
-  if (rx_) rx_->connect(engine_);
-  station_->start();
-  EventQueue* events = caps() & FI_COLLECTIVE ? station_->event_queue() : nullptr;
+  if (tx_) tx_->connect(ctx_);
+  if (rx_) rx_->connect(ctx_);
+  core_->start();
+  EventQueue* events = caps() & FI_COLLECTIVE ? core_->event_queue() : nullptr;
   if (tx_) tx_->drive(events);
   if (rx_) rx_->drive(nullptr);
   enabled_ = true;
-  const bool receives = rx_ && !engine_.matchmaker.queue().owner;
-  set_routes({tx_ ? &engine_ : nullptr, receives ? &engine_.matchmaker.queue() : nullptr,
-              receives ? &engine_ : nullptr});
+  const bool receives = rx_ && !ctx_.receives().owner();
+  set_routes(
+      {tx_ ? &ctx_ : nullptr, receives ? &ctx_.receives() : nullptr, receives ? &ctx_ : nullptr});
 }
 
 }  // namespace netshm

@@ -20,19 +20,19 @@ class Endpoint final : public EndpointHandle {
  private:
   void enable() override;
   std::vector<ReceiveQueue*> receive_queues() const override;
-  std::vector<Engine*> engines() const override { return {&engine_}; }
-  bool bind_outlet(const struct fid* other, uint64_t flags);
+  std::vector<Context*> contexts() const override { return {&ctx_}; }
+  bool bind_queue_or_counter(const struct fid* other, uint64_t flags);
   void bind_shared_receive(SharedReceive& shared);
 
-  // The shared queue holds the engine's lock, so it is let go of last.
+  // The shared queue holds the context's lock, so it is let go of last.
   std::shared_ptr<ReceiveQueue> shared_receive_;
   Use<SharedTransmit> shared_transmit_;
   Use<EndpointHandle> parent_;
   std::atomic<bool>* opened_ = nullptr;
-  std::unique_ptr<Station> own_station_;
-  Engine& engine_;
-  std::optional<Binding> tx_;
-  std::optional<Binding> rx_;
+  std::unique_ptr<EndpointCore> own_core_;
+  Context& ctx_;
+  std::optional<EndpointSide> tx_;
+  std::optional<EndpointSide> rx_;
   bool enabled_ = false;
 };
 

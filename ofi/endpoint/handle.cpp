@@ -1,8 +1,9 @@
-// The control calls of every fid_ep.
 #include "ofi/endpoint/handle.hpp"
 
 #include <cstdio>
 
+#include "ofi/completion_queue.hpp"
+#include "ofi/endpoint/deferred_work.hpp"
 #include "ofi/endpoint/options.hpp"
 
 namespace netshm {
@@ -24,7 +25,7 @@ class EndpointHandle::Alias final : public EndpointHandle {
   void enable() override { original_->enable(); }
   AddressVector* source_av() const override { return original_->source_av(); }
   std::vector<ReceiveQueue*> receive_queues() const override { return original_->receive_queues(); }
-  std::vector<Engine*> engines() const override { return original_->engines(); }
+  std::vector<Context*> contexts() const override { return original_->contexts(); }
 
   Use<EndpointHandle> original_;
 };
@@ -73,7 +74,7 @@ EndpointHandle::EndpointHandle(size_t fid_class, Domain& domain, uint64_t caps, 
 
 EndpointHandle::EndpointHandle(EndpointHandle& original, uint64_t flags)
     : EndpointHandle(original.fid.fclass, original.domain(), original.caps_, original.fid.context) {
-  station_ = original.station_;
+  core_ = original.core_;
   tx_flags_ = original.tx_flags_;
   rx_flags_ = original.rx_flags_;
   change_default_flags(flags);
@@ -90,16 +91,16 @@ void EndpointHandle::drop_triggered_work() {
 void EndpointHandle::set_routes(const Routes& routes) {
   routes_ = routes;
   for (const Kind kind : {Kind::message, Kind::tagged}) {
-    Shortcut& shortcut = shortcuts_[kind == Kind::tagged];
+    FastPath& fast = fast_paths_[kind == Kind::tagged];
     const bool capable = caps_ & completion_flags(kind);
-    shortcut.receive = capable && caps_ & FI_RECV && routes.receiving_engine;
+    fast.receive = capable && caps_ & FI_RECV && routes.receiving_context;
     if (!capable || !(caps_ & FI_SEND) || !routes.transmit) continue;
-    shortcut.send = std::min(station_->max_size(kind), kLongestPayload) + 1;
-    shortcut.inject = std::min(station_->inject_size(kind) + 1, shortcut.send);
+    fast.send = std::min(core_->max_size(kind), kLongestPayload) + 1;
+    fast.inject = std::min(core_->inject_size(kind) + 1, fast.send);
   }
   const bool writes = routes.transmit && caps_ & FI_RMA && caps_ & FI_WRITE;
-  longest_short_write_ = writes ? std::min({station_->max_size(Kind::write),
-                                            station_->inject_size(Kind::write), kLongestBrief})
+  longest_short_write_ = writes ? std::min({core_->max_size(Kind::write),
+                                            core_->inject_size(Kind::write), kLongestInlineRma})
                                 : 0;
   for (EndpointHandle* alias : aliases_) alias->set_routes(routes);
 }
@@ -117,6 +118,59 @@ void EndpointHandle::change_default_flags(uint64_t flags) {
               transmit ? kDefaultTxFlags | FI_TRIGGER | FI_FENCE : kDefaultRxFlags | FI_TRIGGER,
               "default operation flags");
   (transmit ? tx_flags_ : rx_flags_) = flags & ~side;
+}
+
+void EndpointHandle::check(const Request& request) const {
+  if (request.receives ? !routes_.receive : !routes_.transmit) {
+    fail(FI_EOPBADSTATE, "this endpoint is not enabled for {}",
+         request.receives ? "receiving" : "sending");
+  }
+  if (request.receives) return check_receive(request, caps_);
+  check_transmit(request, caps_, core_->max_size(request.kind), core_->inject_size(request.kind));
+}
+
+fi_addr_t EndpointHandle::source_of(const Request& request) const {
+  // A claim is matched by its context alone, and Open MPI passes any address with it.
+  const bool claims = (request.completion.flags & (FI_PEEK | FI_CLAIM)) == FI_CLAIM;
+  if (request.address == FI_ADDR_UNSPEC || !(caps_ & FI_DIRECTED_RECV) || claims)
+    return FI_ADDR_UNSPEC;
+  AddressVector* av = source_av();
+  if (!av) return request.address;
+  Context* ctx = routes_.receiving_context;
+  if (ctx ? !ctx->peers().resolve(request.address) : !av->find(request.address)) {
+    fail(FI_EINVAL, "the address {:#x} is not in the address vector", request.address);
+  }
+  return av->index_of(request.address);
+}
+
+int EndpointHandle::start(const Request& request) {
+  if (!request.receives) return routes_.transmit->submit(request);
+  const uint64_t flags = request.completion.flags;
+  if (flags & FI_PEEK && routes_.receiving_context) routes_.receiving_context->progress();
+  ReceiveQueue& queue = *routes_.receive;
+  const Lock::Guard guard(queue.lock);
+  const fi_addr_t source = source_of(request);
+  if (flags & kPeekFlags) return queue.peek(request, source);
+  return queue.post(request.kind, request.data, source, request.tag, request.ignore,
+                    request.completion, source == FI_ADDR_UNSPEC ? Time{} : Clock::now());
+}
+
+ssize_t EndpointHandle::submit(const Request& request) {
+  check(request);
+  return request.completion.flags & FI_TRIGGER ? await_trigger(*this, request) : start(request);
+}
+
+void EndpointHandle::abandon(const Request& request, const Failure& failure) {
+  if (!request.receives) {
+    const Lock::Guard guard(routes_.transmit->lock());
+    return routes_.transmit->completions().send_failed(request.completion, needed_caps(request),
+                                                       failure);
+  }
+  const Lock::Guard guard(routes_.receive->lock);
+  if (const CompletionWriter* writer = routes_.receive->completions()) {
+    writer->receive_failed(request.completion, {request.completion.context, needed_caps(request)},
+                           failure);
+  }
 }
 
 int EndpointHandle::control(int command, void* argument) {
@@ -166,7 +220,7 @@ int EndpointHandle::get_option(int level, int name, void* value, size_t* size) {
     const Lock::Guard guard(queues.front()->lock);
     return give_option(queues.front()->min_multi_recv, value, size);
   }
-  return station_ ? station_->get_option(name, value, size) : -FI_ENOPROTOOPT;
+  return core_ ? core_->get_option(name, value, size) : -FI_ENOPROTOOPT;
 }
 
 int EndpointHandle::set_option(int level, int name, const void* value, size_t size) {
@@ -174,7 +228,7 @@ int EndpointHandle::set_option(int level, int name, const void* value, size_t si
   const int unknown = caps_ & FI_PEER ? -FI_ENOSYS : -FI_ENOPROTOOPT;
   if (level != FI_OPT_ENDPOINT) return unknown;
   if (name != FI_OPT_MIN_MULTI_RECV) {
-    const int result = station_ ? station_->set_option(name, value, size) : -FI_ENOPROTOOPT;
+    const int result = core_ ? core_->set_option(name, value, size) : -FI_ENOPROTOOPT;
     return result == -FI_ENOPROTOOPT ? unknown : result;
   }
   for (ReceiveQueue* queue : receive_queues()) {
@@ -193,15 +247,15 @@ ssize_t EndpointHandle::rx_size_left() {
 ssize_t EndpointHandle::tx_size_left() {
   if (!routes_.transmit) return -FI_EOPBADSTATE;
   const Lock::Guard guard(routes_.transmit->lock());
-  return static_cast<ssize_t>(routes_.transmit->sender.room());
+  return static_cast<ssize_t>(routes_.transmit->send_room());
 }
 
 int EndpointHandle::get_name(void* out, size_t* size) {
-  return station_ ? station_->get_name(out, size) : -FI_ENOSYS;
+  return core_ ? core_->get_name(out, size) : -FI_ENOSYS;
 }
 
 int EndpointHandle::set_name(void* name, size_t size) {
-  return station_ ? station_->set_name(name, size) : -FI_ENOSYS;
+  return core_ ? core_->set_name(name, size) : -FI_ENOSYS;
 }
 
 int EndpointHandle::join(const void* address, uint64_t flags, fid_mc** out, void* context) {
@@ -227,8 +281,8 @@ int EndpointHandle::read_statistics(netshm_stats* out, size_t size) {
   using Fields = std::array<uint64_t, sizeof(netshm_stats) / sizeof(uint64_t)>;
   Fields sum{};
   uint64_t longest_rtt = 0;
-  for (Engine* engine : engines()) {
-    const netshm_stats stats = engine->statistics();
+  for (Context* ctx : contexts()) {
+    const netshm_stats stats = ctx->statistics();
     std::ranges::transform(sum, std::bit_cast<Fields>(stats), sum.begin(), std::plus<>());
     longest_rtt = std::max(longest_rtt, stats.net.rtt_ns);
   }
@@ -241,7 +295,7 @@ int EndpointHandle::read_statistics(netshm_stats* out, size_t size) {
 
 ssize_t EndpointHandle::describe(char* out, size_t size) {
   std::string all;
-  for (Engine* engine : engines()) all += engine->describe();
+  for (Context* ctx : contexts()) all += ctx->describe();
   if (size > 0) give_text(all.c_str(), &required(out, "text"), size);
   return static_cast<ssize_t>(all.size());
 }

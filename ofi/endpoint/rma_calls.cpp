@@ -11,7 +11,7 @@ ssize_t access_with(EndpointHandle& ep, const fi_msg_rma* msg, uint64_t flags) {
 
 Request rma_request(const fi_msg_rma& msg, Kind kind, uint64_t flags) {
   Request request{.kind = kind,
-                  .ending = {msg.context, flags},
+                  .completion = {msg.context, flags},
                   .address = msg.addr,
                   .cq_data = flags & FI_REMOTE_CQ_DATA ? msg.data : 0,
                   .remote = array_of(msg.rma_iov, msg.rma_iov_count, "rma_iov")};

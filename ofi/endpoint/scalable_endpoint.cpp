@@ -27,13 +27,13 @@ ScalableEndpoint::ScalableEndpoint(Domain& domain, const fi_info& info, void* co
     : EndpointHandle(FI_CLASS_SEP, domain, caps_of(info), context),
       tx_opened_(contexts_in(info, &fi_ep_attr::tx_ctx_cnt)),
       rx_opened_(contexts_in(info, &fi_ep_attr::rx_ctx_cnt)),
-      own_station_(domain, info, &fid, std::max(tx_opened_.size(), rx_opened_.size())) {
-  station_ = &own_station_;
+      own_core_(domain, info, &fid, std::max(tx_opened_.size(), rx_opened_.size())) {
+  core_ = &own_core_;
   set_default_flags(info.tx_attr, info.rx_attr);
 }
 
 int ScalableEndpoint::bind(struct fid* other, uint64_t /*flags*/) {
-  if (own_station_.bind(other)) return 0;
+  if (own_core_.bind(other)) return 0;
   fail(FI_EINVAL, "fi_scalable_ep_bind: queues and counters are bound to the contexts");
 }
 
@@ -49,15 +49,15 @@ int ScalableEndpoint::open_rx_context(int index, fi_rx_attr* attr, fid_ep** out,
                             note_for(rx_opened_, index), context);
 }
 
-std::vector<Engine*> ScalableEndpoint::engines() const {
-  std::vector<Engine*> all;
-  for (size_t i = 0; i < own_station_.contexts(); ++i) all.push_back(&own_station_.engine(i));
+std::vector<Context*> ScalableEndpoint::contexts() const {
+  std::vector<Context*> all;
+  for (size_t i = 0; i < own_core_.contexts(); ++i) all.push_back(&own_core_.ctx(i));
   return all;
 }
 
 std::vector<ReceiveQueue*> ScalableEndpoint::receive_queues() const {
   std::vector<ReceiveQueue*> all;
-  for (const Engine* engine : engines()) all.push_back(&engine->matchmaker.queue());
+  for (const Context* ctx : contexts()) all.push_back(&ctx->receives());
   return all;
 }
 

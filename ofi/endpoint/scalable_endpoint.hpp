@@ -5,7 +5,7 @@
 namespace netshm {
 
 /// One address with many contexts. The transmit and the receive context of one index are the two
-/// sides of one engine; engines share nothing.
+/// sides of one engine; contexts share nothing.
 class ScalableEndpoint final : public EndpointHandle {
  public:
   ScalableEndpoint(Domain& domain, const fi_info& info, void* context);
@@ -13,15 +13,15 @@ class ScalableEndpoint final : public EndpointHandle {
   int bind(struct fid* other, uint64_t flags) override;
 
  private:
-  void enable() override { own_station_.start(); }
+  void enable() override { own_core_.start(); }
   int open_tx_context(int index, fi_tx_attr* attr, fid_ep** out, void* context) override;
   int open_rx_context(int index, fi_rx_attr* attr, fid_ep** out, void* context) override;
   std::vector<ReceiveQueue*> receive_queues() const override;
-  std::vector<Engine*> engines() const override;
+  std::vector<Context*> contexts() const override;
 
   std::vector<std::atomic<bool>> tx_opened_;
   std::vector<std::atomic<bool>> rx_opened_;
-  Station own_station_;
+  EndpointCore own_core_;
 };
 
 }  // namespace netshm

@@ -1,6 +1,6 @@
 #include "ofi/endpoint/shared_contexts.hpp"
 
-#include "peer_api/foreign/owner.hpp"
+#include "peer_api/foreign/adapter.hpp"
 
 namespace netshm {
 
@@ -13,11 +13,12 @@ SharedTransmit::SharedTransmit(Domain& domain, void* context)
 
 SharedReceive::SharedReceive(Domain& domain, const fi_rx_attr* attr, void* context)
     : EndpointHandle(FI_CLASS_SRX_CTX, domain, caps_of(attr ? attr->caps : 0), context),
-      lent_(attr && attr->op_flags & FI_PEER),
-      queue_(lent_ ? foreign::receive_queue(context)
-                   : std::make_shared<ReceiveQueue>(
-                         std::max(attr ? attr->size : 0, limits::kQueueSize))) {
-  if (lent_) return;
+      foreign_(attr && attr->op_flags & FI_PEER),
+      queue_(foreign_ ? std::make_shared<ReceiveQueue>(limits::kQueueSize,
+                                                       foreign::receive_owner(context))
+                      : std::make_shared<ReceiveQueue>(
+                            std::max(attr ? attr->size : 0, limits::kQueueSize))) {
+  if (foreign_) return;
   set_default_flags(nullptr, attr);
   set_routes({.receive = queue_.get()});
 }
@@ -25,37 +26,37 @@ SharedReceive::SharedReceive(Domain& domain, const fi_rx_attr* attr, void* conte
 SharedReceive::~SharedReceive() {
   drop_triggered_work();
   const Lock::Guard guard(queue_->lock);
-  queue_->owner = nullptr;
+  queue_->forget_owner();
 }
 
-std::shared_ptr<ReceiveQueue> SharedReceive::serve(Engine& engine) {
-  if (lent_ && (!queue_->owner || !queue_->engines().empty())) {
+std::shared_ptr<ReceiveQueue> SharedReceive::serve(Context& ctx) {
+  if (foreign_ && (!queue_->owner() || !queue_->holders().empty())) {
     fail(FI_EINVAL, "fi_ep_bind: a receive context with FI_PEER serves one endpoint");
   }
-  engine.share(*queue_);
+  ctx.share(*queue_);
   // efa closes its context before the endpoint, so only an ordinary one counts as in use.
-  if (lent_) return queue_;
+  if (foreign_) return queue_;
   return {std::make_shared<Use<SharedReceive>>(this), queue_.get()};
 }
 
 // Called with the queue's lock held. Its endpoints have to number their peers alike.
 AddressVector* SharedReceive::source_av() const {
-  for (const Engine* engine : queue_->engines()) {
-    if (engine->av()) return engine->av();
+  for (const MessageHolder* holder : queue_->holders()) {
+    if (holder->av()) return holder->av();
   }
   return nullptr;
 }
 
 int SharedReceive::bind(struct fid* other, uint64_t flags) {
   auto* completions = object_behind<CompletionQueue>(other);
-  if (!completions || completions_ || lent_ || !(flags & FI_RECV)) {
+  if (!completions || completions_ || foreign_ || !(flags & FI_RECV)) {
     fail(FI_EINVAL,
          "fi_ep_bind: a shared receive context takes only a queue for its cancellations");
   }
   completions_ = Use(completions);
   const Lock::Guard guard(queue_->lock);
-  reporter_.rx.queue = completions;
-  queue_->own_reporter = &reporter_;
+  writer_.rx.queue = &completions->buffer();
+  queue_->own_completions = &writer_;
   return 0;
 }
 

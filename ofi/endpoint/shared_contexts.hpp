@@ -1,11 +1,12 @@
 #pragma once
 
+#include "ofi/completion_queue.hpp"
 #include "ofi/endpoint/handle.hpp"
 
 namespace netshm {
 
 /// fi_stx_context. Sharing a transmit context saves a hardware queue, and we have none to save:
-/// each endpoint keeps sending by its own engine.
+/// each endpoint keeps sending by its own context.
 class SharedTransmit final : public Fid<fid_stx> {
  public:
   SharedTransmit(Domain& domain, void* context);
@@ -21,8 +22,8 @@ class SharedReceive final : public EndpointHandle {
   SharedReceive(Domain& domain, const fi_rx_attr* attr, void* context);
   ~SharedReceive() override;
 
-  /// Has `engine` take its receives from here. The result must outlive the engine.
-  std::shared_ptr<ReceiveQueue> serve(Engine& engine);
+  /// Has `engine` take its receives from here. The result must outlive the context.
+  std::shared_ptr<ReceiveQueue> serve(Context& ctx);
 
   int bind(struct fid* other, uint64_t flags) override;
 
@@ -30,12 +31,12 @@ class SharedReceive final : public EndpointHandle {
   void enable() override {}
   AddressVector* source_av() const override;
   std::vector<ReceiveQueue*> receive_queues() const override { return {queue_.get()}; }
-  std::vector<Engine*> engines() const override { return {}; }
+  std::vector<Context*> contexts() const override { return {}; }
 
-  const bool lent_;
+  const bool foreign_;
   const std::shared_ptr<ReceiveQueue> queue_;
   Use<CompletionQueue> completions_;
-  Reporter reporter_;
+  CompletionWriter writer_;
 };
 
 }  // namespace netshm

@@ -37,7 +37,7 @@ struct IcmpError {
   Bytes quote;     // its first bytes
 };
 
-/// Guarded by the engine's lock.
+/// Guarded by the context's lock.
 class Device {
  public:
   struct Traits {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "engine/receiver.hpp"
+#include "peer_api/transport.hpp"
 
 namespace netshm::net {
 
@@ -17,22 +17,22 @@ class NoteChannel : public Channel {
 };
 
 /// Single-copy transfers, for a device that can read a peer's memory. The first four methods are
-/// those of Channel. Guarded by the engine's lock.
+/// those of Channel. Guarded by the context's lock.
 class RemoteReader {
  public:
-  virtual size_t expose(NoteChannel& channel, Outbound& offer,
+  virtual size_t expose(NoteChannel& channel, SingleCopySource& source,
                         MutableBytes descriptor) noexcept = 0;
-  virtual void withdraw(Outbound& offer) noexcept = 0;
-  virtual bool pull(NoteChannel& channel, Inbound& sink) noexcept = 0;
-  virtual void abandon(Inbound& sink) noexcept = 0;
+  virtual void withdraw(SingleCopySource& source) noexcept = 0;
+  virtual bool pull(NoteChannel& channel, SingleCopySink& sink) noexcept = 0;
+  virtual void abandon(SingleCopySink& sink) noexcept = 0;
 
-  /// Longer payloads are offered instead of carried.
+  /// Longer payloads go by rendezvous.
   virtual size_t eager_limit() const = 0;
   virtual void on_note(NoteChannel& channel, Bytes note) noexcept = 0;
   /// The connection is gone, or leads to another incarnation now.
   virtual void forget(NoteChannel& channel) noexcept = 0;
-  /// Reports to Receiver::pulled. Returns whether anything happened.
-  virtual bool poll(Receiver& receiver) = 0;
+  /// Reports to TransportHost::pulled. Returns whether anything happened.
+  virtual bool poll(TransportHost& host) = 0;
   /// When to poll at the latest, even if the device's descriptor stays quiet.
   virtual Time deadline() const = 0;
 

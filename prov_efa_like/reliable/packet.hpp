@@ -3,7 +3,7 @@
 
 #include "core/address.hpp"
 #include "core/secret.hpp"
-#include "engine/frame.hpp"
+#include "peer_api/channel.hpp"
 
 namespace netshm::net {
 

@@ -29,7 +29,7 @@ bool Reassembly::keep(BufferPool& pool, uint64_t next, uint64_t offset, Bytes by
     if (ranges_.size() >= kMostRanges) return false;
     if (added.end - next > ring_.size()) {
       const size_t size = std::min(BufferPool::footprint(2 * (added.end - next)), kStreamWindow);
-      if (pool.lent() + size > kMostReassemblyBytes) return false;
+      if (pool.in_use() + size > kMostReassemblyBytes) return false;
       Buffer larger = pool.take(size);
       for (Range range : ranges_) {
         for (Bytes run; range.size() > 0; range.begin += run.size()) {

@@ -19,7 +19,7 @@ void StreamSender::establish(uint64_t offset, size_t peer_window) {
 }
 
 size_t StreamSender::write(Bytes head, Bytes body, bool zero_copy, size_t backlog_limit) noexcept {
-  if (state_ && (unsent() >= backlog_limit || device_state_.copies.lent() >= kMostCopiedBytes))
+  if (state_ && (unsent() >= backlog_limit || device_state_.copies.in_use() >= kMostCopiedBytes))
     return 0;
   try {
     if (!state_) {

@@ -22,7 +22,7 @@ constexpr Duration kMainSocketPause = 4us;
 constexpr uint32_t kMostArrivalsInPause = 16;
 
 /// The data path calls the kernel directly. libc's wrappers are cancellation points, which costs
-/// two atomic operations a call, and could end a thread that holds the engine's lock. Returns 0 or
+/// two atomic operations a call, and could end a thread that holds the context's lock. Returns 0 or
 /// an errno.
 template <class... Args>
 int call(long call, Args... arguments) {

@@ -23,7 +23,7 @@ using Registrations = std::array<Registration, limits::kIovecs>;
 
 /// A fetch of `sink->expected` bytes.
 struct Pull {
-  Inbound* sink;
+  SingleCopySink* sink;
   RemoteRanges source;
   Registrations target;  // from its first read to its last
   size_t requested = 0;

@@ -3,7 +3,7 @@
 namespace netshm::net::verbs {
 namespace {
 
-constexpr size_t kMostOffers = 1024;
+constexpr size_t kMostExposures = 1024;
 constexpr Duration kFirstRequestPause = 10ms;
 constexpr uint32_t kMostRequests = 7;
 // A region's address for the device must lie in its page as the real one does.
@@ -24,13 +24,14 @@ RcReader::RcReader(const Port& port, ibv_pd* domain, const CompletionChannel& ch
       // Twice, for what links that were dropped have left behind.
       completions_(channel.make_queue(2 * pool_size_ * RcLink::kDepth)) {}
 
-size_t RcReader::expose(NoteChannel& channel, Outbound& offer, MutableBytes descriptor) noexcept {
-  if (offers_.size() >= kMostOffers || !(find(channel) || has_room())) return 0;
+size_t RcReader::expose(NoteChannel& channel, SingleCopySource& source,
+                        MutableBytes descriptor) noexcept {
+  if (exposures_.size() >= kMostExposures || !(find(channel) || has_room())) return 0;
   Registrations registrations;
   RemoteRanges ranges{};
-  for (size_t i = 0; const iovec& part : offer.source.parts()) {
+  for (size_t i = 0; const iovec& part : source.source.parts()) {
     if (part.iov_len == 0) continue;
-    // Devices reuse keys, but we use no address twice: an offer that was withdrawn cannot be
+    // Devices reuse keys, but we use no address twice: a source that was withdrawn cannot be
     // mistaken for a later one of the same buffer.
     const uint64_t address = next_address_ + reinterpret_cast<uintptr_t>(part.iov_base) % kHugePage;
     next_address_ = round_up(address + part.iov_len, kHugePage);
@@ -44,22 +45,22 @@ size_t RcReader::expose(NoteChannel& channel, Outbound& offer, MutableBytes desc
     ranges[i] = {address, part.iov_len, registrations[i]->rkey, 0};
     ++i;
   }
-  if (!succeeds([&] { offers_.emplace(&offer, std::move(registrations)); })) return 0;
+  if (!succeeds([&] { exposures_.emplace(&source, Exposure{&channel, std::move(registrations)}); }))
+    return 0;
   if (find(channel)) use(channel);
-  offer.direct = 0;
   store(descriptor.data(), ranges);
   return sizeof ranges;
 }
 
-bool RcReader::pull(NoteChannel& channel, Inbound& sink) noexcept {
-  const auto source = load<RemoteRanges>(sink.staging.data());
-  if (sink.frame.descriptor != sizeof source || !covers(source, sink.expected)) return false;
+bool RcReader::pull(NoteChannel& channel, SingleCopySink& sink) noexcept {
+  const auto source = load<RemoteRanges>(sink.descriptor.data());
+  if (sink.descriptor_size != sizeof source || !covers(source, sink.expected)) return false;
   RcLink* link = use(channel);
   due_ = kAtOnce;
   return link && succeeds([&] { link->pulls.push_back({&sink, source}); });
 }
 
-void RcReader::abandon(Inbound& sink) noexcept {
+void RcReader::abandon(SingleCopySink& sink) noexcept {
   const auto fills_it = [&](const Pull& pull) { return pull.sink == &sink; };
   if (RcLink* link = find(static_cast<NoteChannel&>(*sink.channel))) {
     const auto pull = std::ranges::find_if(link->pulls, fills_it);
@@ -84,8 +85,8 @@ RcLink* RcReader::find(const NoteChannel& channel) {
 
 RcLink* RcReader::least_recently_used_idle() {
   for (RcLink& link : links_) {
-    const auto may_be_read = [&](const auto& item) { return item.first->channel == &link.channel; };
-    if (link.pulls.empty() && std::ranges::none_of(offers_, may_be_read)) return &link;
+    const auto may_be_read = [&](const auto& item) { return item.second.channel == &link.channel; };
+    if (link.pulls.empty() && std::ranges::none_of(exposures_, may_be_read)) return &link;
   }
   return nullptr;
 }
@@ -197,18 +198,18 @@ void RcReader::advance(Time now) {
   }
 }
 
-bool RcReader::poll(Receiver& receiver) {
+bool RcReader::poll(TransportHost& host) {
   if (reading_) collect();
   if (due_ != kNever) {
     if (const Time now = Clock::now(); now >= due_) advance(now);
   }
   const bool worked = !ended_.empty();
-  // One at a time, because the receiver may call us back.
+  // One at a time, because the engine may call us back.
   while (!ended_.empty()) {
-    Inbound& sink = *ended_.front().sink;
+    SingleCopySink& sink = *ended_.front().sink;
     const bool succeeded = ended_.front().succeeded;
     ended_.pop_front();
-    receiver.pulled(sink, succeeded);
+    host.pulled(sink, succeeded);
   }
   return worked;
 }

@@ -15,14 +15,15 @@ class RcReader final : public RemoteReader {
  public:
   RcReader(const Port& port, ibv_pd* domain, const CompletionChannel& channel, size_t pool_size);
 
-  size_t expose(NoteChannel& channel, Outbound& offer, MutableBytes descriptor) noexcept override;
-  void withdraw(Outbound& offer) noexcept override { offers_.erase(&offer); }
-  bool pull(NoteChannel& channel, Inbound& sink) noexcept override;
-  void abandon(Inbound& sink) noexcept override;
+  size_t expose(NoteChannel& channel, SingleCopySource& source,
+                MutableBytes descriptor) noexcept override;
+  void withdraw(SingleCopySource& source) noexcept override { exposures_.erase(&source); }
+  bool pull(NoteChannel& channel, SingleCopySink& sink) noexcept override;
+  void abandon(SingleCopySink& sink) noexcept override;
   size_t eager_limit() const override { return 64 * kKiB; }
   void on_note(NoteChannel& channel, Bytes bytes) noexcept override;
   void forget(NoteChannel& channel) noexcept override;
-  bool poll(Receiver& receiver) override;
+  bool poll(TransportHost& host) override;
   Time deadline() const override { return ended_.empty() ? due_ : kAtOnce; }
 
   /// The next completion makes the channel readable. Those before it show in deadline().
@@ -35,6 +36,11 @@ class RcReader final : public RemoteReader {
     Kind kind;
     LinkEnd from;
     LinkEnd to;  // in all but a request
+  };
+
+  struct Exposure {
+    const NoteChannel* channel;
+    Registrations registrations;
   };
 
   RcLink* find(const NoteChannel& channel);
@@ -55,7 +61,7 @@ class RcReader final : public RemoteReader {
   ibv_pd* const domain_;
   const size_t pool_size_;
   const Completions completions_;
-  std::unordered_map<const Outbound*, Registrations> offers_;
+  std::unordered_map<const SingleCopySource*, Exposure> exposures_;
   std::list<RcLink> links_;  // the most recently used is last
   Pulls ended_;
   Time due_ = kNever;

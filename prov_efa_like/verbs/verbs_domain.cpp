@@ -49,7 +49,7 @@ bool goes_with(const Port& port, const Address& ip_address) {
   return ip::is_unspecified(ip_address) || std::ranges::any_of(list_interfaces(), leads_there);
 }
 
-std::vector<EntrySpec> offers_on(const std::vector<Port>& ports, Query query) {
+std::vector<EntrySpec> exposures_on(const std::vector<Port>& ports, Query query) {
   // A source's node and service are ours to take, so there is nobody to ask for them.
   std::vector<Address> places;
   if (query.flags & FI_SOURCE && (query.node || query.service) && !UdFormat::is_text(query.node)) {
@@ -93,7 +93,7 @@ std::vector<EntrySpec> verbs_entries(const Query& query, const Settings& setting
   });
   if (ports.empty()) return {};
   try {
-    return verbs::offers_on(ports, query);
+    return verbs::exposures_on(ports, query);
   } catch (const Error& error) {
     log::info("net over verbs is left out: {}", error.what());
     return {};

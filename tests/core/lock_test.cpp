@@ -10,8 +10,8 @@ namespace netshm::test {
 namespace {
 
 // Long streaks make a thread the favourite, and there are more threads than seats.
-TEST(Lock, ExcludesWhileFavouritesComeAndGo) {
-  Lock::enable_favourites();
+TEST(Lock, ExcludesWhileBiasOwnersComeAndGo) {
+  Lock::enable_bias();
   for (const size_t thread_count : {2, 6}) {
     Lock lock;
     volatile size_t count = 0;
@@ -33,7 +33,7 @@ TEST(Lock, ExcludesWhileFavouritesComeAndGo) {
     {
       std::vector<std::jthread> threads;
       while (threads.size() < thread_count) threads.emplace_back(work, threads.size() + 1);
-      work(0);  // as the keeper, which is never favoured
+      work(0);  // as the progress thread, which is never the bias owner
     }
     EXPECT_EQ(size_t{count}, entries.load());
   }

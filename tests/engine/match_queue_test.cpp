@@ -24,7 +24,7 @@ class MatchModel {
       if (dice_.one_in(30) && !receives_.empty()) receives_.pop_back();  // as fi_cancel does
     }
     std::swap(peers_[0].names, peers_[dice_.below(peers_.size())].names);
-    queue_.rehash();
+    queue_.sources_changed();
   }
 
  private:

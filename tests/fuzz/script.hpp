@@ -1,4 +1,4 @@
-// What the fuzzers of both paths share: an input read as a script, and an engine with much to lose.
+// What the fuzzers of both paths share: an input read as a script, and a context with much to lose.
 #pragma once
 
 #include <fuzzer/FuzzedDataProvider.h>
@@ -31,15 +31,20 @@ class Script : public FuzzedDataProvider {
 
   /// One frame, with at most 1 KiB of its payload.
   std::vector<std::byte> frame() {
-    if (below(4) == 0) return brief_frame();
+    if (below(4) == 0) return inline_frame();
     const auto small = [this] { return static_cast<uint8_t>(number()); };
-    const Frame head{Kind(below(11)),    uint8_t(below(8)), small(), small(),
-                     uint32_t(number()), number(),          number()};
+    const Frame head{Kind(below(12)),
+                     uint8_t(below(8) | (below(4) == 0 ? 32 << below(3) : 0)),
+                     small(),
+                     small(),
+                     uint32_t(number()),
+                     number(),
+                     number()};
     std::vector<std::byte> result;
     append(result, head);
-    if (head.flags & Frame::kTicketed) {
-      append(result, Ticket{uint32_t(number()), uint8_t(below(20)), uint8_t(below(18)), small(),
-                            ConsumeBool() ? head.length : number()});
+    if (head.flags & Frame::kHasId) {
+      append(result, RequestHeader{uint32_t(number()), uint8_t(below(20)), uint8_t(below(18)),
+                                   small(), ConsumeBool() ? head.length : number()});
     }
     for (size_t i = 0; i < head.regions % 8; ++i) {
       append(result, fi_rma_iov{number(), number(), number()});
@@ -50,12 +55,12 @@ class Script : public FuzzedDataProvider {
   }
 
  private:
-  /// An access, or with other meanings for the same fields, an answer.
-  std::vector<std::byte> brief_frame() {
-    const auto flags = uint8_t(Frame::kBrief | (ConsumeBool() ? BriefAccess::kFetches : 0));
+  /// An access, or with other meanings for the same fields, a response.
+  std::vector<std::byte> inline_frame() {
+    const auto flags = uint8_t(Frame::kInline | (ConsumeBool() ? Frame::kFetches : 0));
     const auto detail = uint16_t(ConsumeBool() ? number() : below(20) | below(18) << 8);
-    const BriefAccess access{Kind(2 + below(6)), flags,    detail,
-                             uint32_t(number()), number(), number()};
+    const InlineRma access{Kind(2 + below(6)), flags,    detail,
+                           uint32_t(number()), number(), number()};
     std::vector<std::byte> result;
     append(result, access);
     result.resize(sizeof access + std::min<size_t>(access.length, kKiB));
@@ -63,7 +68,7 @@ class Script : public FuzzedDataProvider {
   }
 };
 
-/// The application of an engine under attack. Each buffer is an allocation of its own, which is
+/// The application of a context under attack. Each buffer is an allocation of its own, which is
 /// freed on completion, so AddressSanitizer sees a stray access and a second completion.
 class Victim {
  public:
@@ -83,7 +88,7 @@ class Victim {
     const iovec part{context, size};
     const fi_rma_iov remote{0, size, 1};
     buffers_[context] = std::move(owner);
-    Request request{.ending = {context, script.ConsumeBool() ? FI_DELIVERY_COMPLETE : 0},
+    Request request{.completion = {context, script.ConsumeBool() ? FI_DELIVERY_COMPLETE : 0},
                     .address = peer,
                     .tag = script.below(4)};
     switch (script.below(6)) {
@@ -108,7 +113,7 @@ class Victim {
         return;
       default: rig.post({static_cast<std::byte*>(context), size}, request.tag, context); return;
     }
-    rig.engine.submit(request);
+    rig.ctx.submit(request);
   }
 
  private:

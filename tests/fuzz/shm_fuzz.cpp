@@ -1,8 +1,9 @@
-// Two engines on real shared memory, one of which also writes whatever it likes: frames, records,
+// Two contexts on real shared memory, one of which also writes whatever it likes: frames, records,
 // its pool, the slots of direct copies, and the words that steer a reader.
 #include "prov_shm/names.hpp"
 #include "prov_shm/transport.hpp"
 #include "tests/fuzz/script.hpp"
+#include "tests/simulation/thread.hpp"
 
 /// The hostile peer is this very process, so its word on where to write must not be taken.
 extern "C" ssize_t __wrap_process_vm_writev(pid_t, const iovec* local, size_t count, const iovec*,
@@ -15,34 +16,41 @@ extern "C" ssize_t __wrap_process_vm_writev(pid_t, const iovec* local, size_t co
 namespace netshm::test {
 namespace {
 
+using shm::Layout;
 using shm::Link;
-using shm::Region;
 
-class Side : public Rig {
+struct SideHardware {
+  SimulatedThread thread{Clock::now};
+  const Address name = shm::NameFormat::name_for({});
+  shm::ShmTransport transport{EndpointConfig{name}, 0, Settings{}};
+};
+
+class Side : SideHardware, public Rig {
  public:
   Side(Bench& bench, fi_addr_t other, Rig::Handler handler)
       : Rig(bench, {}, std::move(handler)), other_(other) {
-    const Address name = shm::NameFormat::name_for({});
-    auto transport = std::make_unique<shm::ShmTransport>(TransportConfig{name}, 0, Settings{});
-    region = &transport->region();
     bench.insert(name);
-    engine.start(bench.av, nullptr, std::move(transport), nullptr);
+    ctx.start(bench.av, {&transport}, thread);
   }
-  /// So that the engine has nothing to linger for.
+  /// So that the context has nothing to drain.
   ~Side() {
     if (link()) link()->abort(FI_ESHUTDOWN, "the input is over");
-    engine.progress();
+    ctx.progress();
   }
 
-  Link* link() { return static_cast<Link*>(engine.peers.resolve(other_)->route); }
-  bool linked() { return link() && link()->phase == Link::Phase::open; }
-  /// Plays the keeper. The transport passes over descriptors that are not its own.
-  void hear_greetings() {
-    for (int fd = engine.doorbell_fd(); fd < engine.doorbell_fd() + 16; ++fd)
-      engine.on_local_event(fd);
+  Link* link() {
+    const auto& sessions = ctx.peers().resolve(other_)->sessions;
+    if (sessions.empty()) return nullptr;
+    return static_cast<Link*>(&static_cast<const Session&>(sessions.front()).channel());
+  }
+  bool linked() { return link() && link()->inbox.open && link()->outbox.is_open(); }
+  /// Plays the progress thread. The transport passes over descriptors that are not its own.
+  void hear_handshake() {
+    const Lock::Guard guard(ctx.lock());
+    for (int fd = transport.wait_fd(); fd < transport.wait_fd() + 16; ++fd) transport.on_event(fd);
   }
 
-  Region* region;
+  Layout* layout = &transport.layout();
 
  private:
   const fi_addr_t other_;
@@ -51,26 +59,26 @@ class Side : public Rig {
 void write_record(Script& script, Link& link) {
   std::vector<std::byte> content;
   for (size_t i = script.below(20); i > 0; --i) Script::append(content, uint32_t(script.number()));
-  std::byte* room = link.out.reserve(content.size());
+  std::byte* room = link.outbox.ring.reserve(content.size());
   if (!room) return;
   copy_bytes(room, content);
-  link.out.publish(shm::RecordType(script.below(5)), content.size());
+  link.outbox.ring.publish(shm::RecordType(script.below(5)), content.size());
 }
 
-void scribble(Script& script, Region& region) {
-  // To claim a piece and stall makes the other side wait, by design, so those two bits stay clear.
-  constexpr uint64_t kAtAPiece = 3ULL << 60;
+void scribble(Script& script, Layout& layout) {
+  // To claim a piece and stall makes the other side wait, by design, so that bit stays clear.
+  constexpr uint64_t kAtAPiece = 1ULL << 60;
   const uint64_t value = script.number();
   switch (script.below(8)) {
-    case 0: region.summary = value; break;
-    case 1: region.pending[script.below(region.pending.size())] = value; break;
-    case 2: region.armed = region.unpolled[0] = value; break;
-    case 3: region.controls[0].consumed = region.controls[0].wants_room = value; break;
+    case 0: layout.summary = value; break;
+    case 1: layout.pending[script.below(layout.pending.size())] = value; break;
+    case 2: layout.armed = layout.unpolled[0] = value; break;
+    case 3: layout.controls[0].consumed = layout.controls[0].wants_room = value; break;
     case 4:
-      region.slots[script.below(4)].state = (region.slots[0].state ^ value) & ~kAtAPiece;
+      layout.slots[script.below(4)].state = (layout.slots[0].state ^ value) & ~kAtAPiece;
       break;
-    case 5: store(&region.pool[script.below(1024)], value); break;
-    default: region.lines[script.below(32)].header ^= value << script.below(64);
+    case 5: store(&layout.pool[script.below(1024)], value); break;
+    default: layout.lines[script.below(32)].header ^= value << script.below(64);
   }
 }
 
@@ -83,25 +91,25 @@ void play(Script& script) {
   Side hostile(bench, 0, accomplice.handler());
   hostile.send(0, {}, 9);
   for (int round = 0; round < 3; ++round) {
-    reader.hear_greetings();
-    hostile.hear_greetings();
+    reader.hear_handshake();
+    hostile.hear_handshake();
   }
   insist(reader.linked() && hostile.linked(), "the link did not open");
 
   for (int step = 0; step < 64 && !script.over() && reader.linked() && hostile.linked(); ++step) {
     switch (script.below(10)) {
       case 0: write_record(script, *hostile.link()); break;
-      case 1: scribble(script, *reader.region); break;
-      case 2: scribble(script, *hostile.region); break;
+      case 1: scribble(script, *reader.layout); break;
+      case 2: scribble(script, *hostile.layout); break;
       case 3: victim.act(script, reader, 1); break;
       case 4: accomplice.act(script, hostile, 0); break;
-      case 5: hostile.engine.progress(); break;
-      case 6: reader.engine.arm(false); break;
+      case 5: hostile.ctx.progress(); break;
+      case 6: reader.ctx.arm(false); break;
       default: hostile.link()->write({}, script.frame(), false);
     }
-    if (script.below(4) != 0) reader.engine.progress();
+    if (script.below(4) != 0) reader.ctx.progress();
   }
-  reader.engine.progress();
+  reader.ctx.progress();
 }
 
 }  // namespace

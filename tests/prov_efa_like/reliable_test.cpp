@@ -37,7 +37,7 @@ TEST(Reassembly, OverlappingPiecesInAnyOrderComeOutAsTheStream) {
       for (const Range range : early.ranges())
         ASSERT_GT(range.begin, std::exchange(floor, range.end));
     }
-    EXPECT_EQ(pool.lent(), 0);
+    EXPECT_EQ(pool.in_use(), 0);
   }
 }
 
@@ -80,7 +80,7 @@ TEST(SendBuffer, ReadsBackWhatWasCopiedOrLeftInPlace) {
     }
     buffer.release_before(buffer.end());
     EXPECT_TRUE(buffer.empty());
-    EXPECT_EQ(pool.lent(), 0);
+    EXPECT_EQ(pool.in_use(), 0);
   }
 }
 

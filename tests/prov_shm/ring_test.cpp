@@ -17,9 +17,9 @@ TEST(ShmRing, DeliversEachRecordOnceEvenIfPayloadLooksLikeAHeader) {
     SCOPED_TRACE(seed);
     test::Dice dice(seed);
     const uint32_t index = seed % 2 ? 0 : kLargeRings;
-    const size_t lap = segment.region().ring(index).size();
-    RingReader reader(segment.region(), index);
-    RingWriter writer(segment.region(), index);
+    const size_t lap = segment.layout().ring(index).size();
+    RingReader reader(segment.layout(), index);
+    RingWriter writer(segment.layout(), index);
     std::deque<std::vector<std::byte>> unread;
     const size_t short_ones = dice.pick({0, 90, 99});
     for (int step = 0; step < 3000; ++step) {
@@ -53,20 +53,20 @@ TEST(ShmRing, DeliversEachRecordOnceEvenIfPayloadLooksLikeAHeader) {
 
 TEST(ShmRing, NeitherEndBelievesTheImpossible) {
   const Segment segment;
-  Region& region = segment.region();
-  const RingReader reader(region, 0);
-  RingWriter writer(region, 0);
-  region.ring(0)[0].header = 1 | uint64_t{kLargeRingLines * kCacheLine} << 32;
+  Layout& layout = segment.layout();
+  const RingReader reader(layout, 0);
+  RingWriter writer(layout, 0);
+  layout.ring(0)[0].header = 1 | uint64_t{kLargeRingLines * kCacheLine} << 32;
   EXPECT_TRUE(reader.ready());
   EXPECT_FALSE(reader.peek()) << "a record beyond the ring";
-  region.controls[0].consumed = 1;
+  layout.controls[0].consumed = 1;
   EXPECT_FALSE(writer.refresh()) << "more consumed than written";
 }
 
 TEST(ShmRing, AWriterThatAskedForRoomIsWokenOnce) {
   const Segment segment;
-  RingReader reader(segment.region(), 0);
-  RingWriter writer(segment.region(), 0);
+  RingReader reader(segment.layout(), 0);
+  RingWriter writer(segment.layout(), 0);
   EXPECT_FALSE(reader.hand_back());
   writer.ask_for_room();
   EXPECT_TRUE(reader.hand_back());

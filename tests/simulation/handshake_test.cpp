@@ -163,7 +163,7 @@ TEST_F(FirstContact, NeitherAmplifiesNorKeepsState) {
   }
   EXPECT_GT(answered, 2000);
   EXPECT_LE(heap_in_use(), heap + 16 * kKiB);  // the allocator's caches, and under 4 bytes each
-  EXPECT_EQ(listener.engine.peers.strangers(), 0);
+  EXPECT_EQ(listener.ctx.peers().strangers(), 0);
   world_.tap = nullptr;
 }
 

@@ -33,7 +33,8 @@ void Ledger::submit(size_t from, size_t to, Duration lateness) {
       dice.pick({Type::send, Type::send, Type::send, Type::write, Type::read, Type::fetch_add});
   const size_t size = dice.one_in(8) ? largest_size_ : dice.size_up_to(largest_size_);
   Operation& op = add(type, from, to, type == Type::fetch_add ? sizeof counter_ : size);
-  op.flags = dice.pick<uint64_t>({0, 0, 0, FI_INJECT_COMPLETE, FI_DELIVERY_COMPLETE, FI_FENCE});
+  op.flags = dice.pick<uint64_t>(
+      {0, 0, 0, FI_INJECT_COMPLETE, FI_DELIVERY_COMPLETE, FI_MATCH_COMPLETE, FI_FENCE});
   if (type != Type::read && size <= kLargestInject && dice.one_in(4)) op.flags |= FI_INJECT;
   if (type == Type::send || type == Type::write) copy_bytes(op.buffer.get(), content_of(op));
   if (type == Type::write || type == Type::read) {
@@ -71,7 +72,7 @@ int Ledger::start(Operation& op) {
   fi_rma_iov remote{0, op.size, op.id};
   static uint64_t one = 1;
   const iovec operand{&one, sizeof one};
-  Request request{.ending = {&op, op.flags}, .address = op.peer, .remote = {&remote, 1}};
+  Request request{.completion = {&op, op.flags}, .address = op.peer, .remote = {&remote, 1}};
   switch (op.type) {
     case Type::write:
       request.kind = Kind::write;
@@ -91,19 +92,19 @@ int Ledger::start(Operation& op) {
       break;
     default:
       request = {.kind = Kind::tagged,
-                 .ending = {&op, op.flags | FI_REMOTE_CQ_DATA},
+                 .completion = {&op, op.flags | FI_REMOTE_CQ_DATA},
                  .address = op.peer,
                  .data = parts,
                  .tag = op.owner,
                  .cq_data = op.id};
   }
-  Engine& engine = world_.node(op.owner)->engine;
+  Context& ctx = world_.node(op.owner)->ctx;
   const Frame frame{Kind::tagged, Frame::kCqData, 0, 0, uint32_t(op.size), op.owner, op.id};
   const bool may_be_short = op.type == Type::send && op.size <= kLargestInject &&
-                            !(op.flags & (FI_DELIVERY_COMPLETE | FI_FENCE));
+                            !(op.flags & (FI_MATCH_COMPLETE | FI_FENCE));
   const bool sent =
-      may_be_short && engine.send_short(op.peer, frame, op.buffer.get(), request.ending);
-  const int result = sent ? 0 : engine.submit(request);
+      may_be_short && ctx.send_short(op.peer, frame, op.buffer.get(), request.completion);
+  const int result = sent ? 0 : ctx.submit(request);
   if (op.flags & FI_INJECT && op.type != Type::fetch_add) op.buffer.reset();
   return result;
 }
@@ -156,8 +157,8 @@ void Ledger::check_success(Operation& op, const Completion& entry) {
   } else if (op.type == Type::fetch_add) {
     const auto before = load<uint64_t>(op.buffer.get());
     require(before < counter_ && fetched_.insert(before).second, op, "fetched the wrong value");
-  } else if (op.flags & FI_DELIVERY_COMPLETE) {
-    require(op.received, op, "completed before its delivery");
+  } else if (op.flags & FI_MATCH_COMPLETE) {
+    require(op.received, op, "completed before its match");
   }
 }
 
@@ -195,9 +196,9 @@ std::string Ledger::close(bool errors_allowed) {
   for (Operation& op : operations_) {
     if (!op.ended && !op.orphaned) {
       op.orphaned = true;
-      Engine& engine = world_.node(op.owner)->engine;
-      const Lock::Guard guard(engine.lock());
-      engine.matchmaker.queue().cancel(&op);
+      Context& ctx = world_.node(op.owner)->ctx;
+      const Lock::Guard guard(ctx.lock());
+      ctx.receives().cancel(&op);
       require(op.ended, op, "never completed");
     }
     if (op.message != SIZE_MAX) {

@@ -146,13 +146,13 @@ TEST(Bounds, AFloodToOneWhoPostsNothingIsHeldWithinTheLimitAndAllArrives) {
   Datagram room(message.size());
   World world(1, 2);
   world.weather.loss = 2;
-  Node& receiver = world.start(0, outcomes.watch({.engine = {.unexpected_limit = kLimit}}));
+  Node& receiver = world.start(0, outcomes.watch({.ctx = {.unexpected_limit = kLimit}}));
   Node& sender = world.start(1, outcomes.watch());
   for (size_t i = 0; i < kMessages; ++i) ASSERT_EQ(sender.send(0, message, 0), 0);
   const size_t before = heap_in_use();
   world.run_for(1s);
-  EXPECT_EQ(receiver.engine.matchmaker.held_messages(), kMessages);
-  EXPECT_LE(receiver.engine.matchmaker.held_bytes(), kLimit);
+  EXPECT_EQ(receiver.ctx.statistics().unexpected_messages, kMessages);
+  EXPECT_LE(receiver.ctx.statistics().unexpected_bytes, kLimit);
   EXPECT_LE(heap_in_use(), before + 2 * kLimit);
 
   for (size_t i = 0; i < kMessages; ++i) receiver.post(room, 0, nullptr);

@@ -29,6 +29,9 @@ class Scenario {
     for (size_t node = 0; node < nodes_; ++node) start(node);
     plan_operations();
     if (dice_.one_in(4)) world_.after(dice_.up_to(span_), [this] { stall(); });
+    for (size_t changes = dice_.below(3 * nodes_); changes > 0; --changes) {
+      world_.after(dice_.one_in(2) ? 0ns : dice_.up_to(span_), [this] { change_habit(); });
+    }
     for (size_t count = disasters_; count > 0; --count) {
       world_.after(dice_.up_to(span_), [this] { dice_.one_in(2) ? partition() : restart(); });
     }
@@ -88,9 +91,9 @@ class Scenario {
     NodeConfig config{.peer_timeout = kPeerTimeout,
                       .mtu = dice_.pick<size_t>({1280, 1500, 9000, 9000, 65535}),
                       .socket_buffer = dice_.pick<size_t>({212992, 8 * kMiB})};
-    config.engine = {.tx_size = dice_.pick<size_t>({4, limits::kQueueSize, limits::kQueueSize}),
-                     .unexpected_limit = dice_.pick<size_t>({4 * kKiB, 64 * kMiB}),
-                     .orders_rma = dice_.one_in(2)};
+    config.ctx = {.tx_size = dice_.pick<size_t>({4, limits::kQueueSize, limits::kQueueSize}),
+                  .unexpected_limit = dice_.pick<size_t>({4 * kKiB, 64 * kMiB}),
+                  .orders_rma = dice_.one_in(2)};
     config.on_completion = [this](const Completion& entry, const Failure* failure) {
       ledger_.complete(entry, failure);
     };
@@ -129,6 +132,12 @@ class Scenario {
     });
   }
 
+  /// Applications come and go as they please.
+  void change_habit() {
+    Node* node = world_.node(dice_.below(nodes_));
+    if (node) node->change_habit(dice_.pick({Habit::spins, Habit::sleeps, Habit::computes}));
+  }
+
   /// A short stop is no disaster.
   void stall() {
     Node* node = world_.node(dice_.below(nodes_));
@@ -139,7 +148,7 @@ class Scenario {
   bool idle() const {
     for (size_t index = 0; index < nodes_; ++index) {
       const Node& node = *world_.node(index);
-      if (node.engine.has_transfers() || !node.nic().flushed()) return false;
+      if (node.ctx.has_transfers() || !node.nic().flushed()) return false;
     }
     return true;
   }
@@ -160,7 +169,7 @@ class Scenario {
 
   void describe() const {
     for (size_t node = 0; node < nodes_; ++node)
-      std::puts(world_.node(node)->engine.describe().c_str());
+      std::puts(world_.node(node)->ctx.describe().c_str());
   }
 
   World world_;

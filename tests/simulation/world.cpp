@@ -6,7 +6,6 @@ namespace {
 constexpr size_t kIpOverhead = 28;
 constexpr size_t kKernelOverhead = 832;  // of each datagram in a socket's buffer
 constexpr uint32_t kFirstHost = 0x0a000001;
-constexpr Duration kSweepEvery = 200ms;
 constexpr Duration kPollTime = 1us;
 constexpr size_t kDatagramsPerPoll = 16;
 
@@ -38,7 +37,8 @@ class SimulatedDevice final : public net::Device {
   }
   Time now() const override { return world_.now() + (unplugged ? 1h : 0h); }
   int failure() override { return unplugged ? FI_ESHUTDOWN : 0; }
-  int fd() const override { return -1; }
+  int fd() const override { return 0; }
+  bool readable() const { return !inbox_.empty() || !icmp_errors.empty(); }
 
   int send(const net::Burst& burst) noexcept override {
     if (unplugged) return 0;
@@ -116,53 +116,88 @@ class SimulatedDevice final : public net::Device {
 };
 
 Node::Node(World& world, size_t index, const NodeConfig& config)
-    : Rig(world.bench, config.engine, config.on_completion),
-      world_(world),
-      next_sweep_(world.now() + kSweepEvery) {
+    : NodeHardware{SimulatedThread([&world] { return world.now(); },
+                                   [this] { wake_at(next_run()); })},
+      Rig(world.bench, config.ctx, config.on_completion),
+      world_(world) {
   auto device = std::make_unique<SimulatedDevice>(world, index, config);
   device_ = device.get();
   const Address name = device->address();
-  auto nic = std::make_unique<net::NicTransport>(
-      std::move(device), TransportConfig{.name = name, .inject_size = 8192, .key = config.key}, 0,
+  nic_ = std::make_unique<net::NicTransport>(
+      std::move(device), EndpointConfig{.name = name, .inject_size = 8192, .key = config.key}, 0,
       std::vector{name}, config.peer_timeout);
-  nic_ = nic.get();
-  engine.start(world.bench.av, std::move(nic), nullptr, nullptr);
+  ctx.start(world.bench.av, {nic_.get()}, thread_);
   wake();
 }
 
-/// An engine would linger in real time for whatever is under way. A failed port ends all that.
+/// A context would drain in real time for whatever is under way. A failed port ends all that.
 Node::~Node() {
-  const Lock::Guard guard(engine.lock());
+  thread_.mute();
+  const Lock::Guard guard(ctx.lock());
   const auto tap = std::exchange(world_.tap, [](size_t, size_t, Datagram&) { return false; });
   nic_->say_goodbye();
   world_.tap = tap;
   device_->unplugged = true;
-  engine.poll();
+  ctx.poll();
   if (wake_) world_.events_.erase(*wake_);
 }
 
-void Node::wake() { wake_at(world_.now()); }
+void Node::wake() {
+  next_poll_ = kAtOnce;
+  wake_at(next_run());
+}
+
+void Node::change_habit(Habit habit) {
+  habit_ = habit;
+  wake();
+}
+
+Time Node::next_run() const {
+  const bool application = habit_ != Habit::computes;
+  if (device_->readable() && (application || thread_.watching())) return kAtOnce;
+  return std::min(application ? next_poll_ : kNever, thread_.next_tick());
+}
 
 void Node::wake_at(Time time) {
+  if (time == kNever) return;
   time = std::max({time, busy_until_, world_.now()});
   if (wake_ && time >= (*wake_)->first) return;
   if (wake_) world_.events_.erase(*wake_);
   wake_ = world_.events_.emplace(time, [this] { run(); });
 }
 
-/// Plays both the application, which polls, and the keeper, which sweeps.
 void Node::run() {
   wake_.reset();
   const Time now = world_.now();
-  if (now < busy_until_) return wake();
-  const Lock::Guard guard(engine.lock());
-  const bool worked = engine.poll();
-  if (now >= next_sweep_) {
-    engine.sweep();
-    next_sweep_ = now + kSweepEvery;
+  if (now < busy_until_) return wake_at(now);
+  busy_until_ = now + kPollTime;
+  if (habit_ != Habit::computes && (now >= next_poll_ || device_->readable())) run_application();
+  thread_.run(device_->readable());
+  if (habit_ == Habit::spins) next_poll_ = std::min(next_poll_, nic_->deadline());
+  busy_until_ += std::exchange(device_->work, {});
+  wake_at(next_run());
+  check_liveness();
+}
+
+void Node::run_application() {
+  const bool arrivals = device_->readable();
+  ctx.progress();
+  if (habit_ == Habit::sleeps) {
+    next_poll_ = ctx.arm(false);
+  } else {
+    next_poll_ = arrivals ? kAtOnce : nic_->deadline();
   }
-  busy_until_ = now + kPollTime + std::exchange(device_->work, {});
-  wake_at(worked ? now : std::min(nic_->deadline(), next_sweep_));
+}
+
+/// Whatever is pending has a timer that will end it, and somebody will see the next datagram.
+void Node::check_liveness() const {
+  const Time soon = world_.now() + ProgressPolicy::kKeepalivePeriod;
+  insist(!ctx.has_transfers() || thread_.next_tick() <= soon, "transfers wait without keepalive");
+  insist(nic_->deadline() == kNever || next_run() != kNever,
+         "nobody will run the transport's timer");
+  insist(nic_->flushed() || nic_->deadline() != kNever, "unacknowledged bytes have no timer");
+  insist(habit_ != Habit::computes || thread_.watching() || thread_.next_tick() != kNever,
+         "nobody will read the next datagram");
 }
 
 World::World(uint64_t seed, size_t size) : dice(seed), nodes_(size) {

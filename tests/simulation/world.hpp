@@ -1,4 +1,4 @@
-// A network of real engines and transports on simulated devices, in virtual time. Nothing here
+// A network of real contexts and transports on simulated devices, in virtual time. Nothing here
 // reads a clock or the system's randomness, so one seed always gives the same run.
 #pragma once
 
@@ -7,6 +7,7 @@
 
 #include "prov_efa_like/transport.hpp"
 #include "prov_efa_like/udp/ip_address.hpp"
+#include "tests/simulation/thread.hpp"
 #include "tests/support/bench.hpp"
 #include "tests/support/bottleneck.hpp"
 #include "tests/support/dice.hpp"
@@ -31,8 +32,15 @@ struct Weather {
 };
 constexpr Duration kDeadPath = Duration::max();
 
+/// What a node's application does between the calls that a test makes for it.
+enum class Habit {
+  spins,     // it polls as soon as a datagram comes, or the transport has a deadline
+  sleeps,    // it polls, arms the context, and sleeps until its descriptor or that deadline
+  computes,  // it never polls, so all is left to the progress thread
+};
+
 struct NodeConfig {
-  EngineConfig engine;
+  ContextConfig ctx;
   Secret key;
   Duration peer_timeout = 5s;
   size_t mtu = 1500;
@@ -47,8 +55,15 @@ using Events = std::multimap<Time, std::function<void()>>;  // equal times keep 
 class World;
 class SimulatedDevice;
 
-/// One life of an endpoint. Destroying it is a crash: its peers are told nothing.
-class Node : public Rig {
+/// What must outlive a node's context.
+struct NodeHardware {
+  SimulatedThread thread_;
+  std::unique_ptr<net::NicTransport> nic_;
+};
+
+/// One life of an endpoint, with the real rules of progress. Destroying it is a crash: its peers
+/// are told nothing.
+class Node : NodeHardware, public Rig {
  public:
   Node(World& world, size_t index, const NodeConfig& config);
   ~Node();
@@ -58,18 +73,22 @@ class Node : public Rig {
   void stall_until(Time time) { busy_until_ = std::max(busy_until_, time); }
   /// To be called after giving it work.
   void wake();
+  void change_habit(Habit habit);
 
  private:
   friend World;
   void wake_at(Time time);
+  Time next_run() const;
   void run();
+  void run_application();
+  void check_liveness() const;
 
   World& world_;
   SimulatedDevice* device_;
-  net::NicTransport* nic_;
+  Habit habit_ = Habit::spins;
   std::optional<Events::iterator> wake_;
   Time busy_until_;
-  Time next_sweep_;
+  Time next_poll_;  // the application's
 };
 
 class World {

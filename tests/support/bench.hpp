@@ -1,10 +1,9 @@
-// What an engine needs around it, without a fabric, an endpoint or a keeper.
+// What a context needs around it, without a fabric, an endpoint or a progress thread.
 #pragma once
 
 #include <functional>
 
-#include "engine/engine.hpp"
-#include "ofi/triggers.hpp"
+#include "engine/context.hpp"
 
 namespace netshm::test {
 
@@ -14,7 +13,7 @@ void insist(bool condition, fmt::format_string<const Args&...> format, const Arg
   if (!condition) throw std::logic_error(text(format, arguments...));
 }
 
-/// An address vector and regions, which any number of engines may share.
+/// An address vector and regions, which any number of contexts may share.
 class Bench : public Object {
  public:
   struct Closer {
@@ -45,32 +44,33 @@ class Bench : public Object {
  public:
   AddressVector av;
   RegionTable regions{*this, 0};
-  Triggers triggers;
 };
 
-/// An engine whose completions are calls. They come with it locked.
+/// A context whose completions are calls. They come with it locked.
 class Rig {
  public:
   using Handler = std::function<void(const Completion&, const Failure*)>;
 
-  Rig(Bench& bench, EngineConfig config, Handler handler)
-      : queue_(bench, bench.triggers, FI_VERSION(1, 17), queue_attr_, nullptr,
-               std::make_unique<Relay>(std::move(handler))),
-        engine(with_all_caps(config), bench.regions) {
-    engine.reporter.tx.queue = engine.reporter.rx.queue = &queue_;
+  Rig(Bench& bench, ContextConfig config, Handler handler)
+      : queue_(0, nullptr, std::make_unique<Relay>(std::move(handler))),
+        ctx(with_all_caps(config), bench.regions) {
+    ctx.completions().tx.queue = ctx.completions().rx.queue = &queue_;
   }
 
   /// A tagged receive.
   int post(MutableBytes buffer, uint64_t tag, void* context, fi_addr_t source = FI_ADDR_UNSPEC) {
-    const Lock::Guard guard(engine.lock());
+    const Lock::Guard guard(ctx.lock());
     const iovec part{buffer.data(), buffer.size()};
-    return engine.matchmaker.queue().post(Kind::tagged, {&part, 1}, source, tag, 0, {context});
+    return ctx.receives().post(Kind::tagged, {&part, 1}, source, tag, 0, {context});
   }
   /// A tagged send.
   int send(fi_addr_t to, Bytes bytes, uint64_t tag, void* context = nullptr) {
     const iovec part{const_cast<std::byte*>(bytes.data()), bytes.size()};
-    return engine.submit(
-        {.kind = Kind::tagged, .ending = {context}, .address = to, .data = {&part, 1}, .tag = tag});
+    return ctx.submit({.kind = Kind::tagged,
+                       .completion = {context},
+                       .address = to,
+                       .data = {&part, 1},
+                       .tag = tag});
   }
 
  private:
@@ -82,16 +82,15 @@ class Rig {
     Handler handler;
   };
 
-  static EngineConfig with_all_caps(EngineConfig config) {
+  static ContextConfig with_all_caps(ContextConfig config) {
     config.caps = FI_TAGGED | FI_RMA | FI_ATOMIC | FI_REMOTE_READ | FI_REMOTE_WRITE;
     return config;
   }
 
-  fi_cq_attr queue_attr_{};
-  CompletionQueue queue_;
+  CompletionBuffer queue_;
 
  public:
-  Engine engine;
+  Context ctx;
 };
 
 }  // namespace netshm::test

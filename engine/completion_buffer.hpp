@@ -1,0 +1,122 @@
+// Where completions go. ofi/ makes libfabric's queues and counters out of these.
+#pragma once
+
+#include "core/fifo.hpp"
+#include "core/lock.hpp"
+#include "peer_api/owner.hpp"
+
+namespace netshm {
+
+class CompletionBuffer;
+
+/// Something that a thread may be asleep on.
+class Wakeable {
+ public:
+  void notify() {
+    if (armed_.load(std::memory_order_relaxed)) [[unlikely]]
+      wake();
+  }
+
+ protected:
+  ~Wakeable() = default;
+  virtual void wake() = 0;
+  std::atomic<bool> armed_ = false;
+};
+
+/// A counter, as the engine sees it. Thread-safe.
+class EventCounter {
+ public:
+  virtual void count(bool succeeded) = 0;
+  /// Wakes whoever sleeps on it, though it has not moved.
+  virtual void wake_sleepers() = 0;
+
+ protected:
+  ~EventCounter() = default;
+};
+
+/// The array of an fi_cq_read that is under way. While the buffer is empty, what that call's own
+/// progress completes goes straight here.
+struct Reading {
+  [[gnu::always_inline]] void add(const Completion& entry) {
+    auto* out = reinterpret_cast<fi_cq_tagged_entry*>(next);  // as far as `stride` goes
+    store(next, entry.context);
+    if (stride >= sizeof(fi_cq_msg_entry)) {
+      store(&out->flags, entry.flags);
+      store(&out->len, entry.size);
+      if (stride >= sizeof(fi_cq_data_entry)) {
+        store(&out->buf, entry.buffer);
+        store(&out->data, entry.data);
+        if (stride == sizeof(fi_cq_tagged_entry)) store(&out->tag, entry.tag);
+      }
+    }
+    if (sources) *sources++ = entry.source;
+    next += stride;
+    --room;
+  }
+
+  const CompletionBuffer* buffer;
+  std::byte* next;
+  size_t stride;
+  size_t room;
+  fi_addr_t* sources;
+};
+
+/// The entries of a completion queue. It grows rather than overrun. Once it is crowded, its
+/// contexts accept no more work until it is read, so it is bounded by that and by what they had
+/// accepted. Thread-safe.
+class CompletionBuffer {
+ public:
+  /// With an `owner`, all entries go there. Either pointer may be null.
+  CompletionBuffer(size_t size, Wakeable* sleeper, std::unique_ptr<CompletionOwner> owner)
+      : crowd_(std::max(size, 2 * limits::kQueueSize)),
+        sleeper_(sleeper),
+        owner_(std::move(owner)) {}
+
+  /// Makes the first room, so that a queue that is never bound costs next to nothing.
+  void expect_entries();
+
+  [[gnu::always_inline]] void write(const Completion& entry) noexcept {
+    {
+      const Lock::Guard guard(lock_);
+      if (entries_.full() && !make_room(entry)) [[unlikely]]
+        return;
+      entries_.push() = entry;
+      size_.store(entries_.size(), std::memory_order_relaxed);
+    }
+    notify();
+  }
+  void write_error(Completion entry, const Failure& failure) noexcept;
+  void notify() {
+    if (sleeper_) sleeper_->notify();
+  }
+
+  /// Moves entries, up to the first error. Returns how many, or -FI_EAGAIN or -FI_EAVAIL.
+  ssize_t take(Reading reading);
+  /// Returns false unless the first entry is an error.
+  bool take_error(Completion& entry, Failure& failure);
+  /// Whether it holds `count` entries, or any error.
+  bool holds(size_t count);
+
+  // These take no lock, so they may be a little late.
+  bool empty() const { return size_.load(std::memory_order_relaxed) == 0; }
+  bool overrun() const { return overrun_.load(std::memory_order_relaxed); }
+  bool crowded() const { return size_.load(std::memory_order_relaxed) >= crowd_; }
+
+  size_t crowd() const { return crowd_; }
+  bool has_owner() const { return owner_ != nullptr; }
+
+ private:
+  /// Takes the entry by value, so that the fast path can keep its own in registers.
+  bool make_room(Completion entry) noexcept;
+
+  Lock lock_;
+  Fifo<Completion> entries_;      // stays without capacity if there is an owner
+  std::atomic<size_t> size_ = 0;  // of entries_
+  const size_t crowd_;
+  Wakeable* const sleeper_;
+  Fifo<Failure> failures_;
+  std::atomic<bool> overrun_ = false;
+  const std::unique_ptr<CompletionOwner> owner_;
+};
+
+}  // namespace netshm

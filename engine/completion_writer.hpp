@@ -1,0 +1,96 @@
+#pragma once
+
+#include "engine/completion_buffer.hpp"
+#include "engine/peer.hpp"
+#include "engine/request.hpp"
+
+namespace netshm {
+
+/// The queue and the counters of one direction of an endpoint.
+struct Bindings {
+  CompletionBuffer* queue = nullptr;
+  bool selective = false;
+  EventCounter* messages = nullptr;  // sends or receives
+  EventCounter* reads = nullptr;     // ours, or those of others
+  EventCounter* writes = nullptr;
+};
+
+constexpr uint64_t completion_flags(Kind kind) {
+  return kind == Kind::message ? FI_MSG : FI_TAGGED;
+}
+
+/// Turns the end of an operation into a completion and a count. Guarded by the context's lock.
+class CompletionWriter {
+ public:
+  Bindings tx;
+  Bindings rx;
+  bool source_errors = false;  // FI_SOURCE_ERR
+  Reading* reading = nullptr;  // of the call that is making progress
+
+  [[gnu::always_inline]] void sent(const CompletionContext& completion, uint64_t flags,
+                                   size_t size) const {
+    if (completion.listener) [[unlikely]] {
+      if (!tell_listener(completion, 0, size, 0)) return;
+    } else if (EventCounter* counter = tx_counter(flags)) {
+      counter->count(true);
+    }
+    if (wants_entry(tx, completion.flags)) write(*tx.queue, {completion.context, flags, size});
+  }
+
+  /// `entry` lacks only its source.
+  [[gnu::always_inline]] void received(const CompletionContext& completion, const Completion& entry,
+                                       const Peer& sender) const {
+    if (completion.listener) [[unlikely]] {
+      if (!tell_listener(completion, 0, entry.size, entry.data)) return;
+    } else if (rx.messages) {
+      rx.messages->count(true);
+    }
+    if (wants_entry(rx, completion.flags) || (rx.queue && entry.flags & FI_MULTI_RECV)) {
+      write_arrival(entry, sender);
+    }
+  }
+
+  /// Writes to the receive queue, which must exist.
+  [[gnu::always_inline]] void write_arrival(Completion entry, const Peer& sender) const {
+    entry.source = sender.names.source;
+    if (source_errors && sender.stranger()) [[unlikely]] {
+      return rx.queue->write_error(entry, {FI_EADDRNOTAVAIL, 0, sender.name.address.bytes()});
+    }
+    write(*rx.queue, entry);
+  }
+
+  void send_failed(const CompletionContext& completion, uint64_t flags,
+                   const Failure& failure) const;
+  void receive_failed(const CompletionContext& completion, const Completion& entry,
+                      const Failure& failure) const;
+
+  /// Whether the application must read a queue before more work is accepted.
+  bool tx_crowded() const { return tx.queue && tx.queue->crowded(); }
+  bool rx_crowded() const { return rx.queue && rx.queue->crowded(); }
+  /// Wakes whoever sleeps on anything of the transmit side.
+  void wake_senders() const;
+
+ private:
+  [[gnu::always_inline]] void write(CompletionBuffer& queue, const Completion& entry) const {
+    if (reading && reading->buffer == &queue && reading->room > 0 && queue.empty()) [[likely]] {
+      reading->add(entry);
+    } else {
+      queue.write(entry);
+    }
+  }
+  static bool wants_entry(const Bindings& side, uint64_t flags) {
+    return !(flags & kSilent) && side.queue && (!side.selective || flags & FI_COMPLETION);
+  }
+  EventCounter* tx_counter(uint64_t flags) const {
+    if (flags & FI_SEND) return tx.messages;
+    return flags & FI_READ ? tx.reads : tx.writes;
+  }
+  /// Returns whether the queue is to hear of it too.
+  static bool tell_listener(const CompletionContext& completion, int error, size_t size,
+                            uint64_t data) {
+    completion.listener->completed(completion.context, error, size, data);
+    return completion.flags & FI_COMPLETION;
+  }
+};
+
+}  // namespace netshm

@@ -1,0 +1,329 @@
+#include "engine/context.hpp"
+
+#include "engine/describe.hpp"
+
+namespace netshm {
+namespace {
+
+constexpr Duration kDrainWithoutProgress = 1s;
+constexpr Duration kLongestDrain = 5s;
+constexpr Duration kGoodbyePatience = 100ms;
+// A caller that only ever sends must still get its credit and acknowledgements.
+constexpr uint32_t kMostSubmissionsWithoutPoll = 32;
+
+bool is_injected(const Outbound& op) { return op.completion.flags & FI_INJECT; }
+
+}  // namespace
+
+class Context::Drain {
+ public:
+  explicit Drain(Duration patience) : patience_(patience) {}
+
+  bool is_over(bool progressed) {
+    constexpr Duration kLongestStep = 50ms;
+    const Time now = Clock::now();
+    if (progressed) idle_ = Patience(now);
+    return idle_.waited(now, kLongestStep) >= patience_ ||
+           total_.waited(now, kLongestStep) >= kLongestDrain;
+  }
+
+ private:
+  const Duration patience_;
+  Patience total_{Clock::now()};
+  Patience idle_ = total_;
+};
+
+Context::Context(const ContextConfig& config, RegionTable& regions)
+    : own_queue_(config.rx_size),
+      progress_(*this, config.automatic),
+      shared_{completions_,      peers_,           progress_, config.tx_size,
+              config.send_limit, config.orders_rma},
+      credits_(unexpected_, completions_, config.unexpected_limit),
+      matcher_(shared_, peers_, unexpected_, own_queue_),
+      target_(completions_, regions, config.endpoint, config.caps),
+      sessions_({shared_, credits_, matcher_, target_}, peers_),
+      regions_(regions) {
+  completions_.source_errors = config.caps & FI_SOURCE_ERR;
+  own_queue_.join(matcher_);
+}
+
+void Context::share(ReceiveQueue& queue) {
+  const Lock::Guard guard(queue.lock);
+  queue.join(matcher_);
+  matcher_.use(queue);
+  if (queue.owner()) note_foreign_owner();
+}
+
+void Context::start(AddressVector& av, std::vector<Transport*> transports, Scheduler& scheduler) {
+  if (progress_.started()) return;
+  {
+    const Lock::Guard guard(lock());
+    peers_.use(av);
+  }
+  try {
+    av.observers().add(*this);
+    regions_.observers().add(*this);
+    progress_.start(std::move(transports), sessions_, scheduler);
+  } catch (const std::exception&) {
+    progress_.stop();
+    av.observers().remove(*this);
+    regions_.observers().remove(*this);
+    throw;
+  }
+}
+
+// Progress.
+
+bool Context::poll() {
+  NETSHM_ASSERT(lock().held());
+  const bool worked = progress_.poll_transports();
+  return has_pending() || refused_ ? do_pending(worked) : worked;
+}
+
+bool Context::do_pending(bool worked) {
+  if (credits_.withholds()) credits_.resume();
+  if (!shared_.ready.empty()) worked |= shared_.pump();
+  List<Task, &Task::hook> due;
+  for (due.swap(tasks_); !due.empty(); worked = true) {
+    Task& task = due.front();
+    due.pop_front();
+    task.run();
+  }
+  if (sessions_.take_losses()) worked = refused_ = true;
+  if (worked && std::exchange(refused_, false)) {
+    room_news_ = true;
+    completions_.wake_senders();
+  }
+  return worked;
+}
+
+void Context::progress_fully(Reading* reading) {
+  completions_.reading = reading;
+  succeeds([this] { poll(); });
+  completions_.reading = nullptr;
+  leave();
+}
+
+void Context::end_progress() {
+  do_pending(true);
+  leave();
+}
+
+Time Context::arm(bool ignores_deadline) {
+  const Lock::Guard guard(lock());
+  const Time deadline = progress_.arm_for_application();
+  leave();
+  if (std::exchange(room_news_, false)) return kAtOnce;
+  progress_.on_sleep(deadline, ignores_deadline);
+  return deadline;
+}
+
+bool Context::on_timer(ProgressHandler::Timer timer) {
+  if (timer == ProgressHandler::Timer::keepalive)
+    return sessions_.keepalive() || credits_.withholds();
+  bool again = false;
+  auto& senders = shared_.awaiting_local;
+  for (auto next = senders.begin(); next != senders.end();) again |= next++->wake_peer_if_stalled();
+  return again;
+}
+
+void Context::defer(Task& task) {
+  if (!task.hook.is_linked()) tasks_.push_back(task);
+  progress_.mark_busy();
+}
+
+// Sending.
+
+bool Context::send_tracked(Sender& sender, uint64_t first, uint64_t tag, uint64_t data,
+                           const void* payload, CompletionContext completion) {
+  if (!sender.send_message_now(first, tag, data, payload, completion)) return false;
+  leave();
+  return true;
+}
+
+int Context::submit(const Request& request) {
+  const Lock::Guard guard(lock());
+  const int result = submit_locked(request);
+  if ((result != 0 || submissions_since_poll_ >= kMostSubmissionsWithoutPoll) &&
+      !progress_.has_foreign_owner) {
+    submissions_since_poll_ = 0;
+    succeeds([this] { poll(); });
+  }
+  leave();
+  return result;
+}
+
+int Context::submit_locked(const Request& request) {
+  NETSHM_ASSERT(lock().held());
+  progress_.mark_busy();
+  Peer* peer = peers_.resolve(request.address);
+  if (!peer) fail(FI_EINVAL, "the address {:#x} is not in the address vector", request.address);
+  Sender& sender = sessions_.route_to(*peer).sender;
+  if (completions_.tx_crowded() || !sender.submit(request)) {
+    refused_ = true;
+    return -FI_EAGAIN;
+  }
+  room_news_ = false;
+  submissions_since_poll_ += sender.has_queued();
+  return 0;
+}
+
+void Context::flush(fi_addr_t address) {
+  Session* route = known_route(address);
+  if (route && route->is_open()) route->channel().flush(false);
+}
+
+size_t Context::send_room() const {
+  return shared_.queue_size - std::min(shared_.queue_size, shared_.outbounds.in_use());
+}
+
+// Taking buffers back.
+
+/// Returns false while a local peer is writing to one of them.
+bool Context::cut_sinks(const std::function<bool(const Inbound&)>& chosen, const Failure& failure) {
+  bool released = true;
+  shared_.inbounds.for_each([&](Inbound& sink) {
+    if (!sink.consumer || !chosen(sink)) return;
+    released &= sink.receiver->cut(sink, failure.error, sink.receive ? &failure : nullptr);
+  });
+  return released;
+}
+
+bool Context::withdraw(const Listener& listener, const Failure& failure) {
+  const auto is_its = [&](const Receive& receive) {
+    return receive.completion.listener == &listener;
+  };
+  receives().fail_if(is_its, failure);
+  shared_.outbounds.for_each([&](Outbound& op) {
+    if (op.completion.listener != &listener) return;
+    op.completion.listener = &null_listener;
+    if (!is_injected(op)) op.sender->cut(op, failure.error);
+  });
+  return cut_sinks([&](const Inbound& sink) { return sink.receive && is_its(*sink.receive); },
+                   failure);
+}
+
+/// Injected data is still delivered. Returns false while a local peer is writing to a buffer.
+bool Context::unbind_locked(bool transmit_side) {
+  const Failure closed(FI_ECANCELED, "the endpoint was closed");
+  if (transmit_side) {
+    completions_.tx = {};
+    shared_.outbounds.for_each([](Outbound& op) {
+      if (!is_request(op.frame.kind)) return;
+      // Nobody listens any more, not even should the context be opened again.
+      op.completion = {nullptr, op.completion.flags & FI_INJECT, &null_listener};
+      op.result.clear();
+      if (!is_injected(op) && op.error == 0) op.sender->cut(op, FI_ECANCELED);
+    });
+    return cut_sinks([](const Inbound& sink) { return sink.frame.kind == Kind::response; }, closed);
+  }
+  completions_.rx = {};
+  receives().forget_owner();
+  own_queue_.clear_queued();
+  return cut_sinks([](const Inbound& sink) { return sink.receive != nullptr; }, closed);
+}
+
+void Context::unbind(bool transmit_side) {
+  retry_with(lock(), [&] { return unbind_locked(transmit_side); });
+}
+
+bool Context::region_changed(uint64_t key, bool closed) {
+  const Lock::Guard guard(lock());
+  const bool released = target_.region_changed(key, closed);
+  if (has_pending()) leave();
+  return released;
+}
+
+void Context::address_changed(const Address& address) {
+  const Lock::Guard guard(lock());
+  sessions_.on_address_changed(address);
+}
+
+// Closing.
+
+/// Whether a message that was reported as sent, or a response, has not reached its peer.
+bool Context::has_undelivered() const {
+  bool found = !shared_.ready.empty();
+  shared_.outbounds.for_each([&](const Outbound& op) {
+    const bool gone = op.stage == Outbound::Stage::awaiting_in_order ||
+                      (op.stage == Outbound::Stage::awaiting && !(op.frame.flags & Frame::kRts));
+    found |= is_injected(op) && !gone;
+  });
+  return found || !std::ranges::all_of(transports(), &Transport::flushed);
+}
+
+/// Returns whether the drain is over.
+bool Context::drain_step(Drain& drain) {
+  if (!progress_.started()) return true;
+  bool progressed = false;
+  if (has_undelivered()) {
+    progress_.request_poll(false);
+    succeeds([&] { progressed = poll(); });
+    on_timer(ProgressHandler::Timer::stall);
+  }
+  return !has_undelivered() || drain.is_over(progressed);
+}
+
+bool Context::on_exit() {
+  if (!exit_drain_) exit_drain_ = std::make_unique<Drain>(kDrainWithoutProgress);
+  // The application's buffers and queues may be gone by now.
+  unbind_locked(true);
+  unbind_locked(false);
+  if (!drain_step(*exit_drain_)) return false;
+  progress_.flush_network();
+  return true;
+}
+
+Context::~Context() {
+  unbind(true);
+  unbind(false);
+  Drain drain(kDrainWithoutProgress);
+  retry_with(lock(), [&] { return drain_step(drain); });
+  progress_.stop();
+  const Failure closed(FI_ECANCELED, "the endpoint was closed");
+  const auto cut_pulls = [&] {
+    return cut_sinks([](const Inbound& sink) { return sink.stage == Inbound::Stage::pulling; },
+                     closed);
+  };
+  if (progress_.started()) {
+    Drain goodbye(kGoodbyePatience);
+    retry_with(lock(), [&] {
+      bool said = true;
+      for (Transport* each : transports()) said &= each->say_goodbye();
+      bool progressed = false;
+      progress_.request_poll(false);
+      if (!said) succeeds([&] { progressed = poll(); });
+      return said || goodbye.is_over(progressed);
+    });
+    retry_with(lock(), cut_pulls);
+    peers_.av()->observers().remove(*this);
+    regions_.observers().remove(*this);
+  }
+  const Lock::Guard guard(lock());
+  sessions_.close_all();
+  matcher_.clear();
+  receives().leave(matcher_);
+}
+
+// Inspection.
+
+netshm_stats Context::statistics() const {
+  const Lock::Guard guard(lock());
+  netshm_stats stats{};
+  for (const Transport* each : transports())
+    (each->local ? stats.shm : stats.net) = each->statistics();
+  stats.unexpected_messages = unexpected_.count();
+  stats.unexpected_bytes = unexpected_.bytes();
+  stats.posted_receives = receives().posted();
+  shared_.outbounds.for_each([&](const Outbound& op) {
+    if (is_request(op.frame.kind)) stats.pending_sends += 1 + op.repeats;
+  });
+  return stats;
+}
+
+std::string Context::describe() const {
+  const Lock::Guard guard(lock());
+  return netshm::describe(peers_, shared_.outbounds, receives(), unexpected_);
+}
+
+}  // namespace netshm

@@ -1,0 +1,186 @@
+#pragma once
+
+#include "engine/session_table.hpp"
+
+namespace netshm {
+
+struct ContextConfig {
+  const fid* endpoint = nullptr;  // what regions are bound to
+  uint64_t caps = 0;
+  size_t tx_size = limits::kQueueSize;
+  size_t rx_size = limits::kQueueSize;
+  size_t unexpected_limit = 64 * kMiB;
+  size_t send_limit = 64 * kMiB;
+  bool orders_rma = false;
+  bool automatic = false;  // FI_PROGRESS_AUTO
+};
+
+/// Work that a context does at the end of a poll, with its lock held and nothing else under way.
+class Task {
+ public:
+  virtual void run() = 0;
+  Hook hook;
+
+ protected:
+  ~Task() = default;
+};
+
+/// One transmit and receive context of an endpoint: the message protocol over a list of transports,
+/// with one matching queue and one set of completion queues for all of them.
+class Context final : ProgressHandler::Work, AddressVector::Observer, RegionTable::Observer {
+ public:
+  Context(const ContextConfig& config, RegionTable& regions);
+  /// Drains first: waits, for a bounded time, until what was injected has been delivered.
+  ~Context();
+
+  /// It guards everything.
+  Lock& lock() const override { return matcher_.queue().lock; }
+
+  // These take the lock.
+
+  /// Before start(): takes receives from a shared queue, and with them its lock.
+  void share(ReceiveQueue& queue);
+  /// The transports, in their order of preference, must outlive the context. It may be called
+  /// again, and then does what an exception has left undone.
+  void start(AddressVector& av, std::vector<Transport*> transports, Scheduler& scheduler);
+
+  /// Completions for the queue of `reading` go straight there.
+  [[gnu::always_inline]] void progress(Reading* reading = nullptr) {
+    const Lock::Guard guard(lock());
+    Transport* local = progress_.begin_poll();
+    if (!local) [[unlikely]]
+      return progress_fully(reading);
+    if (local->hint.may_skip()) return;
+    completions_.reading = reading;
+    local->poll();
+    completions_.reading = nullptr;
+    if (!progress_.is_idle()) [[unlikely]]
+      end_progress();
+  }
+
+  /// The fast path of a send. Returns false, having done nothing, unless it is on its way.
+  [[gnu::always_inline]] bool send_short(fi_addr_t address, const Frame& frame, const void* payload,
+                                         const CompletionContext& completion) {
+    const Lock::Guard guard(lock());
+    return send_short_locked(address, frame, payload, completion);
+  }
+  /// The same for an RMA write of 1 to kLongestInlineRma bytes.
+  [[gnu::always_inline]] bool write_short(fi_addr_t to, Bytes bytes, uint64_t address, uint64_t key,
+                                          const CompletionContext& completion) {
+    const Lock::Guard guard(lock());
+    Session* route = known_route(to);
+    const InlineRma access{Kind::write, Frame::kInline, 0, uint32_t(bytes.size()), key, address};
+    if (!route || completions_.tx_crowded() ||
+        !route->sender.access_now(access, bytes.data(), nullptr, completion)) [[unlikely]] {
+      return false;
+    }
+    leave();
+    return true;
+  }
+  /// Any request but a receive. Returns 0 or -FI_EAGAIN, or throws.
+  int submit(const Request& request);
+
+  /// Prepares for the application to sleep on the transports' descriptors. Returns when it must
+  /// poll at the latest. One that sleeps in a poll(2) of its own `ignores_deadline`.
+  Time arm(bool ignores_deadline);
+  /// Unbinds one side's queue and counters, and returns its buffers to the application.
+  void unbind(bool transmit_side);
+  netshm_stats statistics() const;
+  std::string describe() const;
+
+  // These need no lock, once it has started.
+  const std::vector<Transport*>& transports() const { return progress_.transports(); }
+  ReceiveQueue& receives() const { return matcher_.queue(); }
+
+  // These need the lock held. Whoever starts work with them calls leave() at the end.
+
+  [[gnu::always_inline]] bool send_short_locked(fi_addr_t address, const Frame& frame,
+                                                const void* payload,
+                                                const CompletionContext& completion) {
+    Session* route = known_route(address);
+    if (!route || (!(completion.flags & kSilent) && completions_.tx_crowded())) [[unlikely]]
+      return false;
+    const uint64_t first = Frame::first_word(frame.kind, frame.flags, frame.length);
+    if (!route->sender.local() || completion.flags & FI_DELIVERY_COMPLETE) [[unlikely]]
+      return send_tracked(route->sender, first, frame.tag, frame.data, payload, completion);
+    return route->sender.send_now<Sender::Until::written>(
+        first, frame.tag, frame.data, payload, message_cost(frame.length), {}, completion);
+  }
+  int submit_locked(const Request& request);
+  /// Sends what the path to this peer holds back for more of a burst.
+  void flush(fi_addr_t address);
+  /// Returns whether anything happened.
+  bool poll() override;
+  /// Ends an application's call: the progress thread must look after what stays unfinished.
+  void leave() { progress_.leave(watch_peers(), has_pending()); }
+  void defer(Task& task);
+  /// Ends the sends and receives of `listener`. Returns false, and must be called again, while a
+  /// local peer is writing to one of its buffers. After true, it hears of none of them.
+  bool withdraw(const Listener& listener, const Failure& failure);
+
+  CompletionWriter& completions() { return completions_; }
+  PeerTable& peers() { return peers_; }
+  const PeerTable& peers() const { return peers_; }
+  size_t send_room() const;
+  bool has_transfers() const { return shared_.has_transfers(); }
+  /// See ProgressHandler::has_foreign_owner.
+  void note_foreign_owner() { progress_.has_foreign_owner = true; }
+
+ private:
+  /// How long to go on for the sake of peers, when an endpoint closes or its process ends.
+  class Drain;
+
+  bool finish_pending() override { return !do_pending(false) && tasks_.empty(); }
+  [[gnu::always_inline]] bool watch_peers() override {
+    if (!shared_.has_transfers() && !credits_.withholds()) return false;
+    progress_.start_timer(ProgressHandler::Timer::keepalive);
+    if (!shared_.awaiting_local.empty()) progress_.start_timer(ProgressHandler::Timer::stall);
+    return true;
+  }
+  bool served_rma() override { return target_.take_served(); }
+  void on_event() override {
+    completions_.wake_senders();
+  }  // it may be the room that one waits for
+  bool on_timer(ProgressHandler::Timer timer) override;
+  bool on_exit() override;
+  void address_changed(const Address& address) override;
+  bool region_changed(uint64_t key, bool closed) override;
+
+  [[gnu::always_inline]] Session* known_route(fi_addr_t address) const {
+    const Peer* peer = peers_.cached(address);
+    return peer ? peer->route : nullptr;
+  }
+  bool send_tracked(Sender& sender, uint64_t first, uint64_t tag, uint64_t data,
+                    const void* payload, CompletionContext completion);
+  void progress_fully(Reading* reading);
+  void end_progress();
+  bool has_pending() const {
+    return !shared_.ready.empty() || !tasks_.empty() || sessions_.has_losses() ||
+           credits_.withholds();
+  }
+  bool do_pending(bool worked);
+  bool unbind_locked(bool transmit_side);
+  bool cut_sinks(const std::function<bool(const Inbound&)>& chosen, const Failure& failure);
+  bool has_undelivered() const;
+  bool drain_step(Drain& drain);
+
+  ReceiveQueue own_queue_;
+  CompletionWriter completions_;
+  ProgressHandler progress_;
+  PeerTable peers_;
+  Sender::Shared shared_;
+  UnexpectedPool unexpected_;
+  CreditPool credits_;
+  Matcher matcher_;
+  RmaTarget target_;
+  SessionTable sessions_;
+
+  RegionTable& regions_;
+  List<Task, &Task::hook> tasks_;
+  std::unique_ptr<Drain> exit_drain_;
+  uint32_t submissions_since_poll_ = 0;
+  bool refused_ = false;    // a call has had -FI_EAGAIN
+  bool room_news_ = false;  // and may now succeed
+};
+
+}  // namespace netshm

@@ -1,0 +1,98 @@
+// Flow control's two currencies, and the sender's side of it. credit_pool.hpp is the receiver's.
+#pragma once
+
+#include "engine/frame.hpp"
+
+namespace netshm {
+
+struct Credit {
+  /// Pays for headers, and for what a response or an atomic's operands take at the peer. A request
+  /// may start while any is left.
+  int64_t requests = 0;
+  /// Pays for the payload of eager messages, in full.
+  int64_t bytes = 0;
+
+  Credit& operator+=(Credit other) {
+    return *this = {requests + other.requests, bytes + other.bytes};
+  }
+  Credit& operator-=(Credit other) { return *this += {-other.requests, -other.bytes}; }
+  bool operator==(const Credit&) const = default;
+
+  /// As a frame carries it.
+  uint64_t packed() const { return uint64_t(requests) | uint64_t(bytes) << 32; }
+  static Credit unpack(uint64_t word) { return {uint32_t(word), uint32_t(word >> 32)}; }
+};
+
+constexpr int64_t kHeaderCost = 256;
+/// A payload this short is part of its header as far as limits go.
+constexpr size_t kTinyPayload = 64;
+/// A sender keeps this much request credit when the rest is recalled.
+constexpr int64_t kLeastRequestWindow = 16 * kHeaderCost;
+/// Requests that are replayed to a restarted peer come without its credit, up to so much.
+constexpr int64_t kMostOverdraft = 2 * kMiB;
+
+constexpr int64_t footprint_of(size_t size) {
+  return size > kTinyPayload ? static_cast<int64_t>(BufferPool::footprint(size)) : 0;
+}
+constexpr Credit message_cost(size_t length) { return {kHeaderCost, footprint_of(length)}; }
+constexpr Credit rma_cost(size_t held) { return {kHeaderCost + footprint_of(held), 0}; }
+
+constexpr Credit cost_of(const Frame& frame, const RequestHeader& request) {
+  if (is_matched(frame.kind)) return message_cost(frame.length);
+  if (frame.flags & Frame::kInline) return rma_cost(request.fetches ? request.size : 0);
+  return rma_cost(frame.kind == Kind::atomic ? request.size : 0);
+}
+
+/// What a peer has granted us. A channel starts with none.
+class SendCredit {
+ public:
+  [[gnu::always_inline]] bool try_spend(Credit cost) {
+    if (left_.requests <= 0) return false;
+    if (cost.bytes > 0) {
+      if (cost.bytes > left_.bytes) return false;
+      left_.bytes -= cost.bytes;
+    }
+    left_.requests -= cost.requests;
+    return true;
+  }
+  void add(Credit credit) { left_ += credit; }
+
+  bool allows_request() const { return left_.requests > 0; }
+  bool allows_eager(size_t size) const {
+    return size <= kTinyPayload || footprint_of(size) <= left_.bytes;
+  }
+  /// The peer sends a credit frame when half of its window is spent, and when we have gone short.
+  bool expects_credit_for(size_t size) const {
+    return 2 * footprint_of(size) <= window_ || shortage_ == Shortage::told;
+  }
+  /// A message goes as an RTS for lack of credit. Those behind it wait for the peer's answer to
+  /// that, and follow suit only if it grants nothing.
+  void on_shortage() {
+    if (shortage_ == Shortage::none) shortage_ = Shortage::told;
+  }
+
+  /// Takes a credit frame. Returns what is to be refunded.
+  Credit on_grant(const Frame& frame) {
+    left_ += Credit::unpack(frame.tag);
+    if (std::max(left_.requests, left_.bytes) > INT32_MAX || frame.data > INT32_MAX) {
+      throw Violation("boundless credit");
+    }
+    window_ = static_cast<int64_t>(frame.data);
+    if (shortage_ == Shortage::told) shortage_ = Shortage::lasting;
+    if (Credit::unpack(frame.tag).bytes > 0) shortage_ = Shortage::none;
+    if (!(frame.flags & Frame::kRecall)) return {};
+    const Credit spare{std::max<int64_t>(left_.requests - kLeastRequestWindow, 0),
+                       std::max<int64_t>(left_.bytes, 0)};
+    left_ -= spare;
+    return spare;
+  }
+
+ private:
+  enum class Shortage : uint8_t { none, told, lasting };
+
+  Credit left_;
+  int64_t window_ = 0;  // of bytes
+  Shortage shortage_ = Shortage::none;
+};
+
+}  // namespace netshm

@@ -1,0 +1,113 @@
+#include "engine/credit_pool.hpp"
+
+namespace netshm {
+namespace {
+
+constexpr int64_t kFirstWindow = 64 * kKiB;
+constexpr int64_t kLargestWindow = 256 * kMiB;
+// A new peer gets at most this fraction of what is free, and a busy one half.
+constexpr int64_t kFirstShare = 64;
+constexpr int64_t kMostDebt = 4 * kMiB;
+
+Credit at_least_zero(Credit credit) {
+  return {std::max<int64_t>(credit.requests, 0), std::max<int64_t>(credit.bytes, 0)};
+}
+
+}  // namespace
+
+Credit CreditPool::unspent(const Account& account) {
+  Credit sum = account.above_half_;
+  return sum += account.half_;
+}
+
+bool CreditPool::must_withhold(const Account& account) const {
+  return held_.count() >= limits::kUnexpected || account.sender_.debt() > kMostDebt ||
+         completions_.rx_crowded();
+}
+
+void CreditPool::reserve(Account& account, Credit unspent, Credit window) {
+  reserved_ -= account.reserved_;
+  reserved_ += account.reserved_ = at_least_zero(unspent);
+  account.half_ = {window.requests / 2, window.bytes / 2};
+  account.above_half_ = unspent -= account.half_;
+  NETSHM_ASSERT(reserved_.requests >= 0 && reserved_.bytes >= 0);
+}
+
+void CreditPool::review(Account& account, Occasion occasion) {
+  const bool busy = occasion != Occasion::opening;
+  Credit left = unspent(account);
+  account.overdraft_ -= std::min<int64_t>(left.bytes, 0);
+  if (account.overdraft_ > kMostOverdraft || left.requests < -2 * kMostOverdraft) {
+    return account.sender_.channel().abort(FI_EIO,
+                                           "it broke the protocol: requests without credit");
+  }
+
+  // Half of the limit is kept for the payloads of those who have no credit.
+  Credit free{kHeaderCost * (int64_t{limits::kUnexpected} - static_cast<int64_t>(held_.count())),
+              std::min(byte_limit_ / 2, unheld())};
+  const Credit unreserved = free;
+  (free -= reserved_) += account.reserved_;
+  const auto path_window = static_cast<int64_t>(account.sender_.channel().credit_window);
+  const int64_t wanted =
+      busy ? std::clamp(path_window, kFirstWindow, kLargestWindow) : kFirstWindow;
+  const int64_t share = busy ? 2 : kFirstShare;
+  const bool withhold = must_withhold(account);
+  const Credit window{withhold ? 0 : std::clamp(free.requests / share, kLeastRequestWindow, wanted),
+                      std::clamp<int64_t>(free.bytes / share, 0, wanted)};
+
+  const Credit grant =
+      at_least_zero({withhold ? 0 : window.requests - left.requests, window.bytes - left.bytes});
+  const bool news = grant != Credit{} || window.bytes / 2 != account.half_.bytes;
+  reserve(account, left += grant, window);
+  if (news || occasion == Occasion::shortage) account.sender_.grant(grant, window.bytes, false);
+
+  account.idle_hook_.unlink();
+  const auto crowded_out = [](int64_t got, int64_t pool) {
+    return got < kFirstWindow && pool / 4 >= kFirstWindow;
+  };
+  if (busy && (crowded_out(window.bytes, unreserved.bytes) ||
+               (!withhold && crowded_out(window.requests, unreserved.requests)))) {
+    recall_longest_idle();
+  }
+  by_idleness_.push_back(account);
+
+  if (!withhold) return account.withheld_hook_.unlink();
+  if (!account.withheld_hook_.is_linked()) withheld_.push_back(account);
+  account.sender_.schedule();  // so that the context notices that it has work pending
+}
+
+void CreditPool::recall_longest_idle() {
+  if (by_idleness_.empty()) return;
+  Account& account = by_idleness_.front();
+  by_idleness_.pop_front();
+  reserve(account, unspent(account), {kLeastRequestWindow, 0});
+  account.sender_.grant({}, 0, true);
+}
+
+void CreditPool::on_refund(Account& account, Credit refund) {
+  Credit left = unspent(account);
+  if (refund.requests > at_least_zero(left).requests || refund.bytes > at_least_zero(left).bytes) {
+    throw Violation("a refund of more credit than there was");
+  }
+  Credit window = account.half_;
+  reserve(account, left -= refund, window += account.half_);
+  // The refund may have crossed a new grant, whose window the peer now counts on.
+  if (account.above_half_.requests <= 0 || account.above_half_.bytes < 0)
+    review(account, Occasion::spending);
+}
+
+void CreditPool::resume() {
+  for (auto next = withheld_.begin(); next != withheld_.end();) {
+    Account& account = *next++;
+    if (!must_withhold(account)) review(account, Occasion::spending);
+  }
+}
+
+void CreditPool::close(Account& account) {
+  reserve(account, {}, {});
+  account.overdraft_ = 0;
+  account.idle_hook_.unlink();
+  account.withheld_hook_.unlink();
+}
+
+}  // namespace netshm

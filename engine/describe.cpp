@@ -1,0 +1,85 @@
+#include "engine/describe.hpp"
+
+#include "engine/session.hpp"
+
+namespace netshm {
+namespace {
+
+// The text is built with the context locked, so it has a bound.
+constexpr size_t kMostLines = 1000;
+
+const char* name_of(Kind kind) {
+  constexpr std::array kNames = {"message", "tagged message", "collective message", "write", "read",
+                                 "atomic",  "response"};
+  return kNames.at(static_cast<size_t>(kind));
+}
+
+const char* wait_of(const Outbound& op) {
+  switch (op.stage) {
+    case Outbound::Stage::queued:
+      if (!op.sender->is_open()) return "first contact";
+      return op.sender->channel().backlog ? "credit" : "earlier operations";
+    case Outbound::Stage::writing:
+    case Outbound::Stage::streaming: return "room in the channel";
+    case Outbound::Stage::unacknowledged: return "an acknowledgement";
+    case Outbound::Stage::collecting: return "its result";
+    case Outbound::Stage::awaiting:
+      if (is_matched(op.frame.kind)) return "a matching receive";
+      break;
+    case Outbound::Stage::awaiting_in_order: break;
+  }
+  return "the peer's progress";
+}
+
+std::string path_of(const Peer& peer) {
+  if (peer.sessions.empty()) return peer.departed ? "closed" : "no channel";
+  if (peer.route ? peer.route->sender.local() : !peer.remote) return "shm";
+  return peer.detour ? text("net, not shm: {}", peer.detour) : "net";
+}
+
+}  // namespace
+
+std::string describe(const PeerTable& peers, const Pool<Outbound>& sends,
+                     const ReceiveQueue& receives, const UnexpectedPool& unexpected) {
+  std::string out;
+  const auto section = [&out](auto&& for_each, auto&& line) {
+    size_t lines = 0;
+    for_each([&](const auto& item) {
+      if (++lines <= kMostLines) out += line(item) + '\n';
+    });
+    if (lines > kMostLines) out += text("... and {} more\n", lines - kMostLines);
+  };
+  section([&](auto&& visit) { peers.for_each(visit); },
+          [&](const Peer& peer) {
+            return text("peer {}: {}; its inject size {}; {} unexpected messages",
+                        peers.name_of(peer), path_of(peer), peer.info.inject_size, peer.unexpected);
+          });
+  section([&](auto&& visit) { sends.for_each(visit); },
+          [&](const Outbound& op) {
+            return text("send: {} of {} bytes, tag {:#x}, context {}, to {} waits for {}{}",
+                        name_of(op.frame.kind), op.request.size, op.frame.tag,
+                        op.completion.context, peers.name_of(op.sender->peer()), wait_of(op),
+                        op.repeats > 0 ? text(", as do {} more behind it", op.repeats) : "");
+          });
+  section([&](auto&& visit) { receives.for_each_receive(visit); },
+          [&](const Receive& receive) {
+            AddressVector* av = peers.av();
+            const auto source = av && receive.queued() ? av->find(receive.source) : std::nullopt;
+            return text(
+                "receive: {} of {} bytes, tag {:#x}, ignore {:#x}, context {}, waits for {}",
+                name_of(receive.kind), receive.buffers.size(), receive.tag, receive.ignore,
+                receive.completion.context,
+                !receive.queued() ? "the rest of its message"
+                : source          ? av->format().to_text(source->address)
+                                  : "any sender");
+          });
+  section([&](auto&& visit) { unexpected.messages.for_each(visit); },
+          [&](const Unexpected& message) {
+            return text("unexpected: {} of {} bytes, tag {:#x}, from {}",
+                        name_of(message.frame.kind), message.request.size, message.frame.tag,
+                        peers.name_of(*message.peer));
+          });
+  return out;
+}
+
+}  // namespace netshm

@@ -1,0 +1,200 @@
+#include "engine/matcher.hpp"
+
+namespace netshm {
+namespace {
+
+ReceiveOwner::Message for_owner(const Head& head, const Peer& sender) {
+  const Frame& frame = head.frame;
+  return {frame.kind == Kind::tagged, head.request.size, frame.tag,
+          frame.flags & Frame::kCqData ? std::optional(frame.data) : std::nullopt,
+          sender.names.source};
+}
+
+}  // namespace
+
+void Matcher::on_message(Receiver& receiver, const Head& head, bool may_buffer) {
+  const Frame& frame = head.frame;
+  ReceiveOwner::Entry entry;
+  if (queue_->owner() && frame.kind != Kind::collective) {
+    queue_->reserve();  // a receive that the owner has given out cannot be given back
+    entry = queue_->owner()->match(for_owner(head, receiver.peer()));
+  }
+  Receive* receive =
+      entry.matched ? &queue_->receive_for(frame.kind, entry) : match(frame, receiver.peer());
+  if (!receive) return hold(receiver, head, may_buffer, entry.handle);
+
+  Inbound& sink = receiver.open(frame, head.request, this);
+  sink.receive = receive;
+  sink.target = ReceiveQueue::assign(*receive, head.request.size);
+  receiver.fill(sink, head);
+}
+
+void Matcher::hold(Receiver& receiver, const Head& head, bool may_buffer, void* owner_entry) {
+  const bool rts = head.frame.flags & Frame::kRts;
+  const bool at_sender = rts && !may_buffer;
+  Buffer payload;
+  try {
+    payload = held_.payloads.take(at_sender ? head.descriptor.size() : head.request.size);
+    held_.messages.reserve();
+  } catch (const std::exception&) {
+    if (owner_entry) queue_->owner()->give_back(owner_entry);
+    throw;
+  }
+  Unexpected& message = held_.messages.take();
+  message.holder = this;
+  message.peer = &receiver.peer();
+  message.receiver = &receiver;
+  message.at_sender = at_sender;
+  message.frame = head.frame;
+  message.request = head.request;
+  message.payload = std::move(payload);
+  ++message.peer->unexpected;
+  receiver.unexpected.push_back(message);
+
+  if (at_sender) {
+    copy_bytes(message.payload.data(), head.descriptor);
+  } else {
+    Inbound& sink = receiver.open(head.frame, head.request, this);
+    // One of the two responds: the sink on arrival, or for FI_MATCH_COMPLETE the later match.
+    (rts ? message.frame : sink.frame).flags &= ~Frame::kHasId;
+    sink.unexpected = &message;
+    sink.target = IoList(message.payload.bytes());
+    message.arriving = &sink;
+    rts ? receiver.fetch(sink, {}) : receiver.fill(sink, head);
+  }
+  if (!owner_entry) return queue_->of(head.frame.kind).add(message);
+  message.claimed = true;
+  message.claim = owner_entry;
+  queue_->owner()->keep(owner_entry, for_owner(head, *message.peer), &message);
+}
+
+void Matcher::finished(Inbound& sink, const Failure* failure) {
+  const Peer& sender = sink.receiver->peer();
+  if (sink.receive) {
+    std::optional<Failure> withdrawn;
+    if (!failure && sink.error != 0) {
+      failure =
+          &withdrawn.emplace(peers_.failure_of(sender, sink.error, "it withdrew the message"));
+    }
+    return complete(*sink.receive, sink.frame, sink.request.size, sink.target, sender, failure);
+  }
+  Unexpected& message = *sink.unexpected;
+  message.arriving = nullptr;
+  message.error = failure ? failure->error : sink.error;
+  if (message.error != 0 && !message.claimed) return drop(message);
+  if (message.error == 0 && message.frame.flags & Frame::kHasId) return;
+  message.receiver = nullptr;
+  message.session_hook.unlink();
+}
+
+void Matcher::reserve(Unexpected& message) {
+  if (message.receiver) message.receiver->reserve();
+}
+
+void Matcher::watch_sources() { shared_.progress.start_timer(ProgressHandler::Timer::keepalive); }
+
+/// The sink through which the message's bytes still arrive, or its sender gets its response, if
+/// any.
+Inbound* Matcher::resume(Unexpected& message) {
+  if (!message.receiver) return nullptr;
+  Inbound* sink = message.arriving;
+  if (!sink) {
+    sink = &message.receiver->open(message.frame, message.request, nullptr);
+  } else {
+    sink->frame.flags |= message.frame.flags & Frame::kHasId;
+  }
+  sink->consumer = nullptr;
+  sink->target.clear();
+  // The call that posts a receive does not end as a context's calls do.
+  shared_.progress.need(ProgressHandler::Pace::slow);
+  watch_sources();
+  return sink;
+}
+
+void Matcher::deliver(Unexpected& message, Receive& receive) {
+  reserve(message);
+  const IoList room = ReceiveQueue::assign(receive, message.request.size);
+  const Bytes held = message.payload.bytes();
+  if (!message.at_sender && message.error == 0) {
+    room.scatter(0, message.arriving ? held.first(message.arriving->received) : held);
+  }
+  if (Inbound* sink = resume(message)) {
+    Receiver& receiver = *message.receiver;
+    sink->consumer = this;
+    sink->receive = &receive;
+    sink->target = room;
+    if (message.at_sender) {
+      receiver.fetch(*sink, held);
+    } else if (!message.arriving) {
+      receiver.finish(*sink);
+    }
+    drop(message);
+    receiver.sender().pump();  // the peer waits
+    return;
+  }
+  std::optional<Failure> failure;
+  if (message.error != 0) {
+    failure = peers_.failure_of(*message.peer, message.error, "it left in mid-message");
+  }
+  complete(receive, message.frame, message.request.size, room, *message.peer,
+           failure ? &*failure : nullptr);
+  drop(message);
+}
+
+void Matcher::discard(Unexpected& message) {
+  reserve(message);
+  Inbound* sink = resume(message);
+  if (sink && !message.arriving) message.receiver->finish(*sink);
+  drop(message);
+}
+
+void Matcher::complete(Receive& receive, const Frame& frame, size_t size, const IoList& room,
+                       const Peer& sender, const Failure* failure) {
+  const CompletionContext completion = receive.completion;
+  Completion entry = arrival_of(frame, completion.context);
+  entry.size = failure ? 0 : room.size();
+  entry.buffer = room.start();
+  if (!entry.buffer) entry.buffer = receive.buffers.run_at(receive.used).data();
+  entry.source = sender.names.source;
+  void* const owner_entry = queue_->owner() ? receive.owner_entry : nullptr;
+  entry.flags |= queue_->release(receive);
+
+  if (failure) {
+    completions_.receive_failed(completion, entry, *failure);
+  } else if (room.size() == size) {
+    completions_.received(completion, entry, sender);
+  } else {
+    Failure truncated =
+        peers_.failure_of(sender, FI_ETRUNC, "its message is longer than the buffer");
+    truncated.overflow = size - room.size();
+    completions_.receive_failed(completion, entry, truncated);
+  }
+  // Last, because the owner may answer by reporting that a multi-receive buffer is free.
+  if (owner_entry) queue_->owner()->give_back(owner_entry);
+}
+
+void Matcher::drop(Unexpected& message) {
+  Peer& peer = *message.peer;
+  held_.messages.give_back(message);
+  NETSHM_ASSERT(peer.unexpected > 0);
+  --peer.unexpected;
+  peers_.release_if_unused(peer);
+}
+
+void Matcher::orphan(Receiver& receiver, int error) {
+  while (!receiver.unexpected.empty()) {
+    Unexpected& message = receiver.unexpected.front();
+    NETSHM_ASSERT(!message.arriving);
+    message.session_hook.unlink();
+    message.receiver = nullptr;
+    if (!message.at_sender) continue;
+    message.error = error;
+    if (!message.claimed) drop(message);
+  }
+}
+
+void Matcher::clear() {
+  held_.messages.for_each([this](Unexpected& message) { drop(message); });
+}
+
+}  // namespace netshm

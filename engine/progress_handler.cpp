@@ -1,0 +1,207 @@
+#include "engine/progress_handler.hpp"
+
+#include "core/log.hpp"
+
+namespace netshm {
+namespace {
+
+// Other contexts wait for the progress thread too.
+constexpr int kPollsPerVisit = 16;
+constexpr Duration kLockPatience = 5ms;
+// A lock that is held this many times in a row at exit is held by the thread that exits.
+constexpr unsigned kMostFailedExits = 20;
+constexpr int kNoEvent = -1;
+
+bool waits_on(const std::vector<Transport*>& transports, int fd) {
+  return std::ranges::any_of(transports, [fd](Transport* each) { return each->wait_fd() == fd; });
+}
+
+}  // namespace
+
+void ProgressHandler::start(std::vector<Transport*> transports, TransportHost& host,
+                            Scheduler& scheduler) {
+  std::vector<Transport*> local;
+  std::vector<Transport*> network;
+  for (Transport* each : transports) (each->local ? local : network).push_back(each);
+  {
+    // These do not change while the scheduler knows us, so its thread reads them without the lock.
+    const Lock::Guard guard(work_.lock());
+    scheduler_ = &scheduler;
+    transports_ = std::move(transports);
+    local_ = std::move(local);
+    network_ = std::move(network);
+  }
+  scheduler.add(*this);
+  const Lock::Guard guard(work_.lock());
+  for (Transport* each : transports_) each->start(host);
+  started_ = true;
+  only_local_ = local_.size() == 1 ? local_.front() : nullptr;
+  if (!network_.empty()) policy_.unpark();
+  restart_timer(Timer::keepalive);        // a shared queue may hold directed receives already
+  set_timer(Timer::transports, kAtOnce);  // the first visit starts to watch for callers
+}
+
+void ProgressHandler::stop() {
+  if (scheduler_) scheduler_->remove(*this);
+}
+
+void ProgressHandler::schedule(Time when) {
+  if (scheduler_) scheduler_->schedule(*this, when);
+}
+
+void ProgressHandler::set_timer(Timer timer, Time when) {
+  policy_.set_timer(timer, when);
+  schedule(when);
+}
+
+void ProgressHandler::restart_timer(Timer timer) {
+  if (!started_) return;
+  set_timer(timer, now() + (timer == Timer::stall ? ProgressPolicy::kStallPeriod
+                                                  : ProgressPolicy::kKeepalivePeriod));
+}
+
+void ProgressHandler::request_poll(bool urgent) {
+  if (!network_.empty()) policy_.on_network_traffic();
+  mark_busy();
+  need(urgent ? Pace::fast : Pace::slow);
+}
+
+void ProgressHandler::run_timers() {
+  const Time time = now();
+  if (policy_.take_if_due(Timer::transports, time)) {
+    for (Transport* each : transports_) {
+      Time next = time + ProgressPolicy::kKeepalivePeriod;  // if it throws
+      succeeds([&] { next = each->on_timer(time); });
+      set_timer(Timer::transports, next);
+    }
+  }
+  for (const Timer timer : {Timer::stall, Timer::keepalive}) {
+    bool again = policy_.take_if_due(timer, time);
+    if (again) succeeds([&] { again = work_.on_timer(timer); });
+    if (again) restart_timer(timer);
+  }
+}
+
+uint64_t ProgressHandler::local_messages() const {
+  uint64_t sum = 0;
+  for (const Transport* each : local_) sum += each->stats.tx_messages + each->stats.rx_messages;
+  return sum;
+}
+
+bool ProgressHandler::poll_flagged(bool worked) {
+  if (policy_.timers_handed_over()) run_timers();
+  if (!policy_.polls_network(worked)) return worked;
+  bool network_worked = false;
+  for (Transport* each : network_) network_worked |= each->poll();
+  if (network_worked) {
+    policy_.on_network_traffic();
+  } else if (policy_.has_local_traffic(local_messages()) && policy_.may_park(now())) {
+    try_parking();
+  }
+  return worked || network_worked;
+}
+
+void ProgressHandler::try_parking() {
+  if (arm(network_) != kNever) return;
+  policy_.park();  // before the watch, which may fire at once
+  if (!watch_once(network_)) policy_.unpark();
+}
+
+Time ProgressHandler::arm(const std::vector<Transport*>& transports) {
+  Time deadline = kNever;
+  for (Transport* each : transports) deadline = std::min(deadline, each->arm());
+  return deadline;
+}
+
+bool ProgressHandler::watch_once(const std::vector<Transport*>& transports) noexcept {
+  return succeeds([&] {
+    for (const Transport* each : transports) scheduler_->watch(*this, each->wait_fd(), true);
+  });
+}
+
+void ProgressHandler::flush_network() { arm(network_); }
+
+Time ProgressHandler::arm_for_application() {
+  if (network_.empty()) {
+    policy_.on_poll();
+  } else {
+    policy_.on_arm(local_messages());
+  }
+  for (int tries = 0;; ++tries) {
+    const Time deadline = work_.finish_pending() ? arm(transports_) : kAtOnce;
+    if (deadline != kAtOnce || tries == 4) return deadline;
+    if (!network_.empty() && tries > 0) policy_.unpark();
+    work_.poll();
+  }
+}
+
+void ProgressHandler::on_sleep(Time deadline, bool ignores_deadline) {
+  if (deadline == kAtOnce) return;
+  if (!ignores_deadline) return policy_.on_sleep();
+  if (deadline != kNever) need(Pace::fast);
+}
+
+void ProgressHandler::on_tick(Time now) {
+  const ProgressPolicy::Step step = policy_.on_tick(now);
+  step.visit ? visit(kNoEvent) : schedule(step.next_tick);
+}
+
+void ProgressHandler::on_readable(int fd) {
+  const ProgressPolicy::Step step = policy_.on_readable(now());
+  if (!waits_on(transports_, fd)) return visit(fd);
+  // Even a spent watch would slow each arrival. It goes before the flag is raised, because from
+  // then on the application may park the network again, with a new watch.
+  if (!step.visit) scheduler_->unwatch(fd);
+  if (waits_on(network_, fd)) policy_.unpark();
+  step.visit ? visit(kNoEvent) : schedule(step.next_tick);
+}
+
+void ProgressHandler::visit(int fd) {
+  const Lock::Attempt attempt(work_.lock(), kLockPatience);
+  if (!attempt) return schedule(policy_.on_failed_visit(now()));
+  if (!started_) return;
+  policy_.begin_visit();
+  bool expects_local_work = false;
+  Time deadline = now() + ProgressPolicy::kSlowTick;  // if it throws
+  succeeds([&] {
+    if (fd != kNoEvent) {
+      for (Transport* each : transports_) each->on_event(fd);
+      work_.on_event();
+    }
+    run_timers();
+    deadline = has_foreign_owner ? kNever : poll_and_watch(expects_local_work);
+  });
+  schedule(policy_.end_visit(now(), deadline, expects_local_work));
+}
+
+/// Returns when to visit again.
+Time ProgressHandler::poll_and_watch(bool& expects_local_work) {
+  int polls = 0;
+  while (polls < kPollsPerVisit && work_.poll()) ++polls;
+  const bool finished = polls < kPollsPerVisit && work_.finish_pending();
+  const bool waits = work_.watch_peers();
+  const bool served = work_.served_rma();  // so the next access need not stall first
+  expects_local_work = !local_.empty() && (automatic_ || waits || served);
+  if (!finished) return kAtOnce;
+
+  Time deadline = arm(network_);
+  if (deadline != kNever && !network_.empty()) policy_.unpark();
+  bool watched = watch_once(network_);
+  if (policy_.arms_doorbell(expects_local_work)) {
+    deadline = std::min(deadline, arm(local_));
+    watched &= watch_once(local_);
+  }
+  return watched ? deadline : std::min(deadline, now() + ProgressPolicy::kSlowTick);
+}
+
+bool ProgressHandler::on_exit() {
+  if (failed_exits_ == kMostFailedExits) return true;
+  const Lock::Attempt attempt(work_.lock(), kLockPatience);
+  failed_exits_ = attempt ? 0 : failed_exits_ + 1;
+  if (!attempt) return false;
+  if (!started_) return true;
+  run_timers();
+  return work_.on_exit();
+}
+
+}  // namespace netshm

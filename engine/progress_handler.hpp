@@ -1,0 +1,129 @@
+#pragma once
+
+#include <vector>
+
+#include "core/lock.hpp"
+#include "engine/progress_policy.hpp"
+#include "engine/scheduler.hpp"
+#include "peer_api/transport.hpp"
+
+namespace netshm {
+
+/// Polls and arms a context's transports as its ProgressPolicy says, for the application and on
+/// the progress thread. It needs the context's lock, except where it says otherwise.
+class ProgressHandler final : Scheduler::Client {
+ public:
+  using Pace = ProgressPolicy::Pace;
+  using Timer = ProgressPolicy::Timer;
+
+  /// The rest of the context.
+  class Work {
+   public:
+    virtual Lock& lock() const = 0;
+    /// Polls the transports, and does what is pending. Returns whether anything happened.
+    virtual bool poll() = 0;
+    /// Does what is pending, before a sleep. Returns whether that was all.
+    virtual bool finish_pending() = 0;
+    /// Whether anything waits for a peer. If so it starts the timers.
+    virtual bool watch_peers() = 0;
+    /// Whether a peer has made a one-sided access since the last call.
+    virtual bool served_rma() = 0;
+    /// A transport's on_event() has run.
+    virtual void on_event() = 0;
+    /// For the timers `stall` and `keepalive`. Returns whether to set it again.
+    virtual bool on_timer(Timer timer) = 0;
+    /// As Scheduler::Client::on_exit.
+    virtual bool on_exit() = 0;
+
+   protected:
+    ~Work() = default;
+  };
+
+  /// `automatic` is FI_PROGRESS_AUTO.
+  ProgressHandler(Work& work, bool automatic) : work_(work), automatic_(automatic) {}
+
+  /// These two without the lock. If start() throws, it may be called again after stop().
+  void start(std::vector<Transport*> transports, TransportHost& host, Scheduler& scheduler);
+  void stop();
+
+  bool started() const { return started_; }
+  /// In the order of preference.
+  const std::vector<Transport*>& transports() const { return transports_; }
+  Time now() const { return scheduler_ ? scheduler_->now() : Clock::now(); }
+
+  /// The fast path of an application's poll: the one transport that it must look at, or null if
+  /// there is more to do.
+  [[gnu::always_inline]] Transport* begin_poll() {
+    policy_.on_poll();
+    return policy_.has_flags() ? nullptr : idle_;
+  }
+  bool is_idle() const { return idle_ != nullptr; }
+  /// There is pending work, so polls cannot take the fast path.
+  void mark_busy() { idle_ = nullptr; }
+  /// Returns whether anything happened.
+  [[gnu::always_inline]] bool poll_transports() {
+    bool worked = false;
+    for (Transport* local : local_) worked |= !local->hint.may_skip() && local->poll();
+    return policy_.has_flags() ? poll_flagged(worked) : worked;
+  }
+  /// Ends an application's call. The progress thread must look after what it leaves behind.
+  [[gnu::always_inline]] void leave(bool waits_for_peers, bool has_pending) {
+    const bool unfinished = waits_for_peers || has_pending || automatic_;
+    if (unfinished || !policy_.network_parked()) need(Pace::slow);
+    idle_ = unfinished ? nullptr : only_local_;
+  }
+  /// Prepares the application's sleep. Returns when it must poll at the latest.
+  Time arm_for_application();
+  /// The application goes to sleep; in a poll(2) of its own if it `ignores_deadline`.
+  void on_sleep(Time deadline, bool ignores_deadline);
+  /// Has the network send the acknowledgements that it has delayed.
+  void flush_network();
+
+  void need(Pace pace) {
+    if (policy_.needs_tick(pace)) [[unlikely]]
+      schedule(now() + ProgressPolicy::tick_of(pace));
+  }
+  /// Starts the timer `stall` or `keepalive`, unless it runs.
+  void start_timer(Timer timer) {
+    if (!policy_.is_set(timer)) [[unlikely]]
+      restart_timer(timer);
+  }
+
+  // As in TransportHost.
+  void request_poll(bool urgent);
+  void set_timer(Timer timer, Time when);
+  void watch(int fd) { scheduler_->watch(*this, fd, false); }
+  void unwatch(int fd) { scheduler_->unwatch(fd); }
+
+  /// Another provider has lent its queues or counters, and locks them only around its own calls for
+  /// progress. So no other call polls, and the progress thread does only handshakes and timers.
+  bool has_foreign_owner = false;
+
+ private:
+  void on_tick(Time now) override;
+  void on_readable(int fd) override;
+  bool on_exit() override;
+
+  void schedule(Time when);
+  void restart_timer(Timer timer);
+  void run_timers();
+  bool poll_flagged(bool worked);
+  void try_parking();
+  uint64_t local_messages() const;
+  Time arm(const std::vector<Transport*>& transports);
+  bool watch_once(const std::vector<Transport*>& transports) noexcept;
+  void visit(int fd);
+  Time poll_and_watch(bool& expects_local_work);
+
+  ProgressPolicy policy_;
+  Transport* idle_ = nullptr;  // only_local_, while it is all that a poll must look at
+  Transport* only_local_ = nullptr;
+  std::vector<Transport*> transports_, local_, network_;
+  Work& work_;
+  Scheduler* scheduler_ = nullptr;
+  const bool automatic_;
+  bool started_ = false;
+  unsigned failed_exits_ = 0;
+};
+
+}  // namespace netshm

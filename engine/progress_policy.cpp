@@ -1,0 +1,101 @@
+#include "engine/progress_policy.hpp"
+
+#include <utility>
+
+namespace netshm {
+
+void ProgressPolicy::on_arm(uint64_t local_messages) {
+  on_poll();
+  // If nothing local has woken a sleeper, it may be the parked network, which it would never read.
+  if (std::exchange(local_messages_at_arm_, local_messages) == local_messages) unpark();
+}
+
+bool ProgressPolicy::polls_network(bool local_worked) {
+  if (network_parked()) return false;
+  if (local_worked && ++network_polls_skipped_ < kMostNetworkPollsSkipped) return false;
+  network_polls_skipped_ = 0;
+  return true;
+}
+
+void ProgressPolicy::on_network_traffic() {
+  network_traffic_ = true;
+  unpark();
+}
+
+bool ProgressPolicy::has_local_traffic(uint64_t local_messages) {
+  if (std::exchange(network_traffic_, false)) {
+    local_messages_ = local_messages;
+    network_silent_since_ = kNever;
+  }
+  return local_messages != local_messages_;
+}
+
+bool ProgressPolicy::may_park(Time now) {
+  network_silent_since_ = std::min(network_silent_since_, now);
+  return now - network_silent_since_ >= kSilenceBeforeParking;
+}
+
+void ProgressPolicy::set_timer(Timer timer, Time when) {
+  Time& due = timers_[size_t(timer)];
+  due = std::min(due, when);
+  first_timer_.store(std::ranges::min(timers_), kRelaxed);
+}
+
+bool ProgressPolicy::take_if_due(Timer timer, Time now) {
+  if (timers_handed_over()) flags_.fetch_and(~kTimers);
+  if (now < timers_[size_t(timer)]) return false;
+  timers_[size_t(timer)] = kNever;
+  first_timer_.store(std::ranges::min(timers_), kRelaxed);
+  return true;
+}
+
+void ProgressPolicy::look_for_application() {
+  const uint64_t polls = polls_.load(kRelaxed);
+  present_ = std::exchange(polls_seen_, polls) != polls;
+}
+
+ProgressPolicy::Step ProgressPolicy::on_tick(Time now) {
+  // A call that found asked_ set has scheduled no tick of its own, and may have done so just before
+  // we clear it here. So clearing it always owes one more tick.
+  const Pace asked = asked_.exchange(Pace::none, kRelaxed);
+  visit_owed_ |= asked != Pace::none;
+  look_for_application();
+  const bool asleep = asleep_at_.load(kRelaxed) == polls_seen_;
+
+  Time next = first_timer_.load(kRelaxed);
+  if (now >= next) {
+    if (!present_ || asleep || flags_.fetch_or(kTimers) & kTimers) return {true, kNever};
+    next = now + kSlowTick;  // in case that poll was its last
+  } else if (!asleep && visit_owed_ && (asked == Pace::none || !present_)) {
+    return {true, kNever};
+  }
+  if (asked != Pace::none) next = std::min(next, now + (asleep ? kSleeperTick : tick_of(asked)));
+  return {false, next};
+}
+
+ProgressPolicy::Step ProgressPolicy::on_readable(Time now) {
+  visit_owed_ = true;
+  look_for_application();
+  return present_ ? Step{false, now + kSlowTick} : Step{true, kNever};
+}
+
+Time ProgressPolicy::on_failed_visit(Time now) {
+  visit_owed_ = true;
+  return now + kSleeperTick;
+}
+
+void ProgressPolicy::begin_visit() {
+  visiting_ = true;
+  asleep_at_.store(kAwake, kRelaxed);  // we may change what a sleeper has reckoned with
+}
+
+Time ProgressPolicy::end_visit(Time now, Time deadline, bool expects_local_work) {
+  visiting_ = false;
+  asked_.store(Pace::none, kRelaxed);
+  // The doorbell was left alone, so we must see whether the application stays.
+  if (expects_local_work && present_) deadline = std::min(deadline, now + kSlowTick);
+  visit_owed_ = deadline != kNever;
+  return std::min(deadline, first_timer_.load(kRelaxed));
+}
+
+}  // namespace netshm

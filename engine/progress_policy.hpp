@@ -1,0 +1,133 @@
+// The rules of progress for one context: who polls what, and when. Events and times go in, and
+// decisions come out. It has no clock, thread or descriptor; ProgressHandler carries them out.
+//
+//  - The application polls whenever it reads a queue or a counter.
+//  - A call that leaves work behind asks for a tick of the progress thread. If the application has
+//    polled by then, or sleeps on the context, the thread leaves it alone. Otherwise it *visits*:
+//    it takes the lock, polls, and watches the descriptors. Without work there are no ticks.
+//  - A timer that falls due is handed to an application that polls, and else run in a visit.
+//  - A poll of the network is a system call. While only local traffic flows, the network is
+//    *parked*: the thread watches its descriptor, and raises a flag when it is readable.
+#pragma once
+
+#include <array>
+#include <atomic>
+
+#include "core/clock.hpp"
+
+namespace netshm {
+
+class ProgressPolicy {
+ public:
+  /// How soon the thread must step in: for acknowledgements and backlogs, or for held data.
+  enum class Pace : uint8_t { none, slow, fast };
+  enum class Timer : uint8_t {
+    transports,  // TransportHost::set_timer
+    stall,       // wakes local peers that have not responded
+    keepalive,   // probes the peers that anything waits for
+  };
+
+  // An absence is noticed within two ticks, and held data must leave within a millisecond.
+  static constexpr Duration kSlowTick = 2ms;
+  static constexpr Duration kFastTick = 350us;
+  static constexpr Duration kSleeperTick = 50ms;
+  static constexpr Duration kStallPeriod = 2ms;
+  static constexpr Duration kKeepalivePeriod = 200ms;
+  // Waking through the thread is slow, but small against the silence that came before.
+  static constexpr Duration kSilenceBeforeParking = 2ms;
+  static constexpr uint32_t kMostNetworkPollsSkipped = 16;
+
+  static constexpr Duration tick_of(Pace pace) {
+    return pace == Pace::fast ? kFastTick : kSlowTick;
+  }
+
+  // With the context's lock.
+
+  void on_poll() { polls_.store(polls_.load(kRelaxed) + 1, kRelaxed); }
+  /// The application is about to sleep on all that the thread would, and to poll when it wakes.
+  void on_sleep() { asleep_at_.store(polls_.load(kRelaxed), kRelaxed); }
+  /// The application arms the transports, having moved so many local messages in all.
+  void on_arm(uint64_t local_messages);
+  /// Work is left behind. Returns whether a tick of this pace has yet to be scheduled.
+  bool needs_tick(Pace pace) {
+    asleep_at_.store(kAwake, kRelaxed);  // a sleeper has not reckoned with this work
+    if (asked_.load(kRelaxed) >= pace || visiting_) [[likely]]
+      return false;
+    asked_.store(pace, kRelaxed);
+    return true;
+  }
+
+  /// Whether a poll has more to do than to look at the local transports.
+  bool has_flags() const { return flags_.load(kRelaxed) != 0; }
+  bool network_parked() const { return !(flags_.load(kRelaxed) & kNetwork); }
+  /// Whether this poll includes the network.
+  bool polls_network(bool local_worked);
+  void on_network_traffic();
+  /// The network was polled in vain. Returns whether to ask may_park().
+  bool has_local_traffic(uint64_t local_messages);
+  bool may_park(Time now);
+  void park() { flags_.fetch_and(~kNetwork); }
+
+  bool is_set(Timer timer) const { return timers_[size_t(timer)] != kNever; }
+  /// Keeps an earlier time.
+  void set_timer(Timer timer, Time when);
+  bool timers_handed_over() const { return flags_.load(kRelaxed) & kTimers; }
+  /// Returns whether it was due, and then it is no longer set.
+  bool take_if_due(Timer timer, Time now);
+
+  void begin_visit();
+  /// Whether a visit has local peers ring the doorbell, which costs them a system call.
+  bool arms_doorbell(bool expects_local_work) const { return expects_local_work && !present_; }
+  /// `deadline` is that of the transports. Returns the time of the next tick.
+  Time end_visit(Time now, Time deadline, bool expects_local_work);
+
+  // By the progress thread, without the lock.
+
+  struct Step {
+    bool visit;
+    Time next_tick;  // if it does not visit
+
+    bool operator==(const Step&) const = default;
+  };
+  Step on_tick(Time now);
+  /// A transport's descriptor is readable.
+  Step on_readable(Time now);
+  /// The lock was not to be had.
+  Time on_failed_visit(Time now);
+
+  /// By anybody.
+  void unpark() {
+    if (network_parked()) flags_.fetch_or(kNetwork);
+  }
+
+ private:
+  // The atomics only time the visits. The context's lock orders what a visit then does.
+  static constexpr auto kRelaxed = std::memory_order_relaxed;
+  static constexpr uint8_t kNetwork = 1;  // it is not parked
+  static constexpr uint8_t kTimers = 2;   // they are due, and the next poll is to run them
+  static constexpr uint64_t kAwake = UINT64_MAX;
+
+  void look_for_application();
+
+  std::atomic<uint64_t> polls_ = 0;
+  std::atomic<uint8_t> flags_ = 0;
+  std::atomic<Pace> asked_ = Pace::none;
+  std::atomic<uint64_t> asleep_at_ = kAwake;  // the count of polls when it fell asleep
+  std::atomic<Time> first_timer_ = kNever;
+
+  // Guarded by the context's lock.
+  std::array<Time, 3> timers_{kNever, kNever, kNever};
+  bool visiting_ = false;
+  bool network_traffic_ = false;  // since may_park() last looked
+  uint32_t network_polls_skipped_ = 0;
+  uint64_t local_messages_ = 0;  // when the network last had traffic
+  uint64_t local_messages_at_arm_ = 0;
+  Time network_silent_since_;
+
+  // The progress thread's own.
+  uint64_t polls_seen_ = 0;
+  bool present_ = false;     // the application has polled between the last two looks
+  bool visit_owed_ = false;  // there has been work since the last visit
+};
+
+}  // namespace netshm

@@ -1,0 +1,210 @@
+#include "engine/rma_target.hpp"
+
+#include "core/atomics.hpp"
+
+namespace netshm {
+namespace {
+
+bool names_key(std::span<const fi_rma_iov> ranges, uint64_t key) {
+  return std::ranges::find(ranges, key, &fi_rma_iov::key) != ranges.end();
+}
+
+void check_atomic(const Head& head, const RegionList& regions) {
+  const RequestHeader& request = head.request;
+  const size_t element = atomics::size_of(request.datatype);
+  const size_t operands = request.op == FI_ATOMIC_READ ? 0 : request.size;
+  if (!atomics::kernel_for(request.op, request.datatype) || request.size > limits::kAtomicSize ||
+      head.frame.length != operands * (atomics::compares(request.op) ? 2 : 1) ||
+      (request.size & (element - 1)) != 0 || std::ranges::any_of(regions.all(), [&](auto& range) {
+        return (range.len & (element - 1)) != 0;
+      })) {
+    throw Violation("a malformed atomic");
+  }
+}
+
+void check_inline(const InlineRma& frame) {
+  const unsigned op = frame.detail & 0xff;
+  const unsigned datatype = frame.detail >> 8;
+  const bool fetches = frame.flags & Frame::kFetches;
+  const bool sound = frame.kind == Kind::write ? !fetches
+                     : frame.kind == Kind::read
+                         ? fetches && frame.size() <= kLongestInlineRma
+                         : atomics::valid(atomics::Family::plain, op, datatype) &&
+                               (frame.size() & (atomics::size_of(datatype) - 1)) == 0;
+  if (!sound) throw Violation("a malformed inline access");
+}
+
+void apply_atomic(atomics::Operation operation, const IoList& memory) {
+  // Between atomic instructions, the operands' cache lines would come from the peer one by one.
+  for (size_t at = kCacheLine; operation.operand && at < memory.size(); at += kCacheLine)
+    __builtin_prefetch(operation.operand + at);
+  for (const iovec& part : memory.parts()) {
+    atomics::apply(operation, {static_cast<std::byte*>(part.iov_base), part.iov_len});
+  }
+}
+
+}  // namespace
+
+const MrEntry* RmaTarget::entry_for(uint64_t key) {
+  std::optional<MrEntry>& recent = recent_[key % recent_.size()];
+  if (!recent || recent->key != key) recent = regions_.find(key, endpoint_);
+  return recent ? &*recent : nullptr;
+}
+
+/// Fills the empty `memory`, if all ranges allow the access.
+template <size_t kRanges>
+[[gnu::always_inline]] inline bool RmaTarget::locate(const Access<kRanges>& access,
+                                                     IoList& memory) {
+  served_ = true;
+  // An application that sees this access's bytes must see those of all earlier ones, also on a
+  // processor that reorders stores.
+  std::atomic_thread_fence(std::memory_order_release);
+  const uint64_t needed =
+      (access.writes ? FI_REMOTE_WRITE : 0) | (access.fetches ? FI_REMOTE_READ : 0);
+  bool allowed = (rights_ & needed) == needed;
+  for (const fi_rma_iov& range : access.ranges) {
+    if (range.len == 0) continue;  // as on InfiniBand, an empty range needs no key
+    const MrEntry* entry = entry_for(range.key);
+    const auto bytes = entry ? entry->locate(range, needed) : std::nullopt;
+    allowed &= bytes.has_value();
+    if (bytes) memory.append(bytes->data(), std::min(bytes->size(), access.size - memory.size()));
+  }
+  if (allowed && memory.size() == access.size) return true;
+  memory.clear();
+  return false;
+}
+
+// An endpoint counts a fetching atomic as a read, and a region as a write if it is one.
+template <size_t kRanges>
+[[gnu::always_inline]] inline void RmaTarget::count(const Access<kRanges>& access) {
+  const Bindings& bound = completions_.rx;
+  if (EventCounter* counter = access.fetches ? bound.reads : bound.writes) counter->count(true);
+  for (size_t i = 0; i < access.ranges.size(); ++i) {
+    const uint64_t key = access.ranges[i].key;
+    if (i > 0 && names_key(access.ranges.first(i), key)) continue;
+    if (const MrEntry* entry = entry_for(key)) entry->count(access.writes);
+  }
+}
+
+RmaTarget::Access<std::dynamic_extent> RmaTarget::access_of(const RegionList& regions, Kind kind,
+                                                            const RequestHeader& request) {
+  const bool reads = kind == Kind::read || (kind == Kind::atomic && request.op == FI_ATOMIC_READ);
+  return {regions.all(), request.size, !reads, reads || (kind == Kind::atomic && request.fetches)};
+}
+
+void RmaTarget::on_inline(Sender& sender, const InlineRma& frame, Bytes payload) {
+  check_inline(frame);
+  sender.shared().outbounds.reserve();
+  Buffer fetched = sender.shared().copies.take(frame.fetched_size());
+  const std::array<fi_rma_iov, 1> range{{{frame.address, frame.size(), frame.key}}};
+  const Access<1> access{range, frame.size(), frame.kind != Kind::read,
+                         (frame.flags & Frame::kFetches) != 0};
+  IoList memory;
+  if (!locate(access, memory)) return sender.respond_in_order(FI_EACCES, {});
+  switch (frame.kind) {
+    case Kind::write: copy_bytes(memory.start(), payload); break;
+    case Kind::read: memory.gather(fetched.data()); break;
+    default:
+      apply_atomic({frame.detail & 0xffU, unsigned{frame.detail} >> 8, payload.data(), nullptr,
+                    fetched.data()},
+                   memory);
+  }
+  count(access);
+  access.fetches ? sender.respond_in_order(0, std::move(fetched)) : sender.confirm();
+}
+
+void RmaTarget::on_request(Receiver& receiver, const Head& head) {
+  Sender& sender = receiver.sender();
+  const Kind kind = head.frame.kind;
+  const RequestHeader& request = head.request;
+  RegionList regions;
+  regions.assign(head.regions);
+
+  if (kind == Kind::read) {
+    Outbound& response = sender.make_response(request.id, {});
+    response.regions = regions;
+    response.completion.listener = this;
+    response.error = locate(access_of(regions, kind, request), response.source) ? 0 : FI_EACCES;
+    if (response.error == 0) reads_.push_back(response);
+    return sender.send_response(response);
+  }
+
+  Buffer operands;
+  Outbound* response = nullptr;
+  if (kind == Kind::atomic) {
+    check_atomic(head, regions);
+    operands = sender.shared().staging.take(head.frame.length);
+    if (request.fetches) {
+      response = &sender.make_response(request.id, sender.shared().copies.take(request.size));
+    }
+  }
+  Inbound& sink = receiver.open(head.frame, request, this);
+  sink.regions = regions;
+  if (kind == Kind::atomic) {
+    sink.operands = std::move(operands);
+    sink.target = IoList(sink.operands.bytes());
+    sink.outbound = response;
+    if (response) sink.frame.flags &= ~Frame::kHasId;  // the old values are the response
+  } else if (locate(access_of(regions, kind, request), sink.target)) {
+    writes_.push_back(sink);
+  } else {
+    sink.error = FI_EACCES;
+  }
+  receiver.fill(sink, head);
+}
+
+void RmaTarget::finished(Inbound& sink, const Failure* failure) {
+  if (failure) return;
+  const Kind kind = sink.frame.kind;
+  if (kind == Kind::atomic) finish_atomic(sink);
+  if (sink.error != 0) return;
+  if (sink.frame.flags & Frame::kCqData && completions_.rx.queue) {
+    completions_.write_arrival(
+        {.flags = (kind == Kind::atomic ? FI_ATOMIC : FI_RMA) | FI_REMOTE_WRITE | FI_REMOTE_CQ_DATA,
+         .size = sink.request.size,
+         .data = sink.frame.data},
+        sink.receiver->peer());
+  }
+  count(access_of(sink.regions, kind, sink.request));
+}
+
+void RmaTarget::finish_atomic(Inbound& sink) {
+  const RequestHeader& request = sink.request;
+  Outbound* response = sink.outbound;
+  IoList memory;
+  if (locate(access_of(sink.regions, Kind::atomic, request), memory)) {
+    const std::byte* operand = sink.operands.data();
+    apply_atomic({request.op, request.datatype, operand,
+                  atomics::compares(request.op) ? operand + request.size : nullptr,
+                  response ? response->copy.data() : nullptr},
+                 memory);
+    if (response) response->source = IoList(response->copy.bytes());
+  } else {
+    sink.error = FI_EACCES;
+  }
+  if (!response) return;
+  response->error = sink.error;
+  sink.receiver->sender().send_response(*response);
+}
+
+void RmaTarget::completed(void* response, int /*error*/, size_t /*size*/, uint64_t /*data*/) {
+  const auto& served = *static_cast<const Outbound*>(response);
+  count(access_of(served.regions, Kind::read, served.request));
+}
+
+bool RmaTarget::region_changed(uint64_t key, bool closed) {
+  recent_[key % recent_.size()].reset();
+  if (!closed) return true;
+  for (auto next = reads_.begin(); next != reads_.end();) {
+    Outbound& response = *next++;
+    if (names_key(response.regions.all(), key)) response.sender->cut(response, FI_EACCES);
+  }
+  bool released = true;
+  for (auto next = writes_.begin(); next != writes_.end();) {
+    Inbound& sink = *next++;
+    if (names_key(sink.regions.all(), key)) released &= sink.receiver->cut(sink, FI_EACCES);
+  }
+  return released;
+}
+
+}  // namespace netshm

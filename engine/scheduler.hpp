@@ -1,0 +1,46 @@
+#pragma once
+
+#include <atomic>
+
+#include "core/clock.hpp"
+
+namespace netshm {
+
+/// Runs clients in the background, when a time has come or a descriptor is readable. It is the
+/// ProgressThread, except in the simulation.
+class Scheduler {
+ public:
+  class Client {
+   public:
+    virtual void on_tick(Time now) = 0;
+    /// The descriptor may have been closed, or be another one by now.
+    virtual void on_readable(int /*fd*/) {}
+    /// The process is ending. This is repeated until it returns true, which must be in bounded
+    /// time.
+    virtual bool on_exit() { return true; }
+
+    // The scheduler's.
+    std::atomic<Time> due = kNever;
+    uint32_t id = 0;
+
+   protected:
+    ~Client() = default;
+  };
+
+  virtual void add(Client& client) = 0;
+  /// Once this returns, the client is not running and will not run. No lock that a client takes
+  /// may be held.
+  virtual void remove(Client& client) = 0;
+
+  // These may be called with any lock held.
+  virtual Time now() const { return Clock::now(); }
+  /// Has on_tick() called at `when`, unless it is due earlier anyway.
+  virtual void schedule(Client& client, Time when) noexcept = 0;
+  virtual void watch(Client& client, int fd, bool once) = 0;
+  virtual void unwatch(int fd) noexcept = 0;
+
+ protected:
+  ~Scheduler() = default;
+};
+
+}  // namespace netshm

@@ -1,0 +1,84 @@
+#include "engine/session.hpp"
+
+namespace netshm {
+
+void Session::open(uint64_t incarnation) {
+  stats_.peers += !is_open();
+  incarnation_ = std::max<uint64_t>(incarnation, 1);
+  sender.on_opened();
+  parts_.credits.open(account_);
+}
+
+[[gnu::noinline]] size_t Session::receive_frames(Bytes bytes) noexcept {
+  const size_t total = bytes.size();
+  try {
+    while (!bytes.empty() && !broken_) {
+      bytes =
+          bytes.subspan(receiver.in_payload() ? receiver.take_payload(bytes) : take_frame(bytes));
+    }
+  } catch (const std::bad_alloc&) {
+    log::info("out of memory: an arriving frame has to wait");
+  } catch (const Violation& violation) {
+    broken_ = true;
+    violation.abort(channel());
+  }
+  between_frames_ = parser_.idle() && !receiver.in_payload() && !broken_;
+  return broken_ ? total : total - bytes.size();
+}
+
+[[gnu::always_inline]] inline size_t Session::take_frame(Bytes bytes) {
+  if (const size_t size = parser_.idle() ? deliver_whole<false>(bytes) : 0) return size;
+  return parser_.take(bytes, [this](const Frame& frame, Bytes head) {
+    if (frame.flags & Frame::kInline) return on_inline(frame, head.subspan(sizeof frame));
+    on_head(FrameParser::parse(frame, head));
+  });
+}
+
+void Session::on_inline(const Frame& frame, Bytes payload) {
+  if (frame.kind == Kind::response) {
+    sender.on_response_in_order(frame.tag, remote_error(frame.data), payload);
+  } else {
+    const auto access = std::bit_cast<InlineRma>(frame);
+    parts_.target.on_inline(sender, access, payload);
+    count_request(rma_cost(access.fetched_size()));
+  }
+  stats_.rx_bytes += payload.size();
+}
+
+void Session::on_head(const Head& head) {
+  const Frame& frame = head.frame;
+  const bool lacked_credit = frame.flags & Frame::kMayBuffer;
+  receiver.reserve();
+  switch (frame.kind) {
+    case Kind::response: return receiver.on_response(head);
+    case Kind::cts: return sender.on_cts(frame, head.request);
+    case Kind::data: return receiver.on_data(frame);
+    case Kind::credit: return sender.on_credit(frame);
+    case Kind::refund: return parts_.credits.on_refund(account_, Credit::unpack(frame.tag));
+    case Kind::write:
+    case Kind::read:
+    case Kind::atomic: parts_.target.on_request(receiver, head); break;
+    default:
+      parts_.matcher.on_message(receiver, head,
+                                lacked_credit && parts_.credits.has_room_for(head.request.size));
+  }
+  count_request(cost_of(frame, head.request));
+  if (lacked_credit) parts_.credits.on_shortage(account_);
+}
+
+bool Session::replay() {
+  if (receiver.has_operations() || !between_frames_ || !sender.replay()) return false;
+  parts_.matcher.orphan(receiver, FI_ECONNRESET);
+  parts_.credits.close(account_);
+  return true;
+}
+
+void Session::close(const Failure& failure) {
+  receiver.close(failure);
+  parts_.matcher.orphan(receiver, failure.error);
+  sender.close(failure);
+  parts_.credits.close(account_);
+  stats_.peers -= is_open();
+}
+
+}  // namespace netshm

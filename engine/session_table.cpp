@@ -1,0 +1,263 @@
+#include "engine/session_table.hpp"
+
+namespace netshm {
+namespace {
+
+// Beyond this many peers outside the address vector, the dead ones are looked for.
+constexpr size_t kManyStrangers = 4096;
+constexpr size_t kMostStrangers = 65536;
+constexpr uint8_t kMostReroutes = 3;  // for one incarnation
+
+Session& session_of(PeerMember& member) { return static_cast<Session&>(member); }
+
+void note_paths(Peer& peer) {
+  peer.remote = !peer.sessions.empty() && std::ranges::none_of(peer.sessions, [](PeerMember& each) {
+    return session_of(each).sender.local();
+  });
+}
+
+}  // namespace
+
+// Routes. The transports are tried in their order, and the first that reaches the peer wins.
+
+Session& SessionTable::choose_route(Peer& peer) {
+  if (peers_.av()->shared()) refresh(peer);
+  peer.route = connect(peer, progress_.transports());
+  if (!peer.route) fail(FI_EHOSTUNREACH, "no path leads to {}", peers_.name_of(peer));
+  return *peer.route;
+}
+
+Session* SessionTable::connect(Peer& peer, std::span<Transport* const> transports) {
+  for (Transport* transport : transports) {
+    for (auto each = peer.sessions.rbegin(); each != peer.sessions.rend(); ++each) {
+      if (&session_of(*each).channel().transport == transport) return &session_of(*each);
+    }
+    if (Channel* channel = transport->connect(peer.name, peer.detour))
+      return &attach(*channel, peer);
+  }
+  return nullptr;
+}
+
+Session& SessionTable::attach(Channel& channel, Peer& peer) {
+  NETSHM_ASSERT(!channel.session);
+  channel.session = new Session(parts_, channel, peer);
+  sessions_.push_back(*channel.session);
+  peer.sessions.push_back(*channel.session);
+  note_paths(peer);
+  return *channel.session;
+}
+
+void SessionTable::detach(Session& session) {
+  Peer& peer = session.peer();
+  if (peer.route == &session) peer.route = nullptr;
+  session.channel().session = nullptr;
+  delete &session;
+  note_paths(peer);
+}
+
+size_t SessionTable::rank_of(const Session& session) const {
+  const auto& all = progress_.transports();
+  return std::ranges::find(all, &session.channel().transport) - all.begin();
+}
+
+/// Moves the requests of a route that has sent none yet to one of these transports, if any will do.
+bool SessionTable::move_route(Session& from, std::span<Transport* const> transports) noexcept {
+  Session* to = nullptr;
+  succeeds([&] { to = connect(from.peer(), transports); });
+  if (!to) return false;
+  to->sender.take_requests(from.sender);
+  from.peer().route = to;
+  return true;
+}
+
+/// With nothing under way, the next request can choose its route anew without overtaking any.
+/// Returns whether that is still to be done.
+bool SessionTable::reroute_if_idle(Session& session) {
+  Peer& peer = session.peer();
+  if (!peer.may_reroute || peer.route != &session) return false;
+  if (rank_of(session) > 0 && (!session.is_open() || !session.sender.is_drained())) return true;
+  peer.may_reroute = false;
+  if (rank_of(session) > 0 && peer.reroutes++ < kMostReroutes) peer.route = nullptr;
+  return false;
+}
+
+// What the transports report.
+
+bool SessionTable::admits(const Address& peer) {
+  return peers_.strangers() < kMostStrangers ||
+         peers_.av()->names_of(peer).index != FI_ADDR_NOTAVAIL;
+}
+
+void SessionTable::accepted(Channel& channel, const ContextAddress& name) {
+  Peer& peer = peers_.obtain(name);
+  try {
+    attach(channel, peer);
+  } catch (const std::exception&) {
+    peers_.release_if_unused(peer);
+    throw;
+  }
+  if (peers_.strangers() > kManyStrangers || peers_.av()->shared()) {
+    progress_.start_timer(ProgressHandler::Timer::keepalive);
+  }
+}
+
+void SessionTable::opened(Channel& channel, const PeerInfo& info) noexcept {
+  Session& session = *channel.session;
+  Peer& peer = session.peer();
+  if (info.incarnation != peer.info.incarnation) {
+    peer.known_since = progress_.now();
+    peer.reroutes = 0;
+  }
+  peer.info = info;
+  peer.departed = false;
+  session.open(info.incarnation);
+  if (peer.route != &session || rank_of(session) == 0) return;
+
+  // The peer may not have been up when the better paths were tried, and now it is.
+  if (!session.sender.has_started_any()) {
+    move_route(session, std::span(progress_.transports()).first(rank_of(session)));
+  } else {
+    peer.may_reroute = true;
+    progress_.start_timer(ProgressHandler::Timer::keepalive);
+  }
+}
+
+void SessionTable::acknowledged(Channel& channel, uint64_t position) noexcept {
+  channel.session->sender.on_acknowledged(position);
+}
+
+void SessionTable::pulled(SingleCopySink& sink, bool succeeded) noexcept {
+  auto& inbound = static_cast<Inbound&>(sink);
+  inbound.receiver->on_pulled(inbound, succeeded);
+}
+
+bool SessionTable::restarted(Channel& channel, Time born, bool may_replay) noexcept {
+  const Peer& peer = channel.session->peer();
+  fail_receives(peer, born,
+                peers_.failure_of(peer, FI_ECONNRESET, "it has restarted, or given us up"));
+  return may_replay && channel.session->replay();
+}
+
+void SessionTable::refused(Channel& channel, int error, const char* cause) noexcept {
+  Session& session = *channel.session;
+  NETSHM_ASSERT(!session.is_open());
+  Peer& peer = session.peer();
+  const auto others = std::span(progress_.transports()).subspan(rank_of(session) + 1);
+  if (peer.route != &session || !move_route(session, others)) {
+    return closed(channel, Fate::lost, error, cause);
+  }
+  succeeds([&] { log::info("{} is not on shared memory: {}", peers_.name_of(peer), cause); });
+  peer.detour = cause;
+  peer.may_reroute |= error == FI_ENOMEM || error == FI_ETIMEDOUT;  // these may pass
+  detach(session);
+}
+
+void SessionTable::closed(Channel& channel, Fate fate, int error, std::string_view cause) noexcept {
+  Session& session = *channel.session;
+  Peer& peer = session.peer();
+  const uint64_t incarnation = session.incarnation();
+  const Failure failure = peers_.failure_of(peer, error, cause);
+  if (fate == Fate::lost || (session.sender.has_operations() && !cause.empty())) {
+    log::warn("{}", failure.text());
+  }
+  session.close(failure);
+  detach(session);
+
+  if (fate == Fate::lost) on_lost(peer, incarnation, failure);
+  if (fate == Fate::departed && incarnation == peer.info.incarnation) {
+    peer.departed = true;
+    // Directed receives look after context 0.
+    if (peer.name.context != 0 && !peer.stranger()) {
+      succeeds([&] { peers_.obtain({peer.name.address}).departed = true; });
+    }
+  }
+  losses_ = true;
+  progress_.mark_busy();
+  peers_.release_if_unused(peer);
+}
+
+/// One channel to the peer is lost. `incarnation` is 0 if it never opened.
+void SessionTable::on_lost(Peer& peer, uint64_t incarnation, const Failure& failure) {
+  if (incarnation == 0) {
+    if (peer.sessions.empty()) fail_receives(peer, kNever, failure);
+    return;
+  }
+  // The receives fail with the last channel, as the others may still hold what the peer has sent.
+  bool last = true;
+  for (PeerMember& other : peer.sessions) {
+    if (session_of(other).incarnation() != incarnation) continue;
+    session_of(other).channel().abort(failure.error, "it is gone, as its other channel has shown");
+    last = false;
+  }
+  if (!last || peer.departed) return;
+  fail_receives(peer, incarnation == peer.info.incarnation ? kNever : peer.known_since, failure);
+}
+
+void SessionTable::fail_receives(const Peer& peer, Time posted_before, const Failure& failure) {
+  if (peer.stranger()) return;
+  parts_.matcher.queue().fail_if(
+      [&](const Receive& receive) {
+        return receive.source == peer.names.index && receive.posted < posted_before;
+      },
+      failure);
+}
+
+void SessionTable::close_all() {
+  while (!sessions_.empty()) closed(sessions_.front().channel(), Fate::replaced, FI_ESHUTDOWN, {});
+}
+
+// Keepalive.
+
+bool SessionTable::keepalive() {
+  bool again = false;
+  const bool many_strangers = peers_.strangers() > kManyStrangers;
+  for (Session& session : sessions_) {
+    const bool waits = session.waits_for_peer();
+    if (waits || (many_strangers && session.peer().stranger())) session.channel().probe();
+    again |= reroute_if_idle(session) || waits;
+  }
+  if (progress_.has_foreign_owner) return again;  // the receives are the owner's
+  if (peers_.av()->shared()) {
+    peers_.for_each([this](Peer& peer) { refresh(peer); });
+    again |= peers_.strangers() > 0;
+  }
+  return probe_sources() || again;
+}
+
+/// Probes the peers that directed receives wait for. Returns whether there may be any.
+bool SessionTable::probe_sources() {
+  ReceiveQueue& queue = parts_.matcher.queue();
+  const auto sources = queue.awaited_sources();
+  if (!sources) return false;
+  for (const fi_addr_t source : *sources) {
+    Peer* peer = peers_.resolve(source);
+    if (!peer) continue;
+    if (!peer->departed) {
+      route_to(*peer).channel().probe();
+      continue;
+    }
+    // An application may expect a peer that left properly to come back. A collective may not.
+    queue.fail_if(
+        [source](const Receive& receive) {
+          return receive.source == source && receive.kind == Kind::collective;
+        },
+        peers_.failure_of(*peer, FI_ECONNRESET, "it closed its endpoint"));
+  }
+  return true;
+}
+
+// The address vector.
+
+void SessionTable::refresh(Peer& peer) {
+  if (peers_.refresh(peer) && peer.unexpected > 0) parts_.matcher.queue().sources_changed();
+}
+
+void SessionTable::on_address_changed(const Address& address) {
+  for (uint8_t context = 0; context < peers_.contexts(); ++context) {
+    if (Peer* peer = peers_.find({address, context})) refresh(*peer);
+    // Looked up again, as delivering its messages may have released it.
+    if (Peer* peer = peers_.find({address, context})) peers_.release_if_unused(*peer);
+  }
+}
+
+}  // namespace netshm

@@ -1,0 +1,51 @@
+// What an entry is made of. plugin/ chooses the parts, which nothing here may include.
+#pragma once
+
+#include "core/address_vector.hpp"
+#include "peer_api/provider.hpp"
+
+namespace netshm {
+
+class EndpointHandle;
+
+/// The entry points of fi_collective(3) and fi_av_set(3). They refuse by throwing Error.
+struct CollectiveCalls {
+  fi_ops_collective* operations;
+  AddressVector::SetOpener open_set;
+  int (*join)(EndpointHandle& endpoint, const fi_collective_addr& members, uint64_t flags,
+              fid_mc** out, void* context);
+  int (*query)(fi_collective_op collective, fi_collective_attr& attr, uint64_t flags);
+  /// What fi_open_ops gives for that name.
+  const char* extension_name;
+  void* extension;
+};
+
+struct Composition {
+  const char* name;
+  const Provider& provider;
+  const CollectiveCalls* collectives = nullptr;
+};
+
+/// What the collectives keep for one endpoint.
+class CollectiveState {
+ public:
+  virtual ~CollectiveState() = default;
+};
+
+/// The table of an entry without collectives. libfabric's inline calls do not check for null.
+inline fi_ops_collective no_collectives = {
+    .size = sizeof(fi_ops_collective),
+    .barrier = kUnsupported,
+    .broadcast = kUnsupported,
+    .alltoall = kUnsupported,
+    .allreduce = kUnsupported,
+    .allgather = kUnsupported,
+    .reduce_scatter = kUnsupported,
+    .reduce = kUnsupported,
+    .scatter = kUnsupported,
+    .gather = kUnsupported,
+    .msg = kUnsupported,
+    .barrier2 = kUnsupported,
+};
+
+}  // namespace netshm

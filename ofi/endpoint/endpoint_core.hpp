@@ -1,0 +1,71 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "engine/context.hpp"
+#include "ofi/composition.hpp"
+#include "ofi/domain.hpp"
+
+namespace netshm {
+
+/// What the handles of one endpoint share: its name, its options, and its contexts.
+/// The paths are opened at once, so that the name is known; they answer peers from start() on.
+class EndpointCore {
+ public:
+  EndpointCore(Domain& domain, const fi_info& info, const fid* handle, size_t contexts);
+  ~EndpointCore();
+
+  Domain& domain() const { return *domain_; }
+  const char* entry_name() const { return domain_->composition().name; }
+  Context& ctx(size_t index) const { return *contexts_[index]; }
+  size_t contexts() const { return contexts_.size(); }
+  AddressVector* av() const { return av_.get(); }
+  /// The one bound to the endpoint, or else to the domain; or null.
+  EventQueue* event_queue() const {
+    return event_queue_ ? event_queue_.get() : domain_->event_queue();
+  }
+  std::string name() const { return domain_->provider().format().to_text(address()); }
+  const Address& address() const { return paths_->name(); }
+  /// Null until the first group. Guarded by the context's lock.
+  std::unique_ptr<CollectiveState>& collective_state() { return collective_state_; }
+  size_t inject_size(Kind kind) const { return inject_sizes_[slot_of(kind)]; }
+  size_t max_size(Kind kind) const { return max_sizes_[slot_of(kind)]; }
+
+  /// Takes an address vector or an event queue; returns false for anything else.
+  bool bind(const fid* other);
+  /// May be called again, also after it has failed.
+  void start();
+
+  int get_name(void* out, size_t* size) const;
+  int set_name(const void* name, size_t size);
+  int get_option(int name, void* value, size_t* size) const;
+  int set_option(int name, const void* value, size_t size);
+
+ private:
+  using Sizes = std::array<size_t, 4>;  // in the order of the FI_OPT_*_SIZE options
+
+  static constexpr size_t slot_of(Kind kind) {
+    return kind == Kind::message ? 0 : is_matched(kind) ? 1 : kind == Kind::atomic ? 3 : 2;
+  }
+  void permit_shared_memory(bool permitted);
+  void require_unstarted(const char* call) const;
+  size_t inject_ceiling() const { return paths_->inject_ceiling(entry_inject_size_); }
+
+  Use<Domain> domain_;
+  Use<AddressVector> av_;
+  Use<EventQueue> event_queue_;
+  EndpointConfig config_;
+  const size_t entry_inject_size_;
+  Sizes inject_sizes_{};
+  std::array<bool, 4> inject_size_chosen_{};
+  Sizes max_sizes_{};
+  std::unique_ptr<ProviderEndpoint> paths_;  // it outlives the contexts
+  std::mutex start_mutex_;
+  std::atomic<bool> configured_ = false;  // a context may be using the transports
+  bool started_ = false;
+  std::vector<std::unique_ptr<Context>> contexts_;
+  std::unique_ptr<CollectiveState> collective_state_;
+};
+
+}  // namespace netshm

@@ -1,0 +1,85 @@
+#include "ofi/endpoint/request_check.hpp"
+
+#include "core/hints.hpp"
+#include "engine/completion_writer.hpp"
+
+namespace netshm {
+namespace {
+
+constexpr uint64_t kAnyCallFlags = FI_COMPLETION | FI_MORE | FI_TRIGGER;
+
+uint64_t allowed_flags(const Request& request) {
+  if (!request.receives) {
+    return kAnyCallFlags | kInjectCall | kCompletionLevels | FI_REMOTE_CQ_DATA | FI_FENCE;
+  }
+  // Applications pass a sender's flags to receives too, where they mean nothing.
+  return kAnyCallFlags | FI_REMOTE_CQ_DATA | kCompletionLevels |
+         (request.kind == Kind::tagged ? kPeekFlags : FI_MULTI_RECV);
+}
+
+size_t checked_size(std::span<const iovec> parts) {
+  size_t size = 0;
+  for (const iovec& part : parts) {
+    if (!part.iov_base && part.iov_len > 0)
+      fail(FI_EINVAL, "a null buffer of {} bytes", part.iov_len);
+    if (__builtin_add_overflow(size, part.iov_len, &size)) return SIZE_MAX;
+  }
+  return size;
+}
+
+void check_flags_and_caps(const Request& request, uint64_t caps) {
+  allow_flags(request.completion.flags, allowed_flags(request), "data transfer");
+  if (const uint64_t missing = needed_caps(request) & ~caps) {
+    fail(FI_EOPNOTSUPP, "this endpoint was opened without the capabilities {:#x}", missing);
+  }
+}
+
+}  // namespace
+
+uint64_t needed_caps(const Request& request) {
+  switch (request.kind) {
+    case Kind::write: return FI_RMA | FI_WRITE;
+    case Kind::read: return FI_RMA | FI_READ;
+    case Kind::atomic: return FI_ATOMIC | (request.result.empty() ? FI_WRITE : FI_READ);
+    default: return completion_flags(request.kind) | (request.receives ? FI_RECV : FI_SEND);
+  }
+}
+
+uint64_t user_flags(uint64_t flags) {
+  allow_flags(flags, ~kSilent, "data transfer");
+  return flags;
+}
+
+void check_receive(const Request& request, uint64_t caps) {
+  check_flags_and_caps(request, caps);
+  const uint64_t flags = request.completion.flags;
+  if ((flags & kPeekFlags) == FI_DISCARD || (flags & kPeekFlags) == kPeekFlags) {
+    fail(FI_EBADFLAGS, "FI_DISCARD goes with either FI_PEEK or FI_CLAIM");
+  }
+  if (flags & FI_CLAIM) required(static_cast<std::byte*>(request.completion.context), "context");
+  if (flags & FI_MULTI_RECV && request.data.size() != 1)
+    fail(FI_EINVAL, "FI_MULTI_RECV takes one buffer");
+  if (!(flags & (FI_PEEK | FI_DISCARD)) && checked_size(request.data) == SIZE_MAX &&
+      request.data.size() > 1) {
+    fail(FI_EMSGSIZE, "the buffers' lengths overflow");
+  }
+}
+
+void check_transmit(const Request& request, uint64_t caps, size_t max_size, size_t inject_size) {
+  check_flags_and_caps(request, caps);
+  const size_t sent = checked_size(request.data);
+  const size_t size = std::max(sent, checked_size(request.result));
+  if (size > max_size) {
+    fail(FI_EMSGSIZE, "{} bytes are above the limit of {}", size, max_size);
+  }
+  if (request.completion.flags & FI_INJECT && sent > inject_size) {
+    fail(FI_EMSGSIZE, "{} bytes are above the inject size of {}", sent, inject_size);
+  }
+  if (is_matched(request.kind)) return;
+  checked_size(request.compare);
+  size_t remote = 0;
+  for (const fi_rma_iov& range : request.remote) remote += std::min<size_t>(range.len, size);
+  if (remote < size) fail(FI_EINVAL, "the remote ranges hold {} of {} bytes", remote, size);
+}
+
+}  // namespace netshm

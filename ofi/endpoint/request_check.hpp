@@ -1,0 +1,31 @@
+// Checking a data transfer call. Everything that is not on a fast path comes here once.
+#pragma once
+
+#include "core/object.hpp"
+#include "engine/request.hpp"
+
+namespace netshm {
+
+/// The flags of fi_inject and its relatives.
+constexpr uint64_t kInjectCall = FI_INJECT | kSilent;
+constexpr uint64_t kPeekFlags = FI_PEEK | FI_CLAIM | FI_DISCARD;
+
+/// What an application may pass as operation flags; the rest of the 64 bits are ours.
+uint64_t user_flags(uint64_t flags);
+
+/// The capabilities that a request needs, which are also the flags of its completion.
+uint64_t needed_caps(const Request& request);
+/// For an endpoint with these capabilities. These two throw Error.
+void check_receive(const Request& request, uint64_t caps);
+void check_transmit(const Request& request, uint64_t caps, size_t max_size, size_t inject_size);
+
+/// The array of a call, which may be null only if it is empty.
+template <class T>
+std::span<const T> array_of(const T* items, size_t count, const char* name) {
+  if (count > limits::kIovecs)
+    fail(FI_EINVAL, "{} has {} entries; the limit is {}", name, count, limits::kIovecs);
+  if (count > 0) required(items, name);
+  return {items, count};
+}
+
+}  // namespace netshm

@@ -1,0 +1,44 @@
+// What two contexts say over their Unix socket: the handshake (handshake.hpp), and afterwards the
+// few things that must reach a progress thread. The socket's hang-up tells of a close or a death.
+#pragma once
+
+#include "core/address.hpp"
+#include "core/descriptor.hpp"
+#include "core/secret.hpp"
+#include "peer_api/channel.hpp"
+
+namespace netshm::shm {
+
+struct ControlMessage {
+  enum class Type : uint8_t { hello, challenge, join, welcome, ready, refusal, wake, ping, pong };
+  enum class Refusal : uint8_t { version, key, resources };
+
+  // In every version, the first three bytes are these.
+  uint8_t version = kProtocolVersion;
+  Type type{};
+  Refusal refusal{};
+  uint8_t context = 0;
+  uint32_t ring = 0;  // the one that the receiver of this message is to write
+  uint64_t inject_size = 0;
+  uint64_t incarnation = 0;
+  uint64_t doorbell = 0;
+  uint64_t cookie = 0;  // found at cookie_address in the sender's process, and in no other
+  uint64_t cookie_address = 0;
+  uint64_t nonce = 0;
+  Signature proof;
+  uint8_t name_size = 0;
+  std::array<std::byte, Address::kCapacity> name{};
+};
+
+/// Returns 0 or an errno.
+int send_control(const Descriptor& socket, const ControlMessage& message,
+                 const Descriptor* file = nullptr);
+
+enum class Heard { nothing, message, hang_up };
+/// A message of another version or size comes back as a refusal for its version.
+Heard receive_control(const Descriptor& socket, ControlMessage& message, Descriptor& file);
+
+/// The name at which a context listens. Its scope is that in which the address is unique.
+std::string listener_name(const ContextAddress& name);
+
+}  // namespace netshm::shm

@@ -1,0 +1,115 @@
+#include "prov_shm/handshake.hpp"
+
+namespace netshm::shm {
+
+void Handshake::call(const ContextAddress& peer) {
+  peer_name_ = peer;
+  advance(self_.key.empty() ? State::sent_join : State::sent_hello);
+}
+
+void Handshake::advance(State state) {
+  state_ = state;
+  speak();
+}
+
+Signature Handshake::proof(bool by_caller, const ContextAddress& listener) const {
+  const uint64_t nonces = nonce_ ^ peer_nonce_;
+  const uint64_t larger = std::max(nonce_, peer_nonce_);
+  return self_.key.sign({bytes_of(by_caller), bytes_of(nonces), bytes_of(larger),
+                         bytes_of(listener.context), listener.address.bytes()});
+}
+
+void Handshake::speak() {
+  using Type = ControlMessage::Type;
+  ControlMessage message{.context = self_.name.context,
+                         .inject_size = self_.info.inject_size,
+                         .incarnation = self_.info.incarnation,
+                         .nonce = nonce_,
+                         .name_size = static_cast<uint8_t>(self_.name.address.size())};
+  copy_bytes(message.name.data(), self_.name.address.bytes());
+  switch (state_) {
+    case State::sent_hello: message.type = Type::hello; break;
+    case State::sent_challenge:
+      message.type = Type::challenge;
+      message.proof = proof(false, self_.name);
+      break;
+    case State::sent_join:
+      message.type = Type::join;
+      message.proof = proof(true, peer_name_);
+      break;
+    default: message.type = Type::welcome;
+  }
+
+  const bool shares = state_ == State::sent_join || state_ == State::sent_welcome;
+  if (shares) {
+    if (!link_.inbox.index && !self_.rings.add(link_)) {
+      return refuse(ControlMessage::Refusal::resources);
+    }
+    message.ring = *link_.inbox.index;
+    message.doorbell = self_.memory.doorbell.id();
+    message.cookie = self_.cookie;
+    message.cookie_address = reinterpret_cast<uintptr_t>(&self_.cookie);
+  }
+  const int error =
+      send_control(link_.socket, message, shares ? &self_.memory.segment.file() : nullptr);
+  // After any other error the socket has a refusal or a hang-up for us.
+  owes_message_ = error == ETOOMANYREFS || error == EAGAIN || error == ENOBUFS || error == ENOMEM;
+}
+
+void Handshake::meet(const ControlMessage& message, const Descriptor& file) {
+  if (!file) fail(FI_ENOMEM, "no descriptor was left for a peer's shared memory");
+  if (message.ring >= kRings || message.name_size > Address::kCapacity ||
+      message.context >= limits::kContexts) {
+    throw Violation("a malformed handshake message");
+  }
+  link_.outbox.attach(Segment::map_peer(file), message.ring, message.doorbell);
+  link_.process.identify(unix_socket::credentials_of(link_.socket).pid, message.cookie,
+                         message.cookie_address);
+  peer_info_ = {std::max<uint64_t>(message.incarnation, 1), message.inject_size};
+}
+
+void Handshake::refuse(ControlMessage::Refusal reason) {
+  send_control(link_.socket, {.type = ControlMessage::Type::refusal, .refusal = reason});
+  switch (reason) {
+    case ControlMessage::Refusal::version:
+      return link_.abort(FI_EOPNOTSUPP, "its shared-memory layout has another version");
+    case ControlMessage::Refusal::key:
+      return link_.abort(FI_EACCES, "its authorisation key is not ours");
+    default: link_.abort(FI_ENOMEM, kNoResources);
+  }
+}
+
+void Handshake::hear(const ControlMessage& message, const Descriptor& file,
+                     const AddressFormat& format) {
+  using Type = ControlMessage::Type;
+  const auto is = [&](State state, Type type) { return state_ == state && message.type == type; };
+  if (message.type == Type::refusal) return refuse(message.refusal);
+
+  if (is(State::listening, Type::hello) && !self_.key.empty()) {
+    peer_nonce_ = message.nonce;
+    advance(State::sent_challenge);
+  } else if (is(State::sent_hello, Type::challenge)) {
+    peer_nonce_ = message.nonce;
+    if (message.proof != proof(false, peer_name_)) return refuse(ControlMessage::Refusal::key);
+    advance(State::sent_join);
+  } else if ((is(State::listening, Type::join) && self_.key.empty()) ||
+             (is(State::sent_challenge, Type::join) && message.proof == proof(true, self_.name))) {
+    meet(message, file);
+    const auto address = format.parse(message.name.data(), message.name_size);
+    if (!address) throw Violation("a malformed name");
+    peer_name_ = {*address, message.context};
+    advance(State::sent_welcome);
+  } else if (is(State::sent_join, Type::welcome)) {
+    meet(message, file);
+    if (send_control(link_.socket, {.type = Type::ready}) != 0) {
+      return refuse(ControlMessage::Refusal::resources);
+    }
+    state_ = State::done;
+  } else if (is(State::sent_welcome, Type::ready)) {
+    state_ = State::done;
+  } else {
+    refuse(ControlMessage::Refusal::key);
+  }
+}
+
+}  // namespace netshm::shm

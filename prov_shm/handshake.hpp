@@ -1,0 +1,75 @@
+// How two contexts make a link, over a Unix socket.
+//
+//   caller                      listener
+//   hello      ->                            these two only with an authorisation key: nobody
+//              <-  challenge                 hands over memory to one who has not shown it
+//   join       ->                            with the caller's memfd and a ring in it
+//              <-  welcome, or refusal       the same for the listener
+//   ready      ->                            now neither side can fail to map the other's
+#pragma once
+
+#include "peer_api/provider.hpp"
+#include "prov_shm/control.hpp"
+#include "prov_shm/ring_poller.hpp"
+
+namespace netshm::shm {
+
+constexpr const char* kNoResources = "one of us is out of descriptors, memory or rings";
+
+/// One link's handshake. If it fails, it aborts the link.
+class Handshake {
+ public:
+  /// What a context shows of itself.
+  struct Identity {
+    ContextAddress name;
+    Secret key;
+    PeerInfo info;
+    const Outbox::Shared& memory;
+    RingPoller& rings;
+    uint64_t cookie = random_word();
+  };
+
+  Handshake(Link& link, const Identity& self) : link_(link), self_(self) {}
+
+  /// The link's socket is connected to the listener of `peer`.
+  void call(const ContextAddress& peer);
+  /// Throws if the message is malformed, or the peer's segment cannot be mapped.
+  void hear(const ControlMessage& message, const Descriptor& file, const AddressFormat& format);
+  void refuse(ControlMessage::Refusal reason);
+
+  /// Descriptors in flight count against the user, so at start-up many messages have to wait.
+  bool owes_message() const { return owes_message_; }
+  /// Sends the message that goes with the present state.
+  void speak();
+
+  bool is_done() const { return state_ == State::done; }
+  /// Whether the peer may have begun to write its ring.
+  bool peer_may_write() const { return state_ == State::sent_welcome || is_done(); }
+  const ContextAddress& peer_name() const { return peer_name_; }
+  const PeerInfo& peer_info() const { return peer_info_; }
+
+ private:
+  enum class State : uint8_t {
+    listening,
+    sent_challenge,
+    sent_welcome,
+    sent_hello,
+    sent_join,
+    done
+  };
+
+  void advance(State state);
+  void meet(const ControlMessage& message, const Descriptor& file);
+  Signature proof(bool by_caller, const ContextAddress& listener) const;
+
+  Link& link_;
+  const Identity& self_;
+  State state_ = State::listening;
+  bool owes_message_ = false;
+  const uint64_t nonce_ = random_word();
+  uint64_t peer_nonce_ = 0;
+  ContextAddress peer_name_;
+  PeerInfo peer_info_;
+};
+
+}  // namespace netshm::shm

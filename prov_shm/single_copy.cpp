@@ -1,0 +1,249 @@
+#include "prov_shm/single_copy.hpp"
+
+#include <bit>
+
+namespace netshm::shm {
+namespace {
+
+/// A slot's state. The pieces from `front` up to `back` are unclaimed.
+struct Claims {
+  uint64_t front : 22;
+  uint64_t back : 22;
+  uint64_t generation : 16;  // tells the slot's present use from earlier ones
+  uint64_t writing : 1;      // the source is at a piece
+  uint64_t stopped : 1;      // no more may be claimed
+  uint64_t unused : 2;
+};
+
+/// Both the descriptor of a source and an invitation: a slot, and memory of the one who says this.
+struct RemoteMemory {
+  uint32_t slot;
+  uint16_t generation;
+  uint16_t count;
+  std::array<iovec, limits::kIovecs> parts;
+
+  static RemoteMemory of(uint32_t slot, uint16_t generation, const IoList& memory) {
+    RemoteMemory result{slot, generation, static_cast<uint16_t>(memory.parts().size()), {}};
+    std::ranges::copy(memory.parts(), result.parts.begin());
+    return result;
+  }
+  bool plausible() const { return slot < kCopySlots && count <= parts.size(); }
+  IoList memory() const { return IoList(std::span(parts.data(), count)); }
+};
+static_assert(sizeof(RemoteMemory) <= kLongestDescriptor);
+
+constexpr size_t kLongestPiece = 512 * kKiB;
+constexpr size_t kLongestTransfer = kLongestPiece << 21;
+// Newer transfers may go first, but the oldest has at least one piece in this many.
+constexpr uint32_t kMostOvertakes = 4;
+
+size_t piece_size(size_t total) {
+  return std::min(round_up((total + 1) / 2, 4 * kKiB), kLongestPiece);
+}
+size_t piece_count(size_t total) { return (total + piece_size(total) - 1) / piece_size(total); }
+size_t sinks_share(size_t total) { return (piece_count(total) + 1) / 2; }
+
+IoList piece_of(const IoList& memory, size_t total, size_t index) {
+  const size_t offset = std::min(index * piece_size(total), total);
+  return memory.slice(offset, std::min(piece_size(total), total - offset));
+}
+
+Claims claims_in(const CopySlot& slot) { return std::bit_cast<Claims>(slot.state.load()); }
+
+/// Applies `change`, unless it declines or the slot has another generation. The tries are bounded,
+/// because the peer can write the slot at will.
+template <class Change>
+bool update(CopySlot& slot, uint16_t generation, Change&& change) {
+  uint64_t word = slot.state;
+  for (int tries = 0; tries < 1000; ++tries) {
+    auto claims = std::bit_cast<Claims>(word);
+    if (claims.generation != generation || !change(claims)) return false;
+    if (slot.state.compare_exchange_strong(word, std::bit_cast<uint64_t>(claims))) return true;
+  }
+  return false;
+}
+
+void stop(CopySlot& slot, uint16_t generation) {
+  update(slot, generation, [](Claims& claims) { return claims.stopped = 1; });
+}
+
+Link& link_of(const SingleCopySink& sink) { return static_cast<Link&>(*sink.channel); }
+RemoteMemory source_of(const SingleCopySink& sink) {
+  return load<RemoteMemory>(sink.descriptor.data());
+}
+CopySlot& slot_of(const SingleCopySink& sink) {
+  return link_of(sink).outbox.remote().slots[source_of(sink).slot];
+}
+
+enum class Progress { own_pieces, others_pieces, waiting, done, failed };
+
+Progress progress_of(const SingleCopySink& sink) {
+  const Claims claims = claims_in(slot_of(sink));
+  if (claims.generation != source_of(sink).generation) return Progress::failed;
+  if (claims.stopped)
+    return claims.writing && !link_of(sink).hung_up ? Progress::waiting : Progress::failed;
+  if (claims.front >= claims.back) return claims.writing ? Progress::waiting : Progress::done;
+  return claims.front < sinks_share(sink.expected) ? Progress::own_pieces : Progress::others_pieces;
+}
+
+bool conclude_if_over(SingleCopySink& sink, TransportHost& host) {
+  const Progress progress = progress_of(sink);
+  if (progress != Progress::done && progress != Progress::failed) return false;
+  sink.path_hook.unlink();
+  host.pulled(sink, progress == Progress::done);
+  return true;
+}
+
+}  // namespace
+
+size_t SingleCopy::expose(Link& link, SingleCopySource& source, MutableBytes descriptor) {
+  if (!enabled_ || source.source.size() > kLongestTransfer) return 0;
+  if (exposures_.empty() && succeeds([this] { exposures_ = std::vector<Exposure>(kCopySlots); })) {
+    for (Exposure& exposure : exposures_) free_.push_back(exposure);
+  }
+  if (free_.empty()) return 0;
+  Exposure& exposure = free_.front();
+  free_.pop_front();
+  exposure.link = &link;
+  exposure.source = &source;
+  source.handle = static_cast<uint32_t>(&exposure - exposures_.data());
+  layout_.slots[source.handle].state.store(
+      std::bit_cast<uint64_t>(Claims{.generation = ++exposure.generation}),
+      std::memory_order_relaxed);  // the RTS's record publishes it
+  store(descriptor.data(), RemoteMemory::of(source.handle, exposure.generation, source.source));
+  return sizeof(RemoteMemory);
+}
+
+/// A sink that is reading a piece looks at the slot afterwards, and so learns that it has failed.
+void SingleCopy::withdraw(const SingleCopySource& source) {
+  Exposure& exposure = exposures_[source.handle];
+  stop(layout_.slots[source.handle], exposure.generation);
+  exposure.link = nullptr;
+  exposure.hook.unlink();
+  free_.push_back(exposure);
+}
+
+bool SingleCopy::pull(Link& link, SingleCopySink& sink) {
+  const RemoteMemory source = source_of(sink);
+  if (!enabled_ || !link.outbox.is_open() || sink.descriptor_size != sizeof source ||
+      !source.plausible() || source.memory().size() < sink.expected ||
+      sink.expected > kLongestTransfer || !link.process.readable()) {
+    return false;
+  }
+  const size_t pieces = piece_count(sink.expected);
+  const auto open = [pieces](Claims& claims) {
+    claims.back = pieces;
+    return !claims.stopped;
+  };
+  if (!update(slot_of(sink), source.generation, open)) return false;
+  pulls_.push_back(sink);
+  const IoList target = sink.target.slice(0, sink.expected);
+  if (pieces > 1)
+    link.outbox.invite(bytes_of(RemoteMemory::of(source.slot, source.generation, target)));
+  return true;
+}
+
+bool SingleCopy::abandon(SingleCopySink& sink) {
+  stop(slot_of(sink), source_of(sink).generation);
+  if (progress_of(sink) == Progress::waiting && !link_of(sink).process.hung_up()) return false;
+  sink.path_hook.unlink();
+  return true;
+}
+
+bool SingleCopy::quiesce(const Link& link) {
+  bool quiet = true;
+  for (const SingleCopySink& sink : pulls_) {
+    if (sink.channel != &link) continue;
+    stop(slot_of(sink), source_of(sink).generation);
+    quiet &= progress_of(sink) != Progress::waiting;
+  }
+  return quiet;
+}
+
+void SingleCopy::on_invitation(Link& link, Bytes invitation) {
+  if (invitation.size() != sizeof(RemoteMemory)) throw Violation("a malformed invitation");
+  const auto sink = load<RemoteMemory>(invitation.data());
+  if (!sink.plausible() || exposures_.empty()) throw Violation("an invitation to nothing");
+  Exposure& exposure = exposures_[sink.slot];
+  // The source may have been withdrawn since.
+  if (exposure.link != &link || exposure.generation != sink.generation) return;
+  exposure.sink = sink.memory();
+  const size_t total = exposure.sink.size();
+  if (total == 0 || total > exposure.source->source.size())
+    throw Violation("an invitation beyond its source");
+  if (!exposure.hook.is_linked() && link.process.writable()) invited_.push_back(exposure);
+}
+
+void SingleCopy::read_piece(SingleCopySink& sink, TransportHost& host) {
+  const RemoteMemory source = source_of(sink);
+  size_t index = 0;
+  const auto claim = [&index](Claims& claims) {
+    if (claims.stopped || claims.front >= claims.back) return false;
+    index = claims.front++;
+    return true;
+  };
+  if (!update(slot_of(sink), source.generation, claim)) return;
+  Link& link = link_of(sink);
+  const bool copied = link.process.read(piece_of(sink.target, sink.expected, index),
+                                        piece_of(source.memory(), sink.expected, index));
+  if (!copied) stop(slot_of(sink), source.generation);
+  conclude_if_over(sink, host);
+}
+
+void SingleCopy::write_piece(Exposure& exposure) {
+  CopySlot& slot = layout_.slots[exposure.source->handle];
+  const size_t total = exposure.sink.size();
+  size_t index = 0;
+  const auto claim = [&](Claims& claims) {
+    if (claims.stopped || claims.back <= std::max<size_t>(claims.front, sinks_share(total)))
+      return false;
+    index = --claims.back;
+    claims.writing = 1;
+    return true;
+  };
+  if (!exposure.link->outbox.is_open() || !update(slot, exposure.generation, claim))
+    return exposure.hook.unlink();
+  const bool copied = exposure.link->process.write(piece_of(exposure.source->source, total, index),
+                                                   piece_of(exposure.sink, total, index));
+  update(slot, exposure.generation, [copied](Claims& claims) {
+    claims.back += !copied;  // the sink may fare better
+    claims.writing = 0;
+    return true;
+  });
+  exposure.link->outbox.ring_doorbell();
+  if (!copied || index <= sinks_share(total)) exposure.hook.unlink();
+}
+
+bool SingleCopy::has_work() const {
+  return !invited_.empty() || std::ranges::any_of(pulls_, [](const SingleCopySink& sink) {
+    return progress_of(sink) != Progress::waiting;
+  });
+}
+
+bool SingleCopy::poll(TransportHost& host) {
+  bool worked = false;
+  SingleCopySink* oldest = nullptr;
+  SingleCopySink* own = nullptr;
+  for (auto next = pulls_.begin(); next != pulls_.end() && !own;) {
+    SingleCopySink& sink = *next++;
+    const Progress progress = progress_of(sink);
+    if (progress == Progress::own_pieces) own = &sink;
+    if (!oldest && (own || progress == Progress::others_pieces)) oldest = &sink;
+    if (progress == Progress::done || progress == Progress::failed)
+      worked |= conclude_if_over(sink, host);
+  }
+  // Our own halves come first, then those that we are invited to, then those that others neglect.
+  const bool oldest_is_due = oldest && (oldest == own || overtaken_ == kMostOvertakes);
+  if (oldest_is_due || (oldest && !own && invited_.empty())) {
+    overtaken_ = 0;
+    read_piece(*oldest, host);
+  } else if (own || !invited_.empty()) {
+    overtaken_ = oldest ? overtaken_ + 1 : 0;
+    own ? read_piece(*own, host) : write_piece(invited_.front());
+  } else {
+    return worked;
+  }
+  return true;
+}
+
+}  // namespace netshm::shm

@@ -1,0 +1,59 @@
+#pragma once
+
+#include <vector>
+
+#include "peer_api/transport.hpp"
+#include "prov_shm/link.hpp"
+
+namespace netshm::shm {
+
+/// Single-copy transfers between processes, by both sides at once.
+///
+/// The source is exposed under a slot in its segment. The sink cuts it into pieces, reads them from
+/// the front, and invites the source to write them from the back. Each piece is claimed in the
+/// slot, so a side that is away delays nobody: the sink then takes them all. While both are there,
+/// each keeps to its half, so a buffer that is used again stays in one core's cache.
+///
+/// Nothing here waits. A peer that is stopped with a piece claimed may yet write it, so until it
+/// goes on or dies, that pull neither ends nor can be abandoned.
+class SingleCopy {
+ public:
+  SingleCopy(Layout& layout, bool enabled) : layout_(layout), enabled_(enabled) {}
+
+  // As in Channel.
+  size_t expose(Link& link, SingleCopySource& source, MutableBytes descriptor);
+  void withdraw(const SingleCopySource& source);
+  bool pull(Link& link, SingleCopySink& sink);
+  static bool abandon(SingleCopySink& sink);
+
+  void on_invitation(Link& link, Bytes invitation);
+  /// Stops the link's pulls. Returns whether its peer is writing to none of them.
+  bool quiesce(const Link& link);
+
+  bool busy() const { return !pulls_.empty() || !invited_.empty(); }
+  /// Whether there is more to do than to wait for the other side's last piece.
+  bool has_work() const;
+  /// Copies at most one piece. Returns whether anything happened.
+  bool poll(TransportHost& host);
+
+ private:
+  struct Exposure {
+    Link* link = nullptr;
+    const SingleCopySource* source = nullptr;
+    uint16_t generation = 0;
+    IoList sink;  // in the other process, once invited
+    Hook hook;
+  };
+
+  static void read_piece(SingleCopySink& sink, TransportHost& host);
+  void write_piece(Exposure& exposure);
+
+  Layout& layout_;
+  const bool enabled_;
+  uint32_t overtaken_ = 0;           // pieces copied since the oldest pull had one
+  std::vector<Exposure> exposures_;  // allocated by the first exposure
+  List<Exposure, &Exposure::hook> free_, invited_;
+  List<SingleCopySink, &SingleCopySink::path_hook> pulls_;
+};
+
+}  // namespace netshm::shm
