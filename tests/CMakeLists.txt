@@ -1,4 +1,5 @@
 # Tests of the provider's parts, linked in directly.
+add_subdirectory(memory_path)
 add_subdirectory(tools)
 
 add_executable(unit_test core/address_table_test.cpp core/lock_test.cpp core/settings_test.cpp

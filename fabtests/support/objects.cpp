@@ -48,7 +48,7 @@ Info make_hints(const Config& config) {
   hints->domain_attr->threading = config.threading;
   hints->domain_attr->data_progress = config.progress;
   hints->fabric_attr->prov_name = strdup(config.provider.c_str());
-  if (config.provider != kShmOnly) hints->domain_attr->name = strdup(target().domain.c_str());
+  if (!is_local_only(config.provider)) hints->domain_attr->name = strdup(target().domain.c_str());
   if (config.hints) config.hints(*hints);
   return hints;
 }

@@ -14,6 +14,11 @@ namespace fabtest {
 inline constexpr const char* kComposite = "net;shm";
 inline constexpr const char* kNetOnly = "net;^shm";
 inline constexpr const char* kShmOnly = "shm";
+inline constexpr const char* kMemory = "memory";  // the example in tests/memory_path
+
+inline bool is_local_only(const std::string& provider) {
+  return provider == kShmOnly || provider == kMemory;
+}
 
 struct Target {
   std::string provider = kComposite;
@@ -22,8 +27,8 @@ struct Target {
   std::string odd_domain;
 
   bool composite() const { return provider == kComposite; }
-  bool has_net() const { return provider != kShmOnly; }
-  bool has_shm() const { return composite() || provider == kShmOnly; }
+  bool has_net() const { return !is_local_only(provider); }
+  bool has_shm() const { return composite() || is_local_only(provider); }
   bool on_loopback() const { return domain == "lo"; }
 };
 
