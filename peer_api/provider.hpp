@@ -1,11 +1,11 @@
 // The contract between the engine and a path, part 1 of 3: a provider, its domains and endpoints.
 // An owner and its peer both implement it, and the owner also uses it to drive the peer.
 //
-//   Provider -> ProviderDomain -> ProviderEndpoint -> Transport (transport.hpp) -> Channel
-//   fi_fabric   fi_domain         fi_endpoint         one for each context         one for each
-//   peer
+//   Provider -> ProviderDomain -> ProviderEndpoint -> Transport -> Channel
+//   fi_fabric   fi_domain         fi_endpoint         a context    a connection
 //
-// Calls refuse by throwing Error (core/log.hpp).
+// Calls refuse by throwing Error (core/log.hpp). fi_getinfo is not part of the contract: see
+// EntrySpec in core/hints.hpp. tests/memory_path/ is a small, whole example.
 #pragma once
 
 #include <memory>
@@ -38,12 +38,13 @@ struct QueueSizes {
 };
 
 struct EndpointConfig {
-  /// What the application wishes for, which may be empty or leave parts open.
+  /// What the application wishes for, which may be empty or leave parts open. The path makes up
+  /// the rest.
   Address name;
   bool name_is_exact = false;  // it is from fi_setname or from an owner, and others may compute it
   size_t contexts = 1;
   size_t inject_size = 0;
-  Secret key;
+  Secret key;  // the path must keep out peers that have another
   /// Tells this life of the endpoint from earlier ones at its address. Never 0.
   uint64_t incarnation = random_word();
   bool shared_memory = true;  // FI_OPT_SHARED_MEMORY_PERMITTED, for an owner
