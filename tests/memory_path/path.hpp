@@ -203,7 +203,7 @@ class MemoryTransport final : public Transport {
   const Descriptor listener_;
   const Descriptor wake_up_ = make_eventfd();
   TransportHost* host_ = nullptr;
-  std::list<MemoryChannel> channels_;  // the engine may connect() while we walk it
+  std::list<MemoryChannel> channels_;  // a list, since the engine points to them
 };
 
 class MemoryDomain final : public ProviderDomain, AddressFormat {
