@@ -100,8 +100,8 @@ test_transfers() {
   measures -t latency -o tagged,write,read,fetch-add -s 8 --verify
   measures -t sleeping -p 'net;shm,idle=remote' -p 'net;shm,idle=local'
   holds '.results | all(.path == "shm")'
-  measures -t Latency -o WRITE -s 8 -p NET,fi_net_offload=0,IDLE=Remote -p 'Net;SHM'
-  holds '.results | map([.test, .entry, .path]) == [["latency", "net", "net"], ["latency", "net;shm", "shm"]]'
+  measures -t Latency -o WRITE -s 8 -p NET,fi_net_offload=0,IDLE=Remote -p 'Net;SHM' -p Netshm
+  holds '.results | map([.entry, .path]) == [["net", "net"], ["net;shm", "shm"], ["netshm", "shm"]]'
   measures -t latency -s 8 -p builtin:shm
   holds '.results[0] | .entry == "shm" and .path == ""'
 }
@@ -172,7 +172,9 @@ test_doctor() {
 test_settings() {
   FI_NET_IFACE=eth7 exits 1 netshm doctor
   prints '^FAIL +interface +FI_NET_IFACE=eth7 leaves no net entry'
-  FI_NET_SHM=perhaps exits 1 netshm doctor
+  FI_NET_SHM=perhaps exits 1 netshm run --as netshm -- netshm doctor
+  prints '^ok +plugin path .* as netshm'
+  prints '^ok +selection +FI_PROVIDER=netshm'
   prints '^FAIL +interface +FI_NET_SHM=perhaps leaves'
   FI_SHM_SAR_THRESHOLD=1 FI_SHM_TX_SIZE=64 FI_NET_MAX_SAVED=1 FI_NET_IFACE='l*' exits 0 netshm doctor
   prints "^warn .*FI_SHM_SAR_THRESHOLD is a setting of libfabric's own shm"

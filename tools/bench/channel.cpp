@@ -108,7 +108,14 @@ std::vector<std::string> unpack(std::string_view packed) {
 
 Fd tcp_connect(const std::string& address) {
   return open_tcp(address, "connect to", [](int fd, const addrinfo& to) {
-    return connect(fd, to.ai_addr, to.ai_addrlen) == 0;
+    const timeval patience{.tv_sec = 10};  // a firewall may drop the call without a word
+    setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof patience);
+    if (connect(fd, to.ai_addr, to.ai_addrlen) != 0) {
+      if (errno == EINPROGRESS) errno = ETIMEDOUT;
+      return false;
+    }
+    const timeval for_ever{};
+    return setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &for_ever, sizeof for_ever) == 0;
   });
 }
 

@@ -41,6 +41,8 @@ void prepare_environment(const Rank& rank) {
   unsetenv("FI_PROVIDER");  // it would hide the other contenders
   if (rank.contender.builtin) {
     unsetenv("FI_PROVIDER_PATH");
+  } else if (rank.contender.provider == kNetshmPlugins.provider) {
+    offer_plugins(kNetshmPlugins);
   } else if (offer_plugins().empty() && is_entry_name(rank.contender.provider)) {
     throw Unavailable("netshm's plugins are not found; for libfabric's own, write builtin:NAME");
   }

@@ -19,6 +19,17 @@ namespace {
 constexpr uint32_t kNewestTested = FI_VERSION(2, 6);
 constexpr const char* kAskTheLog = "FI_LOG_LEVEL=warn netshm doctor   (the log names the cause)";
 
+/// The names by which the folders on that FI_PROVIDER_PATH offer the composite.
+std::vector<std::string> names_on(const std::string& path) {
+  std::vector<std::string> names;
+  for (const std::string& folder : split(path, ':')) {
+    for (const Plugins& plugins : kAllPlugins) {
+      if (holds_plugins(folder, plugins)) names.emplace_back(plugins.provider);
+    }
+  }
+  return names;
+}
+
 Finding plugin_path(std::string& folder) {
   const std::string before = environment("FI_PROVIDER_PATH");
   folder = offer_plugins();
@@ -30,6 +41,10 @@ Finding plugin_path(std::string& folder) {
   }
   const std::string now = environment("FI_PROVIDER_PATH");
   if (now == before) return Finding::ok("plugin path", "FI_PROVIDER_PATH has " + folder);
+  if (const auto names = names_on(before); !names.empty()) {
+    return Finding::ok("plugin path", fmt::format("FI_PROVIDER_PATH offers net;shm as {}",
+                                                  fmt::join(names, " and ")));
+  }
   return Finding::warning("plugin path", "FI_PROVIDER_PATH does not lead other programs to netshm",
                           fmt::format("export FI_PROVIDER_PATH={}   (or use netshm run)", now));
 }
@@ -40,7 +55,10 @@ Finding provider_filter() {
   if (filter.empty()) return Finding::ok("selection", "FI_PROVIDER is unset, and hides nothing");
   const bool excludes = filter[0] == '^';
   const auto names = split(filter.substr(excludes), ',');
-  const bool named = std::any_of(names.begin(), names.end(), is_entry_name);
+  const auto offered = names_on(environment("FI_PROVIDER_PATH"));
+  const bool named = std::ranges::any_of(names, [&](const std::string& name) {
+    return is_entry_name(name) || std::ranges::count(offered, name.substr(0, name.find(';'))) > 0;
+  });
   if (named != excludes) return Finding::ok("selection", "FI_PROVIDER=" + filter);
   return Finding::warning("selection", fmt::format("FI_PROVIDER={} hides netshm", filter),
                           "export FI_PROVIDER=net");

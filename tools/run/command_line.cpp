@@ -72,7 +72,13 @@ std::vector<std::string*> values_of(std::span<std::string> words, const std::str
 Command words_within(const Command& command) {
   constexpr size_t kLongestScript = 16 << 10;
   Command words;
-  for (const std::string& word : command) add_words(word, words);
+  for (const std::string& word : command) {
+    if (find_program(word).empty()) {
+      add_words(word, words);
+    } else {
+      words.push_back(word);  // a file's name may have spaces
+    }
+  }
   for (size_t i = 0, own = words.size(); i < own; ++i) {
     const std::filesystem::path script = find_program(words[i]);
     if (script.extension() != ".sh" && head_of(script, 2) != "#!") continue;
