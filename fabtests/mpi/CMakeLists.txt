@@ -14,4 +14,4 @@ foreach(mpi mpich openmpi5 openmpi4)
   add_mpi_test(${mpi}.composite.hosts2.multiple run ${mpi} composite 2 multiple) # takes both paths
   add_mpi_test(${mpi}.launch launch/run ${mpi})
 endforeach()
-add_mpi_test(hpcc hpcc/run)
+add_mpi_test(lammps lammps/run)
