@@ -1,7 +1,7 @@
 # libFuzzer targets. ctest runs each briefly from a fixed seed; by hand, give one a folder for its
 # corpus and -max_total_time=SECONDS.
 # Counters alone, without the tracing of comparisons, which would slow all other tests of this build.
-target_compile_options(netshm_checked PRIVATE -fsanitize-coverage=inline-8bit-counters,pc-table)
+target_compile_options(netshm_objects PRIVATE -fsanitize-coverage=inline-8bit-counters,pc-table)
 
 function(add_fuzzer name runs)
   add_executable(${name}_fuzz ${name}_fuzz.cpp)
