@@ -60,14 +60,17 @@ void Lock::enter_otherwise() noexcept {
   for (Slot& slot : std::span(slots_).subspan(1)) {
     if (!slot.try_enter()) continue;
     entered_by_ = &slot;
+    entered_otherwise_ = true;
     return;
   }
   mutex_.lock();
   revoke_bias(kNever);
+  entered_otherwise_ = true;
   count_entry();
 }
 
 void Lock::leave_otherwise() noexcept {
+  entered_otherwise_ = false;
   if (entered_by_) return std::exchange(entered_by_, nullptr)->leave();
   mutex_.unlock();
 }

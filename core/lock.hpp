@@ -24,8 +24,7 @@ class Lock {
    public:
     [[gnu::always_inline]] explicit Guard(Lock& lock) : lock_(lock) {
       NETSHM_ASSERT(!lock.held());
-      first_slot_ = lock.slots_[0].try_enter();
-      if (!first_slot_) [[unlikely]]
+      if (!lock.slots_[0].try_enter()) [[unlikely]]
         lock.enter_otherwise();
       lock.note_holder(__builtin_thread_pointer());
     }
@@ -33,7 +32,7 @@ class Lock {
     Guard& operator=(const Guard&) = delete;
     [[gnu::always_inline]] ~Guard() {
       lock_.note_holder(nullptr);
-      if (first_slot_) [[likely]] {
+      if (!lock_.entered_otherwise_) [[likely]] {
         lock_.slots_[0].leave();
       } else {
         lock_.leave_otherwise();
@@ -42,7 +41,6 @@ class Lock {
 
    private:
     Lock& lock_;
-    bool first_slot_;
   };
 
   /// A guard that gives up after `patience`. The progress thread serves many locks, so it must not
@@ -93,8 +91,9 @@ class Lock {
   void count_entry();
 
   std::array<Slot, 4> slots_;
-  Slot* entered_by_ = nullptr;  // a later slot, while its thread is inside
-  std::timed_mutex mutex_;      // guards the rest
+  bool entered_otherwise_ = false;  // than by the first slot; only the holder uses it
+  Slot* entered_by_ = nullptr;      // a later slot, while its thread is inside
+  std::timed_mutex mutex_;          // guards the rest
   Slot* bias_owner_ = nullptr;
   const void* last_holder_ = nullptr;
   uint32_t streak_ = 0;

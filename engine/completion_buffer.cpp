@@ -38,18 +38,18 @@ void CompletionBuffer::write_error(Completion entry, const Failure& failure) noe
   notify();
 }
 
-ssize_t CompletionBuffer::take(Reading reading) {
+ssize_t CompletionBuffer::take(void* out, size_t count, fi_addr_t* sources, size_t stride) {
   const Lock::Guard guard(lock_);
   if (entries_.empty()) return overrun_ ? -FI_EAVAIL : -FI_EAGAIN;
   if (entries_.front().failed) return -FI_EAVAIL;
-  const size_t room = reading.room;
-  if (room > 0) required(reading.next, "buf");
+  Reading reading{this, static_cast<std::byte*>(out), stride, count, sources};
+  if (count > 0) required(reading.next, "buf");
   for (; reading.room > 0 && !entries_.empty() && !entries_.front().failed; entries_.pop()) {
     reading.add(entries_.front());
   }
   if (entries_.empty()) entries_.clear();
   size_.store(entries_.size(), std::memory_order_relaxed);
-  return static_cast<ssize_t>(room - reading.room);
+  return static_cast<ssize_t>(count - reading.room);
 }
 
 bool CompletionBuffer::take_error(Completion& entry, Failure& failure) {

@@ -91,7 +91,7 @@ class CompletionBuffer {
   }
 
   /// Moves entries, up to the first error. Returns how many, or -FI_EAGAIN or -FI_EAVAIL.
-  ssize_t take(Reading reading);
+  ssize_t take(void* out, size_t count, fi_addr_t* sources, size_t stride);
   /// Returns false unless the first entry is an error.
   bool take_error(Completion& entry, Failure& failure);
   /// Whether it holds `count` entries, or any error.

@@ -46,16 +46,13 @@ constexpr Credit cost_of(const Frame& frame, const RequestHeader& request) {
 /// What a peer has granted us. A channel starts with none.
 class SendCredit {
  public:
-  [[gnu::always_inline]] bool try_spend(Credit cost) {
-    if (left_.requests <= 0) return false;
-    if (cost.bytes > 0) {
-      if (cost.bytes > left_.bytes) return false;
-      left_.bytes -= cost.bytes;
-    }
-    left_.requests -= cost.requests;
-    return true;
+  [[gnu::always_inline]] bool covers(Credit cost) const {
+    return left_.requests > 0 && (cost.bytes == 0 || cost.bytes <= left_.bytes);
   }
-  void add(Credit credit) { left_ += credit; }
+  [[gnu::always_inline]] void spend(Credit cost) {
+    left_.requests -= cost.requests;
+    if (cost.bytes > 0) left_.bytes -= cost.bytes;
+  }
 
   bool allows_request() const { return left_.requests > 0; }
   bool allows_eager(size_t size) const {

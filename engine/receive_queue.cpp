@@ -6,7 +6,7 @@ namespace netshm {
 
 ReceiveQueue::ReceiveQueue(size_t size, std::unique_ptr<ReceiveOwner> owner)
     : size_(size), kept_owner_(std::move(owner)), owner_(kept_owner_.get()) {
-  if (owner_) owner_->attach(*this);
+  if (owner_) owner_->attach(owners_calls_);
 }
 
 const CompletionWriter* ReceiveQueue::completions() const {
@@ -177,21 +177,21 @@ Receive& ReceiveQueue::receive_for(Kind kind, const ReceiveOwner::Entry& entry) 
   return receive;
 }
 
-void ReceiveQueue::start(void* held, const ReceiveOwner::Entry& receive) {
-  const Lock::Guard guard(lock);
-  if (!owner_) netshm::fail(FI_EOPBADSTATE, "this message was dropped with its endpoint");
+void ReceiveQueue::OwnersCalls::start(void* held, const ReceiveOwner::Entry& receive) {
+  const Lock::Guard guard(queue.lock);
+  if (!queue.owner_) netshm::fail(FI_EOPBADSTATE, "this message was dropped with its endpoint");
   auto& message = *static_cast<Unexpected*>(held);
   message.holder->reserve(message);
-  message.holder->deliver(message, receive_for(message.frame.kind, receive));
+  message.holder->deliver(message, queue.receive_for(message.frame.kind, receive));
 }
 
-void ReceiveQueue::discard(void* held) {
-  const Lock::Guard guard(lock);
+void ReceiveQueue::OwnersCalls::discard(void* held) {
+  const Lock::Guard guard(queue.lock);
   auto* message = static_cast<Unexpected*>(held);
-  if (owner_) message->holder->discard(*message);
+  if (queue.owner_) message->holder->discard(*message);
 }
 
-fi_addr_t ReceiveQueue::source_of(const void* held) const {
+fi_addr_t ReceiveQueue::OwnersCalls::source_of(const void* held) const {
   return static_cast<const Unexpected*>(held)->peer->names.source;
 }
 

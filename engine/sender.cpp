@@ -25,6 +25,14 @@ bool completes_when_written(const Outbound& op) {
 
 }  // namespace
 
+Sender::Sender(Shared& shared, Channel& channel, Peer& peer)
+    : local_(channel.transport.local),
+      channel_(channel),
+      stats_(channel.transport.stats),
+      completions_(shared.completions),
+      shared_(shared),
+      peer_(peer) {}
+
 // Accepting requests.
 
 [[gnu::always_inline]] inline void Sender::track(Outbound& op) {
@@ -356,9 +364,8 @@ void Sender::begin_operation(Outbound& op) {
   if (is_request(frame.kind)) {
     frame.regions = static_cast<uint8_t>(op.regions.count);
     copy_bytes(extras.data(), std::as_bytes(op.regions.all()));
-    [[maybe_unused]] const bool paid = credit_.try_spend(cost_of(frame, op.request));
-    NETSHM_ASSERT(paid);
-    count_request(op.source.size());
+    NETSHM_ASSERT(credit_.covers(cost_of(frame, op.request)));
+    charge(cost_of(frame, op.request), op.source.size());
     ++started_;
     op.unordered =
         shared_.orders_rma && (frame.kind == Kind::read || (frame.kind == Kind::write && !eager));
@@ -505,7 +512,7 @@ void Sender::complete(Outbound& op, int error) {
     return fail(op, shared_.peers.failure_of(peer_, error, cause));
   }
   if (is_request(op.frame.kind)) {
-    shared_.completions.sent(op.completion, completion_flags_of(op), op.request.size);
+    completions_.sent(op.completion, completion_flags_of(op), op.request.size);
   } else if (op.completion.listener && op.error == 0) {
     op.completion.listener->completed(&op, 0, op.request.size, 0);
   }
@@ -514,7 +521,7 @@ void Sender::complete(Outbound& op, int error) {
 
 void Sender::fail(Outbound& op, const Failure& failure) {
   if (is_request(op.frame.kind)) {
-    shared_.completions.send_failed(op.completion, completion_flags_of(op), failure);
+    completions_.send_failed(op.completion, completion_flags_of(op), failure);
   }
   drop(op);
 }
@@ -576,7 +583,7 @@ bool Sender::replay() {
   if (next < writer_.position() || std::max(spent.requests, spent.bytes) > kMostOverdraft)
     return false;
   credit_ = {};
-  credit_.add(Credit{} -= spent);
+  credit_.spend(spent);
   grant_.reset();
   refund_ = {};
   return true;

@@ -19,12 +19,7 @@ class Sender {
   /// What a request waits for, once it is written.
   enum class Until : uint8_t { written, acknowledged, response };
 
-  Sender(Shared& shared, Channel& channel, Peer& peer)
-      : local_(channel.transport.local),
-        channel_(channel),
-        stats_(channel.transport.stats),
-        shared_(shared),
-        peer_(peer) {}
+  Sender(Shared& shared, Channel& channel, Peer& peer);
 
   Shared& shared() const { return shared_; }
   Channel& channel() const { return channel_; }
@@ -104,7 +99,9 @@ class Sender {
   enum class Protocol { eager, rendezvous, buffered_rendezvous, wait };
 
   bool is_full() const;
-  void count_request(size_t bytes) {
+  /// Every request comes here as it starts.
+  [[gnu::always_inline]] void charge(Credit cost, size_t bytes) {
+    credit_.spend(cost);
     ++stats_.tx_messages;
     stats_.tx_bytes += bytes;
   }
@@ -135,6 +132,7 @@ class Sender {
   SendCredit credit_;
   Channel& channel_;
   netshm_path_stats& stats_;
+  const CompletionWriter& completions_;
   Shared& shared_;
   Peer& peer_;
 
@@ -206,16 +204,13 @@ template <Sender::Until kUntil>
     if (is_full()) return false;
     shared_.outbounds.reserve();
   }
-  if (!fast_ || !credit_.try_spend(cost)) [[unlikely]]
+  if (!fast_ || !credit_.covers(cost) || !channel_.write_short(first, tag, data, payload))
+      [[unlikely]]
     return false;
-  if (!channel_.write_short(first, tag, data, payload)) [[unlikely]] {
-    credit_.add(cost);
-    return false;
-  }
   const size_t length = first >> 32;
-  count_request(length);
+  charge(cost, length);
   if constexpr (kUntil == Until::written) {
-    shared_.completions.sent(completion, FI_SEND | completion_flags(Kind(first & 0xff)), length);
+    completions_.sent(completion, FI_SEND | completion_flags(Kind(first & 0xff)), length);
   } else {
     record<kUntil>(first, tag, result, completion);
   }

@@ -36,7 +36,7 @@ class CompletionQueue : public Fid<fid_cq>, public Waitable {
   const char* explain(int error, const void* data, char* out, size_t size);
 
   ssize_t take(void* out, size_t count, fi_addr_t* sources) {
-    return buffer_.take({&buffer_, static_cast<std::byte*>(out), stride_, count, sources});
+    return buffer_.take(out, count, sources, stride_);
   }
   ssize_t read_waiting(void* out, size_t count, fi_addr_t* sources);
 

@@ -45,6 +45,8 @@ function(tune_if_possible flag)
 endfunction()
 # Intel cores from Skylake to Cascade Lake cannot cache a jump that crosses a 32-byte boundary.
 tune_if_possible(-Wa,-mbranches-within-32B-boundaries)
+# GCC would guess that a channel has the default methods, and test for that on every call.
+tune_if_possible(-fno-devirtualize-speculatively)
 # A wide load of narrow stores, and `rep stos`, both wait for the stores to a peer's ring before them.
 tune_if_possible(-fno-tree-slp-vectorize)
 tune_if_possible(-mmemset-strategy=vector_loop:512:noalign,libcall:-1:noalign)

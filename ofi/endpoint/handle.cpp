@@ -160,6 +160,22 @@ ssize_t EndpointHandle::submit(const Request& request) {
   return request.completion.flags & FI_TRIGGER ? await_trigger(*this, request) : start(request);
 }
 
+[[gnu::noinline]] ssize_t EndpointHandle::submit_send(Kind kind, const void* buffer, size_t size,
+                                                      fi_addr_t address, uint64_t tag,
+                                                      uint64_t cq_data, void* context,
+                                                      uint64_t flags) {
+  const iovec whole{const_cast<void*>(buffer), size};
+  return submit({kind, false, {context, flags}, address, {&whole, 1}, tag, 0, cq_data});
+}
+
+[[gnu::noinline]] ssize_t EndpointHandle::submit_receive(Kind kind, void* buffer, size_t size,
+                                                         fi_addr_t address, uint64_t tag,
+                                                         uint64_t ignore, void* context,
+                                                         uint64_t flags) {
+  const iovec whole{buffer, size};
+  return submit({kind, true, {context, flags}, address, {&whole, 1}, tag, ignore});
+}
+
 void EndpointHandle::abandon(const Request& request, const Failure& failure) {
   if (!request.receives) {
     const Lock::Guard guard(routes_.transmit->lock());
