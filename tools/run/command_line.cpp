@@ -20,7 +20,7 @@ std::filesystem::path find_program(const std::string& word) {
   folders.emplace_back(".");  // launchers and shells look there too
   for (const std::filesystem::path folder : folders) {
     std::error_code absent;
-    const auto path = std::filesystem::canonical(folder / word, absent);
+    auto path = std::filesystem::canonical(folder / word, absent);
     if (!absent && std::filesystem::is_regular_file(path, absent)) return path;
   }
   return {};

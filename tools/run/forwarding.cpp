@@ -26,7 +26,8 @@ std::vector<std::string> list_items(const VariableNames& names) {
     if (name.starts_with("OMPI_")) continue;  // it takes these by itself
     const std::string value = environment(name.c_str());
     items.push_back(value.find('=') == std::string::npos ? name : "NETSHM_FORWARD_" + name);
-    if (items.back() != name) setenv(items.back().c_str(), (name + '=' + value).c_str(), 1);
+    if (items.back() != name)
+      setenv(items.back().c_str(), fmt::format("{}={}", name, value).c_str(), 1);
   }
   return items;
 }
@@ -108,7 +109,7 @@ void tell_slurm(const VariableNames& names, std::span<std::string> arguments) {
     if (strcasecmp(list.c_str(), "NONE") == 0) return joined(names, ",");
     std::string wider = list;
     for (const std::string& name : names) {
-      if ((',' + list).find(',' + name + '=') == std::string::npos) wider += ',' + name;
+      if ((',' + list).find(fmt::format(",{}=", name)) == std::string::npos) wider += ',' + name;
     }
     return wider;
   };
