@@ -88,7 +88,8 @@ AddressJournal::AddressJournal(const std::string& name, size_t address_length, b
 void AddressJournal::open_file(bool read_only) {
   for (;;) {
     const int flags = O_RDWR | O_APPEND | O_CLOEXEC | (read_only ? 0 : O_CREAT);
-    file_ = Descriptor(checked(shm_open(path_.c_str(), flags, 0600), "a named address vector"));
+    file_ = Descriptor::open(
+        [&] { return checked(shm_open(path_.c_str(), flags, 0600), "a named address vector"); });
     if (status_of(file_).st_uid != geteuid()) fail(FI_EACCES, "{} is another user's", path_);
     if (!lock_file()) fail(FI_EBUSY, "a stopped process is opening or closing {}", path_);
     if (status_of(file_).st_nlink > 0) return;

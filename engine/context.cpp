@@ -309,6 +309,10 @@ Context::~Context() {
 
 netshm_stats Context::statistics() const {
   const Lock::Guard guard(lock());
+  return statistics_locked();
+}
+
+netshm_stats Context::statistics_locked() const {
   netshm_stats stats{};
   for (const Transport* each : transports())
     (each->local ? stats.shm : stats.net) = each->statistics();
@@ -323,6 +327,10 @@ netshm_stats Context::statistics() const {
 
 std::string Context::describe() const {
   const Lock::Guard guard(lock());
+  return describe_locked();
+}
+
+std::string Context::describe_locked() const {
   return netshm::describe(peers_, shared_.outbounds, receives(), unexpected_);
 }
 

@@ -107,6 +107,8 @@ class Context final : ProgressHandler::Work, AddressVector::Observer, RegionTabl
         first, frame.tag, frame.data, payload, message_cost(frame.length), {}, completion);
   }
   int submit_locked(const Request& request);
+  netshm_stats statistics_locked() const;
+  std::string describe_locked() const;
   /// Sends what the path to this peer holds back for more of a burst.
   void flush(fi_addr_t address);
   /// Returns whether anything happened.

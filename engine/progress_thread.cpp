@@ -98,7 +98,8 @@ void ProgressThread::shut_down() {
 }
 
 ProgressThread::ProgressThread()
-    : timer_(checked(timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC), "timerfd_create")) {
+    : timer_(Descriptor::open(
+          [] { return checked(timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC), "timerfd_create"); })) {
   epoll_event alarm{.events = EPOLLIN};
   checked(epoll_ctl(events_.get(), EPOLL_CTL_ADD, timer_.get(), &alarm), "epoll_ctl");
   const sigset_t blocked = all_signals_but_faults();

@@ -3,14 +3,20 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include <optional>
+
 #include "core/unix_socket.hpp"
 #include "ofi/endpoint/endpoint_core.hpp"
 
 namespace netshm {
 namespace {
 
-// The progress thread has other duties, so a slow reader is cut off.
-constexpr timeval kInspectionPatience{.tv_sec = 0, .tv_usec = 100'000};
+// The progress thread has other duties, so it waits neither for a caller nor for a context.
+constexpr Duration kInspectionStep = 2ms;
+constexpr Duration kPatienceWithContext = 500ms;  // after this, the answer goes without it
+constexpr Duration kLongestInspection = 1s;
+// This keeps a flood of callers, or a lack of descriptors, from occupying the thread.
+constexpr Duration kPauseBetweenInspections = 10ms;
 
 std::string fields_of(const char* path, const netshm_path_stats& s) {
   return text(
@@ -24,8 +30,7 @@ std::string heading_of(const EndpointCore& core, size_t context) {
   return text("entry={} address={} context={}", core.entry_name(), core.name(), context);
 }
 
-std::string statistics_line(const EndpointCore& core, size_t context) {
-  const netshm_stats s = core.ctx(context).statistics();
+std::string statistics_line(const EndpointCore& core, size_t context, const netshm_stats& s) {
   return heading_of(core, context) + fields_of("net", s.net) + fields_of("shm", s.shm) +
          text(" unexpected_messages={} unexpected_bytes={} pending_sends={} posted_receives={}",
               s.unexpected_messages, s.unexpected_bytes, s.pending_sends, s.posted_receives);
@@ -34,7 +39,8 @@ std::string statistics_line(const EndpointCore& core, size_t context) {
 void report_use(const EndpointCore& core) {
   const std::string& path = core.domain().settings().report_file;
   if (path.empty()) return;
-  const Descriptor file(open(path.c_str(), O_WRONLY | O_APPEND | O_CLOEXEC | O_NONBLOCK));
+  const Descriptor file = Descriptor::open(
+      [&] { return open(path.c_str(), O_WRONLY | O_APPEND | O_CLOEXEC | O_NONBLOCK); });
   const std::string line = text("{} {}\n", getpid(), core.entry_name());
   if (!file || write(file.get(), line.data(), line.size()) < 0) {
     log::info("FI_NET_REPORT={} cannot be written: {}", path, error_name(errno));
@@ -66,47 +72,73 @@ class Registry final : Scheduler::Client {
     if (!cores_.empty()) return;
     if (thread_) std::exchange(thread_, nullptr)->remove(*this);
     listener_ = {};
-  }
-
-  template <class Visit>
-  void for_each_context(Visit&& visit) {
-    const std::lock_guard guard(mutex_);
-    for (const EndpointCore* core : cores_) {
-      for (size_t context = 0; context < core->contexts(); ++context) visit(*core, context);
-    }
+    inspection_.reset();
   }
 
  private:
-  void on_tick(Time /*now*/) override {
-    ProgressThread::instance().watch(*this, listener_.get(), true);
-  }
+  struct Inspection {
+    Descriptor caller;
+    Time began = Clock::now();
+    char question = 0;
+    std::optional<std::string> unsent;
+  };
 
   void on_readable(int /*fd*/) override {
-    // The pause keeps a flood of callers, or a lack of descriptors, from occupying the progress
-    // thread.
-    ProgressThread::instance().schedule(*this, Clock::now() + 10ms);
-    const Descriptor caller(accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC));
-    if (!caller) return;
-    const uid_t user = unix_socket::credentials_of(caller).uid;
-    if (user != 0 && user != geteuid()) return;
-    for (const int option : {SO_RCVTIMEO, SO_SNDTIMEO}) {
-      setsockopt(caller.get(), SOL_SOCKET, option, &kInspectionPatience, sizeof(timeval));
+    ProgressThread::instance().schedule(*this, Clock::now() + kInspectionStep);
+    Descriptor caller = unix_socket::accept_from(listener_);
+    if (caller &&
+        (unix_socket::credentials_of(caller).uid == 0 || unix_socket::same_user(caller))) {
+      inspection_ = Inspection{std::move(caller)};
     }
-    char question = 0;
-    if (recv(caller.get(), &question, 1, 0) != 1) return;
-    std::string answer = question == 's' ? "netshm-stats 1\n" : "";
-    for_each_context([&](const EndpointCore& core, size_t context) {
-      if (question == 's') answer += statistics_line(core, context) + '\n';
-      if (question == 'd')
-        answer += heading_of(core, context) + '\n' + core.ctx(context).describe();
-    });
-    send(caller.get(), answer.data(), answer.size(), MSG_NOSIGNAL);
+  }
+
+  void on_tick(Time now) override {
+    ProgressThread& thread = ProgressThread::instance();
+    if (!inspection_) return thread.watch(*this, listener_.get(), true);
+    const Duration age = now - inspection_->began;
+    if (age >= kLongestInspection || !advance(*inspection_, age)) inspection_.reset();
+    thread.schedule(*this, now + (inspection_ ? kInspectionStep : kPauseBetweenInspections));
+  }
+
+  /// Returns whether there is more to do.
+  bool advance(Inspection& inspection, Duration age) {
+    auto& [caller, began, question, unsent] = inspection;
+    if (question == 0) {
+      const ssize_t size = recv(caller.get(), &question, 1, 0);
+      if (size != 1) return size < 0 && errno == EAGAIN;
+    }
+    if (!unsent) unsent = answer(question, age >= kPatienceWithContext);
+    if (!unsent) return true;
+    const ssize_t size = send(caller.get(), unsent->data(), unsent->size(), MSG_NOSIGNAL);
+    if (size < 0) return errno == EAGAIN;
+    return !unsent->erase(0, size).empty();
+  }
+
+  /// Nothing if a context is in use, unless it `may_omit` those.
+  std::optional<std::string> answer(char question, bool may_omit) {
+    std::string out = question == 's' ? "netshm-stats 1\n" : "";
+    const std::lock_guard guard(mutex_);
+    for (const EndpointCore* core : cores_) {
+      for (size_t index = 0; index < core->contexts(); ++index) {
+        const Context& context = core->ctx(index);
+        const Lock::Attempt locked(context.lock(), kInspectionStep);
+        if (!locked && !may_omit) return {};
+        if (question == 's' && locked) {
+          out += statistics_line(*core, index, context.statistics_locked()) + '\n';
+        } else if (question == 'd') {
+          out += heading_of(*core, index) + '\n' +
+                 (locked ? context.describe_locked() : "a thread is stuck inside a call on it\n");
+        }
+      }
+    }
+    return out;
   }
 
   std::mutex membership_mutex_;  // taken before the progress thread's; mutex_ after it
   std::mutex mutex_;
   std::vector<EndpointCore*> cores_;
   Descriptor listener_;
+  std::optional<Inspection> inspection_;  // one at a time
   ProgressThread* thread_ = nullptr;
   bool reported_ = false;
 };
@@ -125,7 +157,8 @@ void Inspector::withdraw(EndpointCore& core) noexcept {
   succeeds([&] {
     per_process<Registry>().remove(core);
     if (!core.domain().settings().log_statistics) return;
-    for (size_t i = 0; i < core.contexts(); ++i) log::warn("{}", statistics_line(core, i));
+    for (size_t i = 0; i < core.contexts(); ++i)
+      log::warn("{}", statistics_line(core, i, core.ctx(i).statistics()));
   });
 }
 

@@ -27,7 +27,9 @@ void prefer_own_node(void* memory) {
 }  // namespace
 
 Segment::Segment()
-    : file_(checked(memfd_create("netshm", MFD_CLOEXEC | MFD_ALLOW_SEALING), "memfd_create")) {
+    : file_(Descriptor::open([] {
+        return checked(memfd_create("netshm", MFD_CLOEXEC | MFD_ALLOW_SEALING), "memfd_create");
+      })) {
   if (rlimit size{}; getrlimit(RLIMIT_FSIZE, &size) == 0 && size.rlim_cur < sizeof(Layout)) {
     fail(FI_ENOSPC, "RLIMIT_FSIZE is below the {} bytes of a shared segment", sizeof(Layout));
   }

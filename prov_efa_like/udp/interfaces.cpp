@@ -72,7 +72,8 @@ std::vector<Interface> list_interfaces() {
   ifaddrs* all = nullptr;
   checked(getifaddrs(&all), "getifaddrs");
   const std::unique_ptr<ifaddrs, decltype(&freeifaddrs)> owner(all, freeifaddrs);
-  const Descriptor socket(checked(::socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0), "socket"));
+  const Descriptor socket = Descriptor::open(
+      [] { return checked(::socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0), "socket"); });
   const std::set<std::string> routed = interfaces_with_default_route();
 
   using Rank = std::tuple<bool, bool, bool, bool, bool, bool>;
@@ -109,7 +110,8 @@ std::vector<Interface> list_interfaces() {
 Address source_towards(const Address& destination) {
   // Connecting a UDP socket only looks the route up; nothing is sent.
   const int family = ip::family_of(destination);
-  const Descriptor socket(::socket(family, SOCK_DGRAM | SOCK_CLOEXEC, 0));
+  const Descriptor socket =
+      Descriptor::open([&] { return ::socket(family, SOCK_DGRAM | SOCK_CLOEXEC, 0); });
   ip::SocketAddress address(ip::with_port(destination, 1));
   socklen_t size = sizeof address;
   if (connect(socket.get(), &address.any, destination.size()) != 0 ||

@@ -14,8 +14,9 @@ bool set_option(const Descriptor& socket, int level, int name, int value) {
 
 Descriptor open(const Address& address, const Settings& settings, const Descriptor* beside) {
   const int family = ip::family_of(address);
-  Descriptor socket(
-      checked(::socket(family, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0), "socket"));
+  Descriptor socket = Descriptor::open([family] {
+    return checked(::socket(family, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0), "socket");
+  });
   const int traffic_class = settings.ecn ? IPTOS_ECN_ECT0 : 0;
   // We find the path's MTU ourselves: with fragments, one loss would cost a whole datagram.
   if (family == AF_INET) {

@@ -22,7 +22,8 @@ NameService::NameService(uint16_t service) {
   // One socket serves both families, unless the kernel has no IPv6.
   for (const int family : {AF_INET6, AF_INET}) {
     family_ = family;
-    socket_ = Descriptor(::socket(family, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
+    socket_ = Descriptor::open(
+        [&] { return ::socket(family, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0); });
     if (socket_) break;
   }
   checked(fd(), "socket");
