@@ -53,11 +53,35 @@ class Session {
     Bytes in = Bytes(out.size());
   };
 
-  explicit Session(Inputs& inputs) : inputs_(inputs) {}
+  // With `relieve`, which ends the shortage, a call that opens something is made again if it fails.
+  explicit Session(Inputs& inputs, void (*relieve)() = nullptr)
+      : inputs_(inputs), relieve_(relieve) {}
 
   // Returns whether every step succeeded.
-  bool run() {
-    if (!open()) return false;
+  bool run() { return open() && talk(); }
+
+  bool open() {
+    fi_av_attr av{.type = FI_AV_TABLE};
+    fi_cq_attr cq{.format = FI_CQ_FORMAT_TAGGED, .wait_obj = FI_WAIT_UNSPEC};
+    const auto discover = [&] {
+      fi_info* entries = nullptr;
+      const int error = fi_getinfo(kApiVersion, nullptr, nullptr, 0, inputs_.hints.get(), &entries);
+      if (error == 0) info_.reset(entries);
+      return error;
+    };
+    const auto register_source = [&] {
+      return fi_mr_reg(domain_, inputs_.out.data(), inputs_.out.size(), FI_REMOTE_READ, 0, 0, 0,
+                       region_.out(), nullptr);
+    };
+    return works(discover) &&
+           works([&] { return fi_fabric(info_->fabric_attr, fabric_.out(), nullptr); }) &&
+           works([&] { return fi_domain(fabric_, info_.get(), domain_.out(), nullptr); }) &&
+           works([&] { return fi_av_open(domain_, &av, av_.out(), nullptr); }) &&
+           works([&] { return fi_cq_open(domain_, &cq, cq_.out(), nullptr); }) &&
+           works(register_source) && open_endpoint(sender_, from_) && open_endpoint(receiver_, to_);
+  }
+
+  bool talk() {
     const size_t large = inputs_.out.size();
     const bool all[] = {transfer(8, true), transfer(2000, false), transfer(large, true),
                         transfer(large, false), read_remotely()};
@@ -70,30 +94,20 @@ class Session {
     int error;
   };
 
-  bool open() {
-    fi_info* entries = nullptr;
-    if (fi_getinfo(kApiVersion, nullptr, nullptr, 0, inputs_.hints.get(), &entries) != 0)
-      return false;
-    info_.reset(entries);
-    fi_av_attr av{.type = FI_AV_TABLE};
-    fi_cq_attr cq{.format = FI_CQ_FORMAT_TAGGED, .wait_obj = FI_WAIT_UNSPEC};
-    return fi_fabric(info_->fabric_attr, fabric_.out(), nullptr) == 0 &&
-           fi_domain(fabric_, info_.get(), domain_.out(), nullptr) == 0 &&
-           fi_av_open(domain_, &av, av_.out(), nullptr) == 0 &&
-           fi_cq_open(domain_, &cq, cq_.out(), nullptr) == 0 &&
-           fi_mr_reg(domain_, inputs_.out.data(), inputs_.out.size(), FI_REMOTE_READ, 0, 0, 0,
-                     region_.out(), nullptr) == 0 &&
-           open_endpoint(sender_, from_) && open_endpoint(receiver_, to_);
+  template <class Call>
+  bool works(Call call) {
+    return call() == 0 || (relieve_ != nullptr && (relieve_(), call() == 0));
   }
 
   bool open_endpoint(Fid<fid_ep>& ep, fi_addr_t& address) {
     char name[64];
     size_t size = sizeof name;
-    return fi_endpoint(domain_, info_.get(), ep.out(), nullptr) == 0 &&
-           fi_ep_bind(ep, av_.fid(), 0) == 0 &&
-           fi_ep_bind(ep, cq_.fid(), FI_TRANSMIT | FI_RECV) == 0 && fi_enable(ep) == 0 &&
-           fi_getname(ep.fid(), name, &size) == 0 &&
-           fi_av_insert(av_, name, 1, &address, 0, nullptr) == 1;
+    return works([&] { return fi_endpoint(domain_, info_.get(), ep.out(), nullptr); }) &&
+           works([&] { return fi_ep_bind(ep, av_.fid(), 0); }) &&
+           works([&] { return fi_ep_bind(ep, cq_.fid(), FI_TRANSMIT | FI_RECV); }) &&
+           works([&] { return fi_enable(ep); }) &&
+           works([&] { return fi_getname(ep.fid(), name, &size); }) &&
+           works([&] { return fi_av_insert(av_, name, 1, &address, 0, nullptr) - 1; });
   }
 
   void poll() {
@@ -164,6 +178,7 @@ class Session {
   }
 
   Inputs& inputs_;
+  void (*relieve_)();
   Info info_;
   Fid<fid_fabric> fabric_;
   Fid<fid_domain> domain_;
@@ -249,6 +264,51 @@ TEST(Exhaustion, OfThreadsGivesAnErrorAndLeaksNothing) {
     EXPECT_FALSE(Session(inputs).run());
     EXPECT_EQ(live_allocations, allocations);
     EXPECT_EQ(Holdings::now(), holdings);
+  });
+}
+
+// Once a shortage is over, a call may fail again, but it may not half work. Returns whether an
+// allocation failed.
+bool recovers(Session::Inputs& inputs, const Baseline& baseline, void (*relieve)(),
+              int64_t number) {
+  bool struck = false;
+  {
+    Session session(inputs, relieve);
+    const bool opened = session.open();
+    struck = allocations_until_failure < 0;
+    relieve();
+    if (opened && !session.talk())
+      throw Failure(numbered("a retry only seemed to work in shortage", number));
+  }
+  baseline.expect_restored("a retry in shortage", number);
+  return struck;
+}
+
+TEST(Retry, WorksOrFailsAgainAfterALackOfMemory) {
+  run_alone([] {
+    Session::Inputs inputs;
+    const Baseline baseline(inputs);
+    const auto relieve = [] { allocations_until_failure = -1; };
+    int64_t nth = 0;
+    do {
+      allocations_until_failure = nth;
+    } while (recovers(inputs, baseline, relieve, nth++));
+    EXPECT_GT(nth, 10);
+  });
+}
+
+TEST(Retry, WorksOrFailsAgainAfterALackOfDescriptors) {
+  run_alone([] {
+    Session::Inputs inputs;
+    const Baseline baseline(inputs);
+    static rlimit usual;
+    getrlimit(RLIMIT_NOFILE, &usual);
+    const auto relieve = [] { setrlimit(RLIMIT_NOFILE, &usual); };
+    for (rlim_t limit = 3; limit < 40; ++limit) {
+      const rlimit scarce{limit, usual.rlim_max};
+      setrlimit(RLIMIT_NOFILE, &scarce);
+      recovers(inputs, baseline, relieve, static_cast<int64_t>(limit));
+    }
   });
 }
 

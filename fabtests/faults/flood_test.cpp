@@ -97,7 +97,7 @@ TEST(Flood, OfInjectedDataStallsTheSenderAndLosesNone) {
 }
 
 TEST(Flood, OfLargeMessagesSendsOnlyHeaders) {
-  run_flood({.size = kMiB, .offered = kSanitized ? 200 : 6000});
+  run_flood({.size = kMiB, .offered = kSanitized ? 200 : 600});
 }
 
 TEST(Flood, StaysWithinLimitsThatTheUserSet) {

@@ -112,5 +112,34 @@ TEST(Fork, AChildThatExecsDisturbsNothing) {
   });
 }
 
+// The fork may come between any two steps of the other thread, such as making a socket and noting
+// it.
+TEST(Fork, WhileAnotherThreadOpensEndpointsLeavesTheChildNothing) {
+  if (kSanitized) GTEST_SKIP() << "a sanitizer's own locks may be held across the fork";
+  run_alone([] {
+    const Config config{.threading = FI_THREAD_SAFE};
+    const auto domain = std::make_shared<Domain>(config);
+    const size_t descriptors = Holdings::now().descriptors;
+    const std::jthread opener([&](const std::stop_token& stop) {
+      while (!stop.stop_requested()) {
+        Endpoint endpoint(domain, config);
+        endpoint.send(endpoint.av.insert(endpoint.name()), {});
+      }
+    });
+    for (int round = 0; round < 120 && !HasFailure(); ++round) {
+      fork_and_wait([&] {
+        EXPECT_LE(Holdings::now().descriptors, descriptors);
+        if (round % 5 == 0) {  // a child may use the provider afresh
+          Endpoint own;
+          own.send(own.av.insert(own.name()), pattern(1, 8));
+          EXPECT_TRUE(holds_pattern(own.receive(8), 1));
+        }
+        fflush(nullptr);
+        _exit(HasFailure());
+      });
+    }
+  });
+}
+
 }  // namespace
 }  // namespace fabtest

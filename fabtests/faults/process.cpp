@@ -4,7 +4,9 @@
 #include <linux/seccomp.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
+#include <sys/socket.h>
 #include <sys/syscall.h>
+#include <sys/un.h>
 #include <sys/wait.h>
 
 #include <filesystem>
@@ -56,6 +58,21 @@ size_t resident_bytes() {
   size_t resident = 0;
   std::ifstream("/proc/self/statm") >> mapped >> resident;
   return resident * getpagesize();
+}
+
+std::string dump_of_this_process() {
+  sockaddr_un address{.sun_family = AF_UNIX};
+  const std::string name = "netshm-inspect." + std::to_string(getpid());
+  const size_t size = offsetof(sockaddr_un, sun_path) + 1 + name.copy(address.sun_path + 1, 100);
+  const int fd = socket(AF_UNIX, SOCK_STREAM, 0);
+  const timeval patience{.tv_sec = scaled(3s) / 1s};
+  setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof patience);
+  std::array<char, 1024> start{};
+  if (connect(fd, reinterpret_cast<sockaddr*>(&address), size) == 0 && write(fd, "d", 1) == 1) {
+    recv(fd, start.data(), start.size() - 1, 0);
+  }
+  close(fd);
+  return start.data();
 }
 
 void refuse_system_calls(std::initializer_list<int> numbers, int error) {

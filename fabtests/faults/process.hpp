@@ -24,6 +24,9 @@ std::ostream& operator<<(std::ostream& out, const Holdings& holdings);
 
 size_t resident_bytes();
 
+// Asks as `netshm dump` does, and gives the start of the answer.
+std::string dump_of_this_process();
+
 // From here on these calls fail with `error`, on every thread of the process.
 void refuse_system_calls(std::initializer_list<int> numbers, int error);
 void refuse_shared_mappings();

@@ -106,17 +106,30 @@ TEST(Authorisation, RegionKeysFollowNoPattern) {
   });
 }
 
-TEST(ShmAuthorisation, AnotherUserIsKeptOffSharedMemory) {
-  const auto change_user = [](Rank& rank) {
-    constexpr uid_t kNobody = 65534;
-    find_entry({});  // while the plugin can still be read
-    if (rank.id() == 1 && setuid(kNobody) != 0) throw Skip("only root can become another user");
-  };
+void become_user(uid_t user) {
+  find_entry({});  // while the plugin can still be read
+  if (setuid(user) != 0) throw Skip("only root can become another user");
+}
+
+void expect_no_shared_memory(const RankBody& change_user) {
   const auto exchange_on_the_nic = [](Node& node) {
     exchange_every_size(node);
     expect_only_net(node);
   };
   run_ranks(2, as_node(change_user, target().has_net() ? +exchange_on_the_nic : expect_shut_out));
+}
+
+TEST(ShmAuthorisation, AnotherUserIsKeptOffSharedMemory) {
+  constexpr uid_t kNobody = 65534;
+  expect_no_shared_memory([](Rank& rank) { rank.id() == 1 ? become_user(kNobody) : void(); });
+}
+
+// A user namespace shows every user that it does not map as one and the same.
+TEST(ShmAuthorisation, UnmappedUsersAreNotTakenForOne) {
+  expect_no_shared_memory([](Rank& rank) {
+    become_user(4000 + rank.id());
+    if (unshare(CLONE_NEWUSER) != 0) throw Skip("this machine does not allow user namespaces");
+  });
 }
 
 // Records the datagrams on loopback, and sends datagrams to the test's well-known port.
