@@ -44,6 +44,7 @@ class NicTransport final : public Transport {
   void ask_if_alive(const Connection& connection);
   void transmit_waiting(Time now);
   void run_timers(Time now);
+  using Transport::on_timer;
   void on_timer(Connection& connection, Time now);
   void schedule(Connection& connection);
   void bury(Connection& connection);
