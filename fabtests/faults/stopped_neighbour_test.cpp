@@ -40,7 +40,7 @@ constexpr uint64_t kEchoTag = 1;
 enum class Reclaim { kCloseRegion, kCloseEndpoint, kRemoveAddress, kTimeOut, kExit };
 
 void write_until_stopped(Node& node, Remote remote) {
-  const Bytes out = pattern(1, kWritten);
+  const Bytes out(kWritten);
   stops_in_mid_write = &node.rank;
   while (!node.rank.published("in mid-write")) {  // the owner may fetch all the pieces itself
     post_write(node, node.peers[kOwner], out, remote);
@@ -85,7 +85,7 @@ void reclaim_and_serve(Node& node, Region& region, Reclaim how, const Config& co
     if (how == Reclaim::kRemoveAddress) fi_av_remove(node.av, &node.peers[kWriter], 1, 0);
     if (how == Reclaim::kCloseEndpoint) node.ep.close();
     region.mr.close();
-    std::ranges::fill(region.bytes, kTakenBack);
+    memset(region.bytes.data(), kTakenBack, kWritten);
   });
   doze_for(50ms);
   expect_service(node, sibling, how != Reclaim::kCloseEndpoint);
