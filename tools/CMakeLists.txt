@@ -24,6 +24,7 @@ add_library(netshm_tool_lib STATIC
   bench/workloads/flush.cpp
   bench/workloads/incast.cpp
   bench/workloads/latency.cpp
+  bench/workloads/loaded.cpp
   bench/workloads/scale.cpp
   bench/workloads/stream.cpp
   bench/workloads/threads.cpp

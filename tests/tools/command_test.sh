@@ -123,6 +123,8 @@ test_failures() {
 test_modes() {
   measures -t flush -p net
   holds '.results[0].metrics | map(.name) == ["median", "mean", "p99"]'
+  measures -t loaded -s 1K,1M --window 2 -p net
+  holds 'all(.results[]; .metrics | map(.name) == ["median", "mean", "p99", "bandwidth"])'
   measures -t threads
   holds '.results[0].metrics | length == 5 and all(.value > 0)'
   exits 0 netshm bench -t incast -p net --count 3 --rounds 1 --time 0.2 --format json

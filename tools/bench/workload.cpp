@@ -42,6 +42,8 @@ std::span<const Test> all_tests() {
        kTransfer, start_rate, pair, {8}},
       {"bandwidth", "the same, in bytes a second",
        kTransfer, start_bandwidth, pair, {kMiB}},
+      {"loaded", "the round trip of 8 B beside an endless stream of messages to the same peer",
+       kRepeated, start_loaded, pair, {kMiB}},
       {"flush", "until a window of messages has arrived, whose sender computes at once",
        kRepeated, start_flush, pair, {8}},
       {"threads", "the rate of one thread, and of two on one endpoint, two, or two contexts",

@@ -53,6 +53,7 @@ std::unique_ptr<Workload> start_latency(const Rank& rank);
 std::unique_ptr<Workload> start_sleeping(const Rank& rank);
 std::unique_ptr<Workload> start_rate(const Rank& rank);
 std::unique_ptr<Workload> start_bandwidth(const Rank& rank);
+std::unique_ptr<Workload> start_loaded(const Rank& rank);
 std::unique_ptr<Workload> start_flush(const Rank& rank);
 std::unique_ptr<Workload> start_threads(const Rank& rank);
 std::unique_ptr<Workload> start_incast(const Rank& rank);
