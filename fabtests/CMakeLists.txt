@@ -47,6 +47,7 @@ add_subdirectory(collectives)
 add_subdirectory(faults)
 add_subdirectory(peer)
 if(NOT NETSHM_SANITIZE) # a program without the sanitizer's runtime cannot load such a plugin
+  add_subdirectory(link)
   add_subdirectory(mpi)
   add_subdirectory(pingpong)
   add_subdirectory(verbs)

@@ -99,6 +99,7 @@ host_start() {
 
 host_address() { echo "10.77.0.${1#host}"; }
 host_address6() { echo "fd77::${1#host}"; }
+host_netns() { echo "/proc/$(<"$HOSTS_DIR/$1.pid")/ns/net"; }
 
 # on HOST COMMAND...: runs a program there, with this environment and working directory.
 on() { nsenter --target "$(<"$HOSTS_DIR/$1.pid")" --net --uts --ipc --mount --wd="$PWD" "${@:2}"; }

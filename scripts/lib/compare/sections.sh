@@ -2,7 +2,7 @@
 # What scripts/compare measures, and the targets. ACROSS puts the two ranks on two hosts.
 # shellcheck disable=SC2034,SC2153 # shared with scripts/compare
 
-ALL_SECTIONS=(on-node off-node loss sweep rma free sleeping threads incast scale collectives mpi)
+ALL_SECTIONS=(on-node off-node loss links sharing sweep rma free sleeping threads incast scale collectives mpi)
 UCX="exec:UCX=ucx-turn"
 RXD="udp;ofi_rxd"
 
