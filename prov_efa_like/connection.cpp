@@ -9,6 +9,11 @@ namespace netshm::net {
 constexpr Duration kBurstGap = 20us;
 constexpr uint32_t kUnheldMessages = 1;
 
+// Credit must cover what is in the network several times over: a payload may be charged twice its
+// size, credit is renewed when half is spent, and the congestion window needs room to grow.
+constexpr size_t kCreditOnShortPath = 512 * kKiB;
+constexpr size_t kCreditPerByteInNetwork = 6;
+
 Connection::Connection(NicTransport& owner, DeviceState& device_state,
                        const ContextAddress& peer_name)
     : NoteChannel(owner),
@@ -47,6 +52,7 @@ void Connection::flush(bool may_hold) noexcept {
 
 void Connection::transmit(Time now) noexcept {
   stream.transmit(now, backlog);
+  data_frame = stream.backlog_limit() / 2;
   transport_.watch(*this);
 }
 
@@ -61,7 +67,10 @@ void Connection::probe() noexcept {
   if (stream.deadline() != kNever) transport_.watch(*this);
 }
 
-size_t Connection::consume(Bytes bytes) { return transport_.host().received(*this, bytes); }
+size_t Connection::consume(Bytes bytes) {
+  credit_window = kCreditOnShortPath + kCreditPerByteInNetwork * stream.incoming_in_network();
+  return transport_.host().received(*this, bytes);
+}
 
 size_t Connection::expose(SingleCopySource& source, MutableBytes descriptor) noexcept {
   RemoteReader* reader = device_state_.device.remote_reader();

@@ -21,6 +21,25 @@
 
 namespace netshm::net {
 
+/// The share of losses among the last 256 to 512 packets.
+class LossRate {
+ public:
+  void count(size_t acked, size_t lost) {
+    size_t missing = lost_ + lost;
+    size_t all = all_ + acked + lost;
+    for (; all > 512; all /= 2) missing /= 2;
+    all_ = static_cast<uint16_t>(all);
+    lost_ = static_cast<uint16_t>(missing);
+  }
+  void retract(size_t lost) { lost_ -= std::min<size_t>(lost_, lost); }
+  /// Whether it is at most 4%, or too few to tell.
+  bool may_be_chance() const { return lost_ < 4 || lost_ * 25 <= all_; }
+
+ private:
+  uint16_t all_ = 0;
+  uint16_t lost_ = 0;
+};
+
 /// Events and time go in, and a window and a rate come out. Sizes are in bytes.
 class CongestionControl {
  public:
@@ -62,13 +81,22 @@ class CongestionControl {
   void on_spurious_loss(size_t packets, Time sent);
 
  private:
+  static constexpr float kLeastRate = 1e-4F;
+
   Duration target(const Conditions& path) const;
-  void count(size_t acked, size_t lost);
+  Duration empty_queue(const Conditions& path) const;
+  Duration visible_queue(const Conditions& path) const;
+
   void on_delay(const Ack& ack, const Conditions& path);
   void on_marks(const Conditions& path);
   void end_round(const Conditions& path);
   void plan_increase(const Conditions& path);
-  void drain(size_t in_flight, const Conditions& path);
+  size_t window_for(Duration wanted, const Conditions& path) const;
+  void count_futile_cut(Time now);
+  void cut_for_delay(const Conditions& path);
+  bool is_time_to_drain(const Conditions& path) const;
+  void start_drain(const Conditions& path);
+  void limit_head_start(size_t in_flight, const Conditions& path);
   void compete(const Conditions& path);
   void cut_to(size_t window, const Conditions& path);
   void cut_as_tcp(const Conditions& path);
@@ -79,37 +107,40 @@ class CongestionControl {
   bool slow_start_ = true;
   Time cut_at_;  // packets that left earlier say nothing about the present window
   Time restarted_at_;
-  float best_rate_ = 0;  // of delivery, lately
+  float best_rate_ = kLeastRate;  // of delivery, lately
 
   // A round ends when a packet that left after its start is acknowledged.
   struct Round {
     Time start;
+    Duration lowest_queue = Duration::max();
     uint32_t most_in_flight = 0;
+    uint32_t bytes = 0;
     uint32_t packets = 0;
     uint32_t marks = 0;
     bool queued = false;  // some sample showed more than a nearly empty queue
   } round_;
-  uint32_t earlier_in_flight_ = 0;  // the most, in the round before
+  Duration earlier_lowest_queue_{};  // these two of the round before
+  uint32_t earlier_in_flight_ = 0;
   float marked_share_ = 0.5;
 
   // Following delay.
   Time above_target_since_ = kNever;
-  Time emptied_at_;
-  uint8_t futile_cuts_ = 0;  // since then
+  Time deep_cut_at_;
+  Time first_futile_cut_;
+  uint8_t futile_cuts_ = 0;  // since the queue was last empty
   uint8_t empty_rounds_ = 0;
 
   // Competing and draining.
   uint8_t failed_drains_ = 0;
-  uint16_t rounds_ = 0;  // in this mode
-  uint32_t competing_window_ = 0;
+  uint8_t head_start_ = 0;         // the losses that it may still take
+  uint16_t rounds_ = 0;            // in this mode, or since the first futile cut
+  uint32_t competing_window_ = 0;  // to return to; in a head start, never to go below
   Cubic cubic_;
-  Duration queue_before_drain_{};
+  Duration queue_at_start_{};  // of the drain or the head start
   Time competed_at_;
 
-  // Losses, among the last 256 to 512 packets.
-  uint16_t recent_ = 0;
-  uint16_t recently_lost_ = 0;
-  Time excused_at_;
+  LossRate losses_;
+  Time excused_at_;  // the receiver's absence
 
   /// What a loss has changed, until all packets that were lost with it have turned up.
   struct Undo {
@@ -119,6 +150,7 @@ class CongestionControl {
     uint32_t missing = 0;
     Mode mode{};
     bool slow_start = false;
+    uint8_t head_start = 0;
   } undo_;
 };
 

@@ -18,6 +18,7 @@ bool PathState::sample(const Flight::Outcome& outcome, const Feedback& feedback,
   const Duration time = feedback.arrived - packet.sent - *feedback.ack_delay;
   if (time <= 0s || time > whole) return false;  // a clock has been set
   round_trip.sample_network(time, packet.sending_us * 1us, now);
+  round_trip.sample_hosts(whole - std::max(time - packet.sending_us * 1us, round_trip.base()));
 
   // A device that does not stamp arrivals shows the wait in its receive queue as the network's.
   const Duration outside = stamps_arrivals_ ? round_trip.network() : round_trip.base();

@@ -45,6 +45,11 @@ class RoundTrip {
     previous_queue_ = std::exchange(queue_, std::max(time - uncertainty - base_, Duration{}));
   }
 
+  /// Of a round trip, `time` was spent in the two hosts.
+  void sample_hosts(Duration time) {
+    in_hosts_ += (std::min(time, 2 * smoothed_) - in_hosts_) / 16;
+  }
+
   Duration smoothed() const { return smoothed_; }
   /// After this much silence a probe goes out. That is cheap, so it errs on the early side.
   Duration probe_timeout() const {
@@ -56,6 +61,7 @@ class RoundTrip {
   /// The time in the network's queues, which two samples in a row have shown.
   Duration queue() const { return std::min(queue_, previous_queue_); }
   Duration network() const { return base_ + queue(); }
+  Duration in_hosts() const { return in_hosts_; }
 
  private:
   static constexpr Duration kGuess = 100us;
@@ -66,6 +72,7 @@ class RoundTrip {
   Duration variation_;
   Duration base_;
   Duration lowest_in_epoch_ = Duration::max();
+  Duration in_hosts_{};
   Duration queue_{};
   Duration previous_queue_{};
   Time epoch_end_;

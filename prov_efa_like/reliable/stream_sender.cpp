@@ -60,7 +60,10 @@ size_t StreamSender::next_burst(const PathState& path, size_t wanted, size_t win
   const size_t segment = path.size.segment();
   size_t size = wanted;
   if (wanted > segment) {
-    const size_t paced = std::max(bytes_in(kTimeOfBurst, path.pacing_rate()), path.pacer.unpaced());
+    // With a whole congestion window in one burst, the link would idle until its ack came.
+    const size_t paced =
+        std::max(std::min(bytes_in(kTimeOfBurst, path.pacing_rate()), path.congestion_window() / 4),
+                 path.pacer.unpaced());
     const size_t burst =
         std::min(std::max<size_t>(paced / segment, 2) * segment, path.size.burst());
     // Two even bursts let the receiver work on the first while the second leaves.

@@ -67,6 +67,12 @@ class Scenario {
                       .straggling = dice_.pick<Duration>({200us, 5ms, 100ms}),
                       .narrowest_hop = dice_.pick<size_t>({SIZE_MAX, SIZE_MAX, 4000, 1400, 1252}),
                       .icmp_errors = dice_.one_in(2)};
+    if (dice_.one_in(4)) {
+      world_.bottleneck.emplace(Bottleneck::Shape{dice_.pick({50.0, 1000.0, 100'000.0}),
+                                                  dice_.pick<size_t>({80'000, 1'000'000}),
+                                                  dice_.pick<size_t>({10'000, SIZE_MAX})});
+    }
+    if (dice_.one_in(16)) world_.weather.delay = 50ms;
     if (dice_.one_in(6)) {
       world_.weather.detour[dice_.below(kPaths)] = dice_.pick<Duration>({300us, kDeadPath});
     }
@@ -160,8 +166,8 @@ class Scenario {
         text("{:>11} ns  {} to {}  type {:#x}  {} bytes", (world_.now() - began_) / 1ns, from, to,
              int(head.type), datagram.size());
     if (!net::is_handshake(head.type)) {
-      line += text("  id {:04x}  path {}  ack {}", head.connection & 0xffff, head.path,
-                   head.ack - first);
+      line += text("  id {:04x}  number {}  path {}  ack {}", head.connection & 0xffff,
+                   head.number - net::kFirstPacketNumber, head.path, head.ack - first);
     }
     if (head.type == net::PacketType::data) line += text("  offset {}", head.offset - first);
     std::puts(line.c_str());

@@ -28,8 +28,8 @@ class Flood {
  public:
   /// Each sender keeps `posted` bytes of sends under way.
   Flood(size_t senders, size_t message_size, NodeConfig config = {}, const Weather& weather = {},
-        size_t posted = kMiB, uint64_t seed = 1)
-      : world(seed, senders + 1), bytes_(senders + 1), message_(message_size), room_(message_size) {
+        size_t posted = kMiB)
+      : world(1, senders + 1), bytes_(senders + 1), message_(message_size), room_(message_size) {
     world.weather = weather;
     for (size_t index = 0; index <= senders; ++index) {
       config.on_completion = [this, index](const Completion& entry, const Failure* failure) {
