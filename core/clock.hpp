@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <csignal>
 #include <ctime>
 
 namespace netshm {
@@ -40,5 +41,9 @@ class Patience {
 
 /// Waits for one descriptor to become readable. Returns false at the deadline or on a signal.
 bool await_readable(int fd, Time deadline);
+
+/// The same under the signal mask `mask`, if there is one, and with ppoll's result. This is the
+/// only place where pthread_cancel takes effect, so the caller holds no lock.
+int await_readable_cancellably(int fd, Time deadline, const sigset_t* mask);
 
 }  // namespace netshm

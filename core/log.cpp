@@ -6,6 +6,7 @@
 #include <system_error>
 
 #include "core/abi.hpp"
+#include "core/cancellation.hpp"
 
 #include <rdma/providers/fi_log.h>
 
@@ -34,6 +35,7 @@ void write(Level level, fmt::string_view format, fmt::format_args arguments) noe
   for (size_t i = speakers.size(); i-- > 0;) {
     const fi_provider* provider = speakers[i];
     if (!provider || !fi_log_enabled(provider, fi_level, FI_LOG_CORE)) continue;
+    const NoCancellation guard;
     const int saved = errno;
     try {
       const std::string line = format_text(format, arguments);

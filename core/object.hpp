@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "core/abi.hpp"
+#include "core/cancellation.hpp"
 #include "core/descriptor.hpp"
 #include "core/log.hpp"
 
@@ -75,9 +76,9 @@ class Use {
   T* target_ = nullptr;
 };
 
-/// Runs the body of a C entry point, which no exception may leave.
+/// Runs the body of a C entry point, which no exception may leave, but that of pthread_cancel.
 template <class Result, class Body>
-[[gnu::always_inline]] inline Result guarded(Body&& body) noexcept {
+[[gnu::always_inline]] inline Result guarded(Body&& body) {
   try {
     return body();
   } catch (const std::exception&) {
@@ -90,14 +91,24 @@ template <class Result, class Body>
   }
 }
 
+/// What a C entry point does about pthread_cancel. See core/cancellation.hpp.
+enum class CallKind {
+  control,   ///< puts it off until the call has returned
+  polling,   ///< leaves that to each system call, as most such calls make none
+  blocking,  ///< the same, but the thread may be cancelled while it waits
+};
+
 /// `entry<&Class::method>` converts to the C function that calls the method on its first argument.
-template <class Class, auto Method>
+template <class Class, auto Method, CallKind Kind = CallKind::control>
 struct EntryPoint {
   template <class Result, class Handle, class... Args>
   using Function = Result (*)(Handle*, Args...);
 
   template <class Result, class Handle, class... Args>
-  static Result call(Handle* handle, Args... args) noexcept {
+  static Result call(Handle* handle, Args... args) noexcept(Kind != CallKind::blocking) {
+    struct Nothing {};
+    [[maybe_unused]] const std::conditional_t<Kind == CallKind::control, NoCancellation, Nothing>
+        guard;
     auto* self = static_cast<Class*>(reinterpret_cast<typename Class::Handle*>(handle));
     return guarded<Result>([&]()
                                __attribute__((always_inline)) { return (self->*Method)(args...); });
@@ -112,8 +123,8 @@ struct EntryPoint {
 template <class Class, class Member>
 Class class_of(Member Class::*);
 
-template <auto Method>
-inline constexpr EntryPoint<decltype(class_of(Method)), Method> entry;
+template <auto Method, CallKind Kind = CallKind::control>
+inline constexpr EntryPoint<decltype(class_of(Method)), Method, Kind> entry;
 
 /// Converts to any C function, which then returns -FI_ENOSYS.
 inline constexpr struct Unsupported {

@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <fstream>
 
+#include "core/cancellation.hpp"
 #include "core/log.hpp"
 
 namespace netshm::unix_socket {
@@ -73,6 +74,7 @@ ucred credentials_of(const Descriptor& socket) {
 }
 
 bool same_user(const Descriptor& socket) {
+  const NoCancellation guard;  // it may read files
   const uid_t user = credentials_of(socket).uid;
   return user == geteuid() &&
          (user != unmapped_user() || every_user_is_mapped() || may_signal_peer(socket));

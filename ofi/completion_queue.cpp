@@ -25,11 +25,11 @@ const char* give_text(const char* message, char* out, size_t size) {
 
 fi_ops_cq CompletionQueue::cq_ops = {
     .size = sizeof(fi_ops_cq),
-    .read = entry<&CompletionQueue::read>,
-    .readfrom = entry<&CompletionQueue::read_from>,
+    .read = entry<&CompletionQueue::read, CallKind::polling>,
+    .readfrom = entry<&CompletionQueue::read_from, CallKind::polling>,
     .readerr = entry<&CompletionQueue::read_error>,
-    .sread = entry<&CompletionQueue::wait>,
-    .sreadfrom = entry<&CompletionQueue::wait_from>,
+    .sread = entry<&CompletionQueue::wait, CallKind::blocking>,
+    .sreadfrom = entry<&CompletionQueue::wait_from, CallKind::blocking>,
     .signal = entry<&CompletionQueue::signal>,
     .strerror = entry<&CompletionQueue::explain>,
 };
@@ -138,7 +138,7 @@ ssize_t CompletionQueue::wait_from(void* out, size_t count, fi_addr_t* sources,
     if (enough) result = take(out, count, sources);
     return ended = ended || result != -FI_EAGAIN;
   };
-  wait_until(timeout, std::ref(done));
+  wait_until(timeout, BlockingCall::OnSignal::returns, std::ref(done));
   return result == -FI_EAGAIN ? take(out, count, sources) : result;
 }
 

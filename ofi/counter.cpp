@@ -7,11 +7,11 @@ namespace netshm {
 
 fi_ops_cntr Counter::counter_ops = {
     .size = sizeof(fi_ops_cntr),
-    .read = entry<&Counter::read<&Values::successes>>,
-    .readerr = entry<&Counter::read<&Values::errors>>,
+    .read = entry<&Counter::read<&Values::successes>, CallKind::polling>,
+    .readerr = entry<&Counter::read<&Values::errors>, CallKind::polling>,
     .add = entry<&Counter::write<&Values::successes, true>>,
     .set = entry<&Counter::write<&Values::successes, false>>,
-    .wait = entry<&Counter::wait>,
+    .wait = entry<&Counter::wait, CallKind::blocking>,
     .adderr = entry<&Counter::write<&Values::errors, true>>,
     .seterr = entry<&Counter::write<&Values::errors, false>>,
 };
@@ -91,7 +91,8 @@ int Counter::wait(uint64_t threshold, int timeout) {
     if (values_.successes >= threshold) result = 0;
     return result != -FI_ETIMEDOUT;
   };
-  wait_until(timeout, std::ref(done));
+  // fi_cntr(3) has no result for a signal, and OpenSHMEM aborts on any but 0.
+  wait_until(timeout, BlockingCall::OnSignal::goes_on, std::ref(done));
   return result;
 }
 

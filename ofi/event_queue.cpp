@@ -4,10 +4,10 @@ namespace netshm {
 
 fi_ops_eq EventQueue::eq_ops = {
     .size = sizeof(fi_ops_eq),
-    .read = entry<&EventQueue::read>,
+    .read = entry<&EventQueue::read, CallKind::polling>,
     .readerr = entry<&EventQueue::read_error>,
     .write = entry<&EventQueue::write>,
-    .sread = entry<&EventQueue::wait>,
+    .sread = entry<&EventQueue::wait, CallKind::blocking>,
     .strerror = entry<&EventQueue::explain>,
 };
 
@@ -71,7 +71,7 @@ ssize_t EventQueue::read(uint32_t* event, void* out, size_t size, uint64_t flags
 ssize_t EventQueue::wait(uint32_t* event, void* out, size_t size, int timeout, uint64_t flags) {
   require_wait_object();
   ssize_t result = -FI_EAGAIN;
-  wait_until(timeout, [&] {
+  wait_until(timeout, BlockingCall::OnSignal::returns, [&] {
     if (result == -FI_EAGAIN) result = take(event, out, size, flags);
     return result != -FI_EAGAIN;
   });

@@ -12,7 +12,7 @@ fi_ops_fabric Fabric::fabric_ops = {
     .passive_ep = kUnsupported,
     .eq_open = entry<&Fabric::open_event_queue>,
     .wait_open = entry<&Fabric::open_wait_set>,
-    .trywait = entry<&Fabric::try_waiting>,
+    .trywait = entry<&Fabric::try_waiting, CallKind::polling>,
     .domain2 = entry<&Fabric::open_domain_with>,
 };
 

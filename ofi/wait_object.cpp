@@ -18,6 +18,15 @@ void add_to_epoll(const Descriptor& epoll, int fd) {
   }
 }
 
+/// Runs also when pthread_cancel unwinds the stack.
+template <class Action>
+struct AtScopeEnd {
+  Action action;
+  ~AtScopeEnd() { action(); }
+};
+template <class Action>
+AtScopeEnd(Action) -> AtScopeEnd<Action>;
+
 }  // namespace
 
 void WaitObject::open_descriptors() {
@@ -74,37 +83,46 @@ void WaitObject::arm() {
 void WaitObject::start_round(bool led) {
   const std::lock_guard guard(mutex_);
   led_ = led;
-  ++round_;
-  followers_.notify_all();
+  for (const Descriptor& follower : followers_) eventfd_write(follower.get(), 1);
 }
 
-void WaitObject::sleep(Time deadline, const Preparation& prepare,
+void WaitObject::lead(BlockingCall& call, const Preparation& prepare,
+                      const std::function<bool()>& done) {
+  const AtScopeEnd step_down{[this] {
+    // What we complete ourselves next need not ring, unless the application waits on the
+    // descriptor.
+    if (!shared_) armed_ = false;
+    start_round(false);
+  }};
+  arm();
+  start_round(true);  // followers that looked before we armed must look again
+  const Time limit = prepare();
+  if (limit != kAtOnce && !done()) call.sleep(epoll_.get(), limit);
+}
+
+void WaitObject::follow(BlockingCall& call, const std::function<bool()>& done,
+                        std::unique_lock<std::mutex> guard) {
+  if (spare_eventfds_.empty()) spare_eventfds_.push_back(make_eventfd());
+  const auto own = spare_eventfds_.begin();
+  followers_.splice(followers_.end(), spare_eventfds_, own);
+  guard.unlock();
+  const AtScopeEnd leave{[&] {
+    guard.lock();
+    spare_eventfds_.splice(spare_eventfds_.end(), followers_, own);
+    eventfd_t rings = 0;
+    eventfd_read(own->get(), &rings);
+  }};
+  if (!done()) call.sleep(own->get(), kNever);
+}
+
+void WaitObject::sleep(BlockingCall& call, const Preparation& prepare,
                        const std::function<bool()>& done) {
   if (kind_ == FI_WAIT_YIELD) return std::this_thread::yield();
   std::unique_lock guard(mutex_);
   open_descriptors();
-  if (std::exchange(led_, true)) {
-    const uint64_t round = round_;
-    guard.unlock();
-    if (done()) return;
-    guard.lock();
-    followers_.wait_until(guard, std::min(deadline, Clock::now() + 1h),
-                          [&] { return round_ != round; });
-    return;
-  }
+  if (std::exchange(led_, true)) return follow(call, done, std::move(guard));
   guard.unlock();
-  try {
-    arm();
-    start_round(true);  // followers that looked before we armed must look again
-    const Time limit = prepare();
-    if (limit != kAtOnce && !done()) await_readable(epoll_.get(), std::min(limit, deadline));
-  } catch (const std::exception&) {
-    start_round(false);
-    throw;
-  }
-  // What we complete ourselves next need not ring, unless the application waits on the descriptor.
-  if (!shared_) armed_ = false;
-  start_round(false);
+  lead(call, prepare, done);
 }
 
 }  // namespace netshm

@@ -1,8 +1,8 @@
 #pragma once
 
 #include <atomic>
-#include <condition_variable>
 #include <functional>
+#include <list>
 #include <mutex>
 #include <vector>
 
@@ -10,6 +10,7 @@
 #include "core/clock.hpp"
 #include "core/descriptor.hpp"
 #include "engine/completion_buffer.hpp"
+#include "ofi/blocking_call.hpp"
 
 namespace netshm {
 
@@ -36,13 +37,16 @@ class WaitObject final : public Wakeable {
   /// Clears old events, and has the next notify() make the descriptor readable.
   void arm();
 
-  /// Sleeps once, until there may be news or `deadline`. `done` must not block; it is asked again
-  /// when another thread is the one that holds the descriptor.
-  void sleep(Time deadline, const Preparation& prepare, const std::function<bool()>& done);
+  /// Sleeps once, until there may be news or the call is over. `done` must not block; it is asked
+  /// again when another thread is the one that holds the descriptor.
+  void sleep(BlockingCall& call, const Preparation& prepare, const std::function<bool()>& done);
 
  private:
   void wake() override;
   void open_descriptors();
+  void lead(BlockingCall& call, const Preparation& prepare, const std::function<bool()>& done);
+  void follow(BlockingCall& call, const std::function<bool()>& done,
+              std::unique_lock<std::mutex> guard);
   void start_round(bool led);
 
   const fi_wait_obj kind_;
@@ -53,10 +57,11 @@ class WaitObject final : public Wakeable {
   Descriptor epoll_;
   Descriptor event_;
   std::vector<int> sources_;
-  // Clearing the descriptor would rob other sleepers, so one leads and the others follow it.
-  std::condition_variable followers_;
+  // Clearing the descriptor would rob other sleepers, so one leads and the others follow it. Each
+  // follower sleeps on an eventfd, since no signal ends the wait for a condition variable.
   bool led_ = false;
-  uint64_t round_ = 0;
+  std::list<Descriptor> followers_;
+  std::list<Descriptor> spare_eventfds_;
 };
 
 }  // namespace netshm

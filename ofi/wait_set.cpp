@@ -24,7 +24,8 @@ bool ready_to_sleep(Source& source, Asker... asker) {
 
 }  // namespace
 
-fi_ops_wait WaitSet::wait_ops = {.size = sizeof(fi_ops_wait), .wait = entry<&WaitSet::wait>};
+fi_ops_wait WaitSet::wait_ops = {.size = sizeof(fi_ops_wait),
+                                 .wait = entry<&WaitSet::wait, CallKind::blocking>};
 
 WaitSet::WaitSet(Object& fabric, const fi_wait_attr& attr)
     : Fid(FI_CLASS_WAIT, nullptr), fabric_(&fabric), wait_(wait_set_kind(attr)) {
@@ -48,13 +49,13 @@ bool WaitSet::has_news() {
 }
 
 int WaitSet::wait(int timeout) {
-  const Time deadline = deadline_after(timeout);
+  BlockingCall call(timeout, BlockingCall::OnSignal::goes_on);
   bool news = false;
   const auto done = [&] { return news = news || has_news(); };
   for (progress(); !done(); progress()) {
-    if (Clock::now() >= deadline) return -FI_ETIMEDOUT;
+    if (call.is_over()) return -FI_ETIMEDOUT;
     wait_.sleep(
-        deadline, [this] { return arm_contexts(); }, done);
+        call, [this] { return arm_contexts(); }, done);
   }
   return 0;
 }
@@ -65,7 +66,7 @@ int WaitSet::control(int command, void* argument) {
 
 fi_ops_poll PollSet::poll_ops = {
     .size = sizeof(fi_ops_poll),
-    .poll = entry<&PollSet::poll>,
+    .poll = entry<&PollSet::poll, CallKind::polling>,
     .poll_add = entry<&PollSet::add>,
     .poll_del = entry<&PollSet::remove>,
 };
@@ -97,8 +98,7 @@ int PollSet::poll(void** contexts, int count) {
   return found;
 }
 
-int PollSet::add(struct fid* handle, uint64_t flags) {
-  allow_flags(flags, 0, "fi_poll_add");
+int PollSet::add(struct fid* handle, uint64_t /*flags*/) {
   Waitable* waitable = Waitable::behind(handle);
   if (!waitable) fail(FI_EINVAL, "fi_poll_add: not a queue or counter of this provider");
   const Lock::Guard guard(lock_);
@@ -107,8 +107,7 @@ int PollSet::add(struct fid* handle, uint64_t flags) {
   return 0;
 }
 
-int PollSet::remove(struct fid* handle, uint64_t flags) {
-  allow_flags(flags, 0, "fi_poll_del");
+int PollSet::remove(struct fid* handle, uint64_t /*flags*/) {
   const Lock::Guard guard(lock_);
   const size_t removed =
       std::erase_if(members_, [&](const Member& member) { return member.handle == handle; });

@@ -55,7 +55,7 @@ class Waitable {
   /// Makes progress and sleeps until `done`. Returns false after `timeout` milliseconds. It polls
   /// if there is no wait object: applications do wait on such counters, though fi_cntr(3) forbids
   /// it.
-  bool wait_until(int timeout, const std::function<bool()>& done);
+  bool wait_until(int timeout, BlockingCall::OnSignal on_signal, const std::function<bool()>& done);
 
  private:
   struct Binding {

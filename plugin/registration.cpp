@@ -14,14 +14,17 @@ namespace {
 template <auto Entries>
 int get_info(uint32_t version, const char* node, const char* service, uint64_t flags,
              const fi_info* hints, fi_info** out) noexcept {
+  const NoCancellation guard;
   return guarded<int>([&] { return Entries({version, node, service, flags, hints}, out); });
 }
 
 int fabric(fi_fabric_attr* attr, fid_fabric** out, void* context) noexcept {
+  const NoCancellation guard;
   return guarded<int>([&] { return open_fabric(*attr, out, context); });
 }
 
 void clean_up() noexcept {
+  const NoCancellation guard;
   ProgressThread::shut_down();
   log::detach_all();
 }

@@ -1,5 +1,7 @@
 #include "prov_efa_like/verbs/rc_reader.hpp"
 
+#include "core/cancellation.hpp"
+
 namespace netshm::net::verbs {
 namespace {
 
@@ -26,6 +28,7 @@ RcReader::RcReader(const Port& port, ibv_pd* domain, const CompletionChannel& ch
 
 size_t RcReader::expose(NoteChannel& channel, SingleCopySource& source,
                         MutableBytes descriptor) noexcept {
+  const NoCancellation guard;
   if (exposures_.size() >= kMostExposures || !(find(channel) || has_room())) return 0;
   Registrations registrations;
   RemoteRanges ranges{};
@@ -53,6 +56,7 @@ size_t RcReader::expose(NoteChannel& channel, SingleCopySource& source,
 }
 
 bool RcReader::pull(NoteChannel& channel, SingleCopySink& sink) noexcept {
+  const NoCancellation guard;
   const auto source = load<RemoteRanges>(sink.descriptor.data());
   if (sink.descriptor_size != sizeof source || !covers(source, sink.expected)) return false;
   RcLink* link = use(channel);
@@ -61,6 +65,7 @@ bool RcReader::pull(NoteChannel& channel, SingleCopySink& sink) noexcept {
 }
 
 void RcReader::abandon(SingleCopySink& sink) noexcept {
+  const NoCancellation guard;
   const auto fills_it = [&](const Pull& pull) { return pull.sink == &sink; };
   if (RcLink* link = find(static_cast<NoteChannel&>(*sink.channel))) {
     const auto pull = std::ranges::find_if(link->pulls, fills_it);
@@ -74,6 +79,7 @@ void RcReader::abandon(SingleCopySink& sink) noexcept {
 }
 
 void RcReader::forget(NoteChannel& channel) noexcept {
+  const NoCancellation guard;
   if (RcLink* link = find(channel)) drop(*link);
 }
 
@@ -118,6 +124,7 @@ void RcReader::close(RcLink& link) {
 }
 
 void RcReader::on_note(NoteChannel& channel, Bytes bytes) noexcept {
+  const NoCancellation guard;
   if (bytes.size() != sizeof(Note)) return;
   const auto note = load<Note>(bytes.data());
   due_ = kAtOnce;
@@ -199,6 +206,7 @@ void RcReader::advance(Time now) {
 }
 
 bool RcReader::poll(TransportHost& host) {
+  const NoCancellation guard;
   if (reading_) collect();
   if (due_ != kNever) {
     if (const Time now = Clock::now(); now >= due_) advance(now);

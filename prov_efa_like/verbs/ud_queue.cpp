@@ -2,6 +2,8 @@
 
 #include <numeric>
 
+#include "core/cancellation.hpp"
+
 namespace netshm::net::verbs {
 namespace {
 
@@ -106,6 +108,7 @@ void UdQueue::reap_sends() {
 }
 
 int UdQueue::send(const Burst& burst) noexcept {
+  const NoCancellation guard;
   const size_t count = burst.ends.size();
   const auto has_room = [&] { return posted_ + count <= completed_ + send_slots_; };
   if (!has_room()) reap_sends();

@@ -2,6 +2,8 @@
 
 #include <sys/epoll.h>
 
+#include "core/cancellation.hpp"
+
 namespace netshm::net::verbs {
 namespace {
 
@@ -48,6 +50,7 @@ VerbsDevice::VerbsDevice(const Adapter& adapter, uint16_t service, const Setting
 }
 
 std::span<const Arrival> VerbsDevice::receive() {
+  const NoCancellation guard;
   const Time time = now();
   if (time >= next_round_) {
     next_round_ = time + kRoundPeriod;
@@ -63,6 +66,7 @@ std::span<const Arrival> VerbsDevice::receive() {
 }
 
 int VerbsDevice::failure() {
+  const NoCancellation guard;
   if (queue_.broken()) return FI_EIO;
   // The query is slow, so only silence is a reason for it. One bad answer may be a mere flap.
   if (const Time time = now(); time >= next_port_check_) {
@@ -73,6 +77,7 @@ int VerbsDevice::failure() {
 }
 
 bool VerbsDevice::arm() {
+  const NoCancellation guard;
   channel_.drain();
   if (reader_) reader_->arm();
   const bool quiet = queue_.arm();

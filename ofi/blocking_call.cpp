@@ -1,0 +1,54 @@
+#include "ofi/blocking_call.hpp"
+
+#include <pthread.h>
+
+#include <cerrno>
+#include <csignal>
+
+#include "core/cancellation.hpp"
+
+namespace netshm {
+namespace {
+
+// A call that always finds work never really sleeps, and must still let signals in.
+constexpr unsigned kRoundsBetweenSignalChecks = 16;
+
+/// Returns the mask that was in force.
+sigset_t hold_signals_back() {
+  sigset_t held;
+  sigset_t before;
+  sigfillset(&held);
+  // A fault while these are blocked kills the process, whatever handler it has.
+  for (const int fault : {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGTRAP, SIGSYS})
+    sigdelset(&held, fault);
+  pthread_sigmask(SIG_BLOCK, &held, &before);
+  return before;
+}
+
+}  // namespace
+
+BlockingCall::BlockingCall(int timeout, OnSignal on_signal)
+    : deadline_(timeout == 0 ? kAtOnce : deadline_after(timeout)), on_signal_(on_signal) {
+  if (timeout == 0) return;
+  before_cancellation_point();
+  pthread_testcancel();
+}
+
+BlockingCall::~BlockingCall() {
+  if (callers_mask_) pthread_sigmask(SIG_SETMASK, &*callers_mask_, nullptr);
+}
+
+bool BlockingCall::is_over() {
+  if (deadline_ == kAtOnce) return true;
+  if (on_signal_ == OnSignal::returns && !callers_mask_) callers_mask_ = hold_signals_back();
+  if (++rounds_ % kRoundsBetweenSignalChecks == 0) sleep(-1, kAtOnce);
+  return interrupted_ || (deadline_ != kNever && Clock::now() >= deadline_);
+}
+
+void BlockingCall::sleep(int fd, Time limit) {
+  const sigset_t* mask = callers_mask_ ? &*callers_mask_ : nullptr;
+  const int result = await_readable_cancellably(fd, std::min(limit, deadline_), mask);
+  interrupted_ |= result < 0 && errno == EINTR && on_signal_ == OnSignal::returns;
+}
+
+}  // namespace netshm
