@@ -2,7 +2,8 @@
 # What scripts/compare measures, and the targets. ACROSS puts the two ranks on two hosts.
 # shellcheck disable=SC2034,SC2153 # shared with scripts/compare
 
-ALL_SECTIONS=(on-node off-node loss links sharing sweep rma free sleeping threads incast scale collectives mpi)
+ALL_SECTIONS=(on-node off-node loss links sharing sweep rma free sleeping threads incast scale collectives mpi
+  halo)
 UCX="exec:UCX=ucx-turn"
 RXD="udp;ofi_rxd"
 
@@ -171,11 +172,33 @@ section_mpi() {
     mpi_compile $mpi -O2 -o "$COMPARE_SCRATCH/pingpong-$mpi" \
       "$PROJECT_ROOT/scripts/lib/compare/pingpong.c"
     measure $mpi 7 -t latency -s 8,4K,1M \
-      -p "exec:net;shm=mpi-turn $mpi netshm" -p "exec:own=mpi-turn $mpi own"
+      -p "exec:net;shm=mpi-turn pingpong $mpi netshm 1 2" -p "exec:own=mpi-turn pingpong $mpi own 1 2"
     rm "$COMPARE_SCRATCH/pingpong-$mpi"
     table $mpi
     row "8 B latency" "tagged latency@8" median "at most 1 of own"
     row "4 KiB latency" "tagged latency@4096" median "at most 1 of own"
     row "1 MiB latency" "tagged latency@1048576" median "at most 1 of own"
   done
+}
+
+# halo_row MPI HOSTS RANKS BOUND
+halo_row() {
+  measure "halo-$1-$2-$3" 7 -t latency -s 8 --time 0.1 \
+    -p "exec:net;shm=mpi-turn halo $1 netshm $2 $3" -p "exec:own=mpi-turn halo $1 own $2 $3"
+  [[ $3 != 2 ]] || table "$1"
+  row "$3 ranks on $2 of 2 hosts" "tagged latency" step "at most $4 of own"
+}
+
+section_halo() {
+  local mpi hosts ranks
+  heading "A halo exchange on two cores"
+  for mpi in mpich openmpi5; do
+    mpi_compile $mpi -O2 -o "$COMPARE_SCRATCH/halo-$mpi" "$PROJECT_ROOT/scripts/lib/compare/halo.c"
+  done
+  halo_row mpich 1 2 1.2
+  halo_row openmpi5 1 2 1.05
+  for hosts in 1 2; do
+    for ranks in 4 8; do halo_row openmpi5 $hosts $ranks 1.5; done
+  done
+  rm "$COMPARE_SCRATCH"/halo-{mpich,openmpi5}
 }
