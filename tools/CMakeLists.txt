@@ -35,6 +35,14 @@ add_library(netshm_tool_lib STATIC
   doctor/other_host.cpp
   doctor/path_probe.cpp
   doctor/provider.cpp
+  doctor/replay/gasnet.cpp
+  doctor/replay/lci.cpp
+  doctor/replay/mercury.cpp
+  doctor/replay/mpich.cpp
+  doctor/replay/nccl_plugin.cpp
+  doctor/replay/open_mpi.cpp
+  doctor/replay/open_shmem.cpp
+  doctor/replay/rank.cpp
   inspect/commands.cpp
   inspect/inspector.cpp
   run/command_line.cpp

@@ -87,7 +87,7 @@ void add_bench(CLI::App& app, Exit& status) {
 void add_doctor(CLI::App& app, Exit& status) {
   auto client = std::make_shared<std::string>();
   CLI::App* command = app.add_subcommand("doctor", "Check the set-up, and say how to mend it");
-  command->add_option("--for", *client, "Replay that client's hints, and print its launch line")
+  command->add_option("--for", *client, "Replay that client's calls, and print its launch line")
       ->check(CLI::IsMember(client_names()));
   auto listen = std::make_shared<std::string>();
   auto connect = std::make_shared<std::string>();

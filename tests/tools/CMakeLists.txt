@@ -6,9 +6,18 @@ add_test(NAME tool.unit COMMAND tool_test)
 set_tests_properties(tool.unit PROPERTIES LABELS tool TIMEOUT 60)
 
 # Each case is a function of command_test.sh.
-foreach(case usage formats transfers failures modes hosts doctor settings visit run inspect demo)
+foreach(case usage formats transfers failures modes hosts doctor clients settings visit run inspect demo)
   add_test(NAME tool.${case}
            COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/command_test.sh ${PROJECT_BINARY_DIR} ${case})
   set_tests_properties(tool.${case} PROPERTIES LABELS tool TIMEOUT 180 SKIP_RETURN_CODE 77
                        PROCESSORS 2)
 endforeach()
+
+# Clients ask a newer libfabric for other things.
+if(FABRIC_VERSION VERSION_LESS 2.6)
+  add_test(NAME tool.clients.libfabric-2.6
+           COMMAND ${PROJECT_SOURCE_DIR}/fabtests/api/on_runtime 2.6
+                   ${CMAKE_CURRENT_SOURCE_DIR}/command_test.sh ${PROJECT_BINARY_DIR} clients)
+  set_tests_properties(tool.clients.libfabric-2.6 PROPERTIES LABELS tool TIMEOUT 180
+                       SKIP_RETURN_CODE 77 PROCESSORS 2)
+endif()

@@ -159,16 +159,33 @@ test_doctor() {
   prints '^ok +entry net;shm .* over shm'
   prints "^net;shm +lo .* 512  the smaller of net's 8192 and shm's 512"
   ! grep -q 0123456789abcdef out || fail "the key was printed"
-  for client in mpich openmpi nccl shmem; do
-    exits 0 netshm doctor --for $client
-    prints 'its hints bring net;shm on lo'
-    prints 'FI_PROVIDER=net'
-  done
+  exits 0 netshm doctor --for mpich
+  prints 'its hints bring net;shm on lo'
+  prints 'netshm run -- mpiexec'
+  prints 'FI_PROVIDER=net'
+  FI_NET_INJECT_SIZE=8 exits 1 netshm doctor --for shmem
+  prints '^FAIL +OpenSHMEM +refused: tx_attr->inject_size = 16$'
   exits 1 without_plugins doctor
   prints '^FAIL +plugin path'
   mkdir broken && touch broken/lib{net,shm}-fi.so
   FI_PROVIDER_PATH=$PWD/broken exits 1 netshm doctor --for mpich
   prints '^FAIL +plugins .*libnet-fi.so'
+}
+
+# Each client's start-up, transfers and shutdown, over both paths.
+test_clients() {
+  local client
+  for client in mpich openmpi shmem gasnet lci mercury; do
+    exits 0 netshm doctor --for $client
+    prints 'transfers over shm are verified'
+    FI_NET_SHM=0 exits 0 netshm doctor --for $client
+    prints 'transfers over net are verified'
+  done
+  prints '^ok +Mercury shm .* shm on shm'
+  prints '^ok +Mercury tcp '
+  prints 'netshm run --as tcp -- '
+  exits 0 netshm doctor --for nccl
+  prints 'net;shm on lo, and its transfers over net are verified'
 }
 
 test_settings() {

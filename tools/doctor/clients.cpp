@@ -1,144 +1,125 @@
 #include "tools/doctor/clients.hpp"
 
 #include <fmt/format.h>
+#include <unistd.h>
 
 #include <algorithm>
 
-#include "tools/support/fabric.hpp"
-
-// A demand is named by its own text, so that the report cannot drift from what was asked.
-#define NETSHM_DEMAND(assignment)                          \
-  Demand {                                                 \
-#assignment, [](fi_info & hints) { hints.assignment; } \
-  }
+#include "tools/doctor/replay/rank.hpp"
+#include "tools/run/environment.hpp"
 
 namespace netshm::tool {
 namespace {
 
-constexpr int kBasicRegistration = FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY;
+/// One way in which a client uses libfabric.
+struct Usage {
+  const char* client;
+  const char* title;
+  void (*calls)(replay::Rank&);
+  const Plugins& plugins;
+  const char* launcher;
+};
 
-Client mpich() {
-  return {"mpich",
-          {{"MPICH",
-            FI_VERSION(1, 19),
-            kBasicRegistration | FI_MR_ENDPOINT,
-            {NETSHM_DEMAND(caps |= FI_MSG | FI_MULTI_RECV),
-             NETSHM_DEMAND(caps |= FI_TAGGED | FI_DIRECTED_RECV), NETSHM_DEMAND(caps |= FI_RMA),
-             NETSHM_DEMAND(caps |= FI_ATOMIC), NETSHM_DEMAND(tx_attr->msg_order |= FI_ORDER_SAS),
-             NETSHM_DEMAND(tx_attr->msg_order |= FI_ORDER_ATOMIC_RAR | FI_ORDER_ATOMIC_RAW),
-             NETSHM_DEMAND(tx_attr->msg_order |= FI_ORDER_ATOMIC_WAR | FI_ORDER_ATOMIC_WAW),
-             NETSHM_DEMAND(tx_attr->op_flags = FI_COMPLETION | FI_DELIVERY_COMPLETE),
-             NETSHM_DEMAND(ep_attr->mem_tag_format = 0x00c000007fffffff),
-             NETSHM_DEMAND(domain_attr->cq_data_size = 4),
-             NETSHM_DEMAND(domain_attr->threading = FI_THREAD_DOMAIN),
-             NETSHM_DEMAND(domain_attr->resource_mgmt = FI_RM_ENABLED),
-             NETSHM_DEMAND(domain_attr->av_type = FI_AV_TABLE)}}},
-          {{"MPIR_CVAR_CH4_NETMOD", "ofi"}, {"MPIR_CVAR_NOLOCAL", "1"}},
-          "mpiexec -n 4 ./program"};
+constexpr Usage kUsages[] = {
+    {"mpich", "MPICH", replay::mpich, kUsualPlugins, "mpiexec -n 4 ./program"},
+    {"openmpi", "Open MPI", replay::open_mpi, kUsualPlugins, "mpirun -n 4 ./program"},
+    {"nccl", "NCCL plugin", replay::nccl_plugin, kUsualPlugins, "./program"},
+    {"shmem", "OpenSHMEM", replay::open_shmem, kUsualPlugins, "oshrun -n 4 ./program"},
+    {"gasnet", "GASNet-EX", replay::gasnet, kTcpPlugins, "gasnetrun_ofi -n 4 ./program"},
+    {"mercury", "Mercury tcp", replay::mercury_over_tcp, kTcpPlugins, "./program ofi+tcp"},
+    {"mercury", "Mercury shm", replay::mercury_over_shm, kUsualPlugins, "./program ofi+shm"},
+    {"lci", "LCI", replay::lci, kUsualPlugins, "mpiexec -n 4 ./program"}};
+
+constexpr Seconds kLongestReplay{30};
+
+/// Runs in a forked process, and tells `doctor` how it went.
+int replay_as(int id, const Usage& usage, const Channel& other, const Channel& doctor) {
+  replay::Rank rank(id, other);
+  try {
+    if (offer_plugins(usage.plugins).empty()) {
+      throw Unavailable("there are no plugins in " + plugin_folder(usage.plugins));
+    }
+    select_netshm({.command = {usage.client}, .name = usage.plugins.provider}, usage.plugins);
+    usage.calls(rank);
+    doctor.send(Frame::Kind::kDone, rank.summary());
+    return 0;
+  } catch (const std::exception& error) {
+    doctor.send(Frame::Kind::kFailed, error.what());
+    _exit(1);  // its objects are still open, and some point into the stack that has just unwound
+  }
 }
 
-Client open_mpi() {
-  return {"openmpi",
-          {{"Open MPI mtl",
-            FI_VERSION(1, 18),
-            FI_MR_ALLOCATED,
-            {NETSHM_DEMAND(caps |= FI_MSG | FI_TAGGED | FI_DIRECTED_RECV),
-             NETSHM_DEMAND(caps |= FI_LOCAL_COMM | FI_REMOTE_COMM),
-             NETSHM_DEMAND(tx_attr->msg_order = FI_ORDER_SAS),
-             NETSHM_DEMAND(rx_attr->msg_order = FI_ORDER_SAS),
-             NETSHM_DEMAND(tx_attr->op_flags = FI_COMPLETION),
-             NETSHM_DEMAND(domain_attr->cq_data_size = 4),
-             NETSHM_DEMAND(domain_attr->resource_mgmt = FI_RM_ENABLED),
-             NETSHM_DEMAND(domain_attr->av_type = FI_AV_MAP)}},
-           {"Open MPI btl",
-            FI_VERSION(1, 18),
-            kBasicRegistration | FI_MR_ENDPOINT,
-            {NETSHM_DEMAND(caps |= FI_RMA), NETSHM_DEMAND(caps |= FI_ATOMIC),
-             NETSHM_DEMAND(tx_attr->op_flags = FI_DELIVERY_COMPLETE),
-             NETSHM_DEMAND(domain_attr->av_type = FI_AV_MAP)}}},
-          // Its default list of providers to leave out has "net" and "shm".
-          {{"OMPI_MCA_opal_common_ofi_provider_include", "net"},
-           {"OMPI_MCA_pml", "cm"},
-           {"OMPI_MCA_mtl", "ofi"},
-           {"OMPI_MCA_btl", "self,ofi"},
-           {"OMPI_MCA_osc", "rdma"},
-           {"OMPI_MCA_coll", "^sm,han,ucc"}},
-          "mpirun -x FI_PROVIDER_PATH -x FI_PROVIDER -n 4 ./program"};
-}
+/// A rank's process, and the stream on which it reports.
+class ReplayProcess {
+ public:
+  /// `other` leads to the other rank. `unused` is that rank's end, which must not stay open here.
+  ReplayProcess(int id, const Usage& usage, Fd other, Fd& unused,
+                std::pair<Fd, Fd> ends = socket_pair())
+      : process_([&] {
+          unused = {};
+          return replay_as(id, usage, Channel(std::move(other)), Channel(std::move(ends.second)));
+        }),
+        reports_(std::move(ends.first)) {}
 
-Client nccl() {
-  return {
-      "nccl",
-      {{"NCCL plugin",
-        FI_VERSION(1, 18),
-        kBasicRegistration | FI_MR_ENDPOINT,
-        {NETSHM_DEMAND(caps |= FI_MSG | FI_TAGGED),
-         NETSHM_DEMAND(caps |= FI_LOCAL_COMM | FI_REMOTE_COMM),
-         NETSHM_DEMAND(caps |= FI_RMA | FI_READ), NETSHM_DEMAND(tx_attr->msg_order = FI_ORDER_SAS),
-         NETSHM_DEMAND(rx_attr->msg_order = FI_ORDER_SAS),
-         NETSHM_DEMAND(domain_attr->threading = FI_THREAD_SAFE)}}},
-      {},
-      "./program   # with NCCL's OFI plugin; netshm takes buffers in host memory only"};
-}
+  Frame outcome(Clock::time_point deadline) {
+    if (!process_.wait(deadline)) return {Frame::Kind::kFailed, "it hangs"};
+    const auto report = reports_.receive();
+    if (report && (report->kind == Frame::Kind::kFailed || process_.exit_code() == 0))
+      return *report;
+    return {Frame::Kind::kFailed, fmt::format("it crashed, with status {}", process_.exit_code())};
+  }
 
-Client open_shmem() {
-  return {"shmem",
-          {{"OpenSHMEM",
-            FI_VERSION(1, 5),
-            kBasicRegistration,
-            {NETSHM_DEMAND(caps |= FI_RMA), NETSHM_DEMAND(caps |= FI_ATOMIC),
-             NETSHM_DEMAND(caps |= FI_RMA | FI_RMA_EVENT), NETSHM_DEMAND(caps |= FI_RMA | FI_FENCE),
-             NETSHM_DEMAND(tx_attr->op_flags = FI_DELIVERY_COMPLETE),
-             NETSHM_DEMAND(tx_attr->inject_size = 16),
-             NETSHM_DEMAND(ep_attr->tx_ctx_cnt = FI_SHARED_CONTEXT),
-             NETSHM_DEMAND(domain_attr->data_progress = FI_PROGRESS_AUTO),
-             NETSHM_DEMAND(domain_attr->resource_mgmt = FI_RM_ENABLED)}}},
-          {{"SHMEM_OFI_PROVIDER", "net"}},
-          "oshrun -n 4 ./program"};
-}
+ private:
+  Child process_;
+  Channel reports_;
+};
 
-Info ask_with(const Query& query, const std::string& provider, std::span<const Demand> demands) {
-  const Info hints = rdm_hints(provider);
-  hints->mode = FI_CONTEXT | FI_CONTEXT2;
-  hints->domain_attr->mr_mode = query.mr_mode;
-  for (const Demand& demand : demands) demand.apply(*hints);
-  return get_info(hints.get(), std::min(query.api_version, api_version()));
+Finding replay_usage(const Usage& usage) {
+  auto between = socket_pair();
+  ReplayProcess first(0, usage, std::move(between.first), between.second);
+  ReplayProcess second(1, usage, std::move(between.second), between.first);
+  const auto deadline = after(kLongestReplay);
+  Frame outcome = first.outcome(deadline);
+  const Frame others = second.outcome(deadline);
+  const bool knows_cause =
+      outcome.kind == Frame::Kind::kFailed && outcome.body != replay::kOtherRankGone;
+  if (others.kind == Frame::Kind::kFailed && !knows_cause) outcome = others;
+  if (outcome.kind == Frame::Kind::kDone) return Finding::ok(usage.title, outcome.body);
+  return Finding::failure(
+      usage.title, outcome.body,
+      fmt::format("FI_LOG_LEVEL=info netshm doctor --for {}   (the log says why)", usage.client));
 }
 
 }  // namespace
 
-std::span<const Client> all_clients() {
-  static const std::vector<Client> clients{mpich(), open_mpi(), nccl(), open_shmem()};
-  return clients;
-}
-
 std::vector<std::string> client_names() {
   std::vector<std::string> names;
-  for (const Client& client : all_clients()) names.emplace_back(client.name);
+  for (const Usage& usage : kUsages) {
+    if (std::ranges::count(names, usage.client) == 0) names.emplace_back(usage.client);
+  }
   return names;
 }
 
-Finding replay(const Query& query, const std::string& provider) {
-  if (const Info entry = ask_with(query, provider, query.demands)) {
-    return Finding::ok(query.part,
-                       fmt::format("its hints bring {} on {}", entry->fabric_attr->prov_name,
-                                   entry->domain_attr->name));
+Findings replay_client(const std::string& name) {
+  Findings findings;
+  for (const Usage& usage : kUsages) {
+    if (usage.client == name) findings.push_back(replay_usage(usage));
   }
-  if (!ask_with(query, provider, {})) {
-    return Finding::failure(query.part, fmt::format("'{}' has no entry at all for it", provider),
-                            "netshm doctor");
+  return findings;
+}
+
+std::string launch_advice(const std::string& name) {
+  std::string advice;
+  for (const Usage& usage : kUsages) {
+    if (usage.client != name) continue;
+    const bool renamed = &usage.plugins != &kUsualPlugins;
+    advice +=
+        fmt::format("  netshm run {}-- {}\n",
+                    renamed ? fmt::format("--as {} ", usage.plugins.provider) : "", usage.launcher);
   }
-  // Each demand is added to those that were met, which finds the ones that clash as well.
-  std::vector<Demand> met;
-  std::vector<const char*> refused;
-  for (const Demand& demand : query.demands) {
-    met.push_back(demand);
-    if (ask_with(query, provider, met)) continue;
-    met.pop_back();
-    refused.push_back(demand.field);
-  }
-  return Finding::failure(query.part, fmt::format("refused: {}", fmt::join(refused, "; ")),
-                          "FI_LOG_LEVEL=info   (the log says why each is refused)");
+  return "Launch it with:\n" + advice +
+         "`netshm run -v -- true` prints FI_PROVIDER=net and the other settings, for a job "
+         "script.\n";
 }
 
 }  // namespace netshm::tool

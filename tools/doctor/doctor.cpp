@@ -39,14 +39,6 @@ class Examination {
   bool failed_ = false;
 };
 
-void examine_for(const Client& client, Examination& examination) {
-  for (const Query& query : client.queries) examination.note({replay(query, "net")});
-  fmt::print("\nLaunch it with:\n  FI_PROVIDER_PATH='{}' FI_PROVIDER=net \\\n",
-             environment("FI_PROVIDER_PATH"));
-  for (const auto& [name, value] : client.variables) fmt::print("  {}='{}' \\\n", name, value);
-  fmt::print("  {0}\nor:\n  netshm run -- {0}\n", client.launcher);
-}
-
 Fd first_caller(const std::string& address) {
   const Fd listener = tcp_listen(address);
   fmt::print(stderr, "listening on {}\n", address);
@@ -60,18 +52,15 @@ Exit doctor(const std::string& client) {
   std::string folder;
   const bool found = examination.note(examine_environment(folder));
   if (found) examination.note(examine_settings());
-  if (client.empty()) {
-    // These fork, so they come before this process loads any provider.
-    examination.note(examine_machine());
-    if (found) examination.note(examine_traffic());
-  }
+  // These fork, so they come before this process loads any provider.
+  if (client.empty()) examination.note(examine_machine());
+  if (found && client.empty()) examination.note(examine_traffic());
+  const Findings replays = found ? replay_client(client) : Findings();
   if (!found || !examination.note({examine_loading(folder)})) return Exit::kFailure;
   examination.note({examine_net_entry()});
+  examination.note(replays);
 
-  if (client.empty()) fmt::print("\n{}", describe_entries());
-  for (const Client& each : all_clients()) {
-    if (each.name == client) examine_for(each, examination);
-  }
+  fmt::print("\n{}", client.empty() ? describe_entries() : launch_advice(client));
   return examination.status();
 }
 

@@ -1,0 +1,40 @@
+// NCCL's OFI plugin, with buffers in host memory.
+#include "tools/doctor/replay/rank.hpp"
+
+namespace netshm::tool::replay {
+
+void nccl_plugin(Rank& rank) {
+  constexpr size_t kLongestAddress = 56;
+  fi_info& entry = rank.find_entry({FI_VERSION(1, 6),
+                                    "",
+                                    kBasicRegistration | FI_MR_LOCAL,
+                                    {NETSHM_DEMAND(caps |= FI_MSG | FI_TAGGED),
+                                     NETSHM_DEMAND(caps |= FI_LOCAL_COMM | FI_REMOTE_COMM),
+                                     NETSHM_DEMAND(tx_attr->msg_order = FI_ORDER_SAS),
+                                     NETSHM_DEMAND(rx_attr->msg_order = FI_ORDER_SAS),
+                                     NETSHM_DEMAND(domain_attr->threading = FI_THREAD_SAFE)}});
+  rank.open_domain(entry);
+  fid_ep* ep = rank.open_endpoint(entry);
+  fid_cq* cq = rank.open_cq({.format = FI_CQ_FORMAT_TAGGED});
+  fid_av* av = rank.open_av({});
+  NETSHM_CALL(fi_ep_bind(ep, &cq->fid, FI_SEND | FI_RECV));
+  NETSHM_CALL(fi_ep_bind(ep, &av->fid, 0));
+  const bool no = false;  // NCCL has its own way within a host
+  NETSHM_CALL(fi_setopt(&ep->fid, FI_OPT_ENDPOINT, FI_OPT_SHARED_MEMORY_PERMITTED, &no, sizeof no));
+  NETSHM_CALL(fi_enable(ep));
+  const fi_addr_t other = rank.insert_other(ep, av, kLongestAddress);
+
+  const Window in = rank.open_window(kBulkSize, FI_SEND | FI_RECV, 0);
+  const Buffer out = rank.payload(kBulkSize);
+  void* const start = in.local.data();
+  NETSHM_POST(rank,
+              fi_trecv(ep, start, kBulkSize, fi_mr_desc(in.region), FI_ADDR_UNSPEC, 7, 0, start));
+  NETSHM_POST(rank, fi_tsend(ep, out.data(), out.size(), nullptr, other, 7, out.data()));
+  rank.await(cq, out.data());
+  rank.await(cq, start);
+  rank.expect_others_payload(in.local);
+  rank.barrier();
+  rank.close({&in.region->fid, &ep->fid, &av->fid, &cq->fid, &rank.domain->fid, &rank.fabric->fid});
+}
+
+}  // namespace netshm::tool::replay
