@@ -24,6 +24,7 @@ class AddressTable {
   Address at(size_t index) const;
   /// FI_ADDR_NOTAVAIL if it is absent.
   fi_addr_t find(const Address& address) const;
+  size_t size() const { return extent() - free_.size(); }
   /// One past the highest number ever used.
   size_t extent() const { return uses_.size(); }
 

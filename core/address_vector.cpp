@@ -12,7 +12,7 @@ namespace {
 constexpr size_t kLongestMap = size_t{1} << 20;
 
 int checked_context_bits(int bits) {
-  if (bits < 0 || bits > 32) fail(FI_EINVAL, "fi_av_open: rx_ctx_bits {} is not 0 to 32", bits);
+  if (bits < 0 || bits > 63) fail(FI_EINVAL, "fi_av_open: rx_ctx_bits {} is not 0 to 63", bits);
   return bits;
 }
 
@@ -133,6 +133,10 @@ fi_addr_t AddressVector::change(const AddressJournal::Change& change, const fi_a
   {
     const Lock::Guard guard(lock_);
     catch_up();
+    if (change.insertion && table_.size() > index_mask_ &&
+        table_.find(change.address) == FI_ADDR_NOTAVAIL) {
+      fail(FI_ENOSPC, "fi_av_insert: rx_ctx_bits leaves no bits for another address");
+    }
     if (flags_ & FI_READ) {
       // A reader may only ask for the number that a writer gave.
       if (!change.insertion || table_.find(change.address) == FI_ADDR_NOTAVAIL) {

@@ -20,7 +20,7 @@ constexpr uint64_t kPrimaryCaps =
 constexpr uint64_t kFreeCaps = FI_MULTI_RECV | FI_SOURCE | FI_FENCE | FI_TRIGGER | FI_SHARED_AV |
                                FI_LOCAL_COMM | FI_REMOTE_COMM;
 // These change behaviour, and MPICH asks back for all that it is shown.
-constexpr uint64_t kOnlyIfAsked = FI_SOURCE_ERR | FI_AV_USER_ID | FI_PEER;
+constexpr uint64_t kOnlyIfAsked = FI_SOURCE_ERR | FI_AV_USER_ID | FI_PEER | FI_TAGGED_DIRECTED_RECV;
 constexpr uint64_t kCommonCaps =
     (kPrimaryCaps | kMessageDirections | kRmaDirections | kFreeCaps | kOnlyIfAsked | FI_RMA_EVENT) &
     ~(FI_REMOTE_COMM | FI_PEER | FI_COLLECTIVE);
@@ -29,7 +29,7 @@ constexpr uint64_t kTxCaps = kTwoSided | kOneSided | FI_COLLECTIVE | FI_SEND | F
                              FI_NAMED_RX_CTX | FI_FENCE | FI_TRIGGER;
 constexpr uint64_t kRxCaps = kTwoSided | kOneSided | FI_COLLECTIVE | FI_RECV | FI_REMOTE_READ |
                              FI_REMOTE_WRITE | FI_DIRECTED_RECV | FI_MULTI_RECV | FI_SOURCE |
-                             FI_SOURCE_ERR | FI_RMA_EVENT | FI_TRIGGER;
+                             FI_SOURCE_ERR | FI_RMA_EVENT | FI_TRIGGER | FI_TAGGED_DIRECTED_RECV;
 constexpr uint64_t kDomainCaps =
     FI_LOCAL_COMM | FI_REMOTE_COMM | FI_SHARED_AV | FI_AV_USER_ID | FI_PEER;
 

@@ -67,8 +67,10 @@ char* c_string(std::string_view text);
 constexpr uint64_t kCompletionLevels =
     FI_INJECT_COMPLETE | FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE;
 /// What an endpoint's default flags may hold.
-constexpr uint64_t kDefaultTxFlags = FI_COMPLETION | FI_INJECT | kCompletionLevels;
-constexpr uint64_t kDefaultRxFlags = FI_COMPLETION | FI_MULTI_RECV;
+constexpr uint64_t kDefaultTxFlags =
+    FI_COMPLETION | FI_INJECT | kCompletionLevels | FI_COMMIT_COMPLETE;
+/// Applications give a sender's flags to receives too, where they mean nothing.
+constexpr uint64_t kDefaultRxFlags = FI_MULTI_RECV | kDefaultTxFlags;
 
 /// Orders that hold on every endpoint, and those for which operations may have to wait.
 constexpr uint64_t kFreeOrders = FI_ORDER_SAS | FI_ORDER_ATOMIC_RAR | FI_ORDER_ATOMIC_RAW |

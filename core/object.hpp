@@ -176,6 +176,12 @@ T& required(T* argument, const char* name) {
   return *argument;
 }
 
+/// Attributes that may be left out altogether, as with libfabric's sockets.
+template <class Attr>
+Attr or_defaults(const Attr* attr) {
+  return attr ? *attr : Attr{};
+}
+
 inline void allow_flags(uint64_t flags, uint64_t known, const char* call) {
   if (flags & ~known) fail(FI_EBADFLAGS, "{}: unsupported flags {:#x}", call, flags & ~known);
 }

@@ -27,6 +27,7 @@ class Secret {
   explicit Secret(Bytes key);
   static Secret random();
 
+  bool operator==(const Secret&) const = default;
   bool empty() const { return key_ == Key{}; }
   Signature sign(std::initializer_list<Bytes> parts) const;
 

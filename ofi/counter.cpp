@@ -40,12 +40,12 @@ void Counter::change(uint64_t Values::*which, uint64_t value, bool adds) {
   {
     const Lock::Guard guard(lock_);
     values_.*which = value + (adds ? values_.*which : 0);
-    if (values_.successes + values_.errors >= alert_at_) triggers_.alert();
+    if (alert_at_ && values_.total() >= *alert_at_) triggers_.alert();
   }
   notify();
 }
 
-void Counter::alert_at(uint64_t total) {
+void Counter::alert_at(std::optional<uint64_t> total) {
   const Lock::Guard guard(lock_);
   alert_at_ = total;
 }

@@ -28,13 +28,15 @@ class Counter : public CounterFid, public Waitable, public Listener, public Even
   struct Values {
     uint64_t successes = 0;
     uint64_t errors = 0;
+    /// Stops at the largest value, which an application may have set.
+    uint64_t total() const { return successes + std::min(errors, UINT64_MAX - successes); }
     bool operator==(const Values&) const = default;
   };
   Values values();
   /// Sets or adds, without running what that triggers.
   void change(uint64_t Values::*which, uint64_t value, bool adds);
-  /// Has the triggers told as soon as successes and errors together reach `total`.
-  void alert_at(uint64_t total);
+  /// Has the triggers told as soon as successes and errors together reach `total`, if any.
+  void alert_at(std::optional<uint64_t> total);
 
   bool has_news(Asker asker) override;
   int control(int command, void* argument) override;
@@ -50,7 +52,7 @@ class Counter : public CounterFid, public Waitable, public Listener, public Even
 
   Lock lock_;
   Values values_;
-  uint64_t alert_at_ = UINT64_MAX;
+  std::optional<uint64_t> alert_at_;
   Values seen_by_wait_;
   Values seen_by_poll_;
   Triggers& triggers_;

@@ -79,18 +79,20 @@ int Domain::open_av(fi_av_attr* attr, fid_av** out, void* context) {
 }
 
 int Domain::open_cq(fi_cq_attr* attr, fid_cq** out, void* context) {
-  auto owner = required(attr, "attr").flags & FI_PEER ? foreign::cq_owner(context) : nullptr;
+  fi_cq_attr defaults{};
+  if (!attr) attr = &defaults;  // not a copy, as the format that is chosen goes back to the caller
+  auto owner = attr->flags & FI_PEER ? foreign::cq_owner(context) : nullptr;
   return hand_out<CompletionQueue>(out, *this, triggers_, fabric_->api_version, *attr, context,
                                    std::move(owner));
 }
 
 int Domain::open_counter(fi_cntr_attr* attr, fid_cntr** out, void* context) {
-  auto owner = required(attr, "attr").flags & FI_PEER ? foreign::counter_owner(context) : nullptr;
-  return hand_out<Counter>(out, *this, triggers_, *attr, context, std::move(owner));
+  auto owner = or_defaults(attr).flags & FI_PEER ? foreign::counter_owner(context) : nullptr;
+  return hand_out<Counter>(out, *this, triggers_, or_defaults(attr), context, std::move(owner));
 }
 
 int Domain::open_poll_set(fi_poll_attr* attr, fid_poll** out) {
-  return hand_out<PollSet>(out, *this, required(attr, "attr"));
+  return hand_out<PollSet>(out, *this, or_defaults(attr));
 }
 
 int Domain::open_endpoint(fi_info* info, fid_ep** out, void* context) {
@@ -153,8 +155,8 @@ int Domain::register_vector(const iovec* parts, size_t count, uint64_t access, u
 }
 
 int Domain::register_with(const struct fi_mr_attr* attr, uint64_t flags, fid_mr** out) {
-  if (required(attr, "attr").auth_key_size > 0 && attr->auth_key) {
-    fail(FI_ENOSYS, "fi_mr_regattr: authorisation keys belong to domains and endpoints here");
+  if (key_in(&required(attr, "attr"), key_) != key_) {
+    fail(FI_ENOSYS, "fi_mr_regattr: a region has no authorisation key but that of its domain");
   }
   return regions_.open(*attr, flags, out);
 }

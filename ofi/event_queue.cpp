@@ -15,8 +15,7 @@ EventQueue::EventQueue(Object& fabric, const fi_eq_attr& attr, void* context)
     : Fid(FI_CLASS_EQ, context),
       Waitable(checked_wait_kind(attr.wait_obj), attr.wait_set, nullptr),
       fabric_(&fabric),
-      capacity_(std::max<size_t>(attr.size, 1024)),
-      writable_(attr.flags & FI_WRITE) {
+      capacity_(std::max<size_t>(attr.size, 1024)) {
   allow_flags(attr.flags, FI_WRITE | FI_AFFINITY, "fi_eq_open");
   ops = &eq_ops;
   join_wait_set();
@@ -36,7 +35,6 @@ void EventQueue::post(uint32_t event, const fi_eq_entry& entry, const Failure* f
 
 ssize_t EventQueue::write(uint32_t event, const void* data, size_t size, uint64_t flags) {
   allow_flags(flags, 0, "fi_eq_write");
-  if (!writable_) fail(FI_EINVAL, "fi_eq_write: this queue was opened without FI_WRITE");
   const Bytes bytes = bytes_at(data, size);
   if (size > 0) required(bytes.data(), "buf");
   {
@@ -57,7 +55,7 @@ ssize_t EventQueue::take(uint32_t* event, void* out, size_t size, uint64_t flags
   const size_t length = first.bytes.size();
   if (size < length) return -FI_ETOOSMALL;
   if (length > 0) required(static_cast<std::byte*>(out), "buf");
-  required(event, "event") = first.kind;
+  if (event) *event = first.kind;
   copy_bytes(out, first.bytes);
   if (!(flags & FI_PEEK)) events_.pop_front();
   return static_cast<ssize_t>(length);

@@ -42,7 +42,6 @@ class EventQueue : public Fid<fid_eq>, public Waitable {
 
   Use<Object> fabric_;
   const size_t capacity_;
-  const bool writable_;
   Lock lock_;
   std::deque<Event> events_;
   std::deque<Fault> faults_;

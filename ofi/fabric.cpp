@@ -32,7 +32,7 @@ int Fabric::open_domain_with(fi_info* info, fid_domain** out, uint64_t flags, vo
 }
 
 int Fabric::open_event_queue(fi_eq_attr* attr, fid_eq** out, void* context) {
-  return hand_out<EventQueue>(out, *this, required(attr, "attr"), context);
+  return hand_out<EventQueue>(out, *this, or_defaults(attr), context);
 }
 
 int Fabric::open_wait_set(fi_wait_attr* attr, fid_wait** out) {

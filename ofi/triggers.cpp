@@ -39,7 +39,7 @@ bool Triggers::fire(Queue& queue) {
     auto& [threshold, work] = *queue.waiting.begin();
     queue.counter->alert_at(threshold);  // before we look, so that no count slips between
     const Counter::Values values = queue.counter->values();
-    if (values.successes + (work.counts_errors ? values.errors : 0) < threshold) break;
+    if ((work.counts_errors ? values.total() : values.successes) < threshold) break;
     if (!work.start()) return false;
     queue.waiting.erase(queue.waiting.begin());
     --size_;
@@ -60,7 +60,7 @@ void Triggers::fire() {
 
 void Triggers::tidy() {
   std::erase_if(queues_, [](auto& item) {
-    if (item.second.waiting.empty()) item.first->alert_at(UINT64_MAX);
+    if (item.second.waiting.empty()) item.first->alert_at(std::nullopt);
     return item.second.waiting.empty();
   });
 }

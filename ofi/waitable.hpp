@@ -80,7 +80,7 @@ class Waitable {
 /// FI_GETWAIT and FI_GETWAITOBJ for an object that has `wait`, or none.
 int control_wait(WaitObject* wait, int command, void* argument);
 
-/// Refuses the kinds of wait object that we do not have.
+/// Refuses an unknown kind of wait object.
 fi_wait_obj checked_wait_kind(const fi_wait_obj& kind);
 
 }  // namespace netshm

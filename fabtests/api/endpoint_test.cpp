@@ -151,8 +151,9 @@ TEST(WrongCall, InTheWrongState) {
     EXPECT_EQ(receive_tagged(endpoint, call), -FI_EOPBADSTATE);
     EXPECT_EQ(receive_untagged(endpoint, call), -FI_EOPBADSTATE);
     endpoint.enable();
-    const Counter counter(endpoint.domain);
-    EXPECT_EQ(fi_ep_bind(endpoint, counter.fid(), FI_SEND), -FI_EOPBADSTATE);
+    Fid<fid_ep> shared;
+    FI_CHECK(fi_srx_context(endpoint.domain, endpoint.info().rx_attr, shared.out(), nullptr));
+    EXPECT_EQ(fi_ep_bind(endpoint, shared.fid(), 0), -FI_EOPBADSTATE);
   });
 }
 

@@ -38,18 +38,16 @@ std::vector<ReceiveQueue*> Endpoint::receive_queues() const {
 }
 
 bool Endpoint::bind_queue_or_counter(const struct fid* other, uint64_t flags) {
-  const auto bind_both = [&](auto& object, uint64_t events, uint64_t options) {
-    allow_flags(flags, events | options, "fi_ep_bind");
-    if (!(flags & events)) fail(FI_EBADFLAGS, "fi_ep_bind: the flags name no events");
+  const auto bind_both = [&](auto& object, uint64_t events) {
+    allow_flags(flags, events | FI_SELECTIVE_COMPLETION, "fi_ep_bind");
     if (&object.domain() != &domain()) fail(FI_EDOMAIN, "fi_ep_bind: an object of another domain");
     if (tx_) tx_->bind(object, flags);
     if (rx_) rx_->bind(object, flags);
   };
   if (auto* queue = object_behind<CompletionQueue>(other)) {
-    bind_both(*queue, FI_TRANSMIT | FI_RECV, FI_SELECTIVE_COMPLETION);
+    bind_both(*queue, FI_TRANSMIT | FI_RECV);
   } else if (auto* counter = object_behind<Counter>(other)) {
-    bind_both(*counter, FI_SEND | FI_RECV | FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE,
-              0);
+    bind_both(*counter, FI_SEND | FI_RECV | FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE);
   } else {
     return false;
   }
@@ -66,16 +64,28 @@ void Endpoint::bind_shared_receive(SharedReceive& shared) {
 int Endpoint::bind(struct fid* other, uint64_t flags) {
   // A region may be bound at any time, and either way round.
   if (required(other, "bfid").fclass == FI_CLASS_MR) return other->ops->bind(other, &fid, flags);
-  if (enabled_) fail(FI_EOPBADSTATE, "fi_ep_bind: the endpoint is enabled already");
-  if (bind_queue_or_counter(other, flags) || core_->bind(other)) return 0;
-  if (auto* receive = object_behind<SharedReceive>(other)) {
+  // fi_endpoint(3) has all binding come before fi_enable. Sandia OpenSHMEM binds its counters and
+  // its transmit context afterwards, which libfabric's own providers allow.
+  if (bind_queue_or_counter(other, flags) || core_->bind(other)) {
+    if (enabled_) attach_bindings();
+  } else if (auto* receive = object_behind<SharedReceive>(other)) {
+    if (enabled_) fail(FI_EOPBADSTATE, "fi_ep_bind: the endpoint has a receive queue already");
     bind_shared_receive(*receive);
   } else if (auto* transmit = object_behind<SharedTransmit>(other)) {
-    shared_transmit_ = Use(transmit);
+    if (!enabled_) shared_transmit_ = Use(transmit);  // OpenSHMEM also closes that one first
   } else {
     fail(FI_EINVAL, "fi_ep_bind: this object cannot be bound to an endpoint");
   }
   return 0;
+}
+
+void Endpoint::attach_bindings() {
+  if (tx_) tx_->connect(ctx_);
+  if (rx_) rx_->connect(ctx_);
+  core_->start();
+  EventQueue* events = caps() & FI_COLLECTIVE ? core_->event_queue() : nullptr;
+  if (tx_) tx_->drive(events);
+  if (rx_) rx_->drive(nullptr);
 }
 
 void Endpoint::enable() {
@@ -86,12 +96,7 @@ void Endpoint::enable() {
   if (!reports && !parent_ && caps() & (FI_MSG | FI_TAGGED | FI_READ | FI_WRITE)) {
     fail(FI_ENOCQ, "fi_enable: no completion queue or counter is bound");
   }
-  if (tx_) tx_->connect(ctx_);
-  if (rx_) rx_->connect(ctx_);
-  core_->start();
-  EventQueue* events = caps() & FI_COLLECTIVE ? core_->event_queue() : nullptr;
-  if (tx_) tx_->drive(events);
-  if (rx_) rx_->drive(nullptr);
+  attach_bindings();
   enabled_ = true;
   const bool receives = rx_ && !ctx_.receives().owner();
   set_routes(

@@ -22,6 +22,8 @@ class Endpoint final : public EndpointHandle {
   std::vector<ReceiveQueue*> receive_queues() const override;
   std::vector<Context*> contexts() const override { return {&ctx_}; }
   bool bind_queue_or_counter(const struct fid* other, uint64_t flags);
+  /// Starts the context, unless it runs already, and makes all that is bound take effect.
+  void attach_bindings();
   void bind_shared_receive(SharedReceive& shared);
 
   // The shared queue holds the context's lock, so it is let go of last.

@@ -1,5 +1,6 @@
 #include "ofi/endpoint/handle.hpp"
 
+#include <climits>
 #include <cstdio>
 
 #include "ofi/completion_queue.hpp"
@@ -92,16 +93,17 @@ void EndpointHandle::set_routes(const Routes& routes) {
   routes_ = routes;
   for (const Kind kind : {Kind::message, Kind::tagged}) {
     FastPath& fast = fast_paths_[kind == Kind::tagged];
-    const bool capable = caps_ & completion_flags(kind);
-    fast.receive = capable && caps_ & FI_RECV && routes.receiving_context;
-    if (!capable || !(caps_ & FI_SEND) || !routes.transmit) continue;
+    fast.receive = routes.receiving_context != nullptr;
+    fast.directed =
+        caps_ & (FI_DIRECTED_RECV | (kind == Kind::tagged ? FI_TAGGED_DIRECTED_RECV : 0));
+    if (!routes.transmit) continue;
     fast.send = std::min(core_->max_size(kind), kLongestPayload) + 1;
     fast.inject = std::min(core_->inject_size(kind) + 1, fast.send);
   }
-  const bool writes = routes.transmit && caps_ & FI_RMA && caps_ & FI_WRITE;
-  longest_short_write_ = writes ? std::min({core_->max_size(Kind::write),
-                                            core_->inject_size(Kind::write), kLongestInlineRma})
-                                : 0;
+  longest_short_write_ = routes.transmit
+                             ? std::min({core_->max_size(Kind::write),
+                                         core_->inject_size(Kind::write), kLongestInlineRma})
+                             : 0;
   for (EndpointHandle* alias : aliases_) alias->set_routes(routes);
 }
 
@@ -120,19 +122,20 @@ void EndpointHandle::change_default_flags(uint64_t flags) {
   (transmit ? tx_flags_ : rx_flags_) = flags & ~side;
 }
 
-void EndpointHandle::check(const Request& request) const {
+void EndpointHandle::check(Request& request) const {
   if (request.receives ? !routes_.receive : !routes_.transmit) {
     fail(FI_EOPBADSTATE, "this endpoint is not enabled for {}",
          request.receives ? "receiving" : "sending");
   }
-  if (request.receives) return check_receive(request, caps_);
-  check_transmit(request, caps_, core_->max_size(request.kind), core_->inject_size(request.kind));
+  if (request.receives) return check_receive(request);
+  check_transmit(request, core_->max_size(request.kind), core_->inject_size(request.kind));
 }
 
 fi_addr_t EndpointHandle::source_of(const Request& request) const {
   // A claim is matched by its context alone, and Open MPI passes any address with it.
   const bool claims = (request.completion.flags & (FI_PEEK | FI_CLAIM)) == FI_CLAIM;
-  if (request.address == FI_ADDR_UNSPEC || !(caps_ & FI_DIRECTED_RECV) || claims)
+  if (request.address == FI_ADDR_UNSPEC || !fast_paths_[request.kind == Kind::tagged].directed ||
+      claims)
     return FI_ADDR_UNSPEC;
   AddressVector* av = source_av();
   if (!av) return request.address;
@@ -155,7 +158,7 @@ int EndpointHandle::start(const Request& request) {
                     request.completion, source == FI_ADDR_UNSPEC ? Time{} : Clock::now());
 }
 
-ssize_t EndpointHandle::submit(const Request& request) {
+ssize_t EndpointHandle::submit(Request request) {
   check(request);
   return request.completion.flags & FI_TRIGGER ? await_trigger(*this, request) : start(request);
 }
@@ -179,12 +182,12 @@ ssize_t EndpointHandle::submit(const Request& request) {
 void EndpointHandle::abandon(const Request& request, const Failure& failure) {
   if (!request.receives) {
     const Lock::Guard guard(routes_.transmit->lock());
-    return routes_.transmit->completions().send_failed(request.completion, needed_caps(request),
+    return routes_.transmit->completions().send_failed(request.completion, kind_flags(request),
                                                        failure);
   }
   const Lock::Guard guard(routes_.receive->lock);
   if (const CompletionWriter* writer = routes_.receive->completions()) {
-    writer->receive_failed(request.completion, {request.completion.context, needed_caps(request)},
+    writer->receive_failed(request.completion, {request.completion.context, kind_flags(request)},
                            failure);
   }
 }
@@ -257,7 +260,7 @@ int EndpointHandle::set_option(int level, int name, const void* value, size_t si
 ssize_t EndpointHandle::rx_size_left() {
   if (!routes_.receive) return -FI_EOPBADSTATE;
   const Lock::Guard guard(routes_.receive->lock);
-  return static_cast<ssize_t>(routes_.receive->room());
+  return static_cast<ssize_t>(std::min<size_t>(routes_.receive->room(), SSIZE_MAX));
 }
 
 ssize_t EndpointHandle::tx_size_left() {

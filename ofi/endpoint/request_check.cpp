@@ -12,9 +12,7 @@ uint64_t allowed_flags(const Request& request) {
   if (!request.receives) {
     return kAnyCallFlags | kInjectCall | kCompletionLevels | FI_REMOTE_CQ_DATA | FI_FENCE;
   }
-  // Applications pass a sender's flags to receives too, where they mean nothing.
-  return kAnyCallFlags | FI_REMOTE_CQ_DATA | kCompletionLevels |
-         (request.kind == Kind::tagged ? kPeekFlags : FI_MULTI_RECV);
+  return kAnyCallFlags | (request.kind == Kind::tagged ? kPeekFlags : FI_MULTI_RECV);
 }
 
 size_t checked_size(std::span<const iovec> parts) {
@@ -27,16 +25,22 @@ size_t checked_size(std::span<const iovec> parts) {
   return size;
 }
 
-void check_flags_and_caps(const Request& request, uint64_t caps) {
-  allow_flags(request.completion.flags, allowed_flags(request), "data transfer");
-  if (const uint64_t missing = needed_caps(request) & ~caps) {
-    fail(FI_EOPNOTSUPP, "this endpoint was opened without the capabilities {:#x}", missing);
-  }
+/// Leaves the flags that count. libfabric's own providers look only at those that they need, so
+/// applications pass others too: those of the opposite direction, and the kind of the call.
+void check_flags(Request& request) {
+  constexpr uint64_t kKinds = FI_MSG | FI_TAGGED | FI_RMA | FI_ATOMIC | FI_SEND | FI_RECV |
+                              FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE;
+  constexpr uint64_t kOfSenders = FI_INJECT | FI_FENCE | FI_REMOTE_CQ_DATA | kCompletionLevels;
+  uint64_t& flags = request.completion.flags;
+  // No region is persistent, so there is nothing to commit beyond delivery.
+  if (flags & FI_COMMIT_COMPLETE) flags |= FI_DELIVERY_COMPLETE;
+  flags &= ~(kKinds | FI_COMMIT_COMPLETE | (request.receives ? kOfSenders : FI_MULTI_RECV));
+  allow_flags(flags, allowed_flags(request), "data transfer");
 }
 
 }  // namespace
 
-uint64_t needed_caps(const Request& request) {
+uint64_t kind_flags(const Request& request) {
   switch (request.kind) {
     case Kind::write: return FI_RMA | FI_WRITE;
     case Kind::read: return FI_RMA | FI_READ;
@@ -50,8 +54,8 @@ uint64_t user_flags(uint64_t flags) {
   return flags;
 }
 
-void check_receive(const Request& request, uint64_t caps) {
-  check_flags_and_caps(request, caps);
+void check_receive(Request& request) {
+  check_flags(request);
   const uint64_t flags = request.completion.flags;
   if ((flags & kPeekFlags) == FI_DISCARD || (flags & kPeekFlags) == kPeekFlags) {
     fail(FI_EBADFLAGS, "FI_DISCARD goes with either FI_PEEK or FI_CLAIM");
@@ -65,8 +69,8 @@ void check_receive(const Request& request, uint64_t caps) {
   }
 }
 
-void check_transmit(const Request& request, uint64_t caps, size_t max_size, size_t inject_size) {
-  check_flags_and_caps(request, caps);
+void check_transmit(Request& request, size_t max_size, size_t inject_size) {
+  check_flags(request);
   const size_t sent = checked_size(request.data);
   const size_t size = std::max(sent, checked_size(request.result));
   if (size > max_size) {

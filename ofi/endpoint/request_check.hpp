@@ -13,11 +13,11 @@ constexpr uint64_t kPeekFlags = FI_PEEK | FI_CLAIM | FI_DISCARD;
 /// What an application may pass as operation flags; the rest of the 64 bits are ours.
 uint64_t user_flags(uint64_t flags);
 
-/// The capabilities that a request needs, which are also the flags of its completion.
-uint64_t needed_caps(const Request& request);
-/// For an endpoint with these capabilities. These two throw Error.
-void check_receive(const Request& request, uint64_t caps);
-void check_transmit(const Request& request, uint64_t caps, size_t max_size, size_t inject_size);
+/// The flags by which its completion says what kind of request it was.
+uint64_t kind_flags(const Request& request);
+/// These two drop the flags that mean nothing to the request, and throw Error.
+void check_receive(Request& request);
+void check_transmit(Request& request, size_t max_size, size_t inject_size);
 
 /// The array of a call, which may be null only if it is empty.
 template <class T>

@@ -10,6 +10,9 @@ namespace netshm {
 class SharedTransmit final : public Fid<fid_stx> {
  public:
   SharedTransmit(Domain& domain, void* context);
+  int control(int command, void* argument) override {
+    return command == FI_ENABLE ? 0 : Object::control(command, argument);
+  }
 
  private:
   Use<Domain> domain_;
