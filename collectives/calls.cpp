@@ -61,8 +61,8 @@ void check_buffers(const Arguments& call, bool is_root) {
   if (gets && !call.result) fail(FI_EINVAL, "the argument `result` is null");
 }
 
-ssize_t start(EndpointHandle& endpoint, fi_addr_t address, Arguments call, void* context,
-              fi_addr_t root = FI_ADDR_NOTAVAIL) {
+int try_start(EndpointHandle& endpoint, fi_addr_t address, Arguments call, void* context,
+              fi_addr_t root) {
   Context& ctx = context_of(endpoint);
   // Older manuals have a broadcast say FI_SEND or FI_RECV, which the root's address tells anyway.
   allow_flags(call.flags,
@@ -87,6 +87,13 @@ ssize_t start(EndpointHandle& endpoint, fi_addr_t address, Arguments call, void*
   const int result = group.start(call, context);
   if (result != 0) ctx.poll();
   ctx.leave();
+  return result;
+}
+
+ssize_t start(EndpointHandle& endpoint, fi_addr_t address, const Arguments& call, void* context,
+              fi_addr_t root = FI_ADDR_NOTAVAIL) {
+  const int result = try_start(endpoint, address, call, context, root);
+  if (result == -FI_EAGAIN) endpoint.note_refusal();
   return result;
 }
 

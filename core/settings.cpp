@@ -50,6 +50,11 @@ struct Variable {
     if (const auto parsed = parse_switch(value)) return *parsed;
     fail(FI_EINVAL, "{}=\"{}\" makes no sense: say yes or no", name, value);
   }
+  std::optional<bool> as_switch_or_auto() const {
+    const auto parsed = parse_switch(value);
+    if (parsed || is_one_of(value, {"auto"})) return parsed;
+    fail(FI_EINVAL, "{}=\"{}\" makes no sense: say yes, no or auto", name, value);
+  }
   size_t as_size(size_t least, size_t most) const {
     const auto parsed = parse_size(value);
     if (parsed && *parsed >= least && *parsed <= most) return *parsed;
@@ -97,6 +102,8 @@ constexpr Setting kSettings[] = {
      [](Settings& s, const Variable& v) { s.gid_index = v.as_size(0, 255); }},
     {"net", "rc_pool", "RC queue pairs that a context may hold for RDMA read; 0 for datagrams only (default: 16)",
      [](Settings& s, const Variable& v) { s.rc_pool = v.as_size(0, 256); }},
+    {"net", "yield", "Whether a poll that finds nothing gives up the core: yes, no, or auto for only when somebody wants it (default: auto)",
+     [](Settings& s, const Variable& v) { s.yield = v.as_switch_or_auto(); }},
     {"net", "stats", "Log each endpoint's statistics when it closes, at level warn (default: no)",
      [](Settings& s, const Variable& v) { s.log_statistics = v.as_switch(); }},
     {"net", "report", "An existing file to which a process appends its pid and entry once it uses netshm (default: none)",

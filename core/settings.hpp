@@ -26,6 +26,7 @@ struct Settings {
   bool ecn = true;
   std::optional<size_t> gid_index;
   size_t rc_pool = 16;
+  std::optional<bool> yield;  // left to YieldPolicy if unset
   bool log_statistics = false;
   std::string report_file;
 

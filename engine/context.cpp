@@ -77,6 +77,7 @@ void Context::start(AddressVector& av, std::vector<Transport*> transports, Sched
 bool Context::poll() {
   NETSHM_ASSERT(lock().held());
   const bool worked = progress_.poll_transports();
+  fruitful_polls_ += worked;
   return has_pending() || refused_ ? do_pending(worked) : worked;
 }
 

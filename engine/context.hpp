@@ -85,6 +85,11 @@ class Context final : ProgressHandler::Work, AddressVector::Observer, RegionTabl
   Time arm(bool ignores_deadline);
   /// Unbinds one side's queue and counters, and returns its buffers to the application.
   void unbind(bool transmit_side);
+  /// Changes whenever it sends or receives anything. The fast paths pay nothing for that.
+  uint64_t activity() const {
+    const Lock::Guard guard(lock());
+    return fruitful_polls_ + progress_.local_messages();
+  }
   netshm_stats statistics() const;
   std::string describe() const;
 
@@ -126,6 +131,7 @@ class Context final : ProgressHandler::Work, AddressVector::Observer, RegionTabl
   size_t send_room() const;
   bool has_transfers() const { return shared_.has_transfers(); }
   /// See ProgressHandler::has_foreign_owner.
+  bool has_foreign_owner() const { return progress_.has_foreign_owner; }
   void note_foreign_owner() { progress_.has_foreign_owner = true; }
 
  private:
@@ -180,6 +186,7 @@ class Context final : ProgressHandler::Work, AddressVector::Observer, RegionTabl
   RegionTable& regions_;
   List<Task, &Task::hook> tasks_;
   std::unique_ptr<Drain> exit_drain_;
+  uint64_t fruitful_polls_ = 0;  // but for those of the fast path
   uint32_t submissions_since_poll_ = 0;
   bool refused_ = false;    // a call has had -FI_EAGAIN
   bool room_news_ = false;  // and may now succeed

@@ -49,6 +49,8 @@ class ProgressHandler final : Scheduler::Client {
   bool started() const { return started_; }
   /// In the order of preference.
   const std::vector<Transport*>& transports() const { return transports_; }
+  /// How many the local transports have sent and received.
+  uint64_t local_messages() const;
   Time now() const { return scheduler_ ? scheduler_->now() : Clock::now(); }
 
   /// The fast path of an application's poll: the one transport that it must look at, or null if
@@ -109,7 +111,6 @@ class ProgressHandler final : Scheduler::Client {
   void run_timers();
   bool poll_flagged(bool worked);
   void try_parking();
-  uint64_t local_messages() const;
   Time arm(const std::vector<Transport*>& transports);
   bool watch_once(const std::vector<Transport*>& transports) noexcept;
   void visit(int fd);

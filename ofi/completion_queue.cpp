@@ -60,7 +60,9 @@ CompletionQueue::CompletionQueue(Object& domain, Triggers& triggers, uint32_t ap
   const bool drives = count == 0 || !out || reads > kMostReadsWithoutProgress;
   reads_without_progress_.store(drives ? 0 : reads, std::memory_order_relaxed);
   if (drives) progress();
-  return take(out, count, sources);
+  const ssize_t result = take(out, count, sources);
+  if (result == 0 || result == -FI_EAGAIN) read_nothing();
+  return result;
 }
 
 [[gnu::always_inline]] inline ssize_t CompletionQueue::read_from(void* out, size_t count,
@@ -79,16 +81,23 @@ CompletionQueue::CompletionQueue(Object& domain, Triggers& triggers, uint32_t ap
     report_exception();
   }
   if (reading.room != room) return static_cast<ssize_t>(room - reading.room);
-  return buffer_.empty() && !buffer_.overrun() ? -FI_EAGAIN : take(out, count, sources);
+  if (!buffer_.empty() || buffer_.overrun()) return take(out, count, sources);
+  read_nothing();
+  return -FI_EAGAIN;
 }
 
 [[gnu::always_inline]] inline ssize_t CompletionQueue::read(void* out, size_t count) {
   return read_from(out, count, nullptr);
 }
 
-ssize_t CompletionQueue::read_error(fi_cq_err_entry* out, uint64_t flags) {
-  allow_flags(flags, 0, "fi_cq_readerr");
-  required(out, "buf");
+ssize_t CompletionQueue::read_error(fi_cq_err_entry* out, uint64_t /*flags*/) {
+  const ssize_t result = take_error(&required(out, "buf"));
+  // MPI_Probe spins on peeks that find nothing, and never sees its queue empty.
+  if (result != 1 || out->err == FI_ENOMSG) read_nothing();
+  return result;
+}
+
+ssize_t CompletionQueue::take_error(fi_cq_err_entry* out) {
   const Lock::Guard guard(lock_);
   Completion entry;
   if (!buffer_.take_error(entry, last_read_)) return -FI_EAGAIN;

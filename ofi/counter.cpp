@@ -67,6 +67,7 @@ void Counter::count_regions() { domain_->region_counters().add(*this); }
 template <uint64_t Counter::Values::*Which>
 uint64_t Counter::read() {
   succeeds([this] { progress(); });  // this call has no way to report an error
+  if (!owner_) polled_in_vain();     // which is so only if nothing has been sent or received
   return values().*Which;
 }
 

@@ -63,7 +63,9 @@ ssize_t EventQueue::take(uint32_t* event, void* out, size_t size, uint64_t flags
 
 ssize_t EventQueue::read(uint32_t* event, void* out, size_t size, uint64_t flags) {
   progress();
-  return take(event, out, size, flags);
+  const ssize_t result = take(event, out, size, flags);
+  if (result == -FI_EAGAIN) polled_in_vain();
+  return result;
 }
 
 ssize_t EventQueue::wait(uint32_t* event, void* out, size_t size, int timeout, uint64_t flags) {

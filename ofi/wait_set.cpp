@@ -48,12 +48,21 @@ bool WaitSet::has_news() {
   return news;
 }
 
+uint64_t WaitSet::activity() {
+  uint64_t sum = 0;
+  members_.for_each([&](Waitable& member) { sum += member.activity(); });
+  return sum;
+}
+
 int WaitSet::wait(int timeout) {
   BlockingCall call(timeout, BlockingCall::OnSignal::goes_on);
   bool news = false;
   const auto done = [&] { return news = news || has_news(); };
   for (progress(); !done(); progress()) {
-    if (call.is_over()) return -FI_ETIMEDOUT;
+    if (call.is_over()) {
+      if (timeout == 0) idle_polls_.note([this] { return activity(); });
+      return -FI_ETIMEDOUT;
+    }
     wait_.sleep(
         call, [this] { return arm_contexts(); }, done);
   }
@@ -85,6 +94,19 @@ int PollSet::close() {
 int PollSet::poll(void** contexts, int count) {
   if (count < 0) fail(FI_EINVAL, "fi_poll: a negative count");
   if (count > 0) required(contexts, "context");
+  const int found = collect(contexts, count);
+  if (found == 0) idle_polls_.note([this] { return activity(); });
+  return found;
+}
+
+uint64_t PollSet::activity() {
+  const Lock::Guard guard(lock_);
+  uint64_t sum = 0;
+  for (const Member& member : members_) sum += member.waitable->activity();
+  return sum;
+}
+
+int PollSet::collect(void** contexts, int count) {
   const Lock::Guard guard(lock_);
   for (const Member& member : members_) member.waitable->progress();
   int found = 0;

@@ -19,12 +19,14 @@ class WaitSet : public Fid<fid_wait> {
 
  private:
   int wait(int timeout);
+  uint64_t activity();
 
   static fi_ops_wait wait_ops;
 
   Use<Object> fabric_;
   WaitObject wait_;
   Observers<Waitable> members_;
+  IdlePolls idle_polls_;
 };
 
 class PollSet : public Fid<fid_poll> {
@@ -40,6 +42,8 @@ class PollSet : public Fid<fid_poll> {
   };
 
   int poll(void** contexts, int count);
+  int collect(void** contexts, int count);
+  uint64_t activity();
   int add(struct fid* handle, uint64_t flags);
   int remove(struct fid* handle, uint64_t flags);
 
@@ -49,6 +53,7 @@ class PollSet : public Fid<fid_poll> {
   Lock lock_;
   std::vector<Member> members_;
   size_t first_ = 0;  // rotates, so that a short array starves no member
+  IdlePolls idle_polls_;
 };
 
 int try_wait(std::span<fid* const> handles);

@@ -4,6 +4,7 @@
 
 #include "core/object.hpp"
 #include "core/observers.hpp"
+#include "ofi/idle_polls.hpp"
 #include "ofi/wait_object.hpp"
 
 namespace netshm {
@@ -27,6 +28,8 @@ class Waitable {
   void add_context(Context& ctx, const void* binder);
   void remove_context(Context& ctx, const void* binder);
   void progress();
+  /// Changes whenever one of the contexts sends or receives anything.
+  uint64_t activity();
 
   void notify() {
     if (wait_) wait_->notify();
@@ -51,6 +54,11 @@ class Waitable {
   /// Only of a domain's objects.
   Triggers& triggers() const { return *triggers_; }
 
+  /// An application's call is about to return with nothing. The caller holds no lock.
+  [[gnu::always_inline]] void polled_in_vain() {
+    idle_polls_.note([this] { return activity(); });
+  }
+
   void require_wait_object() const;
   /// Makes progress and sleeps until `done`. Returns false after `timeout` milliseconds. It polls
   /// if there is no wait object: applications do wait on such counters, though fi_cntr(3) forbids
@@ -70,6 +78,7 @@ class Waitable {
 
   Observers<Context> contexts_;
   Triggers* triggers_;
+  IdlePolls idle_polls_;
   WaitObject* wait_ = nullptr;
   std::unique_ptr<WaitObject> own_wait_;
   Use<WaitSet> set_;

@@ -3,6 +3,7 @@ add_subdirectory(memory_path)
 add_subdirectory(tools)
 
 add_executable(unit_test core/address_table_test.cpp core/lock_test.cpp core/settings_test.cpp
+               core/yield_policy_test.cpp
                prov_efa_like/inject_test.cpp engine/match_queue_test.cpp
                prov_efa_like/reliable_test.cpp prov_efa_like/stream_test.cpp
                prov_efa_like/congestion_control_test.cpp prov_efa_like/udp_device_test.cpp prov_shm/ring_test.cpp)

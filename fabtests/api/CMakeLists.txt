@@ -4,14 +4,14 @@ netshm_fabtest_program(fabtest_api
   discovery_test.cpp endpoint_test.cpp harness_test.cpp inject_size_test.cpp matching_test.cpp
   message_test.cpp multi_receive_test.cpp random_mix_test.cpp region_test.cpp rma_test.cpp
   shared_memory_test.cpp sleeping_test.cpp threads_test.cpp waiting_test.cpp
-  extremes_test.cpp interruption_test.cpp leniency_test.cpp)
+  extremes_test.cpp interruption_test.cpp leniency_test.cpp yield_test.cpp)
 target_link_libraries(fabtest_api PRIVATE ${CMAKE_DL_LIBS})
 # GoogleTest's headers cost more than most of these files.
 set_target_properties(fabtest_api PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 6)
 # Wait sets, poll sets and FI_AV_MAP are deprecated in 2.x, and still supported.
 target_compile_options(fabtest_api PRIVATE -Wno-deprecated-declarations)
 
-set(threaded *Threads.*:Waiting.*:Sleeping.*:AutomaticProgress.*:Interruption.*)
+set(threaded *Threads.*:Waiting.*:Sleeping.*:AutomaticProgress.*:Interruption.*:Yielding.*)
 set(messages Message.*:Completion*:Matching.*:Truncation.*:Peek.*:Cancel.*:MultiReceive.*)
 set(one_sided Rma.*:Atomic.*:MemoryRegion.*:Counters.*:Trigger.*:DeferredWork.*)
 set(once Harness.*:Entries.*)

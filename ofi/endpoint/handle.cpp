@@ -160,7 +160,16 @@ int EndpointHandle::start(const Request& request) {
 
 ssize_t EndpointHandle::submit(Request request) {
   check(request);
-  return request.completion.flags & FI_TRIGGER ? await_trigger(*this, request) : start(request);
+  const int result =
+      request.completion.flags & FI_TRIGGER ? await_trigger(*this, request) : start(request);
+  if (result == -FI_EAGAIN) note_refusal();
+  return result;
+}
+
+void EndpointHandle::note_refusal() {
+  const Context* ctx = routes_.transmit ? routes_.transmit : routes_.receiving_context;
+  if (ctx && ctx->has_foreign_owner()) return;  // which calls under a lock of its own
+  refusals_.note([ctx] { return ctx ? ctx->activity() : 0; });
 }
 
 [[gnu::noinline]] ssize_t EndpointHandle::submit_send(Kind kind, const void* buffer, size_t size,

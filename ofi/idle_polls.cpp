@@ -1,0 +1,47 @@
+#include "ofi/idle_polls.hpp"
+
+#include <sched.h>
+#include <sys/resource.h>
+
+#include <climits>
+#include <utility>
+
+#include "core/log.hpp"
+#include "core/settings.hpp"
+#include "core/yield_policy.hpp"
+
+namespace netshm {
+namespace {
+
+/// Whether this thread has lost its core, by a yield or otherwise, since it last asked.
+bool core_was_taken() {
+  thread_local long seen = 0;
+  rusage usage{};
+  getrusage(RUSAGE_THREAD, &usage);
+  return std::exchange(seen, usage.ru_nivcsw) != usage.ru_nivcsw;
+}
+
+/// Event queues and wait sets have no domain whose settings they could use.
+std::optional<bool> forced_choice() {
+  std::optional<bool> choice;
+  succeeds([&] { choice = Settings::from_environment().yield; });
+  return choice;
+}
+
+}  // namespace
+
+unsigned IdlePolls::yield_if_wanted(bool worked) noexcept {
+  static const std::optional<bool> forced = forced_choice();
+  if (forced) {
+    if (*forced) sched_yield();
+    return *forced ? 1 : UINT_MAX;
+  }
+  thread_local YieldPolicy policy;
+  if (const Time now = Clock::now(); policy.should_yield(now, worked)) {
+    sched_yield();
+    policy.yielded(now, Clock::now(), core_was_taken());
+  }
+  return policy.polls_between_questions();
+}
+
+}  // namespace netshm
