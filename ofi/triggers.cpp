@@ -22,12 +22,18 @@ int Triggers::add(Counter& counter, uint64_t threshold, Work work) {
   });
   {
     const std::lock_guard guard(mutex_);
-    if (size_ >= limits::kQueueSize) return -FI_EAGAIN;
+    if (by_context_.size() >= limits::kQueueSize) return -FI_EAGAIN;
     Queue& queue = queues_[&counter];
     queue.counter = Use(&counter);
-    queue.waiting.emplace(threshold, std::move(work));
-    ++size_;
-    counter.alert_at(queue.waiting.begin()->first);
+    const Position position{threshold, next_serial_++};
+    const auto indexed = by_context_.emplace(std::pair(work.context, position), &queue).first;
+    try {
+      queue.waiting.emplace(position, std::move(work));
+    } catch (const std::exception&) {
+      by_context_.erase(indexed);
+      throw;
+    }
+    counter.alert_at(queue.waiting.begin()->first.first);
   }
   fire();
   return 0;
@@ -36,13 +42,13 @@ int Triggers::add(Counter& counter, uint64_t threshold, Work work) {
 /// Returns false if work is ready that could not start yet.
 bool Triggers::fire(Queue& queue) {
   while (!queue.waiting.empty()) {
-    auto& [threshold, work] = *queue.waiting.begin();
+    auto& [position, work] = *queue.waiting.begin();
+    const uint64_t threshold = position.first;
     queue.counter->alert_at(threshold);  // before we look, so that no count slips between
     const Counter::Values values = queue.counter->values();
     if ((work.counts_errors ? values.total() : values.successes) < threshold) break;
     if (!work.start()) return false;
-    queue.waiting.erase(queue.waiting.begin());
-    --size_;
+    erase(queue, queue.waiting.begin());
   }
   return true;
 }
@@ -65,21 +71,37 @@ void Triggers::tidy() {
   });
 }
 
-size_t Triggers::remove_if(const std::function<bool(const Work&, const Counter&)>& chosen,
-                           bool tell) {
+Triggers::Waiting::iterator Triggers::erase(Queue& queue, Waiting::iterator work) {
+  by_context_.erase({work->second.context, work->first});
+  return queue.waiting.erase(work);
+}
+
+bool Triggers::cancel(const void* context, const void* owner) {
   const std::lock_guard guard(mutex_);
-  size_t removed = 0;
-  for (auto& item : queues_) {
-    removed += std::erase_if(item.second.waiting, [&](const auto& waiting) {
-      const Work& work = waiting.second;
-      if (!chosen(work, *item.first)) return false;
-      if (tell && work.cancelled) work.cancelled();
-      return true;
-    });
+  bool found = false;
+  for (auto next = by_context_.lower_bound({context, {}});
+       next != by_context_.end() && next->first.first == context;) {
+    const auto [key, queue] = *next++;
+    const auto work = queue->waiting.find(key.second);
+    if (owner && work->second.owner != owner) continue;
+    if (owner && work->second.cancelled) work->second.cancelled();
+    erase(*queue, work);
+    found = true;
+    if (!queue->waiting.empty()) continue;
+    queue->counter->alert_at(std::nullopt);
+    queues_.erase(queue->counter.get());
   }
-  size_ -= removed;
+  return found;
+}
+
+void Triggers::remove_if(const std::function<bool(const Work&, const Counter&)>& chosen) {
+  const std::lock_guard guard(mutex_);
+  for (auto& [counter, queue] : queues_) {
+    for (auto work = queue.waiting.begin(); work != queue.waiting.end();) {
+      work = chosen(work->second, *counter) ? erase(queue, work) : std::next(work);
+    }
+  }
   tidy();
-  return removed;
 }
 
 }  // namespace netshm

@@ -35,17 +35,24 @@ class Triggers final : Scheduler::Client {
 
   /// Returns 0 or -FI_EAGAIN.
   int add(Counter& counter, uint64_t threshold, Work work);
-  /// Returns how many were removed. Their `cancelled` is called if `tell`.
-  size_t remove_if(const std::function<bool(const Work&, const Counter&)>& chosen, bool tell);
+  /// Drops the work with this context: that of `owner`, or else any. Returns whether there was
+  /// some. Only an owner is told, through `cancelled`.
+  bool cancel(const void* context, const void* owner = nullptr);
+  /// Drops work without a word. This looks at all of it.
+  void remove_if(const std::function<bool(const Work&, const Counter&)>& chosen);
 
  private:
+  /// The threshold, and a serial number that keeps work of equal thresholds in order.
+  using Position = std::pair<uint64_t, uint64_t>;
+  using Waiting = std::map<Position, Work>;
   struct Queue {
     Use<Counter> counter;
-    std::multimap<uint64_t, Work> waiting;
+    Waiting waiting;
   };
 
   void on_tick(Time /*now*/) override { fire(); }
   bool fire(Queue& queue);
+  Waiting::iterator erase(Queue& queue, Waiting::iterator work);
   void tidy();
 
   std::atomic<bool> due_ = false;
@@ -53,7 +60,8 @@ class Triggers final : Scheduler::Client {
   std::once_flag enlisted_;
   std::mutex mutex_;
   std::map<Counter*, Queue> queues_;
-  size_t size_ = 0;
+  std::map<std::pair<const void*, Position>, Queue*> by_context_;
+  uint64_t next_serial_ = 0;
 };
 
 }  // namespace netshm

@@ -173,6 +173,23 @@ TEST(Trigger, AWaitingOperationIsCancelledOrDroppedAtClose) {
   });
 }
 
+TEST(Trigger, TensOfThousandsAreCancelledOneByOne) {
+  run_nodes(1, triggering(), [](Node& node) {
+    const Counter counter(node.domain);
+    std::vector contexts(60'000, when(counter, 1));
+    for (auto& context : contexts) {
+      FI_CHECK(send_tagged(node, {.peer = node.self, .context = &context, .flags = FI_TRIGGER}));
+    }
+    for (size_t i = contexts.size(); i-- > 1;) {
+      FI_CHECK(fi_cancel(node.ep.fid(), &contexts[i]));
+      ASSERT_EQ(node.cq.next().op_context, &contexts[i]);
+    }
+    FI_CHECK(fi_cntr_add(counter, 1));
+    node.cq.wait(&contexts[0]);
+    EXPECT_TRUE(node.cq.stays_empty());
+  });
+}
+
 int control_work(Node& node, int command, void* argument) {
   return fi_control(node.domain.domain.fid(), command, argument);
 }

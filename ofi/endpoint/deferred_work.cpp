@@ -146,19 +146,13 @@ int control_deferred_work(Domain& domain, int command, void* argument) {
     return domain.triggers().add(counter, work->threshold, std::move(queued));
   }
   if (command == FI_CANCEL_WORK) {
-    required(work, "work");
-    const auto chosen = [work](const auto& queued, const Counter&) {
-      return queued.context == work;
-    };
-    return domain.triggers().remove_if(chosen, false) > 0 ? 0 : -FI_ENOENT;
+    return domain.triggers().cancel(&required(work, "work")) ? 0 : -FI_ENOENT;
   }
   const fid_cntr* only = work ? work->triggering_cntr : nullptr;
   // Triggered calls, which do not count errors, are not the deferred queue's to flush.
-  domain.triggers().remove_if(
-      [only](const auto& queued, const Counter& counter) {
-        return queued.counts_errors && (!only || only == &counter);
-      },
-      false);
+  domain.triggers().remove_if([only](const auto& queued, const Counter& counter) {
+    return queued.counts_errors && (!only || only == &counter);
+  });
   return 0;
 }
 

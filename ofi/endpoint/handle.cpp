@@ -86,7 +86,7 @@ EndpointHandle::~EndpointHandle() = default;
 
 void EndpointHandle::drop_triggered_work() {
   domain_->triggers().remove_if(
-      [this](const auto& work, const Counter&) { return work.owner == this; }, false);
+      [this](const auto& work, const Counter&) { return work.owner == this; });
 }
 
 void EndpointHandle::set_routes(const Routes& routes) {
@@ -233,10 +233,7 @@ int EndpointHandle::open_rx_context(int /*index*/, fi_rx_attr*, fid_ep** /*out*/
 }
 
 ssize_t EndpointHandle::cancel(void* context) {
-  const auto chosen = [&](const Triggers::Work& work, const Counter&) {
-    return work.owner == this && work.context == context;
-  };
-  if (caps_ & FI_TRIGGER && domain_->triggers().remove_if(chosen, true) > 0) return 0;
+  if (domain_->triggers().cancel(context, this)) return 0;
   if (!routes_.receive) return 0;  // a send that was accepted always runs its course
   const Lock::Guard guard(routes_.receive->lock);
   return routes_.receive->cancel(context);
