@@ -175,15 +175,19 @@ test_doctor() {
 # Each client's start-up, transfers and shutdown, over both paths.
 test_clients() {
   local client
-  for client in mpich openmpi shmem gasnet lci mercury; do
+  for client in mpich openmpi shmem gasnet lci; do
     exits 0 netshm doctor --for $client
     prints 'transfers over shm are verified'
     FI_NET_SHM=0 exits 0 netshm doctor --for $client
     prints 'transfers over net are verified'
   done
+  exits 0 netshm doctor --for mercury
   prints '^ok +Mercury shm .* shm on shm'
-  prints '^ok +Mercury tcp '
+  prints '^ok +Mercury tcp .* over shm'
   prints 'netshm run --as tcp -- '
+  FI_NET_SHM=0 exits 1 netshm doctor --for mercury
+  prints '^ok +Mercury tcp .* over net'
+  prints '^FAIL +Mercury shm +there is no entry'
   exits 0 netshm doctor --for nccl
   prints 'net;shm on lo, and its transfers over net are verified'
 }

@@ -1,7 +1,10 @@
 #include "tools/run/environment.hpp"
 
+#include <sstream>
+
 #include "tools/run/command_line.hpp"
 #include "tools/support/posix.hpp"
+#include "tools/support/text.hpp"
 
 namespace netshm::tool {
 namespace {
@@ -33,6 +36,12 @@ Variables for_open_mpi(const RunOptions& options, const Plugins& plugins) {
       {"OMPI_MCA_osc_rdma_priority", options.all ? "101" : "20"}};
 }
 
+bool says_no(const char* variable) {
+  std::string word;
+  std::istringstream(lower_case(environment(variable))) >> word;
+  return std::set<std::string>{"0", "n", "no", "off", "false"}.contains(word);
+}
+
 /// The domain of the first entry, or nothing. A child asks, as libfabric would leave its signal
 /// handlers and its reading of the environment in this process.
 std::string first_domain(const Plugins& plugins) {
@@ -53,8 +62,10 @@ std::set<std::string> select_netshm(const RunOptions& options, const Plugins& pl
       names.insert(name);
     }
   };
-  // "net" alone would hide the entry "shm" from a program that asks for it, as Mercury's can.
-  const bool with_shm = options.name == kUsualPlugins.provider && !options.no_shm;
+  // "net" alone would hide the entry "shm" from a program that asks for it, as Mercury's can. But
+  // without "net;shm" it would come first, and a program that names no provider would take it.
+  const bool with_shm =
+      options.name == kUsualPlugins.provider && !options.no_shm && !says_no("FI_NET_SHM");
   set({{"FI_PROVIDER", with_shm ? "net,shm" : plugins.provider}}, true);
   if (options.no_shm) set({{"FI_NET_SHM", "0"}}, true);
 
