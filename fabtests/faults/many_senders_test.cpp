@@ -76,6 +76,7 @@ TEST(ManySenders, ThatComeAndGoStayWithinTheLimitOnMessages) {
 TEST(ManySenders, InAGatherStayWithinTheDataLimitAndAllArrive) {
   const size_t count = env_number("NETSHM_TEST_SENDERS", kSanitized ? 96 : 256);
   std::vector<Bytes> messages;
+  messages.reserve(kLeftSizes.size());
   for (const size_t size : kLeftSizes) messages.push_back(pattern(size, size));
   const auto senders = [&](Node& node) {
     std::list<Endpoint> endpoints;
