@@ -27,7 +27,12 @@ bool NicTransport::poll() {
     on_datagrams(arrival.bytes, {now, now - arrival.waited, arrival.marked});
   if (arrivals.empty()) {
     // Only now: what a peer sent before it died comes first.
-    while (const auto icmp = device_->take_icmp_error()) on_icmp_error(*icmp, now);
+    constexpr int kMostIcmpErrorsPerPoll = 64;
+    for (int taken = 0; taken < kMostIcmpErrorsPerPoll; ++taken) {
+      const auto icmp = device_->take_icmp_error();
+      if (!icmp) break;
+      on_icmp_error(*icmp, now);
+    }
   } else {
     worked = true;
     // The engine first: a stream that runs dry loses its grant at the receiver.
