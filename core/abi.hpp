@@ -32,6 +32,7 @@ constexpr unsigned kAtomicDiff = 19;
 constexpr uint64_t kMrDmaBuf = 1ULL << 40;         // of fi_mr_regattr
 constexpr uint64_t kMrSingleUse = 1ULL << 41;      // of fi_mr_regattr
 constexpr uint64_t kFirewallAddress = 1ULL << 42;  // of fi_av_insert
+constexpr int kErrorFirewallAddress = 271;         // FI_EFIREWALLADDR
 
 // Flags that libfabric's own providers pass to fi_getinfo.
 constexpr uint64_t kCoreProvidersOnly = 1ULL << 59;

@@ -99,6 +99,11 @@ AddressVector::Names AddressVector::names_of(const Address& address) {
   return {index, flags_ & FI_AV_USER_ID ? FI_ADDR_NOTAVAIL : index};
 }
 
+bool AddressVector::is_behind_firewall(fi_addr_t index) {
+  const Lock::Guard guard(lock_);
+  return behind_firewall_.contains(index);
+}
+
 size_t AddressVector::extent() {
   const Lock::Guard guard(lock_);
   catch_up();
@@ -117,6 +122,7 @@ void AddressVector::apply(const AddressJournal::Change& change) {
   const fi_addr_t index = table_.find(change.address);
   if (index == FI_ADDR_NOTAVAIL || !table_.remove(index)) return;
   if (index < user_ids_.size()) user_ids_[index].reset();
+  behind_firewall_.erase(index);
 }
 
 void AddressVector::record_user_id(size_t index, fi_addr_t id) {
@@ -128,7 +134,8 @@ void AddressVector::announce(const Address& address) {
   observers_.for_each([&](Observer& observer) { observer.address_changed(address); });
 }
 
-fi_addr_t AddressVector::change(const AddressJournal::Change& change, const fi_addr_t* user_id) {
+fi_addr_t AddressVector::change(const AddressJournal::Change& change, const fi_addr_t* user_id,
+                                bool behind_firewall) {
   fi_addr_t index = FI_ADDR_NOTAVAIL;
   {
     const Lock::Guard guard(lock_);
@@ -151,6 +158,7 @@ fi_addr_t AddressVector::change(const AddressJournal::Change& change, const fi_a
     index = table_.find(change.address);
     // Another process may have removed it again already.
     if (user_id && index != FI_ADDR_NOTAVAIL) record_user_id(index, *user_id);
+    if (behind_firewall && index != FI_ADDR_NOTAVAIL) behind_firewall_.insert(index);
   }
   announce(change.address);
   return index;
@@ -166,7 +174,8 @@ int AddressVector::insert_all(const Source& source, size_t count, fi_addr_t* out
   for (size_t i = 0; i < count; ++i) {
     fi_addr_t index = FI_ADDR_NOTAVAIL;
     const int result = guarded<int>([&] {
-      index = change({true, source(i)}, flags & FI_AV_USER_ID ? &out[i] : nullptr);
+      index = change({true, source(i)}, flags & FI_AV_USER_ID ? &out[i] : nullptr,
+                     flags & abi::kFirewallAddress);
       return 0;
     });
     if (out) out[i] = index;

@@ -2,6 +2,7 @@
 
 #include <memory>
 #include <optional>
+#include <unordered_set>
 #include <vector>
 
 #include "core/address_journal.hpp"
@@ -49,6 +50,8 @@ class AddressVector : public Fid<fid_av> {
   }
   std::optional<ContextAddress> find(fi_addr_t address);
   Names names_of(const Address& address);
+  /// Whether it was inserted with FI_FIREWALL_ADDR, and so must not be called.
+  bool is_behind_firewall(fi_addr_t index);
   /// One past the highest index ever used.
   size_t extent();
   /// Without this, fi_av_set gives -FI_ENOSYS.
@@ -72,7 +75,8 @@ class AddressVector : public Fid<fid_av> {
   int set_user_id(fi_addr_t address, fi_addr_t id, uint64_t flags);
 
   int insert_all(const Source& source, size_t count, fi_addr_t* out, uint64_t flags, void* context);
-  fi_addr_t change(const AddressJournal::Change& change, const fi_addr_t* user_id);
+  fi_addr_t change(const AddressJournal::Change& change, const fi_addr_t* user_id,
+                   bool behind_firewall = false);
   void apply(const AddressJournal::Change& change);
   void catch_up();
   void record_user_id(size_t index, fi_addr_t id);
@@ -92,6 +96,7 @@ class AddressVector : public Fid<fid_av> {
   Lock lock_;
   AddressTable table_;
   std::vector<std::optional<fi_addr_t>> user_ids_;  // only as long as it needs to be
+  std::unordered_set<fi_addr_t> behind_firewall_;
   std::unique_ptr<AddressJournal> journal_;
   std::vector<fi_addr_t> map_;  // a named AV's map_addr, where applications read the n-th address
 };

@@ -6,6 +6,7 @@
 #include <new>
 
 #include "core/log.hpp"
+#include "core/traffic_class.hpp"
 
 namespace netshm {
 namespace {
@@ -75,6 +76,11 @@ void same_name(const char* asked, const std::string& offered, const char* field)
   }
 }
 
+uint32_t known_traffic_class(uint32_t asked, const char* field) {
+  if (asked == FI_TC_UNSPEC || dscp_of(asked)) return asked;
+  throw Mismatch{text("{} is {:#x}, which is neither a DSCP nor a label", field, asked)};
+}
+
 template <class T>
 T* c_copy(Bytes bytes, size_t& size) {
   size = bytes.size();
@@ -137,6 +143,7 @@ void fill(fi_tx_attr& out, const fi_tx_attr& asked, const EntrySpec& spec) {
   out.size = up_to(asked.size, spec.tx_size, "tx_attr->size");
   out.iov_limit = up_to(asked.iov_limit, limits::kIovecs, "tx_attr->iov_limit");
   out.rma_iov_limit = up_to(asked.rma_iov_limit, limits::kIovecs, "tx_attr->rma_iov_limit");
+  out.tclass = known_traffic_class(asked.tclass, "tx_attr->tclass");
 }
 
 void fill(fi_rx_attr& out, const fi_rx_attr& asked, const EntrySpec& spec) {
@@ -205,6 +212,7 @@ void fill(fi_domain_attr& out, const fi_domain_attr& asked, const EntrySpec& spe
   // Left open, it stays so: that says that both types are there.
   choose(out.av_type, asked.av_type, FI_AV_TABLE, FI_AV_UNSPEC, "domain_attr->av_type");
   out.mr_mode = choose_mr_mode(asked.mr_mode);
+  out.tclass = known_traffic_class(asked.tclass, "domain_attr->tclass");
 
   struct Limit {
     size_t fi_domain_attr::*field;
@@ -256,7 +264,8 @@ void fill(fi_info& out, const fi_info& hints, const EntrySpec& spec) {
   out.tx_attr->msg_order = out.rx_attr->msg_order = choose_order(hints);
 
   out.addr_format = spec.address_format;
-  out.src_addr = c_copy<void>(spec.source.bytes(), out.src_addrlen);
+  const Address& source = spec.wildcard_source.empty() ? spec.source : spec.wildcard_source;
+  out.src_addr = c_copy<void>(source.bytes(), out.src_addrlen);
   out.dest_addr = c_copy<void>(spec.destination.bytes(), out.dest_addrlen);
   if (spec.make_nic) out.nic = spec.make_nic();
 }

@@ -40,6 +40,7 @@ struct EntrySpec {
   uint32_t address_format = FI_FORMAT_UNSPEC;
   Address source;
   Address destination;
+  Address wildcard_source;  // if there is one, the entry shows it in the place of `source`
   uint64_t extra_caps = 0;  // beside those that every entry has
   size_t inject_size = 0;
   size_t tx_size = limits::kQueueSize;

@@ -6,8 +6,8 @@
 #include "core/descriptor.hpp"
 #include "core/log.hpp"
 
-// sodium_init is never called: it aborts when it finds no entropy, and all it would do for these
-// functions is to pick faster variants.
+// These functions do without sodium_init, which aborts when it finds no entropy and would only pick
+// faster variants of them. Encryption needs those, so Aead::has_aes() calls it.
 
 namespace netshm {
 namespace {
@@ -43,13 +43,26 @@ Secret Secret::random() {
   return secret;
 }
 
+/// BLAKE2b mixes the size of its result in, so results of different sizes are unrelated.
+void Secret::hash(std::initializer_list<Bytes> parts, void* out, size_t size) const {
+  crypto_generichash_state state;
+  crypto_generichash_init(&state, key_.data(), key_.size(), size);
+  for (const Bytes part : parts) {
+    if (!part.empty()) crypto_generichash_update(&state, as_unsigned(part), part.size());
+  }
+  crypto_generichash_final(&state, static_cast<unsigned char*>(out), size);
+}
+
 Signature Secret::sign(std::initializer_list<Bytes> parts) const {
   Signature signature;
-  crypto_generichash_state state;
-  crypto_generichash_init(&state, key_.data(), key_.size(), sizeof signature);
-  for (const Bytes part : parts) crypto_generichash_update(&state, as_unsigned(part), part.size());
-  crypto_generichash_final(&state, reinterpret_cast<unsigned char*>(&signature), sizeof signature);
+  hash(parts, &signature, sizeof signature);
   return signature;
+}
+
+Secret Secret::derive(std::initializer_list<Bytes> parts) const {
+  Secret derived;
+  hash(parts, derived.key_.data(), derived.key_.size());
+  return derived;
 }
 
 }  // namespace netshm

@@ -30,8 +30,13 @@ class Secret {
   bool operator==(const Secret&) const = default;
   bool empty() const { return key_ == Key{}; }
   Signature sign(std::initializer_list<Bytes> parts) const;
+  /// A key for another purpose. No signature of the same parts tells anything about it.
+  Secret derive(std::initializer_list<Bytes> parts) const;
 
  private:
+  friend class Aead;
+  void hash(std::initializer_list<Bytes> parts, void* out, size_t size) const;
+
   using Key = std::array<unsigned char, 32>;
   Key key_{};
 };

@@ -10,6 +10,7 @@
 
 #include "core/abi.hpp"
 #include "core/log.hpp"
+#include "core/traffic_class.hpp"
 
 #include <rdma/providers/fi_prov.h>
 
@@ -61,6 +62,12 @@ struct Variable {
     fail(FI_EINVAL, "{}=\"{}\" makes no sense: give a number from {} to {}, such as 4096 or 64K",
          name, value, least, most);
   }
+  template <class Number>
+  Number as_number(Number most) const {
+    const auto parsed = parse_size(value);
+    if (parsed && *parsed <= most) return static_cast<Number>(*parsed);
+    fail(FI_EINVAL, "{}=\"{}\" makes no sense: give a number from 0 to {}", name, value, most);
+  }
   Duration as_duration() const {
     if (const auto parsed = parse_duration(value)) return *parsed;
     fail(FI_EINVAL, "{}=\"{}\" makes no sense: give seconds, such as 60 or 0.5", name, value);
@@ -78,7 +85,7 @@ constexpr size_t kLargestLimit = size_t{1} << 40;
 
 // clang-format off
 constexpr Setting kSettings[] = {
-    {"net", "shm", "EntrySpec the entry net;shm, which uses shared memory on-node (default: yes)",
+    {"net", "shm", "Offer the entry net;shm, which uses shared memory on-node (default: yes)",
      [](Settings& s, const Variable& v) { s.use_shm = v.as_switch(); }},
     {"net", "inject_size", "Inject size of net, and its ceiling (default: 8192, and up to 64K when hints ask)",
      [](Settings& s, const Variable& v) { s.net_inject_size = v.as_size(0, limits::kInjectSize); }},
@@ -88,6 +95,16 @@ constexpr Setting kSettings[] = {
      [](Settings& s, const Variable& v) { s.peer_timeout = v.as_duration(); }},
     {"net", "auth_key", "Authorisation key for endpoints whose attributes carry none (default: none)",
      [](Settings& s, const Variable& v) { s.auth_key = v.value; }},
+    {"net", "encrypt", "Encrypt and authenticate all network traffic; needs a key (default: no)",
+     [](Settings& s, const Variable& v) { s.encrypt = v.as_switch(); }},
+    {"net", "keepalive", "Seconds between keepalives from behind a NAT or firewall; 0 for none (default: 10)",
+     [](Settings& s, const Variable& v) { s.keepalive = v.as_duration(); }},
+    {"net", "port_low_range", "The lowest UDP port to open (default: the kernel chooses)",
+     [](Settings& s, const Variable& v) { s.lowest_port = v.as_number<uint16_t>(UINT16_MAX); }},
+    {"net", "port_high_range", "The highest UDP port to open (default: the kernel chooses)",
+     [](Settings& s, const Variable& v) { s.highest_port = v.as_number<uint16_t>(UINT16_MAX); }},
+    {"net", "dscp", "The DSCP of UDP packets, for endpoints whose attributes carry no tclass (default: 0)",
+     [](Settings& s, const Variable& v) { s.dscp = v.as_number(kLargestDscp); }},
     {"net", "unexpected_limit", "Bytes of unexpected messages that an endpoint holds (default: 64MiB)",
      [](Settings& s, const Variable& v) { s.unexpected_limit = v.as_size(0, kLargestLimit); }},
     {"net", "send_limit", "Bytes of injected data that an endpoint holds (default: 64MiB)",
@@ -118,6 +135,20 @@ constexpr Setting kSettings[] = {
      [](Settings& s, const Variable& v) { s.shm_rx_size = v.as_size(1, 16 * limits::kQueueSize); }},
 };
 // clang-format on
+
+/// One end alone leaves the other open.
+void complete_port_range(Settings& settings) {
+  constexpr uint16_t kFirstUnprivilegedPort = 1024;
+  if (settings.lowest_port == 0 && settings.highest_port == 0) return;
+  if (settings.highest_port == 0) settings.highest_port = UINT16_MAX;
+  if (settings.lowest_port == 0)
+    settings.lowest_port =
+        settings.highest_port < kFirstUnprivilegedPort ? 1 : kFirstUnprivilegedPort;
+  if (settings.lowest_port > settings.highest_port) {
+    fail(FI_EINVAL, "FI_NET_PORT_LOW_RANGE={} is above FI_NET_PORT_HIGH_RANGE={}",
+         settings.lowest_port, settings.highest_port);
+  }
+}
 
 }  // namespace
 
@@ -170,6 +201,7 @@ Settings Settings::from_environment() {
     const char* value = std::getenv(name.c_str());
     if (value && !trimmed(value).empty()) setting.read(settings, {name, trimmed(value)});
   }
+  complete_port_range(settings);
   return settings;
 }
 

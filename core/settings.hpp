@@ -19,6 +19,11 @@ struct Settings {
   std::string interfaces;
   Duration peer_timeout = 60s;  // zero for never
   std::string auth_key;
+  bool encrypt = false;
+  Duration keepalive = 10s;  // zero for none
+  uint16_t lowest_port = 0;  // both are 0 if the kernel chooses
+  uint16_t highest_port = 0;
+  uint8_t dscp = 0;
   size_t unexpected_limit = 64 * kMiB;
   size_t send_limit = 64 * kMiB;
   size_t socket_buffer = 4 * kMiB;

@@ -32,6 +32,10 @@ Session* SessionTable::connect(Peer& peer, std::span<Transport* const> transport
     for (auto each = peer.sessions.rbegin(); each != peer.sessions.rend(); ++each) {
       if (&session_of(*each).channel().transport == transport) return &session_of(*each);
     }
+    if (!transport->local && peers_.av()->is_behind_firewall(peer.names.index)) {
+      fail(abi::kErrorFirewallAddress, "{} is behind a firewall, and has no connection to us",
+           peers_.name_of(peer));
+    }
     if (Channel* channel = transport->connect(peer.name, peer.detour))
       return &attach(*channel, peer);
   }
@@ -232,6 +236,8 @@ bool SessionTable::probe_sources() {
   for (const fi_addr_t source : *sources) {
     Peer* peer = peers_.resolve(source);
     if (!peer) continue;
+    // It cannot be called, so the receive waits for it to call.
+    if (peer->sessions.empty() && peers_.av()->is_behind_firewall(peer->names.index)) continue;
     if (!peer->departed) {
       route_to(*peer).channel().probe();
       continue;

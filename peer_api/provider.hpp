@@ -44,7 +44,8 @@ struct EndpointConfig {
   bool name_is_exact = false;  // it is from fi_setname or from an owner, and others may compute it
   size_t contexts = 1;
   size_t inject_size = 0;
-  Secret key;  // the path must keep out peers that have another
+  Secret key;                             // the path must keep out peers that have another
+  uint32_t traffic_class = FI_TC_UNSPEC;  // tx_attr->tclass
   /// Tells this life of the endpoint from earlier ones at its address. Never 0.
   uint64_t incarnation = random_word();
   bool shared_memory = true;  // FI_OPT_SHARED_MEMORY_PERMITTED, for an owner

@@ -1,7 +1,5 @@
 #include "prov_efa_like/connection.hpp"
 
-#include "prov_efa_like/transport.hpp"
-
 namespace netshm::net {
 
 // A burst is messages this close together with no poll between them. Its first leaves at once,
@@ -14,13 +12,13 @@ constexpr uint32_t kUnheldMessages = 1;
 constexpr size_t kCreditOnShortPath = 512 * kKiB;
 constexpr size_t kCreditPerByteInNetwork = 6;
 
-Connection::Connection(NicTransport& owner, DeviceState& device_state,
+Connection::Connection(Transport& owner, Schedule& schedule, DeviceState& device_state,
                        const ContextAddress& peer_name)
-    : NoteChannel(owner),
+    : SidebandChannel(owner),
       name(peer_name),
-      device_address(peer_name.address),
-      stream(device_state, device_address),
-      transport_(owner),
+      route{peer_name.address},
+      stream(device_state, route),
+      schedule_(schedule),
       device_state_(device_state) {
   if (const RemoteReader* reader = device_state.device.remote_reader())
     eager_limit = reader->eager_limit();
@@ -40,12 +38,14 @@ bool Connection::write_short(uint64_t first, uint64_t second, uint64_t third,
 
 void Connection::flush(bool may_hold) noexcept {
   const Time now = device_state_.device.now();
-  const bool follows = std::exchange(burst_poll_, transport_.polls()) == transport_.polls() &&
+  const bool follows = std::exchange(burst_poll_, schedule_.polls()) == schedule_.polls() &&
                        now - flushed_at_ < kBurstGap;
   burst_length_ = follows ? burst_length_ + 1 : 1;
   flushed_at_ = now;
   if (may_hold && burst_length_ > kUnheldMessages && stream.unsent() < stream.burst_size() / 2) {
-    return transport_.hold(*this);
+    // The bytes leave with the next poll, or else by the progress thread.
+    if (phase == Phase::established) schedule_.add_sender(*this);
+    return schedule_.host().request_poll(true);
   }
   transmit(now);
 }
@@ -53,23 +53,42 @@ void Connection::flush(bool may_hold) noexcept {
 void Connection::transmit(Time now) noexcept {
   stream.transmit(now, backlog);
   data_frame = stream.backlog_limit() / 2;
-  transport_.watch(*this);
+  watch();
 }
 
-void Connection::abort(int code, const char* reason) noexcept {
-  transport_.end(*this, Fate::lost, code, reason);
+void Connection::abort(int code, const char* reason) noexcept { end(Fate::lost, code, reason); }
+
+void Connection::end(Fate how, int code, const char* why) noexcept {
+  if (phase == Phase::over) return;
+  phase = Phase::over;
+  resend_at = kNever;
+  fate = how;
+  error = code;
+  cause = why;
+  schedule_.add_ended(*this);
+  schedule_.host().request_poll(false);
+}
+
+void Connection::probe_now(Time now) {
+  stream.probe(now);
+  watch();
+}
+
+void Connection::ask_if_alive() const {
+  const PacketHeader quote{.connection = key};
+  device_state_.device.ask_if_alive(route.remote, bytes_of(quote));
 }
 
 void Connection::probe() noexcept {
   if (phase != Phase::established) return;
   const Time now = device_state_.device.now();
   stream.keep_alive(now);
-  if (stream.deadline() != kNever) transport_.watch(*this);
+  if (stream.deadline() != kNever) watch();
 }
 
 size_t Connection::consume(Bytes bytes) {
   credit_window = kCreditOnShortPath + kCreditPerByteInNetwork * stream.incoming_in_network();
-  return transport_.host().received(*this, bytes);
+  return schedule_.host().received(*this, bytes);
 }
 
 size_t Connection::expose(SingleCopySource& source, MutableBytes descriptor) noexcept {
@@ -80,7 +99,7 @@ size_t Connection::expose(SingleCopySource& source, MutableBytes descriptor) noe
 bool Connection::pull(SingleCopySink& sink) noexcept {
   RemoteReader* reader = device_state_.device.remote_reader();
   if (!reader || !reader->pull(*this, sink)) return false;
-  transport_.host().request_poll(false);
+  schedule_.host().request_poll(false);
   return true;
 }
 
@@ -92,8 +111,8 @@ bool Connection::abandon(SingleCopySink& sink) noexcept {
   return true;
 }
 
-void Connection::send_note(Bytes note) noexcept {
-  if (phase == Phase::established) stream.send_control(PacketType::note, note);
+void Connection::send_sideband(Bytes message) noexcept {
+  if (phase == Phase::established) stream.send_control(PacketType::sideband, message);
 }
 
 }  // namespace netshm::net

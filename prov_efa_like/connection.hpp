@@ -1,20 +1,38 @@
 #pragma once
 
-#include "peer_api/transport.hpp"
 #include "prov_efa_like/device/remote_reader.hpp"
 #include "prov_efa_like/reliable/stream.hpp"
+#include "prov_efa_like/schedule.hpp"
 
 namespace netshm::net {
 
-class NicTransport;
-
 /// A channel over the NIC: it puts the engine's frames on a Stream, and holds back a burst of small
-/// ones so that they share datagrams. Its transport does the handshake.
-class Connection final : public NoteChannel, public Stream::Consumer {
+/// ones so that they share datagrams. Handshaker opens it, and Reachability keeps its route.
+class Connection final : public SidebandChannel, public Stream::Consumer, public Scheduled {
  public:
   enum class Phase : uint8_t { calling, established, closing, over };
 
-  Connection(NicTransport& owner, DeviceState& device_state, const ContextAddress& peer_name);
+  /// How the peer came by its name; see name_claims.hpp.
+  struct Identity {
+    uint64_t alias = 0;       // tells apart the addresses by which it may know us; 0 for our own
+    uint64_t advertised = 0;  // a hash of its own name, which differs if we called it by an alias
+    bool unproven = false;    // it called from elsewhere than the address that it advertises
+    Time contested_since;
+    Time last_contested;
+  };
+
+  /// The state of Reachability.
+  struct Reach {
+    bool behind_nat = false;    // we are
+    uint32_t peer_nat_ms = 0;   // if the peer is, the period of its keepalives
+    PacketNumber moved_by = 0;  // the path response that last changed the route
+    Time next_challenge;
+    Time unreachable_since;  // the first ICMP error since we last heard from the peer
+    Patience doubt{Time()};  // since then
+  };
+
+  Connection(Transport& owner, Schedule& schedule, DeviceState& device_state,
+             const ContextAddress& peer_name);
 
   size_t write(Bytes head, Bytes body, bool zero_copy) noexcept override;
   bool write_short(uint64_t first, uint64_t second, uint64_t third,
@@ -27,15 +45,27 @@ class Connection final : public NoteChannel, public Stream::Consumer {
   void withdraw(SingleCopySource& source) noexcept override;
   bool pull(SingleCopySink& sink) noexcept override;
   bool abandon(SingleCopySink& sink) noexcept override;
-  void send_note(Bytes note) noexcept override;
-  const Address& locator() const override { return device_address; }
+  void send_sideband(Bytes message) noexcept override;
+  const Address& locator() const override { return route.remote; }
   size_t consume(Bytes bytes) override;
 
   void transmit(Time now) noexcept;
+  /// Probes the peer until it answers, however lately it has been heard.
+  void probe_now(Time now);
+  /// For a device that gets no ICMP errors.
+  void ask_if_alive() const;
+  /// It has sent something, and its deadline may have come closer.
+  void watch() {
+    schedule_.set_timer(*this, deadline());
+    schedule_.host().request_poll(false);
+  }
+  /// The next poll tells the engine, and destroys the connection. `why` is a literal.
+  void end(Fate how, int code, const char* why) noexcept;
   Time deadline() const { return phase == Phase::established ? stream.deadline() : resend_at; }
 
-  const ContextAddress& name;  // the transport's key for it
-  Address device_address;      // a scalable endpoint's contexts each have their own
+  const ContextAddress& name;  // the table's key for it
+  Route route;
+  std::unique_ptr<PacketCipher> cipher;  // if we encrypt
   Stream stream;
   Phase phase = Phase::calling;
 
@@ -43,9 +73,9 @@ class Connection final : public NoteChannel, public Stream::Consumer {
   uint64_t peer_nonce = 0;
   uint64_t peer_incarnation = 0;
   uint64_t cookie = 0;
-  uint64_t key = 0;       // under which the transport finds it: its id, or its nonce while calling
-  Patience patience;      // since the first hello
-  Duration round_trip{};  // of the handshake
+  uint64_t key = 0;         // under which the table finds it: its id, or its nonce while calling
+  Patience patience;        // since the first hello
+  Duration round_trip{};    // of the handshake
   Time resend_at = kNever;  // a hello or a close
   uint32_t attempts = 0;
   uint8_t path = 0;
@@ -55,11 +85,12 @@ class Connection final : public NoteChannel, public Stream::Consumer {
   int error = 0;
   const char* cause = nullptr;
 
-  Hook send_hook;
-  Hook timer_hook;
+  Identity identity;
+  Reach reach;
+  Hook keepalive_hook;
 
  private:
-  NicTransport& transport_;
+  Schedule& schedule_;
   DeviceState& device_state_;
   uint64_t burst_poll_ = 0;  // the poll after which the present burst began
   uint32_t burst_length_ = 0;

@@ -1,23 +1,12 @@
-// Making connections.
-//
-//   caller                               listener
-//   hello(nonce)          ->
-//                         <-  challenge(cookie)       keeps no state; or redirect, to a context
-//   hello(nonce, cookie)  ->
-//                         <-  welcome(its own nonce)
-//
-// The cookie shows that the caller receives at the address that it claims. It also covers the
-// connection that the listener has with that address, so an old hello cannot replace a newer one.
-// The connection's id is a keyed hash of both nonces: a replayed handshake gets a fresh nonce, and
-// so an id that only holders of the key can compute. It is the same from either side, so two who
-// call each other at once end up with one connection.
-//
-// A welcome is also how a silent peer is asked whether it still knows us; if not, it says reset.
-#include "prov_efa_like/transport.hpp"
+#include "prov_efa_like/handshake.hpp"
+
+#include "core/assert.hpp"
+#include "prov_efa_like/name_claims.hpp"
 
 namespace netshm::net {
 namespace {
 
+using Phase = Connection::Phase;
 using Refusal = Handshake::Refusal;
 
 constexpr Duration kCookieLife = 8s;  // and up to twice that
@@ -27,317 +16,336 @@ constexpr Duration kLongestPauseInCall = kSlowestHelloRetry + 50ms;  // if we ru
 // A peer whose port is closed has this long to start.
 constexpr Duration kStartingGraceOnNic = 300ms;
 // If later hellos draw no ICMP error, it may have started and they were lost, or its host may be
-// holding back its refusals.
+// limiting the rate of its errors.
 constexpr Duration kPatienceAfterIcmpError = 700ms;
+constexpr Duration kPauseBetweenWarnings = 1s;
 
-/// For a packet that answers `question` at once.
-uint32_t echo_age_of(const Handshake& question) {
-  return std::max(static_cast<uint32_t>(question.age_ns / 1000), 1U);
+uint32_t own_features(bool encrypt) {
+  return encrypt ? Handshake::kEncrypts | (Aead::has_aes() ? Handshake::kHasAes : 0) : 0;
 }
 
-/// Zero if `answer` does not tell.
-Duration round_trip_of(const Handshake& answer, Duration our_age) {
-  if (answer.echoed_age_us == 0) return {};
-  return (static_cast<uint32_t>(our_age / 1us) - answer.echoed_age_us + 1) * 1us;
+std::pair<int, const char*> error_for(Refusal refusal) {
+  switch (refusal) {
+    case Refusal::version: return {FI_EOPNOTSUPP, "its wire protocol has another version"};
+    case Refusal::key: return {FI_EACCES, "its authorisation key is not ours"};
+    case Refusal::context: return {FI_EINVAL, "it has no such context"};
+    case Refusal::encryption: return {FI_EACCES, "only one of us has set FI_NET_ENCRYPT"};
+    case Refusal::name: return {FI_EADDRINUSE, "it has another peer with our address"};
+    case Refusal::address:
+      return {FI_EADDRNOTAVAIL, "the endpoint there has another address, and no wildcard"};
+    default: return {FI_ECONNREFUSED, "it takes no more peers"};
+  }
 }
 
 }  // namespace
 
-Connection& NicTransport::add(const ContextAddress& name) {
-  const uint64_t nonce = random_word();
-  const auto place = connections_.try_emplace(name).first;
-  try {
-    place->second = std::make_unique<Connection>(*this, device_state_, place->first);
-  } catch (const std::exception&) {
-    connections_.erase(place);
-    throw;
+Handshaker::Handshaker(const Parts& parts, const EndpointConfig& config, uint8_t context,
+                       std::vector<Address> contexts, bool encrypt)
+    : device_state_(parts.device_state),
+      device_(device_state_.device),
+      schedule_(parts.schedule),
+      connections_(parts.connections),
+      reachability_(parts.reachability),
+      context_(context),
+      contexts_(std::move(contexts)),
+      key_(config.key),
+      features_(own_features(encrypt)),
+      writer_(device_state_, config, context, features_, reachability_.keepalive_period()) {
+  if (!encrypt) return;
+  if (key_.empty())
+    fail(FI_EINVAL, "FI_NET_ENCRYPT needs a key: set FI_NET_AUTH_KEY, or auth_key in the hints");
+  NETSHM_ASSERT(!device_.remote_reader());  // its bytes would bypass the cipher
+  cipher_buffers_ = std::make_unique<PacketCipher::Buffers>(device_.traits());
+}
+
+void Handshaker::on_packet(Bytes bytes, const Arrival& arrival, Time now) {
+  const auto received =
+      ReceivedHandshake::parse(bytes, arrival, device_, schedule_.host().format(), key_);
+  if (!received) return;
+  const PacketType type = received->packet.type;
+  if (type == PacketType::refusal) return on_refusal(received->packet);
+  if (received->fault != Refusal::none) {
+    if (type == PacketType::hello) writer_.refuse(*received, received->fault);
+    return;
   }
-  place->second->nonce = nonce;
-  return *place->second;
-}
-
-void NicTransport::file_under(Connection& connection, uint64_t key) {
-  by_key_[key] = &connection;
-  if (connection.key != key) by_key_.erase(std::exchange(connection.key, key));
-}
-
-Channel* NicTransport::connect(const ContextAddress& peer, const char*& /*why_not*/) {
-  if (const auto known = connections_.find(peer); known != connections_.end()) {
-    return known->second.get();
+  switch (type) {
+    case PacketType::hello: return on_hello(*received, now);
+    case PacketType::challenge:
+    case PacketType::redirect: return on_challenge(*received, now);
+    case PacketType::welcome: return on_welcome(*received, now);
+    case PacketType::reset: return on_reset(*received, now);
+    default: return;
   }
-  Connection& connection = add(peer);
-  call(connection, device_->now());
-  return &connection;
 }
 
-void NicTransport::call(Connection& connection, Time now) {
-  connection.phase = Connection::Phase::calling;
-  connection.device_address = connection.name.address;
+// The caller.
+
+void Handshaker::call(Connection& connection, Time now) {
+  connection.phase = Phase::calling;
+  connection.route = {connection.name.address};
+  connection.identity = {};
+  connection.reach = {};
   connection.patience = Patience(now);
   connection.cookie = connection.attempts = 0;
-  if (!succeeds([&] { file_under(connection, connection.nonce); })) {
-    return end(connection, Fate::replaced, FI_ENOMEM, "we are out of memory");
-  }
-  send_hello(connection, now);
+  if (!succeeds([&] { connections_.set_key(connection, connection.nonce); }))
+    return connection.end(Fate::replaced, FI_ENOMEM, "we are out of memory");
+  send_hello(connection, now, 0);
 }
 
-Handshake NicTransport::handshake(PacketType type, unsigned path) const {
-  return {.type = type,
-          .path = static_cast<uint8_t>(path % device_->traits().paths),
-          .from_context = name_.context,
-          .locator = WireAddress::of(device_->address()),
-          .from = WireAddress::of(name_.address),
-          .incarnation = incarnation_,
-          .age_ns = static_cast<uint64_t>((device_->now() - born_) / 1ns),
-          .largest_datagram = static_cast<uint32_t>(device_->traits().sizes.front()),
-          .inject_size = static_cast<uint32_t>(inject_size_),
-          .window = static_cast<uint32_t>(device_state_.grants.first_window())};
-}
-
-int NicTransport::send(Handshake packet, const Address& to) {
-  packet.signature = packet.signature_by(key_);
-  return device_state_.send(to, packet.path, bytes_of(packet));
-}
-
-void NicTransport::send_hello(Connection& connection, Time now, uint32_t echoed_age_us) {
+void Handshaker::send_hello(Connection& connection, Time now, uint32_t echoed_age_us) {
+  NETSHM_ASSERT(connection.phase == Phase::calling);
   const Duration waited = connection.patience.waited(now, kLongestPauseInCall);
-  if (connection.error != 0 && waited >= kPatienceAfterIcmpError) {
-    return end(connection, Fate::lost, connection.error, connection.cause);
-  }
+  if (connection.error != 0 && waited >= kPatienceAfterIcmpError)
+    return connection.end(Fate::lost, connection.error, connection.cause);
   if (device_state_.peer_timeout > 0s && waited >= device_state_.peer_timeout &&
       connection.attempts >= 4) {
-    return end(connection, Fate::lost, FI_ETIMEDOUT,
-               "it did not answer within FI_NET_PEER_TIMEOUT");
+    return connection.end(Fate::lost, FI_ETIMEDOUT, "it did not answer within FI_NET_PEER_TIMEOUT");
   }
-  // After some silence every other one tries another path. Only the first path hears of ICMP
-  // errors.
+  // After some silence every other hello tries another path. Only the first hears ICMP errors.
   const uint32_t attempt = connection.attempts++;
-  Handshake hello =
-      handshake(PacketType::hello, attempt >= 4 && attempt % 2 ? attempt / 2 : connection.path);
-  hello.to_context = connection.name.context;
-  hello.nonce = connection.nonce;
-  hello.cookie = connection.cookie;
-  hello.echoed_age_us = echoed_age_us;
-  const int error = send(hello, connection.device_address);
+  const unsigned path = attempt >= 4 && attempt % 2 ? attempt / 2 : connection.path;
+  const int error = writer_.hello(connection, path, echoed_age_us);
   if (error == ENETUNREACH || error == EHOSTUNREACH || error == EINVAL || error == EACCES) {
     on_unreachable(connection, FI_EHOSTUNREACH, "there is no route to it", now);
-    if (connection.phase == Connection::Phase::over) return;
+    if (connection.phase == Phase::over) return;
   }
-  if (attempt >= 4) ask_if_alive(connection);
-  // A host sends only a few refusals a second, which a hurry would use up.
+  if (attempt >= 4) connection.ask_if_alive();
+  const Duration backoff =
+      std::max(kFirstHelloRetry, 2 * connection.round_trip) * (1 << std::min(attempt, 10U));
+  // A host sends only a few ICMP errors a second, and quick retries would use them up.
   connection.resend_at =
-      now + std::min<Duration>(std::max(kFirstHelloRetry, 2 * connection.round_trip) *
-                                   (1 << std::min(attempt, 10U)),
-                               kSlowestHelloRetry);
-  if (connection.error != 0) connection.resend_at = now + kSlowestHelloRetry;
-  watch(connection);
+      now + (connection.error != 0 ? kSlowestHelloRetry : std::min(backoff, kSlowestHelloRetry));
+  connection.watch();
 }
 
-void NicTransport::on_unreachable(Connection& connection, int error, const char* cause, Time now) {
+void Handshaker::on_unreachable(Connection& connection, int error, const char* cause, Time now) {
   connection.error = error;
   connection.cause = cause;
   if (connection.patience.waited(now, kLongestPauseInCall) >= kStartingGraceOnNic)
-    end(connection, Fate::lost, error, cause);
+    connection.end(Fate::lost, error, cause);
 }
 
-void NicTransport::send_welcome(const Connection& connection, unsigned path) {
-  Handshake welcome = handshake(PacketType::welcome, path);
-  welcome.to_context = connection.name.context;
-  welcome.nonce = connection.nonce;
-  welcome.echo = connection.peer_nonce;
-  send(welcome, connection.device_address);
+void Handshaker::on_refusal(const Handshake& refusal) {
+  Connection* connection = connections_.find(refusal.echo);
+  if (!connection || connection->phase != Phase::calling) return;
+  const auto [error, cause] = error_for(refusal.refusal);
+  connection->end(Fate::lost, error, cause);
 }
 
-void NicTransport::refuse(const Handshake& hello, const Address& locator, Refusal reason) {
-  // It tells nothing of us, and bears no signature for a stranger to guess the key from.
-  const Handshake refusal{.type = PacketType::refusal,
-                          .refusal = reason,
-                          .echo = hello.nonce,
-                          .locator = WireAddress::of(device_->address())};
-  device_state_.send(locator, hello.path, bytes_of(refusal));
-}
-
-void NicTransport::on_handshake(Bytes bytes, Time now) {
-  Handshake packet;
-  if (bytes.size() < sizeof packet) return;  // later versions may be longer, but not shorter
-  packet = load<Handshake>(bytes.data());
-  const auto address_in = [this](const WireAddress& wire) {
-    return host_->format().parse(wire.bytes.data(), std::min<size_t>(wire.size, wire.bytes.size()));
-  };
-  const auto locator = address_in(packet.locator);
-  if (!locator) return;
-  if (packet.type == PacketType::refusal) return on_reply(packet, *locator, now);
-  const bool same_version = packet.version == kProtocolVersion;
-  if (!same_version || packet.signature != packet.signature_by(key_)) {
-    if (packet.type == PacketType::hello)
-      refuse(packet, *locator, same_version ? Refusal::key : Refusal::version);
-    return;
-  }
-  if (packet.type != PacketType::hello && packet.type != PacketType::welcome &&
-      packet.type != PacketType::reset) {
-    return on_reply(packet, *locator, now);
-  }
-
-  // A sender can only be checked at its locator, so that must vouch for the name.
-  const auto address = address_in(packet.from);
-  if (!address || packet.from_context >= limits::kContexts || packet.nonce == 0 ||
-      packet.largest_datagram < sizeof(Handshake) ||
-      !(packet.from_context == 0 ? *address == *locator : device_->same_host(*address, *locator))) {
-    return;
-  }
-  const ContextAddress from{*address, packet.from_context};
-  if (packet.type == PacketType::hello) {
-    on_hello(packet, from, *locator, now);
+/// Also for a redirect.
+void Handshaker::on_challenge(const ReceivedHandshake& reply, Time now) {
+  const Handshake& packet = reply.packet;
+  Connection* connection = connections_.find(packet.echo);
+  if (!connection || connection->phase != Phase::calling) return;
+  Route& route = connection->route;
+  if (packet.type == PacketType::redirect) {
+    if (route.remote == reply.locator || !device_.same_host(route.remote, reply.locator)) return;
+    route.remote = reply.locator;
   } else {
-    on_welcome(packet, from, *locator, now);
+    if (std::exchange(connection->cookie, packet.cookie) == packet.cookie) return;
+    connection->peer_incarnation = packet.incarnation;
+    route.local = reply.route.local;
+    connection->reach.behind_nat =
+        reply.destination != (route.local ? *route.local : device_.address());
   }
-}
-
-uint64_t NicTransport::cookie_for(const Handshake& hello, const Connection* incumbent,
-                                  Time now) const {
-  const int64_t period = (now - born_ + kCookieLife) / kCookieLife;
-  const bool established = incumbent && incumbent->phase != Connection::Phase::calling;
-  const uint64_t present = established ? incumbent->peer_nonce : 0;
-  return cookie_key_
-      .sign({bytes_of(period), bytes_of(present), bytes_of(hello.nonce), bytes_of(hello.from),
-             bytes_of(hello.from_context), bytes_of(hello.locator)})
-      .words[0];
-}
-
-void NicTransport::on_hello(const Handshake& hello, const ContextAddress& from,
-                            const Address& locator, Time now) {
-  if (leaving_) return;
-  if (hello.to_context >= contexts_.size()) return refuse(hello, locator, Refusal::context);
-  const auto known = connections_.find(from);
-  Connection* connection = known == connections_.end() ? nullptr : known->second.get();
-  if (connection && connection->phase == Connection::Phase::over) return;  // it will ask again
-
-  Handshake reply = handshake(PacketType::challenge, hello.path);
-  reply.echo = hello.nonce;
-  reply.echoed_age_us = echo_age_of(hello);
-  if (hello.to_context != name_.context) {
-    reply.type = PacketType::redirect;
-    reply.locator = WireAddress::of(contexts_[hello.to_context]);
-    send(reply, locator);
-    return;
-  }
-  if (connection && connection->phase == Connection::Phase::established &&
-      connection->peer_nonce == hello.nonce) {
-    return send_welcome(*connection, hello.path);
-  }
-  reply.cookie = cookie_for(hello, connection, now);
-  if (hello.cookie != reply.cookie &&
-      hello.cookie != cookie_for(hello, connection, now - kCookieLife)) {
-    send(reply, locator);
-    return;
-  }
-
-  if (connection && connection->phase == Connection::Phase::established) {
-    connection = supersede(*connection, hello, now);
-  }
-  if (!connection) {
-    if (!host_->admits(from.address)) {
-      return refuse(hello, locator, Refusal::resources);
-    }
-    connection = &add(from);
-  }
-  establish(*connection, hello, locator, now);
-  if (connection->phase == Connection::Phase::established) send_welcome(*connection, hello.path);
-}
-
-/// Also for a reset.
-void NicTransport::on_welcome(const Handshake& welcome, const ContextAddress& from,
-                              const Address& locator, Time now) {
-  const auto known = connections_.find(from);
-  Connection* connection = known == connections_.end() ? nullptr : known->second.get();
-  const bool ours = connection && connection->nonce == welcome.echo;
-  const bool calling = ours && connection->phase == Connection::Phase::calling;
-  const bool current = ours && !calling && connection->peer_nonce == welcome.nonce;
-  if (welcome.type == PacketType::reset) {
-    if (!current || connection->phase != Connection::Phase::established) return;
-    if (supersede(*connection, welcome, now)) call(*connection, now);
-  } else if (calling) {
-    establish(*connection, welcome, locator, now);
-  } else if (!current) {
-    Handshake reset = handshake(PacketType::reset, welcome.path);
-    reset.nonce = welcome.echo;
-    reset.echo = welcome.nonce;
-    send(reset, locator);
-  }
-}
-
-/// A challenge, a redirect or a refusal.
-void NicTransport::on_reply(const Handshake& reply, const Address& locator, Time now) {
-  Connection* connection = find(reply.echo);
-  if (!connection || connection->phase != Connection::Phase::calling) return;
-  if (reply.type == PacketType::refusal) {
-    const auto refused = [&](int error, const char* cause) {
-      end(*connection, Fate::lost, error, cause);
-    };
-    switch (reply.refusal) {
-      case Refusal::version: return refused(FI_EOPNOTSUPP, "its wire protocol has another version");
-      case Refusal::key: return refused(FI_EACCES, "its authorisation key is not ours");
-      case Refusal::context: return refused(FI_EINVAL, "it has no such context");
-      default: return refused(FI_ECONNREFUSED, "it takes no more peers");
-    }
-  }
-  if (reply.type == PacketType::redirect) {
-    if (connection->device_address == locator ||
-        !device_->same_host(connection->name.address, locator))
-      return;
-    connection->device_address = locator;
-  } else if (reply.type != PacketType::challenge ||
-             std::exchange(connection->cookie, reply.cookie) == reply.cookie) {
-    return;
-  }
-  connection->path = reply.path;
+  connection->path = packet.path;
   connection->error = 0;
   connection->attempts = 0;
-  connection->round_trip = round_trip_of(reply, now - born_);
-  send_hello(*connection, now, echo_age_of(reply));
+  connection->round_trip = writer_.round_trip_of(packet, now);
+  send_hello(*connection, now, HandshakeWriter::echoed_age_of(packet));
 }
 
-void NicTransport::establish(Connection& connection, const Handshake& theirs,
-                             const Address& locator, Time now) {
-  const auto [low, high] = std::minmax(connection.nonce, theirs.nonce);
-  const uint64_t id = key_.sign({bytes_of(low), bytes_of(high)}).words[0];
-  if (!succeeds([&] {
-        file_under(connection, id);
-        if (!connection.session) host_->accepted(connection, connection.name);
-      })) {
-    return end(connection, Fate::replaced, FI_ENOMEM, "we are out of memory");
+void Handshaker::on_welcome(const ReceivedHandshake& welcome, Time now) {
+  const Handshake& packet = welcome.packet;
+  Connection* connection = connections_.find(packet.echo);
+  if (connection && connection->phase == Phase::calling) {
+    if (!agrees_on_encryption(packet)) return;
+    connection->route.single_path = packet.flags & Handshake::kSinglePath;
+    establish(*connection, welcome, true, now);
+  } else if (!connections_.find(id_of(packet.nonce, packet.echo))) {
+    writer_.reset(welcome);
   }
-  connection.phase = Connection::Phase::established;
-  connection.peer_nonce = theirs.nonce;
-  connection.peer_incarnation = theirs.incarnation;
-  connection.device_address = locator;
+}
+
+// The listener.
+
+void Handshaker::on_hello(const ReceivedHandshake& hello, Time now) {
+  const Handshake& packet = hello.packet;
+  if (!listening_ || hello.route.remote.empty()) return;
+  if (packet.to_context >= contexts_.size()) return writer_.refuse(hello, Refusal::context);
+  // Otherwise whoever carries a hello to the wrong endpoint could connect the two.
+  if (hello.alias != 0 && !device_.traits().wildcard)
+    return writer_.refuse(hello, Refusal::address);
+  if (packet.to_context != context_) {
+    return writer_.redirect(hello,
+                            device_.on_host_of(contexts_[packet.to_context], hello.destination));
+  }
+  const std::vector<Connection*> namesakes = connections_.named(hello.sender);
+  Connection* incumbent = incumbent_for(hello, namesakes);
+  if (incumbent && incumbent->phase == Phase::over) return;  // the caller will ask again
+  if (!incumbent || incumbent->phase != Phase::established ||
+      incumbent->peer_nonce != packet.nonce) {
+    if (check_cookie(hello, incumbent, now)) accept(hello, namesakes, now);
+    return;
+  }
+  // Our welcome was lost, and the caller's mapping may have changed since.
+  if (incumbent->route.remote != hello.route.remote) {
+    if (!check_cookie(hello, incumbent, now)) return;
+    incumbent->route = {hello.route.remote, hello.route.local, true};
+  }
+  writer_.welcome(*incumbent, packet.path);
+}
+
+/// Sends a challenge unless the hello has a valid cookie.
+bool Handshaker::check_cookie(const ReceivedHandshake& hello, const Connection* incumbent,
+                              Time now) {
+  const Handshake& packet = hello.packet;
+  const bool established = incumbent && incumbent->phase != Phase::calling;
+  const uint64_t replaced = established ? incumbent->peer_nonce : 0;
+  const auto cookie_of = [&](int64_t period) {
+    return cookie_key_
+        .sign({bytes_of(period), bytes_of(replaced), bytes_of(packet.nonce),
+               bytes_of(packet.from_context), hello.sender.address.bytes(), hello.locator.bytes(),
+               hello.route.remote.bytes(), hello.destination.bytes()})
+        .words[0];
+  };
+  const int64_t period = writer_.age(now) / kCookieLife;
+  const uint64_t cookie = cookie_of(period);
+  if (packet.cookie == cookie || packet.cookie == cookie_of(period - 1)) return true;
+  writer_.challenge(hello, cookie);
+  return false;
+}
+
+void Handshaker::accept(const ReceivedHandshake& hello, std::span<Connection* const> namesakes,
+                        Time now) {
+  if (!agrees_on_encryption(hello.packet)) {
+    return refuse_and_warn(hello, Refusal::encryption, error_for(Refusal::encryption).second);
+  }
+  const Verdict verdict = judge_claim(hello, namesakes, device_, now);
+  if (verdict == Verdict::undecided) return;
+  if (verdict == Verdict::refused)
+    return refuse_and_warn(hello, Refusal::name, "a living peer has that address");
+
+  Connection* connection = incumbent_for(hello, namesakes);
+  const bool we_called = connection && connection->phase == Phase::calling;
+  if (connection && !we_called) connection = supersede(*connection, hello, now);
+  if (!connection) {
+    if (!schedule_.host().admits(hello.sender.address))
+      return writer_.refuse(hello, Refusal::resources);
+    connection = &connections_.add(hello.sender);
+  }
+  connection->route = hello.route;
+  connection->route.single_path = hello.name_unproven() || hello.alias != 0;
+  connection->identity = {.alias = hello.alias, .unproven = hello.name_unproven()};
+  establish(*connection, hello, we_called, now);
+}
+
+void Handshaker::refuse_and_warn(const ReceivedHandshake& hello, Refusal reason, const char* why) {
+  writer_.refuse(hello, reason);
+  const Time now = device_.now();
+  if (now < next_warning_) return;
+  next_warning_ = now + kPauseBetweenWarnings;
+  const AddressFormat& format = schedule_.host().format();
+  log::warn("peer {}, calling from {}, is refused: {}", format.to_text(hello.sender.address),
+            format.to_text(hello.route.remote), why);
+}
+
+// Both.
+
+uint64_t Handshaker::id_of(uint64_t nonce, uint64_t other_nonce) const {
+  const auto [low, high] = std::minmax(nonce, other_nonce);
+  return key_.sign({bytes_of(low), bytes_of(high)}).words[0];
+}
+
+bool Handshaker::agrees_on_encryption(const Handshake& theirs) const {
+  return ((theirs.features ^ features_) & Handshake::kEncrypts) == 0;
+}
+
+std::unique_ptr<PacketCipher> Handshaker::cipher_for(const Connection& connection,
+                                                     const Handshake& theirs) {
+  if (!cipher_buffers_) return nullptr;
+  const auto secret_of = [this](uint64_t senders_nonce, uint64_t receivers_nonce) {
+    return key_.derive({bytes_of(senders_nonce), bytes_of(receivers_nonce)});
+  };
+  const bool aes = features_ & theirs.features & Handshake::kHasAes;
+  return std::make_unique<PacketCipher>(
+      aes ? Aead::Algorithm::aes256_gcm : Aead::Algorithm::chacha20_poly1305,
+      secret_of(connection.nonce, theirs.nonce), secret_of(theirs.nonce, connection.nonce),
+      *cipher_buffers_);
+}
+
+void Handshaker::establish(Connection& connection, const ReceivedHandshake& theirs, bool we_called,
+                           Time now) {
+  const Handshake& packet = theirs.packet;
+  TransportHost& host = schedule_.host();
+  const uint64_t id = id_of(connection.nonce, packet.nonce);
+  if (!succeeds([&] {
+        connections_.set_key(connection, id);
+        connection.cipher = cipher_for(connection, packet);
+        if (!connection.session) host.accepted(connection, connection.name);
+      })) {
+    return connection.end(Fate::replaced, FI_ENOMEM, "we are out of memory");
+  }
+  connection.phase = Phase::established;
+  connection.peer_nonce = packet.nonce;
+  connection.peer_incarnation = packet.incarnation;
+  connection.identity.advertised = ContextAddress::Hash()(theirs.sender);
+  connection.reach = {
+      .behind_nat = we_called && connection.reach.behind_nat,
+      .peer_nat_ms = packet.flags & Handshake::kBehindNat ? packet.keepalive_ms : 0};
   connection.error = 0;
-  if (theirs.echoed_age_us != 0) connection.round_trip = round_trip_of(theirs, now - born_);
+  if (packet.echoed_age_us != 0) connection.round_trip = writer_.round_trip_of(packet, now);
   connection.stream.establish(
-      {id, std::min<size_t>(theirs.largest_datagram, device_->traits().sizes.front()),
-       theirs.window, theirs.path, connection.round_trip},
+      {id, std::min<size_t>(packet.largest_datagram, device_.traits().sizes.front()), packet.window,
+       packet.path, connection.round_trip, connection.cipher.get()},
       now);
-  ask_if_alive(connection);
-  host_->opened(connection, {theirs.incarnation, theirs.inject_size});
-  if (!connection.send_hook.is_linked()) waiting_.push_back(connection);
+  if (packet.type == PacketType::hello) writer_.welcome(connection, packet.path);
+  reachability_.on_established(connection, we_called, now);
+  connection.ask_if_alive();
+  host.opened(connection, {packet.incarnation, packet.inject_size});
+  schedule_.add_sender(connection);
+}
+
+void Handshaker::ask_if_known(Connection& connection) {
+  writer_.welcome(connection, connection.attempts++);
+  connection.ask_if_alive();
+}
+
+void Handshaker::on_reset(const ReceivedHandshake& reset, Time now) {
+  Connection* connection = connections_.find(id_of(reset.packet.nonce, reset.packet.echo));
+  // Any holder of the key signs a reset for a welcome that is replayed to it, so the name counts.
+  if (!connection || connection->phase != Phase::established ||
+      connection->nonce != reset.packet.echo ||
+      connection->identity.advertised != ContextAddress::Hash()(reset.sender)) {
+    return;
+  }
+  if (supersede(*connection, reset, now)) call(*connection, now);
 }
 
 /// The peer no longer knows this connection. Returns it, ready for a new handshake, if nothing is
 /// lost by that; otherwise its operations fail, and it is gone.
-Connection* NicTransport::supersede(Connection& connection, const Handshake& theirs, Time now) {
+Connection* Handshaker::supersede(Connection& connection, const ReceivedHandshake& theirs,
+                                  Time now) {
+  NETSHM_ASSERT(connection.phase == Phase::established);
+  const Handshake& packet = theirs.packet;
+  const bool restarted = packet.incarnation != connection.peer_incarnation;
   // Bytes that were written after the new incarnation began cannot have been meant for the old
   // one, nor have reached it. Delay on the way only makes it seem younger.
-  const Duration age(std::min<uint64_t>(theirs.age_ns, now.time_since_epoch() / 1ns));
-  const Time born = theirs.incarnation != connection.peer_incarnation ? now - age : now;
-  const bool all_for_the_new =
-      theirs.incarnation != connection.peer_incarnation && connection.stream.unacked_since() > born;
-  if (host_->restarted(connection, born, all_for_the_new)) {
-    if (reader_) reader_->forget(connection);
+  const Duration age(std::min<uint64_t>(packet.age_ns, now.time_since_epoch() / 1ns));
+  const Time born = restarted ? now - age : now;
+  // Behind a NAT, the same name from another source may be another peer, and we cannot call back.
+  const bool same_place = packet.type == PacketType::reset
+                              ? !connection.identity.unproven
+                              : theirs.route.remote == connection.route.remote ||
+                                    !(connection.identity.unproven || theirs.name_unproven());
+  const bool may_replay = restarted && same_place && connection.stream.unacked_since() > born;
+  if (schedule_.host().restarted(connection, born, may_replay)) {
+    if (RemoteReader* reader = device_.remote_reader()) reader->forget(connection);
     connection.nonce = random_word();
     return &connection;
   }
-  end(connection, Fate::replaced, FI_ECONNRESET, "it has restarted, or given us up");
-  bury(connection);
+  connection.end(Fate::replaced, FI_ECONNRESET, "it has restarted, or given us up");
+  connections_.remove(connection);
   return nullptr;
 }
 

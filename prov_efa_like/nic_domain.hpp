@@ -11,14 +11,17 @@ class NicDomain : public ProviderDomain {
   std::unique_ptr<ProviderEndpoint> open(const EndpointConfig& wish) final;
 
  protected:
-  explicit NicDomain(const Settings& settings) : settings_(settings) {}
+  NicDomain(const fi_info& info, const Settings& settings)
+      : settings_(settings), traffic_class_(info.domain_attr->tclass) {}
 
-  /// `wish` may be empty, or leave parts open. Thread-safe.
-  virtual std::unique_ptr<Device> open_device(const Address& wish) = 0;
-  /// The wish for a further context of the endpoint `name`.
-  virtual Address beside(const Address& name) const = 0;
+  /// `wish` may be empty, or leave parts open. `settings` has the endpoint's DSCP. Thread-safe.
+  virtual std::unique_ptr<Device> open_device(const Address& wish, const Settings& settings) = 0;
+  /// The wish for the further contexts of an endpoint whose first has `wish`.
+  virtual Address beside(const Address& wish) const = 0;
 
+ private:
   const Settings& settings_;
+  const uint32_t traffic_class_;
 };
 
 }  // namespace netshm::net

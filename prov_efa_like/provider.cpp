@@ -21,7 +21,7 @@ class NicProvider final : public Provider {
   }
   std::unique_ptr<ProviderDomain> open(const fi_info& info,
                                        const Settings& settings) const override {
-    if (auto site = open_verbs_domain(info, settings)) return site;
+    if (auto domain = open_verbs_domain(info, settings)) return domain;
     return open_udp_domain(info, settings);
   }
 };
@@ -64,7 +64,7 @@ const Provider& provider() {
 std::vector<EntrySpec> entries(const Query& query, const Settings& settings) {
   const InterfaceFilter filter("FI_NET_IFACE", settings.interfaces);
   std::vector<EntrySpec> all = verbs_entries(query, settings, filter);
-  std::ranges::move(udp_entries(query), std::back_inserter(all));
+  std::ranges::move(udp_entries(query, settings), std::back_inserter(all));
   for (EntrySpec& spec : all) spec.extra_caps |= FI_REMOTE_COMM;
   all = chosen(all, filter);
   if (all.empty() && !settings.interfaces.empty()) {

@@ -47,6 +47,7 @@ EndpointCore::EndpointCore(Domain& domain, const fi_info& info, const fid* handl
   config_.contexts = contexts;
   config_.inject_size = entry_inject_size_;
   config_.key = key_in(info.ep_attr, domain.key());
+  if (info.tx_attr) config_.traffic_class = info.tx_attr->tclass;
   if (info.src_addr) {
     const auto name = domain.provider().format().parse(info.src_addr, info.src_addrlen);
     if (!name) fail(FI_EINVAL, "src_addr is not in this domain's format");

@@ -21,6 +21,8 @@ struct Burst {
   size_t segment;
   std::span<const iovec> parts;
   std::span<const uint16_t> ends;  // for each datagram, the index after its last part
+  const Address* from = nullptr;   // an Arrival's `local`; if null, the device chooses
+  bool contiguous = false;         // each part begins where the one before it ends
 };
 
 /// A buffer of received datagrams. It may hold several, end to end.
@@ -28,6 +30,9 @@ struct Arrival {
   Bytes bytes;
   Duration waited{};    // in this host, if the device stamps arrivals
   bool marked = false;  // by a congested router (ECN)
+  Bytes source{};       // in the device's address format, if it tells sources
+  /// On a wildcard device, the address to which it was sent. It lives as long as the device.
+  const Address* local = nullptr;
 };
 
 /// The network's word that a datagram of ours did not arrive.
@@ -48,6 +53,8 @@ class Device {
     size_t receive_window = 0;  // bytes that may wait for receive() without loss
     unsigned paths = 1;         // choices that a network may route differently
     bool stamps_arrivals = false;
+    bool tells_sources = false;  // of arrivals; without that no NAT can be passed
+    bool wildcard = false;       // it receives at every address of the host
   };
 
   virtual ~Device() = default;
@@ -56,6 +63,10 @@ class Device {
   /// Where datagrams for this device go.
   const Address& address() const { return address_; }
   virtual bool same_host(const Address& one, const Address& other) const = 0;
+  /// For a wildcard device: `address` as those know it who know the host as that of `host`.
+  virtual Address on_host_of(const Address& address, const Address& /*host*/) const {
+    return address;
+  }
   virtual Time now() const { return Clock::now(); }
 
   /// Returns 0 or an errno: EAGAIN if it is busy, EMSGSIZE if the segment is too long. The bytes

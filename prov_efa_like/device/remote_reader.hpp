@@ -5,10 +5,10 @@
 namespace netshm::net {
 
 /// A connection, as a device's RemoteReader sees it.
-class NoteChannel : public Channel {
+class SidebandChannel : public Channel {
  public:
   /// A datagram of at most 192 bytes for the peer's RemoteReader. It may be lost or repeated.
-  virtual void send_note(Bytes note) noexcept = 0;
+  virtual void send_sideband(Bytes message) noexcept = 0;
   /// The address of the peer's device.
   virtual const Address& locator() const = 0;
 
@@ -20,17 +20,17 @@ class NoteChannel : public Channel {
 /// those of Channel. Guarded by the context's lock.
 class RemoteReader {
  public:
-  virtual size_t expose(NoteChannel& channel, SingleCopySource& source,
+  virtual size_t expose(SidebandChannel& channel, SingleCopySource& source,
                         MutableBytes descriptor) noexcept = 0;
   virtual void withdraw(SingleCopySource& source) noexcept = 0;
-  virtual bool pull(NoteChannel& channel, SingleCopySink& sink) noexcept = 0;
+  virtual bool pull(SidebandChannel& channel, SingleCopySink& sink) noexcept = 0;
   virtual void abandon(SingleCopySink& sink) noexcept = 0;
 
   /// Longer payloads go by rendezvous.
   virtual size_t eager_limit() const = 0;
-  virtual void on_note(NoteChannel& channel, Bytes note) noexcept = 0;
+  virtual void on_sideband(SidebandChannel& channel, Bytes message) noexcept = 0;
   /// The connection is gone, or leads to another incarnation now.
-  virtual void forget(NoteChannel& channel) noexcept = 0;
+  virtual void forget(SidebandChannel& channel) noexcept = 0;
   /// Reports to TransportHost::pulled. Returns whether anything happened.
   virtual bool poll(TransportHost& host) = 0;
   /// When to poll at the latest, even if the device's descriptor stays quiet.

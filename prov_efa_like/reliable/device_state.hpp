@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "prov_efa_like/device/device.hpp"
+#include "prov_efa_like/device/route.hpp"
 #include "prov_efa_like/reliable/flight.hpp"
 #include "prov_efa_like/reliable/grants.hpp"
 #include "prov_efa_like/reliable/packet.hpp"
@@ -44,10 +45,15 @@ class DeviceState {
   }
 
   /// One datagram that belongs to no connection. A connection's own go through its PacketWriter.
-  int send(const Address& to, unsigned path, Bytes datagram) {
+  int send(const Route& route, unsigned path, Bytes datagram) {
     const iovec part{const_cast<std::byte*>(datagram.data()), datagram.size()};
     const uint16_t end = 1;
-    return device.send({to, path % device.traits().paths, datagram.size(), {&part, 1}, {&end, 1}});
+    return device.send({route.remote,
+                        path % device.traits().paths,
+                        datagram.size(),
+                        {&part, 1},
+                        {&end, 1},
+                        route.local});
   }
 
   Device& device;

@@ -32,6 +32,7 @@ class Liveness {
     silence_ = Patience(now);
     unanswered_ = 0;
   }
+  Time heard_at() const { return heard_at_; }
   bool heard_lately(Time now) const { return now - heard_at_ < kFreshSignOfLife; }
 
   /// Starts to wait, unless we wait already.

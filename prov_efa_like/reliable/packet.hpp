@@ -15,7 +15,12 @@ enum class PacketType : uint8_t {
   probe_reply,  // an ack that echoes that time
   close,
   closed,
-  note,
+  sideband,  // for the device's RemoteReader
+  // Of a connection too, but only a header, in which only `offset` has a meaning.
+  keepalive,        // `offset` is 1 if it wants a reply
+  keepalive_reply,  // from another port
+  path_challenge,   // `offset` is a token
+  path_response,    // echoes it
   // Of the handshake.
   hello = 0x20,
   challenge,
@@ -25,6 +30,9 @@ enum class PacketType : uint8_t {
   refusal,
 };
 
+constexpr bool is_reachability(PacketType type) {
+  return type >= PacketType::keepalive && type <= PacketType::path_response;
+}
 constexpr bool is_handshake(PacketType type) { return type >= PacketType::hello; }
 
 /// Every packet starts with these, so that coalesced datagrams can be told apart.
@@ -82,49 +90,5 @@ constexpr uint64_t first_offset(uint64_t connection) { return 0 - connection % (
 
 /// A packet's share of a window: even a short one takes a buffer at its receiver.
 constexpr size_t weight_of(size_t payload) { return payload < 512 ? 512 : payload; }
-
-struct WireAddress {
-  uint8_t size = 0;
-  std::array<std::byte, 47> bytes{};
-
-  static WireAddress of(const Address& address) {
-    WireAddress wire{static_cast<uint8_t>(address.size())};
-    copy_bytes(wire.bytes.data(), address.bytes());
-    return wire;
-  }
-};
-
-/// All handshake packets are equally long, so none can be used to amplify traffic. Every version
-/// keeps the fields up to `locator`, and so can refuse every other.
-struct Handshake {
-  enum class Refusal : uint8_t { none, version, key, context, resources };
-
-  PacketType type{};
-  uint8_t version = kProtocolVersion;
-  uint16_t size = sizeof(Handshake);
-  Refusal refusal{};
-  uint8_t path = 0;
-  uint8_t from_context = 0;
-  uint8_t to_context = 0;
-  uint64_t nonce = 0;   // the sender's for this connection
-  uint64_t echo = 0;    // the receiver's
-  WireAddress locator;  // the sender's device; in a redirect, the device of the context asked for
-
-  WireAddress from;  // the sender's endpoint
-  uint64_t cookie = 0;
-  uint64_t incarnation = 0;
-  uint64_t age_ns = 0;  // of that incarnation
-  uint32_t largest_datagram = 0;
-  uint32_t inject_size = 0;
-  uint32_t window = 0;
-  uint32_t echoed_age_us = 0;  // of the packet that this answers at once, or 0: gives a round trip
-  Signature signature;         // of all before it, by the authorisation key
-
-  Signature signature_by(const Secret& key) const {
-    return key.sign({bytes_of(*this).first(offsetof(Handshake, signature))});
-  }
-};
-
-static_assert(std::has_unique_object_representations_v<Handshake> && sizeof(Handshake) <= 256);
 
 }  // namespace netshm::net

@@ -2,17 +2,17 @@
 
 namespace netshm::net {
 
-void PacketWriter::send_control(PacketHeader head, Bytes payload) {
+void PacketWriter::send_control(PacketHeader head, Bytes payload, const Route& route) {
   head.size = static_cast<uint16_t>(overhead() + payload.size());
   head.number = next_number_++;
   const std::array<iovec, 2> parts = {
       {{&head, sizeof head}, {const_cast<std::byte*>(payload.data()), payload.size()}}};
   const uint16_t end = payload.empty() ? 1 : 2;
-  emit({locator_,
-        head.path % device_state_.device.traits().paths,
-        head.size,
-        {parts.data(), end},
-        {&end, 1}});
+  emit(route, {route.remote,
+               head.path % device_state_.device.traits().paths,
+               head.size,
+               {parts.data(), end},
+               {&end, 1}});
 }
 
 PacketWriter::Written PacketWriter::send_data(const PacketHeader& head, uint8_t last_flags,
@@ -38,11 +38,11 @@ PacketWriter::Written PacketWriter::send_data(const PacketHeader& head, uint8_t 
     room.ends[datagrams++] = static_cast<uint16_t>(parts);
   }
   room.headers[datagrams - 1].flags |= last_flags;
-  return {emit({locator_,
-                head.path,
-                overhead() + segment,
-                {room.parts.data(), parts},
-                {room.ends.data(), datagrams}}),
+  return {emit(route_, {route_.remote,
+                        head.path,
+                        overhead() + segment,
+                        {room.parts.data(), parts},
+                        {room.ends.data(), datagrams}}),
           {room.headers.data(), datagrams}};
 }
 

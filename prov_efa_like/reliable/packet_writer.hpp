@@ -1,6 +1,6 @@
 #pragma once
 
-#include "prov_efa_like/reliable/device_state.hpp"
+#include "prov_efa_like/reliable/packet_cipher.hpp"
 
 namespace netshm::net {
 
@@ -13,17 +13,20 @@ class PacketWriter {
     std::span<const PacketHeader> headers;
   };
 
-  PacketWriter(DeviceState& device_state, const Address& locator)
-      : device_state_(device_state), locator_(locator) {}
+  PacketWriter(DeviceState& device_state, const Route& route)
+      : device_state_(device_state), route_(route) {}
 
-  /// Each packet ends in `trailer` more bytes, which its size counts and emit() must add.
-  void establish(size_t trailer) { trailer_ = static_cast<uint8_t>(trailer); }
+  /// `cipher` is null unless the connection is encrypted.
+  void establish(PacketCipher* cipher) { cipher_ = cipher; }
   /// What a packet needs beside its payload.
-  size_t overhead() const { return sizeof(PacketHeader) + trailer_; }
+  size_t overhead() const { return sizeof(PacketHeader) + (cipher_ ? PacketCipher::kTrailer : 0); }
   PacketNumber next_number() const { return next_number_; }
 
   /// A packet that the device does not take counts as lost.
-  void send_control(PacketHeader head, Bytes payload);
+  void send_control(const PacketHeader& head, Bytes payload) {
+    send_control(head, payload, route_);
+  }
+  void send_control(PacketHeader head, Bytes payload, const Route& route);
   /// Sends the start of `bytes`, in packets of `segment` bytes like `head`, whose offset is that of
   /// the stream's position 0. The last gets `last_flags` too.
   Written send_data(const PacketHeader& head, uint8_t last_flags, const SendBuffer& buffer,
@@ -31,12 +34,17 @@ class PacketWriter {
 
  private:
   /// The first part of each datagram is its PacketHeader.
-  int emit(const Burst& burst) { return device_state_.device.send(burst); }
+  int emit(const Route& route, Burst burst) {
+    burst.from = route.local;
+    if (route.single_path) burst.path = 0;
+    Device& device = device_state_.device;
+    return cipher_ ? device.send(cipher_->seal(burst)) : device.send(burst);
+  }
 
   DeviceState& device_state_;
-  const Address& locator_;
+  const Route& route_;
   PacketNumber next_number_ = kFirstPacketNumber;
-  uint8_t trailer_ = 0;
+  PacketCipher* cipher_ = nullptr;
 };
 
 }  // namespace netshm::net

@@ -32,16 +32,16 @@ std::span<const Range> read_ranges(Bytes payload, PacketNumber next,
 
 }  // namespace
 
-Stream::Stream(DeviceState& device_state, const Address& locator)
+Stream::Stream(DeviceState& device_state, const Route& route)
     : device_state_(device_state),
-      writer_(device_state, locator),
+      writer_(device_state, route),
       path_(device_state.device.traits()),
       sender_(device_state),
       liveness_(device_state.peer_timeout, path_.round_trip) {}
 
 void Stream::establish(const Terms& terms, Time now) {
   id_ = terms.id;
-  writer_.establish(terms.trailer);
+  writer_.establish(terms.cipher);
   path_.round_trip = RoundTrip(terms.round_trip);
   path_.size = {device_state_.device.traits(), terms.largest_datagram, writer_.overhead()};
   path_.chooser.adopt(terms.path);
@@ -80,7 +80,7 @@ void Stream::send_control(PacketType type, Bytes payload, uint64_t offset,
   PacketHeader head = header(type, path.value_or(ack_path_), device_state_.device.now());
   head.offset = offset;
   std::array<AckRange, kMostAckRanges> ranges;
-  if (type != PacketType::note) payload = std::as_bytes(receiver_.take_ranges(ranges));
+  if (type != PacketType::sideband) payload = std::as_bytes(receiver_.take_ranges(ranges));
   writer_.send_control(head, payload);
 }
 
@@ -161,7 +161,7 @@ bool Stream::read_ack(const PacketHeader& head, Bytes payload, Time probed_at, s
     if (head.ack_delay != PacketHeader::kLongAckDelay) feedback.ack_delay = head.ack_delay * 1us;
   }
   std::array<Range, kMostAckRanges> ranges;
-  ack.shows_gaps = head.type != PacketType::data && head.type != PacketType::note;
+  ack.shows_gaps = head.type != PacketType::data && head.type != PacketType::sideband;
   if (ack.shows_gaps) ack.ranges = read_ranges(payload, writer_.next_number(), ranges);
   return on_ack(ack, feedback, reception.now);
 }
@@ -197,7 +197,10 @@ void Stream::on_data(const PacketHeader& head, Bytes payload, Consumer& consumer
 }
 
 void Stream::keep_alive(Time now) {
-  if (liveness_.probe_due() != kNever || liveness_.heard_lately(now)) return;
+  if (liveness_.probe_due() == kNever && !liveness_.heard_lately(now)) probe(now);
+}
+
+void Stream::probe(Time now) {
   send_probe(now, path_.chooser.current());
   liveness_.await(Wait::for_sign_of_life, now);
 }

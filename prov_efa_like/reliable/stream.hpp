@@ -23,10 +23,10 @@ class Stream final : ReceiverGrants::Sender {
     size_t window = 0;
     unsigned path = 0;
     Duration round_trip{};  // or zero
-    size_t trailer = 0;     // at the end of each packet; see PacketWriter
+    PacketCipher* cipher = nullptr;
   };
 
-  Stream(DeviceState& device_state, const Address& locator);
+  Stream(DeviceState& device_state, const Route& route);
   ~Stream() { device_state_.grants.leave(*this); }
 
   /// Also for a new incarnation of the peer, to which all unacknowledged bytes are then sent.
@@ -65,10 +65,17 @@ class Stream final : ReceiverGrants::Sender {
 
   /// Probes the peer, unless it has just given a sign of life.
   void keep_alive(Time now);
+  /// Probes it in any case, and until it answers.
+  void probe(Time now);
+  Time heard_at() const { return liveness_.heard_at(); }
   /// Sends a packet that has a header, and `payload` or else our ack ranges.
   void send_control(PacketType type, Bytes payload = {}, uint64_t offset = 0,
                     std::optional<unsigned> path = {});
   void flush_ack();
+  /// Sends a header that says nothing about the stream.
+  void send_bare(const PacketHeader& head, const Route& route) {
+    writer_.send_control(head, {}, route);
+  }
 
   Time deadline() const;
   Health on_timer(Time now, Consumer& consumer);

@@ -11,7 +11,7 @@ namespace netshm::net {
 /// message's way. Peers see no difference.
 ///
 /// That peer's datagrams now arrive here, and nobody sleeps on this socket. So its device hangs up
-/// before a sleep, and reads on until it is empty. A datagram that slips in later is just lost.
+/// before a sleep, and reads on until it is empty. A datagram that arrives later is just lost.
 class ConnectedSocket {
  public:
   /// It never connects if the kernel does not let it share the port of `main`.
@@ -22,7 +22,7 @@ class ConnectedSocket {
   /// Whether it has hung up, and may still hold datagrams.
   bool draining() const { return state_ == State::draining; }
 
-  /// Notes a send. Returns whether it may take this socket.
+  /// Counts a send. Returns whether it may take this socket.
   bool carries(const Address& to) {
     if (to != peer_) [[unlikely]] {
       hang_up();

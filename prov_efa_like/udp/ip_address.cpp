@@ -41,6 +41,17 @@ Address with_port(const Address& address, uint16_t port) {
   return Address(bytes_at(&copy, address.size()));
 }
 
+Address with_host(const Address& address, Bytes host) {
+  SocketAddress copy(address);
+  const size_t offset = host_of(address).data() - address.bytes().data();
+  std::memcpy(reinterpret_cast<std::byte*>(&copy) + offset, host.data(), host.size());
+  return Address(bytes_at(&copy, address.size()));
+}
+
+Address with_wildcard_host(const Address& address) {
+  return with_host(address, bytes_of(in6addr_any).first(host_of(address).size()));
+}
+
 }  // namespace ip
 
 uint32_t IpFormat::code() const { return family_ == AF_INET ? FI_SOCKADDR_IN : FI_SOCKADDR_IN6; }

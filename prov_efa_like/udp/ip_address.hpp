@@ -47,6 +47,9 @@ bool is_unspecified(const Address& address);
 /// In network byte order.
 uint16_t port_of(const Address& address);
 Address with_port(const Address& address, uint16_t port);
+/// `host` is as long as host_of() gives.
+Address with_host(const Address& address, Bytes host);
+Address with_wildcard_host(const Address& address);
 
 /// Asks the name service once, and returns the first address of each family that it knows, IPv4
 /// first. `family` may be AF_UNSPEC. Throws if there is none, or if `numeric` and `node` is a name.

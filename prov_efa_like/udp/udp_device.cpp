@@ -7,7 +7,6 @@
 #include <unistd.h>
 
 #include "core/log.hpp"
-#include "prov_efa_like/udp/ip_address.hpp"
 #include "prov_efa_like/udp/udp_socket.hpp"
 
 namespace netshm::net {
@@ -15,6 +14,9 @@ namespace {
 
 constexpr size_t kLongestIpPacket = 65535;
 constexpr size_t kMostSegments = 64;
+constexpr size_t kSparePorts = 3;
+constexpr int kWideRange = 1024;  // of ports
+constexpr size_t kMostLocalAddresses = 1024;
 // Datagrams up to this size are gathered here: the kernel is slower at copying many short parts.
 constexpr size_t kLongestGathered = 4096;
 // While the connected socket is up, the first datagram of another peer waits no longer than either.
@@ -29,24 +31,39 @@ int call(long call, Args... arguments) {
   return syscall(call, arguments...) < 0 ? errno : 0;
 }
 
-/// Reads the ECN bits, and the kernel's time of arrival.
-Arrival arrival_of(const mmsghdr& received, const timespec& now) {
-  msghdr message = received.msg_hdr;
-  Arrival arrival{bytes_at(message.msg_iov->iov_base, received.msg_len)};
-  for (cmsghdr* item = CMSG_FIRSTHDR(&message); item; item = CMSG_NXTHDR(&message, item)) {
-    const auto is = [item](int level, int type) {
-      return item->cmsg_level == level && item->cmsg_type == type;
-    };
-    if (is(SOL_SOCKET, SCM_TIMESTAMPNS)) {
-      const auto stamp = load<timespec>(CMSG_DATA(item));
-      arrival.waited =
-          std::max((now.tv_sec - stamp.tv_sec) * 1s + (now.tv_nsec - stamp.tv_nsec) * 1ns, 0ns);
-    } else if (is(IPPROTO_IP, IP_TOS) || is(IPPROTO_IPV6, IPV6_TCLASS)) {
-      arrival.marked = IPTOS_ECN(load<uint8_t>(CMSG_DATA(item))) == IPTOS_ECN_CE;
+/// The control messages of a send.
+class SendOptions {
+ public:
+  void add_source(const Address& from) {
+    const ip::SocketAddress address(from);
+    if (address.any.sa_family == AF_INET) {
+      add(IPPROTO_IP, IP_PKTINFO, in_pktinfo{.ipi_spec_dst = address.v4.sin_addr});
+    } else {
+      add(IPPROTO_IPV6, IPV6_PKTINFO, in6_pktinfo{.ipi6_addr = address.v6.sin6_addr});
     }
   }
-  return arrival;
-}
+  void add_segment(size_t size) { add(SOL_UDP, UDP_SEGMENT, static_cast<uint16_t>(size)); }
+
+  /// `message` with those that have been added so far.
+  msghdr on(msghdr message) {
+    message.msg_control = bytes_.data();
+    message.msg_controllen = size_;
+    return message;
+  }
+
+ private:
+  template <class Value>
+  void add(int level, int type, const Value& value) {
+    std::memset(&bytes_[size_], 0, CMSG_SPACE(sizeof value));
+    store(&bytes_[size_], cmsghdr{CMSG_LEN(sizeof value), level, type});
+    store(&bytes_[size_ + CMSG_LEN(0)], value);
+    size_ += CMSG_SPACE(sizeof value);
+  }
+
+  alignas(cmsghdr)
+      std::array<std::byte, CMSG_SPACE(sizeof(in6_pktinfo)) + CMSG_SPACE(sizeof(uint16_t))> bytes_;
+  size_t size_ = 0;
+};
 
 Address bound_address(const Descriptor& socket, const Address& wish) {
   ip::SocketAddress bound;
@@ -58,15 +75,17 @@ Address bound_address(const Descriptor& socket, const Address& wish) {
 }  // namespace
 
 SparePorts::SparePorts(const Address& host, const Settings& settings) {
-  for (Descriptor& socket : sockets_) {
-    socket = udp::open(ip::with_port(host, 0), settings);
-    udp::set_option(socket, SOL_SOCKET, SO_RCVBUF, 0);  // nobody reads it
+  if (settings.lowest_port != 0 && settings.highest_port - settings.lowest_port + 1 < kWideRange)
+    return;
+  while (sockets_.size() < kSparePorts) {
+    sockets_.push_back(udp::open(ip::with_port(host, 0), settings));
+    udp::set_option(sockets_.back(), SOL_SOCKET, SO_RCVBUF, 0);  // nobody reads it
   }
 }
 
 UdpDevice::UdpDevice(const Address& wish, size_t mtu, const Settings& settings,
-                     const SparePorts& spares)
-    : socket_(udp::open(wish, settings)),
+                     const SparePorts& spares, bool wildcard)
+    : socket_(udp::open(wildcard ? ip::with_wildcard_host(wish) : wish, settings)),
       connected_(socket_, bound_address(socket_, wish), settings),
       spares_(spares),
       overhead_(ip::family_of(wish) == AF_INET ? 28 : 48),
@@ -86,10 +105,15 @@ UdpDevice::UdpDevice(const Address& wish, size_t mtu, const Settings& settings,
   traits_.burst_bytes = kLongestIpPacket - overhead_;
   traits_.burst_datagrams = kMostSegments;
   traits_.receive_window = static_cast<size_t>(granted) / 2;  // the rest is the kernel's overhead
-  traits_.paths = 1 + SparePorts::kCount;
-  traits_.stamps_arrivals = true;
+  traits_.paths = static_cast<unsigned>(1 + spares.count());
+  traits_.stamps_arrivals = traits_.tells_sources = true;
+  traits_.wildcard = wildcard;
+  if (wildcard)
+    udp::set_option(socket_, v4 ? IPPROTO_IP : IPPROTO_IPV6, v4 ? IP_PKTINFO : IPV6_RECVPKTINFO, 1);
   for (size_t i = 0; i < kBatch; ++i) {
     buffers_[i] = {&memory_[i * kLongestArrival], kLongestArrival};
+    messages_[i].msg_hdr.msg_name = &sources_[i];
+    messages_[i].msg_hdr.msg_namelen = static_cast<socklen_t>(address_.size());
     messages_[i].msg_hdr.msg_iov = &buffers_[i];
     messages_[i].msg_hdr.msg_iovlen = 1;
     messages_[i].msg_hdr.msg_control = controls_[i].bytes.data();
@@ -101,13 +125,11 @@ bool UdpDevice::same_host(const Address& one, const Address& other) const {
   return std::ranges::equal(ip::host_of(one), ip::host_of(other));
 }
 
-int UdpDevice::send_segmented(int fd, msghdr message, size_t segment) {
-  alignas(cmsghdr) std::array<char, CMSG_SPACE(sizeof(uint16_t))> control{};
-  message.msg_control = control.data();
-  message.msg_controllen = control.size();
-  cmsghdr* header = CMSG_FIRSTHDR(&message);
-  *header = {CMSG_LEN(sizeof(uint16_t)), SOL_UDP, UDP_SEGMENT};
-  store(CMSG_DATA(header), static_cast<uint16_t>(segment));
+Address UdpDevice::on_host_of(const Address& address, const Address& host) const {
+  return ip::with_host(address, ip::host_of(host));
+}
+
+int UdpDevice::send_segmented(int fd, const msghdr& message) {
   if (call(SYS_sendmsg, fd, &message, 0) == 0) return 0;
   if (errno == EIO || errno == ENOPROTOOPT || errno == EOPNOTSUPP) {
     log::info("the driver refuses UDP segmentation offload, so datagrams go one by one");
@@ -117,6 +139,11 @@ int UdpDevice::send_segmented(int fd, msghdr message, size_t segment) {
 }
 
 iovec UdpDevice::gather(const Burst& burst) {
+  if (burst.contiguous) {
+    size_t size = 0;
+    for (const iovec& part : burst.parts) size += part.iov_len;
+    return {burst.parts.front().iov_base, size};
+  }
   std::byte* const start = &memory_[kBatch * kLongestArrival];
   std::byte* end = start;
   for (const iovec& part : burst.parts) {
@@ -137,31 +164,40 @@ int UdpDevice::send_once(int fd, const Burst& burst) {
   size_t first_size = 0;
   for (const iovec& part : burst.parts.first(burst.ends[0])) first_size += part.iov_len;
   details_.on_send(first_size);
+  const bool names_source = burst.from && fd == socket_.get();
   iovec gathered{};
-  if (first_size <= kLongestGathered) {
+  if (first_size <= kLongestGathered || burst.contiguous) {
     gathered = gather(burst);
-    if (burst.ends.size() == 1)
+    if (burst.ends.size() == 1 && !names_source)
       return call(SYS_sendto, fd, gathered.iov_base, gathered.iov_len, 0, to, to_size);
     whole = {to, to_size, &gathered, 1};
   }
+  SendOptions options;
+  if (names_source) options.add_source(*burst.from);
+  whole = options.on(whole);
   if (burst.ends.size() == 1) return call(SYS_sendmsg, fd, &whole, 0);
   if (segments_) {
+    options.add_segment(burst.segment);
     // Older kernels say EINVAL for a segment that is too long, which plain sends then make clear.
-    const int error = send_segmented(fd, whole, burst.segment);
+    const int error = send_segmented(fd, options.on(whole));
     if (segments_ && error != EINVAL) return error;
   }
   std::array<mmsghdr, kMostSegments> each;
   for (size_t i = 0, first = 0; i < burst.ends.size(); first = burst.ends[i++]) {
-    each[i] = {{to, to_size, parts + first, burst.ends[i] - first}};
+    each[i] = {whole};
+    each[i].msg_hdr.msg_iov = parts + first;
+    each[i].msg_hdr.msg_iovlen = burst.ends[i] - first;
   }
   // If only some leave, the rest count as lost.
   return call(SYS_sendmmsg, fd, each.data(), burst.ends.size(), 0);
 }
 
 int UdpDevice::send(const Burst& burst) noexcept {
-  const int fd = burst.path > 0                 ? spares_.fd(burst.path - 1)
-                 : connected_.carries(burst.to) ? connected_.fd()
-                                                : socket_.get();
+  // The connected socket is bound to our own address, and so sends from no other.
+  const bool from_own_address = !traits_.wildcard || burst.from == &address_;
+  const int fd = burst.path > 0                                     ? spares_.fd(burst.path - 1)
+                 : from_own_address && connected_.carries(burst.to) ? connected_.fd()
+                                                                    : socket_.get();
   int error = send_once(fd, burst);
   if (error != 0 && error != EAGAIN && error != ENOBUFS) {
     // The error may be an ICMP error for an earlier datagram, to anyone.
@@ -171,16 +207,59 @@ int UdpDevice::send(const Burst& burst) noexcept {
   return error == ENOBUFS || error == ENOMEM ? EAGAIN : error;
 }
 
+/// Null if the host has too many addresses, and then the kernel chooses the source of replies.
+const Address* UdpDevice::local_address(Bytes host) {
+  const auto has_host = [host](const Address& each) {
+    return std::ranges::equal(ip::host_of(each), host);
+  };
+  if (has_host(address_)) return &address_;
+  const auto known = std::ranges::find_if(local_addresses_, has_host);
+  if (known != local_addresses_.end()) return &*known;
+  if (local_addresses_.size() == kMostLocalAddresses) return nullptr;
+  const bool kept = succeeds([&] { local_addresses_.push_back(ip::with_host(address_, host)); });
+  return kept ? &local_addresses_.back() : nullptr;
+}
+
+/// Reads the control messages. A broadcast comes out empty: it would draw a reply from every host.
+Arrival UdpDevice::arrival_of(const mmsghdr& received, const timespec& now) {
+  msghdr message = received.msg_hdr;
+  Arrival arrival{.bytes = bytes_at(message.msg_iov->iov_base, received.msg_len),
+                  .source = bytes_at(message.msg_name, address_.size()),
+                  .local = traits_.wildcard ? &address_ : nullptr};
+  for (cmsghdr* item = CMSG_FIRSTHDR(&message); item; item = CMSG_NXTHDR(&message, item)) {
+    const auto is = [item](int level, int type) {
+      return item->cmsg_level == level && item->cmsg_type == type;
+    };
+    if (is(SOL_SOCKET, SCM_TIMESTAMPNS)) {
+      const auto stamp = load<timespec>(CMSG_DATA(item));
+      arrival.waited =
+          std::max((now.tv_sec - stamp.tv_sec) * 1s + (now.tv_nsec - stamp.tv_nsec) * 1ns, 0ns);
+    } else if (is(IPPROTO_IP, IP_TOS) || is(IPPROTO_IPV6, IPV6_TCLASS)) {
+      arrival.marked = IPTOS_ECN(load<uint8_t>(CMSG_DATA(item))) == IPTOS_ECN_CE;
+    } else if (is(IPPROTO_IP, IP_PKTINFO)) {
+      const auto info = load<in_pktinfo>(CMSG_DATA(item));
+      if (info.ipi_addr.s_addr != info.ipi_spec_dst.s_addr) return {};
+      arrival.local = local_address(bytes_of(info.ipi_addr));
+    } else if (is(IPPROTO_IPV6, IPV6_PKTINFO)) {
+      const auto info = load<in6_pktinfo>(CMSG_DATA(item));
+      if (IN6_IS_ADDR_MULTICAST(&info.ipi6_addr)) return {};
+      arrival.local = local_address(bytes_of(info.ipi6_addr));
+    }
+  }
+  return arrival;
+}
+
 /// Returns how many buffers were filled, or -1.
 int UdpDevice::fill_buffers(int fd) {
   // A backlog of short datagrams is worth a batch. Long ones are better taken singly, while they
   // are in the cache.
   if (short_arrivals_ >= 2)
     return static_cast<int>(syscall(SYS_recvmmsg, fd, messages_.data(), kBatch, 0, nullptr));
-  const bool plain = !details_.wanted();
-  const ssize_t size =
-      plain ? syscall(SYS_recvfrom, fd, memory_.get(), kLongestArrival, 0, nullptr, nullptr)
-            : syscall(SYS_recvmsg, fd, &messages_[0].msg_hdr, 0);
+  msghdr& message = messages_[0].msg_hdr;
+  const bool plain = !details_.wanted() && !(traits_.wildcard && fd == socket_.get());
+  const ssize_t size = plain ? syscall(SYS_recvfrom, fd, memory_.get(), kLongestArrival, 0,
+                                       message.msg_name, &message.msg_namelen)
+                             : syscall(SYS_recvmsg, fd, &message, 0);
   if (plain && size >= 0) messages_[0].msg_hdr.msg_controllen = 0;
   messages_[0].msg_len = static_cast<unsigned>(size);
   return size < 0 ? -1 : 1;

@@ -2,12 +2,14 @@
 
 #include <sys/socket.h>
 
+#include <deque>
 #include <memory>
 
 #include "core/descriptor.hpp"
 #include "core/settings.hpp"
 #include "prov_efa_like/device/device.hpp"
 #include "prov_efa_like/udp/connected_socket.hpp"
+#include "prov_efa_like/udp/ip_address.hpp"
 
 namespace netshm::net {
 
@@ -15,13 +17,13 @@ namespace netshm::net {
 /// number of descriptors depends neither on peers nor on paths.
 class SparePorts {
  public:
-  static constexpr size_t kCount = 3;
-
+  /// There are none if the settings' range of ports is narrow: endpoints need them more.
   SparePorts(const Address& host, const Settings& settings);
+  size_t count() const { return sockets_.size(); }
   int fd(size_t index) const { return sockets_[index].get(); }
 
  private:
-  std::array<Descriptor, kCount> sockets_;
+  std::vector<Descriptor> sockets_;
 };
 
 /// When to ask the kernel for an arrival's time and ECN bits. That costs a twentieth of a short
@@ -48,9 +50,12 @@ class DetailSampler {
 /// kernel's stack; it arrives in one piece if the receiver has receive offload.
 class UdpDevice final : public Device {
  public:
-  UdpDevice(const Address& wish, size_t mtu, const Settings& settings, const SparePorts& spares);
+  /// If `wildcard`, it goes by the address `wish`, but receives at that port of every address.
+  UdpDevice(const Address& wish, size_t mtu, const Settings& settings, const SparePorts& spares,
+            bool wildcard = false);
 
   bool same_host(const Address& one, const Address& other) const override;
+  Address on_host_of(const Address& address, const Address& host) const override;
   int send(const Burst& burst) noexcept override;
   std::span<const Arrival> receive() override;
   std::optional<IcmpError> take_icmp_error() override;
@@ -61,9 +66,11 @@ class UdpDevice final : public Device {
   static constexpr size_t kBatch = 16;
   static constexpr size_t kLongestArrival = 64 * kKiB;
 
-  /// Room for the time of arrival, the ECN bits and the size of offloaded segments.
+  /// Room for the time of arrival, the ECN bits, the size of offloaded segments and the address.
   struct alignas(cmsghdr) Control {
-    std::array<std::byte, CMSG_SPACE(sizeof(timespec)) + 2 * CMSG_SPACE(sizeof(int))> bytes;
+    std::array<std::byte, CMSG_SPACE(sizeof(timespec)) + 2 * CMSG_SPACE(sizeof(int)) +
+                              CMSG_SPACE(sizeof(in6_pktinfo))>
+        bytes;
   };
 
   int fill_buffers(int fd);
@@ -71,7 +78,9 @@ class UdpDevice final : public Device {
   bool main_socket_is_quiet();
   iovec gather(const Burst& burst);
   int send_once(int fd, const Burst& burst);
-  int send_segmented(int fd, msghdr message, size_t segment);
+  int send_segmented(int fd, const msghdr& message);
+  Arrival arrival_of(const mmsghdr& received, const timespec& now);
+  const Address* local_address(Bytes host);
 
   Descriptor socket_;
   ConnectedSocket connected_;
@@ -83,11 +92,13 @@ class UdpDevice final : public Device {
   bool may_have_icmp_errors_ = false;
   uint32_t short_arrivals_ = 0;  // in a row
   DetailSampler details_;
+  std::deque<Address> local_addresses_;  // the others at which a wildcard has received
 
   // A buffer for each arrival of a batch, then one to gather in. Untouched pages cost nothing.
   const std::unique_ptr<std::byte[]> memory_;
   std::array<iovec, kBatch> buffers_;
   std::array<Control, kBatch> controls_;
+  std::array<sockaddr_in6, kBatch> sources_{};
   std::array<mmsghdr, kBatch> messages_{};
   std::array<Arrival, kBatch> arrivals_;
 };

@@ -14,26 +14,35 @@ namespace {
 
 class UdpDomain final : public NicDomain {
  public:
-  UdpDomain(const Interface& interface, const Settings& settings)
-      : NicDomain(settings), interface_(interface), format_(ip::family_of(interface.address)) {}
+  UdpDomain(const Interface& interface, const fi_info& info, const Settings& settings)
+      : NicDomain(info, settings),
+        interface_(interface),
+        format_(ip::family_of(interface.address)) {}
 
   const AddressFormat& format() const override { return format_; }
 
  private:
-  std::unique_ptr<Device> open_device(const Address& wish) override {
-    std::call_once(spares_opened_, [this] { spares_.emplace(interface_.address, settings_); });
-    // Peers must be able to reach the name, so it is never a wildcard.
-    const uint16_t port = wish.empty() ? 0 : ip::port_of(wish);
-    const bool open = wish.empty() || ip::is_unspecified(wish);
-    return std::make_unique<UdpDevice>(open ? ip::with_port(interface_.address, port) : wish,
-                                       interface_.mtu, settings_, *spares_);
+  std::unique_ptr<Device> open_device(const Address& wish, const Settings& settings) override {
+    // Peers must be able to reach the name, so a wildcard goes by the interface's address.
+    const bool wildcard = !wish.empty() && ip::is_unspecified(wish);
+    const Address name = wish.empty() ? interface_.address
+                         : wildcard   ? ip::with_port(interface_.address, ip::port_of(wish))
+                                      : wish;
+    return std::make_unique<UdpDevice>(name, interface_.mtu, settings, spares(settings), wildcard);
   }
-  Address beside(const Address& name) const override { return ip::with_port(name, 0); }
+  Address beside(const Address& wish) const override {
+    return wish.empty() ? wish : ip::with_port(wish, 0);
+  }
+
+  const SparePorts& spares(const Settings& settings) {
+    const std::lock_guard guard(mutex_);
+    return spares_by_dscp_.try_emplace(settings.dscp, interface_.address, settings).first->second;
+  }
 
   const Interface interface_;
   const IpFormat format_;
-  std::once_flag spares_opened_;
-  std::optional<SparePorts> spares_;
+  std::mutex mutex_;
+  std::map<uint8_t, SparePorts> spares_by_dscp_;
 };
 
 bool allows_family(uint32_t format, int family) {
@@ -84,7 +93,12 @@ std::map<int, Ends> ends_by_family(Query query) {
 
 }  // namespace
 
-std::vector<EntrySpec> udp_entries(const Query& query) {
+std::vector<EntrySpec> udp_entries(const Query& query, const Settings& settings) {
+  // A service alone is a wildcard too, unless the user has chosen interfaces in another way.
+  const bool service_alone = query.flags & FI_SOURCE && query.service && !query.node;
+  const bool chose_interfaces =
+      !settings.interfaces.empty() ||
+      (query.hints && query.hints->domain_attr && query.hints->domain_attr->name);
   const std::map<int, Ends> all_ends = ends_by_family(query);
   std::vector<EntrySpec> routed;
   std::vector<EntrySpec> others;
@@ -93,6 +107,8 @@ std::vector<EntrySpec> udp_entries(const Query& query) {
     const auto found = all_ends.find(family);
     if (found == all_ends.end()) continue;
     auto [source, destination] = found->second;
+    const bool wildcard =
+        !source.empty() && ip::is_unspecified(source) && !(service_alone && chose_interfaces);
     if (source.empty() || ip::is_unspecified(source)) {
       source = ip::with_port(interface.address, source.empty() ? 0 : ip::port_of(source));
     } else if (!interface.has(source)) {
@@ -110,7 +126,8 @@ std::vector<EntrySpec> udp_entries(const Query& query) {
                     .domain = interface.name,
                     .address_format = IpFormat(family).code(),
                     .source = source,
-                    .destination = destination});
+                    .destination = destination,
+                    .wildcard_source = wildcard ? ip::with_wildcard_host(source) : Address{}});
   }
   routed.insert(routed.end(), others.begin(), others.end());
   return routed;
@@ -124,12 +141,13 @@ std::unique_ptr<ProviderDomain> open_udp_domain(const fi_info& info, const Setti
     if ((name && interface.name != name) || !allows_family(info.addr_format, family)) continue;
     const auto source =
         info.src_addr ? IpFormat(family).parse(info.src_addr, info.src_addrlen) : std::nullopt;
-    if (source && interface.has(*source)) return std::make_unique<UdpDomain>(interface, settings);
+    if (source && interface.has(*source))
+      return std::make_unique<UdpDomain>(interface, info, settings);
     if (!chosen && (source || !info.src_addr)) chosen = interface;
   }
   if (!chosen)
     fail(FI_ENODEV, "fi_domain: no interface \"{}\" has such an address", name ? name : "");
-  return std::make_unique<UdpDomain>(*chosen, settings);
+  return std::make_unique<UdpDomain>(*chosen, info, settings);
 }
 
 }  // namespace netshm::net

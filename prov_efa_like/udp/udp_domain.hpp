@@ -6,7 +6,7 @@
 
 namespace netshm::net {
 
-std::vector<EntrySpec> udp_entries(const Query& query);
+std::vector<EntrySpec> udp_entries(const Query& query, const Settings& settings);
 std::unique_ptr<ProviderDomain> open_udp_domain(const fi_info& info, const Settings& settings);
 
 }  // namespace netshm::net

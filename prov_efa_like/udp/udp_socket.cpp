@@ -4,6 +4,7 @@
 #include <netinet/udp.h>
 
 #include "core/log.hpp"
+#include "core/secret.hpp"
 #include "prov_efa_like/udp/ip_address.hpp"
 
 namespace netshm::net::udp {
@@ -12,12 +13,40 @@ bool set_option(const Descriptor& socket, int level, int name, int value) {
   return setsockopt(socket.get(), level, name, &value, sizeof value) == 0;
 }
 
+void bind(const Descriptor& socket, const Address& address, const Settings& settings) {
+  const auto bind_to = [&](const Address& chosen) {
+    const ip::SocketAddress where(chosen);
+    return ::bind(socket.get(), &where.any, chosen.size()) == 0 ? 0 : errno;
+  };
+  const auto name = [&] { return IpFormat(ip::family_of(address)).to_text(address); };
+  int error = 0;
+  if (ip::port_of(address) != 0 || settings.lowest_port == 0) {
+    error = bind_to(address);
+  } else {
+    // From a random start, so that containers with one private address seldom get one name.
+    const size_t count = settings.highest_port - settings.lowest_port + 1;
+    const size_t start = random_word() % count;
+    for (size_t i = 0; i < count; ++i) {
+      const auto port = static_cast<uint16_t>(settings.lowest_port + (start + i) % count);
+      error = bind_to(ip::with_port(address, htons(port)));
+      if (error != EADDRINUSE && error != EACCES) break;
+    }
+    if (error == EADDRINUSE || error == EACCES) {
+      fail(error,
+           "cannot bind {}: no port is free from FI_NET_PORT_LOW_RANGE={} to "
+           "FI_NET_PORT_HIGH_RANGE={}",
+           name(), settings.lowest_port, settings.highest_port);
+    }
+  }
+  if (error != 0) fail(error, "cannot bind {}: {}", name(), error_name(error));
+}
+
 Descriptor open(const Address& address, const Settings& settings, const Descriptor* beside) {
   const int family = ip::family_of(address);
-  Descriptor socket = Descriptor::open([family] {
+  auto socket = Descriptor::open([family] {
     return checked(::socket(family, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0), "socket");
   });
-  const int traffic_class = settings.ecn ? IPTOS_ECN_ECT0 : 0;
+  const int traffic_class = settings.dscp << 2 | (settings.ecn ? IPTOS_ECN_ECT0 : 0);
   // We find the path's MTU ourselves: with fragments, one loss would cost a whole datagram.
   if (family == AF_INET) {
     set_option(socket, IPPROTO_IP, IP_MTU_DISCOVER, IP_PMTUDISC_DO);
@@ -25,6 +54,7 @@ Descriptor open(const Address& address, const Settings& settings, const Descript
   } else {
     set_option(socket, IPPROTO_IPV6, IPV6_MTU_DISCOVER, IPV6_PMTUDISC_DO);
     set_option(socket, IPPROTO_IPV6, IPV6_TCLASS, traffic_class);
+    set_option(socket, IPPROTO_IPV6, IPV6_V6ONLY, 1);
   }
   set_option(socket, SOL_SOCKET, SO_SNDBUF, static_cast<int>(settings.socket_buffer));
 
@@ -34,12 +64,14 @@ Descriptor open(const Address& address, const Settings& settings, const Descript
     set_option(*beside, SOL_SOCKET, SO_REUSEPORT, shared);
     set_option(socket, SOL_SOCKET, SO_REUSEPORT, shared);
   };
-  const ip::SocketAddress where(address);
   share(true);
-  const int error = bind(socket.get(), &where.any, address.size()) == 0 ? 0 : errno;
+  try {
+    bind(socket, address, settings);
+  } catch (const std::exception&) {
+    share(false);
+    throw;
+  }
   share(false);
-  if (error != 0)
-    fail(error, "cannot bind {}: {}", IpFormat(family).to_text(address), error_name(error));
   return socket;
 }
 

@@ -12,6 +12,9 @@ namespace netshm::net::udp {
 Descriptor open(const Address& address, const Settings& settings,
                 const Descriptor* beside = nullptr);
 
+/// Binds the socket to `address`. Port 0 stands for any of the settings' range, if they have one.
+void bind(const Descriptor& socket, const Address& address, const Settings& settings);
+
 /// Gives it a buffer for arrivals, and has it report ICMP errors, ECN marks and times of arrival.
 void prepare_to_receive(const Descriptor& socket, int family, const Settings& settings);
 

@@ -7,18 +7,19 @@
 #include "core/log.hpp"
 #include "core/secret.hpp"
 #include "prov_efa_like/udp/ip_address.hpp"
+#include "prov_efa_like/udp/udp_socket.hpp"
 
 namespace netshm::net::verbs {
 namespace {
 
 constexpr Duration kQuestionPause = 100ms;
 constexpr int kQuestions = 10;
-constexpr size_t kSlipsPerVisit = 64;
+constexpr size_t kMessagesPerVisit = 64;
 constexpr size_t kMostAnsweringHosts = 65536;
 
 }  // namespace
 
-NameService::NameService(uint16_t service) {
+NameService::NameService(uint16_t service, const Settings& settings) {
   // One socket serves both families, unless the kernel has no IPv6.
   for (const int family : {AF_INET6, AF_INET}) {
     family_ = family;
@@ -36,16 +37,13 @@ NameService::NameService(uint16_t service) {
   ip::SocketAddress where;
   where.any.sa_family = family_;
   where.v4.sin_port = htons(service);
+  udp::bind(socket_, IpFormat(family_).parse(&where, sizeof where).value(), settings);
   socklen_t size = sizeof where;
-  if (bind(fd(), &where.any, size) != 0) {
-    const int error = errno;
-    fail(error, "cannot bind UDP port {}: {}", service, error_name(error));
-  }
   checked(getsockname(fd(), &where.any, &size), "getsockname");
   service_ = ntohs(where.v4.sin_port);
 }
 
-void NameService::send(const Slip& slip, const Gid& host, uint16_t service) const {
+void NameService::send(const Message& message, const Gid& host, uint16_t service) const {
   ip::SocketAddress to;
   to.any.sa_family = family_;
   to.v4.sin_port = htons(service);
@@ -56,17 +54,17 @@ void NameService::send(const Slip& slip, const Gid& host, uint16_t service) cons
   } else {
     return;
   }
-  // The first call may only report an ICMP error for an earlier slip.
+  // The first call may only report an ICMP error for an earlier message.
   for (int calls = 0; calls < 2; ++calls) {
-    if (sendto(fd(), &slip, sizeof slip, 0, &to.any, sizeof to) >= 0) return;
+    if (sendto(fd(), &message, sizeof message, 0, &to.any, sizeof to) >= 0) return;
   }
 }
 
 Address NameService::ask_name(const std::vector<Address>& places) {
   const uint16_t service = ntohs(ip::port_of(places.front()));
   if (service == 0) fail(FI_EINVAL, "a verbs endpoint is found by its service, and none is given");
-  NameService asker(0);
-  Slip question;
+  NameService asker(0, Settings::from_environment());
+  Message question;
   store(question.quote.data(), random_word());
   for (int asked = 0; asked < kQuestions; ++asked) {
     // The kernel takes an unspecified host for this one.
@@ -75,10 +73,10 @@ Address NameService::ask_name(const std::vector<Address>& places) {
     while (Clock::now() < deadline) {
       await_readable(asker.fd(), deadline);
       asker.collect_icmp_errors();  // it may be about to start
-      Slip answer;
+      Message answer;
       if (recv(asker.fd(), &answer, sizeof answer, 0) != sizeof answer) continue;
-      if (answer.kind != Slip::Kind::answer || answer.quote != question.quote) continue;
-      if (const auto name = UdFormat().parse(&answer.name, sizeof answer.name)) return *name;
+      if (answer.kind != Message::Kind::answer || answer.quote != question.quote) continue;
+      if (answer.name.is_valid()) return answer.name.packed();
     }
   }
   fail(FI_EADDRNOTAVAIL, "no verbs endpoint answers at {}",
@@ -87,43 +85,44 @@ Address NameService::ask_name(const std::vector<Address>& places) {
 
 void NameService::ask_if_alive(const UdAddress& to, Bytes quote) noexcept {
   if (to.lid != 0 || !is_routable(to.gid)) return;
-  Slip question{.name = to};
+  Message question{.name = to};
   copy_bytes(question.quote.data(), quote.first(std::min(quote.size(), question.quote.size())));
   send(question, to.gid, to.service);
 }
 
 void NameService::serve(const UdAddress& name) {
   collect_icmp_errors();
-  for (size_t i = 0; i < kSlipsPerVisit; ++i) {
-    Slip slip;
+  for (size_t i = 0; i < kMessagesPerVisit; ++i) {
+    Message message;
     ip::SocketAddress from;
     socklen_t from_size = sizeof from;
-    const ssize_t size = recvfrom(fd(), &slip, sizeof slip, 0, &from.any, &from_size);
+    const ssize_t size = recvfrom(fd(), &message, sizeof message, 0, &from.any, &from_size);
     if (size < 0 && errno == EAGAIN) return;
-    if (size != sizeof slip) continue;
-    if (slip.kind == Slip::Kind::question) {
-      slip.kind = Slip::Kind::answer;
-      slip.name = name;
-      sendto(fd(), &slip, sizeof slip, 0, &from.any, from_size);
-    } else if (slip.kind == Slip::Kind::answer && answering_hosts_.size() < kMostAnsweringHosts) {
-      answering_hosts_.insert(slip.name.gid);
+    if (size != sizeof message) continue;
+    if (message.kind == Message::Kind::question) {
+      message.kind = Message::Kind::answer;
+      message.name = name;
+      sendto(fd(), &message, sizeof message, 0, &from.any, from_size);
+    } else if (message.kind == Message::Kind::answer &&
+               answering_hosts_.size() < kMostAnsweringHosts) {
+      answering_hosts_.insert(message.name.gid);
     }
   }
 }
 
 void NameService::collect_icmp_errors() {
-  for (size_t i = 0; i < kSlipsPerVisit; ++i) {
-    Slip slip;
-    iovec part{&slip, sizeof slip};
+  for (size_t i = 0; i < kMessagesPerVisit; ++i) {
+    Message quoted;
+    iovec part{&quoted, sizeof quoted};
     alignas(cmsghdr) std::array<char, 256> control;
     msghdr message{nullptr, 0, &part, 1, control.data(), control.size(), 0};
     const ssize_t size = recvmsg(fd(), &message, MSG_ERRQUEUE);
     if (size < 0) return;
     const cmsghdr* report = CMSG_FIRSTHDR(&message);  // the socket asks for no other
-    if (size == sizeof slip && report && slip.kind == Slip::Kind::question &&
+    if (size == sizeof quoted && report && quoted.kind == Message::Kind::question &&
         load<sock_extended_err>(CMSG_DATA(report)).ee_errno == ECONNREFUSED &&
-        answering_hosts_.contains(slip.name.gid) && refused_.size() < kSlipsPerVisit) {
-      refused_.push_back(slip);
+        answering_hosts_.contains(quoted.name.gid) && refused_.size() < kMessagesPerVisit) {
+      refused_.push_back(quoted);
     }
   }
 }

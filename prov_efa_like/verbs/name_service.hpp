@@ -4,6 +4,7 @@
 #include <set>
 
 #include "core/descriptor.hpp"
+#include "core/settings.hpp"
 #include "prov_efa_like/device/device.hpp"
 #include "prov_efa_like/verbs/ud_address.hpp"
 
@@ -13,13 +14,12 @@ namespace netshm::net::verbs {
 ///
 /// - It has a port that users can choose, and tells whoever asks there the endpoint's name.
 /// - Once its process has died, the kernel answers ask_if_alive() with ICMP, so that peers need not
-/// wait
-///   for their timeout. That takes a GID that is an IP address. A firewall may send the same ICMP,
-///   so it is believed only of a host that has answered before.
+///   wait for their timeout. That takes a GID that is an IP address. A firewall may send the same
+///   ICMP error, so it is believed only of a host that has answered before.
 class NameService {
  public:
-  /// On every address of the host. The kernel chooses the port if `service` is 0.
-  explicit NameService(uint16_t service);
+  /// On every address of the host. If `service` is 0, any port of the settings' range will do.
+  NameService(uint16_t service, const Settings& settings);
 
   /// The name of the endpoint at one of these socket addresses. Throws if none answers.
   static Address ask_name(const std::vector<Address>& places);
@@ -35,7 +35,7 @@ class NameService {
 
  private:
   /// Answers are as long as questions, so they cannot amplify traffic.
-  struct Slip {
+  struct Message {
     enum class Kind : uint64_t { question = 0x31'3f'6d'68'73'74'65'6e, answer };
 
     Kind kind = Kind::question;
@@ -43,15 +43,15 @@ class NameService {
     UdAddress name;                     // of the endpoint that is asked, as far as it is known
   };
 
-  void send(const Slip& slip, const Gid& host, uint16_t service) const;
+  void send(const Message& message, const Gid& host, uint16_t service) const;
   void collect_icmp_errors();
 
   Descriptor socket_;
   int family_ = 0;
   uint16_t service_ = 0;
   std::set<Gid> answering_hosts_;
-  std::deque<Slip> refused_;
-  Slip taken_;
+  std::deque<Message> refused_;
+  Message taken_;
 };
 
 }  // namespace netshm::net::verbs

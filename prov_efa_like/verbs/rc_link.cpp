@@ -14,7 +14,7 @@ uint8_t reads_up_to(uint32_t limit) { return std::clamp<uint32_t>(limit, 1, RcLi
 
 }  // namespace
 
-RcLink::RcLink(const Port& port, ibv_pd* domain, ibv_cq* completions, NoteChannel& its_channel,
+RcLink::RcLink(const Port& port, ibv_pd* domain, ibv_cq* completions, SidebandChannel& its_channel,
                uint64_t its_id)
     : channel(its_channel), id(its_id), port_(port) {
   const UnforkedMappings unforked;

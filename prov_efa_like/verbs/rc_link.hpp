@@ -7,7 +7,7 @@
 
 namespace netshm::net::verbs {
 
-/// A range of a peer's memory. An offer's descriptor is limits::kIovecs of them.
+/// A range of a peer's memory. The descriptor of an RTS is limits::kIovecs of them.
 struct RemoteRange {
   uint64_t address;
   uint64_t size;
@@ -49,7 +49,7 @@ class RcLink {
   static constexpr size_t kDepth = 16;
 
   /// Its completions carry `its_id`.
-  RcLink(const Port& port, ibv_pd* domain, ibv_cq* completions, NoteChannel& its_channel,
+  RcLink(const Port& port, ibv_pd* domain, ibv_cq* completions, SidebandChannel& its_channel,
          uint64_t its_id);
 
   const LinkEnd& ours() const { return ours_; }
@@ -65,7 +65,7 @@ class RcLink {
   /// Stops the device from writing, and moves all pulls to `ended`. The link is of no further use.
   void shut(Pulls& ended);
 
-  NoteChannel& channel;
+  SidebandChannel& channel;
   const uint64_t id;
   Pulls pulls;
   bool accepted = false;  // the peer has connected its side

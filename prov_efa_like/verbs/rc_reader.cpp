@@ -23,10 +23,10 @@ RcReader::RcReader(const Port& port, ibv_pd* domain, const CompletionChannel& ch
     : port_(port),
       domain_(domain),
       pool_size_(std::min(pool_size, port.limits.max_cqe / (2 * RcLink::kDepth))),
-      // Twice, for what links that were dropped have left behind.
+      // The queue has twice the room, as destroyed links may have left completions in it.
       completions_(channel.make_queue(2 * pool_size_ * RcLink::kDepth)) {}
 
-size_t RcReader::expose(NoteChannel& channel, SingleCopySource& source,
+size_t RcReader::expose(SidebandChannel& channel, SingleCopySource& source,
                         MutableBytes descriptor) noexcept {
   const NoCancellation guard;
   if (exposures_.size() >= kMostExposures || !(find(channel) || has_room())) return 0;
@@ -55,7 +55,7 @@ size_t RcReader::expose(NoteChannel& channel, SingleCopySource& source,
   return sizeof ranges;
 }
 
-bool RcReader::pull(NoteChannel& channel, SingleCopySink& sink) noexcept {
+bool RcReader::pull(SidebandChannel& channel, SingleCopySink& sink) noexcept {
   const NoCancellation guard;
   const auto source = load<RemoteRanges>(sink.descriptor.data());
   if (sink.descriptor_size != sizeof source || !covers(source, sink.expected)) return false;
@@ -67,10 +67,10 @@ bool RcReader::pull(NoteChannel& channel, SingleCopySink& sink) noexcept {
 void RcReader::abandon(SingleCopySink& sink) noexcept {
   const NoCancellation guard;
   const auto fills_it = [&](const Pull& pull) { return pull.sink == &sink; };
-  if (RcLink* link = find(static_cast<NoteChannel&>(*sink.channel))) {
+  if (RcLink* link = find(static_cast<SidebandChannel&>(*sink.channel))) {
     const auto pull = std::ranges::find_if(link->pulls, fills_it);
     if (pull != link->pulls.end() && pull->requested > 0) {
-      close(*link);  // nothing else takes a read back
+      close(*link);  // a posted read can be cancelled only with its queue pair
     } else if (pull != link->pulls.end()) {
       link->pulls.erase(pull);
     }
@@ -78,12 +78,12 @@ void RcReader::abandon(SingleCopySink& sink) noexcept {
   ended_.remove_if(fills_it);
 }
 
-void RcReader::forget(NoteChannel& channel) noexcept {
+void RcReader::forget(SidebandChannel& channel) noexcept {
   const NoCancellation guard;
   if (RcLink* link = find(channel)) drop(*link);
 }
 
-RcLink* RcReader::find(const NoteChannel& channel) {
+RcLink* RcReader::find(const SidebandChannel& channel) {
   const auto found =
       std::ranges::find(links_, &channel, [](const RcLink& link) { return &link.channel; });
   return found == links_.end() ? nullptr : &*found;
@@ -97,7 +97,7 @@ RcLink* RcReader::least_recently_used_idle() {
   return nullptr;
 }
 
-RcLink* RcReader::use(NoteChannel& channel) {
+RcLink* RcReader::use(SidebandChannel& channel) {
   for (auto link = links_.begin(); link != links_.end(); ++link) {
     if (&link->channel != &channel) continue;
     links_.splice(links_.end(), links_, link);
@@ -119,38 +119,40 @@ void RcReader::drop(RcLink& link) {
 void RcReader::close(RcLink& link) {
   // If this is lost, the peer's next read times out.
   if (link.theirs())
-    link.channel.send_note(bytes_of(Note{Note::Kind::close, link.ours(), *link.theirs()}));
+    link.channel.send_sideband(
+        bytes_of(LinkMessage{LinkMessage::Kind::close, link.ours(), *link.theirs()}));
   drop(link);
 }
 
-void RcReader::on_note(NoteChannel& channel, Bytes bytes) noexcept {
+void RcReader::on_sideband(SidebandChannel& channel, Bytes bytes) noexcept {
   const NoCancellation guard;
-  if (bytes.size() != sizeof(Note)) return;
-  const auto note = load<Note>(bytes.data());
+  if (bytes.size() != sizeof(LinkMessage)) return;
+  const auto message = load<LinkMessage>(bytes.data());
   due_ = kAtOnce;
-  if (note.kind == Note::Kind::request) return on_request(channel, note.from);
+  if (message.kind == LinkMessage::Kind::request) return on_request(channel, message.from);
   RcLink* link = find(channel);
-  if (!link || link->ours() != note.to) return;
-  if (note.kind == Note::Kind::refuse) {
+  if (!link || link->ours() != message.to) return;
+  if (message.kind == LinkMessage::Kind::refuse) {
     if (!link->accepted) give_up(*link);
-  } else if (note.kind == Note::Kind::accept) {
-    if (!link->theirs()) succeeds([&] { link->connect(note.from); });
-    link->accepted = link->theirs() == note.from;
+  } else if (message.kind == LinkMessage::Kind::accept) {
+    if (!link->theirs()) succeeds([&] { link->connect(message.from); });
+    link->accepted = link->theirs() == message.from;
     if (!link->accepted) close(*link);
-  } else if (note.kind == Note::Kind::close) {
+  } else if (message.kind == LinkMessage::Kind::close) {
     drop(*link);
   }
 }
 
-void RcReader::on_request(NoteChannel& channel, const LinkEnd& theirs) {
-  // A queue pair is connected once, so a new one there needs a new one here.
+void RcReader::on_request(SidebandChannel& channel, const LinkEnd& theirs) {
+  // A queue pair connects only once, so when the peer has a new one we need a new one too.
   if (RcLink* old = find(channel); old && old->theirs().value_or(theirs) != theirs) drop(*old);
   RcLink* link = use(channel);
   if (link && (link->theirs() || succeeds([&] { link->connect(theirs); }))) {
-    return channel.send_note(bytes_of(Note{Note::Kind::accept, link->ours(), theirs}));
+    return channel.send_sideband(
+        bytes_of(LinkMessage{LinkMessage::Kind::accept, link->ours(), theirs}));
   }
   if (link) drop(*link);
-  channel.send_note(bytes_of(Note{Note::Kind::refuse, {}, theirs}));
+  channel.send_sideband(bytes_of(LinkMessage{LinkMessage::Kind::refuse, {}, theirs}));
 }
 
 /// The queue pair stays, for the next pull to ask again.
@@ -163,7 +165,7 @@ void RcReader::give_up(RcLink& link) {
 void RcReader::request(RcLink& link, Time now) {
   if (now >= link.request_at) {
     if (link.requests == kMostRequests) return give_up(link);
-    link.channel.send_note(bytes_of(Note{Note::Kind::request, link.ours(), {}}));
+    link.channel.send_sideband(bytes_of(LinkMessage{LinkMessage::Kind::request, link.ours(), {}}));
     link.request_at = now + kFirstRequestPause * (1 << link.requests++);
   }
   due_ = std::min(due_, link.request_at);

@@ -15,14 +15,14 @@ class RcReader final : public RemoteReader {
  public:
   RcReader(const Port& port, ibv_pd* domain, const CompletionChannel& channel, size_t pool_size);
 
-  size_t expose(NoteChannel& channel, SingleCopySource& source,
+  size_t expose(SidebandChannel& channel, SingleCopySource& source,
                 MutableBytes descriptor) noexcept override;
   void withdraw(SingleCopySource& source) noexcept override { exposures_.erase(&source); }
-  bool pull(NoteChannel& channel, SingleCopySink& sink) noexcept override;
+  bool pull(SidebandChannel& channel, SingleCopySink& sink) noexcept override;
   void abandon(SingleCopySink& sink) noexcept override;
   size_t eager_limit() const override { return 64 * kKiB; }
-  void on_note(NoteChannel& channel, Bytes bytes) noexcept override;
-  void forget(NoteChannel& channel) noexcept override;
+  void on_sideband(SidebandChannel& channel, Bytes bytes) noexcept override;
+  void forget(SidebandChannel& channel) noexcept override;
   bool poll(TransportHost& host) override;
   Time deadline() const override { return ended_.empty() ? due_ : kAtOnce; }
 
@@ -30,7 +30,7 @@ class RcReader final : public RemoteReader {
   void arm();
 
  private:
-  struct Note {
+  struct LinkMessage {
     enum class Kind : uint32_t { request, accept, refuse, close };
 
     Kind kind;
@@ -39,19 +39,19 @@ class RcReader final : public RemoteReader {
   };
 
   struct Exposure {
-    const NoteChannel* channel;
+    const SidebandChannel* channel;
     Registrations registrations;
   };
 
-  RcLink* find(const NoteChannel& channel);
+  RcLink* find(const SidebandChannel& channel);
   RcLink* least_recently_used_idle();
   bool has_room() { return links_.size() < pool_size_ || least_recently_used_idle(); }
   /// The channel's link, which is made if need be. Null if there is no room for it.
-  RcLink* use(NoteChannel& channel);
+  RcLink* use(SidebandChannel& channel);
   void drop(RcLink& link);
   /// Tells the peer too.
   void close(RcLink& link);
-  void on_request(NoteChannel& channel, const LinkEnd& theirs);
+  void on_request(SidebandChannel& channel, const LinkEnd& theirs);
   void give_up(RcLink& link);
   void request(RcLink& link, Time now);
   void collect();

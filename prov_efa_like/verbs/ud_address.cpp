@@ -1,33 +1,10 @@
 #include "prov_efa_like/verbs/ud_address.hpp"
 
-#include <arpa/inet.h>
-
-#include <cinttypes>
-#include <cstdio>
-
-#include "core/abi.hpp"
-#include "core/log.hpp"
 #include "prov_efa_like/udp/ip_address.hpp"
-#include "prov_efa_like/verbs/name_service.hpp"
 
 namespace netshm::net::verbs {
-namespace {
 
-constexpr std::string_view kUdScheme = "fi_addr_ib_ud://";
 constexpr Gid kIpv4Prefix = {0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xff};
-
-std::optional<UdAddress> from_text(const char* node) {
-  UdAddress address;
-  std::array<char, INET6_ADDRSTRLEN> gid{};
-  char excess = 0;
-  const int fields =
-      std::sscanf(node + kUdScheme.size(), "[%45[^]]]:%6" SCNx32 "/%4hx/%4hx/%5hu%c", gid.data(),
-                  &address.queue_pair, &address.lid, &address.partition, &address.service, &excess);
-  if (fields != 5 || inet_pton(AF_INET6, gid.data(), address.gid.data()) != 1) return {};
-  return address;
-}
-
-}  // namespace
 
 bool is_ipv4(const Gid& gid) { return std::equal(gid.begin(), gid.end() - 4, kIpv4Prefix.begin()); }
 
@@ -42,33 +19,5 @@ Gid gid_of_ip(const Address& ip_address) {
 }
 
 std::string gid_text(const Gid& gid) { return ip::host_text(AF_INET6, bytes_of(gid)); }
-
-std::vector<Address> resolve_ip(const char* node, const char* service) {
-  return ip::resolve(AF_UNSPEC, node, service);
-}
-
-std::optional<Address> UdFormat::parse(const void* raw, size_t limit) const {
-  if (limit < length()) return {};
-  const auto address = load<UdAddress>(raw);
-  if (address.mark != UdAddress::kMark || address.unused != 0 || address.queue_pair >> 24 != 0)
-    return {};
-  return address.packed();
-}
-
-bool UdFormat::is_text(const char* node) {
-  return node && std::string_view(node).starts_with(kUdScheme);
-}
-
-Address UdFormat::resolve(const char* node, const char* service) const {
-  if (!is_text(node)) return NameService::ask_name(resolve_ip(node, service));
-  if (const auto address = from_text(node)) return address->packed();
-  fail(FI_EINVAL, "\"{}\" is not of the form {}[GID]:QPN/LID/PKEY/PORT", node, kUdScheme);
-}
-
-std::string UdFormat::to_text(const Address& address) const {
-  const auto parts = UdAddress::from(address);
-  return text("{}[{}]:{:x}/{:x}/{:x}/{}", kUdScheme, gid_text(parts.gid), parts.queue_pair,
-              parts.lid, parts.partition, parts.service);
-}
 
 }  // namespace netshm::net::verbs

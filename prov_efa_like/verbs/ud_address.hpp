@@ -1,7 +1,5 @@
 #pragma once
 
-#include <vector>
-
 #include "core/address.hpp"
 
 namespace netshm::net::verbs {
@@ -28,24 +26,11 @@ struct UdAddress {
   uint32_t mark = kMark;  // tells it from another provider's
 
   static UdAddress from(const Address& address) { return load<UdAddress>(address.bytes().data()); }
+  /// For one from an application or the wire.
+  bool is_valid() const { return mark == kMark && unused == 0 && queue_pair >> 24 == 0; }
   Address packed() const { return Address(bytes_of(*this)); }
 };
 
 static_assert(std::has_unique_object_representations_v<UdAddress> && sizeof(UdAddress) == 32);
-
-class UdFormat final : public AddressFormat {
- public:
-  size_t length() const override { return sizeof(UdAddress); }
-  std::optional<Address> parse(const void* raw, size_t limit) const override;
-  /// Asks the endpoint at a host's well-known port for its name, which may take a second.
-  Address resolve(const char* node, const char* service) const override;
-  std::string to_text(const Address& address) const override;
-
-  /// Whether `node` is in the form of to_text.
-  static bool is_text(const char* node);
-};
-
-/// The socket addresses that `node` and `service` name. Throws if there is none.
-std::vector<Address> resolve_ip(const char* node, const char* service);
 
 }  // namespace netshm::net::verbs

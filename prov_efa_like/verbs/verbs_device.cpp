@@ -24,12 +24,13 @@ bool registration_survives_fork() {
 
 VerbsDevice::VerbsDevice(const Adapter& adapter, uint16_t service, const Settings& settings)
     : adapter_(adapter),
-      name_service_(service),
+      name_service_(service, settings),
       domain_(created(ibv_alloc_pd(adapter.context()), "ibv_alloc_pd")),
       channel_(adapter.context()),
       queue_(adapter.port, domain_.get(), channel_) {
   const Port& port = adapter.port;
-  if (settings.rc_pool > 0 && registration_survives_fork()) {
+  // An RDMA read would bypass the encryption.
+  if (settings.rc_pool > 0 && !settings.encrypt && registration_survives_fork()) {
     reader_.emplace(port, domain_.get(), channel_, settings.rc_pool);
   }
   for (const int source : {channel_.fd(), name_service_.fd()}) {

@@ -7,7 +7,7 @@
 namespace netshm::net::verbs {
 
 /// One context on a port: datagrams on a UD queue pair, and RDMA read for what is long. It has a
-/// protection domain of its own, so only peers that passed its handshake can read its offers.
+/// protection domain of its own, so only peers that passed its handshake can read what it exposes.
 class VerbsDevice final : public Device {
  public:
   VerbsDevice(const Adapter& adapter, uint16_t service, const Settings& settings);

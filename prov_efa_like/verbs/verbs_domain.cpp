@@ -4,6 +4,7 @@
 #include "prov_efa_like/udp/interfaces.hpp"
 #include "prov_efa_like/udp/ip_address.hpp"
 #include "prov_efa_like/verbs/nic_description.hpp"
+#include "prov_efa_like/verbs/ud_format.hpp"
 #include "prov_efa_like/verbs/verbs_device.hpp"
 
 namespace netshm::net {
@@ -12,21 +13,22 @@ namespace {
 
 class VerbsDomain final : public NicDomain {
  public:
-  VerbsDomain(const Port& port, const Settings& settings) : NicDomain(settings), adapter_(port) {}
+  VerbsDomain(const Port& port, const fi_info& info, const Settings& settings)
+      : NicDomain(info, settings), adapter_(port) {}
 
   const AddressFormat& format() const override { return format_; }
 
  private:
-  std::unique_ptr<Device> open_device(const Address& wish) override {
+  std::unique_ptr<Device> open_device(const Address& wish, const Settings& settings) override {
     const UdAddress wanted = wish.empty() ? adapter_.port.address : UdAddress::from(wish);
     if (wanted.gid != adapter_.port.address.gid || wanted.queue_pair != 0) {
       fail(FI_EADDRNOTAVAIL, "an endpoint on {} can choose its service, but not be {}",
            adapter_.port.domain, format_.to_text(wish));
     }
     const UnforkedMappings unforked;
-    return std::make_unique<VerbsDevice>(adapter_, wanted.service, settings_);
+    return std::make_unique<VerbsDevice>(adapter_, wanted.service, settings);
   }
-  Address beside(const Address& /*name*/) const override { return {}; }
+  Address beside(const Address& /*wish*/) const override { return {}; }
 
   const Adapter adapter_;
   const UdFormat format_;
@@ -49,7 +51,7 @@ bool goes_with(const Port& port, const Address& ip_address) {
   return ip::is_unspecified(ip_address) || std::ranges::any_of(list_interfaces(), leads_there);
 }
 
-std::vector<EntrySpec> exposures_on(const std::vector<Port>& ports, Query query) {
+std::vector<EntrySpec> entries_on(const std::vector<Port>& ports, Query query) {
   // A source's node and service are ours to take, so there is nobody to ask for them.
   std::vector<Address> places;
   if (query.flags & FI_SOURCE && (query.node || query.service) && !UdFormat::is_text(query.node)) {
@@ -93,7 +95,7 @@ std::vector<EntrySpec> verbs_entries(const Query& query, const Settings& setting
   });
   if (ports.empty()) return {};
   try {
-    return verbs::exposures_on(ports, query);
+    return verbs::entries_on(ports, query);
   } catch (const Error& error) {
     log::info("net over verbs is left out: {}", error.what());
     return {};
@@ -102,7 +104,7 @@ std::vector<EntrySpec> verbs_entries(const Query& query, const Settings& setting
 
 std::unique_ptr<ProviderDomain> open_verbs_domain(const fi_info& info, const Settings& settings) {
   const std::vector<verbs::Port> ports = verbs::ports_for(&info, settings);
-  if (!ports.empty()) return std::make_unique<verbs::VerbsDomain>(ports.front(), settings);
+  if (!ports.empty()) return std::make_unique<verbs::VerbsDomain>(ports.front(), info, settings);
   if (info.addr_format != FI_ADDR_IB_UD) return nullptr;
   const char* name = info.domain_attr->name;
   fail(FI_ENODEV, "fi_domain: no RDMA port \"{}\" is active", name ? name : "");

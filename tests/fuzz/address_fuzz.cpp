@@ -5,7 +5,7 @@
 #include "core/log.hpp"
 #include "core/settings.hpp"
 #include "prov_efa_like/udp/ip_address.hpp"
-#include "prov_efa_like/verbs/ud_address.hpp"
+#include "prov_efa_like/verbs/ud_format.hpp"
 #include "prov_shm/names.hpp"
 
 /// Random names must not go to a name server.

@@ -1,5 +1,6 @@
 // Datagrams from one who knows the connection's id and the key, so that they reach the stream and
-// the frame parser. The real peer keeps talking meanwhile.
+// the frame parser. The real peer keeps talking meanwhile. They come from its address or from
+// others. On an encrypted connection the forger lacks the keys, and none of its data may arrive.
 #include "tests/fuzz/script.hpp"
 #include "tests/simulation/world.hpp"
 
@@ -16,8 +17,10 @@ class Forger {
   void overhear(size_t from, const Datagram& datagram) {
     const auto head = load<PacketHeader>(datagram.data());
     if (net::is_handshake(head.type)) {
-      handshakes_[from] = load<Handshake>(datagram.data());
-    } else if (from == 0) {
+      copy_bytes(&handshakes_[from], datagram);
+    } else if (head.type == PacketType::path_challenge) {
+      token_ = head.offset;
+    } else if (from == 0 && !net::is_reachability(head.type)) {
       if (head.connection != id_) sent_ = net::first_offset(head.connection);
       id_ = head.connection;
       expected_ = head.ack;
@@ -38,26 +41,27 @@ class Forger {
   }
 
   Datagram any_packet(Script& script) {
-    const PacketHeader head{.type = PacketType(0x10 + script.below(8)),
-                            .flags = uint8_t(script.number()),
-                            .window = uint16_t(script.number()),
-                            .path = uint8_t(script.number()),
-                            .in_network = uint8_t(script.number()),
-                            .connection = id_,
-                            .number = (number_ += 4) - script.number(),
-                            .offset = expected_ + script.number(),
-                            .ack = sent_ - script.number(),
-                            .echo = uint32_t(heard_ - script.number()),
-                            .ack_delay = uint16_t(script.number()),
-                            .marks = uint16_t(script.number())};
+    PacketHeader head{.type = PacketType(0x10 + script.below(12)),
+                      .flags = uint8_t(script.number()),
+                      .window = uint16_t(script.number()),
+                      .path = uint8_t(script.number()),
+                      .in_network = uint8_t(script.number()),
+                      .connection = id_,
+                      .number = (number_ += 4) - script.number(),
+                      .offset = expected_ + script.number(),
+                      .ack = sent_ - script.number(),
+                      .echo = uint32_t(heard_ - script.number()),
+                      .ack_delay = uint16_t(script.number()),
+                      .marks = uint16_t(script.number())};
     if (head.type == PacketType::data) return packet(head, script.frame());
+    if (head.type == PacketType::path_response && script.ConsumeBool()) head.offset = token_;
     Datagram ranges;
     for (size_t i = script.below(9); i > 0; --i)
       Script::append(ranges, uint32_t(heard_ + 1 - script.number()));
     return packet(head, ranges);
   }
 
-  Datagram handshake(Script& script) const {
+  Datagram handshake(Script& script, const Secret& key) const {
     Handshake forged = handshakes_[1];
     forged.type = PacketType(0x20 + script.below(7));
     if (script.ConsumeBool()) forged.echo = handshakes_[0].nonce;
@@ -65,9 +69,12 @@ class Forger {
     for (size_t i = script.below(4); i > 0; --i) {
       reinterpret_cast<uint8_t*>(&forged)[script.below(sizeof forged)] = script.number();
     }
-    forged.signature = forged.signature_by(Secret());
+    const Datagram extension = script.ConsumeBool() ? script.bytes(120) : Datagram();
+    forged.size += extension.size();
+    forged.signature = forged.signature_by(key, extension);
     Datagram result;
     Script::append(result, forged);
+    result.insert(result.end(), extension.begin(), extension.end());
     return result;
   }
 
@@ -81,6 +88,7 @@ class Forger {
   }
 
   uint64_t id_ = 0;
+  uint64_t token_ = 0;
   uint64_t expected_ = 0;
   uint64_t sent_ = 0;
   net::PacketNumber heard_ = 0;
@@ -97,17 +105,33 @@ void play(Script& script) {
     forger.overhear(from, datagram);
     return from != 0 || peer_hears;
   };
-  Node& node =
-      world.start(0, {.peer_timeout = 100ms, .mtu = 9000, .on_completion = victim.handler()});
-  world.start(1, {.peer_timeout = 100ms, .mtu = 9000}).send(0, {}, 9);
+  const bool encrypt = script.below(4) == 3;
+  NodeConfig config{
+      .key = Secret(bytes_of("key")), .peer_timeout = 100ms, .mtu = 9000, .encrypt = encrypt};
+  world.start(1, config).send(0, {}, 9);
+  config.on_completion = victim.handler();
+  Node& node = world.start(0, config);
+  const auto source = [&] {
+    const size_t choice = script.below(6);
+    return choice == 5 ? World::address_of(7)
+                       : net::ip::with_port(World::address_of(1), htons(7000 + choice / 2));
+  };
   world.run_for(200us);
 
   for (int step = 0; step < 64 && !script.over(); ++step) {
     switch (script.below(10)) {
       case 0: world.deliver(0, script.bytes(300)); break;
-      case 1: world.deliver(0, forger.handshake(script)); break;
+      case 1: {
+        const Address from = source();
+        world.deliver(0, forger.handshake(script, config.key), false, from);
+        break;
+      }
       case 2:
-      case 3: world.deliver(0, forger.any_packet(script), step % 4 == 0); break;
+      case 3: {
+        const Address from = source();
+        world.deliver(0, forger.any_packet(script), step % 4 == 0, from);
+        break;
+      }
       case 4:
         peer_hears = script.ConsumeBool();
         world.run_for(script.PickValueInArray<Duration>({100us, 2ms, 150ms}));
@@ -126,6 +150,7 @@ void play(Script& script) {
     }
     world.run_for(30us);
   }
+  insist(!encrypt || node.nic().stats.rx_messages <= 1, "a forged message has arrived");
   world.kill(0);
   world.kill(1);
 }

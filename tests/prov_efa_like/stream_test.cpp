@@ -54,7 +54,8 @@ class StreamEnd final : public Device, public Stream::Consumer {
   DeviceState state_{with_traits(), 1s};
 
  public:
-  Stream stream{state_, address_};
+  const Route route{address_};
+  Stream stream{state_, route};
 };
 
 /// The second of two packets came first and is acknowledged, and the consumer has no room for it.

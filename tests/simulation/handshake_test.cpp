@@ -78,6 +78,49 @@ TEST_F(FirstContact, AnotherVersionIsAClearError) {
   expect_refusal({}, {}, FI_EOPNOTSUPP, "version");
 }
 
+TEST_F(FirstContact, VersionOneGetsARefusalThatItCanReadAndNoLongerThanItsHello) {
+  world_.start(0);
+  std::vector<Datagram> replies;
+  world_.tap = [&](size_t, size_t, const Datagram& datagram) {
+    replies.push_back(datagram);
+    return false;
+  };
+  Datagram hello = datagram_of({.type = PacketType::hello,
+                                .version = 1,
+                                .size = 176,
+                                .nonce = 77,
+                                .locator = net::WireAddress::of(World::address_of(1))});
+  hello.resize(176);
+  replay({hello});
+  world_.tap = nullptr;
+  ASSERT_EQ(replies.size(), 1);
+  ASSERT_EQ(replies[0].size(), 176);
+  EXPECT_EQ(load<uint16_t>(&replies[0][2]), 176);
+  EXPECT_EQ(load<uint8_t>(&replies[0][0]), 0x25);
+  EXPECT_EQ(load<uint8_t>(&replies[0][4]), 1);
+  EXPECT_EQ(load<uint64_t>(&replies[0][16]), 77);
+}
+
+TEST_F(FirstContact, UnknownFeaturesAndRailsAreIgnored) {
+  start_listener();
+  world_.start(1, outcomes_.watch({.key = key_}));
+  world_.tap = [&](size_t, size_t, Datagram& datagram) {
+    if (!net::is_handshake(PacketType(datagram[0]))) return true;
+    auto packet = load<Handshake>(datagram.data());
+    packet.features |= 0xffff'ff00;
+    packet.rails = 2;
+    packet.size += 2 * sizeof(net::WireAddress) + 5;
+    datagram.resize(packet.size, std::byte{7});
+    packet.signature = packet.signature_by(key_, Bytes(datagram).subspan(sizeof packet));
+    store(datagram.data(), packet);
+    return true;
+  };
+  world_.node(1)->send(0, {}, 0);
+  world_.run_for(1ms);
+  world_.tap = nullptr;
+  EXPECT_EQ(outcomes_.received, 1);
+}
+
 TEST_F(FirstContact, AReplayDeliversNothingAndDisturbsNobody) {
   start_listener();
   world_.start(1, outcomes_.watch({.key = key_}));
@@ -151,6 +194,7 @@ TEST_F(FirstContact, NeitherAmplifiesNorKeepsState) {
                      .nonce = dice.word(),
                      .locator = address,
                      .from = address,
+                     .to = net::WireAddress::of(World::address_of(0)),
                      .cookie = dice.word(),
                      .largest_datagram = 1472};
     if (dice.one_in(8)) packet.size = 32 + dice.below(sizeof packet - 32);

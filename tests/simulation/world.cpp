@@ -25,8 +25,8 @@ class SimulatedDevice final : public net::Device {
         link_mbit_(config.link_mbit),
         process_mbit_(config.process_mbit),
         room_(config.socket_buffer) {
-    address_ = World::address_of(index);
-    traits_ = {{config.mtu - kIpOverhead}, 65507, 64, config.socket_buffer / 2, kPaths, true};
+    address_ = config.address.empty() ? World::address_of(index) : config.address;
+    traits_ = {{config.mtu - kIpOverhead}, 65507, 64, config.socket_buffer / 2, kPaths, true, true};
     for (const size_t common : {9000, 1500, 1280, 576}) {
       if (common < config.mtu) traits_.sizes.push_back(common - kIpOverhead);
     }
@@ -60,7 +60,9 @@ class SimulatedDevice final : public net::Device {
         copy_bytes(out, bytes_at(burst.parts[part].iov_base, burst.parts[part].iov_len));
       }
       link_free_at_ = std::max(link_free_at_, now()) + time_on_link(size + kIpOverhead, link_mbit_);
-      world_.carry(index_, burst.to, burst.path, link_free_at_, std::move(datagram));
+      const auto port = static_cast<uint16_t>(ntohs(net::ip::port_of(address_)) + burst.path);
+      world_.carry(index_, net::ip::with_port(address_, htons(port)), burst.to, burst.path,
+                   link_free_at_, std::move(datagram));
     }
     return 0;
   }
@@ -72,8 +74,8 @@ class SimulatedDevice final : public net::Device {
       Waiting& first = inbox_.front();
       room_ += first.bytes.size() + kKernelOverhead;
       work += time_on_link(first.bytes.size(), process_mbit_);
-      views_.push_back(
-          {taken_.emplace_back(std::move(first.bytes)), now() - first.since, first.marked});
+      const Waiting& taken = taken_.emplace_back(std::move(first));
+      views_.push_back({taken.bytes, now() - taken.since, taken.marked, taken.source.bytes()});
     }
     return views_;
   }
@@ -86,10 +88,10 @@ class SimulatedDevice final : public net::Device {
     return net::IcmpError{error, world_.weather.narrowest_hop, quote_};
   }
 
-  void accept(Datagram datagram, bool marked) {
+  void accept(Datagram datagram, bool marked, const Address& source) {
     if (datagram.size() + kKernelOverhead > room_) return;
     room_ -= datagram.size() + kKernelOverhead;
-    inbox_.push_back({std::move(datagram), now(), marked});
+    inbox_.push_back({std::move(datagram), now(), marked, source});
   }
 
   bool unplugged = false;
@@ -101,6 +103,7 @@ class SimulatedDevice final : public net::Device {
     Datagram bytes;
     Time since;
     bool marked;
+    Address source;
   };
 
   World& world_;
@@ -110,7 +113,7 @@ class SimulatedDevice final : public net::Device {
   size_t room_;
   Time link_free_at_;
   std::deque<Waiting> inbox_;
-  std::vector<Datagram> taken_;
+  std::deque<Waiting> taken_;
   std::vector<net::Arrival> views_;
   Datagram quote_;
 };
@@ -125,7 +128,7 @@ Node::Node(World& world, size_t index, const NodeConfig& config)
   const Address name = device->address();
   nic_ = std::make_unique<net::NicTransport>(
       std::move(device), EndpointConfig{.name = name, .inject_size = 8192, .key = config.key}, 0,
-      std::vector{name}, config.peer_timeout);
+      std::vector{name}, Settings{.peer_timeout = config.peer_timeout, .encrypt = config.encrypt});
   ctx.start(world.bench.av, {nic_.get()}, thread_);
   wake();
 }
@@ -232,35 +235,43 @@ bool World::run_until(const std::function<bool()>& done, Duration patience) {
   return true;
 }
 
-void World::deliver(size_t to, Datagram datagram, bool marked) {
-  nodes_[to]->device_->accept(std::move(datagram), marked);
+void World::deliver(size_t to, Datagram datagram, bool marked, const Address& source) {
+  nodes_[to]->device_->accept(std::move(datagram), marked, source);
   nodes_[to]->wake();
 }
 
-void World::carry(size_t from, const Address& address, unsigned path, Time leaves,
+void World::carry(size_t from, Address source, const Address& address, unsigned path, Time leaves,
                   Datagram datagram) {
   const size_t to = ntohl(net::ip::SocketAddress(address).v4.sin_addr.s_addr) - kFirstHost;
   trace_ = Dice(trace_ ^ leaves.time_since_epoch().count() ^ to << 48 ^ datagram.size()).word();
   if ((tap && !tap(from, to, datagram)) || to >= nodes_.size()) return;
+  if (middlebox) {
+    Envelope envelope{from, to, source, address};
+    const Passage passage = middlebox(envelope);
+    if (passage == Passage::rejected) send_icmp_error(from, path, ECONNREFUSED, datagram);
+    if (passage != Passage::forwarded) return;
+    source = envelope.source;
+  }
   if (dice.percent(weather.loss)) return;
   if (datagram.size() > weather.narrowest_hop && weather.detour[path] != kDeadPath)
     return send_icmp_error(from, path, EMSGSIZE, datagram);
 
-  if (!bottleneck || to != 0) return propagate(from, to, path, {leaves}, std::move(datagram));
-  events_.emplace(leaves, [this, from, to, path, bytes = std::move(datagram)]() mutable {
+  if (!bottleneck || to != 0)
+    return propagate(from, source, to, path, {leaves}, std::move(datagram));
+  events_.emplace(leaves, [this, from, source, to, path, bytes = std::move(datagram)]() mutable {
     const auto passage = bottleneck->admit(now_, bytes.size() + kIpOverhead, true, at_bottleneck);
-    if (passage) propagate(from, to, path, *passage, std::move(bytes));
+    if (passage) propagate(from, source, to, path, *passage, std::move(bytes));
   });
 }
 
-void World::propagate(size_t from, size_t to, unsigned path, Bottleneck::Passage passage,
-                      Datagram datagram) {
+void World::propagate(size_t from, const Address& source, size_t to, unsigned path,
+                      Bottleneck::Passage passage, Datagram datagram) {
   if (weather.detour[path] == kDeadPath) return;
   const auto arrive = [&](Duration lateness, Datagram copy) {
     events_.emplace(passage.leaves + weather.delay + weather.detour[path] + lateness,
-                    [this, from, to, path, passage, bytes = std::move(copy)]() mutable {
+                    [this, from, source, to, path, passage, bytes = std::move(copy)]() mutable {
                       if (!nodes_[to]) return send_icmp_error(from, path, ECONNREFUSED, bytes);
-                      deliver(to, std::move(bytes), passage.marked);
+                      deliver(to, std::move(bytes), passage.marked, source);
                     });
   };
   if (dice.percent(weather.duplicates)) arrive(dice.up_to(weather.straggling), datagram);

@@ -48,7 +48,20 @@ struct NodeConfig {
   double link_mbit = 80'000;
   double process_mbit = 16'000;  // that it can receive, so a receiver is the usual bottleneck
   Rig::Handler on_completion;
+  bool encrypt = false;
+  Address address;  // a private one, in the place of World::address_of()
 };
+
+/// Who a datagram is from and for.
+struct Envelope {
+  size_t from;
+  size_t to;
+  Address source;
+  Address destination;
+};
+
+/// What a NAT or a firewall does with a datagram.
+enum class Passage { forwarded, dropped, rejected };
 
 using Events = std::multimap<Time, std::function<void()>>;  // equal times keep their order
 
@@ -112,18 +125,21 @@ class World {
   }
 
   /// Puts a datagram straight into a node's socket.
-  void deliver(size_t to, Datagram datagram, bool marked = false);
+  void deliver(size_t to, Datagram datagram, bool marked = false, const Address& source = {});
   /// Sees each datagram that is sent, may change it, and returns whether it travels.
   std::function<bool(size_t from, size_t to, Datagram&)> tap;
+  /// Comes after the tap, and may change the source.
+  std::function<Passage(Envelope&)> middlebox;
   /// A digest of when and where every datagram went, to tell two runs apart.
   uint64_t trace() const { return trace_; }
 
  private:
   friend Node;
   friend SimulatedDevice;
-  void carry(size_t from, const Address& to, unsigned path, Time leaves, Datagram datagram);
-  void propagate(size_t from, size_t to, unsigned path, Bottleneck::Passage passage,
-                 Datagram datagram);
+  void carry(size_t from, Address source, const Address& to, unsigned path, Time leaves,
+             Datagram datagram);
+  void propagate(size_t from, const Address& source, size_t to, unsigned path,
+                 Bottleneck::Passage passage, Datagram datagram);
   void send_icmp_error(size_t to, unsigned path, int error, const Datagram& datagram);
 
   const net::IpFormat format_{AF_INET};

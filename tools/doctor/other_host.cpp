@@ -4,6 +4,8 @@
 #include <rdma/fi_errno.h>
 #include <sys/socket.h>
 
+#include <algorithm>
+
 #include "tools/bench/endpoint.hpp"
 #include "tools/bench/pattern.hpp"
 #include "tools/doctor/path_probe.hpp"
@@ -127,6 +129,8 @@ class Visit {
     const Both names = share(endpoint.address());
     if (names.there.size() != names.here.size()) throw std::runtime_error("a malformed address");
     const Both keys = share(environment("FI_NET_AUTH_KEY").empty() ? "none" : "one is set");
+    const std::string setting = environment("FI_NET_ENCRYPT");
+    const Both encryption = share(setting.empty() ? "unset" : setting);
     const int error = trial(endpoint, domain.insert(names.there));
     const Both outcome = share(fi_strerror(error), [&] { fi_cq_read(endpoint.cq(), nullptr, 0); });
 
@@ -134,6 +138,9 @@ class Visit {
     if (error == 0 && outcome.agree()) {
       findings.push_back(Finding::ok("key", keys.here == "none" ? keys.str() : "the same on both"));
       findings.push_back(Finding::ok("reachability", "verified messages arrive both ways"));
+    } else if (keys.agree() && !encryption.agree() && outcome.here == refusal) {
+      findings.push_back(Finding::failure("key", "FI_NET_ENCRYPT is " + encryption.str(),
+                                          "give both the same FI_NET_ENCRYPT and FI_NET_AUTH_KEY"));
     } else if (!keys.agree() || outcome.here == refusal || outcome.there == refusal) {
       findings.push_back(Finding::failure("key", keys.agree() ? "the keys differ" : keys.str(),
                                           "give both the same FI_NET_AUTH_KEY"));

@@ -4,6 +4,8 @@
 #include <netinet/in.h>
 #include <sys/ioctl.h>
 
+#include "tools/support/text.hpp"
+
 namespace netshm::tool {
 
 PathProbe::PathProbe(std::string address) : address_(std::move(address)) {
@@ -16,8 +18,19 @@ PathProbe::PathProbe(std::string address) : address_(std::move(address)) {
   check_errno(setsockopt(socket_.get(), v6 ? SOL_IPV6 : SOL_IP,
                          v6 ? IPV6_MTU_DISCOVER : IP_MTU_DISCOVER, &mode, sizeof mode),
               "forbidding fragments");
-  reinterpret_cast<sockaddr_in*>(raw)->sin_port = 0;  // it is in the same place in both families
-  check_errno(bind(socket_.get(), raw, length), "bind");
+  const auto end_of_range = [](const char* name) {
+    return parse_number<uint16_t>(environment(name)).value_or(0);
+  };
+  const uint16_t high = end_of_range("FI_NET_PORT_HIGH_RANGE");
+  uint16_t port = end_of_range("FI_NET_PORT_LOW_RANGE");
+  if (port == 0) port = std::min<uint16_t>(high, 1024);
+  for (;; ++port) {
+    reinterpret_cast<sockaddr_in*>(raw)->sin_port = htons(port);  // in both families
+    const int result = bind(socket_.get(), raw, length);
+    if (result != 0 && errno == EADDRINUSE && port < (high != 0 ? high : UINT16_MAX)) continue;
+    check_errno(result, "bind");
+    break;
+  }
   check_errno(getsockname(socket_.get(), raw, &length), "getsockname");
 }
 

@@ -10,7 +10,7 @@ namespace netshm::tool {
 /// Sizes are those of IP packets, as an MTU is.
 class PathProbe {
  public:
-  /// Takes any port on the host of `address`, a sockaddr.
+  /// Takes any port that netshm might take on the host of `address`, a sockaddr.
   explicit PathProbe(std::string address);
 
   const std::string& address() const { return address_; }

@@ -27,9 +27,10 @@ def cell($name):
   end;
 
 # Of one point's results: our least favourable ratio to $peer, or to any peer if that is "best".
+# For "worst" it is our most favourable ratio to any peer.
 def ratio($name; $peer; $relation):
-  [.[1:][] | select($peer == "best" or .contender == $peer) | metric($name).ratio | values]
-  | if $relation == "at most" then max else min end;
+  [.[1:][] | select(($peer | IN("best", "worst")) or .contender == $peer) | metric($name).ratio | values]
+  | if ($relation == "at most") != ($peer == "worst") then max else min end;
 
 def verdict($relation; $bound):
   if . == null then "no figure"

@@ -2,8 +2,8 @@
 # What scripts/compare measures, and the targets. ACROSS puts the two ranks on two hosts.
 # shellcheck disable=SC2034,SC2153 # shared with scripts/compare
 
-ALL_SECTIONS=(on-node off-node loss links sharing sweep rma free sleeping threads incast scale collectives mpi
-  halo)
+ALL_SECTIONS=(on-node off-node loss links sharing encryption
+  sweep rma free sleeping threads incast scale collectives mpi halo)
 UCX="exec:UCX=ucx-turn"
 RXD="udp;ofi_rxd"
 
@@ -51,6 +51,21 @@ section_loss() {
   measure loss-bandwidth 5 "${contenders[@]}" -t bandwidth --window 8 --time 0.3
   row "1 MiB bandwidth" "tagged bandwidth" bandwidth "at least 6 of builtin:$RXD"
   hosts_loss 0
+}
+
+section_encryption() {
+  local mtu
+  local -x FI_NET_AUTH_KEY="a key" PATH=$COMPARE_SCRATCH:$PATH
+  cc -O2 "$PROJECT_ROOT/scripts/lib/compare/cipher.c" -lsodium -o "$COMPARE_SCRATCH/cipher"
+  local contenders=("${ACROSS[@]}" -p "net,FI_NET_ENCRYPT=1" -p net -p "exec:cipher alone=cipher")
+  heading "Encryption"
+  for mtu in 1500 9000; do
+    set_mtu $mtu
+    measure encryption-mtu$mtu 11 "${contenders[@]}" -t bandwidth --time 0.1
+    ((mtu != 1500)) || table "between hosts"
+    row "1 MiB bandwidth, MTU $mtu" "tagged bandwidth" bandwidth "at least 0.5 of worst"
+  done
+  set_mtu 1500
 }
 
 section_sweep() {

@@ -1,0 +1,85 @@
+// Making connections.
+//
+//   caller                               listener
+//   hello(nonce)          ->
+//                         <-  challenge(cookie)       keeps no state; or redirect, to a context
+//   hello(nonce, cookie)  ->
+//                         <-  welcome(its own nonce)
+//
+// The cookie shows that the caller receives at the address that its packets come from. It also
+// covers the connection that the listener has with that name, so an old hello cannot replace a
+// newer one. The connection's id and its encryption keys are keyed hashes of both nonces: a
+// replayed handshake gets a fresh nonce, and so an id that only holders of the key can compute. It
+// is the same from either side, so two who call each other at once end up with one connection.
+//
+// A welcome is also how a silent peer is asked whether it still knows us; if not, it says reset.
+#pragma once
+
+#include "peer_api/provider.hpp"
+#include "prov_efa_like/connection_table.hpp"
+#include "prov_efa_like/handshake_writer.hpp"
+#include "prov_efa_like/reachability.hpp"
+
+namespace netshm::net {
+
+class Handshaker {
+ public:
+  /// What it works on. The transport owns these.
+  struct Parts {
+    DeviceState& device_state;
+    Schedule& schedule;
+    ConnectionTable& connections;
+    Reachability& reachability;
+  };
+
+  /// `contexts` has the device address of each of the endpoint's contexts.
+  Handshaker(const Parts& parts, const EndpointConfig& config, uint8_t context,
+             std::vector<Address> contexts, bool encrypt);
+
+  void call(Connection& connection, Time now);
+  /// The timer of a connection that is calling has expired.
+  void repeat_hello(Connection& connection, Time now) { send_hello(connection, now, 0); }
+  /// The network says that a hello did not arrive.
+  static void on_unreachable(Connection& connection, int error, const char* cause, Time now);
+  /// The peer is silent. It may have restarted, and then knows neither our id nor whom to tell.
+  void ask_if_known(Connection& connection);
+
+  void on_packet(Bytes bytes, const Arrival& arrival, Time now);
+  void stop_listening() { listening_ = false; }
+
+ private:
+  void send_hello(Connection& connection, Time now, uint32_t echoed_age_us);
+  void on_refusal(const Handshake& refusal);
+  void on_challenge(const ReceivedHandshake& reply, Time now);
+  void on_welcome(const ReceivedHandshake& welcome, Time now);
+  void on_reset(const ReceivedHandshake& reset, Time now);
+
+  void on_hello(const ReceivedHandshake& hello, Time now);
+  bool check_cookie(const ReceivedHandshake& hello, const Connection* incumbent, Time now);
+  void accept(const ReceivedHandshake& hello, std::span<Connection* const> namesakes, Time now);
+  void refuse_and_warn(const ReceivedHandshake& hello, Handshake::Refusal reason, const char* why);
+
+  uint64_t id_of(uint64_t nonce, uint64_t other_nonce) const;
+  bool agrees_on_encryption(const Handshake& theirs) const;
+  std::unique_ptr<PacketCipher> cipher_for(const Connection& connection, const Handshake& theirs);
+  void establish(Connection& connection, const ReceivedHandshake& theirs, bool we_called, Time now);
+  Connection* supersede(Connection& connection, const ReceivedHandshake& theirs, Time now);
+
+  DeviceState& device_state_;
+  Device& device_;
+  Schedule& schedule_;
+  ConnectionTable& connections_;
+  Reachability& reachability_;
+
+  const uint8_t context_;
+  const std::vector<Address> contexts_;
+  const Secret key_;
+  const Secret cookie_key_ = Secret::random();
+  const uint32_t features_;
+  HandshakeWriter writer_;
+  std::unique_ptr<PacketCipher::Buffers> cipher_buffers_;  // if we encrypt
+  bool listening_ = true;
+  Time next_warning_;
+};
+
+}  // namespace netshm::net

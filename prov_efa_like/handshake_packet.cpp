@@ -1,0 +1,62 @@
+#include "prov_efa_like/handshake_packet.hpp"
+
+#include "core/limits.hpp"
+
+namespace netshm::net {
+namespace {
+
+/// A reply goes to the datagram's source, whatever the packet says. Nobody reads a spare port,
+/// though, so what comes from one is answered at the locator, if that is on the same host.
+Address reply_address(const Handshake& packet, const Address& locator, const Arrival& arrival,
+                      const Device& device, const AddressFormat& format) {
+  if (arrival.source.empty()) return locator;
+  const auto source = format.parse(arrival.source.data(), arrival.source.size());
+  if (!source) return {};
+  if (packet.path == 0) return *source;
+  return device.same_host(*source, locator) ? locator : Address{};
+}
+
+}  // namespace
+
+std::optional<ReceivedHandshake> ReceivedHandshake::parse(Bytes bytes, const Arrival& arrival,
+                                                          const Device& device,
+                                                          const AddressFormat& format,
+                                                          const Secret& key) {
+  if (bytes.size() < Handshake::kRefusalSize) return {};
+  ReceivedHandshake result;
+  const Handshake& packet = result.packet;
+  copy_bytes(&result.packet, bytes.first(std::min(bytes.size(), sizeof packet)));
+  const auto address_in = [&](const WireAddress& wire) {
+    return format.parse(wire.bytes.data(), std::min<size_t>(wire.size, wire.bytes.size()));
+  };
+  const auto locator = address_in(packet.locator);
+  if (!locator) return {};
+  result.locator = *locator;
+  result.route = {reply_address(packet, *locator, arrival, device, format), arrival.local};
+
+  if (packet.version != kProtocolVersion || packet.type == PacketType::refusal) {
+    result.fault = Handshake::Refusal::version;
+    return result;
+  }
+  if (bytes.size() < sizeof packet + packet.rails * sizeof(WireAddress)) return {};
+  if (packet.signature != packet.signature_by(key, bytes.subspan(sizeof packet))) {
+    result.fault = Handshake::Refusal::key;
+    return result;
+  }
+
+  const auto name = address_in(packet.from);
+  const auto destination = address_in(packet.to);
+  if (!name || !destination || packet.from_context >= limits::kContexts) return {};
+  result.sender = {*name, packet.from_context};
+  result.destination = *destination;
+  result.alias = *destination == device.address() ? 0 : destination->hash() | 1;
+  if (packet.type == PacketType::challenge || packet.type == PacketType::redirect) return result;
+
+  // Only the locator can be compared with the source, so the name must follow from it.
+  const bool name_fits =
+      packet.from_context == 0 ? *name == *locator : device.same_host(*name, *locator);
+  if (!name_fits || packet.nonce == 0 || packet.largest_datagram < sizeof packet) return {};
+  return result;
+}
+
+}  // namespace netshm::net

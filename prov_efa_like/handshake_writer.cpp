@@ -1,0 +1,103 @@
+#include "prov_efa_like/handshake_writer.hpp"
+
+namespace netshm::net {
+
+HandshakeWriter::HandshakeWriter(DeviceState& device_state, const EndpointConfig& config,
+                                 uint8_t context, uint32_t features, Duration keepalive_period)
+    : device_state_(device_state),
+      key_(config.key),
+      born_(device_state.device.now()),
+      common_{.from_context = context,
+              .locator = WireAddress::of(device_state.device.address()),
+              .from = WireAddress::of(config.name),
+              .incarnation = config.incarnation,
+              .largest_datagram = static_cast<uint32_t>(device_state.device.traits().sizes.front()),
+              .inject_size = static_cast<uint32_t>(config.inject_size),
+              .features = features,
+              .keepalive_ms = static_cast<uint32_t>(std::min<int64_t>(
+                  std::chrono::ceil<std::chrono::milliseconds>(keepalive_period).count(),
+                  UINT32_MAX))} {}
+
+Duration HandshakeWriter::round_trip_of(const Handshake& reply, Time now) const {
+  if (reply.echoed_age_us == 0) return {};
+  return (static_cast<uint32_t>(age(now) / 1us) - reply.echoed_age_us + 1) * 1us;
+}
+
+Handshake HandshakeWriter::packet(PacketType type, unsigned path) const {
+  const Device& device = device_state_.device;
+  Handshake result = common_;
+  result.type = type;
+  result.path = static_cast<uint8_t>(path % device.traits().paths);
+  result.age_ns = static_cast<uint64_t>(age(device.now()) / 1ns);
+  result.window = static_cast<uint32_t>(device_state_.grants.first_window());
+  return result;
+}
+
+Handshake HandshakeWriter::packet_of(const Connection& connection, PacketType type,
+                                     unsigned path) const {
+  Handshake result = packet(type, connection.route.single_path ? 0 : path);
+  result.to_context = connection.name.context;
+  result.nonce = connection.nonce;
+  result.flags = static_cast<uint8_t>((connection.reach.behind_nat ? Handshake::kBehindNat : 0) |
+                                      (connection.route.single_path ? Handshake::kSinglePath : 0));
+  return result;
+}
+
+Handshake HandshakeWriter::reply_to(const Handshake& hello, PacketType type) const {
+  Handshake result = packet(type, hello.path);
+  result.echo = hello.nonce;
+  result.echoed_age_us = echoed_age_of(hello);
+  return result;
+}
+
+int HandshakeWriter::send(Handshake packet, const Route& route) {
+  if (route.remote.empty()) return 0;
+  packet.to = WireAddress::of(route.remote);
+  packet.signature = packet.signature_by(key_);
+  return device_state_.send(route, packet.path, bytes_of(packet));
+}
+
+int HandshakeWriter::hello(const Connection& connection, unsigned path, uint32_t echoed_age_us) {
+  Handshake hello = packet_of(connection, PacketType::hello, path);
+  hello.cookie = connection.cookie;
+  hello.echoed_age_us = echoed_age_us;
+  return send(hello, connection.route);
+}
+
+void HandshakeWriter::welcome(const Connection& connection, unsigned path) {
+  Handshake welcome = packet_of(connection, PacketType::welcome, path);
+  welcome.echo = connection.peer_nonce;
+  send(welcome, connection.route);
+}
+
+void HandshakeWriter::challenge(const ReceivedHandshake& hello, uint64_t cookie) {
+  Handshake challenge = reply_to(hello.packet, PacketType::challenge);
+  challenge.cookie = cookie;
+  send(challenge, hello.route);
+}
+
+void HandshakeWriter::redirect(const ReceivedHandshake& hello, const Address& locator) {
+  Handshake redirect = reply_to(hello.packet, PacketType::redirect);
+  redirect.locator = WireAddress::of(locator);
+  send(redirect, hello.route);
+}
+
+void HandshakeWriter::reset(const ReceivedHandshake& welcome) {
+  Handshake reset = packet(PacketType::reset, welcome.packet.path);
+  reset.nonce = welcome.packet.echo;
+  reset.echo = welcome.packet.nonce;
+  send(reset, welcome.route);
+}
+
+void HandshakeWriter::refuse(const ReceivedHandshake& hello, Handshake::Refusal reason) {
+  if (hello.route.remote.empty()) return;
+  // It bears no signature for a stranger to guess the key from.
+  const Handshake refusal{.type = PacketType::refusal,
+                          .size = Handshake::kRefusalSize,
+                          .refusal = reason,
+                          .echo = hello.packet.nonce,
+                          .locator = common_.locator};
+  device_state_.send(hello.route, hello.packet.path, bytes_of(refusal).first(refusal.size));
+}
+
+}  // namespace netshm::net
