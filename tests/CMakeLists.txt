@@ -3,7 +3,7 @@ add_subdirectory(memory_path)
 add_subdirectory(tools)
 
 add_executable(unit_test core/address_table_test.cpp core/lock_test.cpp core/settings_test.cpp
-               core/yield_policy_test.cpp
+               core/yield_policy_test.cpp engine/progress_policy_test.cpp
                prov_efa_like/inject_test.cpp engine/match_queue_test.cpp
                prov_efa_like/reliable_test.cpp prov_efa_like/stream_test.cpp
                prov_efa_like/congestion_control_test.cpp prov_efa_like/udp_device_test.cpp prov_shm/ring_test.cpp)
@@ -28,7 +28,7 @@ target_link_options(simulated_world INTERFACE LINKER:--wrap=_ZN6netshm11random_w
 add_executable(simulation_test simulation/handshake_test.cpp simulation/network_test.cpp
                simulation/promise_test.cpp simulation/timer_test.cpp
                simulation/congestion_test.cpp simulation/encryption_test.cpp
-               simulation/reachability_test.cpp)
+               simulation/reachability_test.cpp simulation/credit_test.cpp)
 target_link_libraries(simulation_test PRIVATE simulated_world GTest::gtest_main)
 target_compile_options(simulation_test PRIVATE -O0)
 set_target_properties(simulation_test PROPERTIES UNITY_BUILD ON)

@@ -152,7 +152,7 @@ TEST(Overhead, SmallTransfersOverSharedMemoryMakeNoSystemCall) {
     traffic.rounds(2000, {8, 3000});
     const SystemCallCounter calls;
     ASSERT_EQ(calls.during([] { getppid(); }), 1U);
-    // The keeper's occasional visit may cost this thread a call; the transfers themselves must not.
+    // The progress thread's visit may cost this thread a call; the transfers themselves must not.
     wait_until("6,000 transfers without a system call", [&] {
       return calls.during([&] { traffic.rounds(600, {8, 3000}); }) == 0;
     });

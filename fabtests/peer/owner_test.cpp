@@ -120,7 +120,7 @@ TEST(Owner, DiscardingReleasesTheSender) {
 TEST(Owner, OnlyItsOwnProgressCallsReachItsQueue) {
   run_owners(
       [](Rank& rank, TestOwner& owner) {
-        send_through(owner, 8, 1);  // the other rank's keeper answers the first contact
+        send_through(owner, 8, 1);  // the other rank's progress thread answers the first contact
         rank.publish("sent");
         progress_until(rank, owner, "received");
       },

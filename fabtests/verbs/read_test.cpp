@@ -79,7 +79,7 @@ TEST(RcPool, FallsBackWhileItIsBusyAndReusesTheOldestIdleLink) {
   run_ranks(4, as_node(two_links_for_the_hub, [](Node& node) {
               pass(node, 0, 1, By::kRead, 1);
               pass(node, 0, 2, By::kRead, 2);
-              // An offer that waits for its receive holds its link.
+              // An RTS that waits for its receive holds its link.
               const std::array waiting = {pattern(10, kLong), pattern(10, kLong)};
               if (node.first()) node.post_send(node.peers[1], waiting[0], 10);
               if (node.first()) node.post_send(node.peers[2], waiting[1], 10);

@@ -9,7 +9,7 @@
 namespace netshm::test {
 namespace {
 
-// Long streaks make a thread the favourite, and there are more threads than seats.
+// Long streaks make a thread the bias owner, and there are more threads than slots.
 TEST(Lock, ExcludesWhileBiasOwnersComeAndGo) {
   Lock::enable_bias();
   for (const size_t thread_count : {2, 6}) {

@@ -16,12 +16,12 @@ class MatchModel {
     for (size_t i = 0; i < peers_.size(); ++i) peers_[i].names.index = i;
   }
 
-  /// One side runs ahead for a while, so that the queues grow long enough to be hashed.
+  /// One side runs ahead for a while, so that the queues grow long enough to be indexed.
   void run_phase() {
     const unsigned posts = dice_.pick({3, 50, 97});
     for (size_t steps = dice_.below(300); steps > 0 && !testing::Test::HasFailure(); --steps) {
       dice_.percent(posts) ? post() : arrive();
-      if (dice_.one_in(30) && !receives_.empty()) receives_.pop_back();  // as fi_cancel does
+      if (dice_.one_in(30)) cancel();
     }
     std::swap(peers_[0].names, peers_[dice_.below(peers_.size())].names);
     queue_.sources_changed();
@@ -34,10 +34,24 @@ class MatchModel {
   }
   uint64_t any_tag() { return dice_.below(tags_) | dice_.below(2) << 63; }
 
+  void* any_context() { return reinterpret_cast<void*>(dice_.below(100)); }
+
+  void cancel() {
+    const void* context = any_context();
+    const auto first = std::ranges::find_if(
+        receives_, [&](const Receive& receive) { return receive.completion.context == context; });
+    ASSERT_EQ(queue_.find_posted(context), first == receives_.end() ? nullptr : &*first);
+    if (first != receives_.end()) receives_.erase(first);
+  }
+
   void post() {
     Receive& receive = receives_.emplace_back();
     receive.tag = any_tag();
-    receive.ignore = dice_.percent(wildcards_) ? dice_.pick({1ULL << 63, 3ULL, 0xf0ULL, ~0ULL}) : 0;
+    receive.ignore =
+        dice_.percent(wildcards_)
+            ? dice_.pick({1ULL << 63, 3ULL, 0xf0ULL, ~0ULL, dice_.below(masks_) + 0ULL})
+            : 0;
+    receive.completion.context = any_context();
     receive.source = dice_.one_in(2) ? FI_ADDR_UNSPEC : dice_.below(peers_.size());
     const auto first = std::ranges::find_if(messages_, [&](const Unexpected& message) {
       return fits(receive, message.frame.tag, message.peer->names.index);
@@ -70,6 +84,7 @@ class MatchModel {
   Dice dice_;
   const uint64_t tags_ = dice_.pick({2, 40, 500});
   const unsigned wildcards_ = dice_.pick({0, 3, 40});
+  const uint64_t masks_ = dice_.pick({1, 200});  // more than the indices have room for
   std::array<Peer, 4> peers_;
   MatchQueue queue_;
   std::list<Receive> receives_;

@@ -17,12 +17,16 @@ class SimulatedThread final : public Scheduler {
   bool watching() const { return client_ && watched_ >= 0; }
   /// Does what the real thread would do on waking.
   void run(bool readable) {
-    if (readable && watching()) client_->on_readable(std::exchange(watched_, -1));
+    if (readable && watching()) report_readable();
     if (next_tick() > now()) return;
     client_->due = kNever;
     client_->on_tick(now());
   }
+  void report_readable() { client_->on_readable(std::exchange(watched_, -1)); }
   void mute() { on_change_ = {}; }
+
+  /// Lets a test act as another thread at that moment.
+  std::function<void()> before_unwatch;
 
   void add(Client& client) override { client_ = &client; }
   void remove(Client& /*client*/) override { client_ = nullptr; }
@@ -36,7 +40,10 @@ class SimulatedThread final : public Scheduler {
     watched_ = fd;
     if (on_change_) on_change_();
   }
-  void unwatch(int /*fd*/) noexcept override { watched_ = -1; }
+  void unwatch(int /*fd*/) noexcept override {
+    if (before_unwatch) before_unwatch();
+    watched_ = -1;
+  }
 
  private:
   const std::function<Time()> clock_;

@@ -1,0 +1,252 @@
+// The rules of progress: this happens, expect that.
+#include "engine/progress_policy.hpp"
+
+#include <gtest/gtest.h>
+
+#include "engine/progress_handler.hpp"
+#include "tests/simulation/thread.hpp"
+
+namespace netshm::test {
+namespace {
+
+class Policy : public testing::Test {
+ protected:
+  using Pace = ProgressPolicy::Pace;
+  using Timer = ProgressPolicy::Timer;
+  using Step = ProgressPolicy::Step;
+
+  static constexpr Step kVisit{true, kNever};
+  static constexpr Step kRest{false, kNever};
+  Step look_again_in(Duration time) const { return {false, now + time}; }
+
+  Step tick_after(Duration time) { return policy.on_tick(now += time); }
+  /// Returns the time of the next tick.
+  Time visit(Time deadline = kNever, bool expects_local_work = false) {
+    policy.begin_visit();
+    return policy.end_visit(now, deadline, expects_local_work);
+  }
+  /// The application polls the network in vain. Returns whether it would park it.
+  bool parks_after(Duration time, uint64_t local_messages) {
+    return policy.has_local_traffic(local_messages) && policy.may_park(now += time);
+  }
+
+  ProgressPolicy policy;
+  Time now{1h};
+};
+
+TEST_F(Policy, WithoutWorkTheThreadRests) {
+  EXPECT_EQ(tick_after(1ms), kRest);
+  policy.on_poll();
+  EXPECT_EQ(tick_after(1ms), kRest);
+}
+
+TEST_F(Policy, OnlyTheFirstCallThatLeavesWorkSchedulesATick) {
+  EXPECT_TRUE(policy.needs_tick(Pace::slow));
+  EXPECT_FALSE(policy.needs_tick(Pace::slow));
+  EXPECT_TRUE(policy.needs_tick(Pace::fast));
+  EXPECT_FALSE(policy.needs_tick(Pace::slow));
+}
+
+TEST_F(Policy, WorkOfAnApplicationThatHasLeftGetsAVisit) {
+  policy.needs_tick(Pace::slow);
+  EXPECT_EQ(tick_after(2ms), kVisit);
+  EXPECT_EQ(visit(), kNever);
+}
+
+TEST_F(Policy, AnApplicationThatPollsIsLeftAloneUntilItStops) {
+  for (int round = 0; round < 3; ++round) {
+    policy.on_poll();
+    policy.needs_tick(Pace::fast);
+    const Step step = tick_after(350us);
+    EXPECT_EQ(step, look_again_in(ProgressPolicy::kFastTick));
+  }
+  EXPECT_EQ(tick_after(350us), kVisit);
+}
+
+TEST_F(Policy, ACallThatRacesWithATickIsNotForgotten) {
+  policy.on_poll();
+  policy.needs_tick(Pace::slow);
+  EXPECT_FALSE(policy.needs_tick(Pace::slow));  // this call's poll is seen only after the tick
+  EXPECT_FALSE(tick_after(2ms).visit);
+  policy.on_poll();
+  EXPECT_EQ(tick_after(2ms), kVisit);
+}
+
+TEST_F(Policy, ASleeperIsLeftAlone) {
+  policy.on_poll();
+  policy.needs_tick(Pace::slow);
+  policy.on_sleep();
+  const Step step = tick_after(2ms);
+  EXPECT_EQ(step, look_again_in(ProgressPolicy::kSleeperTick));
+  EXPECT_EQ(tick_after(50ms), kRest);
+}
+
+TEST_F(Policy, WorkThatAnotherThreadLeavesIsNotLeftToASleeper) {
+  policy.on_poll();
+  policy.on_sleep();
+  EXPECT_EQ(tick_after(1ms), kRest);
+  EXPECT_TRUE(policy.needs_tick(Pace::slow));
+  EXPECT_EQ(tick_after(2ms), kVisit);
+}
+
+TEST_F(Policy, AVisitComesBackForTheTransportsDeadline) {
+  EXPECT_EQ(visit(now + 5ms), now + 5ms);
+  EXPECT_EQ(tick_after(5ms), kVisit);
+}
+
+TEST_F(Policy, WhatAVisitSendsAsksForNoTick) {
+  policy.begin_visit();
+  EXPECT_FALSE(policy.needs_tick(Pace::slow));
+  policy.end_visit(now, kNever, false);
+  EXPECT_TRUE(policy.needs_tick(Pace::slow));
+}
+
+TEST_F(Policy, ATimerIsHandedToAnApplicationThatPolls) {
+  policy.set_timer(Timer::keepalive, now + 200ms);
+  policy.on_poll();
+  EXPECT_FALSE(tick_after(200ms).visit);
+  EXPECT_TRUE(policy.timers_handed_over());
+  policy.on_poll();
+  EXPECT_TRUE(policy.take_if_due(Timer::keepalive, now));
+  EXPECT_FALSE(policy.has_flags());
+  EXPECT_EQ(tick_after(2ms), kRest);
+}
+
+TEST_F(Policy, ATimerThatTheApplicationDoesNotPickUpGetsAVisit) {
+  policy.set_timer(Timer::keepalive, now + 200ms);
+  policy.on_poll();
+  const Step step = tick_after(200ms);
+  EXPECT_EQ(step, look_again_in(ProgressPolicy::kSlowTick));
+  EXPECT_EQ(tick_after(2ms), kVisit);
+}
+
+TEST_F(Policy, ASleepersTimerGetsAVisit) {
+  policy.set_timer(Timer::stall, now + 2ms);
+  policy.on_poll();
+  policy.on_sleep();
+  EXPECT_EQ(tick_after(2ms), kVisit);
+}
+
+TEST_F(Policy, AnEarlyTickKeepsTheFirstTimer) {
+  const Time start = now;
+  policy.set_timer(Timer::keepalive, start + 200ms);
+  policy.set_timer(Timer::transports, start + 100ms);
+  policy.set_timer(Timer::transports, start + 300ms);
+  EXPECT_EQ(tick_after(1ms), (Step{false, start + 100ms}));
+  EXPECT_FALSE(policy.take_if_due(Timer::transports, now));
+  EXPECT_TRUE(policy.take_if_due(Timer::transports, start + 100ms));
+  EXPECT_EQ(visit(), start + 200ms);
+}
+
+TEST_F(Policy, ADatagramGetsAVisitUnlessTheApplicationHasPolled) {
+  EXPECT_EQ(policy.on_readable(now), kVisit);
+  visit();
+  policy.on_poll();
+  EXPECT_EQ(policy.on_readable(now), look_again_in(ProgressPolicy::kSlowTick));
+  EXPECT_EQ(tick_after(2ms), kVisit);  // that poll was its last
+}
+
+TEST_F(Policy, AVisitThatDoesNotGetTheLockIsTriedAgain) {
+  EXPECT_EQ(policy.on_failed_visit(now), now + ProgressPolicy::kSleeperTick);
+  EXPECT_EQ(tick_after(50ms), kVisit);
+}
+
+TEST_F(Policy, TheDoorbellIsArmedOnlyForWorkAndOnlyInTheApplicationsAbsence) {
+  policy.on_poll();
+  policy.on_readable(now);
+  EXPECT_FALSE(policy.arms_doorbell(true));
+  EXPECT_EQ(visit(kNever, true), now + ProgressPolicy::kSlowTick);
+  EXPECT_EQ(tick_after(2ms), kVisit);
+  EXPECT_TRUE(policy.arms_doorbell(true));
+  EXPECT_FALSE(policy.arms_doorbell(false));
+}
+
+TEST_F(Policy, TheNetworkIsParkedOnlyAfterSilenceBesideLocalTraffic) {
+  policy.on_network_traffic();
+  EXPECT_FALSE(parks_after(0ms, 0));
+  EXPECT_FALSE(parks_after(1s, 0));
+  EXPECT_FALSE(parks_after(0ms, 1));
+  EXPECT_FALSE(parks_after(1ms, 2));
+  policy.on_network_traffic();
+  EXPECT_FALSE(parks_after(1ms, 3));
+  EXPECT_FALSE(parks_after(1ms, 4));
+  EXPECT_TRUE(parks_after(2ms, 5));
+}
+
+TEST_F(Policy, LocalTrafficCannotStarveTheNetwork) {
+  policy.unpark();
+  unsigned polls = 0;
+  for (unsigned i = 0; i < 10 * ProgressPolicy::kMostNetworkPollsSkipped; ++i) {
+    polls += policy.polls_network(true);
+  }
+  EXPECT_EQ(polls, 10);
+  EXPECT_TRUE(policy.polls_network(false));
+  policy.park();
+  EXPECT_FALSE(policy.polls_network(false));
+}
+
+TEST_F(Policy, ASleeperThatWakesForNothingLocalReadsTheParkedNetwork) {
+  policy.on_arm(7);
+  EXPECT_TRUE(policy.network_parked());
+  policy.on_arm(7);
+  EXPECT_FALSE(policy.network_parked());
+}
+
+struct IdleTransport final : Transport {
+  explicit IdleTransport(bool is_local) : Transport(is_local) {}
+  void start(TransportHost&) override {}
+  Channel* connect(const ContextAddress&, const char*&) override { return nullptr; }
+  bool poll() override { return ++polls == 0; }
+  Time arm() override { return kNever; }
+  int wait_fd() const override { return local; }
+  bool say_goodbye() override { return true; }
+
+  uint64_t polls = 0;
+};
+
+/// A handler whose application has only local traffic, and can act in the middle of the thread's
+/// work.
+class Handler : public testing::Test, public ProgressHandler::Work {
+ protected:
+  void run_application() {
+    const Lock::Guard guard(lock_);
+    for (int i = 0; i < 4; ++i, now += 1ms) {
+      ++shm.stats.rx_messages;
+      handler.begin_poll();
+      poll();
+    }
+  }
+
+  Lock& lock() const override { return lock_; }
+  bool poll() override { return handler.poll_transports(); }
+  bool finish_pending() override { return true; }
+  bool watch_peers() override { return false; }
+  bool served_rma() override { return false; }
+  void on_event() override {}
+  bool on_timer(ProgressHandler::Timer) override { return false; }
+  bool on_exit() override { return true; }
+
+  mutable Lock lock_;
+  Time now{1h};
+  IdleTransport shm{true};
+  IdleTransport nic{false};
+  SimulatedThread thread{[this] { return now; }};
+  ProgressHandler handler{*this, false};
+};
+
+TEST_F(Handler, TheThreadCannotRemoveTheWatchOfANetworkThatWasJustParked) {
+  // The transports never use their host.
+  handler.start({&shm, &nic}, *reinterpret_cast<TransportHost*>(this), thread);
+  run_application();
+  ASSERT_TRUE(thread.watching());
+  thread.before_unwatch = [this] { run_application(); };
+  thread.report_readable();
+
+  const bool watched = thread.watching();
+  const uint64_t polls = nic.polls;
+  run_application();
+  EXPECT_TRUE(watched || nic.polls > polls) << "nobody would see the next datagram";
+}
+
+}  // namespace
+}  // namespace netshm::test
