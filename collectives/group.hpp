@@ -8,6 +8,8 @@
 
 namespace netshm::collectives {
 
+class Group;
+
 constexpr size_t kMostMembers = 16384;
 constexpr size_t kMostOperations = 1024;  // under way in one group
 
@@ -36,7 +38,7 @@ struct Membership {
 };
 
 /// The fid_mc of a collective group. All but close() needs the context's lock.
-class Group final : public Fid<fid_mc> {
+class Group final : public Fid<fid_mc>, public Operation::Host {
  public:
   Group(EndpointHandle& endpoint, Membership membership, void* context);
   ~Group() override;
@@ -51,13 +53,11 @@ class Group final : public Fid<fid_mc> {
   uint64_t id() const { return id_; }
   /// Throws unless this endpoint is a member, and has joined.
   void require_usable() const;
-  Rank self() const { return self_.value_or(0); }
-
-  // For its operations.
-  const Layout& layout() const { return layout_; }
-  Mailbox& mailbox() { return mailbox_; }
-  Failures& failures() { return failures_; }
-  void finished(Operation& operation, const Failure* failure) noexcept;
+  Rank self() const override { return self_.value_or(0); }
+  const Layout& layout() const override { return layout_; }
+  Mailbox& mailbox() override { return mailbox_; }
+  Failures& failures() override { return failures_; }
+  void finished(Operation& operation, const Failure* failure) noexcept override;
 
  private:
   enum class State { joining, ready, failed };

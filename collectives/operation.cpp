@@ -1,7 +1,5 @@
 #include "collectives/operation.hpp"
 
-#include "collectives/group.hpp"
-
 namespace netshm::collectives {
 namespace {
 

@@ -6,8 +6,6 @@
 
 namespace netshm::collectives {
 
-class Group;
-
 /// One member's part of one collective, under way. Its group uses it again afterwards. Needs the
 /// context's lock.
 ///
@@ -15,7 +13,20 @@ class Group;
 /// never longer than this member's own arguments allow, and fails unless the signatures are equal.
 class Operation final : Listener, Task {
  public:
-  Operation(Group& group, BufferPool& pool) : group_(group), schedule_(pool) {}
+  /// Its group.
+  class Host {
+   public:
+    virtual Rank self() const = 0;
+    virtual const Layout& layout() const = 0;
+    virtual Mailbox& mailbox() = 0;
+    virtual Failures& failures() = 0;
+    virtual void finished(Operation& operation, const Failure* failure) noexcept = 0;
+
+   protected:
+    ~Host() = default;
+  };
+
+  Operation(Host& group, BufferPool& pool) : group_(group), schedule_(pool) {}
 
   /// Throws if there is no memory, and then nothing has happened.
   void prepare(const Arguments& call, uint64_t number, void* context);
@@ -46,7 +57,7 @@ class Operation final : Listener, Task {
   bool tell_others();
   void finish();
 
-  Group& group_;
+  Host& group_;
   Schedule schedule_;
   CompletionContext completion_;
   uint64_t number_ = 0;
