@@ -3,7 +3,6 @@
 #include <cstdio>
 
 #include "engine/context.hpp"
-#include "ofi/triggers.hpp"
 
 namespace netshm {
 namespace {
@@ -34,7 +33,7 @@ fi_ops_cq CompletionQueue::cq_ops = {
     .strerror = entry<&CompletionQueue::explain>,
 };
 
-CompletionQueue::CompletionQueue(Object& domain, Triggers& triggers, uint32_t api_version,
+CompletionQueue::CompletionQueue(Object& domain, DueWork& triggers, uint32_t api_version,
                                  fi_cq_attr& attr, void* context,
                                  std::unique_ptr<CompletionOwner> owner)
     : Fid(FI_CLASS_CQ, context),

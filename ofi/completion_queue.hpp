@@ -11,7 +11,7 @@ namespace netshm {
 /// fi_cq(3), over the engine's CompletionBuffer. Thread-safe.
 class CompletionQueue : public Fid<fid_cq>, public Waitable {
  public:
-  CompletionQueue(Object& domain, Triggers& triggers, uint32_t api_version, fi_cq_attr& attr,
+  CompletionQueue(Object& domain, DueWork& triggers, uint32_t api_version, fi_cq_attr& attr,
                   void* context, std::unique_ptr<CompletionOwner> owner);
   ~CompletionQueue() override { leave_wait_set(); }
 

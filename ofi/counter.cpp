@@ -1,7 +1,6 @@
 #include "ofi/counter.hpp"
 
-#include "ofi/domain.hpp"
-#include "ofi/triggers.hpp"
+#include "core/bytes.hpp"
 
 namespace netshm {
 
@@ -16,11 +15,11 @@ fi_ops_cntr Counter::counter_ops = {
     .seterr = entry<&Counter::write<&Values::errors, false>>,
 };
 
-Counter::Counter(Domain& domain, Triggers& triggers, const fi_cntr_attr& attr, void* context,
+Counter::Counter(Object& domain, DueWork& triggers, RegionCounters& region_counters, const fi_cntr_attr& attr, void* context,
                  Owner owner)
     : CounterFid(FI_CLASS_CNTR, context),
       Waitable(checked_wait_kind(attr.wait_obj), attr.wait_set, &triggers),
-      triggers_(triggers),
+      region_counters_(region_counters),
       owner_(std::move(owner)),
       domain_(&domain) {
   allow_flags(attr.flags, owner_ ? FI_PEER : 0, "fi_cntr_open");
@@ -40,7 +39,7 @@ void Counter::change(uint64_t Values::*which, uint64_t value, bool adds) {
   {
     const Lock::Guard guard(lock_);
     values_.*which = value + (adds ? values_.*which : 0);
-    if (alert_at_ && values_.total() >= *alert_at_) triggers_.alert();
+    if (alert_at_ && values_.total() >= *alert_at_) triggers().alert();
   }
   notify();
 }
@@ -56,13 +55,17 @@ Counter::Values Counter::values() {
 }
 
 Counter::~Counter() {
-  domain_->region_counters().remove(*this);
+  region_counters_.remove(*this);
   leave_wait_set();
 }
 
-const Object& Counter::domain() const { return *domain_; }
+Counter& Counter::of(const Object& domain, const fid_cntr* handle) {
+  auto* counter = object_behind<Counter>(handle);
+  if (!counter || &counter->domain() != &domain) fail(FI_EINVAL, "not a counter of this domain");
+  return *counter;
+}
 
-void Counter::count_regions() { domain_->region_counters().add(*this); }
+void Counter::count_regions() { region_counters_.add(*this); }
 
 template <uint64_t Counter::Values::*Which>
 uint64_t Counter::read() {
@@ -78,7 +81,7 @@ int Counter::write(uint64_t value) {
     const Lock::Guard guard(lock_);
     seen_by_poll_ = values_;
   }
-  if (triggers_.due()) triggers_.fire();
+  if (triggers().due()) triggers().fire();
   return 0;
 }
 

@@ -2,11 +2,9 @@
 
 #include "core/region_table.hpp"
 #include "engine/request.hpp"
-#include "ofi/waitable.hpp"
+#include "ofi/region_counters.hpp"
 
 namespace netshm {
-
-class Domain;
 
 /// fi_cntr(3). Thread-safe.
 class Counter : public CounterFid, public Waitable, public Listener, public EventCounter {
@@ -14,10 +12,13 @@ class Counter : public CounterFid, public Waitable, public Listener, public Even
   /// If set, it is another provider's counter, and takes our counts as in fi_peer(3).
   using Owner = std::function<void(bool succeeded)>;
 
-  Counter(Domain& domain, Triggers& triggers, const fi_cntr_attr& attr, void* context, Owner owner);
+  Counter(Object& domain, DueWork& triggers, RegionCounters& region_counters, const fi_cntr_attr& attr, void* context, Owner owner);
   ~Counter() override;
 
-  const Object& domain() const;
+  /// The counter behind an application's handle, which must be of this domain.
+  static Counter& of(const Object& domain, const fid_cntr* handle);
+
+  const Object& domain() const { return *domain_; }
   void count(bool succeeded) final;
   void wake_sleepers() final { notify(); }
   void count_regions() final;
@@ -55,9 +56,9 @@ class Counter : public CounterFid, public Waitable, public Listener, public Even
   std::optional<uint64_t> alert_at_;
   Values seen_by_wait_;
   Values seen_by_poll_;
-  Triggers& triggers_;
+  RegionCounters& region_counters_;
   const Owner owner_;
-  Use<Domain> domain_;
+  Use<Object> domain_;
 };
 
 }  // namespace netshm

@@ -11,12 +11,10 @@
 
 namespace netshm {
 
-/// fi_domain(3). Its address vectors and regions serve both paths, so a peer that comes late sees
+/// fi_domain(3): what the objects of a domain share. Its address vectors and regions serve both paths, so a peer that comes late sees
 /// all that came before it.
 class Domain : public Fid<fid_domain> {
  public:
-  Domain(Fabric& fabric, const fi_info& info, void* context);
-
   const Fabric& fabric() const { return *fabric_; }
   const Composition& composition() const { return fabric_->composition(); }
   const std::string& name() const { return name_; }
@@ -34,25 +32,16 @@ class Domain : public Fid<fid_domain> {
   int bind(struct fid* other, uint64_t flags) override;
   int control(int command, void* argument) override;
 
+ protected:
+  Domain(Fabric& fabric, const fi_info& info, void* context);
+
  private:
-  int open_av(fi_av_attr* attr, fid_av** out, void* context);
-  int open_cq(fi_cq_attr* attr, fid_cq** out, void* context);
-  int open_counter(fi_cntr_attr* attr, fid_cntr** out, void* context);
-  int open_poll_set(fi_poll_attr* attr, fid_poll** out);
-  int open_endpoint(fi_info* info, fid_ep** out, void* context);
-  int open_endpoint_with(fi_info* info, fid_ep** out, uint64_t flags, void* context);
-  int open_scalable(fi_info* info, fid_ep** out, void* context);
-  int open_shared_tx(fi_tx_attr* attr, fid_stx** out, void* context);
-  int open_shared_rx(fi_rx_attr* attr, fid_ep** out, void* context);
-  int query_atomic(fi_datatype datatype, fi_op op, fi_atomic_attr* attr, uint64_t flags);
-  int query_collective(fi_collective_op collective, fi_collective_attr* attr, uint64_t flags);
   int register_buffer(const void* buffer, size_t size, uint64_t access, uint64_t offset,
                       uint64_t key, uint64_t flags, fid_mr** out, void* context);
   int register_vector(const iovec* parts, size_t count, uint64_t access, uint64_t offset,
                       uint64_t key, uint64_t flags, fid_mr** out, void* context);
   int register_with(const struct fi_mr_attr* attr, uint64_t flags, fid_mr** out);
 
-  static fi_ops_domain domain_ops;
   static fi_ops_mr mr_ops;
 
   Use<Fabric> fabric_;

@@ -15,7 +15,7 @@ namespace netshm {
 /// Counters move under a context's lock, where no other context may be entered, so they only raise
 /// an alert. The next reader of a queue or counter fires the work, or else the progress thread
 /// does. The mutex here is taken before any context's lock.
-class Triggers final : Scheduler::Client {
+class Triggers final : public DueWork, Scheduler::Client {
  public:
   struct Work {
     const void* owner;    // the endpoint, whose closing drops it
@@ -29,9 +29,8 @@ class Triggers final : Scheduler::Client {
   Triggers() = default;
   ~Triggers();
 
-  bool due() const { return due_.load(std::memory_order_relaxed); }
-  void alert() noexcept;
-  void fire();
+  void alert() noexcept override;
+  void fire() override;
 
   /// Returns 0 or -FI_EAGAIN.
   int add(Counter& counter, uint64_t threshold, Work work);
@@ -55,7 +54,6 @@ class Triggers final : Scheduler::Client {
   Waiting::iterator erase(Queue& queue, Waiting::iterator work);
   void tidy();
 
-  std::atomic<bool> due_ = false;
   std::atomic<ProgressThread*> thread_ = nullptr;
   std::once_flag enlisted_;
   std::mutex mutex_;

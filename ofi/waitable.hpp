@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <memory>
 
 #include "core/object.hpp"
@@ -10,8 +11,21 @@
 namespace netshm {
 
 class Context;
-class Triggers;
 class WaitSet;
+
+/// Triggered work, as the counters that it waits for and the readers that start it see it.
+class DueWork {
+ public:
+  /// A counter has reached a threshold. This may be called under any lock.
+  virtual void alert() noexcept = 0;
+  bool due() const { return due_.load(std::memory_order_relaxed); }
+  /// Starts what is due. No context may be locked.
+  virtual void fire() = 0;
+
+ protected:
+  ~DueWork() = default;
+  std::atomic<bool> due_ = false;
+};
 
 /// What completion queues, counters and event queues share: the contexts that reading them drives,
 /// and a way to sleep. Thread-safe.
@@ -19,9 +33,6 @@ class Waitable {
  public:
   Waitable(const Waitable&) = delete;
   Waitable& operator=(const Waitable&) = delete;
-
-  /// The waitable behind a handle, or null.
-  static Waitable* behind(const fid* handle);
 
   /// A context is driven until all its `binder`s have removed it. It must have started, and not
   /// be locked. If adding throws, it has done nothing.
@@ -44,7 +55,7 @@ class Waitable {
   Time arm_contexts();
 
  protected:
-  Waitable(fi_wait_obj kind, fid_wait* set, Triggers* triggers);
+  Waitable(fi_wait_obj kind, fid_wait* set, DueWork* triggers);
   ~Waitable();
   /// Have the wait set include this, once it is whole; and no longer, before it is torn down.
   void join_wait_set();
@@ -52,7 +63,7 @@ class Waitable {
 
   Observers<Context>& contexts() { return contexts_; }
   /// Only of a domain's objects.
-  Triggers& triggers() const { return *triggers_; }
+  DueWork& triggers() const { return *triggers_; }
 
   /// An application's call is about to return with nothing. The caller holds no lock.
   [[gnu::always_inline]] void polled_in_vain() {
@@ -77,13 +88,38 @@ class Waitable {
   void stop_driving(Context& ctx, size_t transports);
 
   Observers<Context> contexts_;
-  Triggers* triggers_;
+  DueWork* triggers_;
   IdlePolls idle_polls_;
   WaitObject* wait_ = nullptr;
   std::unique_ptr<WaitObject> own_wait_;
   Use<WaitSet> set_;
   std::mutex binding_mutex_;
   std::vector<Binding> bindings_;
+};
+
+/// fi_poll(3): one wait object for several waitables, each of which then drives them all.
+class WaitSet : public Fid<fid_wait> {
+ public:
+  WaitSet(Object& fabric, const fi_wait_attr& attr);
+
+  WaitObject& wait_object() { return wait_; }
+  Observers<Waitable>& members() { return members_; }
+  void progress();
+  Time arm_contexts();
+  bool has_news();
+
+  int control(int command, void* argument) override;
+
+ private:
+  int wait(int timeout);
+  uint64_t activity();
+
+  static fi_ops_wait wait_ops;
+
+  Use<Object> fabric_;
+  WaitObject wait_;
+  Observers<Waitable> members_;
+  IdlePolls idle_polls_;
 };
 
 /// FI_GETWAIT and FI_GETWAITOBJ for an object that has `wait`, or none.

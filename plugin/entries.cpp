@@ -4,6 +4,7 @@
 
 #include "collectives/calls.hpp"
 #include "ofi/domain.hpp"
+#include "ofi/factory.hpp"
 #include "prov_efa_like/owner.hpp"
 #include "prov_efa_like/provider.hpp"
 #include "prov_shm/provider.hpp"
@@ -173,13 +174,12 @@ int open_fabric(const fi_fabric_attr& attr, fid_fabric** out, void* context) {
   }
   for (const Composition& composition : {composite(), nic_alone(), shm_alone()}) {
     if (strcasecmp(attr.prov_name, composition.name) == 0) {
-      return hand_out<Fabric>(out, composition, attr.name, context);
+      return open_fabric_for(composition, attr.name, out, context);
     }
   }
   for (const Alias& alias : {kNetshm, kTcp, kTcpUnderRxm}) {
     if (strcasecmp(attr.prov_name, alias.entry) == 0) {
-      return hand_out<Fabric>(out, under_alias(alias, Settings::from_environment()), attr.name,
-                              context);
+      return open_fabric_for(under_alias(alias, Settings::from_environment()), attr.name, out, context);
     }
   }
   fail(FI_ENODATA, "fi_fabric: there is no entry \"{}\"", attr.prov_name);

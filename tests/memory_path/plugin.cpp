@@ -1,7 +1,8 @@
 // Makes the example path the libfabric provider "memory", with one entry.
 #include "core/hints.hpp"
+#include "core/object.hpp"
 #include "engine/progress_thread.hpp"
-#include "ofi/fabric.hpp"
+#include "ofi/factory.hpp"
 #include "tests/memory_path/path.hpp"
 
 #include <rdma/providers/fi_prov.h>
@@ -31,7 +32,7 @@ int get_info(uint32_t version, const char* node, const char* service, uint64_t f
 
 int open_fabric(fi_fabric_attr* attr, fid_fabric** out, void* context) noexcept {
   return guarded<int>([&] {
-    return hand_out<Fabric>(out, Composition{kName, provider}, attr->name, context);
+    return open_fabric_for({kName, provider}, attr->name, out, context);
   });
 }
 

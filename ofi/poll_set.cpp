@@ -1,17 +1,18 @@
-#include "ofi/wait_set.hpp"
+#include "ofi/poll_set.hpp"
 
 #include <algorithm>
 
-#include "core/bytes.hpp"
+#include "ofi/counter.hpp"
+#include "ofi/event_queue.hpp"
 
 namespace netshm {
 namespace {
 
-fi_wait_obj wait_set_kind(const fi_wait_attr& attr) {
-  allow_flags(attr.flags, 0, "fi_wait_open");
-  const fi_wait_obj kind = checked_wait_kind(attr.wait_obj);
-  if (kind == FI_WAIT_NONE || kind == FI_WAIT_SET) fail(FI_EINVAL, "fi_wait_open: no wait object");
-  return kind;
+/// The waitable behind a handle, or null.
+Waitable* waitable_behind(const fid* handle) {
+  if (auto* queue = object_behind<CompletionQueue>(handle)) return queue;
+  if (auto* counter = object_behind<Counter>(handle)) return counter;
+  return object_behind<EventQueue>(handle);
 }
 
 /// Returns whether it is safe to sleep on a WaitSet or a Waitable, whose wait object is armed.
@@ -23,55 +24,6 @@ bool ready_to_sleep(Source& source, Asker... asker) {
 }
 
 }  // namespace
-
-fi_ops_wait WaitSet::wait_ops = {.size = sizeof(fi_ops_wait),
-                                 .wait = entry<&WaitSet::wait, CallKind::blocking>};
-
-WaitSet::WaitSet(Object& fabric, const fi_wait_attr& attr)
-    : Fid(FI_CLASS_WAIT, nullptr), fabric_(&fabric), wait_(wait_set_kind(attr)) {
-  ops = &wait_ops;
-}
-
-void WaitSet::progress() {
-  members_.for_each([](Waitable& member) { member.progress(); });
-}
-
-Time WaitSet::arm_contexts() {
-  Time limit = kNever;
-  members_.for_each([&](Waitable& member) { limit = std::min(limit, member.arm_contexts()); });
-  return limit;
-}
-
-bool WaitSet::has_news() {
-  bool news = false;
-  members_.for_each([&](Waitable& member) { news |= member.has_news(Waitable::Asker::wait); });
-  return news;
-}
-
-uint64_t WaitSet::activity() {
-  uint64_t sum = 0;
-  members_.for_each([&](Waitable& member) { sum += member.activity(); });
-  return sum;
-}
-
-int WaitSet::wait(int timeout) {
-  BlockingCall call(timeout, BlockingCall::OnSignal::goes_on);
-  bool news = false;
-  const auto done = [&] { return news = news || has_news(); };
-  for (progress(); !done(); progress()) {
-    if (call.is_over()) {
-      if (timeout == 0) idle_polls_.note([this] { return activity(); });
-      return -FI_ETIMEDOUT;
-    }
-    wait_.sleep(
-        call, [this] { return arm_contexts(); }, done);
-  }
-  return 0;
-}
-
-int WaitSet::control(int command, void* argument) {
-  return control_wait(&wait_, command, argument);
-}
 
 fi_ops_poll PollSet::poll_ops = {
     .size = sizeof(fi_ops_poll),
@@ -121,7 +73,7 @@ int PollSet::collect(void** contexts, int count) {
 }
 
 int PollSet::add(struct fid* handle, uint64_t /*flags*/) {
-  Waitable* waitable = Waitable::behind(handle);
+  Waitable* waitable = waitable_behind(handle);
   if (!waitable) fail(FI_EINVAL, "fi_poll_add: not a queue or counter of this provider");
   const Lock::Guard guard(lock_);
   if (std::ranges::find(members_, handle, &Member::handle) != members_.end()) return -FI_EALREADY;
@@ -141,7 +93,7 @@ int try_wait(std::span<fid* const> handles) {
   // All are armed before any is looked at: making progress on one may complete into another.
   for (const fid* handle : handles) {
     auto* set = object_behind<WaitSet>(handle);
-    const Waitable* single = Waitable::behind(handle);
+    const Waitable* single = waitable_behind(handle);
     WaitObject* wait = set ? &set->wait_object() : single ? single->wait_object() : nullptr;
     if (!wait) fail(FI_EINVAL, "fi_trywait: an object that has no wait object of this provider");
     if (wait->kind() == FI_WAIT_YIELD) continue;
@@ -152,7 +104,7 @@ int try_wait(std::span<fid* const> handles) {
   for (const fid* handle : handles) {
     auto* set = object_behind<WaitSet>(handle);
     safe &= set ? ready_to_sleep(*set)
-                : ready_to_sleep(*Waitable::behind(handle), Waitable::Asker::wait);
+                : ready_to_sleep(*waitable_behind(handle), Waitable::Asker::wait);
   }
   return safe ? 0 : -FI_EAGAIN;
 }

@@ -1,33 +1,9 @@
-// fi_poll(3): wait sets, poll sets and fi_trywait.
+// fi_poll(3): poll sets and fi_trywait.
 #pragma once
 
 #include "ofi/waitable.hpp"
 
 namespace netshm {
-
-class WaitSet : public Fid<fid_wait> {
- public:
-  WaitSet(Object& fabric, const fi_wait_attr& attr);
-
-  WaitObject& wait_object() { return wait_; }
-  Observers<Waitable>& members() { return members_; }
-  void progress();
-  Time arm_contexts();
-  bool has_news();
-
-  int control(int command, void* argument) override;
-
- private:
-  int wait(int timeout);
-  uint64_t activity();
-
-  static fi_ops_wait wait_ops;
-
-  Use<Object> fabric_;
-  WaitObject wait_;
-  Observers<Waitable> members_;
-  IdlePolls idle_polls_;
-};
 
 class PollSet : public Fid<fid_poll> {
  public:
