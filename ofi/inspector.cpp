@@ -6,7 +6,7 @@
 #include <optional>
 
 #include "core/unix_socket.hpp"
-#include "ofi/endpoint/endpoint_core.hpp"
+#include "engine/progress_thread.hpp"
 
 namespace netshm {
 namespace {
@@ -26,22 +26,22 @@ std::string fields_of(const char* path, const netshm_path_stats& s) {
       s.rtt_ns, s.peers);
 }
 
-std::string heading_of(const EndpointCore& core, size_t context) {
-  return text("entry={} address={} context={}", core.entry_name(), core.name(), context);
+std::string heading_of(const InspectedEndpoint& endpoint, size_t context) {
+  return text("entry={} address={} context={}", endpoint.entry, endpoint.address, context);
 }
 
-std::string statistics_line(const EndpointCore& core, size_t context, const netshm_stats& s) {
-  return heading_of(core, context) + fields_of("net", s.net) + fields_of("shm", s.shm) +
+std::string statistics_line(const InspectedEndpoint& endpoint, size_t context, const netshm_stats& s) {
+  return heading_of(endpoint, context) + fields_of("net", s.net) + fields_of("shm", s.shm) +
          text(" unexpected_messages={} unexpected_bytes={} pending_sends={} posted_receives={}",
               s.unexpected_messages, s.unexpected_bytes, s.pending_sends, s.posted_receives);
 }
 
-void report_use(const EndpointCore& core) {
-  const std::string& path = core.domain().settings().report_file;
+void report_use(const InspectedEndpoint& endpoint) {
+  const std::string& path = endpoint.settings.report_file;
   if (path.empty()) return;
   const Descriptor file = Descriptor::open(
       [&] { return open(path.c_str(), O_WRONLY | O_APPEND | O_CLOEXEC | O_NONBLOCK); });
-  const std::string line = text("{} {}\n", getpid(), core.entry_name());
+  const std::string line = text("{} {}\n", getpid(), endpoint.entry);
   if (!file || write(file.get(), line.data(), line.size()) < 0) {
     log::info("FI_NET_REPORT={} cannot be written: {}", path, error_name(errno));
   }
@@ -49,13 +49,13 @@ void report_use(const EndpointCore& core) {
 
 class Registry final : Scheduler::Client {
  public:
-  void add(EndpointCore& core) {
+  void add(const InspectedEndpoint& endpoint) {
     const std::lock_guard membership(membership_mutex_);
     {
       const std::lock_guard guard(mutex_);
-      cores_.push_back(&core);
+      endpoints_.push_back(&endpoint);
     }
-    if (!std::exchange(reported_, true)) report_use(core);
+    if (!std::exchange(reported_, true)) report_use(endpoint);
     if (listener_) return;
     listener_ = unix_socket::listen_at(text("netshm-inspect.{}", getpid()), SOCK_STREAM);
     thread_ = &ProgressThread::instance();
@@ -63,13 +63,13 @@ class Registry final : Scheduler::Client {
     thread_->watch(*this, listener_.get(), true);
   }
 
-  void remove(EndpointCore& core) {
+  void remove(const InspectedEndpoint& endpoint) {
     const std::lock_guard membership(membership_mutex_);
     {
       const std::lock_guard guard(mutex_);
-      std::erase(cores_, &core);
+      std::erase(endpoints_, &endpoint);
     }
-    if (!cores_.empty()) return;
+    if (!endpoints_.empty()) return;
     if (thread_) std::exchange(thread_, nullptr)->remove(*this);
     listener_ = {};
     inspection_.reset();
@@ -118,15 +118,15 @@ class Registry final : Scheduler::Client {
   std::optional<std::string> answer(char question, bool may_omit) {
     std::string out = question == 's' ? "netshm-stats 1\n" : "";
     const std::lock_guard guard(mutex_);
-    for (const EndpointCore* core : cores_) {
-      for (size_t index = 0; index < core->contexts(); ++index) {
-        const Context& context = core->ctx(index);
+    for (const InspectedEndpoint* endpoint : endpoints_) {
+      for (size_t index = 0; index < endpoint->contexts.size(); ++index) {
+        const Context& context = *endpoint->contexts[index];
         const Lock::Attempt locked(context.lock(), kInspectionStep);
         if (!locked && !may_omit) return {};
         if (question == 's' && locked) {
-          out += statistics_line(*core, index, context.statistics_locked()) + '\n';
+          out += statistics_line(*endpoint, index, context.statistics_locked()) + '\n';
         } else if (question == 'd') {
-          out += heading_of(*core, index) + '\n' +
+          out += heading_of(*endpoint, index) + '\n' +
                  (locked ? context.describe_locked() : "a thread is stuck inside a call on it\n");
         }
       }
@@ -136,7 +136,7 @@ class Registry final : Scheduler::Client {
 
   std::mutex membership_mutex_;  // taken before the progress thread's; mutex_ after it
   std::mutex mutex_;
-  std::vector<EndpointCore*> cores_;
+  std::vector<const InspectedEndpoint*> endpoints_;
   Descriptor listener_;
   std::optional<Inspection> inspection_;  // one at a time
   ProgressThread* thread_ = nullptr;
@@ -145,20 +145,20 @@ class Registry final : Scheduler::Client {
 
 }  // namespace
 
-void Inspector::add(EndpointCore& core) noexcept {
+void Inspector::add(const InspectedEndpoint& endpoint) noexcept {
   try {
-    per_process<Registry>().add(core);
+    per_process<Registry>().add(endpoint);
   } catch (const std::exception& error) {
     log::info("netshm top cannot see this process: {}", error.what());
   }
 }
 
-void Inspector::withdraw(EndpointCore& core) noexcept {
+void Inspector::withdraw(const InspectedEndpoint& endpoint) noexcept {
   succeeds([&] {
-    per_process<Registry>().remove(core);
-    if (!core.domain().settings().log_statistics) return;
-    for (size_t i = 0; i < core.contexts(); ++i)
-      log::warn("{}", statistics_line(core, i, core.ctx(i).statistics()));
+    per_process<Registry>().remove(endpoint);
+    if (!endpoint.settings.log_statistics) return;
+    for (size_t i = 0; i < endpoint.contexts.size(); ++i)
+      log::warn("{}", statistics_line(endpoint, i, endpoint.contexts[i]->statistics()));
   });
 }
 

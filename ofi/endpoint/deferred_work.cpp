@@ -6,57 +6,6 @@
 namespace netshm {
 namespace {
 
-/// A request with copies of its arrays, and of its data if that was injected.
-class StoredRequest {
- public:
-  explicit StoredRequest(const Request& request)
-      : request_(request),
-        data_(request.data.begin(), request.data.end()),
-        result_(request.result.begin(), request.result.end()),
-        compare_(request.compare.begin(), request.compare.end()),
-        remote_(request.remote.begin(), request.remote.end()) {
-    if (request.completion.flags & FI_INJECT) {
-      const IoList source(request.data);
-      injected_.resize(source.size());
-      source.gather(injected_.data());
-      data_ = {{injected_.data(), injected_.size()}};
-    }
-    request_.data = data_;
-    request_.result = result_;
-    request_.compare = compare_;
-    request_.remote = remote_;
-  }
-
-  const Request& get() const { return request_; }
-
- private:
-  Request request_;
-  std::vector<iovec> data_, result_, compare_;
-  std::vector<fi_rma_iov> remote_;
-  std::vector<std::byte> injected_;
-};
-
-Triggers::Work work_for(EndpointHandle& endpoint, const Request& request, const void* context) {
-  const auto stored = std::make_shared<StoredRequest>(request);
-  const auto start = [&endpoint, stored] {
-    const int result = guarded<int>([&] { return endpoint.start(stored->get()); });
-    if (result != 0 && result != -FI_EAGAIN) {
-      endpoint.abandon(stored->get(), Failure(-result, "the triggered operation could not start"));
-    }
-    return result != -FI_EAGAIN;
-  };
-  const auto cancelled = [&endpoint, stored] {
-    endpoint.abandon(stored->get(), Failure(FI_ECANCELED, "the operation was cancelled"));
-  };
-  return {&endpoint, context, false, start, cancelled};
-}
-
-Counter& counter_of(const Domain& domain, const fid_cntr* handle) {
-  auto* counter = object_behind<Counter>(handle);
-  if (!counter || &counter->domain() != &domain) fail(FI_EINVAL, "not a counter of this domain");
-  return *counter;
-}
-
 EndpointHandle& endpoint_of(const Domain& domain, const fid_ep* handle) {
   auto* endpoint = object_behind<EndpointHandle>(handle);
   if (!endpoint || &endpoint->domain() != &domain)
@@ -70,8 +19,8 @@ Triggers::Work transfer_work(Domain& domain, const fi_deferred_work& work, const
   EndpointHandle& endpoint = endpoint_of(domain, handle);
   endpoint.check(request);
   request.completion.listener = &null_listener;
-  if (work.completion_cntr) request.completion.listener = &counter_of(domain, work.completion_cntr);
-  return work_for(endpoint, request, &work);
+  if (work.completion_cntr) request.completion.listener = &Counter::of(domain, work.completion_cntr);
+  return endpoint.work_for(request, &work);
 }
 
 template <class Op>
@@ -83,7 +32,7 @@ Triggers::Work atomic_work(Domain& domain, const fi_deferred_work& work, atomics
 
 Triggers::Work counter_work(Domain& domain, const fi_deferred_work& work) {
   if (work.completion_cntr) fail(FI_EINVAL, "a counter operation has no completion counter");
-  const Use counter(&counter_of(domain, work.op.cntr->cntr));
+  const Use counter(&Counter::of(domain, work.op.cntr->cntr));
   return {nullptr, &work, true,
           [counter, value = work.op.cntr->value, adds = work.op_type == FI_OP_CNTR_ADD] {
             counter->change(&Counter::Values::successes, value, adds);
@@ -125,22 +74,10 @@ Triggers::Work deferred(Domain& domain, const fi_deferred_work& work) {
 
 }  // namespace
 
-int await_trigger(EndpointHandle& endpoint, const Request& request) {
-  if (!(endpoint.caps() & FI_TRIGGER)) fail(FI_EOPNOTSUPP, "this endpoint lacks FI_TRIGGER");
-  const auto& context =
-      required(static_cast<fi_triggered_context*>(request.completion.context), "context");
-  if (load<unsigned>(&context.event_type) != FI_TRIGGER_THRESHOLD) {
-    fail(FI_ENOSYS, "the only trigger is FI_TRIGGER_THRESHOLD");
-  }
-  const fi_trigger_threshold& trigger = context.trigger.threshold;
-  return endpoint.domain().triggers().add(counter_of(endpoint.domain(), trigger.cntr),
-                                          trigger.threshold, work_for(endpoint, request, &context));
-}
-
 int control_deferred_work(Domain& domain, int command, void* argument) {
   const auto* work = static_cast<const fi_deferred_work*>(argument);
   if (command == FI_QUEUE_WORK) {
-    Counter& counter = counter_of(domain, required(work, "work").triggering_cntr);
+    Counter& counter = Counter::of(domain, required(work, "work").triggering_cntr);
     Triggers::Work queued = deferred(domain, *work);
     queued.counts_errors = true;
     return domain.triggers().add(counter, work->threshold, std::move(queued));

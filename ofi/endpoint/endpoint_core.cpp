@@ -2,7 +2,6 @@
 
 #include "engine/progress_thread.hpp"
 #include "ofi/endpoint/options.hpp"
-#include "ofi/inspector.hpp"
 
 namespace netshm {
 namespace {
@@ -62,7 +61,7 @@ EndpointCore::EndpointCore(Domain& domain, const fi_info& info, const fid* handl
 
 EndpointCore::~EndpointCore() {
   for (const auto& each : contexts_) domain_->region_counters().remove(*each);
-  if (started_) Inspector::withdraw(*this);
+  if (started_) Inspector::withdraw(*started_);
 }
 
 bool EndpointCore::bind(const fid* other) {
@@ -89,8 +88,8 @@ void EndpointCore::start() {
   configured_ = true;
   for (size_t i = 0; i < contexts(); ++i) ctx(i).start(*av_, paths_->transports(i), thread);
   for (const auto& each : contexts_) domain_->region_counters().add(*each);
-  started_ = true;
-  Inspector::add(*this);
+  started_.emplace(InspectedEndpoint{entry_name(), name(), domain_->settings(), contexts_});
+  Inspector::add(*started_);
 }
 
 void EndpointCore::require_unstarted(const char* call) const {

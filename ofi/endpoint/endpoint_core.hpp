@@ -1,11 +1,13 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "engine/context.hpp"
 #include "ofi/composition.hpp"
 #include "ofi/domain.hpp"
+#include "ofi/inspector.hpp"
 
 namespace netshm {
 
@@ -63,7 +65,7 @@ class EndpointCore {
   std::unique_ptr<ProviderEndpoint> paths_;  // it outlives the contexts
   std::mutex start_mutex_;
   std::atomic<bool> configured_ = false;  // a context may be using the transports
-  bool started_ = false;
+  std::optional<InspectedEndpoint> started_;
   std::vector<std::unique_ptr<Context>> contexts_;
   std::unique_ptr<CollectiveState> collective_state_;
 };

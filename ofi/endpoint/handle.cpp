@@ -4,8 +4,8 @@
 #include <cstdio>
 
 #include "ofi/completion_queue.hpp"
-#include "ofi/endpoint/deferred_work.hpp"
 #include "ofi/endpoint/options.hpp"
+#include "ofi/endpoint/stored_request.hpp"
 
 namespace netshm {
 
@@ -161,9 +161,36 @@ int EndpointHandle::start(const Request& request) {
 ssize_t EndpointHandle::submit(Request request) {
   check(request);
   const int result =
-      request.completion.flags & FI_TRIGGER ? await_trigger(*this, request) : start(request);
+      request.completion.flags & FI_TRIGGER ? await_trigger(request) : start(request);
   if (result == -FI_EAGAIN) note_refusal();
   return result;
+}
+
+Triggers::Work EndpointHandle::work_for(const Request& request, const void* context) {
+  const auto stored = std::make_shared<StoredRequest>(request);
+  const auto try_start = [this, stored] {
+    const int result = guarded<int>([&] { return start(stored->get()); });
+    if (result != 0 && result != -FI_EAGAIN) {
+      abandon(stored->get(), Failure(-result, "the triggered operation could not start"));
+    }
+    return result != -FI_EAGAIN;
+  };
+  const auto cancelled = [this, stored] {
+    abandon(stored->get(), Failure(FI_ECANCELED, "the operation was cancelled"));
+  };
+  return {this, context, false, try_start, cancelled};
+}
+
+int EndpointHandle::await_trigger(const Request& request) {
+  if (!(caps() & FI_TRIGGER)) fail(FI_EOPNOTSUPP, "this endpoint lacks FI_TRIGGER");
+  const auto& context =
+      required(static_cast<fi_triggered_context*>(request.completion.context), "context");
+  if (load<unsigned>(&context.event_type) != FI_TRIGGER_THRESHOLD) {
+    fail(FI_ENOSYS, "the only trigger is FI_TRIGGER_THRESHOLD");
+  }
+  const fi_trigger_threshold& trigger = context.trigger.threshold;
+  return domain().triggers().add(Counter::of(domain(), trigger.cntr),
+                                          trigger.threshold, work_for(request, &context));
 }
 
 void EndpointHandle::note_refusal() {
