@@ -157,7 +157,7 @@ int Context::submit(const Request& request) {
 int Context::submit_locked(const Request& request) {
   NETSHM_ASSERT(lock().held());
   progress_.mark_busy();
-  Peer* peer = peers_.resolve(request.address);
+  Peer* peer = sessions_.resolve(request.address);
   if (!peer) fail(FI_EINVAL, "the address {:#x} is not in the address vector", request.address);
   Sender& sender = sessions_.route_to(*peer).sender;
   if (completions_.tx_crowded() || !sender.submit(request)) {
@@ -221,6 +221,7 @@ bool Context::unbind_locked(bool transmit_side) {
   completions_.rx = {};
   receives().forget_owner();
   own_queue_.clear_queued();
+  matcher_.withdraw(own_queue_);
   return cut_sinks([](const Inbound& sink) { return sink.receive != nullptr; }, closed);
 }
 

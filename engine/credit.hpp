@@ -85,7 +85,11 @@ class SendCredit {
   }
 
  private:
-  enum class Shortage : uint8_t { none, told, lasting };
+  enum class Shortage : uint8_t {
+    none,
+    told,     // an RTS has told the peer, whose answer is awaited
+    lasting,  // the answer granted no bytes
+  };
 
   Credit left_;
   int64_t window_ = 0;  // of bytes

@@ -62,7 +62,7 @@ void Matcher::hold(Receiver& receiver, const Head& head, bool may_buffer, void* 
     message.arriving = &sink;
     rts ? receiver.fetch(sink, {}) : receiver.fill(sink, head);
   }
-  if (!owner_entry) return queue_->of(head.frame.kind).add(message);
+  if (!owner_entry) return matching_->of(head.frame.kind).add(message);
   message.claimed = true;
   message.claim = owner_entry;
   queue_->owner()->keep(owner_entry, for_owner(head, *message.peer), &message);
@@ -105,7 +105,7 @@ Inbound* Matcher::resume(Unexpected& message) {
   }
   sink->consumer = nullptr;
   sink->target.clear();
-  // The call that posts a receive does not end as a context's calls do.
+  // Posting a receive does not end in Context::leave(), which would ask for this tick.
   shared_.progress.need(ProgressHandler::Pace::slow);
   watch_sources();
   return sink;
@@ -159,15 +159,17 @@ void Matcher::complete(Receive& receive, const Frame& frame, size_t size, const 
   void* const owner_entry = queue_->owner() ? receive.owner_entry : nullptr;
   entry.flags |= queue_->release(receive);
 
+  const CompletionWriter* heir = matching_ == queue_ ? nullptr : queue_->completions();
+  const CompletionWriter& writer = heir ? *heir : completions_;
   if (failure) {
-    completions_.receive_failed(completion, entry, *failure);
+    writer.receive_failed(completion, entry, *failure);
   } else if (room.size() == size) {
-    completions_.received(completion, entry, sender);
+    writer.received(completion, entry, sender);
   } else {
     Failure truncated =
         peers_.failure_of(sender, FI_ETRUNC, "its message is longer than the buffer");
     truncated.overflow = size - room.size();
-    completions_.receive_failed(completion, entry, truncated);
+    writer.receive_failed(completion, entry, truncated);
   }
   // Last, because the owner may answer by reporting that a multi-receive buffer is free.
   if (owner_entry) queue_->owner()->give_back(owner_entry);
@@ -191,6 +193,14 @@ void Matcher::orphan(Receiver& receiver, int error) {
     message.error = error;
     if (!message.claimed) drop(message);
   }
+}
+
+void Matcher::withdraw(ReceiveQueue& instead) {
+  if (std::exchange(matching_, &instead) == &instead) return;
+  queue_->leave(*this);
+  held_.messages.for_each([](Unexpected& message) {
+    if (!message.claimed) MatchQueue::remove(message);
+  });
 }
 
 void Matcher::clear() {

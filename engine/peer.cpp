@@ -9,7 +9,8 @@ Peer* PeerTable::resolve(fi_addr_t address) {
     const auto name = av_->find(address);
     if (!name) return nullptr;
     Peer& peer = obtain(*name);
-    if (peer.stranger()) return &peer;  // the address vector is changing, and will tell us
+    // A stranger here means that the address vector is changing. A shared one does so unannounced.
+    if (peer.stranger() || av_->shared()) return &peer;
     known = resolved_.emplace(address, &peer).first;
   }
   recent_[slot_of(address)] = {address, known->second};

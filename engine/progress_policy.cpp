@@ -57,7 +57,7 @@ void ProgressPolicy::look_for_application() {
 ProgressPolicy::Step ProgressPolicy::on_tick(Time now) {
   // A call that found asked_ set has scheduled no tick of its own, and may have done so just before
   // we clear it here. So clearing it always owes one more tick.
-  const Pace asked = asked_.exchange(Pace::none, kRelaxed);
+  const Pace asked = asked_.exchange(Pace::none);
   visit_owed_ |= asked != Pace::none;
   look_for_application();
   const bool asleep = asleep_at_.load(kRelaxed) == polls_seen_;

@@ -53,7 +53,7 @@ class ProgressPolicy {
     asleep_at_.store(kAwake, kRelaxed);  // a sleeper has not reckoned with this work
     if (asked_.load(kRelaxed) >= pace || visiting_) [[likely]]
       return false;
-    asked_.store(pace, kRelaxed);
+    asked_.store(pace);  // ordered before the look at the scheduler, whose tick may be under way
     return true;
   }
 
@@ -101,7 +101,7 @@ class ProgressPolicy {
   }
 
  private:
-  // The atomics only time the visits. The context's lock orders what a visit then does.
+  // Most atomics only time the visits. The context's lock orders what a visit then does.
   static constexpr auto kRelaxed = std::memory_order_relaxed;
   static constexpr uint8_t kNetwork = 1;  // it is not parked
   static constexpr uint8_t kTimers = 2;   // they are due, and the next poll is to run them

@@ -21,7 +21,6 @@ void note_paths(Peer& peer) {
 // Routes. The transports are tried in their order, and the first that reaches the peer wins.
 
 Session& SessionTable::choose_route(Peer& peer) {
-  if (peers_.av()->shared()) refresh(peer);
   peer.route = connect(peer, progress_.transports());
   if (!peer.route) fail(FI_EHOSTUNREACH, "no path leads to {}", peers_.name_of(peer));
   return *peer.route;
@@ -170,7 +169,7 @@ void SessionTable::closed(Channel& channel, Fate fate, int error, std::string_vi
   if (fate == Fate::lost) on_lost(peer, incarnation, failure);
   if (fate == Fate::departed && incarnation == peer.info.incarnation) {
     peer.departed = true;
-    // Directed receives look after context 0.
+    // A directed receive probes its source's context 0, which would else be called and found dead.
     if (peer.name.context != 0 && !peer.stranger()) {
       succeeds([&] { peers_.obtain({peer.name.address}).departed = true; });
     }
@@ -234,7 +233,7 @@ bool SessionTable::probe_sources() {
   const auto sources = queue.awaited_sources();
   if (!sources) return false;
   for (const fi_addr_t source : *sources) {
-    Peer* peer = peers_.resolve(source);
+    Peer* peer = resolve(source);
     if (!peer) continue;
     // It cannot be called, so the receive waits for it to call.
     if (peer->sessions.empty() && peers_.av()->is_behind_firewall(peer->names.index)) continue;
@@ -253,6 +252,13 @@ bool SessionTable::probe_sources() {
 }
 
 // The address vector.
+
+Peer* SessionTable::resolve(fi_addr_t address) {
+  Peer* peer = peers_.resolve(address);
+  if (!peer || !peers_.av()->shared()) return peer;
+  refresh(*peer);
+  return peers_.resolve(address);  // again, as delivering its messages may have released it
+}
 
 void SessionTable::refresh(Peer& peer) {
   if (peers_.refresh(peer) && peer.unexpected > 0) parts_.matcher.queue().sources_changed();

@@ -15,8 +15,8 @@ fi_ops_cntr Counter::counter_ops = {
     .seterr = entry<&Counter::write<&Values::errors, false>>,
 };
 
-Counter::Counter(Object& domain, DueWork& triggers, RegionCounters& region_counters, const fi_cntr_attr& attr, void* context,
-                 Owner owner)
+Counter::Counter(Object& domain, DueWork& triggers, RegionCounters& region_counters,
+                 const fi_cntr_attr& attr, void* context, Owner owner)
     : CounterFid(FI_CLASS_CNTR, context),
       Waitable(checked_wait_kind(attr.wait_obj), attr.wait_set, &triggers),
       region_counters_(region_counters),

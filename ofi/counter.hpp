@@ -12,7 +12,8 @@ class Counter : public CounterFid, public Waitable, public Listener, public Even
   /// If set, it is another provider's counter, and takes our counts as in fi_peer(3).
   using Owner = std::function<void(bool succeeded)>;
 
-  Counter(Object& domain, DueWork& triggers, RegionCounters& region_counters, const fi_cntr_attr& attr, void* context, Owner owner);
+  Counter(Object& domain, DueWork& triggers, RegionCounters& region_counters,
+          const fi_cntr_attr& attr, void* context, Owner owner);
   ~Counter() override;
 
   /// The counter behind an application's handle, which must be of this domain.

@@ -11,8 +11,8 @@
 
 namespace netshm {
 
-/// fi_domain(3): what the objects of a domain share. Its address vectors and regions serve both paths, so a peer that comes late sees
-/// all that came before it.
+/// fi_domain(3): what the objects of a domain share. Its address vectors and regions serve both
+/// paths, so a peer that comes late sees all that came before it.
 class Domain : public Fid<fid_domain> {
  public:
   const Fabric& fabric() const { return *fabric_; }

@@ -14,11 +14,16 @@ namespace {
 
 class DomainFactory final : public Domain {
  public:
-  DomainFactory(Fabric& fabric, const fi_info& info, void* context) : Domain(fabric, info, context) { ops = &domain_ops; }
+  DomainFactory(Fabric& fabric, const fi_info& info, void* context)
+      : Domain(fabric, info, context) {
+    ops = &domain_ops;
+  }
 
   int control(int command, void* argument) override {
-    const bool deferred = command == FI_QUEUE_WORK || command == FI_CANCEL_WORK || command == FI_FLUSH_WORK;
-    return deferred ? control_deferred_work(*this, command, argument) : Domain::control(command, argument);
+    const bool deferred =
+        command == FI_QUEUE_WORK || command == FI_CANCEL_WORK || command == FI_FLUSH_WORK;
+    return deferred ? control_deferred_work(*this, command, argument)
+                    : Domain::control(command, argument);
   }
 
  private:
@@ -70,7 +75,8 @@ int DomainFactory::open_cq(fi_cq_attr* attr, fid_cq** out, void* context) {
 
 int DomainFactory::open_counter(fi_cntr_attr* attr, fid_cntr** out, void* context) {
   auto owner = or_defaults(attr).flags & FI_PEER ? foreign::counter_owner(context) : nullptr;
-  return hand_out<Counter>(out, *this, triggers(), region_counters(), or_defaults(attr), context, std::move(owner));
+  return hand_out<Counter>(out, *this, triggers(), region_counters(), or_defaults(attr), context,
+                           std::move(owner));
 }
 
 int DomainFactory::open_poll_set(fi_poll_attr* attr, fid_poll** out) {
@@ -98,7 +104,8 @@ int DomainFactory::open_shared_rx(fi_rx_attr* attr, fid_ep** out, void* context)
   return hand_out<SharedReceive>(out, *this, attr, context);
 }
 
-int DomainFactory::query_atomic(fi_datatype datatype, fi_op op, fi_atomic_attr* attr, uint64_t flags) {
+int DomainFactory::query_atomic(fi_datatype datatype, fi_op op, fi_atomic_attr* attr,
+                                uint64_t flags) {
   if (flags & FI_TAGGED) return -FI_EOPNOTSUPP;
   allow_flags(flags, FI_FETCH_ATOMIC | FI_COMPARE_ATOMIC, "fi_query_atomic");
   if (flags == (FI_FETCH_ATOMIC | FI_COMPARE_ATOMIC)) {
@@ -113,14 +120,17 @@ int DomainFactory::query_atomic(fi_datatype datatype, fi_op op, fi_atomic_attr* 
 }
 
 int DomainFactory::query_collective(fi_collective_op collective, fi_collective_attr* attr,
-                             uint64_t flags) {
+                                    uint64_t flags) {
   const CollectiveCalls* calls = composition().collectives;
   return calls ? calls->query(collective, required(attr, "attr"), flags) : -FI_ENOSYS;
 }
 
 class FabricFactory final : public Fabric {
  public:
-  FabricFactory(const Composition& composition, const char* name, void* context) : Fabric(composition, name, context) { ops = &fabric_ops; }
+  FabricFactory(const Composition& composition, const char* name, void* context)
+      : Fabric(composition, name, context) {
+    ops = &fabric_ops;
+  }
 
  private:
   int open_domain(fi_info* info, fid_domain** out, void* context);
@@ -147,7 +157,8 @@ int FabricFactory::open_domain(fi_info* info, fid_domain** out, void* context) {
   return hand_out<DomainFactory>(out, *this, *info, context);
 }
 
-int FabricFactory::open_domain_with(fi_info* info, fid_domain** out, uint64_t flags, void* context) {
+int FabricFactory::open_domain_with(fi_info* info, fid_domain** out, uint64_t flags,
+                                    void* context) {
   allow_flags(flags, FI_PEER, "fi_domain2");  // a peer needs nothing of its owner's domain
   return open_domain(info, out, context);
 }
@@ -168,7 +179,8 @@ int FabricFactory::try_waiting(struct fid** handles, int count) {
 
 }  // namespace
 
-int open_fabric_for(const Composition& composition, const char* name, fid_fabric** out, void* context) {
+int open_fabric_for(const Composition& composition, const char* name, fid_fabric** out,
+                    void* context) {
   return hand_out<FabricFactory>(out, composition, name, context);
 }
 

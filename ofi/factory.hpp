@@ -7,6 +7,7 @@
 namespace netshm {
 
 /// fi_fabric(3).
-int open_fabric_for(const Composition& composition, const char* name, fid_fabric** out, void* context);
+int open_fabric_for(const Composition& composition, const char* name, fid_fabric** out,
+                    void* context);
 
 }  // namespace netshm

@@ -30,7 +30,8 @@ std::string heading_of(const InspectedEndpoint& endpoint, size_t context) {
   return text("entry={} address={} context={}", endpoint.entry, endpoint.address, context);
 }
 
-std::string statistics_line(const InspectedEndpoint& endpoint, size_t context, const netshm_stats& s) {
+std::string statistics_line(const InspectedEndpoint& endpoint, size_t context,
+                            const netshm_stats& s) {
   return heading_of(endpoint, context) + fields_of("net", s.net) + fields_of("shm", s.shm) +
          text(" unexpected_messages={} unexpected_bytes={} pending_sends={} posted_receives={}",
               s.unexpected_messages, s.unexpected_bytes, s.pending_sends, s.posted_receives);

@@ -179,7 +179,8 @@ int open_fabric(const fi_fabric_attr& attr, fid_fabric** out, void* context) {
   }
   for (const Alias& alias : {kNetshm, kTcp, kTcpUnderRxm}) {
     if (strcasecmp(attr.prov_name, alias.entry) == 0) {
-      return open_fabric_for(under_alias(alias, Settings::from_environment()), attr.name, out, context);
+      return open_fabric_for(under_alias(alias, Settings::from_environment()), attr.name, out,
+                             context);
     }
   }
   fail(FI_ENODATA, "fi_fabric: there is no entry \"{}\"", attr.prov_name);

@@ -268,6 +268,24 @@ TEST(AddressVector, ANamedOneIsSharedBetweenProcesses) {
   });
 }
 
+TEST(AddressVector, ASendFollowsAnIndexThatAnotherUserHasGivenAway) {
+  const std::string name = "fabtest-" + std::to_string(getpid());
+  run_alone([&] {
+    const fi_av_attr attr{.type = FI_AV_TABLE, .name = name.c_str()};
+    Endpoint sender({.av = attr});
+    Endpoint writer({.av = attr});
+    std::array<Endpoint, 2> receivers;
+    for (const uint64_t n : {0, 1}) {
+      Endpoint& receiver = receivers[n];
+      fi_addr_t index = writer.av.insert(receiver.name());
+      ASSERT_EQ(index, 0U);
+      sender.send(index, pattern(n, 8));
+      EXPECT_TRUE(holds_pattern(receiver.receive(8), n));
+      FI_CHECK(fi_av_remove(writer.av, &index, 1, 0));
+    }
+  });
+}
+
 // The lock on a named address vector's first byte, as a process holds it that is stopped inside
 // fi_av_open. It lasts until the descriptor is closed.
 int lock_named_vector(const std::string& name) {

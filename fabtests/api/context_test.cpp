@@ -207,6 +207,31 @@ TEST(SharedContext, EachEndpointSendsUnderItsOwnName) {
   });
 }
 
+TEST(SharedContext, GetsBackAReceiveThatAClosingEndpointHadTaken) {
+  run_alone([] {
+    Sharing sharing;
+    Endpoint sender;
+    const fi_addr_t to = sender.av.insert(name_of(sharing.eps[0].fid()));
+    FI_CHECK(receive_tagged(sharing.srx, {}));
+    sender.send(to, {});
+    sharing.cqs[0].drain(1);
+    const Bytes message(32 << 20);
+    Bytes in(message.size());
+    sender.post_send(to, message);
+    progress_for(3ms);
+    FI_CHECK(receive_tagged(sharing.srx, {.bytes = in, .context = &in}));
+    sharing.eps[0].close();
+    // It may also have been done in time.
+    const auto has_it = [&](Cq& cq) {
+      fi_cq_err_entry entry{};
+      const ssize_t result = fi_cq_read(cq, &entry, 1);
+      if (result == -FI_EAVAIL) fi_cq_readerr(cq, &entry, 0);
+      return entry.op_context == &in;
+    };
+    EXPECT_TRUE(has_it(sharing.cqs[0]) || has_it(sharing.cqs[1]));
+  });
+}
+
 TEST(SharedContext, OutlivesOneOfItsEndpoints) {
   run_alone([] {
     Sharing sharing;

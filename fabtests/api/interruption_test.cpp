@@ -167,6 +167,34 @@ TEST(Cancellation, EveryBlockingCallCanBeCancelledAndItsObjectLivesOn) {
   }
 }
 
+TEST(Cancellation, TheProgressThreadTakesOverFromACancelledSleeper) {
+  run_alone([] {
+    Endpoint target({.threading = FI_THREAD_SAFE,
+                     .cq = {.format = FI_CQ_FORMAT_TAGGED, .wait_obj = FI_WAIT_UNSPEC}});
+    const Region region(target.domain, 8);
+    Endpoint initiator;
+    const fi_addr_t to = initiator.av.insert(target.name());
+    const auto write_once = [&] {
+      Bytes bytes(8);
+      FI_CHECK(write_remote(initiator, {.bytes = bytes, .peer = to, .remote = region.remote()}));
+      fi_cq_tagged_entry entry;
+      idle_until("the write", [&] { return fi_cq_read(initiator.cq, &entry, 1) == 1; });
+    };
+    const Block read_cq = [&](int timeout) {
+      fi_cq_tagged_entry entry;
+      return fi_cq_sread(target.cq, &entry, 1, nullptr, timeout);
+    };
+    Blocked sleeper(read_cq);
+    for (int n = 0; n < 20; ++n) write_once();
+    std::this_thread::sleep_for(300ms);  // until the target's timers have run out
+    write_once();
+    std::this_thread::sleep_for(120ms);
+    sleeper.cancel();
+    sleeper.result();
+    write_once();
+  });
+}
+
 // From fi_fabric to the last fi_close, with first contact, every protocol, and a refusal's log
 // line.
 void use_everything(const fi_info& entry) {

@@ -19,7 +19,8 @@ Triggers::Work transfer_work(Domain& domain, const fi_deferred_work& work, const
   EndpointHandle& endpoint = endpoint_of(domain, handle);
   endpoint.check(request);
   request.completion.listener = &null_listener;
-  if (work.completion_cntr) request.completion.listener = &Counter::of(domain, work.completion_cntr);
+  if (work.completion_cntr)
+    request.completion.listener = &Counter::of(domain, work.completion_cntr);
   return endpoint.work_for(request, &work);
 }
 

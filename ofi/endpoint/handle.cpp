@@ -189,8 +189,8 @@ int EndpointHandle::await_trigger(const Request& request) {
     fail(FI_ENOSYS, "the only trigger is FI_TRIGGER_THRESHOLD");
   }
   const fi_trigger_threshold& trigger = context.trigger.threshold;
-  return domain().triggers().add(Counter::of(domain(), trigger.cntr),
-                                          trigger.threshold, work_for(request, &context));
+  return domain().triggers().add(Counter::of(domain(), trigger.cntr), trigger.threshold,
+                                 work_for(request, &context));
 }
 
 void EndpointHandle::note_refusal() {

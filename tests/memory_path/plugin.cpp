@@ -31,9 +31,7 @@ int get_info(uint32_t version, const char* node, const char* service, uint64_t f
 }
 
 int open_fabric(fi_fabric_attr* attr, fid_fabric** out, void* context) noexcept {
-  return guarded<int>([&] {
-    return open_fabric_for({kName, provider}, attr->name, out, context);
-  });
+  return guarded<int>([&] { return open_fabric_for({kName, provider}, attr->name, out, context); });
 }
 
 void clean_up() noexcept {
