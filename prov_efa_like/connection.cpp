@@ -48,6 +48,8 @@ void Connection::flush(bool may_hold) noexcept {
     return schedule_.host().request_poll(true);
   }
   transmit(now);
+  // The gap is the application's. If our own call counted, a slow one would prevent all bursts.
+  if (may_hold) flushed_at_ = device_state_.device.now();
 }
 
 void Connection::transmit(Time now) noexcept {
