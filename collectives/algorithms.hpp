@@ -4,6 +4,7 @@
 
 #include "collectives/schedule.hpp"
 #include "core/abi.hpp"
+#include "core/io_list.hpp"
 
 namespace netshm::collectives {
 
@@ -20,6 +21,8 @@ struct Arguments {
   fi_op op = FI_NOOP;
   Rank root = 0;
   uint64_t flags = 0;
+  Place source_place = Place::host;
+  Place result_place = Place::host;
 };
 
 /// Writes the steps of the member `self`. It touches none of the call's buffers.

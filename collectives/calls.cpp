@@ -53,16 +53,26 @@ void check_data(const Arguments& call) {
   }
 }
 
-void check_buffers(const Arguments& call, bool is_root) {
+/// The `desc` arguments of a call.
+struct BufferDescriptors {
+  void* source = nullptr;
+  void* result = nullptr;
+};
+
+/// Checks the buffers that this member uses, and finds their places.
+void locate_buffers(Arguments& call, bool is_root, const hmem::Locator& locator,
+                    BufferDescriptors descs) {
   if (call.count == 0) return;
   const bool gives = is_root || call.collective != FI_SCATTER;
   const bool gets = is_root || (call.collective != FI_GATHER && call.collective != FI_REDUCE);
   if (gives && !call.source) fail(FI_EINVAL, "the argument `buf` is null");
   if (gets && !call.result) fail(FI_EINVAL, "the argument `result` is null");
+  if (gives) call.source_place = locator.of(call.source, call.count, descs.source);
+  if (gets) call.result_place = locator.of(call.result, call.count, descs.result);
 }
 
 int try_start(EndpointHandle& endpoint, fi_addr_t address, Arguments call, void* context,
-              fi_addr_t root) {
+              BufferDescriptors descs, fi_addr_t root) {
   Context& ctx = context_of(endpoint);
   // Older manuals have a broadcast say FI_SEND or FI_RECV, which the root's address tells anyway.
   allow_flags(call.flags,
@@ -83,7 +93,7 @@ int try_start(EndpointHandle& endpoint, fi_addr_t address, Arguments call, void*
     if (!rank) fail(FI_EINVAL, "the root {:#x} is not a member of the group", root);
     call.root = *rank;
   }
-  check_buffers(call, call.root == group.self());
+  locate_buffers(call, call.root == group.self(), endpoint.domain().locator(), descs);
   const int result = group.start(call, context);
   if (result != 0) ctx.poll();
   ctx.leave();
@@ -91,8 +101,8 @@ int try_start(EndpointHandle& endpoint, fi_addr_t address, Arguments call, void*
 }
 
 ssize_t start(EndpointHandle& endpoint, fi_addr_t address, const Arguments& call, void* context,
-              fi_addr_t root = FI_ADDR_NOTAVAIL) {
-  const int result = try_start(endpoint, address, call, context, root);
+              BufferDescriptors descs = {}, fi_addr_t root = FI_ADDR_NOTAVAIL) {
+  const int result = try_start(endpoint, address, call, context, descs, root);
   if (result == -FI_EAGAIN) endpoint.note_refusal();
   return result;
 }
@@ -106,43 +116,42 @@ ssize_t barrier(EndpointHandle& endpoint, fi_addr_t group, void* context) {
   return barrier_with(endpoint, group, 0, context);
 }
 
-ssize_t broadcast(EndpointHandle& endpoint, void* buffer, size_t count, void* /*desc*/,
-                  fi_addr_t group, fi_addr_t root, fi_datatype datatype, uint64_t flags,
-                  void* context) {
+ssize_t broadcast(EndpointHandle& endpoint, void* buffer, size_t count, void* desc, fi_addr_t group,
+                  fi_addr_t root, fi_datatype datatype, uint64_t flags, void* context) {
   return start(endpoint, group, {FI_BROADCAST, buffer, buffer, count, datatype, FI_NOOP, 0, flags},
-               context, root);
+               context, {desc, desc}, root);
 }
 
 template <fi_collective_op Collective>
-ssize_t reduce_to_root(EndpointHandle& endpoint, const void* source, size_t count, void* /*desc*/,
-                       void* result, void* /*result_desc*/, fi_addr_t group, fi_addr_t root,
+ssize_t reduce_to_root(EndpointHandle& endpoint, const void* source, size_t count, void* desc,
+                       void* result, void* result_desc, fi_addr_t group, fi_addr_t root,
                        fi_datatype datatype, fi_op op, uint64_t flags, void* context) {
   return start(endpoint, group, {Collective, source, result, count, datatype, op, 0, flags},
-               context, root);
+               context, {desc, result_desc}, root);
 }
 
 template <fi_collective_op Collective>
-ssize_t reduce_for_all(EndpointHandle& endpoint, const void* source, size_t count, void* /*desc*/,
-                       void* result, void* /*result_desc*/, fi_addr_t group, fi_datatype datatype,
+ssize_t reduce_for_all(EndpointHandle& endpoint, const void* source, size_t count, void* desc,
+                       void* result, void* result_desc, fi_addr_t group, fi_datatype datatype,
                        fi_op op, uint64_t flags, void* context) {
   return start(endpoint, group, {Collective, source, result, count, datatype, op, 0, flags},
-               context);
+               context, {desc, result_desc});
 }
 
 template <fi_collective_op Collective>
-ssize_t move_with_root(EndpointHandle& endpoint, const void* source, size_t count, void* /*desc*/,
-                       void* result, void* /*result_desc*/, fi_addr_t group, fi_addr_t root,
+ssize_t move_with_root(EndpointHandle& endpoint, const void* source, size_t count, void* desc,
+                       void* result, void* result_desc, fi_addr_t group, fi_addr_t root,
                        fi_datatype datatype, uint64_t flags, void* context) {
   return start(endpoint, group, {Collective, source, result, count, datatype, FI_NOOP, 0, flags},
-               context, root);
+               context, {desc, result_desc}, root);
 }
 
 template <fi_collective_op Collective>
-ssize_t move_among_all(EndpointHandle& endpoint, const void* source, size_t count, void* /*desc*/,
-                       void* result, void* /*result_desc*/, fi_addr_t group, fi_datatype datatype,
+ssize_t move_among_all(EndpointHandle& endpoint, const void* source, size_t count, void* desc,
+                       void* result, void* result_desc, fi_addr_t group, fi_datatype datatype,
                        uint64_t flags, void* context) {
   return start(endpoint, group, {Collective, source, result, count, datatype, FI_NOOP, 0, flags},
-               context);
+               context, {desc, result_desc});
 }
 
 fi_ops_collective operations = {

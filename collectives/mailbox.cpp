@@ -24,7 +24,7 @@ bool Mailbox::inject(Rank to, uint64_t tag, uint64_t data, Bytes bytes) {
 }
 
 bool Mailbox::send(Rank to, uint64_t tag, uint64_t data, Bytes bytes,
-                   const CompletionContext& completion) {
+                   const CompletionContext& completion, Places places) {
   const iovec whole{const_cast<std::byte*>(bytes.data()), bytes.size()};
   const Request request{
       .kind = Kind::collective,
@@ -32,7 +32,8 @@ bool Mailbox::send(Rank to, uint64_t tag, uint64_t data, Bytes bytes,
       .address = members_[to],
       .data = {&whole, 1},
       .tag = tag,
-      .cq_data = data};
+      .cq_data = data,
+      .data_places = places};
   if (ctx_.submit_locked(request) != 0) return false;
   // The path may be holding it back for more of a burst, but what comes next is a wait.
   ctx_.flush(members_[to]);
@@ -40,13 +41,14 @@ bool Mailbox::send(Rank to, uint64_t tag, uint64_t data, Bytes bytes,
 }
 
 bool Mailbox::receive(std::optional<Rank> from, uint64_t tag, MutableBytes room,
-                      const CompletionContext& completion) {
+                      const CompletionContext& completion, Places places) {
   const fi_addr_t source = from ? members_[*from] : FI_ADDR_UNSPEC;
   if (from && !ctx_.peers().cached(source) && !ctx_.peers().resolve(source)) {
     fail(FI_EINVAL, "member {} has been removed from the address vector", *from);
   }
   const iovec whole{room.data(), room.size()};
-  return ctx_.receives().post(Kind::collective, {&whole, 1}, source, tag, 0, completion) == 0;
+  return ctx_.receives().post(Kind::collective, {&whole, 1}, source, tag, 0, completion, {},
+                              places) == 0;
 }
 
 Failure Mailbox::failure_of(Rank rank, int error, std::string_view cause) const noexcept {

@@ -39,9 +39,10 @@ class Mailbox {
 
   /// Sends a copy of `bytes`. Nobody hears if that fails.
   bool inject(Rank to, uint64_t tag, uint64_t data, Bytes bytes);
-  bool send(Rank to, uint64_t tag, uint64_t data, Bytes bytes, const CompletionContext& completion);
+  bool send(Rank to, uint64_t tag, uint64_t data, Bytes bytes, const CompletionContext& completion,
+            Places places = {});
   bool receive(std::optional<Rank> from, uint64_t tag, MutableBytes room,
-               const CompletionContext& completion);
+               const CompletionContext& completion, Places places = {});
 
   /// An error that names the member.
   Failure failure_of(Rank rank, int error, std::string_view cause) const noexcept;

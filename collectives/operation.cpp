@@ -18,6 +18,7 @@ bool is_transfer(const Step& step) {
 void Operation::prepare(const Arguments& call, uint64_t number, void* context) {
   schedule_.clear();
   plan(call, group_.layout(), group_.self(), schedule_);
+  buffers_ = {call, group_.layout().size()};
   completion_ = {context, call.flags & FI_COMPLETION};
   number_ = number;
   signature_ = signature_of(call);
@@ -32,7 +33,8 @@ void Operation::run() {
     try {
       if (take_steps()) return finish();
     } catch (const std::exception&) {
-      fail_here(-report_exception(), group_.self(), "it could not send or receive");
+      const int error = -report_exception();
+      fail_here(error, group_.self(), cause_of(error, "it could not send or receive"));
     }
   }
   if (state_ == State::failing) {
@@ -53,6 +55,12 @@ bool Operation::take_steps() {
 }
 
 bool Operation::take(Step& step) {
+  if (const bool combines = step.action == Step::Action::combine;
+      (combines || step.action == Step::Action::copy) && buffers_.touches_device(step)) {
+    if (buffers_.advance(step, combines ? kernel_ : nullptr, element_)) return true;
+    group_.mailbox().ctx().defer(*this);
+    return false;
+  }
   switch (step.action) {
     case Step::Action::await_receives: return receives_ == 0;
     case Step::Action::await_all: return receives_ + sends_ == 0;
@@ -71,16 +79,21 @@ bool Operation::start_transfer(Step& step) {
   Mailbox& mailbox = group_.mailbox();
   const uint64_t tag = mailbox.tag_of(number_);
   const bool sending = step.action == Step::Action::send;
+  const IoList memory = buffers_.at(sending ? step.from : step.to, step.size);
   // A copy spares the wait for an acknowledgement.
   if (sending && step.size <= kSmall) {
-    return mailbox.inject(step.peer, tag, signature_, {step.from, step.size});
+    if (memory.on_host()) return mailbox.inject(step.peer, tag, signature_, {step.from, step.size});
+    std::vector<std::byte> copy(step.size);
+    hmem::gather(memory, copy.data());
+    return mailbox.inject(step.peer, tag, signature_, copy);
   }
   size_t& unfinished = sending ? sends_ : receives_;
   ++unfinished;
   const CompletionContext completion{&step, 0, this};
   const bool started =
-      sending ? mailbox.send(step.peer, tag, signature_, {step.from, step.size}, completion)
-              : mailbox.receive(step.peer, tag, {step.to, step.size}, completion);
+      sending ? mailbox.send(step.peer, tag, signature_, {step.from, step.size}, completion,
+                             memory.places())
+              : mailbox.receive(step.peer, tag, {step.to, step.size}, completion, memory.places());
   unfinished -= !started;
   return started;
 }
@@ -92,7 +105,7 @@ void Operation::completed(void* context, int error, size_t size, uint64_t data) 
   if (error == FI_ETRUNC || (error == 0 && received && (size != step.size || data != signature_))) {
     fail_here(FI_EINVAL, step.peer, "its count, datatype, operation, root or flags differ");
   } else if (error != 0) {
-    fail_here(error, step.peer, "it is gone, or has given up");
+    fail_here(error, step.peer, cause_of(error, "it is gone, or has given up"));
   }
   if (--unfinished == 0) group_.mailbox().ctx().defer(*this);
 }

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "collectives/algorithms.hpp"
+#include "collectives/buffers.hpp"
 #include "collectives/failures.hpp"
 #include "core/atomics.hpp"
 
@@ -59,6 +59,7 @@ class Operation final : Listener, Task {
 
   Host& group_;
   Schedule schedule_;
+  Buffers buffers_;
   CompletionContext completion_;
   uint64_t number_ = 0;
   uint64_t signature_ = 0;

@@ -21,16 +21,18 @@ constexpr uint64_t kPrimaryCaps =
 constexpr uint64_t kFreeCaps = FI_MULTI_RECV | FI_SOURCE | FI_FENCE | FI_TRIGGER | FI_SHARED_AV |
                                FI_LOCAL_COMM | FI_REMOTE_COMM;
 // These change behaviour, and MPICH asks back for all that it is shown.
-constexpr uint64_t kOnlyIfAsked = FI_SOURCE_ERR | FI_AV_USER_ID | FI_PEER | FI_TAGGED_DIRECTED_RECV;
+constexpr uint64_t kOnlyIfAsked =
+    FI_SOURCE_ERR | FI_AV_USER_ID | FI_PEER | FI_TAGGED_DIRECTED_RECV | FI_HMEM;
 constexpr uint64_t kCommonCaps =
     (kPrimaryCaps | kMessageDirections | kRmaDirections | kFreeCaps | kOnlyIfAsked | FI_RMA_EVENT) &
     ~(FI_REMOTE_COMM | FI_PEER | FI_COLLECTIVE);
 
 constexpr uint64_t kTxCaps = kTwoSided | kOneSided | FI_COLLECTIVE | FI_SEND | FI_READ | FI_WRITE |
-                             FI_NAMED_RX_CTX | FI_FENCE | FI_TRIGGER;
+                             FI_NAMED_RX_CTX | FI_FENCE | FI_TRIGGER | FI_HMEM;
 constexpr uint64_t kRxCaps = kTwoSided | kOneSided | FI_COLLECTIVE | FI_RECV | FI_REMOTE_READ |
                              FI_REMOTE_WRITE | FI_DIRECTED_RECV | FI_MULTI_RECV | FI_SOURCE |
-                             FI_SOURCE_ERR | FI_RMA_EVENT | FI_TRIGGER | FI_TAGGED_DIRECTED_RECV;
+                             FI_SOURCE_ERR | FI_RMA_EVENT | FI_TRIGGER | FI_TAGGED_DIRECTED_RECV |
+                             FI_HMEM;
 constexpr uint64_t kDomainCaps =
     FI_LOCAL_COMM | FI_REMOTE_COMM | FI_SHARED_AV | FI_AV_USER_ID | FI_PEER;
 
@@ -258,6 +260,9 @@ void fill(fi_info& out, const fi_info& hints, const EntrySpec& spec) {
   fill(*out.rx_attr, or_empty(hints.rx_attr), spec);
 
   out.caps = choose_caps(hints, kCommonCaps | spec.extra_caps);
+  // Descriptors spare us a question to the driver about every buffer, so we take them if offered.
+  if (out.caps & FI_HMEM)
+    out.domain_attr->mr_mode |= or_empty(hints.domain_attr).mr_mode & FI_MR_HMEM;
   out.tx_attr->caps = side_caps(out.caps, or_empty(hints.tx_attr).caps, kTxCaps);
   out.rx_attr->caps = side_caps(out.caps, or_empty(hints.rx_attr).caps, kRxCaps);
   out.domain_attr->caps = (out.caps & kDomainCaps) | or_empty(hints.domain_attr).caps;

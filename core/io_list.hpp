@@ -5,30 +5,59 @@
 #include <algorithm>
 #include <array>
 
+#include "core/assert.hpp"
 #include "core/bytes.hpp"
 #include "core/limits.hpp"
 
 namespace netshm {
+
+/// Where a range of memory is. The processor may touch the host's alone; core/hmem/ knows the rest.
+enum class Place : uint8_t { host };
+
+/// One Place for each part of a list.
+class Places {
+ public:
+  Place operator[](size_t part) const { return Place(packed_ >> 8 * part & 0xff); }
+  /// Once for a part.
+  void set(size_t part, Place place) { packed_ |= static_cast<uint32_t>(place) << 8 * part; }
+  bool on_host() const { return packed_ == 0; }
+
+ private:
+  uint32_t packed_ = 0;
+  static_assert(limits::kIovecs <= sizeof packed_);
+};
 
 /// A few ranges of memory, addressed as one run of bytes.
 class IoList {
  public:
   IoList() {}  // NOLINT(modernize-use-equals-default): `IoList{}` must not clear the array
   IoList(const void* data, size_t size) { append(data, size); }
+  IoList(const void* data, size_t size, Place place) { append(data, size, place); }
   explicit IoList(Bytes bytes) : IoList(bytes.data(), bytes.size()) {}
   /// At most limits::kIovecs.
   explicit IoList(std::span<const iovec> parts) {
     for (const iovec& part : parts) append(part.iov_base, part.iov_len);
   }
+  IoList(std::span<const iovec> parts, Places places) : IoList(parts) { places_ = places; }
 
   void append(const void* data, size_t size) {
     parts_[count_++] = {const_cast<void*>(data), size};
     size_ += size;
   }
-  void clear() { size_ = count_ = 0; }
+  void append(const void* data, size_t size, Place place) {
+    places_.set(count_, place);
+    append(data, size);
+  }
+  void clear() {
+    size_ = count_ = 0;
+    places_ = {};
+  }
 
   size_t size() const { return size_; }
   std::span<const iovec> parts() const { return {parts_.data(), count_}; }
+  bool on_host() const { return places_.on_host(); }
+  Places places() const { return places_; }
+  Place place(size_t part) const { return places_[part]; }
   void* start() const { return count_ > 0 ? parts_[0].iov_base : nullptr; }
 
   /// The contiguous bytes from `offset` on; empty past the end.
@@ -45,16 +74,19 @@ class IoList {
   /// Up to `size` bytes from `offset` on.
   IoList slice(size_t offset, size_t size) const {
     IoList result;
-    while (result.size() < size) {
-      const MutableBytes run = run_at(offset + result.size());
-      if (run.empty()) break;
-      result.append(run.data(), std::min(run.size(), size - result.size()));
+    for (size_t i = 0; i < count_ && result.size() < size; ++i) {
+      const size_t skipped = std::min(offset, parts_[i].iov_len);
+      offset -= skipped;
+      if (skipped == parts_[i].iov_len) continue;
+      result.append(static_cast<std::byte*>(parts_[i].iov_base) + skipped,
+                    std::min(parts_[i].iov_len - skipped, size - result.size()), places_[i]);
     }
     return result;
   }
 
   /// Copies `from` to `offset`, and drops what does not fit.
   void scatter(size_t offset, Bytes from) const {
+    NETSHM_ASSERT(on_host());
     while (!from.empty()) {
       const MutableBytes run = run_at(offset);
       if (run.empty()) return;
@@ -67,6 +99,7 @@ class IoList {
 
   /// Copies all bytes out, and returns their end.
   std::byte* gather(std::byte* to) const {
+    NETSHM_ASSERT(on_host());
     for (const iovec& part : parts()) {
       copy_bytes(to, bytes_at(part.iov_base, part.iov_len));
       to += part.iov_len;
@@ -76,7 +109,8 @@ class IoList {
 
  private:
   size_t size_ = 0;
-  size_t count_ = 0;
+  uint32_t count_ = 0;
+  Places places_;
   std::array<iovec, limits::kIovecs> parts_;
 };
 

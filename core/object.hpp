@@ -36,6 +36,9 @@ class Object {
   virtual int open_ops(const char* /*name*/, uint64_t /*flags*/, void** /*ops*/, void*) {
     return -FI_ENOSYS;
   }
+  virtual int set_ops(const char* /*name*/, uint64_t /*flags*/, void* /*ops*/, void*) {
+    return -FI_ENOSYS;
+  }
 
  protected:
   Object() = default;
@@ -161,6 +164,7 @@ class Fid : public Object, public CFid {
       .bind = EntryPoint<Fid, &Object::bind>{},
       .control = EntryPoint<Fid, &Object::control>{},
       .ops_open = EntryPoint<Fid, &Object::open_ops>{},
+      .ops_set = EntryPoint<Fid, &Object::set_ops>{},
   };
 };
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/hmem/cuda.hpp"
 #include "core/limits.hpp"
 #include "core/secret.hpp"
 
@@ -11,14 +12,16 @@ constexpr uint64_t kRemoteAccess = FI_REMOTE_READ | FI_REMOTE_WRITE;
 
 class RegionTable::Region : public Fid<fid_mr> {
  public:
-  Region(RegionTable& table, const fi_mr_attr& attr)
+  Region(RegionTable& table, const fi_mr_attr& attr, Place place)
       : Fid(FI_CLASS_MR, attr.context), table_(table), domain_(&table.domain_) {
     const iovec memory = attr.iov_count > 0 ? attr.mr_iov[0] : iovec{};
     entry_.start = static_cast<std::byte*>(memory.iov_base);
     entry_.size = memory.iov_len;
     entry_.first_address = table.mode_ & FI_MR_VIRT_ADDR ? uintptr_t(memory.iov_base) : 0;
     entry_.access = attr.access & kRemoteAccess;
-    mem_desc = this;
+    entry_.place = place;
+    mem_desc = hmem::descriptor_of(place);
+    if (hmem::is_cuda(place)) allocation_ = cuda::inspect(memory.iov_base).allocation;
 
     const Lock::Guard guard(table.lock_);
     if (table.regions_.size() >= limits::kRegions) fail(FI_ENOSPC, "too many memory regions");
@@ -37,12 +40,14 @@ class RegionTable::Region : public Fid<fid_mr> {
   }
 
   ~Region() override {
-    if (entry_.access == 0) return;
-    {
-      const Lock::Guard guard(table_.lock_);
-      table_.regions_.erase(key);
+    if (entry_.access != 0) {
+      {
+        const Lock::Guard guard(table_.lock_);
+        table_.regions_.erase(key);
+      }
+      table_.announce(key, true);
     }
-    table_.announce(key, true);
+    if (allocation_ != 0) table_.release_allocation(allocation_);
   }
 
   /// The caller holds the table's lock.
@@ -96,14 +101,16 @@ class RegionTable::Region : public Fid<fid_mr> {
   RegionTable& table_;
   Use<Object> domain_;
   MrEntry entry_;
+  uint64_t allocation_ = 0;  // of CUDA memory
   Use<CounterFid> writes_;
   Use<CounterFid> reads_;
   std::vector<const struct fid*> endpoints_;
 };
 
-RegionTable::RegionTable(Object& domain, int mr_mode)
+RegionTable::RegionTable(Object& domain, int mr_mode, const hmem::Locator* locator)
     : domain_(domain),
-      mode_(mr_mode == abi::kMrBasic ? FI_MR_VIRT_ADDR | FI_MR_PROV_KEY : mr_mode) {}
+      mode_(mr_mode == abi::kMrBasic ? FI_MR_VIRT_ADDR | FI_MR_PROV_KEY : mr_mode),
+      locator_(locator) {}
 
 int RegionTable::open(const fi_mr_attr& attr, uint64_t flags, fid_mr** out) {
   // Like libfabric's own providers, we ignore the reserved offset, and whatever is no more than a
@@ -117,7 +124,8 @@ int RegionTable::open(const fi_mr_attr& attr, uint64_t flags, fid_mr** out) {
       fail(FI_EINVAL, "fi_mr_reg: the range wraps around the address space");
     }
   }
-  return hand_out<Region>(out, *this, attr);
+  const Place place = locator_ ? locator_->of_region(attr, flags) : Place::host;
+  return hand_out<Region>(out, *this, attr, place);
 }
 
 std::optional<MrEntry> RegionTable::find(uint64_t key, const fid* endpoint) {
@@ -131,6 +139,15 @@ void RegionTable::announce(uint64_t key, bool closed) {
     bool released = true;
     observers_.for_each(
         [&](Observer& observer) { released &= observer.region_changed(key, closed); });
+    return released;
+  });
+}
+
+void RegionTable::release_allocation(uint64_t allocation) {
+  retry_until([&] {
+    bool released = true;
+    observers_.for_each(
+        [&](Observer& observer) { released &= observer.release_allocation(allocation); });
     return released;
   });
 }

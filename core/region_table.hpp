@@ -6,7 +6,7 @@
 #include <unordered_map>
 #include <vector>
 
-#include "core/bytes.hpp"
+#include "core/hmem/locator.hpp"
 #include "core/object.hpp"
 #include "core/observers.hpp"
 
@@ -33,6 +33,7 @@ struct MrEntry {
   uint64_t access = 0;         // none while the region is disabled
   CounterFid* writes = nullptr;
   CounterFid* reads = nullptr;
+  Place place = Place::host;
 
   void count(bool written) const {
     if (CounterFid* counter = written ? writes : reads) counter->count(true);
@@ -55,12 +56,15 @@ class RegionTable {
     /// The copy of this key's MrEntry is stale. If `closed`, its memory must not be touched again:
     /// this then returns false, and is called again, while a local peer is writing there.
     virtual bool region_changed(uint64_t key, bool closed) = 0;
+    /// As Transport::release_allocation.
+    virtual bool release_allocation(uint64_t allocation) = 0;
 
    protected:
     ~Observer() = default;
   };
 
-  RegionTable(Object& domain, int mr_mode);
+  /// Without a `locator` all regions are on the host.
+  RegionTable(Object& domain, int mr_mode, const hmem::Locator* locator = nullptr);
 
   int mode() const { return mode_; }
   int open(const fi_mr_attr& attr, uint64_t flags, fid_mr** out);
@@ -72,9 +76,11 @@ class RegionTable {
   class Region;
 
   void announce(uint64_t key, bool closed);
+  void release_allocation(uint64_t allocation);
 
   Object& domain_;
   const int mode_;
+  const hmem::Locator* const locator_;
   Observers<Observer> observers_;  // its lock is taken before a context's, and lock_ after
   Lock lock_;
   std::unordered_map<uint64_t, Region*> regions_;

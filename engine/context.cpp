@@ -236,6 +236,13 @@ bool Context::region_changed(uint64_t key, bool closed) {
   return released;
 }
 
+bool Context::release_allocation(uint64_t allocation) {
+  const Lock::Guard guard(lock());
+  bool released = true;
+  for (Transport* each : transports()) released &= each->release_allocation(allocation);
+  return released;
+}
+
 void Context::address_changed(const Address& address) {
   const Lock::Guard guard(lock());
   sessions_.on_address_changed(address);

@@ -130,6 +130,8 @@ class Context final : ProgressHandler::Work, AddressVector::Observer, RegionTabl
   const PeerTable& peers() const { return peers_; }
   size_t send_room() const;
   bool has_transfers() const { return shared_.has_transfers(); }
+  /// Whether paths may copy from device to device.
+  void permit_device_p2p(bool permitted) { shared_.device_p2p = permitted; }
   /// See ProgressHandler::has_foreign_owner.
   bool has_foreign_owner() const { return progress_.has_foreign_owner; }
   void note_foreign_owner() { progress_.has_foreign_owner = true; }
@@ -153,6 +155,7 @@ class Context final : ProgressHandler::Work, AddressVector::Observer, RegionTabl
   bool on_exit() override;
   void address_changed(const Address& address) override;
   bool region_changed(uint64_t key, bool closed) override;
+  bool release_allocation(uint64_t allocation) override;
 
   [[gnu::always_inline]] Session* known_route(fi_addr_t address) const {
     const Peer* peer = peers_.cached(address);

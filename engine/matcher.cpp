@@ -73,8 +73,8 @@ void Matcher::finished(Inbound& sink, const Failure* failure) {
   if (sink.receive) {
     std::optional<Failure> withdrawn;
     if (!failure && sink.error != 0) {
-      failure =
-          &withdrawn.emplace(peers_.failure_of(sender, sink.error, "it withdrew the message"));
+      failure = &withdrawn.emplace(
+          peers_.failure_of(sender, sink.error, cause_of(sink.error, "it withdrew the message")));
     }
     return complete(*sink.receive, sink.frame, sink.request.size, sink.target, sender, failure);
   }
@@ -116,13 +116,15 @@ void Matcher::deliver(Unexpected& message, Receive& receive) {
   const IoList room = ReceiveQueue::assign(receive, message.request.size);
   const Bytes held = message.payload.bytes();
   if (!message.at_sender && message.error == 0) {
-    room.scatter(0, message.arriving ? held.first(message.arriving->received) : held);
+    const Bytes arrived = message.arriving ? held.first(message.arriving->received) : held;
+    if (!succeeds([&] { hmem::scatter(room, arrived); })) message.error = hmem::kCopyFailed;
   }
   if (Inbound* sink = resume(message)) {
     Receiver& receiver = *message.receiver;
     sink->consumer = this;
     sink->receive = &receive;
     sink->target = room;
+    if (sink->error == 0) sink->error = message.error;
     if (message.at_sender) {
       receiver.fetch(*sink, held);
     } else if (!message.arriving) {
@@ -134,7 +136,8 @@ void Matcher::deliver(Unexpected& message, Receive& receive) {
   }
   std::optional<Failure> failure;
   if (message.error != 0) {
-    failure = peers_.failure_of(*message.peer, message.error, "it left in mid-message");
+    failure = peers_.failure_of(*message.peer, message.error,
+                                cause_of(message.error, "it left in mid-message"));
   }
   complete(receive, message.frame, message.request.size, room, *message.peer,
            failure ? &*failure : nullptr);

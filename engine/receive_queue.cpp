@@ -97,7 +97,8 @@ int ReceiveQueue::take_claimed(const Request& request) {
     report_peek(request, message);
     message.holder->discard(message);
   } else {
-    message.holder->deliver(message, make(request.kind, request.data, request.completion));
+    message.holder->deliver(
+        message, make(request.kind, request.data, request.completion).locate(request.data_places));
   }
   return 0;
 }
@@ -172,7 +173,7 @@ std::optional<std::vector<fi_addr_t>> ReceiveQueue::awaited_sources() {
 }
 
 Receive& ReceiveQueue::receive_for(Kind kind, const ReceiveOwner::Entry& entry) {
-  Receive& receive = make(kind, entry.buffers, {entry.context, entry.flags});
+  Receive& receive = make(kind, entry.buffers, {entry.context, entry.flags}).locate(entry.places);
   receive.owner_entry = entry.handle;
   return receive;
 }

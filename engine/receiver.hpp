@@ -54,6 +54,7 @@ class Receiver final : Inbound::Consumer {
   Inbound* filling_ = nullptr;
   Sender& sender_;
   List<Inbound, &Inbound::session_hook> inbounds_;
+  ReceiveStaging staging_;
 };
 
 /// An error code from the peer.

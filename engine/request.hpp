@@ -44,6 +44,11 @@ struct Request {
   std::span<const iovec> compare;
   uint8_t op = 0;
   uint8_t datatype = 0;
+  Places data_places, result_places, compare_places;
+
+  bool on_host() const {
+    return data_places.on_host() && result_places.on_host() && compare_places.on_host();
+  }
 };
 
 }  // namespace netshm

@@ -34,13 +34,32 @@ void check_inline(const InlineRma& frame) {
   if (!sound) throw Violation("a malformed inline access");
 }
 
-void apply_atomic(atomics::Operation operation, const IoList& memory) {
+/// Returns 0 or an error.
+int apply_atomic(atomics::Operation operation, const IoList& memory) {
+  if (!memory.on_host()) [[unlikely]]
+    return succeeds([&] { hmem::apply(operation, memory); }) ? 0 : hmem::kCopyFailed;
   // Between atomic instructions, the operands' cache lines would come from the peer one by one.
   for (size_t at = kCacheLine; operation.operand && at < memory.size(); at += kCacheLine)
     __builtin_prefetch(operation.operand + at);
   for (const iovec& part : memory.parts()) {
     atomics::apply(operation, {static_cast<std::byte*>(part.iov_base), part.iov_len});
   }
+  return 0;
+}
+
+atomics::Operation operation_of(const InlineRma& frame, Bytes payload, std::byte* previous) {
+  return {frame.detail & 0xffU, unsigned{frame.detail} >> 8, payload.data(), nullptr, previous};
+}
+
+[[gnu::noinline]] bool access_device(const InlineRma& frame, const IoList& memory, Bytes payload,
+                                     std::byte* fetched) {
+  return succeeds([&] {
+    switch (frame.kind) {
+      case Kind::write: hmem::scatter(memory, payload); break;
+      case Kind::read: hmem::gather(memory, fetched); break;
+      default: hmem::apply(operation_of(frame, payload, fetched), memory);
+    }
+  });
 }
 
 }  // namespace
@@ -67,7 +86,9 @@ template <size_t kRanges>
     const MrEntry* entry = entry_for(range.key);
     const auto bytes = entry ? entry->locate(range, needed) : std::nullopt;
     allowed &= bytes.has_value();
-    if (bytes) memory.append(bytes->data(), std::min(bytes->size(), access.size - memory.size()));
+    if (bytes)
+      memory.append(bytes->data(), std::min(bytes->size(), access.size - memory.size()),
+                    entry->place);
   }
   if (allowed && memory.size() == access.size) return true;
   memory.clear();
@@ -101,13 +122,14 @@ void RmaTarget::on_inline(Sender& sender, const InlineRma& frame, Bytes payload)
                          (frame.flags & Frame::kFetches) != 0};
   IoList memory;
   if (!locate(access, memory)) return sender.respond_in_order(FI_EACCES, {});
-  switch (frame.kind) {
-    case Kind::write: copy_bytes(memory.start(), payload); break;
-    case Kind::read: memory.gather(fetched.data()); break;
-    default:
-      apply_atomic({frame.detail & 0xffU, unsigned{frame.detail} >> 8, payload.data(), nullptr,
-                    fetched.data()},
-                   memory);
+  if (memory.on_host()) [[likely]] {
+    switch (frame.kind) {
+      case Kind::write: copy_bytes(memory.start(), payload); break;
+      case Kind::read: memory.gather(fetched.data()); break;
+      default: apply_atomic(operation_of(frame, payload, fetched.data()), memory);
+    }
+  } else if (!access_device(frame, memory, payload, fetched.data())) {
+    return sender.respond_in_order(hmem::kCopyFailed, {});
   }
   count(access);
   access.fetches ? sender.respond_in_order(0, std::move(fetched)) : sender.confirm();
@@ -174,11 +196,11 @@ void RmaTarget::finish_atomic(Inbound& sink) {
   IoList memory;
   if (locate(access_of(sink.regions, Kind::atomic, request), memory)) {
     const std::byte* operand = sink.operands.data();
-    apply_atomic({request.op, request.datatype, operand,
-                  atomics::compares(request.op) ? operand + request.size : nullptr,
-                  response ? response->copy.data() : nullptr},
-                 memory);
-    if (response) response->source = IoList(response->copy.bytes());
+    sink.error = apply_atomic({request.op, request.datatype, operand,
+                               atomics::compares(request.op) ? operand + request.size : nullptr,
+                               response ? response->copy.data() : nullptr},
+                              memory);
+    if (response && sink.error == 0) response->source = IoList(response->copy.bytes());
   } else {
     sink.error = FI_EACCES;
   }

@@ -138,10 +138,10 @@ bool Sender::submit_inline(const Request& request) {
 }
 
 bool Sender::submit(const Request& request) {
-  if (!is_matched(request.kind) && submit_inline(request)) return true;
+  if (!is_matched(request.kind) && request.on_host() && submit_inline(request)) return true;
   const uint64_t flags = request.completion.flags;
-  const IoList source(request.data);
-  const IoList compare(request.compare);
+  const IoList source(request.data, request.data_places);
+  const IoList compare(request.compare, request.compare_places);
   // An atomic's operands and comparands travel as one payload.
   const bool copies = flags & FI_INJECT || compare.size() > 0;
   const size_t copied = copies ? source.size() + compare.size() : 0;
@@ -155,14 +155,19 @@ bool Sender::submit(const Request& request) {
   op.completion = request.completion;
   op.frame = {.kind = request.kind, .tag = request.tag, .data = request.cq_data};
   op.source = source;
-  op.result = IoList(request.result);
+  op.result = IoList(request.result, request.result_places);
   op.regions.assign(std::as_bytes(request.remote));
   op.request = {Pool<Outbound>::number_of(op), request.op, request.datatype,
                 !request.result.empty(), std::max(source.size(), op.result.size())};
   if (flags & FI_REMOTE_CQ_DATA) op.frame.flags |= Frame::kCqData;
   if (!is_matched(request.kind) || flags & FI_MATCH_COMPLETE) op.frame.flags |= Frame::kHasId;
   if (copies) {
-    compare.gather(source.gather(copy.data()));
+    if (!succeeds([&] { hmem::gather(compare, hmem::gather(source, copy.data())); })) {
+      enqueue(op);
+      fail(op, {hmem::kCopyFailed, hmem::kCopyFailedCause});
+      schedule();
+      return true;
+    }
     op.source = IoList(copy.bytes());
     op.copy = std::move(copy);
   }
@@ -284,7 +289,10 @@ bool Sender::pump(bool may_hold) {
   while (open_ && (writer_.busy() || begin_next_frame())) {
     full = !writer_.write(channel_);
     if (full) break;
-    if (Outbound* op = writer_.take_op()) on_written(*op);
+    if (Outbound* op = writer_.take_op()) {
+      staging_.on_written(*op);
+      on_written(*op);
+    }
   }
   ready_hook_.unlink();
   if (full) schedule();
@@ -350,6 +358,9 @@ void Sender::begin_operation(Outbound& op) {
   Frame& frame = op.frame;
   const Protocol protocol = protocol_for(op);
   const bool eager = protocol == Protocol::eager;
+  const bool staged = eager && !op.source.on_host();
+  const IoList payload = staged ? staging_.whole(op) : eager ? op.source : IoList();
+  if (op.error != 0 && is_request(frame.kind)) return fail(op, {op.error, hmem::kCopyFailedCause});
   const MutableBytes extras = writer_.after_request_header();
   if (protocol == Protocol::buffered_rendezvous && !(op.completion.flags & FI_MATCH_COMPLETE)) {
     frame.flags |= Frame::kMayBuffer;
@@ -375,14 +386,14 @@ void Sender::begin_operation(Outbound& op) {
     stats_.tx_bytes += op.source.size();
     queued_in_order_ -= (frame.flags & Frame::kInline) != 0;
   }
-  if (protocol == Protocol::rendezvous) {
+  if (protocol == Protocol::rendezvous && may_copy_once(op.source)) {
     const MutableBytes room =
         extras.subspan(frame.regions * sizeof(fi_rma_iov), kLongestDescriptor);
     frame.descriptor = static_cast<uint8_t>(channel_.expose(op, room));
     op.exposed = frame.descriptor > 0;
   }
 
-  writer_.begin(frame, op.request, &op, eager ? op.source : IoList(), !completes_when_written(op));
+  writer_.begin(frame, op.request, &op, payload, !staged && !completes_when_written(op));
   op.queue_hook.unlink();
   op.stage = Stage::writing;
   op.start = writer_.position();
@@ -403,7 +414,10 @@ void Sender::begin_reply(Inbound& sink) {
 
 void Sender::begin_data(Outbound& op) {
   const size_t most = std::clamp(channel_.data_frame, kKiB, kLongestPayload);
-  const IoList piece = op.source.slice(op.streamed, std::min(op.cleared - op.streamed, most));
+  const bool staged = !op.source.on_host();
+  const IoList piece = staged
+                           ? staging_.piece(op, most)
+                           : op.source.slice(op.streamed, std::min(op.cleared - op.streamed, most));
   Frame frame{Kind::data, 0, 0, 0, static_cast<uint32_t>(piece.size()), op.sink, op.streamed};
   op.streamed += piece.size();
   if (op.error != 0) {
@@ -411,7 +425,7 @@ void Sender::begin_data(Outbound& op) {
     frame.data = op.error;
     op.streamed = op.cleared;
   }
-  writer_.begin(frame, {}, &op, piece, true);
+  writer_.begin(frame, {}, &op, piece, !staged);
   op.queue_hook.unlink();
   op.stage = Stage::writing;
   op.end = writer_.end();
@@ -508,7 +522,7 @@ bool Sender::wake_peer_if_stalled() {
 void Sender::complete(Outbound& op, int error) {
   if (error != 0) {
     const char* cause = error == FI_EACCES ? "no region with this key allows this access there"
-                                           : "the operation failed there";
+                                           : cause_of(error, "the operation failed there");
     return fail(op, shared_.peers.failure_of(peer_, error, cause));
   }
   if (is_request(op.frame.kind)) {
@@ -567,6 +581,7 @@ void Sender::cut(Outbound& op, int error) noexcept {
     open_ = fast_ = false;
     channel_.abort(FI_ENOMEM, "out of memory");
   }
+  staging_.forget(op);
 }
 
 bool Sender::replay() {
@@ -592,6 +607,7 @@ bool Sender::replay() {
 void Sender::close(const Failure& failure) {
   open_ = fast_ = false;
   writer_.abandon();
+  staging_.clear();
   while (!outbounds_.empty()) fail(outbounds_.front(), failure);
   NETSHM_ASSERT(pending_ == 0 && started_ == 0 && copied_ == 0 && debt_ == 0);
   NETSHM_ASSERT(unordered_reads_ == 0 && unordered_writes_ == 0);

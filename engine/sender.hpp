@@ -5,6 +5,7 @@
 #include "engine/credit.hpp"
 #include "engine/frame_writer.hpp"
 #include "engine/progress_handler.hpp"
+#include "engine/staging.hpp"
 
 namespace netshm {
 
@@ -25,6 +26,8 @@ class Sender {
   Channel& channel() const { return channel_; }
   Peer& peer() const { return peer_; }
   bool local() const { return local_; }
+  /// Whether the channel may be given this memory for a single copy.
+  bool may_copy_once(const IoList& memory) const;
 
   /// The fast path: writes a request of one frame, without queueing it. The frame's first word is
   /// `first`. Returns false if it has done nothing.
@@ -162,6 +165,7 @@ class Sender {
   FrameWriter writer_;
   Hook ready_hook_;
   Hook stall_hook_;
+  SendStaging staging_;
 };
 
 /// What the sessions of one context share.
@@ -182,11 +186,16 @@ struct Sender::Shared {
   Pool<Inbound> inbounds;
   List<Sender, &Sender::ready_hook_> ready;           // have frames to write
   List<Sender, &Sender::stall_hook_> awaiting_local;  // may have requests pending on a local path
+  bool device_p2p = true;                             // FI_OPT_FI_HMEM_P2P
 
   bool has_transfers() const { return (outbounds.in_use() | inbounds.in_use()) != 0; }
   /// Returns whether anything was written.
   bool pump();
 };
+
+inline bool Sender::may_copy_once(const IoList& memory) const {
+  return memory.on_host() || (channel_.reaches_devices && shared_.device_p2p);
+}
 
 inline bool Sender::is_full() const {
   return pending_ >= shared_.queue_size || shared_.outbounds.in_use() >= 2 * shared_.queue_size;

@@ -1,13 +1,16 @@
 # Multi-process conformance programs. They use the public libfabric API alone, and reach the
 # provider as an application does: through FI_PROVIDER_PATH.
 add_library(fabtest_support STATIC
-  support/endpoint.cpp support/main.cpp support/network.cpp support/objects.cpp
+  support/device_view.cpp support/endpoint.cpp support/main.cpp support/network.cpp support/objects.cpp
   support/pattern.cpp support/ranks.cpp support/target.cpp)
 target_link_libraries(fabtest_support PUBLIC PkgConfig::FABRIC GTest::gtest Threads::Threads)
 
 # Checks gain little from optimisation, and compile several times faster without it.
 set(FABTEST_COMPILE_OPTIONS -O0)
 target_compile_options(fabtest_support PRIVATE -O1)
+
+# Of the stand-in for the CUDA driver. It is outside lib/, which has the shape of an install.
+set(NETSHM_STAND_IN_DIR ${CMAKE_CURRENT_BINARY_DIR}/hmem/driver)
 
 # netshm_fabtest_program(<program> <source>...)
 function(netshm_fabtest_program program)
@@ -45,6 +48,7 @@ endfunction()
 add_subdirectory(api)
 add_subdirectory(collectives)
 add_subdirectory(faults)
+add_subdirectory(hmem)
 add_subdirectory(peer)
 if(NOT NETSHM_SANITIZE) # a program without the sanitizer's runtime cannot load such a plugin
   add_subdirectory(link)

@@ -16,7 +16,8 @@ Domain::Domain(Fabric& fabric, const fi_info& info, void* context)
       key_(key_in(info.domain_attr,
                   Secret(bytes_at(settings_.auth_key.data(), settings_.auth_key.size())))),
       automatic_(info.domain_attr->data_progress == FI_PROGRESS_AUTO),
-      regions_(*this, info.domain_attr->mr_mode),
+      locator_(info),
+      regions_(*this, info.domain_attr->mr_mode, &locator_),
       provider_(composition().provider.open(info, settings_)) {
   mr = &mr_ops;
 }
@@ -40,6 +41,13 @@ int Domain::control(int command, void* argument) {
     case FI_UNMAP_KEY: return 0;  // mapping it took nothing
     default: return Object::control(command, argument);
   }
+}
+
+int Domain::set_ops(const char* name, uint64_t flags, void* table, void* /*context*/) {
+  if (std::string_view(&required(name, "name")) != FI_SET_OPS_HMEM_OVERRIDE) return -FI_ENOSYS;
+  allow_flags(flags, 0, "fi_set_ops");
+  locator_.set_override(required(static_cast<const fi_hmem_override_ops*>(table), "ops"));
+  return 0;
 }
 
 int Domain::register_buffer(const void* buffer, size_t size, uint64_t access, uint64_t offset,

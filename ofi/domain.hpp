@@ -23,6 +23,8 @@ class Domain : public Fid<fid_domain> {
   bool progresses_itself() const { return automatic_; }
   /// The one bound to the domain, if any.
   EventQueue* event_queue() const { return event_queue_.get(); }
+  hmem::Locator& locator() { return locator_; }
+  const hmem::Locator& locator() const { return locator_; }
   RegionTable& regions() { return regions_; }
   Triggers& triggers() { return triggers_; }
   RegionCounters& region_counters() { return region_counters_; }
@@ -31,6 +33,7 @@ class Domain : public Fid<fid_domain> {
 
   int bind(struct fid* other, uint64_t flags) override;
   int control(int command, void* argument) override;
+  int set_ops(const char* name, uint64_t flags, void* table, void* context) override;
 
  protected:
   Domain(Fabric& fabric, const fi_info& info, void* context);
@@ -50,6 +53,7 @@ class Domain : public Fid<fid_domain> {
   const std::string name_;
   const Secret key_;
   const bool automatic_;
+  hmem::Locator locator_;
   RegionTable regions_;
   Triggers triggers_;
   RegionCounters region_counters_;

@@ -9,7 +9,7 @@
 #include <string_view>
 
 #include "core/abi.hpp"
-#include "core/limits.hpp"
+#include "core/io_list.hpp"
 
 namespace netshm {
 
@@ -66,6 +66,7 @@ class ReceiveOwner {
     std::span<const iovec> buffers;
     void* context = nullptr;
     uint64_t flags = 0;
+    Places places;  // of the buffers
   };
 
   /// Holds the unexpected messages, which the owner knows as the `held` of keep().

@@ -18,7 +18,7 @@ function(add_provider_library name)
     endif()
   endforeach()
   target_link_libraries(${name} PUBLIC PkgConfig::FABRIC PkgConfig::SODIUM Boost::headers
-                                       Threads::Threads)
+                                       Threads::Threads ${CMAKE_DL_LIBS})
   target_include_directories(${name} SYSTEM PUBLIC
                              $<TARGET_PROPERTY:fmt::fmt-header-only,INTERFACE_INCLUDE_DIRECTORIES>)
   set_target_properties(${name} PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)

@@ -74,11 +74,14 @@ class EntryList {
       spec.inject_size =
           composition.provider.inject_range(settings_).raised_to(query_.inject_size());
       if (composition.collectives) spec.extra_caps |= FI_COLLECTIVE;
-      spec.protocol_version = kProtocolVersion;
+      // If lnx links us alone it takes our entry for its own, and then refuses any version but 1.
+      const bool for_lnx = query_.hints && query_.hints->caps & FI_PEER;
+      spec.protocol_version = for_lnx ? 1 : kProtocolVersion;
       Info info = match(spec, query_, composition.name);
       if (!info) continue;
       // Open MPI's btl shares the domain of its mtl, and must address regions as that one does.
       if (Domain* open = object_behind<Domain>(info->domain_attr->domain)) {
+        if (info->caps & FI_HMEM && !open->locator().enabled()) continue;
         info->domain_attr->mr_mode = open->regions().mode();
       }
       // libfabric appends the last name, which is that of the provider that it asked.

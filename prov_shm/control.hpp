@@ -10,7 +10,19 @@
 namespace netshm::shm {
 
 struct ControlMessage {
-  enum class Type : uint8_t { hello, challenge, join, welcome, ready, refusal, wake, ping, pong };
+  enum class Type : uint8_t {
+    hello,
+    challenge,
+    join,
+    welcome,
+    ready,
+    refusal,
+    wake,
+    ping,
+    pong,
+    unmap,
+    unmapped
+  };
   enum class Refusal : uint8_t { version, key, resources };
 
   // In every version, the first three bytes are these.
@@ -22,6 +34,7 @@ struct ControlMessage {
   uint64_t inject_size = 0;
   uint64_t incarnation = 0;
   uint64_t doorbell = 0;
+  // In `unmap` and `unmapped`, the cookie is a CUDA allocation's id.
   uint64_t cookie = 0;  // found at cookie_address in the sender's process, and in no other
   uint64_t cookie_address = 0;
   uint64_t nonce = 0;

@@ -75,6 +75,17 @@ CopySlot& slot_of(const SingleCopySink& sink) {
   return link_of(sink).outbox.remote().slots[source_of(sink).slot];
 }
 
+bool is_from_device(const SingleCopySink& sink) {
+  static_assert(sizeof(DeviceSource) != sizeof(RemoteMemory) &&
+                offsetof(DeviceSource, generation) == offsetof(RemoteMemory, generation));
+  return sink.descriptor_size == sizeof(DeviceSource);
+}
+
+bool is_still_exposed(const SingleCopySink& sink) {
+  const Claims claims = claims_in(slot_of(sink));
+  return claims.generation == source_of(sink).generation && !claims.stopped;
+}
+
 enum class Progress { own_pieces, others_pieces, waiting, done, failed };
 
 Progress progress_of(const SingleCopySink& sink) {
@@ -97,7 +108,9 @@ bool conclude_if_over(SingleCopySink& sink, TransportHost& host) {
 }  // namespace
 
 size_t SingleCopy::expose(Link& link, SingleCopySource& source, MutableBytes descriptor) {
-  if (!enabled_ || source.source.size() > kLongestTransfer) return 0;
+  const bool on_host = source.source.on_host();
+  const auto ipc = on_host ? std::nullopt : DeviceCopy::address_of(source.source);
+  if (on_host ? !enabled_ || source.source.size() > kLongestTransfer : !ipc) return 0;
   if (exposures_.empty() && succeeds([this] { exposures_ = std::vector<Exposure>(kCopySlots); })) {
     for (Exposure& exposure : exposures_) free_.push_back(exposure);
   }
@@ -110,6 +123,10 @@ size_t SingleCopy::expose(Link& link, SingleCopySource& source, MutableBytes des
   layout_.slots[source.handle].state.store(
       std::bit_cast<uint64_t>(Claims{.generation = ++exposure.generation}),
       std::memory_order_relaxed);  // the RTS's record publishes it
+  if (ipc) {
+    store(descriptor.data(), DeviceSource{source.handle, exposure.generation, 0, *ipc});
+    return sizeof(DeviceSource);
+  }
   store(descriptor.data(), RemoteMemory::of(source.handle, exposure.generation, source.source));
   return sizeof(RemoteMemory);
 }
@@ -118,6 +135,7 @@ size_t SingleCopy::expose(Link& link, SingleCopySource& source, MutableBytes des
 void SingleCopy::withdraw(const SingleCopySource& source) {
   Exposure& exposure = exposures_[source.handle];
   stop(layout_.slots[source.handle], exposure.generation);
+  if (!source.source.on_host()) devices.note_lent(*exposure.link, source.source);
   exposure.link = nullptr;
   exposure.hook.unlink();
   free_.push_back(exposure);
@@ -125,9 +143,16 @@ void SingleCopy::withdraw(const SingleCopySource& source) {
 
 bool SingleCopy::pull(Link& link, SingleCopySink& sink) {
   const RemoteMemory source = source_of(sink);
-  if (!enabled_ || !link.outbox.is_open() || sink.descriptor_size != sizeof source ||
-      !source.plausible() || source.memory().size() < sink.expected ||
-      sink.expected > kLongestTransfer || !link.process.readable()) {
+  if (is_from_device(sink)) {
+    const bool started = link.outbox.is_open() && source.slot < kCopySlots &&
+                         is_still_exposed(sink) && devices.pull(link, sink);
+    if (started) pulls_.push_back(sink);
+    return started;
+  }
+  if (!enabled_ || !sink.target.on_host() || !link.outbox.is_open() ||
+      sink.descriptor_size != sizeof source || !source.plausible() ||
+      source.memory().size() < sink.expected || sink.expected > kLongestTransfer ||
+      !link.process.readable()) {
     return false;
   }
   const size_t pieces = piece_count(sink.expected);
@@ -145,7 +170,12 @@ bool SingleCopy::pull(Link& link, SingleCopySink& sink) {
 
 bool SingleCopy::abandon(SingleCopySink& sink) {
   stop(slot_of(sink), source_of(sink).generation);
-  if (progress_of(sink) == Progress::waiting && !link_of(sink).process.hung_up()) return false;
+  if (is_from_device(sink)) {
+    if (devices.is_writing(sink)) return false;
+    devices.abandon(sink);
+  } else if (progress_of(sink) == Progress::waiting && !link_of(sink).process.hung_up()) {
+    return false;
+  }
   sink.path_hook.unlink();
   return true;
 }
@@ -155,7 +185,8 @@ bool SingleCopy::quiesce(const Link& link) {
   for (const SingleCopySink& sink : pulls_) {
     if (sink.channel != &link) continue;
     stop(slot_of(sink), source_of(sink).generation);
-    quiet &= progress_of(sink) != Progress::waiting;
+    quiet &=
+        is_from_device(sink) ? !devices.is_writing(sink) : progress_of(sink) != Progress::waiting;
   }
   return quiet;
 }
@@ -214,9 +245,17 @@ void SingleCopy::write_piece(Exposure& exposure) {
   if (!copied || index <= sinks_share(total)) exposure.hook.unlink();
 }
 
+bool SingleCopy::advance_on_device(SingleCopySink& sink, TransportHost& host) {
+  const DeviceCopy::Outcome outcome = devices.advance(sink);
+  if (outcome == DeviceCopy::Outcome::pending) return false;
+  sink.path_hook.unlink();
+  host.pulled(sink, outcome == DeviceCopy::Outcome::copied && is_still_exposed(sink));
+  return true;
+}
+
 bool SingleCopy::has_work() const {
   return !invited_.empty() || std::ranges::any_of(pulls_, [](const SingleCopySink& sink) {
-    return progress_of(sink) != Progress::waiting;
+    return is_from_device(sink) || progress_of(sink) != Progress::waiting;
   });
 }
 
@@ -226,6 +265,10 @@ bool SingleCopy::poll(TransportHost& host) {
   SingleCopySink* own = nullptr;
   for (auto next = pulls_.begin(); next != pulls_.end() && !own;) {
     SingleCopySink& sink = *next++;
+    if (is_from_device(sink)) {
+      worked |= advance_on_device(sink, host);
+      continue;
+    }
     const Progress progress = progress_of(sink);
     if (progress == Progress::own_pieces) own = &sink;
     if (!oldest && (own || progress == Progress::others_pieces)) oldest = &sink;

@@ -3,7 +3,7 @@
 #include <vector>
 
 #include "peer_api/transport.hpp"
-#include "prov_shm/link.hpp"
+#include "prov_shm/device_copy.hpp"
 
 namespace netshm::shm {
 
@@ -24,7 +24,7 @@ class SingleCopy {
   size_t expose(Link& link, SingleCopySource& source, MutableBytes descriptor);
   void withdraw(const SingleCopySource& source);
   bool pull(Link& link, SingleCopySink& sink);
-  static bool abandon(SingleCopySink& sink);
+  bool abandon(SingleCopySink& sink);
 
   void on_invitation(Link& link, Bytes invitation);
   /// Stops the link's pulls. Returns whether its peer is writing to none of them.
@@ -36,6 +36,9 @@ class SingleCopy {
   /// Copies at most one piece. Returns whether anything happened.
   bool poll(TransportHost& host);
 
+  /// Does the copies between devices. Their slot only tells whether the source was withdrawn.
+  DeviceCopy devices;
+
  private:
   struct Exposure {
     Link* link = nullptr;
@@ -46,6 +49,7 @@ class SingleCopy {
   };
 
   static void read_piece(SingleCopySink& sink, TransportHost& host);
+  bool advance_on_device(SingleCopySink& sink, TransportHost& host);
   void write_piece(Exposure& exposure);
 
   Layout& layout_;

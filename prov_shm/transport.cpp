@@ -90,6 +90,7 @@ void ShmTransport::Connection::withdraw(SingleCopySource& source) noexcept {
 
 bool ShmTransport::Connection::pull(SingleCopySink& sink) noexcept {
   owner.rings_.revoke_hint();
+  if (!sink.target.on_host()) owner.host_->set_timer(Clock::now() + DeviceCopy::kIdleLifetime);
   return owner.single_copy_.pull(*this, sink);
 }
 
@@ -229,6 +230,7 @@ void ShmTransport::hear(Connection& connection, const ControlMessage& message,
                         const Descriptor& file) {
   if (connection.state == Connection::State::open) {
     connection.note_sign_of_life();
+    single_copy_.devices.hear(connection, message);
     if (message.type == ControlMessage::Type::ping) {
       send_control(connection.socket, {.type = ControlMessage::Type::pong});
     }
@@ -272,6 +274,7 @@ void ShmTransport::on_event(int fd) {
 Time ShmTransport::on_timer(Time now) {
   if (!listening_) listening_ = succeeds([this] { host_->watch(listener_.get()); });
   Duration next = listening_ ? Duration::max() : kLongestRetryPeriod;
+  if (single_copy_.devices.expire(now)) next = std::min(next, DeviceCopy::kIdleLifetime);
   bool may_speak = true;  // what holds up one message would hold up the rest
   for (auto following = opening_.begin(); following != opening_.end();) {
     Connection& connection = *following++;
@@ -324,6 +327,7 @@ void ShmTransport::report_end(Connection& connection) {
 
 void ShmTransport::destroy(Connection& connection) {
   rings_.remove(connection);
+  single_copy_.devices.forget(connection);
   if (by_socket_.erase(connection.socket.get()) > 0) host_->unwatch(connection.socket.get());
   connections_.erase(&connection);
 }

@@ -23,6 +23,9 @@ class ShmTransport final : public Transport {
   void on_event(int fd) override;
   Time on_timer(Time now) override;
   bool say_goodbye() override;
+  bool release_allocation(uint64_t allocation) override {
+    return single_copy_.devices.release(allocation);
+  }
 
   Layout& layout() const { return memory_.segment.layout(); }
 
@@ -44,7 +47,9 @@ class ShmTransport final : public Transport {
     size_t expose(SingleCopySource& source, MutableBytes descriptor) noexcept override;
     void withdraw(SingleCopySource& source) noexcept override;
     bool pull(SingleCopySink& sink) noexcept override;
-    bool abandon(SingleCopySink& sink) noexcept override { return SingleCopy::abandon(sink); }
+    bool abandon(SingleCopySink& sink) noexcept override {
+      return owner.single_copy_.abandon(sink);
+    }
     void note_sign_of_life();
 
     ShmTransport& owner;

@@ -21,6 +21,7 @@ add_library(netshm_tool_lib STATIC
   bench/usage.cpp
   bench/workload.cpp
   bench/workloads/collectives.cpp
+  bench/workloads/device_copy.cpp
   bench/workloads/flush.cpp
   bench/workloads/incast.cpp
   bench/workloads/latency.cpp
@@ -30,6 +31,7 @@ add_library(netshm_tool_lib STATIC
   bench/workloads/threads.cpp
   bench/workloads/transfer.cpp
   doctor/clients.cpp
+  doctor/device_memory.cpp
   doctor/doctor.cpp
   doctor/machine.cpp
   doctor/other_host.cpp

@@ -24,6 +24,7 @@ std::string bench_footer() {
       "  builtin:shm                  a provider, without them\n"
       "  PROVIDER,FI_NAME=VALUE       with a setting\n"
       "  PROVIDER,idle=local|remote   each rank also has a contacted, idle peer\n"
+      "  PROVIDER,memory=cuda         with its buffers on the GPU\n"
       "  exec:LABEL=COMMAND           another benchmark program\n\nTests:\n";
   for (const Test& test : all_tests()) {
     text += fmt::format("  {:<16} {}\n", test.name, test.summary);

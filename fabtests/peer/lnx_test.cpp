@@ -44,6 +44,25 @@ Bytes lnx_name(const Endpoint& endpoint) {
   return name;
 }
 
+// libfabric's tcp has no FI_HMEM, so here lnx links our shm alone.
+TEST(LnxOnDevice, CarriesEverySize) {
+  if (!target().device_memory) GTEST_SKIP() << "needs NETSHM_TEST_MEMORY=device";
+  run_ranks(2, [](Rank& rank) {
+    const Config config = lnx_config();
+    setenv("FI_LNX_PROV_LINKS", "shm", 1);
+    Endpoint endpoint(config);
+    const fi_addr_t other =
+        endpoint.av.insert(rank.gather_bytes(lnx_name(endpoint))[rank.id() ^ 1]);
+    rank.barrier();
+    for (const size_t size : kLnxSizes) {
+      if (rank.id() == 0) endpoint.send(other, pattern(size, size));
+      EXPECT_TRUE(rank.id() == 0 || holds_pattern(endpoint.receive(size), size));
+    }
+    EXPECT_GT(our_statistic(rank.id() == 0 ? "shm.tx_bytes" : "shm.direct_bytes"), 2U << 20);
+    rank.barrier();
+  });
+}
+
 // Rank 0 receives from rank 1, its neighbour, and from rank 2. lnx tells hosts by the name at the
 // start of an address, so another name there puts rank 2 on another host.
 void gather_over_lnx(bool expected) {

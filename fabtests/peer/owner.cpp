@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "fabtests/support/device_view.hpp"
+
 namespace fabtest {
 namespace {
 
@@ -21,6 +23,7 @@ bool accepts(fi_addr_t wanted, fi_addr_t source) {
 
 int discover_as_efa(fi_info** entries) {
   const Info hints = make_hints({.provider = kShmOnly, .mr_mode = FI_MR_VIRT_ADDR});
+  if (hints->caps & FI_HMEM) hints->domain_attr->mr_mode |= FI_MR_HMEM;
   hints->fabric_attr->name = strdup("shm");
   hints->domain_attr->av_type = FI_AV_TABLE;
   hints->domain_attr->caps = FI_LOCAL_COMM | FI_PEER | FI_AV_USER_ID;
@@ -88,7 +91,7 @@ void TestOwner::lend_cq_and_counter() {
       [](foreign::Cq* lent, void* context, uint64_t flags, size_t size, void* buffer, uint64_t data,
          uint64_t tag, fi_addr_t source) -> ssize_t {
         called_by_peer(lent->handle)
-            .completions.push_back({{context, flags, size, buffer, data, tag}, source});
+            .completions.push_back({{context, flags, size, host_view(buffer), data, tag}, source});
         return 0;
       },
       [](foreign::Cq* lent, const netshm::abi::CqErrorEntry* e) -> ssize_t {
@@ -168,6 +171,16 @@ fi_addr_t TestOwner::insert(int rank) {
   return address;
 }
 
+void* TestOwner::descriptor_for(const Bytes& bytes) {
+  if (!target().device_memory) return nullptr;
+  const iovec memory{const_cast<uint8_t*>(provider_view(bytes.data())), bytes.size()};
+  const struct fi_mr_attr attr {
+    .mr_iov = &memory, .iov_count = 1, .access = FI_SEND | FI_RECV, .iface = FI_HMEM_CUDA
+  };
+  FI_CHECK(fi_mr_regattr(domain, &attr, FI_HMEM_DEVICE_ONLY, regions_.emplace_back().out()));
+  return fi_mr_desc(regions_.back());
+}
+
 void TestOwner::post_receive(Bytes& bytes, std::optional<uint64_t> tag, fi_addr_t from) {
   const Locked locked(*this);
   const auto found = std::ranges::find_if(entries, [&](const Entry& entry) {
@@ -181,7 +194,9 @@ void TestOwner::post_receive(Bytes& bytes, std::optional<uint64_t> tag, fi_addr_
   entry.tag = tag.value_or(0);
   entry.source = from;
   entry.context = &bytes;
-  entry.buffer = {bytes.data(), bytes.size()};
+  entry.buffer = {provider_view(bytes.data()), bytes.size()};
+  entry.desc = descriptor_for(bytes);
+  entry.descriptors = &entry.desc;
   entry.buffers = &entry.buffer;
   entry.count = 1;
   if (waiting) FI_CHECK(lent_srx_->peer_ops->start[entry.tagged](&entry));
@@ -189,10 +204,11 @@ void TestOwner::post_receive(Bytes& bytes, std::optional<uint64_t> tag, fi_addr_
 
 void TestOwner::post_send(fi_addr_t to, const Bytes& bytes, std::optional<uint64_t> tag) {
   void* context = const_cast<Bytes*>(&bytes);
+  const void* buffer = provider_view(bytes.data());
+  void* desc = descriptor_for(bytes);
   const auto send = [&] {
-    const ssize_t result =
-        tag ? fi_tsend(ep, bytes.data(), bytes.size(), nullptr, to, *tag, context)
-            : fi_send(ep, bytes.data(), bytes.size(), nullptr, to, context);
+    const ssize_t result = tag ? fi_tsend(ep, buffer, bytes.size(), desc, to, *tag, context)
+                               : fi_send(ep, buffer, bytes.size(), desc, to, context);
     if (result == -FI_EAGAIN) progress();
     return result;
   };

@@ -22,6 +22,7 @@ class TestOwner {
     enum class State { kPosted, kUnexpected, kMatched } state;
     bool tagged;
     iovec buffer;
+    void* desc;
   };
 
   explicit TestOwner(int rank);
@@ -64,6 +65,8 @@ class TestOwner {
   static void name_sources(foreign::Srx* srx, fi_addr_t (*source_of)(foreign::RxEntry*));
   static void free_entry(foreign::RxEntry* entry);
   static TestOwner& with_queue_of(const foreign::Srx& srx);
+  // Of the buffer's provider_view(), if that is on the device.
+  void* descriptor_for(const Bytes& bytes);
   void lend_cq_and_counter();
   void lend_receive_queue();
 
@@ -73,6 +76,7 @@ class TestOwner {
   foreign::Cntr lent_counter_{};
   std::unique_ptr<foreign::Srx> lent_srx_;
   Fid<fid_ep> srx_;
+  std::list<Fid<fid_mr>> regions_;
 };
 
 }  // namespace fabtest

@@ -1,5 +1,7 @@
 #include "fabtests/support/endpoint.hpp"
 
+#include "fabtests/support/device_view.hpp"
+
 namespace fabtest {
 
 Bytes name_of(fid* endpoint) {
@@ -44,6 +46,7 @@ Endpoint::Endpoint(const Endpoint& sibling, const Config& config)
 
 void Endpoint::open(const Config& config) {
   FI_CHECK(fi_endpoint(domain, &info(), ep.out(), nullptr));
+  use_provider_views(*ep);
   FI_CHECK(fi_ep_bind(ep, av.fid(), 0));
   FI_CHECK(fi_ep_bind(ep, cq.fid(), FI_TRANSMIT | FI_RECV | config.cq_bind_flags));
   if (config.shared_memory) {

@@ -4,6 +4,8 @@
 #include <atomic>
 #include <cstring>
 
+#include "fabtests/support/device_view.hpp"
+
 namespace fabtest {
 namespace {
 
@@ -17,7 +19,7 @@ const Completion& succeeded(const Completion& completion) {
 
 Completion read_error(fid_cq* cq, const fi_cq_err_entry& error) {
   Completion completion{
-      {error.op_context, error.flags, error.len, error.buf, error.data, error.tag}};
+      {error.op_context, error.flags, error.len, host_view(error.buf), error.data, error.tag}};
   completion.err = error.err;
   completion.olen = error.olen;
   const auto* data = static_cast<const uint8_t*>(error.err_data);
@@ -41,7 +43,7 @@ ssize_t checked(ssize_t result, const char* call, const char* file, int line) {
 
 Info make_hints(const Config& config) {
   Info hints(fi_allocinfo());
-  hints->caps = config.caps;
+  hints->caps = config.caps | (target().device_memory ? FI_HMEM : 0);
   hints->ep_attr->type = FI_EP_RDM;
   hints->tx_attr->msg_order = hints->rx_attr->msg_order = FI_ORDER_SAS;
   hints->domain_attr->mr_mode = config.mr_mode;
@@ -89,6 +91,7 @@ std::optional<Completion> Cq::read() {
   fi_cq_tagged_entry entry{};
   fi_addr_t source = FI_ADDR_NOTAVAIL;
   const ssize_t result = fi_cq_readfrom(*this, &entry, 1, &source);
+  entry.buf = host_view(entry.buf);
   if (result == 1) return Completion{entry, source};
   if (result == -FI_EAGAIN) return std::nullopt;
   if (result != -FI_EAVAIL) throw Failure("fi_cq_readfrom returned " + std::to_string(result));
@@ -171,11 +174,13 @@ void Counter::reach(uint64_t count) const {
 Region::Region(Domain& domain, size_t size, uint64_t access, uint64_t flags)
     : bytes(size), virtual_addresses_((domain.info->domain_attr->mr_mode & FI_MR_VIRT_ADDR) != 0) {
   static std::atomic<uint64_t> next_key = 1000;
-  FI_CHECK(fi_mr_reg(domain, bytes.data(), size, access, 0, next_key++, flags, mr.out(), nullptr));
+  FI_CHECK(fi_mr_reg(domain, provider_view(bytes.data()), size, access, 0, next_key++, flags,
+                     mr.out(), nullptr));
 }
 
 Remote Region::remote() const {
-  return {virtual_addresses_ ? reinterpret_cast<uint64_t>(bytes.data()) : 0, fi_mr_key(mr)};
+  return {virtual_addresses_ ? reinterpret_cast<uint64_t>(provider_view(bytes.data())) : 0,
+          fi_mr_key(mr)};
 }
 
 }  // namespace fabtest

@@ -26,6 +26,9 @@ void choose_target(int argc, char** argv) {
   if (const char* entry = getenv("NETSHM_TEST_ENTRY")) target().provider = provider_of(entry);
   if (const char* domain = getenv("NETSHM_TEST_DOMAIN")) target().domain = domain;
   if (const char* domain = getenv("NETSHM_TEST_ODD_DOMAIN")) target().odd_domain = domain;
+  if (const char* memory = getenv("NETSHM_TEST_MEMORY")) {
+    target().device_memory = memory == std::string_view("device");
+  }
   target().slowdown = static_cast<double>(env_number("NETSHM_TEST_SLOWDOWN", kSanitized ? 4 : 1));
 
   for (std::string_view flag : std::span(argv, argc).subspan(1)) {

@@ -4,6 +4,7 @@
 //   --domain=  NETSHM_TEST_DOMAIN   the domain; by default "lo", in a fresh network namespace
 //              NETSHM_TEST_ODD_DOMAIN  another one for the odd ranks, such as a second NIC
 //              NETSHM_TEST_SLOWDOWN a factor on every deadline, for slow machines
+//              NETSHM_TEST_MEMORY   host (the default) or device: see device_view.hpp
 #pragma once
 
 #include <cstdint>
@@ -25,6 +26,7 @@ struct Target {
   std::string domain = "lo";
   double slowdown = 1;
   std::string odd_domain;
+  bool device_memory = false;
 
   bool composite() const { return provider == kComposite; }
   bool has_net() const { return !is_local_only(provider); }

@@ -8,6 +8,10 @@
 #define NETSHM_HEADERS_BEFORE(major, minor) \
   (FI_VERSION(FI_MAJOR_VERSION, FI_MINOR_VERSION) < FI_VERSION(major, minor))
 
+#if NETSHM_HEADERS_BEFORE(1, 18)
+#define FI_OPT_CUDA_API_PERMITTED 10 /* bool */
+#endif
+
 #if NETSHM_HEADERS_BEFORE(1, 21)
 #define FI_OPT_SHARED_MEMORY_PERMITTED 11 /* bool */
 #endif

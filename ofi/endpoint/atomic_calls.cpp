@@ -2,6 +2,7 @@
 #include "ofi/endpoint/atomic_calls.hpp"
 
 #include "ofi/endpoint/calls.hpp"
+#include "ofi/hmem/device_calls.hpp"
 
 namespace netshm {
 namespace {
@@ -22,7 +23,9 @@ std::span<const iovec> in_bytes(std::span<const fi_ioc> parts, size_t element, i
 
 ssize_t atomic_with(EndpointHandle& ep, Family family, const fi_msg_atomic& msg,
                     const fi_msg_fetch& fetch, const fi_msg_compare& compare, uint64_t flags) {
-  return ep.submit(AtomicRequest(family, msg, fetch, compare, flags).get());
+  const AtomicRequest request(family, msg, fetch, compare, flags);
+  if (!ep.domain().locator().meets_devices()) return ep.submit(request.get());
+  return ep.submit(located(request.get(), ep.domain(), {msg.desc, fetch.desc, compare.desc}));
 }
 
 /// Where and what: the arguments that end every call without a descriptor.
@@ -35,70 +38,70 @@ struct Aim {
   void* context;
 };
 
-ssize_t atomic_on_range(EndpointHandle& ep, Family family, const fi_ioc* parts, size_t count,
-                        const fi_msg_fetch& fetch, const fi_msg_compare& compare, const Aim& aim,
-                        uint64_t flags) {
+ssize_t atomic_on_range(EndpointHandle& ep, Family family, const fi_ioc* parts, void** desc,
+                        size_t count, const fi_msg_fetch& fetch, const fi_msg_compare& compare,
+                        const Aim& aim, uint64_t flags) {
   const bool only_reads = aim.op == FI_ATOMIC_READ;
   fi_rma_ioc range{aim.address, 0, aim.key};
   for (const fi_ioc& part : only_reads ? array_of<fi_ioc>(fetch.msg_iov, fetch.iov_count, "resultv")
                                        : array_of(parts, count, "iov")) {
     range.count += part.count;
   }
-  const fi_msg_atomic msg{parts, nullptr,      count,  aim.peer,    &range,
+  const fi_msg_atomic msg{parts, desc,         count,  aim.peer,    &range,
                           1,     aim.datatype, aim.op, aim.context, 0};
   return atomic_with(ep, family, msg, fetch, compare, flags);
 }
 
 // clang-format off
-ssize_t plain_vector(EndpointHandle& ep, const fi_ioc* parts, void**, size_t count,
+ssize_t plain_vector(EndpointHandle& ep, const fi_ioc* parts, void** desc, size_t count,
                      fi_addr_t peer, uint64_t address, uint64_t key, fi_datatype datatype, fi_op op, void* context) {
-  return atomic_on_range(ep, Family::plain, parts, count, {}, {},
+  return atomic_on_range(ep, Family::plain, parts, desc, count, {}, {},
                          {peer, address, key, datatype, op, context}, ep.tx_flags());
 }
 
-ssize_t plain_buffer(EndpointHandle& ep, const void* buffer, size_t count, void*,
+ssize_t plain_buffer(EndpointHandle& ep, const void* buffer, size_t count, void* desc,
                      fi_addr_t peer, uint64_t address, uint64_t key, fi_datatype datatype, fi_op op, void* context) {
   const fi_ioc operands{const_cast<void*>(buffer), count};
-  return plain_vector(ep, &operands, nullptr, 1, peer, address, key, datatype, op, context);
+  return plain_vector(ep, &operands, &desc, 1, peer, address, key, datatype, op, context);
 }
 
 ssize_t plain_inject(EndpointHandle& ep, const void* buffer, size_t count,
                      fi_addr_t peer, uint64_t address, uint64_t key, fi_datatype datatype, fi_op op) {
   const fi_ioc operands{const_cast<void*>(buffer), count};
-  return atomic_on_range(ep, Family::plain, &operands, 1, {}, {},
+  return atomic_on_range(ep, Family::plain, &operands, nullptr, 1, {}, {},
                          {peer, address, key, datatype, op, nullptr}, kInjectCall);
 }
 
-ssize_t fetch_vector(EndpointHandle& ep, const fi_ioc* parts, void**, size_t count,
-                     fi_ioc* results, void**, size_t result_count,
+ssize_t fetch_vector(EndpointHandle& ep, const fi_ioc* parts, void** desc, size_t count,
+                     fi_ioc* results, void** result_desc, size_t result_count,
                      fi_addr_t peer, uint64_t address, uint64_t key, fi_datatype datatype, fi_op op, void* context) {
-  return atomic_on_range(ep, Family::fetching, parts, count, {results, nullptr, result_count}, {},
+  return atomic_on_range(ep, Family::fetching, parts, desc, count, {results, result_desc, result_count}, {},
                          {peer, address, key, datatype, op, context}, ep.tx_flags());
 }
 
-ssize_t fetch_buffer(EndpointHandle& ep, const void* buffer, size_t count, void*, void* result, void*,
+ssize_t fetch_buffer(EndpointHandle& ep, const void* buffer, size_t count, void* desc, void* result, void* result_desc,
                      fi_addr_t peer, uint64_t address, uint64_t key, fi_datatype datatype, fi_op op, void* context) {
   const fi_ioc operands{const_cast<void*>(buffer), count};
   fi_ioc results{result, count};
-  return fetch_vector(ep, &operands, nullptr, 1, &results, nullptr, 1, peer, address, key, datatype, op, context);
+  return fetch_vector(ep, &operands, &desc, 1, &results, &result_desc, 1, peer, address, key, datatype, op, context);
 }
 
-ssize_t compare_vector(EndpointHandle& ep, const fi_ioc* parts, void**, size_t count,
-                       const fi_ioc* comparands, void**, size_t compare_count,
-                       fi_ioc* results, void**, size_t result_count,
+ssize_t compare_vector(EndpointHandle& ep, const fi_ioc* parts, void** desc, size_t count,
+                       const fi_ioc* comparands, void** compare_desc, size_t compare_count,
+                       fi_ioc* results, void** result_desc, size_t result_count,
                        fi_addr_t peer, uint64_t address, uint64_t key, fi_datatype datatype, fi_op op, void* context) {
-  return atomic_on_range(ep, Family::comparing, parts, count, {results, nullptr, result_count},
-                         {comparands, nullptr, compare_count},
+  return atomic_on_range(ep, Family::comparing, parts, desc, count, {results, result_desc, result_count},
+                         {comparands, compare_desc, compare_count},
                          {peer, address, key, datatype, op, context}, ep.tx_flags());
 }
 
-ssize_t compare_buffer(EndpointHandle& ep, const void* buffer, size_t count, void*,
-                       const void* compare, void*, void* result, void*,
+ssize_t compare_buffer(EndpointHandle& ep, const void* buffer, size_t count, void* desc,
+                       const void* compare, void* compare_desc, void* result, void* result_desc,
                        fi_addr_t peer, uint64_t address, uint64_t key, fi_datatype datatype, fi_op op, void* context) {
   const fi_ioc operands{const_cast<void*>(buffer), count};
   const fi_ioc comparands{const_cast<void*>(compare), count};
   fi_ioc results{result, count};
-  return compare_vector(ep, &operands, nullptr, 1, &comparands, nullptr, 1, &results, nullptr, 1,
+  return compare_vector(ep, &operands, &desc, 1, &comparands, &compare_desc, 1, &results, &result_desc, 1,
                         peer, address, key, datatype, op, context);
 }
 // clang-format on
@@ -108,16 +111,17 @@ ssize_t plain_message(EndpointHandle& ep, const fi_msg_atomic* msg, uint64_t fla
 }
 
 ssize_t fetch_message(EndpointHandle& ep, const fi_msg_atomic* msg, fi_ioc* results,
-                      void** /*desc*/, size_t result_count, uint64_t flags) {
-  return atomic_with(ep, Family::fetching, required(msg, "msg"), {results, nullptr, result_count},
-                     {}, user_flags(flags));
+                      void** result_desc, size_t result_count, uint64_t flags) {
+  return atomic_with(ep, Family::fetching, required(msg, "msg"),
+                     {results, result_desc, result_count}, {}, user_flags(flags));
 }
 
 ssize_t compare_message(EndpointHandle& ep, const fi_msg_atomic* msg, const fi_ioc* comparands,
-                        void** /*desc*/, size_t compare_count, fi_ioc* results, void** /*desc*/,
-                        size_t result_count, uint64_t flags) {
-  return atomic_with(ep, Family::comparing, required(msg, "msg"), {results, nullptr, result_count},
-                     {comparands, nullptr, compare_count}, user_flags(flags));
+                        void** compare_desc, size_t compare_count, fi_ioc* results,
+                        void** result_desc, size_t result_count, uint64_t flags) {
+  return atomic_with(ep, Family::comparing, required(msg, "msg"),
+                     {results, result_desc, result_count},
+                     {comparands, compare_desc, compare_count}, user_flags(flags));
 }
 
 template <Family F>

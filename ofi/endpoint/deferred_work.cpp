@@ -2,6 +2,7 @@
 
 #include "ofi/endpoint/atomic_calls.hpp"
 #include "ofi/endpoint/calls.hpp"
+#include "ofi/hmem/device_calls.hpp"
 
 namespace netshm {
 namespace {
@@ -15,20 +16,21 @@ EndpointHandle& endpoint_of(const Domain& domain, const fid_ep* handle) {
 
 /// Deferred work counts on its own completion counter, and on none of the endpoint's.
 Triggers::Work transfer_work(Domain& domain, const fi_deferred_work& work, const fid_ep* handle,
-                             Request request) {
+                             Request request, const Descriptors& descs) {
   EndpointHandle& endpoint = endpoint_of(domain, handle);
   endpoint.check(request);
   request.completion.listener = &null_listener;
   if (work.completion_cntr)
     request.completion.listener = &Counter::of(domain, work.completion_cntr);
-  return endpoint.work_for(request, &work);
+  return endpoint.work_for(located(request, domain, descs), &work);
 }
 
 template <class Op>
 Triggers::Work atomic_work(Domain& domain, const fi_deferred_work& work, atomics::Family family,
                            const Op& op, const fi_msg_fetch& fetch, const fi_msg_compare& compare) {
   return transfer_work(domain, work, op.ep,
-                       AtomicRequest(family, op.msg, fetch, compare, user_flags(op.flags)).get());
+                       AtomicRequest(family, op.msg, fetch, compare, user_flags(op.flags)).get(),
+                       {op.msg.desc, fetch.desc, compare.desc});
 }
 
 Triggers::Work counter_work(Domain& domain, const fi_deferred_work& work) {
@@ -50,16 +52,19 @@ Triggers::Work deferred(Domain& domain, const fi_deferred_work& work) {
     case FI_OP_RECV:
     case FI_OP_SEND:
       return transfer_work(domain, work, op.msg->ep,
-                           request_of(op.msg->msg, type == FI_OP_RECV, op.msg->flags));
+                           request_of(op.msg->msg, type == FI_OP_RECV, op.msg->flags),
+                           {op.msg->msg.desc});
     case FI_OP_TRECV:
     case FI_OP_TSEND:
       return transfer_work(domain, work, op.tagged->ep,
-                           request_of(op.tagged->msg, type == FI_OP_TRECV, op.tagged->flags));
+                           request_of(op.tagged->msg, type == FI_OP_TRECV, op.tagged->flags),
+                           {op.tagged->msg.desc});
     case FI_OP_READ:
     case FI_OP_WRITE:
       return transfer_work(
           domain, work, op.rma->ep,
-          request_of(op.rma->msg, type == FI_OP_READ ? Kind::read : Kind::write, op.rma->flags));
+          request_of(op.rma->msg, type == FI_OP_READ ? Kind::read : Kind::write, op.rma->flags),
+          {op.rma->msg.desc});
     case FI_OP_ATOMIC: return atomic_work(domain, work, Family::plain, *op.atomic, {}, {});
     case FI_OP_FETCH_ATOMIC:
       return atomic_work(domain, work, Family::fetching, *op.fetch_atomic, op.fetch_atomic->fetch,

@@ -86,6 +86,10 @@ void EndpointCore::start() {
   if (!av_) fail(FI_ENOAV, "fi_enable: no address vector is bound");
   ProgressThread& thread = ProgressThread::instance();
   configured_ = true;
+  for (const auto& each : contexts_) {
+    const Lock::Guard guard(each->lock());
+    each->permit_device_p2p(device_options_.permits_p2p());
+  }
   for (size_t i = 0; i < contexts(); ++i) ctx(i).start(*av_, paths_->transports(i), thread);
   for (const auto& each : contexts_) domain_->region_counters().add(*each);
   started_.emplace(InspectedEndpoint{entry_name(), name(), domain_->settings(), contexts_});
@@ -130,7 +134,7 @@ int EndpointCore::get_option(int name, void* value, size_t* size) const {
   if (const unsigned slot = name - FI_OPT_INJECT_MSG_SIZE; slot < 4) {
     return give_option(std::min(inject_sizes_[slot], max_sizes_[slot]), value, size);
   }
-  return -FI_ENOPROTOOPT;
+  return device_options_.get(name, value, size);
 }
 
 int EndpointCore::set_option(int name, const void* value, size_t size) {
@@ -139,6 +143,10 @@ int EndpointCore::set_option(int name, const void* value, size_t size) {
     require_unstarted("FI_OPT_SHARED_MEMORY_PERMITTED");
     permit_shared_memory(permitted);
     return 0;
+  }
+  if (device_options_.has(name)) {
+    require_unstarted("fi_setopt");
+    return device_options_.set(name, value, size);
   }
   const unsigned index = name - FI_OPT_MAX_MSG_SIZE;
   if (index >= 8) return -FI_ENOPROTOOPT;

@@ -8,6 +8,7 @@
 #include "ofi/composition.hpp"
 #include "ofi/domain.hpp"
 #include "ofi/inspector.hpp"
+#include "ofi/hmem/device_options.hpp"
 
 namespace netshm {
 
@@ -62,6 +63,7 @@ class EndpointCore {
   Sizes inject_sizes_{};
   std::array<bool, 4> inject_size_chosen_{};
   Sizes max_sizes_{};
+  DeviceOptions device_options_{domain_->locator()};
   std::unique_ptr<ProviderEndpoint> paths_;  // it outlives the contexts
   std::mutex start_mutex_;
   std::atomic<bool> configured_ = false;  // a context may be using the transports

@@ -6,6 +6,7 @@
 #include "ofi/completion_queue.hpp"
 #include "ofi/endpoint/options.hpp"
 #include "ofi/endpoint/stored_request.hpp"
+#include "ofi/hmem/device_calls.hpp"
 
 namespace netshm {
 
@@ -69,6 +70,8 @@ EndpointHandle::EndpointHandle(size_t fid_class, Domain& domain, uint64_t caps, 
   tagged = &tagged_ops;
   rma = &rma_ops;
   atomic = &atomic_ops;
+  domain.locator().settle();
+  if (domain.locator().meets_devices()) use_device_calls(*this);
   const CollectiveCalls* calls = domain.composition().collectives;
   collective = calls ? calls->operations : &no_collectives;
 }
@@ -155,7 +158,8 @@ int EndpointHandle::start(const Request& request) {
   const fi_addr_t source = source_of(request);
   if (flags & kPeekFlags) return queue.peek(request, source);
   return queue.post(request.kind, request.data, source, request.tag, request.ignore,
-                    request.completion, source == FI_ADDR_UNSPEC ? Time{} : Clock::now());
+                    request.completion, source == FI_ADDR_UNSPEC ? Time{} : Clock::now(),
+                    request.data_places);
 }
 
 ssize_t EndpointHandle::submit(Request request) {

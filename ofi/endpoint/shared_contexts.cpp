@@ -14,8 +14,8 @@ SharedTransmit::SharedTransmit(Domain& domain, void* context)
 SharedReceive::SharedReceive(Domain& domain, const fi_rx_attr* attr, void* context)
     : EndpointHandle(FI_CLASS_SRX_CTX, domain, caps_of(attr ? attr->caps : 0), context),
       foreign_(attr && attr->op_flags & FI_PEER),
-      queue_(foreign_ ? std::make_shared<ReceiveQueue>(limits::kQueueSize,
-                                                       foreign::receive_owner(context))
+      queue_(foreign_ ? std::make_shared<ReceiveQueue>(
+                            limits::kQueueSize, foreign::receive_owner(context, domain.locator()))
                       : std::make_shared<ReceiveQueue>(
                             std::max(attr ? attr->size : 0, limits::kQueueSize))) {
   if (foreign_) return;

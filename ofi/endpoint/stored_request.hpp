@@ -2,6 +2,7 @@
 
 #include <vector>
 
+#include "core/hmem/copy.hpp"
 #include "engine/request.hpp"
 
 namespace netshm {
@@ -16,9 +17,10 @@ class StoredRequest {
         compare_(request.compare.begin(), request.compare.end()),
         remote_(request.remote.begin(), request.remote.end()) {
     if (request.completion.flags & FI_INJECT) {
-      const IoList source(request.data);
+      const IoList source(request.data, request.data_places);
       injected_.resize(source.size());
-      source.gather(injected_.data());
+      hmem::gather(source, injected_.data());
+      request_.data_places = {};
       data_ = {{injected_.data(), injected_.size()}};
     }
     request_.data = data_;

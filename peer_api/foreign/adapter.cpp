@@ -39,8 +39,10 @@ class OwnersCq final : public CompletionOwner {
 /// an entry leads back to it.
 class OwnersSrx final : public ReceiveOwner, SrxPeerOps {
  public:
-  explicit OwnersSrx(Srx& srx)
-      : SrxPeerOps{sizeof(SrxPeerOps), {on_start, on_start}, {on_discard, on_discard}}, srx_(srx) {
+  OwnersSrx(Srx& srx, const hmem::Locator& locator)
+      : SrxPeerOps{sizeof(SrxPeerOps), {on_start, on_start}, {on_discard, on_discard}},
+        srx_(srx),
+        locator_(locator) {
     required(srx.owner_ops, "owner_ops");
   }
 
@@ -74,20 +76,23 @@ class OwnersSrx final : public ReceiveOwner, SrxPeerOps {
  private:
   /// The owner cuts a multi-receive buffer up, and reports its release when the last entry is
   /// freed.
-  static Entry receive_in(RxEntry& entry) {
+  Entry receive_in(RxEntry& entry) const {
+    const std::span<const iovec> buffers(entry.buffers, std::min(entry.count, limits::kIovecs));
     return {&entry,
             true,
-            {entry.buffers, std::min(entry.count, limits::kIovecs)},
+            buffers,
             entry.context,
-            entry.flags & FI_COMPLETION};
+            entry.flags & FI_COMPLETION,
+            locator_.of(buffers, entry.descriptors)};
   }
-  static Holder& holder_of(const RxEntry& entry) {
-    return *static_cast<OwnersSrx*>(entry.srx->peer_ops)->holder_;
+  static OwnersSrx& of(const RxEntry& entry) {
+    return *static_cast<OwnersSrx*>(entry.srx->peer_ops);
   }
+  static Holder& holder_of(const RxEntry& entry) { return *of(entry).holder_; }
 
   static int on_start(RxEntry* entry) noexcept {
     return guarded<int>([&] {
-      holder_of(*entry).start(entry->peer_context, receive_in(*entry));
+      holder_of(*entry).start(entry->peer_context, of(*entry).receive_in(*entry));
       return 0;
     });
   }
@@ -106,6 +111,7 @@ class OwnersSrx final : public ReceiveOwner, SrxPeerOps {
   }
 
   Srx& srx_;
+  const hmem::Locator& locator_;
   Holder* holder_ = nullptr;
 };
 
@@ -122,8 +128,8 @@ std::function<void(bool succeeded)> counter_owner(void* context) {
   };
 }
 
-std::unique_ptr<ReceiveOwner> receive_owner(void* context) {
-  return std::make_unique<OwnersSrx>(lent_in<Srx>(context));
+std::unique_ptr<ReceiveOwner> receive_owner(void* context, const hmem::Locator& locator) {
+  return std::make_unique<OwnersSrx>(lent_in<Srx>(context), locator);
 }
 
 }  // namespace netshm::foreign

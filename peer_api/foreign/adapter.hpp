@@ -5,12 +5,13 @@
 #include <functional>
 #include <memory>
 
+#include "core/hmem/locator.hpp"
 #include "peer_api/owner.hpp"
 
 namespace netshm::foreign {
 
 std::unique_ptr<CompletionOwner> cq_owner(void* context);
 std::function<void(bool succeeded)> counter_owner(void* context);
-std::unique_ptr<ReceiveOwner> receive_owner(void* context);
+std::unique_ptr<ReceiveOwner> receive_owner(void* context, const hmem::Locator& locator);
 
 }  // namespace netshm::foreign

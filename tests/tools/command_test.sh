@@ -150,6 +150,18 @@ test_hosts() {
   prints 'cannot connect to host2:7001'
 }
 
+test_device() {
+  export LD_LIBRARY_PATH=$build/fabtests/hmem/driver
+  measures -p 'net;shm,memory=cuda' -p net,Memory=CUDA -t rate -o tagged,write,read,fetch-add \
+    -s 8,32K --verify
+  measures -t device-copy -s 1M
+  exits 2 netshm bench -t barrier -p net,memory=cuda
+  complains memory=cuda
+  exits 0 netshm doctor
+  prints "CUDA on netshm's stand-in"
+  prints '^ok .*shm,memory=cuda .*arrive over shm'
+}
+
 test_doctor() {
   exits 0 env FI_SHM_INJECT_SIZE=512 FI_NET_INJET_SIZE=1 FI_NET_AUTH_KEY=0123456789abcdef \
     FI_PROVIDER=tcp netshm doctor

@@ -34,6 +34,10 @@ Info choose_entry(const Rank& rank, const Needs& needs) {
   hints->domain_attr->resource_mgmt = FI_RM_ENABLED;
   hints->domain_attr->mr_mode =
       FI_MR_LOCAL | FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY | FI_MR_ENDPOINT;
+  if (rank.contender.on_gpu) {
+    hints->caps |= FI_HMEM;
+    hints->domain_attr->mr_mode |= FI_MR_HMEM;
+  }
 
   const Info entries = get_info(hints.get());
   const fi_info* best = nullptr;
@@ -80,13 +84,20 @@ fi_addr_t Domain::insert(const std::string& address) const {
   return peer;
 }
 
-Fid<fid_mr> Domain::register_memory(std::span<std::byte> memory, uint64_t access,
-                                    fid_ep& endpoint) {
+Fid<fid_mr> Domain::register_memory(std::span<std::byte> memory, uint64_t access, fid_ep& endpoint,
+                                    fi_hmem_iface iface) {
   const int mode = info_->domain_attr->mr_mode;
-  if (!(mode & FI_MR_LOCAL) && !(access & (FI_REMOTE_READ | FI_REMOTE_WRITE))) return nullptr;
-  auto region = open_fid<fid_mr>("fi_mr_reg", [&](auto out) {
-    return fi_mr_reg(get(), memory.data(), memory.size(), access, 0, next_key_++, 0, out, nullptr);
-  });
+  if (iface == FI_HMEM_SYSTEM && !(mode & FI_MR_LOCAL) &&
+      !(access & (FI_REMOTE_READ | FI_REMOTE_WRITE)))
+    return nullptr;
+  const iovec whole{memory.data(), memory.size()};
+  const fi_mr_attr attr{.mr_iov = &whole,
+                        .iov_count = 1,
+                        .access = access,
+                        .requested_key = next_key_++,
+                        .iface = iface};
+  auto region = open_fid<fid_mr>("fi_mr_regattr",
+                                 [&](auto out) { return fi_mr_regattr(get(), &attr, 0, out); });
   if (mode & FI_MR_ENDPOINT) {
     check(fi_mr_bind(region.get(), &endpoint.fid, 0), "fi_mr_bind");
     check(fi_mr_enable(region.get()), "fi_mr_enable");

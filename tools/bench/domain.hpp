@@ -39,7 +39,8 @@ class Domain {
   Fid<fid_cq> open_cq(fi_wait_obj wait) const;
   fi_addr_t insert(const std::string& address) const;
   /// Null if the provider needs no registration for that access.
-  Fid<fid_mr> register_memory(std::span<std::byte> memory, uint64_t access, fid_ep& endpoint);
+  Fid<fid_mr> register_memory(std::span<std::byte> memory, uint64_t access, fid_ep& endpoint,
+                              fi_hmem_iface iface = FI_HMEM_SYSTEM);
 
  private:
   Info info_;

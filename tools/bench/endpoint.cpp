@@ -87,7 +87,15 @@ Endpoint::Endpoint(Domain& domain, const Config& config)
   check(fi_enable(get()), "fi_enable");
 
   region_ = domain.register_memory(memory_.bytes(), access_for(domain.info().caps), *get());
-  if (region_) descriptor_ = fi_mr_desc(region_.get());
+  if (region_) word_descriptor_ = descriptor_ = fi_mr_desc(region_.get());
+  if (config.on_gpu) {
+    gpu_memory_.emplace(config.memory);
+    word_region_ = std::exchange(
+        region_, domain.register_memory({memory(), config.memory}, access_for(domain.info().caps),
+                                        *get(), FI_HMEM_CUDA));
+    descriptor_ = fi_mr_desc(region_.get());
+    inject_size_ = 0;  // fi_inject takes no descriptor
+  }
   if (domain.info().domain_attr->mr_mode & FI_MR_VIRT_ADDR) {
     remote_base_ = reinterpret_cast<uint64_t>(memory());
   }

@@ -11,6 +11,7 @@
 
 #include "tools/bench/domain.hpp"
 #include "tools/bench/sample.hpp"
+#include "tools/support/gpu.hpp"
 
 namespace netshm::tool {
 
@@ -42,6 +43,7 @@ class Endpoint {
     size_t operations = 4;  ///< the most that are pending at once
     Waiting waiting = Waiting::kSpin;
     bool forbid_shared_memory = false;
+    bool on_gpu = false;  ///< where the workload's buffers are
   };
 
   Endpoint(Domain& domain, const Config& config);
@@ -53,10 +55,19 @@ class Endpoint {
   size_t inject_size() const { return inject_size_; }
 
   /// The workload's memory, and how operations name it: here, and at a peer.
-  std::byte* memory() const { return memory_.bytes().data(); }
+  std::byte* memory() const { return gpu_memory_ ? gpu_memory_->data() : memory_.bytes().data(); }
   void* descriptor() const { return descriptor_; }
   uint64_t remote_key() const { return fi_mr_key(region_.get()); }
   uint64_t remote_base() const { return remote_base_; }
+
+  /// Calls `use` with a part of that memory, or if it is on the GPU with a copy, which goes back.
+  void touch(std::byte* start, size_t size, auto use) const {
+    const auto offset = static_cast<size_t>(start - memory());
+    const std::span bytes = memory_.bytes().subspan(offset, size);
+    if (gpu_memory_) gpu_memory_->read(offset, bytes);
+    use(bytes);
+    if (gpu_memory_) gpu_memory_->write(offset, bytes);
+  }
 
   /// Starts an operation that gives no completion. `call()` is repeated while there is no room.
   void inject(const char* what, auto call) {
@@ -75,14 +86,14 @@ class Endpoint {
       inject("fi_tinject", [&] { return fi_tinject(get(), data, size, peer, tag); });
     } else {
       post("fi_tsend", [&](void* context) {
-        return fi_tsend(get(), data, size, descriptor_, peer, tag, context);
+        return fi_tsend(get(), data, size, descriptor_for(data), peer, tag, context);
       });
     }
   }
 
   void receive(std::byte* data, size_t size, uint64_t tag) {
     post("fi_trecv", [&](void* context) {
-      return fi_trecv(get(), data, size, descriptor_, FI_ADDR_UNSPEC, tag, 0, context);
+      return fi_trecv(get(), data, size, descriptor_for(data), FI_ADDR_UNSPEC, tag, 0, context);
     });
   }
 
@@ -116,17 +127,23 @@ class Endpoint {
     pending_ -= completions;
     return true;
   }
+  void* descriptor_for(const std::byte* data) const {
+    return data == word_ ? word_descriptor_ : descriptor_;
+  }
   void make_room(ssize_t result, const char* what);
   void rest();
 
   // What the provider writes to comes first, so that it outlives the endpoint.
   Pages memory_;
+  std::optional<GpuMemory> gpu_memory_;
   std::vector<fi_context2> contexts_;
   Fid<fid_cq> cq_;
   Fid<fid_mr> region_;
+  Fid<fid_mr> word_region_;  ///< if the other is on the GPU
   Fid<fid_ep> endpoint_;
   std::byte* word_;
   void* descriptor_ = nullptr;
+  void* word_descriptor_ = nullptr;
   uint64_t remote_base_ = 0;
   size_t inject_size_;
   Waiting waiting_;

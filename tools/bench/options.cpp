@@ -25,12 +25,15 @@ void apply_modifier(Contender& contender, const std::string& modifier) {
     contender.idle_peer = Contender::IdlePeer::kLocal;
   } else if (lower_case(modifier) == "idle=remote") {
     contender.idle_peer = Contender::IdlePeer::kRemote;
+  } else if (lower_case(modifier) == "memory=cuda" || lower_case(modifier) == "memory=host") {
+    contender.on_gpu = lower_case(modifier) == "memory=cuda";
   } else if (name.starts_with("FI_") && equals != std::string::npos) {
     contender.settings.emplace_back(name, modifier.substr(equals + 1));
   } else {
     throw UsageError(
-        fmt::format("'{}' in '{}' is none of idle=local, idle=remote and FI_NAME=VALUE", modifier,
-                    contender.label));
+        fmt::format("'{}' in '{}' is none of idle=local, idle=remote, memory=host, memory=cuda and "
+                    "FI_NAME=VALUE",
+                    modifier, contender.label));
   }
 }
 

@@ -17,13 +17,15 @@ inline constexpr std::array kOperationNames{"tagged", "write", "read", "fetch-ad
 struct Contender {
   enum class IdlePeer { kNone, kLocal, kRemote };
 
-  /// "[builtin:]PROVIDER[,idle=local|remote][,FI_NAME=VALUE]..." or "exec:LABEL=COMMAND".
+  /// "[builtin:]PROVIDER[,idle=local|remote][,memory=host|cuda][,FI_NAME=VALUE]..." or
+  /// "exec:LABEL=COMMAND".
   static Contender parse(const std::string& text);
 
   std::string label;
   std::string provider;
   bool builtin = false;  ///< libfabric's own, which netshm's plugins would hide
   IdlePeer idle_peer = IdlePeer::kNone;
+  bool on_gpu = false;  ///< where its buffers are
   std::vector<std::pair<std::string, std::string>> settings;
   std::string command;  ///< if set, it is run in place of our ranks
 };

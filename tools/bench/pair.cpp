@@ -14,6 +14,7 @@ Endpoint::Config adapt(Endpoint::Config config, const Rank& rank) {
   const bool one_core = rank.sites()[0].core == rank.sites()[1].core;
   if (config.waiting == Waiting::kSpin && (idle || one_core)) config.waiting = Waiting::kYield;
   if (idle) config.memory = 0;
+  config.on_gpu = !idle && rank.contender.on_gpu;
   config.forbid_shared_memory = idle && rank.contender.idle_peer == Contender::IdlePeer::kRemote;
   return config;
 }

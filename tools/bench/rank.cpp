@@ -64,9 +64,14 @@ void run_jobs(const Rank& rank, const Channel& driver) {
 
 }  // namespace
 
+// A server that knows no device memory must refuse it, and not measure host memory in its place.
+static std::string protocol_for(bool on_gpu) {
+  return std::string(kProtocol) + (on_gpu ? "+cuda" : "");
+}
+
 std::string Assignment::encode() const {
   const auto text = [](auto number) { return fmt::to_string(number); };
-  return pack({std::string(kProtocol), contender.provider, text(int{contender.builtin}),
+  return pack({protocol_for(contender.on_gpu), contender.provider, text(int{contender.builtin}),
                text(static_cast<int>(contender.idle_peer)), parameters.test,
                text(static_cast<int>(parameters.operation)), text(parameters.max_size),
                text(parameters.count), text(parameters.window), text(parameters.duration.count()),
@@ -78,12 +83,14 @@ Assignment Assignment::decode(std::string_view bytes) {
   size_t next = 0;
   const auto text = [&] { return fields.at(next++); };
   const auto number = [&] { return decode_number<size_t>(text()); };
-  if (fields.empty() || text() != kProtocol) {
+  const bool on_gpu = !fields.empty() && fields[0] == protocol_for(true);
+  if (fields.empty() || text() != protocol_for(on_gpu)) {
     throw std::runtime_error(fmt::format("this server speaks {} only", kProtocol));
   }
   Assignment result{.contender = {.provider = text(),
                                   .builtin = number() != 0,
-                                  .idle_peer = static_cast<Contender::IdlePeer>(number())},
+                                  .idle_peer = static_cast<Contender::IdlePeer>(number()),
+                                  .on_gpu = on_gpu},
                     .parameters = {.test = text(),
                                    .operation = static_cast<Operation>(number()),
                                    .max_size = number(),

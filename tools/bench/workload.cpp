@@ -44,6 +44,8 @@ std::span<const Test> all_tests() {
        kTransfer, start_bandwidth, pair, {kMiB}},
       {"loaded", "the round trip of 8 B beside an endless stream of messages to the same peer",
        kRepeated, start_loaded, pair, {kMiB}},
+      {"device-copy", "the bandwidth of a bare copy within the GPU, without any provider",
+       kRepeated, start_device_copy, single, {64 * kMiB}},
       {"flush", "until a window of messages has arrived, whose sender computes at once",
        kRepeated, start_flush, pair, {8}},
       {"threads", "the rate of one thread, and of two on one endpoint, two, or two contexts",
@@ -81,6 +83,9 @@ Placement place_ranks(const Contender& contender, const Parameters& parameters) 
   Placement sites = test.place(parameters.count);
   if (sites.size() > kMostRanks) {
     throw UsageError(fmt::format("'{}' starts at most {} processes", test.name, kMostRanks));
+  }
+  if (contender.on_gpu && test.kind != Test::Kind::kTransfer) {
+    throw UsageError(fmt::format("the test '{}' takes no memory=cuda", test.name));
   }
   if (contender.idle_peer == Contender::IdlePeer::kNone) return sites;
   if (test.kind != Test::Kind::kTransfer) {

@@ -27,7 +27,7 @@ using Placement = std::vector<size_t>;
 
 struct Test {
   enum class Kind {
-    kTransfer,  ///< --op, --verify and idle peers apply to these alone
+    kTransfer,  ///< --op, --verify, idle peers and device memory apply to these alone
     kRepeated,
     kOnce,  ///< it measures what first contact costs, so it has a single round
   };
@@ -54,6 +54,7 @@ std::unique_ptr<Workload> start_sleeping(const Rank& rank);
 std::unique_ptr<Workload> start_rate(const Rank& rank);
 std::unique_ptr<Workload> start_bandwidth(const Rank& rank);
 std::unique_ptr<Workload> start_loaded(const Rank& rank);
+std::unique_ptr<Workload> start_device_copy(const Rank& rank);
 std::unique_ptr<Workload> start_flush(const Rank& rank);
 std::unique_ptr<Workload> start_threads(const Rank& rank);
 std::unique_ptr<Workload> start_incast(const Rank& rank);

@@ -8,6 +8,7 @@
 
 #include "tools/bench/channel.hpp"
 #include "tools/doctor/clients.hpp"
+#include "tools/doctor/device_memory.hpp"
 #include "tools/doctor/machine.hpp"
 #include "tools/doctor/other_host.hpp"
 #include "tools/doctor/provider.hpp"
@@ -55,6 +56,7 @@ Exit doctor(const std::string& client) {
   // These fork, so they come before this process loads any provider.
   if (client.empty()) examination.note(examine_machine());
   if (found && client.empty()) examination.note(examine_traffic());
+  if (found && client.empty()) examination.note(examine_device_memory());
   const Findings replays = found ? replay_client(client) : Findings();
   if (!found || !examination.note({examine_loading(folder)})) return Exit::kFailure;
   examination.note({examine_net_entry()});

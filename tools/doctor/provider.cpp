@@ -103,8 +103,12 @@ Findings examine_environment(std::string& folder) {
 }
 
 Findings examine_traffic() {
+  return examine_traffic({std::begin(kEntryNames), std::end(kEntryNames)});
+}
+
+Findings examine_traffic(const std::vector<std::string>& contenders) {
   BenchOptions options;
-  for (const char* entry : kEntryNames) {
+  for (const std::string& entry : contenders) {
     options.contenders.push_back(Contender::parse(entry));
   }
   options.tests = {"latency"};

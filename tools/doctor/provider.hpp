@@ -13,6 +13,8 @@ Findings examine_environment(std::string& folder);
 
 /// Sends verified messages on loopback from forked processes. Call this before libfabric too.
 Findings examine_traffic();
+/// The same for these contenders of `netshm bench`.
+Findings examine_traffic(const std::vector<std::string>& contenders);
 
 /// Whether libfabric has loaded the plugins, and if not, why.
 Finding examine_loading(const std::string& folder);

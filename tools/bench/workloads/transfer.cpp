@@ -27,9 +27,11 @@ uint64_t caps_for(Operation operation) {
   return operation == Operation::kFetchAdd ? FI_ATOMIC : FI_RMA;
 }
 
-std::span<uint64_t> as_counters(std::byte* data, size_t size) {
-  return {reinterpret_cast<uint64_t*>(data), size / sizeof(uint64_t)};
+std::span<uint64_t> as_counters(std::span<std::byte> bytes) {
+  return {reinterpret_cast<uint64_t*>(bytes.data()), bytes.size() / sizeof(uint64_t)};
 }
+
+void clear_bytes(std::span<std::byte> bytes) { memset(bytes.data(), 0, bytes.size()); }
 
 }  // namespace
 
@@ -63,13 +65,12 @@ void TransferWorkload::prepare(size_t size) {
   stride_ = verify_ ? whole_pages(size) : 0;
   filled_ = checked_ = 0;
   for (size_t slot = 0; slot < (verify_ ? window_ : 1); ++slot) {
-    memset(destination(slot), 0, size);
-    if (operation_ == Operation::kFetchAdd) {
-      const auto addends = as_counters(source(slot), size);
+    endpoint_.touch(destination(slot), size, clear_bytes);
+    endpoint_.touch(source(slot), size, [&](std::span<std::byte> bytes) {
+      if (operation_ != Operation::kFetchAdd) return fill_pattern(bytes, slot);
+      const auto addends = as_counters(bytes);
       std::fill(addends.begin(), addends.end(), 1);
-    } else {
-      fill_pattern({source(slot), size}, slot);
-    }
+    });
   }
 }
 
@@ -111,20 +112,27 @@ void TransferWorkload::fetch_add(size_t slot) {
   });
 }
 
-void TransferWorkload::fill_source(size_t slot) { fill_pattern({source(slot), size_}, filled_++); }
+void TransferWorkload::fill_source(size_t slot) {
+  endpoint_.touch(source(slot), size_, [&](auto bytes) { fill_pattern(bytes, filled_++); });
+}
 
 void TransferWorkload::check_step() {
   for (size_t slot = 0; slot < window_; ++slot, ++checked_) {
     if (operation_ == Operation::kTagged) {
-      check_pattern({destination(slot), size_}, checked_);
+      endpoint_.touch(destination(slot), size_,
+                      [&](auto bytes) { check_pattern(bytes, checked_); });
     } else if (operation_ == Operation::kFetchAdd) {
-      for (const uint64_t fetched : as_counters(destination(slot), size_)) {
-        if (fetched == checked_ / window_) continue;
-        throw std::runtime_error(fmt::format("fetched {}, not {}", fetched, checked_ / window_));
-      }
+      endpoint_.touch(destination(slot), size_, [&](auto bytes) {
+        for (const uint64_t fetched : as_counters(bytes)) {
+          if (fetched == checked_ / window_) continue;
+          throw std::runtime_error(fmt::format("fetched {}, not {}", fetched, checked_ / window_));
+        }
+      });
     } else if (operation_ == Operation::kRead || !leads()) {
-      check_pattern({destination(slot), size_}, slot);
-      memset(destination(slot), 0, size_);
+      endpoint_.touch(destination(slot), size_, [&](auto bytes) {
+        check_pattern(bytes, slot);
+        clear_bytes(bytes);
+      });
     }
   }
 }

@@ -1,0 +1,204 @@
+#include "core/hmem/cuda.hpp"
+
+#include <map>
+#include <mutex>
+#include <vector>
+
+#include "core/cancellation.hpp"
+#include "core/descriptor.hpp"
+#include "core/log.hpp"
+
+namespace netshm::cuda {
+
+/// Our streams in one of the application's contexts. They are never destroyed, because the
+/// application may destroy the context first, and they go with it.
+struct ContextState {
+  ContextHandle handle = nullptr;
+  std::vector<StreamHandle> idle_streams;
+};
+
+namespace {
+
+struct Contexts {
+  std::mutex mutex;                                  // also guards each state's streams
+  std::map<unsigned long long, ContextState> by_id;  // unlike a handle, an id is never used again
+  std::map<int, ContextHandle> primary;
+};
+
+Address address_of(const void* pointer) { return reinterpret_cast<Address>(pointer); }
+
+void check(Result result, const char* call) {
+  if (result != kSuccess) fail(hmem::kCopyFailed, "{}: {}", call, driver()->name_of(result));
+}
+
+class Current {
+ public:
+  explicit Current(const ContextState& context) : result_(driver()->push_context(context.handle)) {}
+  Current(const Current&) = delete;
+  ~Current() {
+    ContextHandle ours = nullptr;
+    if (result_ == kSuccess) driver()->pop_context(&ours);
+  }
+  void require() const { check(result_, "cuCtxPushCurrent"); }
+
+ private:
+  const NoCancellation inside_the_driver_;
+  const Result result_;
+};
+
+ContextState& context_of(const void* pointer) {
+  const NoCancellation inside_the_driver;
+  const PointerInfo info = inspect(pointer);
+  if (info.memory_type == 0) fail(hmem::kCopyFailed, "{} is not CUDA memory any more", pointer);
+  auto& contexts = per_process<Contexts>();
+  const std::lock_guard guard(contexts.mutex);
+  ContextHandle handle = info.context ? info.context : contexts.primary[info.device];
+  if (!handle) {
+    int device = 0;
+    check(driver()->device(&device, info.device), "cuDeviceGet");
+    check(driver()->retain_primary_context(&handle, device), "cuDevicePrimaryCtxRetain");
+    contexts.primary[info.device] = handle;
+  }
+  unsigned long long id = 0;
+  check(driver()->context_id(handle, &id), "cuCtxGetId");
+  return contexts.by_id.try_emplace(id, ContextState{handle}).first->second;
+}
+
+}  // namespace
+
+const Api* driver() {
+  static const std::optional<Api> api = [] {
+    std::string why_not;
+    const auto loaded = Api::load(why_not);
+    if (!loaded) log::info("there is no CUDA memory: {}", why_not);
+    return loaded;
+  }();
+  return api ? &*api : nullptr;
+}
+
+PointerInfo inspect(const void* pointer) noexcept {
+  const NoCancellation inside_the_driver;
+  PointerInfo info;
+  std::array names{kPointerContext, kPointerMemoryType, kPointerDeviceOrdinal, kPointerBufferId};
+  std::array<void*, 4> values{&info.context, &info.memory_type, &info.device, &info.allocation};
+  const Result result =
+      driver()->pointer_attributes(names.size(), names.data(), values.data(), address_of(pointer));
+  return result == kSuccess ? info : PointerInfo{};
+}
+
+void make_copies_synchronous(const void* pointer) noexcept {
+  succeeds([pointer] {
+    const Current current(context_of(pointer));
+    const unsigned yes = 1;
+    driver()->set_pointer_attribute(&yes, kPointerSyncMemops, address_of(pointer));
+  });
+}
+
+Stream::Stream(const void* device_memory) : context_(context_of(device_memory)) {
+  {
+    const std::lock_guard guard(per_process<Contexts>().mutex);
+    if (!context_.idle_streams.empty()) {
+      handle_ = context_.idle_streams.back();
+      context_.idle_streams.pop_back();
+      return;
+    }
+  }
+  const Current current(context_);
+  current.require();
+  check(driver()->create_stream(&handle_, kStreamNonBlocking), "cuStreamCreate");
+}
+
+Stream::~Stream() {
+  succeeds([this] { wait(); });
+  const std::lock_guard guard(per_process<Contexts>().mutex);
+  succeeds([this] { context_.idle_streams.push_back(handle_); });
+}
+
+void Stream::pin(MutableBytes memory) noexcept {
+  const Current current(context_);
+  const Result result = driver()->pin(memory.data(), memory.size(), kHostRegisterPortable);
+  if (result != kSuccess) log::info("cuMemHostRegister: {}", driver()->name_of(result));
+}
+
+template <class Call>
+void Stream::enqueue(const char* name, Call&& call) {
+  const Current current(context_);
+  current.require();
+  check(call(*driver()), name);
+  busy_ = true;
+}
+
+void Stream::copy_to_host(void* to, Bytes from) {
+  enqueue("cuMemcpyDtoHAsync", [&](const Api& api) {
+    return api.copy_to_host(to, address_of(from.data()), from.size(), handle_);
+  });
+}
+
+void Stream::copy_to_device(void* to, Bytes from) {
+  enqueue("cuMemcpyHtoDAsync", [&](const Api& api) {
+    return api.copy_to_device(address_of(to), from.data(), from.size(), handle_);
+  });
+}
+
+void Stream::copy_on_device(void* to, Bytes from) {
+  enqueue("cuMemcpyDtoDAsync", [&](const Api& api) {
+    return api.copy_on_device(address_of(to), address_of(from.data()), from.size(), handle_);
+  });
+}
+
+bool Stream::done() {
+  const Current current(context_);
+  const Result result = driver()->query_stream(handle_);
+  if (result == kNotReady) return false;
+  check(result, "cuStreamQuery");
+  busy_ = false;
+  return true;
+}
+
+void Stream::wait() {
+  if (!std::exchange(busy_, false)) return;
+  const Current current(context_);
+  check(driver()->synchronize_stream(handle_), "cuStreamSynchronize");
+}
+
+std::optional<IpcAddress> ipc_address_of(const void* pointer) noexcept {
+  try {
+    const Current current(context_of(pointer));
+    Address start = 0;
+    size_t size = 0;
+    check(driver()->address_range(&start, &size, address_of(pointer)), "cuMemGetAddressRange");
+    IpcAddress address{inspect(pointer).allocation, address_of(pointer) - start};
+    check(driver()->get_ipc_handle(&address.handle, start), "cuIpcGetMemHandle");
+    if (address.allocation != 0) return address;
+  } catch (const std::exception& error) {
+    log::info("device memory is staged through the host: {}", error.what());
+  }
+  return {};
+}
+
+IpcMapping::IpcMapping(const IpcHandle& handle, const void* own_memory)
+    : context_(context_of(own_memory)) {
+  const Current current(context_);
+  Address opened = 0;
+  if (const Result result = driver()->open_ipc_handle(&opened, handle, kIpcLazyPeerAccess)) {
+    log::info("device memory is staged through the host: cuIpcOpenMemHandle: {}",
+              driver()->name_of(result));
+    return;
+  }
+  start_ = opened;
+  Address first = 0;
+  size_t size = 0;
+  if (driver()->address_range(&first, &size, start_) == kSuccess) size_ = first + size - start_;
+}
+
+IpcMapping::~IpcMapping() {
+  if (start_ == 0) return;
+  const Current current(context_);
+  driver()->close_ipc_handle(start_);
+}
+
+bool IpcMapping::serves(const void* own_memory) const {
+  return &context_of(own_memory) == &context_;
+}
+
+}  // namespace netshm::cuda

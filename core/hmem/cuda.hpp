@@ -1,0 +1,91 @@
+// CUDA memory, from any thread. Each call makes the memory's context current, and then puts back
+// the caller's. We never initialise the driver: whoever has device memory has done that.
+#pragma once
+
+#include "core/abi.hpp"
+#include "core/bytes.hpp"
+#include "core/hmem/cuda_api.hpp"
+
+namespace netshm::hmem {
+
+/// The code of every Error that a copy of device memory throws, and so of its error completion.
+constexpr int kCopyFailed = FI_EFAULT;
+constexpr const char* kCopyFailedCause = "a copy of device memory failed";
+
+}  // namespace netshm::hmem
+
+namespace netshm::cuda {
+
+/// Loads the driver on the first call. Null if there is none. All below needs it.
+const Api* driver();
+
+struct PointerInfo {
+  ContextHandle context = nullptr;  // none for memory from a pool or from cuMemMap
+  unsigned memory_type = 0;         // none if the driver does not know the address
+  int device = 0;
+  unsigned long long allocation = 0;  // never repeats in a process
+};
+PointerInfo inspect(const void* pointer) noexcept;
+
+/// Has the application's own cudaMemcpy to this allocation finish before it returns.
+void make_copies_synchronous(const void* pointer) noexcept;
+
+struct ContextState;
+
+/// Copies that run behind the caller's back, and wait for none of the application's work.
+class Stream {
+ public:
+  /// In the context of that memory.
+  explicit Stream(const void* device_memory);
+  Stream(const Stream&) = delete;
+  Stream& operator=(const Stream&) = delete;
+  /// Waits for its copies.
+  ~Stream();
+
+  /// Page-locks host memory for good. If that fails, copies are only slower.
+  void pin(MutableBytes memory) noexcept;
+  void copy_to_host(void* to, Bytes from);
+  void copy_to_device(void* to, Bytes from);
+  void copy_on_device(void* to, Bytes from);
+
+  // These two throw if a copy has failed.
+  bool done();
+  void wait();
+
+ private:
+  template <class Call>
+  void enqueue(const char* name, Call&& call);
+
+  ContextState& context_;
+  StreamHandle handle_ = nullptr;
+  bool busy_ = false;
+};
+
+/// How another process on this host finds some of our device memory.
+struct IpcAddress {
+  uint64_t allocation;
+  uint64_t offset;
+  IpcHandle handle;
+};
+/// Nothing if the driver refuses, as it does for managed and pooled memory.
+std::optional<IpcAddress> ipc_address_of(const void* pointer) noexcept;
+
+/// Another process's allocation, in the context of some memory of ours.
+class IpcMapping {
+ public:
+  /// It is empty if the driver refuses, as it does within one process.
+  IpcMapping(const IpcHandle& handle, const void* own_memory);
+  IpcMapping(const IpcMapping&) = delete;
+  IpcMapping& operator=(const IpcMapping&) = delete;
+  ~IpcMapping();
+
+  Bytes bytes() const { return bytes_at(reinterpret_cast<const void*>(start_), size_); }
+  bool serves(const void* own_memory) const;
+
+ private:
+  ContextState& context_;
+  Address start_ = 0;
+  size_t size_ = 0;
+};
+
+}  // namespace netshm::cuda

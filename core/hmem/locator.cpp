@@ -1,0 +1,102 @@
+#include "core/hmem/locator.hpp"
+
+#include <mutex>
+
+#include "core/hints.hpp"
+#include "core/hmem/cuda.hpp"
+#include "core/object.hpp"
+
+namespace netshm::hmem {
+namespace {
+
+// A row is written once, before the count that includes it.
+std::array<Memory, 256> rows;
+std::atomic<size_t> row_count = 1;
+
+Place intern(const Memory& memory) {
+  const auto find = [&memory](size_t count) -> size_t {
+    return std::find(rows.begin(), rows.begin() + count, memory) - rows.begin();
+  };
+  if (const size_t count = row_count, index = find(count); index < count) return Place(index);
+  const std::lock_guard guard(per_process<std::mutex>());
+  const size_t index = find(row_count);
+  if (index == rows.size()) fail(FI_ENOSPC, "a process can use {} devices", rows.size() - 1);
+  if (index == row_count) {
+    rows[index] = memory;
+    ++row_count;
+  }
+  return Place(index);
+}
+
+std::string iface_name(unsigned iface) {
+  constexpr std::array kNames = {"SYSTEM", "CUDA", "ROCR", "ZE", "NEURON", "SYNAPSEAI"};
+  return iface < kNames.size() ? text("FI_HMEM_{}", kNames[iface]) : text("iface {}", iface);
+}
+
+}  // namespace
+
+const Memory& memory_at(Place place) { return rows[static_cast<size_t>(place)]; }
+void* descriptor_of(Place place) { return &rows[static_cast<size_t>(place)]; }
+
+Locator::Locator(const fi_info& info)
+    : enabled_(caps_of(info) & FI_HMEM),
+      has_cuda_(enabled_ && cuda::driver()),
+      detects_(has_cuda_ && !(info.domain_attr->mr_mode & FI_MR_HMEM)) {}
+
+void Locator::set_override(const fi_hmem_override_ops& ops) {
+  if (ops.size < sizeof ops || !ops.copy_from_hmem_iov || !ops.copy_to_hmem_iov) {
+    fail(FI_EINVAL, "fi_set_ops: the override needs its size and both functions");
+  }
+  if (settled_) fail(FI_EOPBADSTATE, "fi_set_ops: the override must precede the first endpoint");
+  override_ = {.copy_from = ops.copy_from_hmem_iov, .copy_to = ops.copy_to_hmem_iov};
+}
+
+Place Locator::place_for(unsigned iface, uint64_t device) const {
+  return intern({iface, device, override_.copy_from, override_.copy_to});
+}
+
+Place Locator::detect(const void* buffer) const {
+  if (!calls_cuda()) return Place::host;
+  const cuda::PointerInfo info = cuda::inspect(buffer);
+  const bool on_host = info.memory_type == 0 || info.memory_type == cuda::kHostMemory;
+  return on_host ? Place::host : place_for(FI_HMEM_CUDA, info.device);
+}
+
+Place Locator::of_region(const fi_mr_attr& attr, uint64_t flags) const {
+  // Without the capability `iface` means nothing, and older applications' attributes end before it.
+  if (!enabled_ || flags & FI_HMEM_HOST_ALLOC || attr.iov_count == 0) return Place::host;
+  const auto iface = load<unsigned>(&attr.iface);
+  if (iface != FI_HMEM_SYSTEM && has_override()) {
+    return place_for(iface, static_cast<unsigned>(attr.device.cuda));  // each vendor's is an int
+  }
+  if (iface != FI_HMEM_SYSTEM && (iface != FI_HMEM_CUDA || !has_cuda_)) {
+    fail(FI_ENOSYS, "fi_mr_regattr: {} memory needs {}FI_SET_OPS_HMEM_OVERRIDE", iface_name(iface),
+         iface == FI_HMEM_CUDA ? "the driver of CUDA 12 or later (libcuda.so.1), or " : "");
+  }
+  const iovec& memory = *attr.mr_iov;
+  if (memory.iov_len == 0) return Place::host;
+  const Place place = detect(memory.iov_base);
+  if (is_cuda(place)) {
+    cuda::make_copies_synchronous(memory.iov_base);
+  } else if (iface == FI_HMEM_CUDA && cuda::inspect(memory.iov_base).memory_type == 0) {
+    fail(FI_EINVAL, "fi_mr_regattr: FI_HMEM_CUDA, but the driver does not know {}",
+         memory.iov_base);
+  }
+  return place;
+}
+
+Place Locator::of(const void* buffer, size_t size, const void* desc) const {
+  if (!enabled_ || is_plain(desc) || size == 0) return Place::host;
+  const size_t row = (uintptr_t(desc) - uintptr_t(rows.data())) / sizeof(Memory);
+  return row < rows.size() ? Place(row) : detect(buffer);
+}
+
+Places Locator::of(std::span<const iovec> parts, void* const* descs) const {
+  Places places;
+  for (size_t i = 0; enabled_ && i < parts.size(); ++i) {
+    places.set(i, of(parts[i].iov_base, parts[i].iov_len, descs ? descs[i] : nullptr));
+  }
+  return places;
+}
+
+}  // namespace netshm::hmem

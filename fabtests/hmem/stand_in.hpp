@@ -1,0 +1,25 @@
+// What the stand-in for the CUDA driver offers beside the driver's calls.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+namespace fabtest {
+
+// Any host address with this bit set is device memory to the stand-in: a view of the same bytes
+// that faults when the processor touches it. So tests that know only host memory can pass it on.
+inline constexpr uintptr_t kDeviceView = uintptr_t{1} << 54;
+
+struct StandIn {
+  static constexpr const char* kSymbol = "netshm_stand_in";
+
+  // Of the coming calls of that symbol, `skipped` succeed, and then `failed` fail.
+  void (*fail)(const char* symbol, size_t skipped, size_t failed);
+  size_t (*calls)(const char* symbol);
+  size_t (*open_handles)();
+  size_t (*pinned_bytes)();
+  // While they are held, a copy between devices does not finish unless somebody waits for it.
+  void (*hold_copies)(bool held);
+};
+
+}  // namespace fabtest

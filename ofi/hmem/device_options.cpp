@@ -1,0 +1,58 @@
+#include "ofi/hmem/device_options.hpp"
+
+#include <cstdlib>
+
+#include "core/settings.hpp"
+#include "ofi/endpoint/options.hpp"
+
+namespace netshm {
+namespace {
+
+/// libfabric's own variable, which overrules the option.
+bool environment_forbids_p2p() {
+  const char* value = std::getenv("FI_HMEM_DISABLE_P2P");
+  if (!value || trimmed(value).empty()) return false;
+  const std::optional<bool> forbids = parse_switch(value);
+  if (!forbids) fail(FI_EINVAL, "FI_HMEM_DISABLE_P2P=\"{}\" is neither yes nor no", value);
+  return *forbids;
+}
+
+}  // namespace
+
+bool DeviceOptions::has(int name) const {
+  return locator_.enabled() && (name == FI_OPT_FI_HMEM_P2P || name == FI_OPT_CUDA_API_PERMITTED);
+}
+
+bool DeviceOptions::permits_p2p() const {
+  return locator_.enabled() && p2p_ != FI_HMEM_P2P_DISABLED && !environment_forbids_p2p();
+}
+
+int DeviceOptions::get(int name, void* value, size_t* size) const {
+  if (!has(name) || name != FI_OPT_FI_HMEM_P2P) return -FI_ENOPROTOOPT;
+  return give_option<int>(permits_p2p() ? p2p_ : FI_HMEM_P2P_DISABLED, value, size);
+}
+
+int DeviceOptions::set(int name, const void* value, size_t size) {
+  if (name == FI_OPT_CUDA_API_PERMITTED) {
+    const bool permitted = option_value<uint8_t>(value, size) != 0;
+    if (!locator_.meets_devices())
+      fail(FI_EINVAL, "FI_OPT_CUDA_API_PERMITTED: there is no CUDA driver");
+    if (!permitted && locator_.calls_cuda()) {
+      fail(FI_EOPNOTSUPP,
+           "FI_OPT_CUDA_API_PERMITTED: doing without the CUDA driver takes "
+           "FI_SET_OPS_HMEM_OVERRIDE and FI_MR_HMEM");
+    }
+    return 0;
+  }
+  const int mode = option_value<int>(value, size);
+  if (mode < FI_HMEM_P2P_ENABLED || mode > FI_HMEM_P2P_DISABLED) {
+    fail(FI_EINVAL, "FI_OPT_FI_HMEM_P2P: {} is no mode", mode);
+  }
+  if (mode == FI_HMEM_P2P_REQUIRED) {
+    fail(FI_EOPNOTSUPP, "FI_HMEM_P2P_REQUIRED: short and off-node transfers pass through the host");
+  }
+  p2p_ = mode;
+  return 0;
+}
+
+}  // namespace netshm
