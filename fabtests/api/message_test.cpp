@@ -96,7 +96,7 @@ TEST(Message, EverySendCallMeetsEveryReceiveCall) {
     for (const Way& send : kSendCalls) {
       for (const Way& receive : kReceiveCalls) {
         if ((send.flags & receive.flags) == 0) continue;
-        for (const size_t size : {0UL, 13UL, node.inject_size(), 20'000UL, 300'000UL}) {
+        for (const size_t size : {0UL, 13UL, node.inject_size(), 30'000UL, 300'000UL}) {
           if ((send.flags & FI_INJECT) != 0 && size > node.inject_size()) continue;
           SCOPED_TRACE(testing::Message() << send.name << ", " << receive.name << ", " << size);
           node.first() ? send_by(node, send, size) : receive_by(node, receive, send.flags, size);

@@ -139,7 +139,7 @@ TEST(Overhead, TheSteadyStateAllocatesNothing) {
     // Pools grow to the traffic's high-water mark, which depends on timing; then they must rest.
     wait_until("200 rounds without an allocation", [&] {
       const uint64_t before = allocations;
-      traffic.rounds(200, {8, 3000, 20'000, 300'000});
+      traffic.rounds(200, {8, 3000, 30'000, 300'000});
       return allocations == before;
     });
   });

@@ -8,7 +8,7 @@ namespace {
 TEST(Memcheck, TakesWhatArrivesInFreshMemoryAsInitialised) {
   run_pair({}, [](Node& node) {
     const bool by_address = (node.info().domain_attr->mr_mode & FI_MR_VIRT_ADDR) != 0;
-    for (const size_t size : {size_t{8}, size_t{3000}, size_t{20000}, kMiB + 3}) {
+    for (const size_t size : {size_t{8}, size_t{3000}, size_t{30000}, kMiB + 3}) {
       const Bytes out = pattern(size, size);
       const auto fresh = std::make_unique_for_overwrite<uint8_t[]>(3 * size);
       uint8_t* const received = fresh.get();
