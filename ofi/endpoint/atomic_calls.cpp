@@ -2,7 +2,7 @@
 #include "ofi/endpoint/atomic_calls.hpp"
 
 #include "ofi/endpoint/calls.hpp"
-#include "ofi/hmem/device_calls.hpp"
+#include "ofi/hmem/descriptors.hpp"
 
 namespace netshm {
 namespace {

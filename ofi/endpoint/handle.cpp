@@ -6,7 +6,6 @@
 #include "ofi/completion_queue.hpp"
 #include "ofi/endpoint/options.hpp"
 #include "ofi/endpoint/stored_request.hpp"
-#include "ofi/hmem/device_calls.hpp"
 
 namespace netshm {
 

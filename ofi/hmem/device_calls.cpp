@@ -1,7 +1,7 @@
-// Each call here passes a plain host buffer on to the ordinary table, and so to its fast path.
-#include "ofi/hmem/device_calls.hpp"
-
+// The data transfer calls of an endpoint that may be given device memory. Each passes a plain host
+// buffer on to the ordinary table, and so to its fast path.
 #include "ofi/endpoint/calls.hpp"
+#include "ofi/hmem/descriptors.hpp"
 
 namespace netshm {
 namespace {
@@ -175,15 +175,6 @@ fi_ops_rma device_rma_ops = {
 };
 
 }  // namespace
-
-Request located(Request request, const Domain& domain, const Descriptors& descs) {
-  const hmem::Locator& locator = domain.locator();
-  request.data_places = locator.of(request.data, descs.local);
-  request.result_places =
-      locator.of(request.result, request.kind == Kind::read ? descs.local : descs.result);
-  request.compare_places = locator.of(request.compare, descs.compare);
-  return request;
-}
 
 void use_device_calls(fid_ep& endpoint) {
   endpoint.msg = &DeviceMessages<fi_ops_msg, message_ops, fi_msg>::table;
