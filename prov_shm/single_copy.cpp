@@ -215,9 +215,13 @@ void SingleCopy::read_piece(SingleCopySink& sink, TransportHost& host) {
   };
   if (!update(slot_of(sink), source.generation, claim)) return;
   Link& link = link_of(sink);
-  const bool copied = link.process.read(piece_of(sink.target, sink.expected, index),
-                                        piece_of(source.memory(), sink.expected, index));
-  if (!copied) stop(slot_of(sink), source.generation);
+  const IoList piece = piece_of(sink.target, sink.expected, index);
+  if (!link.process.read(piece, piece_of(source.memory(), sink.expected, index))) {
+    stop(slot_of(sink), source.generation);
+  } else if (!is_still_exposed(sink)) {
+    // The source was withdrawn meanwhile, so these bytes may belong to its memory's next use.
+    for (const iovec& part : piece.parts()) std::memset(part.iov_base, 0, part.iov_len);
+  }
   conclude_if_over(sink, host);
 }
 

@@ -104,11 +104,9 @@ TEST(MemoryRegion, IgnoresNeedlessAccessBitsFlagsAndTheOffset) {
 
 TEST(AddressVector, IgnoresFlagsThatDoNotApply) {
   run_alone([] {
-    constexpr uint64_t kBehindAFirewall = 1ULL << 42;
     Endpoint endpoint({.av = {.type = FI_AV_TABLE, .flags = FI_READ}});
     fi_addr_t self = FI_ADDR_NOTAVAIL;
-    ASSERT_EQ(
-        fi_av_insert(endpoint.av, endpoint.name().data(), 1, &self, kBehindAFirewall, nullptr), 1);
+    ASSERT_EQ(fi_av_insert(endpoint.av, endpoint.name().data(), 1, &self, FI_MORE, nullptr), 1);
     endpoint.send(self, pattern(1, 8));
     EXPECT_TRUE(holds_pattern(endpoint.receive(8), 1));
   });

@@ -1,6 +1,6 @@
 #include <gmock/gmock.h>
 
-#include "tools/doctor/clients.hpp"
+#include "tools/doctor/replay/rank.hpp"
 #include "tools/inspect/inspector.hpp"
 
 namespace netshm::tool {
@@ -20,16 +20,21 @@ TEST(Statistics, TolerateNewAndMissingFieldsButNoNewVersion) {
 TEST(Statistics, CannotCommandTheTerminal) { EXPECT_EQ(printable("a\033[2Jb\n"), "a [2Jb\n"); }
 
 TEST(Replay, NamesTheDemandThatIsRefusedAndNoOther) {
-  const Query query{"client",
-                    FI_VERSION(1, 5),
-                    0,
-                    {{"tagged", [](fi_info& hints) { hints.caps |= FI_TAGGED; }},
-                     {"huge inject", [](fi_info& hints) { hints.tx_attr->inject_size = 1 << 30; }},
-                     {"order", [](fi_info& hints) { hints.tx_attr->msg_order = FI_ORDER_SAS; }}}};
-  const Finding finding = replay(query, "tcp");
-  EXPECT_EQ(finding.level, Finding::Level::kFailure);
-  EXPECT_EQ(finding.fact, "refused: huge inject");
-  EXPECT_THAT(replay(query, "misspelt").fact, testing::HasSubstr("no entry at all"));
+  const Channel nobody{Fd()};
+  replay::Rank rank(0, nobody);
+  replay::Query query{
+      FI_VERSION(1, 5),
+      "tcp",
+      0,
+      {{"tagged", [](fi_info& hints) { hints.caps |= FI_TAGGED; }},
+       {"huge inject", [](fi_info& hints) { hints.tx_attr->inject_size = 1 << 30; }},
+       {"order", [](fi_info& hints) { hints.tx_attr->msg_order = FI_ORDER_SAS; }}}};
+  const auto ask = [&] { rank.find_entry(query); };
+  EXPECT_THAT(ask,
+              testing::ThrowsMessage<std::runtime_error>(testing::StrEq("refused: huge inject")));
+  query.provider = "misspelt";
+  EXPECT_THAT(ask,
+              testing::ThrowsMessage<std::runtime_error>(testing::HasSubstr("no entry at all")));
 }
 
 }  // namespace
