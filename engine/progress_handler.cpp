@@ -90,20 +90,20 @@ uint64_t ProgressHandler::local_messages() const {
 
 bool ProgressHandler::poll_flagged(bool worked) {
   if (policy_.timers_handed_over()) run_timers();
-  if (!policy_.polls_network(worked)) return worked;
+  if (!policy_.polls_network(worked, [this] { return now(); })) return worked;
   bool network_worked = false;
   for (Transport* each : network_) network_worked |= each->poll();
   if (network_worked) {
     policy_.on_network_traffic();
-  } else if (policy_.has_local_traffic(local_messages()) && policy_.may_park(now())) {
-    try_parking();
+  } else {
+    try_resting(policy_.on_network_silence(now(), local_messages()));
   }
   return worked || network_worked;
 }
 
-void ProgressHandler::try_parking() {
-  if (arm(network_) != kNever) return;
-  policy_.park();  // before the watch, which may fire at once
+void ProgressHandler::try_resting(ProgressPolicy::Rest how) {
+  if (how == ProgressPolicy::Rest::none || arm(network_) != kNever) return;
+  policy_.rest(how);
   if (!watch_once(network_)) policy_.unpark();
 }
 
@@ -130,7 +130,7 @@ Time ProgressHandler::arm_for_application() {
   for (int tries = 0;; ++tries) {
     const Time deadline = work_.finish_pending() ? arm(transports_) : kAtOnce;
     if (deadline != kAtOnce || tries == 4) return deadline;
-    if (!network_.empty() && tries > 0) policy_.unpark();
+    if (!network_.empty() && tries > 0) policy_.on_network_traffic();
     work_.poll();
   }
 }

@@ -57,7 +57,9 @@ class ProgressHandler final : Scheduler::Client {
   /// there is more to do.
   [[gnu::always_inline]] Transport* begin_poll() {
     policy_.on_poll();
-    return policy_.has_flags() ? nullptr : idle_;
+    if (policy_.has_flags()) [[unlikely]]
+      return idle_ && policy_.skips_flags() ? idle_ : nullptr;
+    return idle_;
   }
   bool is_idle() const { return idle_ != nullptr; }
   /// There is pending work, so polls cannot take the fast path.
@@ -71,7 +73,7 @@ class ProgressHandler final : Scheduler::Client {
   /// Ends an application's call. The progress thread must look after what it leaves behind.
   [[gnu::always_inline]] void leave(bool waits_for_peers, bool has_pending) {
     const bool unfinished = waits_for_peers || has_pending || automatic_;
-    if (unfinished || !policy_.network_parked()) need(Pace::slow);
+    if (unfinished || policy_.network_unwatched()) need(Pace::slow);
     idle_ = unfinished ? nullptr : only_local_;
   }
   /// Prepares the application's sleep. Returns when it must poll at the latest.
@@ -110,7 +112,7 @@ class ProgressHandler final : Scheduler::Client {
   void restart_timer(Timer timer);
   void run_timers();
   bool poll_flagged(bool worked);
-  void try_parking();
+  void try_resting(ProgressPolicy::Rest how);
   Time arm(const std::vector<Transport*>& transports);
   bool watch_once(const std::vector<Transport*>& transports) noexcept;
   void visit(int fd);

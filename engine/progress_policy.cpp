@@ -6,33 +6,25 @@ namespace netshm {
 
 void ProgressPolicy::on_arm(uint64_t local_messages) {
   on_poll();
+  budget_.end_pause();
   // If nothing local has woken a sleeper, it may be the parked network, which it would never read.
   if (std::exchange(local_messages_at_arm_, local_messages) == local_messages) unpark();
 }
 
-bool ProgressPolicy::polls_network(bool local_worked) {
-  if (network_parked()) return false;
-  if (local_worked && ++network_polls_skipped_ < kMostNetworkPollsSkipped) return false;
-  network_polls_skipped_ = 0;
-  return true;
-}
-
 void ProgressPolicy::on_network_traffic() {
-  network_traffic_ = true;
+  budget_.on_traffic();
   unpark();
 }
 
-bool ProgressPolicy::has_local_traffic(uint64_t local_messages) {
-  if (std::exchange(network_traffic_, false)) {
-    local_messages_ = local_messages;
-    network_silent_since_ = kNever;
-  }
-  return local_messages != local_messages_;
-}
-
-bool ProgressPolicy::may_park(Time now) {
-  network_silent_since_ = std::min(network_silent_since_, now);
-  return now - network_silent_since_ >= kSilenceBeforeParking;
+ProgressPolicy::Rest ProgressPolicy::on_network_silence(Time now, uint64_t local_messages) {
+  const NetworkBudget::Silence silence = budget_.on_empty_poll(now, local_messages);
+  const bool parks = silence.local_traffic && silence.length >= kSilenceBeforeParking;
+  const bool watches = network_unwatched() && silence.length >= kSilenceBeforeWatching;
+  if (!(parks || watches) || now < next_rest_) return Rest::none;
+  next_rest_ = now + kSilenceBeforeParking;
+  if (!parks) return Rest::watched;
+  budget_.end_pause();  // the poll that follows the flag must not be skipped
+  return Rest::parked;
 }
 
 void ProgressPolicy::set_timer(Timer timer, Time when) {
@@ -86,6 +78,7 @@ Time ProgressPolicy::on_failed_visit(Time now) {
 
 void ProgressPolicy::begin_visit() {
   visiting_ = true;
+  budget_.end_pause();
   asleep_at_.store(kAwake, kRelaxed);  // we may change what a sleeper has reckoned with
 }
 

@@ -6,14 +6,16 @@
 //    polled by then, or sleeps on the context, the thread leaves it alone. Otherwise it *visits*:
 //    it takes the lock, polls, and watches the descriptors. Without work there are no ticks.
 //  - A timer that falls due is handed to an application that polls, and else run in a visit.
-//  - A poll of the network is a system call. While only local traffic flows, the network is
-//    *parked*: the thread watches its descriptor, and raises a flag when it is readable.
+//  - A poll of the network is a system call, so beside local traffic it has a NetworkBudget.
+//  - A network that nobody watches counts as work, since the application may stop polling it. Once
+//    it is silent, the thread watches its descriptor, and raises a flag when it is readable. While
+//    local traffic flows it is then *parked*: the application does not poll it at all.
 #pragma once
 
 #include <array>
 #include <atomic>
 
-#include "core/clock.hpp"
+#include "engine/network_budget.hpp"
 
 namespace netshm {
 
@@ -35,7 +37,7 @@ class ProgressPolicy {
   static constexpr Duration kKeepalivePeriod = 200ms;
   // Waking through the thread is slow, but small against the silence that came before.
   static constexpr Duration kSilenceBeforeParking = 2ms;
-  static constexpr uint32_t kMostNetworkPollsSkipped = 16;
+  static constexpr Duration kSilenceBeforeWatching = 20ms;
 
   static constexpr Duration tick_of(Pace pace) {
     return pace == Pace::fast ? kFastTick : kSlowTick;
@@ -60,13 +62,20 @@ class ProgressPolicy {
   /// Whether a poll has more to do than to look at the local transports.
   bool has_flags() const { return flags_.load(kRelaxed) != 0; }
   bool network_parked() const { return !(flags_.load(kRelaxed) & kNetwork); }
-  /// Whether this poll includes the network.
-  bool polls_network(bool local_worked);
+  bool network_unwatched() const { return flags_.load(kRelaxed) & kUnwatched; }
+  /// Whether this poll may pass over the flags all the same.
+  bool skips_flags() { return !timers_handed_over() && budget_.skips(); }
+  /// As NetworkBudget::polls.
+  template <class Now>
+  bool polls_network(bool local_worked, Now&& now) {
+    return !network_parked() && budget_.polls(local_worked, now);
+  }
   void on_network_traffic();
-  /// The network was polled in vain. Returns whether to ask may_park().
-  bool has_local_traffic(uint64_t local_messages);
-  bool may_park(Time now);
-  void park() { flags_.fetch_and(~kNetwork); }
+  enum class Rest : uint8_t { none, watched, parked };
+  /// The network was polled in vain. Returns what to try, which takes a network without a deadline.
+  Rest on_network_silence(Time now, uint64_t local_messages);
+  /// Comes before the watch, which may fire at once.
+  void rest(Rest how) { flags_.fetch_and(how == Rest::parked ? ~kAwakeNetwork : ~kUnwatched); }
 
   bool is_set(Timer timer) const { return timers_[size_t(timer)] != kNever; }
   /// Keeps an earlier time.
@@ -95,16 +104,18 @@ class ProgressPolicy {
   /// The lock was not to be had.
   Time on_failed_visit(Time now);
 
-  /// By anybody.
+  /// By anybody. The network is polled, and no longer counts as watched.
   void unpark() {
-    if (network_parked()) flags_.fetch_or(kNetwork);
+    if (!network_unwatched()) flags_.fetch_or(kAwakeNetwork);
   }
 
  private:
   // Most atomics only time the visits. The context's lock orders what a visit then does.
   static constexpr auto kRelaxed = std::memory_order_relaxed;
-  static constexpr uint8_t kNetwork = 1;  // it is not parked
-  static constexpr uint8_t kTimers = 2;   // they are due, and the next poll is to run them
+  static constexpr uint8_t kNetwork = 1;    // it is not parked
+  static constexpr uint8_t kTimers = 2;     // they are due, and the next poll is to run them
+  static constexpr uint8_t kUnwatched = 4;  // the thread does not watch the network
+  static constexpr uint8_t kAwakeNetwork = kNetwork | kUnwatched;
   static constexpr uint64_t kAwake = UINT64_MAX;
 
   void look_for_application();
@@ -118,11 +129,9 @@ class ProgressPolicy {
   // Guarded by the context's lock.
   std::array<Time, 3> timers_{kNever, kNever, kNever};
   bool visiting_ = false;
-  bool network_traffic_ = false;  // since may_park() last looked
-  uint32_t network_polls_skipped_ = 0;
-  uint64_t local_messages_ = 0;  // when the network last had traffic
+  NetworkBudget budget_;
   uint64_t local_messages_at_arm_ = 0;
-  Time network_silent_since_;
+  Time next_rest_;  // the earliest try
 
   // The progress thread's own.
   uint64_t polls_seen_ = 0;

@@ -52,12 +52,20 @@ std::optional<uint32_t> Segment::take_ring() {
   uint32_t index = 0;
   while (index < kRings && used_[index]) ++index;
   if (index == kRings) return {};
-  const auto lines = layout().ring(index);
-  if (!allocate(lines.data(), lines.size_bytes()) ||
+  if (!allocate(&layout().rings[index], sizeof layout().rings[index]) ||
       !allocate(&layout().controls[index], sizeof(RingControl))) {
     return {};
   }
   used_.set(index);
+  return index;
+}
+
+std::optional<uint32_t> Segment::take_large_ring() {
+  if (large_used_.all()) return {};
+  uint32_t index = 0;
+  while (large_used_[index]) ++index;
+  if (!allocate(&layout().large_rings[index], sizeof layout().large_rings[index])) return {};
+  large_used_.set(index);
   return index;
 }
 

@@ -22,6 +22,9 @@ class Segment {
   std::optional<uint32_t> take_ring();
   /// Only once its writer has hung up.
   void give_back_ring(uint32_t index) { used_.reset(index); }
+  /// The same two for the large rings.
+  std::optional<uint32_t> take_large_ring();
+  void give_back_large_ring(uint32_t index) { large_used_.reset(index); }
   /// Returns whether the pool may be written.
   bool prepare_pool();
 
@@ -34,6 +37,7 @@ class Segment {
   Descriptor file_;
   Mapping mapping_;
   std::bitset<kRings> used_;
+  std::bitset<kLargeRings> large_used_;
   bool pool_ready_ = false;
 };
 

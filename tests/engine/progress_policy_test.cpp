@@ -13,6 +13,7 @@ class Policy : public testing::Test {
  protected:
   using Pace = ProgressPolicy::Pace;
   using Timer = ProgressPolicy::Timer;
+  using Rest = ProgressPolicy::Rest;
   using Step = ProgressPolicy::Step;
 
   static constexpr Step kVisit{true, kNever};
@@ -25,9 +26,19 @@ class Policy : public testing::Test {
     policy.begin_visit();
     return policy.end_visit(now, deadline, expects_local_work);
   }
-  /// The application polls the network in vain. Returns whether it would park it.
-  bool parks_after(Duration time, uint64_t local_messages) {
-    return policy.has_local_traffic(local_messages) && policy.may_park(now += time);
+  /// The application polls the network in vain.
+  Rest silence(Duration time, uint64_t local_messages) {
+    return policy.on_network_silence(now += time, local_messages);
+  }
+  bool polls_network(bool local_worked = false) {
+    return policy.polls_network(local_worked, [this] { return now; });
+  }
+  /// Polls every `period` until that includes the network. Returns how long it took.
+  Duration wait_for_network(Duration period) {
+    const Time start = now;
+    for (now += period; !polls_network(); now += period) {
+    }
+    return now - start;
   }
 
   ProgressPolicy policy;
@@ -163,26 +174,80 @@ TEST_F(Policy, TheDoorbellIsArmedOnlyForWorkAndOnlyInTheApplicationsAbsence) {
 
 TEST_F(Policy, TheNetworkIsParkedOnlyAfterSilenceBesideLocalTraffic) {
   policy.on_network_traffic();
-  EXPECT_FALSE(parks_after(0ms, 0));
-  EXPECT_FALSE(parks_after(1s, 0));
-  EXPECT_FALSE(parks_after(0ms, 1));
-  EXPECT_FALSE(parks_after(1ms, 2));
+  EXPECT_EQ(silence(0ms, 0), Rest::none);
+  EXPECT_EQ(silence(1ms, 1), Rest::none);
   policy.on_network_traffic();
-  EXPECT_FALSE(parks_after(1ms, 3));
-  EXPECT_FALSE(parks_after(1ms, 4));
-  EXPECT_TRUE(parks_after(2ms, 5));
+  EXPECT_EQ(silence(1ms, 2), Rest::none);
+  EXPECT_EQ(silence(1ms, 3), Rest::none);
+  EXPECT_EQ(silence(2ms, 3), Rest::none);
+  EXPECT_EQ(silence(0ms, 4), Rest::parked);
+  policy.rest(Rest::parked);
+  EXPECT_FALSE(policy.has_flags());
+  policy.unpark();
+  EXPECT_TRUE(polls_network());
+}
+
+TEST_F(Policy, ASilentNetworkIsWatchedAndStillPolled) {
+  policy.on_network_traffic();
+  EXPECT_EQ(silence(0ms, 0), Rest::none);
+  EXPECT_EQ(silence(20ms, 0), Rest::watched);
+  EXPECT_EQ(silence(1ms, 0), Rest::none);  // it had a deadline, and is not asked at every poll
+  EXPECT_EQ(silence(1ms, 0), Rest::watched);
+  policy.rest(Rest::watched);
+  EXPECT_FALSE(policy.network_unwatched());
+  EXPECT_TRUE(polls_network());
+  EXPECT_EQ(silence(1s, 0), Rest::none);
+  policy.on_network_traffic();
+  EXPECT_TRUE(policy.network_unwatched());
 }
 
 TEST_F(Policy, LocalTrafficCannotStarveTheNetwork) {
   policy.unpark();
   unsigned polls = 0;
-  for (unsigned i = 0; i < 10 * ProgressPolicy::kMostNetworkPollsSkipped; ++i) {
-    polls += policy.polls_network(true);
-  }
+  for (unsigned i = 0; i < 10 * NetworkBudget::kMostPollsSkipped; ++i) polls += polls_network(true);
   EXPECT_EQ(polls, 10);
-  EXPECT_TRUE(policy.polls_network(false));
-  policy.park();
-  EXPECT_FALSE(policy.polls_network(false));
+  EXPECT_TRUE(polls_network());
+}
+
+TEST_F(Policy, BesideLocalTrafficTheNetworkWaitsForAPartOfItsSilence) {
+  policy.on_network_traffic();
+  silence(0us, 1);
+  silence(16us, 2);
+  EXPECT_EQ(wait_for_network(10ns), 1010ns);
+  silence(1ms, 3);
+  EXPECT_EQ(wait_for_network(3us), 21us);
+  silence(0us, 4);
+  EXPECT_EQ(wait_for_network(100us), 100us) << "a caller that polls rarely skips nothing";
+  silence(0us, 4);
+  EXPECT_EQ(wait_for_network(10ns), 10ns) << "nor does one without local traffic";
+}
+
+TEST_F(Policy, ACallerThatSlowsDownInAPauseSkipsOnlySoManyPolls) {
+  policy.on_network_traffic();
+  silence(0us, 1);
+  silence(1ms, 2);
+  now += 10ns;
+  EXPECT_FALSE(polls_network());
+  EXPECT_EQ(wait_for_network(1ms), NetworkBudget::kMostPollsSkipped * 1ms);
+}
+
+TEST_F(Policy, ASendAVisitOrASleepEndsThePause) {
+  policy.on_network_traffic();
+  uint64_t messages = 0;
+  const auto pause = [&] {
+    silence(0us, ++messages);
+    silence(100us, ++messages);
+    EXPECT_FALSE(polls_network());
+  };
+  pause();
+  policy.on_network_traffic();
+  EXPECT_TRUE(polls_network());
+  pause();
+  visit();
+  EXPECT_TRUE(polls_network());
+  pause();
+  policy.on_arm(messages);
+  EXPECT_TRUE(polls_network());
 }
 
 TEST_F(Policy, ASleeperThatWakesForNothingLocalReadsTheParkedNetwork) {
@@ -246,6 +311,22 @@ TEST_F(Handler, TheThreadCannotRemoveTheWatchOfANetworkThatWasJustParked) {
   const uint64_t polls = nic.polls;
   run_application();
   EXPECT_TRUE(watched || nic.polls > polls) << "nobody would see the next datagram";
+}
+
+TEST_F(Handler, AnApplicationThatPollsASilentNetworkAsksForNoTicks) {
+  handler.start({&shm, &nic}, *reinterpret_cast<TransportHost*>(this), thread);
+  for (int i = 0; i < 300; ++i, now += 1ms) {
+    {
+      const Lock::Guard guard(lock_);
+      handler.begin_poll();
+      poll();
+      handler.leave(false, false);
+    }
+    thread.run(false);
+  }
+  EXPECT_EQ(thread.next_tick(), kNever);
+  EXPECT_TRUE(thread.watching());
+  EXPECT_GE(nic.polls, 300);
 }
 
 }  // namespace

@@ -62,14 +62,14 @@ void write_record(Script& script, Link& link) {
   std::byte* room = link.outbox.ring.reserve(content.size());
   if (!room) return;
   copy_bytes(room, content);
-  link.outbox.ring.publish(shm::RecordType(script.below(5)), content.size());
+  link.outbox.ring.publish(shm::RecordType(script.below(6)), content.size());
 }
 
 void scribble(Script& script, Layout& layout) {
   // To claim a piece and stall makes the other side wait, by design, so that bit stays clear.
   constexpr uint64_t kAtAPiece = 1ULL << 60;
   const uint64_t value = script.number();
-  switch (script.below(8)) {
+  switch (script.below(9)) {
     case 0: layout.summary = value; break;
     case 1: layout.pending[script.below(layout.pending.size())] = value; break;
     case 2: layout.armed = layout.unpolled[0] = value; break;
@@ -78,7 +78,8 @@ void scribble(Script& script, Layout& layout) {
       layout.slots[script.below(4)].state = (layout.slots[0].state ^ value) & ~kAtAPiece;
       break;
     case 5: store(&layout.pool[script.below(1024)], value); break;
-    default: layout.lines[script.below(32)].header ^= value << script.below(64);
+    case 6: layout.controls[0].large_ring = value; break;
+    default: layout.rings[0][script.below(32)].header ^= value << script.below(64);
   }
 }
 

@@ -16,17 +16,19 @@ TEST(ShmRing, DeliversEachRecordOnceEvenIfPayloadLooksLikeAHeader) {
   for (uint64_t seed = 0; seed < 20; ++seed) {
     SCOPED_TRACE(seed);
     test::Dice dice(seed);
-    const uint32_t index = seed % 2 ? 0 : kLargeRings;
-    const size_t lap = segment.layout().ring(index).size();
-    RingReader reader(segment.layout(), index);
-    RingWriter writer(segment.layout(), index);
+    RingReader reader(segment.layout(), 0);
+    RingWriter writer(segment.layout(), 0);
+    const int offer_at = seed % 2 ? static_cast<int>(dice.below(1000)) : -1;
+    bool moved = false;
     std::deque<std::vector<std::byte>> unread;
     const size_t short_ones = dice.pick({0, 90, 99});
     for (int step = 0; step < 3000; ++step) {
+      if (step == offer_at) reader.offer(segment.layout(), 5);
       auto content = dice.bytes(dice.below((dice.percent(short_ones) ? 56 : writer.longest()) + 1));
       std::byte* room = writer.reserve(content.size());
       ASSERT_TRUE(room || !unread.empty()) << "an empty ring has no room";
       if (room) {
+        const size_t lap = lines_for(writer.longest()) * 4;
         for (size_t line = 1; line * kCacheLine <= content.size(); ++line) {
           store<uint64_t>(&content[line * kCacheLine - 8], writer.head() + line + lap + 1);
         }
@@ -38,7 +40,9 @@ TEST(ShmRing, DeliversEachRecordOnceEvenIfPayloadLooksLikeAHeader) {
       while (reader.ready()) {
         const auto record = reader.peek();
         ASSERT_TRUE(record);
-        if (record->type != RecordType::skip) {
+        if (record->type == RecordType::move) {
+          ASSERT_TRUE(moved = reader.follow());
+        } else if (record->type != RecordType::skip) {
           ASSERT_FALSE(unread.empty()) << "a record that nobody wrote";
           ASSERT_TRUE(test::same_bytes(record->content, unread.front()));
           unread.pop_front();
@@ -48,19 +52,27 @@ TEST(ShmRing, DeliversEachRecordOnceEvenIfPayloadLooksLikeAHeader) {
       }
       ASSERT_TRUE(unread.empty());
     }
+    EXPECT_EQ(moved, offer_at >= 0);
   }
 }
 
 TEST(ShmRing, NeitherEndBelievesTheImpossible) {
   const Segment segment;
   Layout& layout = segment.layout();
-  const RingReader reader(layout, 0);
+  RingReader reader(layout, 0);
   RingWriter writer(layout, 0);
-  layout.ring(0)[0].header = 1 | uint64_t{kLargeRingLines * kCacheLine} << 32;
+  layout.rings[0][0].header = 1 | uint64_t{kSmallRingLines * kCacheLine} << 32;
   EXPECT_TRUE(reader.ready());
   EXPECT_FALSE(reader.peek()) << "a record beyond the ring";
   layout.controls[0].consumed = 1;
   EXPECT_FALSE(writer.refresh()) << "more consumed than written";
+  EXPECT_FALSE(reader.follow()) << "a move that was not offered";
+  layout.controls[0].large_ring = kLargeRings + 1;
+  unsigned lines = 0;
+  for (layout.controls[0].consumed = 0; writer.reserve(0); ++lines) {
+    writer.publish(RecordType::bytes, 0);
+  }
+  EXPECT_EQ(lines, kSmallRingLines) << "a large ring that does not exist";
 }
 
 TEST(ShmRing, AWriterThatAskedForRoomIsWokenOnce) {
