@@ -123,7 +123,7 @@ test_failures() {
 test_modes() {
   measures -t flush -p net
   holds '.results[0].metrics | map(.name) == ["median", "mean", "p99"]'
-  measures -t loaded -s 1K,1M --window 2 -p net
+  measures -t loaded -s 1K,1M -p net
   holds 'all(.results[]; .metrics | map(.name) == ["median", "mean", "p99", "bandwidth"])'
   measures -t threads
   holds '.results[0].metrics | length == 5 and all(.value > 0)'
