@@ -3,11 +3,16 @@ find_package(CLI11 REQUIRED)
 find_package(nlohmann_json 3.9 REQUIRED)
 
 add_library(netshm_tool_lib STATIC
+  bench/batches.cpp
   bench/channel.cpp
   bench/command.cpp
   bench/domain.cpp
   bench/driver.cpp
+  bench/duel.cpp
   bench/endpoint.cpp
+  bench/entrants.cpp
+  bench/handoff.cpp
+  bench/neighbours.cpp
   bench/options.cpp
   bench/pair.cpp
   bench/pattern.cpp
@@ -17,6 +22,7 @@ add_library(netshm_tool_lib STATIC
   bench/report_svg.cpp
   bench/sample.cpp
   bench/server.cpp
+  bench/summary.cpp
   bench/team.cpp
   bench/usage.cpp
   bench/workload.cpp
@@ -59,6 +65,13 @@ target_link_libraries(netshm_tool_lib
   PUBLIC PkgConfig::FABRIC fmt::fmt-header-only Threads::Threads
   PRIVATE nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
 target_compile_definitions(netshm_tool_lib PUBLIC NETSHM_VERSION="${PROJECT_VERSION}")
+# `netshm bench -p ucx` needs UCX's headers here, and loads the library only when it runs.
+find_path(UCX_INCLUDE_DIR ucp/api/ucp.h)
+if(UCX_INCLUDE_DIR)
+  target_sources(netshm_tool_lib PRIVATE bench/ucx_library.cpp bench/workloads/ucx_transfer.cpp)
+  target_include_directories(netshm_tool_lib SYSTEM PRIVATE ${UCX_INCLUDE_DIR})
+  target_compile_definitions(netshm_tool_lib PRIVATE NETSHM_HAVE_UCX)
+endif()
 # Every file would otherwise compile fmt again.
 set_target_properties(netshm_tool_lib PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 

@@ -24,7 +24,13 @@ std::string bench_footer() {
       "  builtin:shm                  a provider, without them\n"
       "  PROVIDER,FI_NAME=VALUE       with a setting\n"
       "  PROVIDER,idle=local|remote   each rank also has a contacted, idle peer\n"
+      "  PROVIDER,busy=local|remote   each rank also gets traffic on that path\n"
+      "  PROVIDER,crowd=N             each rank has first talked to N other local endpoints\n"
+      "  PROVIDER,more                with FI_MORE on all sends of a window but the last\n"
+      "  PROVIDER,label=TEXT          under that name\n"
+      "  PROVIDER,memory=shared       with its buffers in memory that a peer could map\n"
       "  PROVIDER,memory=cuda         with its buffers on the GPU\n"
+      "  ucx[,memory=shared]          UCX's shared memory\n"
       "  exec:LABEL=COMMAND           another benchmark program\n\nTests:\n";
   for (const Test& test : all_tests()) {
     text += fmt::format("  {:<16} {}\n", test.name, test.summary);
@@ -54,12 +60,11 @@ void add_bench(CLI::App& app, Exit& status) {
   list("-t,--test", a.tests, "Tests to run")->capture_default_str();
   list("-o,--op", a.operations, "tagged (the default), write, read or fetch-add");
   list("-s,--sizes", a.sizes, "Sizes and sweeps, such as 8,4K or 1:16M or 8:1M:4");
-  number("-r,--rounds", a.rounds, "Turns for each contender at each size", 1e4)
-      ->capture_default_str();
-  number("--time", a.seconds, "Seconds that a turn measures for", 3600)->capture_default_str();
+  number("-r,--rounds", a.rounds, "Rounds at each size", 1e4)->capture_default_str();
+  number("--time", a.seconds, "Seconds for each contender in a round", 3600)->capture_default_str();
   number("--window", a.window, "Operations in flight", 1024)->capture_default_str();
   number("--count", a.count, "Senders, entries, peers or processes, where a test has them", 1e7);
-  number("--timeout", a.timeout, "Seconds after which a turn has failed", 1e5)
+  number("--timeout", a.timeout, "Seconds after which a round has failed", 1e5)
       ->capture_default_str();
   command->add_flag("--verify", a.verify, "Check every byte, which slows the run");
 

@@ -11,7 +11,7 @@
     libcli11-dev nlohmann-json3-dev)
   HOSTS_PACKAGES=(iproute2 nftables)
   TEST_PACKAGES=("${HOSTS_PACKAGES[@]}" jq libgtest-dev libgmock-dev spin openmpi-bin libopenmpi-dev
-    lammps)
+    lammps libucx-dev)
   GUEST_PACKAGES=(qemu-system-x86 busybox-static cpio kmod iproute2 ibverbs-providers libfabric-bin)
   SANITIZER_PACKAGES=(clang libclang-rt-dev)
   LINT_PACKAGES=(git clang clang-format clang-tidy shellcheck)

@@ -12,16 +12,41 @@ TEST(Contenders, CarryTheirModifiers) {
   const Contender contender = Contender::parse("builtin:udp;ofi_rxd,idle=remote,FI_A=b=c");
   EXPECT_TRUE(contender.builtin);
   EXPECT_EQ(contender.provider, "udp;ofi_rxd");
-  EXPECT_EQ(contender.idle_peer, Contender::IdlePeer::kRemote);
+  EXPECT_EQ(contender.idle_peer, Contender::Neighbour::kRemote);
   EXPECT_THAT(contender.settings, testing::ElementsAre(testing::Pair("FI_A", "b=c")));
   EXPECT_EQ(Contender::parse("exec:other=run --a=1,2").command, "run --a=1,2");
 }
 
 TEST(Contenders, RefuseNonsense) {
   for (const char* text : {"", "builtin:", ",idle=local", "net,idle=far", "net,PATH=/", "exec:x",
-                           "exec:=x", "exec:x="}) {
+                           "exec:=x", "exec:x=", "net,crowd=", "net,crowd=-1", "net,crowd=9999",
+                           "net,label=", "net,more=1", "ucx,more"}) {
     EXPECT_THROW(Contender::parse(text), UsageError) << text;
   }
+}
+
+TEST(Contenders, ShareAProcessWhereTheirEnvironmentsAgree) {
+  const auto share = [](const char* one, const char* other) {
+    return Contender::parse(one).can_share_a_process_with(Contender::parse(other));
+  };
+  EXPECT_TRUE(share("net;shm,crowd=2,busy=remote", "tcp"));
+  EXPECT_TRUE(share("net,FI_A=1", "shm,fi_a=1"));
+  EXPECT_TRUE(share("builtin:shm", "UCX"));
+  for (const char* other :
+       {"builtin:shm", "builtin:ucx", "net,FI_A=1", "netshm", "net,idle=local", "exec:a=b"}) {
+    EXPECT_FALSE(share("net", other)) << other;
+  }
+}
+
+TEST(Assignments, NameTheirModifiersWhereAnOlderServerRefusesThem) {
+  Assignment sent{.contender = Contender::parse("net,label=x"), .ranks = 2};
+  EXPECT_EQ(unpack(sent.encode())[0], "netshm-bench 1");
+  sent.contender = Contender::parse("net,more,crowd=3,memory=cuda,busy=local");
+  auto fields = unpack(sent.encode());
+  EXPECT_EQ(fields[0], "netshm-bench 1+cuda,busy=local,crowd=3,more");
+  EXPECT_EQ(Assignment::decode(pack(fields)).encode(), sent.encode());
+  fields[0] += ",FI_PROVIDER_PATH=/elsewhere";
+  EXPECT_THROW(Assignment::decode(pack(fields)), std::runtime_error);
 }
 
 TEST(Assignments, TravelWithoutTheirSettings) {
@@ -58,7 +83,8 @@ TEST(Patterns, ShowEveryWrongByteAndTheWrongMessage) {
 
 TEST(Samples, RefuseWhatIsNoFigure) {
   EXPECT_EQ(Sample::parse("median 1.5 ns\nentry tcp\n").str(), "median 1.5 ns\nentry tcp\n");
-  for (const char* text : {"", "entry tcp", "median 1.5", "median fast ns", "median nan ns"}) {
+  for (const char* text :
+       {"", "entry tcp", "median 1.5", "median fast ns", "median nan ns", "a 1 ns\nturn: 60 x"}) {
     EXPECT_THROW(Sample::parse(text), std::runtime_error) << text;
   }
 }

@@ -60,6 +60,10 @@ wirte    bench --op wirte
 rounds   bench --rounds 0
 verify   bench --test threads --verify
 idle     bench --test barrier -p net,idle=local
+busy     bench --test threads -p net,busy=local
+crowd    bench -p shm,crowd=many
+tagged   bench -p shm,more --op write
+only     bench -p ucx,crowd=1
 nowhere  bench --netns nowhere
 99999    bench --cores 99999
 absent   bench --json absent/results.json
@@ -78,7 +82,7 @@ END
 
 test_formats() {
   exits 0 netshm bench "${BRIEF[@]}" -p 'net;shm' -p net -t latency -s 8:32 --json a.json --svg a.svg
-  prints '^32 B  net +net +[0-9.]+ +[0-9.]+ +[0-9.]+ +[0-9.]+$'
+  prints '^32 B  net +net +[0-9.]+ +[0-9.]+ +[0-9.]+ +[0-9.]+( |$)'
   cp out table
   exits 0 netshm bench --from a.json --svg b.svg
   cmp out table || fail "stored results are shown differently"
@@ -86,8 +90,9 @@ test_formats() {
   exits 0 netshm bench --from a.json --format csv
   prints '^latency,tagged,16,net;shm,net;shm,shm,ok,p99,[0-9.]+,ns,$'
   exits 0 jq -r -L "$root/scripts/lib/compare" \
-    'include "markdown"; target_row("x"; "tagged latency@8"; "mean"; "at most 0 of net")' a.json
-  prints '^\| x \| [0-9.]+ ns \| [0-9.]+ ns \| [0-9.]+ \| at most 0 of net \| \*\*missed'
+    'include "markdown"; table_row("x"; "tagged latency@8"; "mean"; "at most 0 of net"; null)' a.json
+  prints '^\| x \| [0-9.]+ [^ ]+s \| [0-9.]+ [^ ]+s \| [0-9.]+ of net \|$'
+  prints '^target: x: [0-9.]+, for at most 0 of net: missed$'
   jq '.version = 99' a.json >future.json
   exits 2 netshm bench --from future.json
   complains 'future.json.*version 99'
@@ -104,6 +109,52 @@ test_transfers() {
   holds '.results | map([.entry, .path]) == [["net", "net"], ["net;shm", "shm"], ["netshm", "shm"]]'
   measures -t latency -s 8 -p builtin:shm
   holds '.results[0] | .entry == "shm" and .path == ""'
+}
+
+test_duel() {
+  exits 0 netshm run -v -- netshm bench "${BRIEF[@]}" -t rate -p 'net;shm' -p 'net;shm,more'
+  complains 'processes on net;shm: 2$'
+  measures -t rate --verify -s 8,32K -p 'net;shm,label=Plain' -p 'net;shm,busy=remote' \
+    -p shm,crowd=3,memory=shared -p net,more -p net,FI_NET_OFFLOAD=0
+  holds '.results[:5] | map(.path) == ["shm", "shm+net", "shm", "net", "net"]'
+  holds '.results[:5] | .[0].contender == "Plain" and map(.with_first) == [true, true, true, true, false]'
+  measures -t latency -o write,read,fetch-add -s 8,32K --verify -p 'net;shm,memory=shared' -p shm
+  if (($(nproc) > 1)); then
+    exits 0 netshm bench --rounds 1 --format json -t latency -s 8 -p shm -p 'net;shm'
+    holds '[.results[].metrics[0] | [.near.turns, .far.turns]] | .[0] == .[1] and (.[0] | add > 0)'
+  fi
+  measures -t latency -s 8 --cores "$(grep -oP 'Cpus_allowed_list:\s*\K\d+' /proc/self/status)" \
+    -p shm -p net
+  holds '.results | all(.metrics[0] | .near == null and .far == null)'
+}
+
+test_ucx() {
+  netshm bench "${BRIEF[@]}" -t rate -p ucx >out || true
+  ! grep -q 'built without' out || cannot_run "UCX's headers are not installed"
+  measures -t latency,rate -o tagged,write,read,fetch-add -s 8 -p shm -p ucx -p ucx,memory=shared
+  holds '.results | all(.with_first) and (.[1].entry | startswith("ucx-1"))'
+  # A size that one contender lacks costs the others nothing.
+  exits 0 netshm bench "${BRIEF[@]}" -t latency -o fetch-add -s 16,8 -p shm -p ucx -p net -f json
+  holds '.results | map(.status) == ["ok", "unavailable", "ok", "ok", "ok", "ok"]'
+  holds '.results[2].with_first'
+  exits 3 netshm bench "${BRIEF[@]}" -t sleeping -p ucx
+  ! ldd "$build/bin/netshm" | grep libuc || fail "the command depends on UCX"
+}
+
+test_publish() {
+  # shellcheck source=scripts/lib/compare/publish.sh
+  source "$root/scripts/lib/compare/publish.sh"
+  mkdir -p results docs/plots
+  printf '%s\n' before '<!-- compare a -->' old '<!-- end -->' '<!-- compare b -->' kept \
+    '<!-- end -->' >docs/performance.md
+  printf '\n## A\n\n![plot](a.svg)\n' >results/a.md
+  touch results/a.svg
+  exits 0 publish_results results docs a b a
+  complains 'b: left as it is'
+  [[ -e docs/plots/a.svg ]] || fail "the plot was not copied"
+  exits 0 paste -sd ' ' docs/performance.md
+  prints '^before <!-- compare a -->  !\[plot\]\(plots/a.svg\)  <!-- end --> <!-- compare b --> kept <'
+  exits 1 publish_results results docs b
 }
 
 test_failures() {
@@ -126,7 +177,7 @@ test_modes() {
   measures -t loaded -s 1K,1M -p net
   holds 'all(.results[]; .metrics | map(.name) == ["median", "mean", "p99", "bandwidth"])'
   measures -t threads
-  holds '.results[0].metrics | length == 5 and all(.value > 0)'
+  holds '.results[0].metrics | length == 6 and all(.value > 0)'
   exits 0 netshm bench -t incast -p net --count 3 --rounds 1 --time 0.2 --format json
   holds '.results[0].metrics[] | select(.name == "fairness") | .value >= 0.33 and .value <= 1.01'
   measures -t addresses --count 1000
@@ -141,6 +192,9 @@ test_hosts() {
   local across=(--iface eth0 --netns "/proc/$(<host1.pid)/ns/net,/proc/$(<host2.pid)/ns/net")
   measures "${across[@]}" -t bandwidth -s 100K --verify
   holds '.results[0] | .entry == "net;shm" and .path == "net"'
+  measures "${across[@]}" -t latency -s 8 -p 'net;shm,busy=local'
+  holds '.results[0].path == "shm+net"'
+  exits 3 netshm bench "${BRIEF[@]}" "${across[@]}" -t rate -p ucx
 
   on host2 netshm bench --listen host2:7000 --iface eth0 2>/dev/null &
   host_await_port host2 7000

@@ -3,6 +3,7 @@
 #include <gmock/gmock.h>
 
 #include "tools/bench/driver.hpp"
+#include "tools/bench/summary.hpp"
 
 namespace netshm::tool {
 namespace {
@@ -32,6 +33,38 @@ TEST(Summary, TheRatioIsTheMedianOfPairsAndNotOfMedians) {
   EXPECT_EQ(report.results[0].metrics[0].ratio, std::nullopt);
   EXPECT_EQ(report.results[1].metrics[0].value, 800);
   EXPECT_EQ(report.results[1].metrics[0].ratio, 0.5);
+}
+
+/// Two turns on near cores and three on far ones. The last is slow for both contenders.
+Report duel_report(bool with_first) {
+  Report report{.results = {{"latency", "tagged", 8, "ours"}, {"latency", "tagged", 8, "other"}}};
+  add_round(report.results[0], Sample::parse("median 1 ns\nturn: 50 90\nturn: 70 110\n"
+                                             "turn: 300 300\nturn: 300 400\nturn: 300 900"));
+  add_round(report.results[1], Sample::parse("median 1 ns\nturn: 50 90\nturn: 70 110\n"
+                                             "turn: 300 600\nturn: 300 500\nturn: 300 1800"));
+  report.results[1].with_first = with_first;
+  summarise(report.results);
+  return report;
+}
+
+TEST(Summary, TurnsArePairedForNearAndFarCoresApart) {
+  const Metric metric = from_json(to_json(duel_report(true))).results[1].metrics[0];
+  EXPECT_EQ(metric.near->turns, 2);
+  EXPECT_EQ(metric.near->handoff, 60);
+  EXPECT_EQ(metric.near->spread, (Spread{95, 105}));
+  EXPECT_EQ(metric.near->ratio, 1);
+  EXPECT_EQ(metric.far->value, 600);
+  EXPECT_EQ(metric.far->ratio, 0.5);
+  EXPECT_EQ(metric.far->ratio_spread, (Spread{0.5, 0.65}));
+  EXPECT_THAT(to_table(duel_report(true)), HasSubstr("100 (1.000)  600 (0.500)\n"));
+  EXPECT_THAT(to_csv(duel_report(true)), HasSubstr(",median_far,600,ns,0.5000\n"));
+  EXPECT_THAT(to_svg(duel_report(true)), HasSubstr(">other, far</text>"));
+}
+
+TEST(Summary, TurnsInOtherProcessesAreNotPaired) {
+  const Metric metric = duel_report(false).results[1].metrics[0];
+  EXPECT_EQ(metric.far->ratio, 400.0 / 600);
+  EXPECT_EQ(metric.far->ratio_spread, std::nullopt);
 }
 
 TEST(Summary, TheVerdictTellsAMissingContenderFromAMissingPoint) {
@@ -81,6 +114,15 @@ TEST(Formats, JsonReadsBackWhole) {
   EXPECT_EQ(to_json(read), to_json(report));
   EXPECT_EQ(to_table(read), to_table(report));
   EXPECT_EQ(read.results[1].metrics[0].rounds, (std::vector<double>{200, 800, 1000}));
+}
+
+TEST(Formats, JsonWithoutSpreadsAndTurnsStillLoads) {
+  const Report report = from_json(R"({"format": "netshm-bench", "version": 1, "date": "",
+    "processor": "", "kernel": "", "libfabric": "2.6", "verified": false, "results": [
+    {"test": "latency", "operation": "tagged", "size": 8, "contender": "a", "entry": "shm",
+     "path": "", "status": "ok", "error": "",
+     "metrics": [{"name": "median", "unit": "ns", "value": 200, "ratio": 0.5, "rounds": [200]}]}]})");
+  EXPECT_THAT(to_table(report), HasSubstr("200  0.500\n"));
 }
 
 TEST(Formats, JsonOfAnotherKindIsRefused) {

@@ -10,7 +10,8 @@
 #include <list>
 #include <map>
 
-#include "tools/bench/team.hpp"
+#include "tools/bench/entrants.hpp"
+#include "tools/bench/summary.hpp"
 #include "tools/bench/workload.hpp"
 #include "tools/support/fabric.hpp"
 #include "tools/support/text.hpp"
@@ -60,67 +61,6 @@ std::vector<Benchmark> plan(const BenchOptions& options) {
   return benchmarks;
 }
 
-const char* name_of(Operation operation) { return kOperationNames[static_cast<size_t>(operation)]; }
-
-/// A contender in one benchmark.
-class Entrant {
- public:
-  Entrant(const Contender& contender, const Parameters& parameters, const BenchOptions& options)
-      : contender_(contender), parameters_(parameters), options_(options) {}
-
-  void take_turn(Result& result) {
-    if (result.status != Result::Status::kOk) return;
-    try {
-      add_round(result, contender_.command.empty() ? team().run(result.size) : ask(result.size));
-    } catch (const std::exception& error) {
-      dismiss();
-      const bool unavailable = dynamic_cast<const Unavailable*>(&error);
-      result.status = unavailable ? Result::Status::kUnavailable : Result::Status::kFailed;
-      result.error = error.what();
-      result.metrics.clear();
-    }
-  }
-
-  /// The next turn starts with new ranks.
-  void dismiss() { team_.reset(); }
-
- private:
-  Team& team() {
-    if (cannot_start_) std::rethrow_exception(cannot_start_);
-    try {
-      return team_ ? *team_ : team_.emplace(contender_, parameters_, options_);
-    } catch (const std::exception&) {
-      cannot_start_ = std::current_exception();
-      throw;
-    }
-  }
-
-  /// Runs the command of an "exec:" contender.
-  Sample ask(size_t size) const {
-    auto ends = socket_pair();
-    Child child([&]() -> int {
-      dup2(ends.second.get(), STDOUT_FILENO);
-      execute({"/bin/sh", "-c",
-               fmt::format("exec {} {} {} {} {:f}", contender_.command, parameters_.test,
-                           name_of(parameters_.operation), size, parameters_.duration.count())});
-    });
-    ends.second = Fd();
-    const auto deadline = after(options_.timeout + parameters_.duration);
-    const std::string output = ends.first.read_to_end(deadline);
-    if (!child.wait(deadline)) throw std::runtime_error("the command did not end in time");
-    const int code = child.exit_code();
-    if (code == static_cast<int>(Exit::kUnavailable)) throw Unavailable("it has no such test");
-    if (code != 0) throw std::runtime_error(fmt::format("the command ended with {}", code));
-    return Sample::parse(output);
-  }
-
-  const Contender& contender_;
-  const Parameters& parameters_;
-  const BenchOptions& options_;
-  std::optional<Team> team_;
-  std::exception_ptr cannot_start_;
-};
-
 /// Tells how far a run is, once it has turned out to be long. A terminal gets a single line.
 class Progress {
  public:
@@ -145,29 +85,44 @@ class Progress {
   Clock::time_point next_line_ = after(Seconds(1));
 };
 
+int rounds_of(const Benchmark& benchmark, const BenchOptions& options) {
+  return benchmark.test.kind == Test::Kind::kOnce ? 1 : options.rounds;
+}
+
+std::list<Entrants> group_contenders(const Benchmark& benchmark, const BenchOptions& options) {
+  std::list<Entrants> groups;
+  for (size_t contender = 0; contender < options.contenders.size(); ++contender) {
+    const auto admits = [&](Entrants& group) { return group.admit(contender); };
+    if (std::any_of(groups.begin(), groups.end(), admits)) continue;
+    groups.emplace_back(benchmark.parameters, options).admit(contender);
+  }
+  return groups;
+}
+
 void run_benchmark(const Benchmark& benchmark, const BenchOptions& options, Progress& progress,
                    std::vector<Result>& results) {
-  const Test& test = benchmark.test;
-  std::list<Entrant> entrants;
-  for (const Contender& contender : options.contenders) {
-    entrants.emplace_back(contender, benchmark.parameters, options);
-  }
+  const bool transfers = benchmark.test.kind == Test::Kind::kTransfer;
+  std::vector<std::vector<Result>> points;
   for (const size_t size : benchmark.sizes) {
-    std::vector<Result> point;
+    auto& point = points.emplace_back();
     for (const Contender& contender : options.contenders) {
-      point.push_back(
-          {benchmark.parameters.test,
-           test.kind == Test::Kind::kTransfer ? name_of(benchmark.parameters.operation) : "", size,
-           contender.label});
+      point.push_back({benchmark.parameters.test,
+                       transfers ? name_of(benchmark.parameters.operation) : "", size,
+                       contender.label});
     }
-    progress.starting(point[0]);
-    for (int round = 0; round < (test.kind == Test::Kind::kOnce ? 1 : options.rounds); ++round) {
-      auto result = point.begin();
-      for (Entrant& entrant : entrants) entrant.take_turn(*result++);
+  }
+  std::list<Entrants> groups = group_contenders(benchmark, options);
+  // A round goes through all sizes, so that each of them meets the machine at several moments.
+  for (int round = 0; round < rounds_of(benchmark, options); ++round) {
+    for (auto& point : points) {
+      progress.starting(point[0]);
+      for (Entrants& group : groups) {
+        group.run_round(point);
+        if (benchmark.test.kind == Test::Kind::kOnce) group.dismiss();
+      }
     }
-    if (test.kind == Test::Kind::kOnce) {
-      for (Entrant& entrant : entrants) entrant.dismiss();
-    }
+  }
+  for (auto& point : points) {
     summarise(point);
     results.insert(results.end(), point.begin(), point.end());
   }
@@ -197,7 +152,9 @@ Report describe_machine() {
 Report run_benchmarks(const BenchOptions& options) {
   const std::vector<Benchmark> benchmarks = plan(options);
   size_t points = 0;
-  for (const Benchmark& benchmark : benchmarks) points += benchmark.sizes.size();
+  for (const Benchmark& benchmark : benchmarks) {
+    points += benchmark.sizes.size() * rounds_of(benchmark, options);
+  }
 
   Report report = describe_machine();
   report.verified = options.parameters.verify;
@@ -206,33 +163,6 @@ Report run_benchmarks(const BenchOptions& options) {
     run_benchmark(benchmark, options, progress, report.results);
   }
   return report;
-}
-
-void add_round(Result& result, const Sample& sample) {
-  result.entry = sample.entry;
-  result.path = sample.path;
-  for (const Figure& figure : sample.figures) {
-    auto metric = std::find_if(result.metrics.begin(), result.metrics.end(),
-                               [&](const Metric& each) { return each.name == figure.name; });
-    if (metric == result.metrics.end())
-      metric = result.metrics.insert(metric, {figure.name, figure.unit});
-    metric->rounds.push_back(figure.value);
-  }
-}
-
-void summarise(std::span<Result> point) {
-  for (Result& result : point) {
-    for (Metric& metric : result.metrics) {
-      metric.value = quantile(metric.rounds, 0.5);
-      const Metric* first = point[0].find(metric.name);
-      if (!first || first == &metric || first->unit != metric.unit) continue;
-      std::vector<double> ratios;
-      for (size_t i = 0; i < std::min(first->rounds.size(), metric.rounds.size()); ++i) {
-        if (metric.rounds[i] != 0) ratios.push_back(first->rounds[i] / metric.rounds[i]);
-      }
-      if (!ratios.empty()) metric.ratio = quantile(ratios, 0.5);
-    }
-  }
 }
 
 Exit verdict(const Report& report) {

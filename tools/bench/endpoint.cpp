@@ -1,8 +1,10 @@
 #include "tools/bench/endpoint.hpp"
 
+#include <fcntl.h>
 #include <fmt/format.h>
 #include <sched.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include <cstring>
 
@@ -13,6 +15,7 @@ namespace netshm::tool {
 namespace {
 
 constexpr uint64_t kWordTag = 1 << 30;
+constexpr uint64_t kNeighbourTag = kWordTag + 1;
 constexpr size_t kWordRoom = 128;
 
 uint64_t access_for(uint64_t caps) {
@@ -32,9 +35,16 @@ Fid<fid_cq> open_cq_for(const Domain& domain, Waiting waiting) {
 
 }  // namespace
 
-Pages::Pages(size_t size) {
-  void* start = mmap(nullptr, size, PROT_READ | PROT_WRITE,
-                     MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1, 0);
+Pages::Pages(size_t size, bool shareable) {
+  if (shareable) {
+    const size_t page = sysconf(_SC_PAGESIZE);
+    size = (size + page - 1) / page * page;
+    file_ = Fd(memfd_create("netshm-bench", MFD_CLOEXEC | MFD_ALLOW_SEALING), "memfd_create");
+    check_errno(ftruncate(file_.get(), static_cast<off_t>(size)), "sizing a memfd");
+    check_errno(fcntl(file_.get(), F_ADD_SEALS, F_SEAL_SHRINK), "sealing a memfd");
+  }
+  const int kind = shareable ? MAP_SHARED : MAP_PRIVATE | MAP_ANONYMOUS;
+  void* start = mmap(nullptr, size, PROT_READ | PROT_WRITE, kind | MAP_POPULATE, file_.get(), 0);
   check_errno(start == MAP_FAILED ? -1 : 0, fmt::format("mapping {} bytes", size));
   bytes_ = {static_cast<std::byte*>(start), size};
 }
@@ -66,12 +76,13 @@ std::string path_between(const std::optional<netshm_stats>& before,
 }
 
 Endpoint::Endpoint(Domain& domain, const Config& config)
-    : memory_(config.memory + kWordRoom),
+    : memory_(config.memory + kWordRoom, config.shareable),
       contexts_(config.operations + 1),
       cq_(open_cq_for(domain, config.waiting)),
       word_(memory_.bytes().last(sizeof(uint64_t)).data()),
       inject_size_(domain.info().tx_attr->inject_size),
       waiting_(config.waiting) {
+  if (config.selective_completion) domain.info().tx_attr->op_flags |= FI_COMPLETION;
   endpoint_ = open_fid<fid_ep>("fi_endpoint", [&](auto out) {
     return fi_endpoint(domain.get(), &domain.info(), out, nullptr);
   });
@@ -82,7 +93,11 @@ Endpoint::Endpoint(Domain& domain, const Config& config)
           "forbidding shared memory");
   }
   check(fi_ep_bind(get(), &domain.av()->fid, 0), "binding the address vector");
-  check(fi_ep_bind(get(), &cq()->fid, FI_TRANSMIT | FI_RECV), "binding the completion queue");
+  const auto bind_cq = [&](uint64_t flags) {
+    check(fi_ep_bind(get(), &cq()->fid, flags), "binding the completion queue");
+  };
+  if (config.selective_completion) bind_cq(FI_TRANSMIT | FI_SELECTIVE_COMPLETION);
+  bind_cq(config.selective_completion ? FI_RECV : FI_TRANSMIT | FI_RECV);
   if (domain.eq()) check(fi_ep_bind(get(), &domain.eq()->fid, 0), "binding the event queue");
   check(fi_enable(get()), "fi_enable");
 
@@ -113,6 +128,20 @@ uint64_t Endpoint::hear() {
   drain();
   memcpy(&word, word_, sizeof word);
   return word;
+}
+
+void Endpoint::deliver_to(Endpoint& other, fi_addr_t its_address) {
+  other.receive(other.word_, sizeof(uint64_t), kNeighbourTag);
+  post("fi_tsend", [&](void* context) {
+    other.progress();  // a provider may refuse until the other side has accepted a connection
+    return fi_tsend(get(), word_, sizeof(uint64_t), word_descriptor_, its_address, kNeighbourTag,
+                    context);
+  });
+  while (pending_ + other.pending_ > 0) {
+    progress();
+    other.progress();
+  }
+  next_context_ = other.next_context_ = 0;
 }
 
 void Endpoint::make_room(ssize_t result, const char* what) {

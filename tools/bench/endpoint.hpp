@@ -20,12 +20,14 @@ enum class Waiting { kSpin, kYield, kSleep };
 /// Page-aligned, zeroed and resident memory.
 class Pages {
  public:
-  explicit Pages(size_t size);
+  /// Shareable pages lie in a memfd that stays open and cannot shrink, so a peer could map them.
+  explicit Pages(size_t size, bool shareable = false);
   Pages(const Pages&) = delete;
   ~Pages();
   std::span<std::byte> bytes() const { return bytes_; }
 
  private:
+  Fd file_;
   std::span<std::byte> bytes_;
 };
 
@@ -44,6 +46,8 @@ class Endpoint {
     Waiting waiting = Waiting::kSpin;
     bool forbid_shared_memory = false;
     bool on_gpu = false;  ///< where the workload's buffers are
+    bool shareable = false;
+    bool selective_completion = false;  ///< for send_with()
   };
 
   Endpoint(Domain& domain, const Config& config);
@@ -91,6 +95,20 @@ class Endpoint {
     }
   }
 
+  /// The same with flags. An injected message then needs selective completion to stay silent.
+  void send_with(uint64_t flags, fi_addr_t peer, std::byte* data, size_t size, uint64_t tag) {
+    const iovec payload{data, size};
+    const auto call = [&](void* context, uint64_t completion) {
+      const fi_msg_tagged message{&payload, &descriptor_, 1, peer, tag, 0, context, 0};
+      return fi_tsendmsg(get(), &message, flags | completion);
+    };
+    if (size <= inject_size_) {
+      inject("fi_tsendmsg", [&] { return call(nullptr, FI_INJECT); });
+    } else {
+      post("fi_tsendmsg", [&](void* context) { return call(context, FI_COMPLETION); });
+    }
+  }
+
   void receive(std::byte* data, size_t size, uint64_t tag) {
     post("fi_trecv", [&](void* context) {
       return fi_trecv(get(), data, size, descriptor_for(data), FI_ADDR_UNSPEC, tag, 0, context);
@@ -117,6 +135,8 @@ class Endpoint {
   /// A word outside the measured traffic. Both calls drain.
   void tell(fi_addr_t peer, uint64_t word);
   uint64_t hear();
+  /// Sends a word to another endpoint of this thread, and drives both until they are done.
+  void deliver_to(Endpoint& other, fi_addr_t its_address);
 
  private:
   bool count(ssize_t completions) {

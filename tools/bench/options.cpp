@@ -7,10 +7,13 @@
 #include <algorithm>
 
 #include "tools/support/error.hpp"
+#include "tools/support/fabric.hpp"
 #include "tools/support/text.hpp"
 
 namespace netshm::tool {
 namespace {
+
+constexpr size_t kLargestCrowd = 1024;
 
 bool strip_prefix(std::string_view& text, std::string_view prefix) {
   if (!lower_case(std::string(text)).starts_with(prefix)) return false;
@@ -18,22 +21,46 @@ bool strip_prefix(std::string_view& text, std::string_view prefix) {
   return true;
 }
 
+size_t parse_crowd(const std::string& text) {
+  const auto crowd = parse_number<size_t>(text);
+  if (crowd && *crowd <= kLargestCrowd) return *crowd;
+  throw UsageError(fmt::format("crowd= takes a number up to {}, not '{}'", kLargestCrowd, text));
+}
+
 void apply_modifier(Contender& contender, const std::string& modifier) {
+  using enum Contender::Neighbour;
   const size_t equals = modifier.find('=');
-  const std::string name = upper_case(modifier.substr(0, equals));
-  if (lower_case(modifier) == "idle=local") {
-    contender.idle_peer = Contender::IdlePeer::kLocal;
-  } else if (lower_case(modifier) == "idle=remote") {
-    contender.idle_peer = Contender::IdlePeer::kRemote;
-  } else if (lower_case(modifier) == "memory=cuda" || lower_case(modifier) == "memory=host") {
-    contender.on_gpu = lower_case(modifier) == "memory=cuda";
-  } else if (name.starts_with("FI_") && equals != std::string::npos) {
-    contender.settings.emplace_back(name, modifier.substr(equals + 1));
+  const std::string name = lower_case(modifier.substr(0, equals));
+  const std::string text = equals == std::string::npos ? "" : modifier.substr(equals + 1);
+  const std::string value = lower_case(text);
+  if ((name == "idle" || name == "busy") && (value == "local" || value == "remote")) {
+    auto& peer = name == "idle" ? contender.idle_peer : contender.busy_peer;
+    peer = value == "local" ? kLocal : kRemote;
+  } else if (name == "memory" && (value == "host" || value == "shared" || value == "cuda")) {
+    contender.on_gpu = value == "cuda";
+    contender.shareable = value == "shared";
+  } else if (name == "crowd") {
+    contender.crowd = parse_crowd(text);
+  } else if (lower_case(modifier) == "more") {
+    contender.more = true;
+  } else if (name == "label" && !text.empty()) {
+    contender.label = text;
+  } else if (name.starts_with("fi_") && equals != std::string::npos) {
+    contender.settings.emplace_back(upper_case(name), text);
   } else {
     throw UsageError(
-        fmt::format("'{}' in '{}' is none of idle=local, idle=remote, memory=host, memory=cuda and "
-                    "FI_NAME=VALUE",
+        fmt::format("'{}' in '{}' is none of idle=local|remote, busy=local|remote, crowd=N, "
+                    "memory=host|shared|cuda, more, label=TEXT and FI_NAME=VALUE",
                     modifier, contender.label));
+  }
+}
+
+void check_ucx_modifiers(const Contender& contender) {
+  using enum Contender::Neighbour;
+  if (contender.idle_peer != kNone || contender.busy_peer != kNone || contender.crowd > 0 ||
+      contender.on_gpu || contender.more || !contender.settings.empty()) {
+    throw UsageError(
+        "ucx takes only memory=host|shared and label=; libfabric's provider is builtin:ucx");
   }
 }
 
@@ -74,7 +101,28 @@ Contender Contender::parse(const std::string& text) {
   const auto parts = split(rest, ',');
   contender.provider = lower_case(parts[0]);
   for (size_t i = 1; i < parts.size(); ++i) apply_modifier(contender, parts[i]);
+  if (contender.is_ucx()) check_ucx_modifiers(contender);
   return contender;
+}
+
+std::vector<std::string> Contender::traffic_modifiers() const {
+  std::vector<std::string> modifiers;
+  if (busy_peer == Neighbour::kLocal) modifiers.emplace_back("busy=local");
+  if (busy_peer == Neighbour::kRemote) modifiers.emplace_back("busy=remote");
+  if (crowd > 0) modifiers.push_back(fmt::format("crowd={}", crowd));
+  if (shareable) modifiers.emplace_back("memory=shared");
+  if (more) modifiers.emplace_back("more");
+  return modifiers;
+}
+
+bool Contender::can_share_a_process_with(const Contender& other) const {
+  const auto is_a_pair = [](const Contender& contender) {
+    return contender.command.empty() && contender.idle_peer == Neighbour::kNone;
+  };
+  if (!is_a_pair(*this) || !is_a_pair(other)) return false;
+  if (is_ucx() || other.is_ucx()) return true;
+  return builtin == other.builtin && settings == other.settings &&
+         (provider == kNetshmPlugins.provider) == (other.provider == kNetshmPlugins.provider);
 }
 
 Sites make_sites(const std::vector<std::string>& namespaces,

@@ -12,20 +12,34 @@ namespace netshm::tool {
 
 enum class Operation { kTagged, kWrite, kRead, kFetchAdd };
 inline constexpr std::array kOperationNames{"tagged", "write", "read", "fetch-add"};
+inline const char* name_of(Operation operation) {
+  return kOperationNames[static_cast<size_t>(operation)];
+}
 
-/// One of the things to compare: a provider with its settings, or another program.
+/// One of the things to compare: a provider with its settings, UCX, or another program.
 struct Contender {
-  enum class IdlePeer { kNone, kLocal, kRemote };
+  /// A peer on this host, or one that forbids shared memory and so is reached over the NIC.
+  enum class Neighbour { kNone, kLocal, kRemote };
 
-  /// "[builtin:]PROVIDER[,idle=local|remote][,memory=host|cuda][,FI_NAME=VALUE]..." or
-  /// "exec:LABEL=COMMAND".
+  /// "[builtin:]PROVIDER[,MODIFIER]...", "ucx[,MODIFIER]..." or "exec:LABEL=COMMAND".
   static Contender parse(const std::string& text);
+
+  /// UCX itself. libfabric's provider of that name is "builtin:ucx".
+  bool is_ucx() const { return provider == "ucx" && !builtin; }
+  /// Those of busy=, crowd=, memory=shared and more that it has, as parse() reads them.
+  std::vector<std::string> traffic_modifiers() const;
+  /// libfabric reads its environment once, so two providers must agree on that.
+  bool can_share_a_process_with(const Contender& other) const;
 
   std::string label;
   std::string provider;
   bool builtin = false;  ///< libfabric's own, which netshm's plugins would hide
-  IdlePeer idle_peer = IdlePeer::kNone;
-  bool on_gpu = false;  ///< where its buffers are
+  Neighbour idle_peer = Neighbour::kNone;
+  Neighbour busy_peer = Neighbour::kNone;
+  size_t crowd = 0;        ///< local endpoints that each rank talks to before its partner
+  bool on_gpu = false;     ///< where its buffers are
+  bool shareable = false;  ///< its buffers are in memory that a peer could map
+  bool more = false;       ///< all sends of a window but the last have FI_MORE
   std::vector<std::pair<std::string, std::string>> settings;
   std::string command;  ///< if set, it is run in place of our ranks
 };

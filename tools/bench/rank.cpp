@@ -5,6 +5,7 @@
 #include <sched.h>
 #include <unistd.h>
 
+#include "tools/bench/duel.hpp"
 #include "tools/bench/workload.hpp"
 #include "tools/support/error.hpp"
 #include "tools/support/fabric.hpp"
@@ -38,6 +39,7 @@ void enter(const Site& site) {
 }
 
 void prepare_environment(const Rank& rank) {
+  if (rank.contender.is_ucx()) return;
   unsetenv("FI_PROVIDER");  // it would hide the other contenders
   if (rank.contender.builtin) {
     unsetenv("FI_PROVIDER_PATH");
@@ -50,28 +52,54 @@ void prepare_environment(const Rank& rank) {
   for (const auto& [name, value] : rank.contender.settings) setenv(name.c_str(), value.c_str(), 1);
 }
 
-void run_jobs(const Rank& rank, const Channel& driver) {
-  enter(rank.sites()[rank.site]);
-  prepare_environment(rank);
-  const auto workload = find_test(rank.parameters.test).start(rank);
+/// `run(size)` gives a sample for each contender.
+void answer_jobs(const Rank& rank, const Channel& driver, auto run) {
   driver.send(Frame::Kind::kDone);
   while (const auto job = driver.receive()) {
     const auto size = decode_number<size_t>(job->body);
     if (size > rank.parameters.max_size) throw std::runtime_error("a size beyond the agreed one");
-    driver.send(Frame::Kind::kDone, workload->run(size).str());
+    std::vector<std::string> samples;
+    for (const Sample& sample : run(size)) samples.push_back(sample.str());
+    driver.send(Frame::Kind::kDone, pack(samples));
   }
+}
+
+void run_jobs(const Rank& rank, const Channel& driver) {
+  enter(rank.sites()[rank.site]);
+  prepare_environment(rank);
+  for (const Contender& rival : rank.rivals) prepare_environment(rank.as(rival));
+  if (rank.handoff) {
+    Duel duel(rank);
+    answer_jobs(rank, driver, [&](size_t size) { return duel.run(size); });
+  } else {
+    const auto workload = start_workload(rank);
+    answer_jobs(rank, driver, [&](size_t size) { return std::vector{workload->run(size)}; });
+  }
+}
+
+/// A server that does not know a modifier must refuse it, and not measure something else.
+std::string protocol_for(const Contender& contender) {
+  std::string protocol = std::string(kProtocol) + (contender.on_gpu ? "+cuda" : "");
+  for (const std::string& modifier : contender.traffic_modifiers()) protocol += ',' + modifier;
+  return protocol;
+}
+
+/// A contender that has only what the protocol's name tells.
+Contender decode_protocol(const std::string& protocol) {
+  Contender contender =
+      Contender::parse("any" + protocol.substr(std::min(protocol.find(','), protocol.size())));
+  contender.on_gpu = protocol.starts_with(std::string(kProtocol) + "+cuda");
+  if (protocol != protocol_for(contender)) {
+    throw std::runtime_error(fmt::format("this server speaks {} only", kProtocol));
+  }
+  return contender;
 }
 
 }  // namespace
 
-// A server that knows no device memory must refuse it, and not measure host memory in its place.
-static std::string protocol_for(bool on_gpu) {
-  return std::string(kProtocol) + (on_gpu ? "+cuda" : "");
-}
-
 std::string Assignment::encode() const {
   const auto text = [](auto number) { return fmt::to_string(number); };
-  return pack({protocol_for(contender.on_gpu), contender.provider, text(int{contender.builtin}),
+  return pack({protocol_for(contender), contender.provider, text(int{contender.builtin}),
                text(static_cast<int>(contender.idle_peer)), parameters.test,
                text(static_cast<int>(parameters.operation)), text(parameters.max_size),
                text(parameters.count), text(parameters.window), text(parameters.duration.count()),
@@ -83,14 +111,11 @@ Assignment Assignment::decode(std::string_view bytes) {
   size_t next = 0;
   const auto text = [&] { return fields.at(next++); };
   const auto number = [&] { return decode_number<size_t>(text()); };
-  const bool on_gpu = !fields.empty() && fields[0] == protocol_for(true);
-  if (fields.empty() || text() != protocol_for(on_gpu)) {
-    throw std::runtime_error(fmt::format("this server speaks {} only", kProtocol));
-  }
-  Assignment result{.contender = {.provider = text(),
-                                  .builtin = number() != 0,
-                                  .idle_peer = static_cast<Contender::IdlePeer>(number()),
-                                  .on_gpu = on_gpu},
+  Contender contender = decode_protocol(fields.empty() ? "" : text());
+  contender.provider = text();
+  contender.builtin = number() != 0;
+  contender.idle_peer = static_cast<Contender::Neighbour>(number());
+  Assignment result{.contender = std::move(contender),
                     .parameters = {.test = text(),
                                    .operation = static_cast<Operation>(number()),
                                    .max_size = number(),
@@ -106,6 +131,12 @@ Assignment Assignment::decode(std::string_view bytes) {
     throw std::runtime_error("the client's request makes no sense");
   }
   return result;
+}
+
+Rank Rank::as(const Contender& other) const {
+  Rank rank = *this;
+  rank.contender = other;
+  return rank;
 }
 
 std::vector<std::string> Rank::gather(std::string_view mine, const Idle& idle) const {

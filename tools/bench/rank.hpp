@@ -6,9 +6,13 @@
 #include <vector>
 
 #include "tools/bench/channel.hpp"
+#include "tools/bench/handoff.hpp"
 #include "tools/bench/options.hpp"
 
 namespace netshm::tool {
+
+/// The ranks of a test between two. Any beyond them are idle peers.
+inline constexpr size_t kPair = 2;
 
 /// All that a rank needs to know, besides where it is.
 struct Assignment {
@@ -21,6 +25,9 @@ struct Assignment {
   size_t index = 0;
   size_t ranks = 0;
   size_t site = 0;
+  // For a Duel, which never has a rank on a server.
+  std::vector<Contender> rivals;
+  Handoff* handoff = nullptr;
 };
 
 class Rank : public Assignment {
@@ -32,6 +39,10 @@ class Rank : public Assignment {
 
   const Sites& sites() const { return sites_; }
   const std::string& interface() const { return sites_[site].interface; }
+  /// Whether the two sites have the same core, so that a rank must not spin.
+  bool shares_its_core() const { return sites_[0].core == sites_[1].core; }
+  /// This process in the part of another contender.
+  Rank as(const Contender& other) const;
 
   /// Returns what each rank passed. It calls `idle` while it waits, or sleeps if there is none.
   std::vector<std::string> gather(std::string_view mine, const Idle& idle = {}) const;

@@ -22,6 +22,13 @@ std::vector<const Metric*> columns_of(std::span<const Result> results) {
   return columns;
 }
 
+/// "91.20", and "91.20 (0.960)" if there is a ratio.
+std::string cell_of(const std::optional<TurnSummary>& turns) {
+  if (!turns) return "-";
+  return format_figure(turns->value) +
+         (turns->ratio ? fmt::format(" ({:.3f})", *turns->ratio) : "");
+}
+
 std::string table_of(std::span<const Result> results) {
   const auto columns = columns_of(results);
   const bool compares = std::any_of(results.begin(), results.end(), [&](const Result& result) {
@@ -35,6 +42,11 @@ std::string table_of(std::span<const Result> results) {
     table.add_column(fmt::format("{} ({})", column->name, column->unit), Table::Align::kRight);
   }
   table.add_column(compares ? "first/this" : "", Table::Align::kRight);
+  const bool by_distance = std::ranges::any_of(results, &Result::has_turns);
+  if (by_distance) {
+    table.add_column("near cores", Table::Align::kRight);
+    table.add_column("far cores", Table::Align::kRight);
+  }
 
   for (const Result& result : results) {
     std::vector<std::string> row{result.size_text(), result.contender};
@@ -46,8 +58,9 @@ std::string table_of(std::span<const Result> results) {
         const Metric* metric = result.find(column->name);
         row.push_back(metric ? format_figure(metric->value) : "-");
       }
-      const auto ratio = result.metrics.front().ratio;
-      row.push_back(ratio ? fmt::format("{:.3f}", *ratio) : "");
+      const Metric& main = result.metrics.front();
+      row.push_back(main.ratio ? fmt::format("{:.3f}", *main.ratio) : "");
+      if (by_distance) row.insert(row.end(), {cell_of(main.near), cell_of(main.far)});
     }
     table.add_row(std::move(row));
   }
@@ -117,9 +130,14 @@ std::string to_csv(const Report& report) {
                     csv_field(result.path), status_name(result.status));
     if (result.metrics.empty()) text += start + ",,,,\n";
     for (const Metric& metric : result.metrics) {
-      text += fmt::format("{},{},{},{},{}\n", start, csv_field(metric.name),
-                          format_figure(metric.value), csv_field(metric.unit),
-                          metric.ratio ? format_figure(*metric.ratio) : "");
+      const auto add_line = [&](const char* suffix, const Summary& summary) {
+        text += fmt::format("{},{},{},{},{}\n", start, csv_field(metric.name + suffix),
+                            format_figure(summary.value), csv_field(metric.unit),
+                            summary.ratio ? format_figure(*summary.ratio) : "");
+      };
+      add_line("", metric);
+      if (metric.near) add_line("_near", *metric.near);
+      if (metric.far) add_line("_far", *metric.far);
     }
   }
   return text;

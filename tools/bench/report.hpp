@@ -1,6 +1,7 @@
 // The results of a benchmark, and the forms in which they are written.
 #pragma once
 
+#include <array>
 #include <optional>
 #include <span>
 #include <string>
@@ -8,13 +9,37 @@
 
 namespace netshm::tool {
 
-struct Metric {
+/// The lower and the upper quartile.
+using Spread = std::array<double, 2>;
+
+/// Of rounds or of turns.
+struct Summary {
+  double value = 0;  ///< their median
+  std::optional<Spread> spread;
+  /// The median of the first contender's figures, each divided by its neighbour among these.
+  std::optional<double> ratio;
+  std::optional<Spread> ratio_spread;
+};
+
+/// Of the turns during which the cores were near each other, or of those when they were far.
+/// For a contender in other processes than the first, the ratio is that of the two medians.
+struct TurnSummary : Summary {
+  size_t turns = 0;
+  double handoff = 0;  ///< nanoseconds for a cache line, one way
+};
+
+struct TurnValue {
+  double handoff;
+  double value;
+};
+
+struct Metric : Summary {
   std::string name;
   std::string unit;
   std::vector<double> rounds;
-  double value = 0;  ///< the median of the rounds
-  /// The median, over the rounds, of the first contender's figure divided by this one.
-  std::optional<double> ratio;
+  std::vector<TurnValue> turns;  ///< they are summarised, and not stored
+  std::optional<TurnSummary> near;
+  std::optional<TurnSummary> far;
 };
 
 /// One contender in one test, at one size.
@@ -26,6 +51,7 @@ struct Result {
   /// "4 KiB", or "-" for a test that has no size.
   std::string size_text() const;
   const Metric* find(const std::string& metric) const;
+  bool has_turns() const { return !metrics.empty() && (metrics[0].near || metrics[0].far); }
 
   std::string test;
   std::string operation;  ///< empty if the test has no choice of them
@@ -36,6 +62,7 @@ struct Result {
   Status status = Status::kOk;
   std::string error;
   std::vector<Metric> metrics;  ///< the main one first
+  bool with_first = false;      ///< it ran in the processes of the first contender
 };
 
 struct Report {

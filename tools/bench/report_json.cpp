@@ -14,14 +14,56 @@ using Json = nlohmann::ordered_json;
 constexpr const char* kJsonFormat = "netshm-bench";
 constexpr int kJsonVersion = 1;
 
+template <class Value>
+Json or_null(const std::optional<Value>& value) {
+  return value ? Json(*value) : Json();
+}
+
+/// Older files lack some fields.
+template <class Value>
+void get_if_present(const Json& json, const char* name, std::optional<Value>& value) {
+  if (json.contains(name) && !json[name].is_null()) value = json[name].get<Value>();
+}
+
+void encode_summary(const Summary& summary, Json& json) {
+  json["value"] = summary.value;
+  json["spread"] = or_null(summary.spread);
+  json["ratio"] = or_null(summary.ratio);
+  json["ratio_spread"] = or_null(summary.ratio_spread);
+}
+
+void decode_summary(const Json& json, Summary& summary) {
+  json.at("value").get_to(summary.value);
+  get_if_present(json, "spread", summary.spread);
+  get_if_present(json, "ratio", summary.ratio);
+  get_if_present(json, "ratio_spread", summary.ratio_spread);
+}
+
+Json encode_turns(const std::optional<TurnSummary>& summary) {
+  if (!summary) return {};
+  Json json{{"turns", summary->turns}, {"handoff", summary->handoff}};
+  encode_summary(*summary, json);
+  return json;
+}
+
+std::optional<TurnSummary> decode_turns(const Json& json) {
+  if (json.is_null()) return {};
+  TurnSummary summary;
+  decode_summary(json, summary);
+  json.at("turns").get_to(summary.turns);
+  json.at("handoff").get_to(summary.handoff);
+  return summary;
+}
+
 Json encode_result(const Result& result) {
   Json metrics = Json::array();
   for (const Metric& metric : result.metrics) {
-    metrics.push_back({{"name", metric.name},
-                       {"unit", metric.unit},
-                       {"value", metric.value},
-                       {"ratio", metric.ratio ? Json(*metric.ratio) : Json()},
-                       {"rounds", metric.rounds}});
+    Json json{{"name", metric.name}, {"unit", metric.unit}};
+    encode_summary(metric, json);
+    json["rounds"] = metric.rounds;
+    json["near"] = encode_turns(metric.near);
+    json["far"] = encode_turns(metric.far);
+    metrics.push_back(std::move(json));
   }
   return {{"test", result.test},
           {"operation", result.operation},
@@ -31,6 +73,7 @@ Json encode_result(const Result& result) {
           {"path", result.path},
           {"status", status_name(result.status)},
           {"error", result.error},
+          {"with_first", result.with_first},
           {"metrics", metrics}};
 }
 
@@ -51,14 +94,16 @@ Result decode_result(const Json& json) {
   json.at("entry").get_to(result.entry);
   json.at("path").get_to(result.path);
   json.at("error").get_to(result.error);
+  result.with_first = json.value("with_first", false);
   result.status = decode_status(json.at("status").get<std::string>());
   for (const Json& each : json.at("metrics")) {
     Metric& metric = result.metrics.emplace_back();
     each.at("name").get_to(metric.name);
     each.at("unit").get_to(metric.unit);
-    each.at("value").get_to(metric.value);
     each.at("rounds").get_to(metric.rounds);
-    if (!each.at("ratio").is_null()) metric.ratio = each.at("ratio").get<double>();
+    decode_summary(each, metric);
+    metric.near = decode_turns(each.value("near", Json()));
+    metric.far = decode_turns(each.value("far", Json()));
   }
   if (result.metrics.empty() == (result.status == Result::Status::kOk)) {
     throw UsageError("a result must have metrics if its status is ok, and only then");

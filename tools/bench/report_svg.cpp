@@ -1,4 +1,5 @@
 // A panel for each test, with its main metric: lines over the sizes, or bars if there is one size.
+// Where near and far cores were told apart, each has a line or a bar of its own.
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -19,6 +20,8 @@ constexpr double kPlotRight = 640;  // the legend is beyond
 constexpr double kPlotTop = 44;
 constexpr double kPlotBottom = 330;
 constexpr double kRowHeight = 24;
+constexpr const char* kNearCores = ", near";
+constexpr const char* kFarCores = ", far";
 
 std::string escape_xml(std::string_view text) {
   std::string escaped;
@@ -51,13 +54,21 @@ class Drawing {
       if (!main && !result.metrics.empty()) main = &result.metrics.front();
       const Metric* metric = main ? result.find(main->name) : nullptr;
       if (!metric || metric->value <= 0) continue;
-      auto series = std::find_if(all.begin(), all.end(),
-                                 [&](const Series& each) { return each.name == result.contender; });
-      if (series == all.end()) series = all.insert(series, {result.contender});
-      series->points[result.size] = metric->value;
+      const auto add_point = [&](const std::string& cores, double value) {
+        const std::string name = result.contender + cores;
+        auto series = std::ranges::find(all, name, &Series::name);
+        if (series == all.end()) {
+          series = all.insert(series, {name, colour(result.contender), cores == kFarCores});
+        }
+        series->points[result.size] = value;
+      };
+      if (metric->near && metric->near->value > 0) add_point(kNearCores, metric->near->value);
+      if (metric->far && metric->far->value > 0) add_point(kFarCores, metric->far->value);
+      if (!metric->near && !metric->far) add_point("", metric->value);
       sizes.insert(result.size);
     }
     if (all.empty()) return;
+    std::ranges::stable_sort(all, {}, &Series::dashed);
 
     const bool bars = sizes.size() == 1;
     body_ += fmt::format("<g transform='translate(0 {})'>\n", height_);
@@ -81,6 +92,8 @@ class Drawing {
  private:
   struct Series {
     std::string name;
+    const char* colour;
+    bool dashed;
     std::map<size_t, double> points;
   };
 
@@ -94,7 +107,7 @@ class Drawing {
       const double value = series.points.begin()->second;
       const double width = value / longest * (kSvgWidth - kBarsLeft - 90);
       label(kBarsLeft - 8, y + 13, "text-anchor='end'", series.name);
-      box(kBarsLeft, y, width, 18, colour(series.name));
+      box(kBarsLeft, y, width, 18, series.colour);
       label(kBarsLeft + width + 6, y + 13, "", format_figure(value));
       y += kRowHeight;
     }
@@ -120,11 +133,10 @@ class Drawing {
       std::string points;
       for (const auto& [size, value] : series.points) {
         points += fmt::format("{:.1f},{:.1f} ", x.at(position(size)), y.at(value));
-        box(x.at(position(size)) - 2, y.at(value) - 2, 4, 4, colour(series.name));
+        box(x.at(position(size)) - 2, y.at(value) - 2, 4, 4, series.colour);
       }
-      body_ += fmt::format("<polyline points='{}' fill='none' stroke='{}' stroke-width='2'/>\n",
-                           points, colour(series.name));
-      box(kPlotRight + 24, legend + 5, 18, 4, colour(series.name));
+      line(points, series);
+      line(fmt::format("{0},{2} {1},{2}", kPlotRight + 20, kPlotRight + 42, legend + 7), series);
       label(kPlotRight + 48, legend + 11, "", series.name);
       legend += kRowHeight;
     }
@@ -162,6 +174,11 @@ class Drawing {
   void label(double x, double y, std::string_view style, std::string_view text) {
     body_ +=
         fmt::format("<text x='{:.1f}' y='{:.1f}' {}>{}</text>\n", x, y, style, escape_xml(text));
+  }
+
+  void line(std::string_view points, const Series& series) {
+    body_ += fmt::format("<polyline points='{}' fill='none' stroke='{}' stroke-width='2'{}/>\n",
+                         points, series.colour, series.dashed ? " stroke-dasharray='5 3'" : "");
   }
 
   void box(double x, double y, double width, double height, std::string_view fill) {

@@ -9,6 +9,19 @@
 #include "tools/support/text.hpp"
 
 namespace netshm::tool {
+namespace {
+
+Turn parse_turn(const std::vector<std::string>& words) {
+  std::vector<double> numbers;
+  for (size_t i = 1; i < words.size(); ++i) {
+    const auto number = parse_number<double>(words[i]);
+    if (!number || !std::isfinite(*number)) throw std::runtime_error("a turn has no figure");
+    numbers.push_back(*number);
+  }
+  return {numbers.front(), {numbers.begin() + 1, numbers.end()}};
+}
+
+}  // namespace
 
 Sample Sample::parse(std::string_view text) {
   Sample sample;
@@ -19,6 +32,8 @@ Sample Sample::parse(std::string_view text) {
       sample.entry = words[1];
     } else if (words.size() == 2 && words[0] == "path") {
       sample.path = words[1];
+    } else if (words.size() > 2 && words[0] == "turn:") {
+      sample.turns.push_back(parse_turn(words));
     } else if (value && std::isfinite(*value)) {
       sample.figures.push_back({words[0], *value, words[2]});
     } else {
@@ -36,6 +51,9 @@ std::string Sample::str() const {
   }
   if (!entry.empty()) text += fmt::format("entry {}\n", entry);
   if (!path.empty()) text += fmt::format("path {}\n", path);
+  for (const Turn& turn : turns) {
+    text += fmt::format("turn: {} {}\n", turn.handoff, fmt::join(turn.values, " "));
+  }
   return text;
 }
 

@@ -11,11 +11,25 @@
 
 namespace netshm::tool {
 
-Team::Team(const Contender& contender, const Parameters& parameters, const BenchOptions& options)
-    : patience_(options.timeout + parameters.duration * kMostPhases) {
-  const Placement sites = place_ranks(contender, parameters);
-  for (size_t index = 0; index < sites.size(); ++index) {
-    const Assignment assignment{contender, parameters, index, sites.size(), sites[index]};
+bool can_duel(const Contender& one, const Contender& other, const Parameters& parameters,
+              const BenchOptions& options) {
+  return find_test(parameters.test).duels && options.server.empty() &&
+         one.can_share_a_process_with(other);
+}
+
+Team::Team(const std::vector<Contender>& contenders, const Parameters& parameters,
+           const BenchOptions& options)
+    : patience_(options.timeout + parameters.duration * kMostPhases * contenders.size()) {
+  const Contender& first = contenders.front();
+  Assignment assignment{first, parameters};
+  if (can_duel(first, first, parameters, options)) {
+    assignment.rivals.assign(contenders.begin() + 1, contenders.end());
+    assignment.handoff = &handoff_.emplace();
+  }
+  const Placement sites = place_ranks(first, parameters);
+  assignment.ranks = sites.size();
+  for (; assignment.index < sites.size(); ++assignment.index) {
+    assignment.site = sites[assignment.index];
     if (assignment.site == 1 && !options.server.empty()) {
       channels_.emplace_back(tcp_connect(options.server));
       channels_.back().send(Frame::Kind::kSetup, assignment.encode());
@@ -38,9 +52,11 @@ Team::~Team() {
   for (Child& child : children_) child.wait(deadline);
 }
 
-Sample Team::run(size_t size) {
+std::vector<Sample> Team::run(size_t size) {
   for (const Channel& channel : channels_) channel.send(Frame::Kind::kJob, fmt::to_string(size));
-  return Sample::parse(serve());
+  std::vector<Sample> samples;
+  for (const std::string& text : unpack(serve())) samples.push_back(Sample::parse(text));
+  return samples;
 }
 
 std::string Team::serve() {

@@ -12,6 +12,7 @@ namespace {
 constexpr size_t kKiB = 1024;
 constexpr size_t kMiB = 1024 * kKiB;
 constexpr size_t kMostRanks = 4096;
+constexpr bool kDuels = true;
 
 Placement single(size_t) { return {0}; }
 Placement pair(size_t) { return {0, 1}; }
@@ -35,13 +36,13 @@ std::span<const Test> all_tests() {
   // clang-format off
   static const std::vector<Test> tests{
       {"latency", "half a round trip; for RMA and atomics, the whole operation",
-       kTransfer, start_latency, pair, {8, 4 * kKiB}},
+       kTransfer, start_latency, pair, {8, 4 * kKiB}, 0, kDuels},
       {"sleeping", "latency with both ranks blocking in fi_cq_sread",
        kTransfer, start_sleeping, pair, {8}},
       {"rate", "operations a second, a window at a time",
-       kTransfer, start_rate, pair, {8}},
+       kTransfer, start_rate, pair, {8}, 0, kDuels},
       {"bandwidth", "the same, in bytes a second",
-       kTransfer, start_bandwidth, pair, {kMiB}},
+       kTransfer, start_bandwidth, pair, {kMiB}, 0, kDuels},
       {"loaded", "the round trip of 8 B beside an endless stream of messages to the same peer",
        kRepeated, start_loaded, pair, {kMiB}},
       {"device-copy", "the bandwidth of a bare copy within the GPU, without any provider",
@@ -59,9 +60,9 @@ std::span<const Test> all_tests() {
       {"all-to-all", "shared memory and descriptors of 256 unprivileged processes",
        kOnce, start_all_to_all, halves, {8}, 256},
       {"barrier", "the latency of fi_barrier on two ranks",
-       kRepeated, start_barrier, pair, {}},
+       kRepeated, start_barrier, pair, {}, 0, kDuels},
       {"allreduce", "the latency of fi_allreduce on two ranks",
-       kRepeated, start_allreduce, pair, {8}},
+       kRepeated, start_allreduce, pair, {8}, 0, kDuels},
       {"link-bytes", "what an allreduce among 8 ranks puts on the link between the sites",
        kRepeated, start_link_bytes, halves, {kMiB}, 8},
   };
@@ -78,6 +79,14 @@ const Test& find_test(std::string_view name) {
   throw UsageError(fmt::format("there is no test '{}': choose {}", name, fmt::join(names, ", ")));
 }
 
+std::unique_ptr<Workload> start_workload(const Rank& rank) {
+  const Test& test = find_test(rank.parameters.test);
+  if (rank.contender.is_ucx() && !(test.kind == Test::Kind::kTransfer && test.duels)) {
+    throw Unavailable("UCX takes part in latency, rate and bandwidth only");
+  }
+  return test.start(rank);
+}
+
 Placement place_ranks(const Contender& contender, const Parameters& parameters) {
   const Test& test = find_test(parameters.test);
   Placement sites = test.place(parameters.count);
@@ -87,7 +96,14 @@ Placement place_ranks(const Contender& contender, const Parameters& parameters) 
   if (contender.on_gpu && test.kind != Test::Kind::kTransfer) {
     throw UsageError(fmt::format("the test '{}' takes no memory=cuda", test.name));
   }
-  if (contender.idle_peer == Contender::IdlePeer::kNone) return sites;
+  if (const auto modifiers = contender.traffic_modifiers();
+      !modifiers.empty() && test.kind != Test::Kind::kTransfer) {
+    throw UsageError(fmt::format("the test '{}' takes no {}", test.name, modifiers.front()));
+  }
+  if (contender.more && parameters.operation != Operation::kTagged) {
+    throw UsageError("'more' is for tagged messages only");
+  }
+  if (contender.idle_peer == Contender::Neighbour::kNone) return sites;
   if (test.kind != Test::Kind::kTransfer) {
     throw UsageError(fmt::format("the test '{}' takes no idle= peer", test.name));
   }

@@ -27,7 +27,7 @@ using Placement = std::vector<size_t>;
 
 struct Test {
   enum class Kind {
-    kTransfer,  ///< --op, --verify, idle peers and device memory apply to these alone
+    kTransfer,  ///< --op, --verify, neighbours and kinds of memory apply to these alone
     kRepeated,
     kOnce,  ///< it measures what first contact costs, so it has a single round
   };
@@ -39,11 +39,15 @@ struct Test {
   Placement (*place)(size_t count);
   std::vector<size_t> sizes;  ///< the default; empty if the test has no size to choose
   size_t count = 0;           ///< the default, if the test counts something
+  bool duels = false;         ///< its workload is a BatchWorkload, which can take short turns
 };
 
 std::span<const Test> all_tests();
 /// Throws UsageError.
 const Test& find_test(std::string_view name);
+
+/// The rank's part in its test, for its contender.
+std::unique_ptr<Workload> start_workload(const Rank& rank);
 
 /// The test's own ranks, and after them the idle peer of each, if the contender has those.
 Placement place_ranks(const Contender& contender, const Parameters& parameters);

@@ -22,11 +22,11 @@ goodput_rows() {
   # shellcheck disable=SC2086 # a list of numbers
   link_shape $3
   for point in "1024 1024" "33000 128" "1048576 6"; do
-    measure "$name-${point% *}" 1 "${STREAM[@]}" -p net -p builtin:tcp --time 1.6 \
-      -s "${point% *}" --window "${point#* }"
+    measure "$name-${point% *}" 1 "${STREAM[@]}" -p "$NET" -p tcp \
+      --time "$(full_or_brief 1.6 0.8)" -s "${point% *}" --window "${point#* }"
     [[ ${has_table:-} ]] || table "goodput"
     has_table=1
-    row "$caption; ${point% *} B" loaded bandwidth "at least 0.9 of builtin:tcp"
+    row "$caption; ${point% *} B" loaded bandwidth "at least 0.9 of tcp"
   done
 }
 
@@ -47,24 +47,29 @@ link_markdown() { jq -r -L "$PROJECT_ROOT/scripts/lib/compare" "include \"markdo
 
 # share_row QUEUE FIRST: our stream and a CUBIC flow, of which FIRST starts 1.5 s earlier.
 share_row() {
-  local queue=$1 first=$2 jobs=() counts
+  local queue=$1 first=$2 jobs=() counts seconds
+  seconds=$(full_or_brief 8 4)
   link_shape 100 2000 "$queue"
-  ours() { rounds=1 measure "share-$queue-$first" 1 "${STREAM[@]}" -p net --window 4 --time "$1"; }
-  cubic() { on host1 iperf3 --client "$(link_address host2)" --time "$1" >/dev/null; }
-  if [[ $first == net ]]; then ours 9 & else cubic 11 & fi
+  # Each must outlast the count. Ours adds a quarter to warm up.
+  ours() {
+    rounds=1 measure "share-$queue-$first" 1 "${STREAM[@]}" -p net --window 4 \
+      --time "$(jq -n "($seconds + $1) / 1.25")"
+  }
+  cubic() { on host1 iperf3 --client "$(link_address host2)" --time $((seconds + $1)) >/dev/null; }
+  if [[ $first == netshm ]]; then ours 3 & else cubic 3 & fi
   jobs+=($!)
   sleep 1.5
-  if [[ $first == net ]]; then cubic 10 & else ours 8 & fi
+  if [[ $first == netshm ]]; then cubic 2 & else ours 2 & fi
   jobs+=($!)
   sleep 1
   link_count >/dev/null
-  sleep 8
+  sleep "$seconds"
   counts=$(link_count)
   wait "${jobs[0]}" && wait "${jobs[1]}" || failed=1
   # shellcheck disable=SC2016 # the variables are jq's
-  link_markdown '[.udp, .tcp | .bytes / 1e6] as $shares
-    | [$caption] + ($shares | map("\(figure) %"))
-      + ["at least 30 each", ($shares | min | verdict("at least"; 30))] | line' \
+  link_markdown '[.udp, .tcp | .bytes * 8 / 1e6 / $seconds] as $shares
+    | ([$caption] + ($shares | map("\(figure) %")) | line),
+      ($shares | min | target_line($caption; "at least 30"))' --argjson seconds "$seconds" \
     --arg caption "queue of $((queue / 1000)) KB, $first first" <<<"$counts"
 }
 
@@ -75,23 +80,23 @@ section_sharing() {
   heading "Sharing a link of 100 Mbit/s and 2 ms"
   link_shape 100 2000 1000000
   link_count >/dev/null
-  measure deep-queue 1 "${STREAM[@]}" -p net -p builtin:tcp --window 2 --time 4
+  measure deep-queue 1 "${STREAM[@]}" -p "$NET" -p tcp --window 2 --time "$(full_or_brief 4 2.5)"
   counts=$(link_count)
   table "alone, with a queue of 1000 KB"
-  row "goodput" loaded bandwidth "at least 0.9 of builtin:tcp"
-  row "round trip of 8 B beside it" loaded median "at most 0.25 of builtin:tcp"
+  row "goodput" loaded bandwidth "at least 0.9 of tcp"
+  row "round trip of 8 B beside it" loaded median "at most 0.25 of tcp"
   link_markdown '(.udp.queue_us / .tcp.queue_us) as $ratio
     | [.udp, .tcp | 100 * .drops / (.packets + .drops)] as $loss
-    | ["mean time in the queue", (.udp, .tcp | "\(.queue_us) us"), ($ratio | figure),
-       "at most 0.25 of builtin:tcp", ($ratio | verdict("at most"; 0.25))],
-      ["packets lost", ($loss[] | "\(figure) %"), "-", "at most 0.5",
-       ($loss[0] | verdict("at most"; 0.5))]
-    | line' <<<"$counts"
+    | (["mean time in the queue", (.udp, .tcp | "\(.queue_us / 1000 | figure) ms"),
+        "\($ratio | figure) of tcp"],
+       ["packets lost", ($loss[] | "\(figure) %"), ""] | line),
+      ($ratio | target_line("mean time in the queue"; "at most 0.25 of tcp")),
+      ($loss[0] | target_line("packets lost"; "at most 0.5"))' <<<"$counts"
 
   on host2 iperf3 --server --daemon
   host_await_port host2 5201
-  echo && link_markdown '["share of the link", "`net`", "CUBIC", "target", ""] | header' -n
+  echo && link_markdown '["share of the link", "netshm", "CUBIC"] | header' -n
   for queue in 100000 1000000; do
-    for first in net CUBIC; do share_row $queue $first; done
+    for first in netshm CUBIC; do share_row $queue $first; done
   done
 }

@@ -18,56 +18,84 @@ def header: line, (["---"] + (.[1:] | map("---:")) | line);
 def distinct: reduce .[] as $each ([]; if index([$each]) then . else . + [$each] end);
 def title: [.operation, .test] | map(select(. != "")) | join(" ");
 def metric($name): first(.metrics[] | select(.name == $name)) // {};
-def contenders: [.results[].contender | "`\(.)`"] | distinct;
 
-def cell($name):
+# The summary of a metric's rounds, or of its turns on "near" or "far" cores.
+def summary($name; $cores): metric($name) | {unit} + if $cores then .[$cores] // {} else . end;
+
+def spread($divisor):
+  map(. / $divisor | figure)? // [] | if .[0] == .[1] then "" else " (\(join("–")))" end;
+
+def cell($name; $cores):
   if .status == "failed" then "failed"
-  else metric($name) | .value as $value | ($value | figure)
-    + (if $value == null or (.unit | IN("count", "Jain", "share")) then "" else " \(.unit)" end)
+  else summary($name; $cores)
+    | (if .unit == "ns" and .value >= 1e6 then [1e6, " ms"]
+       elif .unit == "ns" and .value >= 1e3 then [1e3, " µs"]
+       elif .unit == "GB/s" and .value < 0.1 then [1e-3, " MB/s"]
+       elif .unit | IN("count", "Jain", "share", "times") then [1, ""]
+       else [1, " \(.unit)"] end) as [$divisor, $unit]
+    | if .value then (.value / $divisor | figure) + $unit + (.spread | spread($divisor))
+      else "-" end
   end;
 
-# Of one point's results: our least favourable ratio to $peer, or to any peer if that is "best".
-# For "worst" it is our most favourable ratio to any peer.
-def ratio($name; $peer; $relation):
-  [.[1:][] | select(($peer | IN("best", "worst")) or .contender == $peer) | metric($name).ratio | values]
-  | if ($relation == "at most") != ($peer == "worst") then max else min end;
+def is_a_speed: .unit | IN("M/s", "GB/s");
+def is_netshm: .path != "" or (.entry | IN("net;shm", "net"));
+def is_behind: .ratio and (if is_a_speed then .ratio < 0.95 else .ratio > 1.05 end);
 
-def verdict($relation; $bound):
-  if . == null then "no figure"
-  elif (if $relation == "at most" then . <= $bound else . >= $bound end) then "met"
-  else "**missed**"
-  end;
+# Of one point's results: the summary of the contender $peer, or of the "best" or the "worst".
+def rival($name; $cores; $peer):
+  [.[1:][] | select(($peer | IN("best", "worst")) or .contender == $peer)
+   | summary($name; $cores) + {contender, foreign: (is_netshm | not)} | select(.ratio)]
+  | (if $peer == "worst" then max_by(if is_a_speed then .ratio else -.ratio end)
+     else min_by(if is_a_speed then .ratio else -.ratio end) end) // {};
 
-def target_header($title): [$title] + contenders + ["ratio", "target", ""] | header;
+# A loss to other software is bold.
+def ratio_cell:
+  if .ratio then
+    (if .foreign and is_behind then "**" else "" end) as $mark
+    | "\($mark)\(.ratio | figure)\($mark)\(.ratio_spread | spread(1)) of \(.contender)"
+  else "" end;
+
+# scripts/compare takes such lines out of the Markdown.
+def target_line($caption; $target):
+  ($target | capture("at (?<relation>\\w+) (?<bound>[0-9.]+)")) as {$relation, $bound}
+  | ($bound | tonumber) as $bound
+  | "target: \($caption): \(figure), for \($target): "
+    + if . == null then "no figure"
+      elif (if $relation == "most" then . <= $bound else . >= $bound end) then "met"
+      else "missed" end;
+
+def table_header($title): [$title] + ([.results[].contender] | distinct) + ["ratio"] | header;
 
 # $point is a title, with "@SIZE" if the title has several sizes. $target is empty, or such as
-# "at most 64" for our own figure, or "at least 1.5 of UCX" for a ratio.
-def target_row($caption; $point; $name; $target):
+# "at most 64" for our own figure, "of UCX" for a ratio, or "at least 1.5 of UCX" for both.
+def table_row($caption; $point; $name; $target; $cores):
   [.results[] | select($point == title or $point == "\(title)@\(.size)")]
-  | [$caption] + map(cell($name))
-    + ((($target | capture("(?<relation>at \\w+) (?<bound>[0-9.]+)( of (?<peer>.*))?")) as $goal
-       | (if $goal.peer then ratio($name; $goal.peer; $goal.relation) else null end) as $ratio
-       | [($ratio | figure), $target,
-          (if $goal.peer then $ratio else .[0] | metric($name).value end
-           | verdict($goal.relation; $goal.bound | tonumber))])
-       // ["", "", ""])
-  | line;
+  | ($caption + if $cores then ", \($cores)" else "" end) as $caption
+  | (($target | capture("of (?<peer>.*)").peer) // null) as $peer
+  | (if $peer then rival($name; $cores; $peer) else {} end) as $rival
+  | (.[0] | summary($name; $cores).value) as $ours
+  | (select($ours or ($cores | not))
+     | [$caption] + map(cell($name; $cores)) + [$rival | ratio_cell] | line),
+    (if $peer then $rival.ratio else $ours end | target_line($caption; $target));
 
-# A table for each title, with a row for each size. We may be $slack behind the best peer.
-def sweep_tables($slack):
+# The hand-off of a cache line, and how often the cores were near and far.
+def handoff_line:
+  [("near", "far") as $cores | [.results[] | select(.with_first).metrics[0][$cores] | values]
+   | select(length > 0) | "\(map(.handoff) | sort | .[length / 2 | floor] | figure) ns between \($cores) cores"]
+  | select(length > 0) | "", "A bare cache line took \(join(", and ")).";
+
+# For each title of a sweep, the sizes at which the best other contender is ahead. One that ran in
+# other processes is compared at the distance between the cores at which it had more turns.
+def sweep_rows($where):
   . as $report
   | ([.results[] | title] | distinct[]) as $title
-  | ($title | endswith("latency")) as $latency
-  | (if $latency then ["median", "at most", 1 + $slack] else ["bandwidth", "at least", 1 - $slack] end)
-      as [$name, $relation, $bound]
-  | "",
-    ([$title + (if $latency then " (p99)" else "" end)] + contenders
-     + ["ratio to the best", "\($relation) \($bound)"] | header),
-    ([$report.results[] | select(title == $title)] | group_by(.size)[]
-     | ratio($name; "best"; $relation) as $ratio
-     | [.[0].size | size_name]
-       + map(cell($name) + (metric("p99").value | if . then " (\(figure))" else "" end))
-       + [($ratio | figure), ($ratio | verdict($relation; $bound))]
-     | line);
+  | [[$report.results[] | select(title == $title)] | group_by(.size)[]
+     | .[0].size as $size
+     | [.[1:][] | .with_first as $paired | .metrics[0] | values
+        | if $paired then . else {unit} + ([.near, .far | select(.ratio)] | max_by(.turns) // {}) end
+        | select(is_behind)]
+     | min_by(if is_a_speed then .ratio else -.ratio end) | values
+     | "\($size | size_name) (\(.ratio | figure))"]
+  | ["\($title) \($where)", if length > 0 then join(", ") else "none" end] | line;
 
-def machine: "\(.processor), Linux \(.kernel), libfabric \(.libfabric), \(.date).";
+def machine: "\(.processor), Linux \(.kernel), libfabric \(.libfabric), \(.date[:10]).";

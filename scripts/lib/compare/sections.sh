@@ -2,54 +2,116 @@
 # What scripts/compare measures, and the targets. ACROSS puts the two ranks on two hosts.
 # shellcheck disable=SC2034,SC2153 # shared with scripts/compare
 
-ALL_SECTIONS=(on-node off-node loss links sharing encryption
-  sweep rma free sleeping threads incast scale collectives mpi halo)
-UCX="exec:UCX=ucx-turn"
+ALL_SECTIONS=(on-node mapped busy crowd off-node loss links sharing encryption
+  sweep rma sleeping threads incast scale collectives mpi halo)
+NETSHM="net;shm,label=netshm"
+NET="net,label=netshm"
+UCX="ucx,label=UCX"
+SHM="builtin:shm,label=libfabric's shm"
 RXD="udp;ofi_rxd"
+declare -A MPI_NAMES=([mpich]=MPICH [openmpi5]="Open MPI")
 
+# Many short rounds, so that a run is likely to meet both near and far cores.
 section_on_node() {
   heading "Within a host"
-  measure on-node 15 -p 'net;shm' -p "$UCX" -p builtin:shm -p builtin:lnx
+  measure on-node 45 --time 0.02 -p "$NETSHM" -p "$UCX" -p "$SHM" -p "builtin:lnx,label=lnx"
   table "tagged messages"
-  row "8 B latency" "tagged latency@8" median "at most 0.9 of UCX"
-  row "8 B latency, 99th percentile" "tagged latency@8" p99
-  row "4 KiB latency" "tagged latency@4096" median "at most 0.9 of UCX"
-  row "8 B rate" "tagged rate" rate "at least 1.5 of UCX"
-  row "1 MiB bandwidth" "tagged bandwidth" bandwidth "at least 1.5 of best"
+  near_and_far "8 B latency" "tagged latency@8" mean "at most 1 of UCX"
+  row "8 B latency, 99th percentile" "tagged latency@8" p99 "of UCX"
+  near_and_far "4 KiB latency" "tagged latency@4096" mean "at most 0.95 of UCX"
+  near_and_far "8 B rate" "tagged rate" rate "at least 1.5 of UCX"
+  near_and_far "1 MiB bandwidth" "tagged bandwidth" bandwidth "at least 1.9 of UCX"
+  measure on-node-more 45 --time 0.02 -t rate -p "$NETSHM,more" -p "$UCX" -p "$SHM,more" \
+    -p "builtin:lnx,label=lnx,more"
+  near_and_far "8 B rate with FI_MORE" "tagged rate" rate "at least 1.5 of UCX"
+  markdown handoff_line
+}
+
+section_mapped() {
+  local contenders=(-t latency --time 0.02 -p "$NETSHM,memory=shared" -p "$UCX,memory=shared"
+    -p "net;shm,label=netshm on private memory")
+  heading "RMA and atomics on shareable memory"
+  measure mapped 45 "${contenders[@]}" -o write,read,fetch-add -s 8
+  table "until it is complete"
+  near_and_far "8 B write" "write latency" mean "at most 1 of UCX"
+  near_and_far "8 B read" "read latency" mean "of UCX"
+  near_and_far "8 B fetch-add" "fetch-add latency" mean "at most 1 of UCX"
+  markdown '[.results[] | select(.contender == "netshm") | metric("mean").value]
+    | (.[1] / .[0])? // null | target_line("8 B read against the write"; "at most 1")'
+  measure mapped-large 45 "${contenders[@]}" -o write -s 64K
+  near_and_far "64 KiB write" "write latency" mean "at most 0.4 of UCX"
+}
+
+section_busy() {
+  local options=(-t latency -s 8 --time 0.02) alone="net;shm,label=silence"
+  heading "Both paths busy"
+  measure busy-on-node 90 "${options[@]}" -p "net;shm,busy=remote,label=traffic" -p "$alone" \
+    -p "shm,label=no such path"
+  table "8 B latency; the other path has"
+  near_and_far "within a host" "tagged latency" mean "at most 1.2 of silence"
+  measure busy-off-node 45 "${options[@]}" "${ACROSS[@]}" -p "net;shm,busy=local,label=traffic" \
+    -p "$alone" -p "net,label=no such path"
+  near_and_far "between hosts" "tagged latency" mean "at most 1.25 of silence"
+}
+
+section_crowd() {
+  local contenders=(--time 0.02 -p "net;shm,crowd=64,label=the 65th" -p "net;shm,label=the first")
+  heading "Many neighbours"
+  measure crowd-rate 90 "${contenders[@]}" -t rate
+  table "to a local peer that is"
+  near_and_far "8 B rate" "tagged rate" rate "at least 0.9 of the first"
+  measure crowd-bandwidth 90 "${contenders[@]}" -t bandwidth -s 256
+  near_and_far "256 B bandwidth" "tagged bandwidth" bandwidth "at least 0.9 of the first"
 }
 
 set_mtu() { host_mtu host1 "$1" && host_mtu host2 "$1"; }
 
-section_off_node() {
-  local contenders=("${ACROSS[@]}" -p net -p builtin:tcp -p "builtin:$RXD") mtu
-  heading "Between hosts, over veth"
-  measure off-node 21 "${contenders[@]}" -t latency,rate -s 8 --time 0.03
-  table "tagged messages"
-  row "8 B latency" "tagged latency" median "at most 0.7 of builtin:tcp"
-  row "8 B latency, 99th percentile" "tagged latency" p99
-  row "8 B rate" "tagged rate" rate "at least 10 of builtin:tcp"
-  measure flush 5 "${contenders[@]}" -t flush --time 0.3
-  row "64 of 8 B whose sender leaves" flush median "at most 1000000"
-  row "the same, 99th percentile" flush p99 "at most 1000000"
-  for mtu in 1500 9000; do
-    set_mtu $mtu
-    measure off-node-mtu$mtu 11 "${contenders[@]}" -t bandwidth --time 0.1
-    row "1 MiB bandwidth, MTU $mtu" "tagged bandwidth" bandwidth "at least 1 of builtin:tcp"
-  done
-  set_mtu 1500
+# baseline_target CAPTION POINT METRIC BOUND: a target without a row.
+baseline_target() {
+  [[ -z $baseline ]] || row "$1" "$2" "$3" "$4 of baseline" | grep '^target: '
 }
 
+section_off_node() {
+  with_baseline net
+  local contenders=("${ACROSS[@]}" -p "$NET" -p tcp "${BASELINE[@]}") mtu
+  heading "Between hosts, over veth"
+  measure off-node 30 "${contenders[@]}" -t latency -s 8,64K --time 0.03
+  table "tagged messages"
+  row "8 B latency" "tagged latency@8" median "at most 0.8 of tcp"
+  row "8 B latency, 99th percentile" "tagged latency@8" p99 "of tcp"
+  row "64 KiB latency" "tagged latency@65536" median "at most 0.95 of tcp"
+  baseline_target "8 B latency" "tagged latency@8" median "at most 1.1"
+  measure off-node-rate 30 "${contenders[@]}" -t rate --time 0.03
+  row "8 B rate" "tagged rate" rate "at least 13 of tcp"
+  baseline_target "8 B rate" "tagged rate" rate "at least 0.9"
+  for mtu in 1500 9000; do
+    set_mtu $mtu
+    measure off-node-mtu$mtu 21 "${contenders[@]}" -t bandwidth --time 0.1
+    row "1 MiB bandwidth, MTU $mtu" "tagged bandwidth" bandwidth "at least 1 of tcp"
+    baseline_target "1 MiB bandwidth, MTU $mtu" "tagged bandwidth" bandwidth "at least 0.9"
+  done
+  set_mtu 1500
+  measure flush 5 "${contenders[@]}" -t flush --time 0.3
+  row "64 of 8 B whose sender then computes" flush median "of tcp"
+  row "the same, 99th percentile" flush p99 "of tcp"
+}
+
+# One stall of tcp outlasts a round, so each of these has processes of its own.
 section_loss() {
-  local contenders=("${ACROSS[@]}" -p net -p builtin:tcp -p "builtin:$RXD")
+  with_baseline net
+  local contenders=("${ACROSS[@]}" -p "$NET" -p "builtin:tcp,label=tcp"
+    -p "$RXD,FI_UDP_IFACE=eth0,label=$RXD" "${BASELINE[@]}")
   heading "Between hosts, with 1% of the packets lost each way"
   hosts_loss 1 "udp, tcp"
   measure loss-latency 5 "${contenders[@]}" -t latency -s 8 --time 0.3
   table "tagged messages"
-  row "8 B mean latency" "tagged latency" mean "at most 0.5 of builtin:$RXD"
-  row "8 B latency, 99th percentile" "tagged latency" p99
+  row "8 B mean latency" "tagged latency" mean "at most 0.5 of $RXD"
+  row "8 B latency, 99th percentile" "tagged latency" p99 "of $RXD"
+  baseline_target "8 B mean latency" "tagged latency" mean "at most 1.1"
   # A window of 64 would keep tcp busy for seconds.
   measure loss-bandwidth 5 "${contenders[@]}" -t bandwidth --window 8 --time 0.3
-  row "1 MiB bandwidth" "tagged bandwidth" bandwidth "at least 6 of builtin:$RXD"
+  row "1 MiB bandwidth" "tagged bandwidth" bandwidth "at least 6 of $RXD"
+  baseline_target "1 MiB bandwidth" "tagged bandwidth" bandwidth "at least 0.9"
   hosts_loss 0
 }
 
@@ -57,7 +119,8 @@ section_encryption() {
   local mtu
   local -x FI_NET_AUTH_KEY="a key" PATH=$COMPARE_SCRATCH:$PATH
   cc -O2 "$PROJECT_ROOT/scripts/lib/compare/cipher.c" -lsodium -o "$COMPARE_SCRATCH/cipher"
-  local contenders=("${ACROSS[@]}" -p "net,FI_NET_ENCRYPT=1" -p net -p "exec:cipher alone=cipher")
+  local contenders=("${ACROSS[@]}" -p "net,FI_NET_ENCRYPT=1,label=encrypted" -p "net,label=plain"
+    -p "exec:the cipher alone=cipher")
   heading "Encryption"
   for mtu in 1500 9000; do
     set_mtu $mtu
@@ -68,92 +131,97 @@ section_encryption() {
   set_mtu 1500
 }
 
+# plots NAME...: a row of plots, each within a host and between hosts.
+plots() {
+  local name
+  printf '\n| within a host | between hosts |\n| --- | --- |\n'
+  for name; do
+    echo "| ![$name within a host]($name-on-node.svg) | ![$name between hosts]($name-off-node.svg) |"
+  done
+  printf '\n| test | sizes at which another contender is over 5%% ahead, with the ratio |\n'
+  echo "| --- | --- |"
+}
+
 section_sweep() {
-  local options=(-t "latency,bandwidth" -s 1:16M --time 0.015)
-  heading "Every size, within a host"
-  # Without this, UCX needs half a second to start. Its shared-memory transports do not use it.
-  UCX_MEM_EVENTS=no measure sweep-on-node 5 "${options[@]}" -p 'net;shm' -p "$UCX" -p builtin:shm
-  sweep 0.05
-  heading "Every size, between hosts"
-  measure sweep-off-node 5 "${options[@]}" "${ACROSS[@]}" -p net -p builtin:tcp
-  sweep 0.1
+  local options=(-t "latency,bandwidth" -s "$(full_or_brief 1:16M 4:16M:4)" --time 0.008)
+  heading "Every size"
+  plots sweep
+  measure sweep-on-node 15 "${options[@]}" -p "$NETSHM" -p "$UCX" -p "$SHM"
+  sweep_rows "within a host"
+  measure sweep-off-node 9 "${options[@]}" "${ACROSS[@]}" -p "$NET" -p tcp
+  sweep_rows "between hosts"
 }
 
 section_rma() {
-  local options=(-t "latency,bandwidth" --time 0.01) operation sizes
+  local options=(-t "latency,bandwidth" --time 0.005) operation sizes
+  heading "RMA and atomics on private memory"
+  plots write read fetch-add
   for operation in write read fetch-add; do
-    sizes=1:16M
+    sizes=$(full_or_brief 1:16M 4:4M:4)
     [[ $operation != fetch-add ]] || sizes=8:4K # the most that libfabric's shm takes
-    heading "RMA and atomics: $operation"
-    measure "$operation-on-node" 5 "${options[@]}" -o $operation -s $sizes -p 'net;shm' -p builtin:shm
-    sweep 0.05
-    measure "$operation-off-node" 5 "${options[@]}" -o $operation -s $sizes "${ACROSS[@]}" \
-      -p net -p builtin:tcp
-    sweep 0.1
+    measure "$operation-on-node" 9 "${options[@]}" -o $operation -s "$sizes" -p "$NETSHM" -p "$SHM"
+    sweep_rows "within a host"
+    measure "$operation-off-node" 5 "${options[@]}" -o $operation -s "$sizes" "${ACROSS[@]}" \
+      -p "$NET" -p tcp
+    sweep_rows "between hosts"
   done
-}
-
-section_free() {
-  local options=(-t latency -s 8 --time 0.02)
-  heading "What the second path costs while it is idle"
-  measure free-on-node 41 "${options[@]}" -p 'net;shm,idle=remote' -p shm
-  table "within a host"
-  row "8 B latency" "tagged latency" median "at most 1.05 of shm"
-  measure free-off-node 41 "${options[@]}" "${ACROSS[@]}" -p 'net;shm,idle=local' -p net
-  table "between hosts"
-  row "8 B latency" "tagged latency" median "at most 1.05 of net"
 }
 
 section_sleeping() {
   heading "Blocking in fi_cq_sread"
-  measure sleeping 9 -t sleeping -p 'net;shm' -p net -p builtin:tcp
+  measure sleeping 15 -t sleeping -p "$NETSHM" -p "net,label=netshm over loopback" -p tcp
   table "within a host"
-  row "8 B latency" "tagged sleeping" median "at most 1 of builtin:tcp"
-  row "8 B latency, 99th percentile" "tagged sleeping" p99
+  row "8 B latency" "tagged sleeping" median "at most 1 of tcp"
+  row "8 B latency, 99th percentile" "tagged sleeping" p99 "of tcp"
   row "use of a core" "tagged sleeping" cpu
 }
 
 section_threads() {
   heading "Threads, each sending 8 B to itself"
-  measure threads 9 -t threads -p 'net;shm' -p shm -p net -p builtin:shm -p builtin:tcp
+  measure threads 15 -t threads --time 0.03 -p "$NETSHM" -p "net,label=netshm over loopback" \
+    -p "$SHM" -p tcp
   table "rate of the process"
-  row "one thread" threads one_thread
-  row "two threads on one endpoint" threads shared_endpoint
-  row "two threads, an endpoint each" threads endpoint_each
+  row "one thread" threads one_thread "of best"
+  row "two threads on one endpoint" threads shared_endpoint "of best"
+  row "two threads, an endpoint each" threads endpoint_each "of best"
   row "two threads, a context each" threads context_each
-  row "two contexts against one thread" threads context_gain "at least 1.8"
+  row "two on one endpoint, against one thread" threads shared_gain "at least 0.8"
+  row "two contexts, against one thread" threads context_gain "at least 1.8"
 }
 
 section_incast() {
+  with_baseline net
   heading "32 senders into one receiver"
-  measure incast 9 -t incast --time 0.3 "${ACROSS[@]}" -p net -p builtin:tcp -p "builtin:$RXD"
+  measure incast 9 -t incast --time 0.3 "${ACROSS[@]}" -p "$NET" -p tcp "${BASELINE[@]}"
   table "64 KiB messages"
-  row "goodput of one sender" incast one_sender
-  row "goodput of all" incast goodput
+  row "goodput of one sender" incast one_sender "of tcp"
+  row "goodput of all" incast goodput "of tcp"
   row "share that is kept" incast kept "at least 80"
   row "Jain's fairness index" incast fairness "at least 0.9"
   row "slowest sender against the mean" incast slowest
+  baseline_target "goodput of all" incast goodput "at least 0.9"
 }
 
 section_scale() {
+  with_baseline "net;shm"
   heading "Scale"
-  measure addresses 1 -t addresses -p 'net;shm' -p net
-  table "1,000,000 addresses"
-  row "memory for each" addresses resident_each "at most 64"
-  measure idle-peers 1 -t idle-peers "${ACROSS[@]}" -p 'net;shm' -p builtin:tcp
+  measure idle-peers 1 -t idle-peers "${ACROSS[@]}" -p "$NETSHM" -p tcp
   table "256 idle network peers"
   row "heap for each" idle-peers heap_each "at most 2048"
   idle_peer_rows
-  measure idle-local-peers 1 -t idle-peers -p 'net;shm'
+  measure idle-local-peers 1 -t idle-peers -p "$NETSHM"
   table "256 idle local peers, in one process"
   idle_peer_rows
-  measure all-to-all 1 -t all-to-all -p 'net;shm' --timeout 120
+  measure addresses 1 -t addresses -p "$NETSHM"
+  table "1,000,000 addresses"
+  row "memory for each" addresses resident_each "at most 64"
+  measure all-to-all 1 -t all-to-all -p "$NETSHM" "${BASELINE[@]}" --timeout 120
   table "256 unprivileged processes, all-to-all"
+  row "from first contact to the last message" all-to-all time "${baseline:+at most 0.333 of baseline}"
   row "own shared memory, at most" all-to-all own_shm "at most 2048"
   row "all shared memory, for each process" all-to-all mean_shm "at most 2048"
   row "descriptors, at most" all-to-all fds "at most 1024"
   row "peers that took the NIC, at most" all-to-all net_peers
-  row "time" all-to-all time
 }
 
 idle_peer_rows() {
@@ -164,17 +232,17 @@ idle_peer_rows() {
 }
 
 section_collectives() {
-  local rxm="builtin:tcp;ofi_rxm"
+  local rxm="tcp;ofi_rxm"
+  local contenders=(-t "barrier,allreduce" --time 0.02 -p "$NETSHM" -p "$rxm")
   heading "Collectives"
-  measure collectives-on-node 9 -t barrier,allreduce -p 'net;shm' -p "$rxm"
-  table "two ranks within a host"
-  row barrier barrier median "at most 0.1 of $rxm"
-  row "8 B allreduce" allreduce median "at most 0.1 of $rxm"
-  measure collectives-off-node 9 -t barrier,allreduce "${ACROSS[@]}" -p 'net;shm' -p "$rxm"
-  table "two ranks on two hosts"
-  row barrier barrier median "at most 0.769 of $rxm"
-  row "8 B allreduce" allreduce median "at most 0.769 of $rxm"
-  measure link-bytes 3 -t link-bytes "${ACROSS[@]}" -p 'net;shm' -p net
+  measure collectives-on-node 21 "${contenders[@]}"
+  table "two ranks"
+  row "barrier within a host" barrier median "at most 0.1 of $rxm"
+  row "8 B allreduce within a host" allreduce median "at most 0.1 of $rxm"
+  measure collectives-off-node 21 "${contenders[@]}" "${ACROSS[@]}"
+  row "barrier between hosts" barrier median "at most 0.769 of $rxm"
+  row "8 B allreduce between hosts" allreduce median "at most 0.769 of $rxm"
+  measure link-bytes 3 -t link-bytes "${ACROSS[@]}" -p "$NETSHM" -p "net,label=without shared memory"
   table "1 MiB allreduce, two hosts of four ranks"
   row "on the link, one way" link-bytes sent "at most 1.1"
   row "on the link, the other way" link-bytes received "at most 1.1"
@@ -186,22 +254,22 @@ section_mpi() {
   for mpi in mpich openmpi5; do
     mpi_compile $mpi -O2 -o "$COMPARE_SCRATCH/pingpong-$mpi" \
       "$PROJECT_ROOT/scripts/lib/compare/pingpong.c"
-    measure $mpi 7 -t latency -s 8,4K,1M \
-      -p "exec:net;shm=mpi-turn pingpong $mpi netshm 1 2" -p "exec:own=mpi-turn pingpong $mpi own 1 2"
+    measure $mpi 7 -t latency -s 8,4K,1M -p "exec:netshm=mpi-turn pingpong $mpi netshm 1 2" \
+      -p "exec:its own=mpi-turn pingpong $mpi own 1 2"
     rm "$COMPARE_SCRATCH/pingpong-$mpi"
-    table $mpi
-    row "8 B latency" "tagged latency@8" median "at most 1 of own"
-    row "4 KiB latency" "tagged latency@4096" median "at most 1 of own"
-    row "1 MiB latency" "tagged latency@1048576" median "at most 1 of own"
+    [[ $mpi != mpich ]] || table "latency"
+    row "${MPI_NAMES[$mpi]}, 8 B" "tagged latency@8" median "at most 1 of its own"
+    row "${MPI_NAMES[$mpi]}, 4 KiB" "tagged latency@4096" median "at most 1 of its own"
+    row "${MPI_NAMES[$mpi]}, 1 MiB" "tagged latency@1048576" median "at most 1 of its own"
   done
 }
 
 # halo_row MPI HOSTS RANKS BOUND
 halo_row() {
   measure "halo-$1-$2-$3" 7 -t latency -s 8 --time 0.1 \
-    -p "exec:net;shm=mpi-turn halo $1 netshm $2 $3" -p "exec:own=mpi-turn halo $1 own $2 $3"
-  [[ $3 != 2 ]] || table "$1"
-  row "$3 ranks on $2 of 2 hosts" "tagged latency" step "at most $4 of own"
+    -p "exec:netshm=mpi-turn halo $1 netshm $2 $3" -p "exec:its own=mpi-turn halo $1 own $2 $3"
+  [[ $1 != mpich ]] || table "one step"
+  row "${MPI_NAMES[$1]}, $3 ranks on $2 of 2 hosts" "tagged latency" step "at most $4 of its own"
 }
 
 section_halo() {

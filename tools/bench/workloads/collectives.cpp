@@ -105,11 +105,12 @@ class CollectiveLatency final : public PairWorkload {
     group_.check_sums();
   }
 
-  std::vector<Figure> take_figures() override { return timer_.take_figures(1); }
+  std::vector<double> take_turn_values() override { return timer_.take_turn_values(); }
+  std::vector<Figure> take_figures() override { return timer_.take_figures(); }
 
   Group group_;
   bool reduces_;
-  StepTimer timer_;
+  StepTimer timer_{1};
 };
 
 /// What an allreduce among many ranks puts on the first site's interface, headers included.

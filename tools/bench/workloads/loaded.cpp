@@ -3,7 +3,8 @@
 #include <array>
 #include <cstring>
 
-#include "tools/bench/pair.hpp"
+#include "tools/bench/batches.hpp"
+#include "tools/bench/endpoint.hpp"
 
 namespace netshm::tool {
 namespace {

@@ -224,12 +224,14 @@ class Threads final : public Workload {
     Sample sample{
         {{"one_thread", one, "M/s"}}, alone_.entry(), path_between(before, alone_.stats())};
     const double two = contexts_ ? contexts_->measure(size) : 0;
-    sample.figures.push_back({"shared_endpoint", shared_.measure(size), "M/s"});
+    const double sharing = shared_.measure(size);
+    sample.figures.push_back({"shared_endpoint", sharing, "M/s"});
     sample.figures.push_back({"endpoint_each", separate_.measure(size), "M/s"});
     if (contexts_) {
       sample.figures.push_back({"context_each", two, "M/s"});
       sample.figures.push_back({"context_gain", two / one, "times"});
     }
+    sample.figures.push_back({"shared_gain", sharing / one, "times"});
     return sample;
   }
 

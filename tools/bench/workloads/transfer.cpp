@@ -12,9 +12,7 @@ namespace netshm::tool {
 namespace {
 
 constexpr size_t kPageBytes = 4096;
-constexpr size_t kWindowBytes = 64 << 20;  // larger messages get a shorter window
-
-size_t whole_pages(size_t size) { return (size + kPageBytes - 1) / kPageBytes * kPageBytes; }
+constexpr size_t kWindowBytes = 64 << 20;
 
 size_t room_for_window(const Parameters& parameters, size_t window) {
   const size_t one = whole_pages(std::max<size_t>(parameters.max_size, 1));
@@ -35,6 +33,12 @@ void clear_bytes(std::span<std::byte> bytes) { memset(bytes.data(), 0, bytes.siz
 
 }  // namespace
 
+size_t whole_pages(size_t size) { return (size + kPageBytes - 1) / kPageBytes * kPageBytes; }
+
+size_t window_for(size_t size, size_t full_window) {
+  return std::clamp<size_t>(kWindowBytes / std::max<size_t>(size, 1), 1, full_window);
+}
+
 TransferWorkload::TransferWorkload(const Rank& rank, size_t window, Waiting waiting)
     : PairWorkload(rank, {.caps = caps_for(rank.parameters.operation)},
                    {.memory = 2 * room_for_window(rank.parameters, window),
@@ -42,6 +46,7 @@ TransferWorkload::TransferWorkload(const Rank& rank, size_t window, Waiting wait
                     .waiting = waiting}),
       operation_(rank.parameters.operation),
       verify_(rank.parameters.verify),
+      more_(rank.contender.more),
       full_window_(window),
       half_(room_for_window(rank.parameters, window)) {
   if (operation_ == Operation::kTagged) return;
@@ -61,7 +66,7 @@ void TransferWorkload::prepare(size_t size) {
   if (size > limit) throw Unavailable(fmt::format("its limit is {} bytes", limit));
 
   size_ = size;
-  window_ = std::clamp<size_t>(kWindowBytes / std::max<size_t>(size, 1), 1, full_window_);
+  window_ = window_for(size, full_window_);
   stride_ = verify_ ? whole_pages(size) : 0;
   filled_ = checked_ = 0;
   for (size_t slot = 0; slot < (verify_ ? window_ : 1); ++slot) {

@@ -8,6 +8,10 @@
 
 namespace netshm::tool {
 
+/// The number of messages of that size in a window, which is shorter for large ones.
+size_t window_for(size_t size, size_t full_window);
+size_t whole_pages(size_t size);
+
 /// A step moves a window of messages. All share one source and one destination, as in other
 /// benchmarks, except that --verify gives each slot of the window its own.
 class TransferWorkload : public PairWorkload {
@@ -18,7 +22,11 @@ class TransferWorkload : public PairWorkload {
     if (verify_) [[unlikely]] {
       fill_source(slot);
     }
-    endpoint_.send(partner_, source(slot), size_, kTag);
+    if (more_) {
+      endpoint_.send_with(slot + 1 < window_ ? FI_MORE : 0, partner_, source(slot), size_, kTag);
+    } else {
+      endpoint_.send(partner_, source(slot), size_, kTag);
+    }
   }
   void receive(size_t slot) { endpoint_.receive(destination(slot), size_, kTag); }
 
@@ -38,6 +46,8 @@ class TransferWorkload : public PairWorkload {
       check_step();
     }
   }
+
+  void drain() { endpoint_.drain(); }
 
   void prepare(size_t size) override;
   void batch_ended() override;
@@ -62,6 +72,7 @@ class TransferWorkload : public PairWorkload {
   void check_step();
 
   const bool verify_;
+  const bool more_;
   const size_t full_window_;
   const size_t half_;  ///< where the destinations start
   size_t stride_ = 0;
