@@ -16,5 +16,6 @@ constexpr size_t kAddresses = 1U << 30;  // in an address vector
 constexpr size_t kObjects = 65536;       // endpoints, queues or counters in a domain
 constexpr size_t kRegions = 1U << 24;    // in a domain
 constexpr size_t kErrorData = 256;       // the text of an error completion
+constexpr size_t kCpus = 8192;           // the most that Linux can be built for
 
 }  // namespace netshm::limits

@@ -42,6 +42,23 @@ std::optional<Quantity> parse_quantity(std::string_view value) {
   return Quantity{number, trimmed({rest, end})};
 }
 
+/// As taskset takes it: "3", or "0-3,8".
+std::optional<std::vector<unsigned>> parse_cpus(std::string_view list) {
+  if (list.size() > 2 && list.front() == list.back() && (list[0] == '"' || list[0] == '\''))
+    list = list.substr(1, list.size() - 2);
+  std::vector<unsigned> cpus;
+  for (size_t start = 0; start <= list.size();) {
+    const std::string_view item = list.substr(start, list.find(',', start) - start);
+    start += item.size() + 1;
+    const size_t dash = item.find('-');
+    const auto first = parse_size(item.substr(0, dash));
+    const auto last = dash == std::string_view::npos ? first : parse_size(item.substr(dash + 1));
+    if (!first || !last || *first > *last || *last >= limits::kCpus) return {};
+    for (size_t cpu = *first; cpu <= *last; ++cpu) cpus.push_back(cpu);
+  }
+  return cpus;
+}
+
 /// The value of one variable that is set, read as the type that its setting wants.
 struct Variable {
   const std::string& name;
@@ -67,6 +84,10 @@ struct Variable {
     const auto parsed = parse_size(value);
     if (parsed && *parsed <= most) return static_cast<Number>(*parsed);
     fail(FI_EINVAL, "{}=\"{}\" makes no sense: give a number from 0 to {}", name, value, most);
+  }
+  std::vector<unsigned> as_cpus() const {
+    if (auto parsed = parse_cpus(value)) return std::move(*parsed);
+    fail(FI_EINVAL, "{}=\"{}\" makes no sense: give CPUs, such as 3 or 0-3,8", name, value);
   }
   Duration as_duration() const {
     if (const auto parsed = parse_duration(value)) return *parsed;
@@ -119,6 +140,8 @@ constexpr Setting kSettings[] = {
      [](Settings& s, const Variable& v) { s.gid_index = v.as_size(0, 255); }},
     {"net", "rc_pool", "RC queue pairs that a context may hold for RDMA read; 0 for datagrams only (default: 16)",
      [](Settings& s, const Variable& v) { s.rc_pool = v.as_size(0, 256); }},
+    {"net", "progress_affinity", "The CPUs on which netshm's own threads run, as in 3 or 0-3,8 (default: those of the thread that starts them)",
+     [](Settings& s, const Variable& v) { s.progress_cpus = v.as_cpus(); }},
     {"net", "yield", "Whether a poll that finds nothing gives up the core: yes, no, or auto for only when somebody wants it (default: auto)",
      [](Settings& s, const Variable& v) { s.yield = v.as_switch_or_auto(); }},
     {"net", "stats", "Log each endpoint's statistics when it closes, at level warn (default: no)",

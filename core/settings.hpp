@@ -5,6 +5,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "core/clock.hpp"
 #include "core/limits.hpp"
@@ -30,8 +31,12 @@ struct Settings {
   bool offload = true;
   bool ecn = true;
   std::optional<size_t> gid_index;
+  std::optional<uint8_t> traffic_class;  // of RDMA packets; the DSCP decides if unset
+  std::optional<uint8_t> service_level;
+  std::optional<uint16_t> partition;
   size_t rc_pool = 16;
-  std::optional<bool> yield;  // left to YieldPolicy if unset
+  std::vector<unsigned> progress_cpus;  // empty for those of the thread that starts it
+  std::optional<bool> yield;            // left to YieldPolicy if unset
   bool log_statistics = false;
   std::string report_file;
 

@@ -12,23 +12,20 @@
 namespace netshm::unix_socket {
 namespace {
 
-/// A user namespace shows all the users that it does not map under one number.
-uid_t unmapped_user() {
-  static const uid_t number = [] {
-    uid_t shown = 65534;
-    std::ifstream("/proc/sys/kernel/overflowuid") >> shown;
-    return shown;
-  }();
-  return number;
-}
+struct Users {
+  Users() {
+    const NoCancellation guard;
+    std::ifstream("/proc/sys/kernel/overflowuid") >> unmapped;
+    uint64_t inside = 0;
+    uint64_t outside = 0;
+    uint64_t count = 0;
+    std::ifstream("/proc/self/uid_map") >> inside >> outside >> count;
+    all_are_mapped = count == UINT32_MAX;
+  }
 
-bool every_user_is_mapped() {
-  uint64_t inside = 0;
-  uint64_t outside = 0;
-  uint64_t count = 0;
-  std::ifstream("/proc/self/uid_map") >> inside >> outside >> count;
-  return count == UINT32_MAX;
-}
+  uid_t unmapped = 65534;  // a user namespace shows all that it does not map under this number
+  bool all_are_mapped = false;
+};
 
 /// For a signal the kernel compares the true users. This needs Linux 6.5.
 bool may_signal_peer(const Descriptor& socket) {
@@ -73,11 +70,13 @@ ucred credentials_of(const Descriptor& socket) {
   return credentials;
 }
 
+void learn_users() { per_process<Users>(); }
+
 bool same_user(const Descriptor& socket) {
-  const NoCancellation guard;  // it may read files
+  const Users& users = per_process<Users>();
   const uid_t user = credentials_of(socket).uid;
   return user == geteuid() &&
-         (user != unmapped_user() || every_user_is_mapped() || may_signal_peer(socket));
+         (user != users.unmapped || users.all_are_mapped || may_signal_peer(socket));
 }
 
 }  // namespace netshm::unix_socket

@@ -28,5 +28,7 @@ Descriptor accept_from(const Descriptor& listener);
 ucred credentials_of(const Descriptor& socket);
 /// Whether that process is surely of our user. Equal numbers alone do not show it.
 bool same_user(const Descriptor& socket);
+/// Reads from /proc what same_user() would otherwise read in its first call.
+void learn_users();
 
 }  // namespace netshm::unix_socket

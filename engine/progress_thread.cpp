@@ -1,18 +1,15 @@
 #include "engine/progress_thread.hpp"
 
 #include <sys/epoll.h>
-#include <sys/prctl.h>
-#include <sys/resource.h>
-#include <sys/syscall.h>
 #include <sys/timerfd.h>
 #include <unistd.h>
 
 #include <array>
-#include <csignal>
-#include <system_error>
 
+#include "core/background_thread.hpp"
 #include "core/lock.hpp"
 #include "core/object.hpp"
+#include "core/unix_socket.hpp"
 
 namespace netshm {
 namespace {
@@ -23,42 +20,6 @@ std::atomic<ProgressThread*> the_thread = nullptr;
 constexpr Duration kRetryAfterError = 10ms;
 constexpr Duration kExitStep = 50us;
 constexpr Duration kStuckAtExit = 1s;
-
-/// The thread shares cores with ranks that spin. With a short slice, Linux from 6.12 lets it
-/// preempt them when it wakes; older kernels ignore the wish, and do so for any sleeper.
-void ask_for_prompt_wakeups() {
-  struct {
-    uint32_t size, policy;
-    uint64_t flags;
-    int32_t nice;
-    uint32_t priority;
-    uint64_t slice_ns, deadline, period;
-  } attributes{sizeof attributes, SCHED_OTHER, 0, getpriority(PRIO_PROCESS, 0), 0, 100'000};
-  if (sched_getscheduler(0) == SCHED_OTHER) syscall(SYS_sched_setattr, 0, &attributes, 0);
-}
-
-/// At the real-time priority that it has inherited, the thread would never run beside a rank that
-/// spins on its core. Where it may not be higher, an ordinary thread still gets the kernel's
-/// reserve.
-void escape_real_time_priority(std::thread& thread) {
-  const int policy = sched_getscheduler(0) & ~SCHED_RESET_ON_FORK;
-  sched_param priority{};
-  if ((policy != SCHED_FIFO && policy != SCHED_RR) || sched_getparam(0, &priority) != 0) return;
-  ++priority.sched_priority;
-  if (pthread_setschedparam(thread.native_handle(), policy, &priority) == 0) return;
-  priority = {};
-  pthread_setschedparam(thread.native_handle(), SCHED_OTHER, &priority);
-}
-
-/// A blocked fault kills the process, though the application's handler might have mended it.
-sigset_t all_signals_but_faults() {
-  sigset_t signals;
-  sigfillset(&signals);
-  for (const int fault : {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGTRAP, SIGSYS}) {
-    sigdelset(&signals, fault);
-  }
-  return signals;
-}
 
 /// Also clears an expiry that has not been read.
 void set_timer(const Descriptor& timer, Time when) {
@@ -102,17 +63,10 @@ ProgressThread::ProgressThread()
           [] { return checked(timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC), "timerfd_create"); })) {
   epoll_event alarm{.events = EPOLLIN};
   checked(epoll_ctl(events_.get(), EPOLL_CTL_ADD, timer_.get(), &alarm), "epoll_ctl");
-  const sigset_t blocked = all_signals_but_faults();
-  sigset_t before;
-  pthread_sigmask(SIG_SETMASK, &blocked, &before);  // the new thread inherits this
-  const std::unique_ptr<sigset_t, void (*)(sigset_t*)> restore(
-      &before, [](sigset_t* mask) { pthread_sigmask(SIG_SETMASK, mask, nullptr); });
-  try {
-    thread_ = std::thread([this] { loop(); });
-  } catch (const std::system_error& error) {
-    fail(FI_ENOMEM, "cannot start the progress thread: {}", error.what());
-  }
-  escape_real_time_priority(thread_);
+  // A process with threads cannot change its user namespace, so this is read once, under no lock.
+  unix_socket::learn_users();
+  thread_ =
+      start_background_thread("netshm-progress", Settings::from_environment(), [this] { loop(); });
 }
 
 void ProgressThread::add(Client& client) {
@@ -155,8 +109,6 @@ void ProgressThread::unwatch(int fd) noexcept {
 }
 
 void ProgressThread::loop() noexcept {
-  prctl(PR_SET_NAME, "netshm-progress");
-  ask_for_prompt_wakeups();
   Lock::enable_bias();
   while (!stopping_) {
     run_due_clients();

@@ -9,8 +9,8 @@
 
 namespace netshm {
 
-/// The one thread that we add to a process. It blocks all signals but those of its own faults. Its
-/// mutex, held while a client runs, is the outermost of all locks.
+/// The one thread that makes progress in the background. Its mutex, held while a client runs, is
+/// the outermost of all locks.
 class ProgressThread final : public Scheduler {
  public:
   /// This process's thread, started if need be.

@@ -34,6 +34,11 @@ netshm_fabtest(fabtest_liveness NAME liveness ENTRIES net FILTER "-Shm*:Mixed*:$
 netshm_fabtest(fabtest_liveness NAME liveness ENTRIES shm
                FILTER "-Net*:Mixed*:ManySenders.*:Starvation.*" LABELS faults)
 
+# A program of its own, because it replaces ioctl.
+netshm_fabtest_program(fabtest_nic nic_test.cpp)
+target_link_libraries(fabtest_nic PRIVATE fault_scenes)
+netshm_fabtest(fabtest_nic NAME nic ENTRIES net LABELS faults)
+
 netshm_fabtest_program(fabtest_soak soak/caller.cpp soak/lane.cpp soak/port.cpp soak/server.cpp
   soak/soak_test.cpp)
 target_link_libraries(fabtest_soak PRIVATE fault_scenes)

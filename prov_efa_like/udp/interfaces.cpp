@@ -4,6 +4,7 @@
 #include <linux/ethtool.h>
 #include <linux/sockios.h>
 #include <net/if.h>
+#include <net/if_arp.h>
 #include <sys/ioctl.h>
 
 #include <bit>
@@ -35,14 +36,36 @@ ifreq request_for(const char* name) {
   return request;
 }
 
+Descriptor socket_for_ioctl() {
+  return Descriptor::open(
+      [] { return checked(::socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0), "socket"); });
+}
+
+/// All zeros where the driver does not answer. Unlike /sys, this follows our network namespace.
+template <class Answer>
+Answer ask_ethtool(const Descriptor& socket, const char* name, uint32_t command) {
+  Answer answer{.cmd = command};
+  ifreq request = request_for(name);
+  request.ifr_data = reinterpret_cast<char*>(&answer);
+  return ioctl(socket.get(), SIOCETHTOOL, &request) == 0 ? answer : Answer{};
+}
+
 /// These are usually a container runtime's or a VPN's, and lead to no other host of the job.
 bool is_virtual(const Descriptor& socket, const char* name) {
-  ethtool_drvinfo info{.cmd = ETHTOOL_GDRVINFO};
-  ifreq request = request_for(name);
-  request.ifr_data = reinterpret_cast<char*>(&info);
-  if (ioctl(socket.get(), SIOCETHTOOL, &request) != 0) return false;
+  const auto info = ask_ethtool<ethtool_drvinfo>(socket, name, ETHTOOL_GDRVINFO);
   const std::string_view driver = info.driver;
   return driver == "bridge" || driver == "dummy" || driver == "tun" || driver == "vxlan";
+}
+
+const char* network_type_of(const Descriptor& socket, const char* name) {
+  ifreq request = request_for(name);
+  if (ioctl(socket.get(), SIOCGIFHWADDR, &request) != 0) return "";
+  switch (request.ifr_hwaddr.sa_family) {
+    case ARPHRD_ETHER: return "Ethernet";
+    case ARPHRD_INFINIBAND: return "InfiniBand";
+    case ARPHRD_LOOPBACK: return "Loopback";
+    default: return "IP";
+  }
 }
 
 std::string subnet_of(const Address& address, const sockaddr* netmask) {
@@ -68,12 +91,29 @@ bool Interface::has(const Address& other) const {
   return std::ranges::equal(ip::host_of(other), ip::host_of(address));
 }
 
+NicFacts Interface::facts() const {
+  const Descriptor socket = socket_for_ioctl();
+  const auto driver = ask_ethtool<ethtool_drvinfo>(socket, name.c_str(), ETHTOOL_GDRVINFO);
+  const auto link = ask_ethtool<ethtool_cmd>(socket, name.c_str(), ETHTOOL_GSET);
+  const uint32_t megabits = ethtool_cmd_speed(&link);
+  return {
+      .name = name,
+      .driver = driver.driver,
+      .firmware = driver.fw_version,
+      // An MPI gives ranks to every NIC that has a PCI address, and this one would lead nowhere.
+      .pci = running ? parse_pci_address(driver.bus_info) : std::nullopt,
+      .address = ip::host_text(ip::family_of(address), ip::host_of(address)),
+      .mtu = mtu,
+      .speed = megabits == static_cast<uint32_t>(SPEED_UNKNOWN) ? 0 : size_t{megabits} * 1'000'000,
+      .up = running,
+      .network_type = network_type_of(socket, name.c_str())};
+}
+
 std::vector<Interface> list_interfaces() {
   ifaddrs* all = nullptr;
   checked(getifaddrs(&all), "getifaddrs");
   const std::unique_ptr<ifaddrs, decltype(&freeifaddrs)> owner(all, freeifaddrs);
-  const Descriptor socket = Descriptor::open(
-      [] { return checked(::socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0), "socket"); });
+  const Descriptor socket = socket_for_ioctl();
   const std::set<std::string> routed = interfaces_with_default_route();
 
   using Rank = std::tuple<bool, bool, bool, bool, bool, bool>;
@@ -98,7 +138,7 @@ std::vector<Interface> list_interfaces() {
                     family == AF_INET6};
     found.push_back({rank,
                      {next->ifa_name, address, subnet_of(address, next->ifa_netmask),
-                      static_cast<size_t>(mtu.ifr_mtu), loopback}});
+                      static_cast<size_t>(mtu.ifr_mtu), loopback, (flags & IFF_RUNNING) != 0}});
   }
   std::ranges::stable_sort(found, {}, &std::pair<Rank, Interface>::first);
   std::vector<Interface> interfaces;

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "core/address.hpp"
+#include "prov_efa_like/nic_description.hpp"
 
 namespace netshm::net {
 
@@ -14,9 +15,12 @@ struct Interface {
   std::string subnet;  // as in 10.0.0.0/24
   size_t mtu = 0;
   bool loopback = false;
+  bool running = false;  // it has a carrier
 
   /// Whether a socket can be bound to the host of `other` here.
   bool has(const Address& other) const;
+  /// Asks its driver.
+  NicFacts facts() const;
 };
 
 /// Those most likely to reach other hosts come first, and loopback last; IPv4 before IPv6.

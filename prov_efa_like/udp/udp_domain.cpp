@@ -127,7 +127,8 @@ std::vector<EntrySpec> udp_entries(const Query& query, const Settings& settings)
                     .address_format = IpFormat(family).code(),
                     .source = source,
                     .destination = destination,
-                    .wildcard_source = wildcard ? ip::with_wildcard_host(source) : Address{}});
+                    .wildcard_source = wildcard ? ip::with_wildcard_host(source) : Address{},
+                    .make_nic = [interface] { return describe_nic(interface.facts()); }});
   }
   routed.insert(routed.end(), others.begin(), others.end());
   return routed;

@@ -4,7 +4,7 @@
 #include <net/if.h>
 #include <unistd.h>
 
-#include <cstdio>
+#include <bit>
 #include <filesystem>
 #include <fstream>
 
@@ -26,6 +26,17 @@ class DeviceList {
   int count_ = 0;
   Owned<ibv_device*, ibv_free_device_list> list_;
 };
+
+/// In bits a second. Both codes are single bits.
+size_t speed_of(const ibv_port_attr& link) {
+  constexpr std::array<size_t, 5> kLanes = {1, 4, 8, 12, 2};
+  constexpr std::array<size_t, 8> kLaneMegabits = {2'500,  5'000,  10'000, 10'000,
+                                                   14'000, 25'000, 50'000, 100'000};
+  const size_t width = std::countr_zero(link.active_width);
+  const size_t speed = std::countr_zero(link.active_speed);
+  if (width >= kLanes.size() || speed >= kLaneMegabits.size()) return 0;
+  return kLanes[width] * kLaneMegabits[speed] * 1'000'000;
+}
 
 /// Lower is better.
 int rank_of(const ibv_gid_entry& entry) {
@@ -66,12 +77,7 @@ void locate(Port& port, const ibv_device& device) {
   if (int node = 0; std::ifstream(folder / "numa_node") >> node) port.numa_node = node;
   std::error_code ignored;
   port.driver = std::filesystem::read_symlink(folder / "driver", ignored).filename();
-  fi_pci_attr pci{};
-  if (std::sscanf(std::filesystem::canonical(folder, ignored).filename().c_str(),
-                  "%hx:%hhx:%hhx.%hhx", &pci.domain_id, &pci.bus_id, &pci.device_id,
-                  &pci.function_id) == 4) {
-    port.pci = pci;
-  }
+  port.pci = parse_pci_address(std::filesystem::canonical(folder, ignored).filename().c_str());
 }
 
 void add_port(std::vector<Port>& ports, ibv_context* context, Port port, const Settings& settings) {
@@ -118,6 +124,20 @@ ibv_context* open_named(const std::string& name) {
 }
 
 }  // namespace
+
+NicFacts Port::facts() const {
+  return {.name = device,
+          .device_id = text("{:#06x}", limits.vendor_part_id),
+          .device_version = text("{}", limits.hw_ver),
+          .vendor_id = text("{:#06x}", limits.vendor_id),
+          .driver = driver,
+          .firmware = limits.fw_ver,
+          .pci = pci,
+          .address = gid_text(address.gid),
+          .mtu = mtu(),
+          .speed = speed_of(link),
+          .network_type = is_roce() ? "Ethernet" : "InfiniBand"};
+}
 
 ibv_ah_attr Port::route_to(const UdAddress& peer) const {
   ibv_ah_attr route{.dlid = peer.lid, .port_num = number};

@@ -4,6 +4,7 @@
 
 #include "core/abi.hpp"
 #include "core/settings.hpp"
+#include "prov_efa_like/nic_description.hpp"
 #include "prov_efa_like/verbs/handles.hpp"
 #include "prov_efa_like/verbs/ud_address.hpp"
 
@@ -26,6 +27,7 @@ struct Port {
 
   bool is_roce() const { return link.link_layer == IBV_LINK_LAYER_ETHERNET; }
   size_t mtu() const { return size_t{128} << link.active_mtu; }
+  NicFacts facts() const;
   ibv_ah_attr route_to(const UdAddress& peer) const;
 };
 

@@ -3,7 +3,6 @@
 #include "prov_efa_like/nic_domain.hpp"
 #include "prov_efa_like/udp/interfaces.hpp"
 #include "prov_efa_like/udp/ip_address.hpp"
-#include "prov_efa_like/verbs/nic_description.hpp"
 #include "prov_efa_like/verbs/ud_format.hpp"
 #include "prov_efa_like/verbs/verbs_device.hpp"
 
@@ -78,7 +77,7 @@ std::vector<EntrySpec> entries_on(const std::vector<Port>& ports, Query query) {
                      .address_format = FI_ADDR_IB_UD,
                      .source = source.packed(),
                      .destination = ends.destination,
-                     .make_nic = [port] { return describe_nic(port); }});
+                     .make_nic = [port] { return describe_nic(port.facts()); }});
   }
   return specs;
 }
