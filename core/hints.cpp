@@ -263,6 +263,8 @@ void fill(fi_info& out, const fi_info& hints, const EntrySpec& spec) {
   // Descriptors spare us a question to the driver about every buffer, so we take them if offered.
   if (out.caps & FI_HMEM)
     out.domain_attr->mr_mode |= or_empty(hints.domain_attr).mr_mode & FI_MR_HMEM;
+  if (spec.pins_regions && out.domain_attr->mr_mode != abi::kMrBasic)
+    out.domain_attr->mr_mode |= or_empty(hints.domain_attr).mr_mode & FI_MR_ALLOCATED;
   out.tx_attr->caps = side_caps(out.caps, or_empty(hints.tx_attr).caps, kTxCaps);
   out.rx_attr->caps = side_caps(out.caps, or_empty(hints.rx_attr).caps, kRxCaps);
   out.domain_attr->caps = (out.caps & kDomainCaps) | or_empty(hints.domain_attr).caps;

@@ -40,8 +40,10 @@ struct EntrySpec {
   uint32_t address_format = FI_FORMAT_UNSPEC;
   Address source;
   Address destination;
-  Address wildcard_source;  // if there is one, the entry shows it in the place of `source`
-  uint64_t extra_caps = 0;  // beside those that every entry has
+  Address wildcard_source;    // if there is one, the entry shows it in the place of `source`
+  bool last_resort = false;   // it is listed after the others, unless the user chooses it
+  bool pins_regions = false;  // so it takes FI_MR_ALLOCATED wherever that is offered
+  uint64_t extra_caps = 0;    // beside those that every entry has
   size_t inject_size = 0;
   size_t tx_size = limits::kQueueSize;
   size_t rx_size = limits::kQueueSize;

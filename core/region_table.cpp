@@ -22,6 +22,7 @@ class RegionTable::Region : public Fid<fid_mr> {
     entry_.place = place;
     mem_desc = hmem::descriptor_of(place);
     if (hmem::is_cuda(place)) allocation_ = cuda::inspect(memory.iov_base).allocation;
+    offer_pages();
 
     const Lock::Guard guard(table.lock_);
     if (table.regions_.size() >= limits::kRegions) fail(FI_ENOSPC, "too many memory regions");
@@ -76,7 +77,8 @@ class RegionTable::Region : public Fid<fid_mr> {
   }
 
   int control(int command, void* argument) override {
-    // A region is usable from the start, and follows the page tables without being told.
+    // A region is usable from the start. Only a path that has pinned it needs to hear of new pages.
+    if (command == FI_REFRESH) offer_pages();
     if (command == FI_ENABLE || command == FI_REFRESH) return 0;
     if (command != FI_GET_RAW_MR) return Object::control(command, argument);
     const auto& raw = required(static_cast<struct fi_mr_raw_attr*>(argument), "attr");
@@ -89,6 +91,11 @@ class RegionTable::Region : public Fid<fid_mr> {
   }
 
  private:
+  void offer_pages() {
+    if (table_.pages_stay_ && table_.on_allocated && entry_.place == Place::host)
+      pages_ = table_.on_allocated({entry_.start, entry_.size});
+  }
+
   void bind_counter(CounterFid& counter, uint64_t flags) {
     allow_flags(flags, kRemoteAccess, "fi_mr_bind");
     if ((flags & FI_REMOTE_WRITE && writes_) || (flags & FI_REMOTE_READ && reads_)) {
@@ -101,7 +108,8 @@ class RegionTable::Region : public Fid<fid_mr> {
   RegionTable& table_;
   Use<Object> domain_;
   MrEntry entry_;
-  uint64_t allocation_ = 0;  // of CUDA memory
+  std::shared_ptr<void> pages_;  // the path's hold on them
+  uint64_t allocation_ = 0;      // of CUDA memory
   Use<CounterFid> writes_;
   Use<CounterFid> reads_;
   std::vector<const struct fid*> endpoints_;
@@ -110,6 +118,7 @@ class RegionTable::Region : public Fid<fid_mr> {
 RegionTable::RegionTable(Object& domain, int mr_mode, const hmem::Locator* locator)
     : domain_(domain),
       mode_(mr_mode == abi::kMrBasic ? FI_MR_VIRT_ADDR | FI_MR_PROV_KEY : mr_mode),
+      pages_stay_(mr_mode == abi::kMrBasic || mr_mode & FI_MR_ALLOCATED),
       locator_(locator) {}
 
 int RegionTable::open(const fi_mr_attr& attr, uint64_t flags, fid_mr** out) {

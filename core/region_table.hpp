@@ -1,7 +1,9 @@
-// fi_mr(3). A region is an entry in its domain's table: nothing is pinned, and one key serves every
-// path.
+// fi_mr(3). A region is an entry in its domain's table: nothing is pinned here, and one key serves
+// every path.
 #pragma once
 
+#include <functional>
+#include <memory>
 #include <optional>
 #include <unordered_map>
 #include <vector>
@@ -72,6 +74,10 @@ class RegionTable {
   std::optional<MrEntry> find(uint64_t key, const fid* endpoint);
   Observers<Observer>& observers() { return observers_; }
 
+  /// Hears of each region on the host whose pages stay (FI_MR_ALLOCATED). The region keeps the
+  /// result. Set before the first is opened.
+  std::function<std::shared_ptr<void>(MutableBytes)> on_allocated;
+
  private:
   class Region;
 
@@ -80,6 +86,7 @@ class RegionTable {
 
   Object& domain_;
   const int mode_;
+  const bool pages_stay_;
   const hmem::Locator* const locator_;
   Observers<Observer> observers_;  // its lock is taken before a context's, and lock_ after
   Lock lock_;

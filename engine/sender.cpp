@@ -391,6 +391,7 @@ void Sender::begin_operation(Outbound& op) {
         extras.subspan(frame.regions * sizeof(fi_rma_iov), kLongestDescriptor);
     frame.descriptor = static_cast<uint8_t>(channel_.expose(op, room));
     op.exposed = frame.descriptor > 0;
+    op.peer_has_finished = false;
   }
 
   writer_.begin(frame, op.request, &op, payload, !staged && !completes_when_written(op));
@@ -474,6 +475,7 @@ Outbound& Sender::awaiting(uint64_t id) {
       (!local_ && op->end > acknowledged_)) {
     throw Violation("a reply to nothing that waits for one");
   }
+  op->peer_has_finished = true;
   return *op;
 }
 

@@ -20,6 +20,7 @@ Domain::Domain(Fabric& fabric, const fi_info& info, void* context)
       regions_(*this, info.domain_attr->mr_mode, &locator_),
       provider_(composition().provider.open(info, settings_)) {
   mr = &mr_ops;
+  regions_.on_allocated = [this](MutableBytes memory) { return provider_->add_region(memory); };
 }
 
 int Domain::bind(struct fid* other, uint64_t flags) {

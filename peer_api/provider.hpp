@@ -89,6 +89,9 @@ class ProviderDomain {
   virtual const AddressFormat& format() const = 0;
   /// Thread-safe.
   virtual std::unique_ptr<ProviderEndpoint> open(const EndpointConfig& config) = 0;
+  /// The application has registered this host memory, and has promised that its pages stay. That
+  /// holds for as long as the result lives. Thread-safe, and called with no lock held.
+  virtual std::shared_ptr<void> add_region(MutableBytes /*memory*/) { return nullptr; }
 };
 
 class Provider {

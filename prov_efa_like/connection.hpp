@@ -47,6 +47,7 @@ class Connection final : public SidebandChannel, public Stream::Consumer, public
   bool abandon(SingleCopySink& sink) noexcept override;
   void send_sideband(Bytes message) noexcept override;
   const Address& locator() const override { return route.remote; }
+  size_t largest_datagram() const override { return stream.largest_datagram(); }
   size_t consume(Bytes bytes) override;
 
   void transmit(Time now) noexcept;

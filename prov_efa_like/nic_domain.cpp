@@ -13,6 +13,7 @@ std::unique_ptr<ProviderEndpoint> NicDomain::open(const EndpointConfig& wish) {
     const auto dscp = dscp_of(traffic_class);
     if (!dscp) fail(FI_EINVAL, "tclass {:#x} is neither a DSCP nor a label", traffic_class);
     settings.dscp = *dscp;
+    settings.traffic_class.reset();
   }
   std::vector<std::unique_ptr<Device>> devices;
   std::vector<Address> locators;

@@ -75,6 +75,9 @@ class OwnerDomain final : public ProviderDomain {
         peer_(peer, settings) {}
 
   const AddressFormat& format() const override { return nic_->format(); }
+  std::shared_ptr<void> add_region(MutableBytes memory) override {
+    return nic_->add_region(memory);
+  }
   std::unique_ptr<ProviderEndpoint> open(const EndpointConfig& config) override {
     return std::make_unique<OwnerEndpoint>(std::move(*nic_->open(config)), config, peer_, format(),
                                            nic_range_);

@@ -66,6 +66,7 @@ std::vector<EntrySpec> entries(const Query& query, const Settings& settings) {
   std::vector<EntrySpec> all = verbs_entries(query, settings, filter);
   std::ranges::move(udp_entries(query, settings), std::back_inserter(all));
   for (EntrySpec& spec : all) spec.extra_caps |= FI_REMOTE_COMM;
+  std::ranges::stable_partition(all, [](const EntrySpec& spec) { return !spec.last_resort; });
   all = chosen(all, filter);
   if (all.empty() && !settings.interfaces.empty()) {
     log::warn("FI_NET_IFACE=\"{}\" leaves no interface that is up and suits the query",

@@ -58,8 +58,9 @@ TEST(Hints, TheBasicRegistrationBitsComeBackTogether) {
     };
     EXPECT_EQ(granted(kBasic), kBasic);
     EXPECT_EQ(granted(kBasic | FI_MR_ENDPOINT), kBasic);
-    EXPECT_EQ(granted(kBasic | FI_MR_LOCAL), 0);
-    EXPECT_EQ(granted(FI_MR_ALLOCATED), 0);
+    const int for_pinning = find_entry({})->addr_format == FI_ADDR_IB_UD ? FI_MR_ALLOCATED : 0;
+    EXPECT_EQ(granted(kBasic | FI_MR_LOCAL), for_pinning);
+    EXPECT_EQ(granted(FI_MR_ALLOCATED), for_pinning);
   });
 }
 

@@ -32,10 +32,10 @@ std::map<std::string, Info> entries_by_interface() {
 
 // Both ends are on this host, and only the first has an address.
 void add_interface(const std::string& name, const std::string& address, bool carrier = true) {
-  shell("ip link add " + name + " mtu 4000 type veth peer name " + name + "p && ip address add " +
-        address + " dev " + name + " && ip link set " + name + " up");
+  shell("ip link add name " + name + " mtu 4000 type veth peer name " + name +
+        "p && ip address add " + address + " dev " + name + " && ip link set dev " + name + " up");
   if (!carrier) return;
-  shell("ip link set " + name + "p up");
+  shell("ip link set dev " + name + "p up");
   doze_until("a carrier",
              [&] { return entries_by_interface()[name]->nic->link_attr->state == FI_LINK_UP; });
 }

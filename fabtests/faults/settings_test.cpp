@@ -21,6 +21,8 @@ TEST(MixedSettings, NonsenseIsRefusedByName) {
       {"FI_NET_SOCKET_BUFFER", "large"},
       {"FI_NET_OFFLOAD", "2"},
       {"FI_NET_STATS", "loud"},
+      {"FI_NET_PKEY", "0x18001"},
+      {"FI_NET_SERVICE_LEVEL", "16"},
       {"FI_NET_PROGRESS_AFFINITY", "3-1"},
       {"FI_NET_PROGRESS_AFFINITY", "0,,last"},
       {"FI_SHM_INJECT_SIZE", "1.5.K"},

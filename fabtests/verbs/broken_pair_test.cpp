@@ -2,14 +2,15 @@
 #include <dlfcn.h>
 #include <infiniband/verbs.h>
 
-#include <map>
+#include <array>
+#include <atomic>
 
 #include "fabtests/faults/scenes.hpp"
 
 namespace fabtest {
 namespace {
 
-std::map<ibv_qp_type, ibv_qp*> newest_pairs;
+std::array<std::atomic<ibv_qp*>, IBV_QPT_UD + 1> newest_pairs;  // by type
 
 // All its work requests fail, the pending ones and the later ones.
 void break_newest_pair(ibv_qp_type type) {
@@ -61,5 +62,7 @@ TEST(BrokenPair, OfReadsGivesWayToDatagramsAndIsReplaced) {
 extern "C" [[gnu::visibility("default")]] ibv_qp* ibv_create_qp(ibv_pd* pd,
                                                                 ibv_qp_init_attr* qp_init_attr) {
   const auto real = reinterpret_cast<decltype(&ibv_create_qp)>(dlsym(RTLD_NEXT, "ibv_create_qp"));
-  return fabtest::newest_pairs[qp_init_attr->qp_type] = real(pd, qp_init_attr);
+  ibv_qp* pair = real(pd, qp_init_attr);
+  if (qp_init_attr->qp_type <= IBV_QPT_UD) fabtest::newest_pairs[qp_init_attr->qp_type] = pair;
+  return pair;
 }

@@ -140,13 +140,14 @@ TEST(VerbsFailure, AKilledPeerIsNoticedThoughItsChildLives) {
   job.join(0);
 }
 
-TEST(VerbsFailure, APortThatGoesDownFailsWhatIsPending) {
-  const Setting never("FI_NET_PEER_TIMEOUT", "0");
+TEST(VerbsFailure, APortThatStaysDownFailsWhatIsPending) {
+  const ShortPeerTimeout timeout;
   const auto on_rxe2 = [](Rank&) { target().domain = "rxe2"; };
   run_ranks(2, as_node(on_rxe2, [](Node& node) {
               greet(node);
               if (node.first()) shell("ip link set d0 down");
               node.rank.barrier();
+              doze_for(1s);  // so that the port's time runs out before the peer's
               const Bytes out = pattern(0, kMiB);
               node.post_send(node.other, out);
               EXPECT_EQ(node.cq.outcome(&out).err, FI_ENETDOWN);

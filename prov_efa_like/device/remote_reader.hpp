@@ -11,6 +11,8 @@ class SidebandChannel : public Channel {
   virtual void send_sideband(Bytes message) noexcept = 0;
   /// The address of the peer's device.
   virtual const Address& locator() const = 0;
+  /// As far as the path to it is known to carry.
+  virtual size_t largest_datagram() const = 0;
 
  protected:
   using Channel::Channel;

@@ -43,6 +43,7 @@ class Stream final : ReceiverGrants::Sender {
   /// `more_follows` what was written, we keep our grant.
   bool transmit(Time now, bool more_follows = false) noexcept;
   size_t unsent() const { return sender_.unsent(); }
+  size_t largest_datagram() const { return path_.size.datagram(); }
   size_t burst_size() const { return path_.size.burst(); }
   uint64_t acked() const { return sender_.acked(); }
   bool flushed() const { return sender_.flushed(); }

@@ -54,15 +54,29 @@ CompletionChannel::CompletionChannel(ibv_context* context)
 }
 
 Completions CompletionChannel::make_queue(size_t size) const {
-  return Completions(
+  return {
       created(ibv_create_cq(channel_->context, static_cast<int>(size), nullptr, channel_.get(), 0),
-              "ibv_create_cq"));
+              "ibv_create_cq"),
+      [channel = shared_from_this()](ibv_cq* queue) { ibv_destroy_cq(queue); }};
 }
 
 void CompletionChannel::drain() const {
   ibv_cq* queue = nullptr;
   void* unused = nullptr;
   while (ibv_get_cq_event(channel_.get(), &queue, &unused) == 0) ibv_ack_cq_events(queue, 1);
+}
+
+QueuePair::QueuePair(ibv_pd* domain, Completions sends, Completions receives,
+                     ibv_qp_init_attr wanted)
+    : sends_(std::move(sends)), receives_(std::move(receives)) {
+  wanted.send_cq = sends_.get();
+  wanted.recv_cq = receives_.get();
+  pair_.reset(ibv_create_qp(domain, &wanted));
+}
+
+void QueuePair::enter(ibv_qp_state state, ibv_qp_attr attr, int fields) const {
+  attr.qp_state = state;
+  verify(ibv_modify_qp(get(), &attr, IBV_QP_STATE | fields), "ibv_modify_qp");
 }
 
 PinnedMemory::PinnedMemory(ibv_pd* domain, size_t size, int node) : pages_(nullptr, {size}) {

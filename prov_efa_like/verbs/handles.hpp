@@ -22,8 +22,7 @@ using Owned = std::unique_ptr<T, Destroyer<Destroy>>;
 
 using ProtectionDomain = Owned<ibv_pd, ibv_dealloc_pd>;
 using Registration = Owned<ibv_mr, ibv_dereg_mr>;
-using Completions = Owned<ibv_cq, ibv_destroy_cq>;
-using QueuePair = Owned<ibv_qp, ibv_destroy_qp>;
+using Completions = std::shared_ptr<ibv_cq>;
 using AddressHandle = Owned<ibv_ah, ibv_destroy_ah>;
 
 /// A number, because the macro ibv_reg_mr would mix its enumeration with another.
@@ -66,8 +65,8 @@ class UnforkedMappings {
   const Ranges before_ = present();
 };
 
-/// Tells, through one descriptor, of completions in the queues that it made.
-class CompletionChannel {
+/// Tells, through one descriptor, of completions in the queues that it made. They keep it alive.
+class CompletionChannel : public std::enable_shared_from_this<CompletionChannel> {
  public:
   explicit CompletionChannel(ibv_context* context);
 
@@ -79,6 +78,23 @@ class CompletionChannel {
  private:
   const Owned<ibv_comp_channel, ibv_destroy_comp_channel> channel_;
   const BorrowedDescriptor fd_;
+};
+
+/// It keeps its completion queues alive, so it may outlive its context in the hands of a worker.
+class QueuePair {
+ public:
+  /// It is null, with errno set, if the device refuses.
+  QueuePair(ibv_pd* domain, Completions sends, Completions receives, ibv_qp_init_attr wanted);
+
+  ibv_qp* get() const { return pair_.get(); }
+  /// Throws if the device refuses.
+  void enter(ibv_qp_state state, ibv_qp_attr attr = {}, int fields = 0) const;
+  void destroy() { pair_.reset(); }
+
+ private:
+  Completions sends_;
+  Completions receives_;
+  Owned<ibv_qp, ibv_destroy_qp> pair_;
 };
 
 /// Registered pages, on a NUMA node if that is not negative.

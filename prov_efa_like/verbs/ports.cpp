@@ -7,13 +7,14 @@
 #include <bit>
 #include <filesystem>
 #include <fstream>
+#include <mutex>
 
 #include "prov_efa_like/udp/interfaces.hpp"
 
 namespace netshm::net::verbs {
 namespace {
 
-constexpr uint8_t kHopLimit = 64;
+std::atomic<bool> we_enabled_fork_safety = false;
 
 class DeviceList {
  public:
@@ -38,28 +39,6 @@ size_t speed_of(const ibv_port_attr& link) {
   return kLanes[width] * kLaneMegabits[speed] * 1'000'000;
 }
 
-/// Lower is better.
-int rank_of(const ibv_gid_entry& entry) {
-  const auto gid = load<Gid>(&entry.gid);
-  if (entry.gid_type != IBV_GID_TYPE_ROCE_V2) return 3;
-  if (!is_routable(gid)) return 2;
-  return is_ipv4(gid) ? 0 : 1;
-}
-
-ibv_gid_entry choose_gid(ibv_context* context, const Port& port, const Settings& settings) {
-  std::vector<ibv_gid_entry> table(size_t{port.limits.phys_port_cnt} * port.link.gid_tbl_len);
-  const ssize_t count = ibv_query_gid_table(context, table.data(), table.size(), 0);
-  verify(count < 0 ? static_cast<int>(count) : 0, "ibv_query_gid_table");
-  table.resize(count);
-  std::erase_if(table, [&](const ibv_gid_entry& entry) {
-    return entry.port_num != port.number || entry.gid_index > UINT8_MAX ||
-           entry.gid_index != settings.gid_index.value_or(entry.gid_index);
-  });
-  if (!table.empty()) return *std::ranges::min_element(table, {}, rank_of);
-  if (!settings.gid_index) fail(FI_ENODATA, "it has no GID");
-  fail(FI_EINVAL, "FI_NET_GID_INDEX={} names none of its GIDs", *settings.gid_index);
-}
-
 /// Ports that share this name are taken to reach each other.
 std::string fabric_of(const Port& port) {
   if (!port.is_roce()) {
@@ -81,16 +60,16 @@ void locate(Port& port, const ibv_device& device) {
 }
 
 void add_port(std::vector<Port>& ports, ibv_context* context, Port port, const Settings& settings) {
-  verify(ibv_query_port(context, port.number, &port.link), "ibv_query_port");
+  const PortTables tables(context, port.number);
+  port.link = tables.link();
   if (port.link.state != IBV_PORT_ACTIVE) return;
-  const ibv_gid_entry gid = choose_gid(context, port, settings);
-  port.gid_index = static_cast<uint8_t>(gid.gid_index);
-  port.address.gid = load<Gid>(&gid.gid);
+  port.gid = tables.choose_gid(settings);
+  port.address.gid = load<Gid>(&port.gid.gid);
   port.address.lid = port.is_roce() ? 0 : port.link.lid;
-  if (__be16 key = 0; ibv_query_pkey(context, port.number, 0, &key) == 0) {
-    port.address.partition = be16toh(key);
-  }
-  if (std::array<char, IF_NAMESIZE> name{}; if_indextoname(gid.ndev_ifindex, name.data())) {
+  const Partition partition = tables.choose_partition(settings);
+  port.address.partition = partition.key;
+  port.partition_index = partition.index;
+  if (std::array<char, IF_NAMESIZE> name{}; if_indextoname(port.gid.ndev_ifindex, name.data())) {
     port.interface = name.data();
   }
   port.fabric = fabric_of(port);
@@ -114,13 +93,24 @@ void add_device(std::vector<Port>& ports, ibv_device* device, const Settings& se
   }
 }
 
-ibv_context* open_named(const std::string& name) {
-  const UnforkedMappings unforked;
-  const DeviceList devices;
-  for (ibv_device* device : devices.all()) {
-    if (name == device->name) return created(ibv_open_device(device), "ibv_open_device");
-  }
-  fail(FI_ENODEV, "the device {} is gone", name);
+/// Before Linux 5.12 a fork may leave registered pages to the child, and drivers keep their rings
+/// in such pages.
+void protect_from_fork() {
+  if (ibv_is_fork_initialized() != IBV_FORK_DISABLED) return;
+  we_enabled_fork_safety = true;
+  if (ibv_fork_init() == 0) return;
+  fail(FI_ENODATA, "a fork would corrupt its queues: it needs Linux 5.12, or RDMAV_FORK_SAFE=1");
+}
+
+/// Some RoCE devices have none, and no attribute says so.
+void try_ud_pair(const Port& port) {
+  const Owned<ibv_context, ibv_close_device> context(open_device_of(port));
+  const ProtectionDomain domain(created(ibv_alloc_pd(context.get()), "ibv_alloc_pd"));
+  const Completions queue(
+      created(ibv_create_cq(context.get(), 2, nullptr, nullptr, 0), "ibv_create_cq"),
+      ibv_destroy_cq);
+  const QueuePair pair(domain.get(), queue, queue, {.cap = {1, 1, 1, 1, 0}, .qp_type = IBV_QPT_UD});
+  created(pair.get(), "creating a UD queue pair");
 }
 
 }  // namespace
@@ -137,17 +127,6 @@ NicFacts Port::facts() const {
           .mtu = mtu(),
           .speed = speed_of(link),
           .network_type = is_roce() ? "Ethernet" : "InfiniBand"};
-}
-
-ibv_ah_attr Port::route_to(const UdAddress& peer) const {
-  ibv_ah_attr route{.dlid = peer.lid, .port_num = number};
-  // Within an InfiniBand subnet the LID is enough.
-  const bool same_subnet = std::equal(peer.gid.begin(), peer.gid.begin() + 8, address.gid.begin());
-  if (is_roce() || !same_subnet || link.flags & IBV_QPF_GRH_REQUIRED) {
-    route.is_global = 1;
-    route.grh = {.dgid = load<ibv_gid>(&peer.gid), .sgid_index = gid_index, .hop_limit = kHopLimit};
-  }
-  return route;
 }
 
 std::vector<Port> list_ports(const char* domain, const Settings& settings) {
@@ -168,15 +147,40 @@ std::vector<Port> list_ports(const char* domain, const Settings& settings) {
   return ports;
 }
 
-Adapter::Adapter(Port its_port)
-    : port(std::move(its_port)),
-      context_(open_named(port.device)),
-      commands_(context_->cmd_fd),
-      events_(context_->async_fd) {}
+bool can_serve(const Port& port) {
+  struct Proven {
+    std::mutex mutex;
+    std::set<std::string> devices;
+  };
+  Proven& proven = per_process<Proven>();
+  const std::lock_guard guard(proven.mutex);
+  if (proven.devices.contains(port.device)) return true;
+  try {
+    protect_from_fork();
+    try_ud_pair(port);
+  } catch (const Error& error) {
+    log::warn("net on {} is left out: {}{}", port.domain, error.what(),
+              error.code() == ENOMEM ? "; RLIMIT_MEMLOCK (ulimit -l) may be too low" : "");
+    return false;
+  }
+  proven.devices.insert(port.device);
+  return true;
+}
 
-bool Adapter::port_is_active() const {
-  ibv_port_attr link{};
-  return ibv_query_port(context(), port.number, &link) == 0 && link.state == IBV_PORT_ACTIVE;
+bool may_register_buffers() {
+  // Under that protection a child lacks every registered page, which only the user can agree to.
+  if (!we_enabled_fork_safety) return true;
+  log::info("RDMA read is off: it needs Linux 5.12, or RDMAV_FORK_SAFE=1");
+  return false;
+}
+
+ibv_context* open_device_of(const Port& port) {
+  const UnforkedMappings unforked;
+  const DeviceList devices;
+  for (ibv_device* device : devices.all()) {
+    if (port.device == device->name) return created(ibv_open_device(device), "ibv_open_device");
+  }
+  fail(FI_ENODEV, "the device {} is gone", port.device);
 }
 
 }  // namespace netshm::net::verbs

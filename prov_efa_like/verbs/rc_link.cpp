@@ -1,5 +1,7 @@
 #include "prov_efa_like/verbs/rc_link.hpp"
 
+#include <bit>
+
 #include "core/secret.hpp"
 
 namespace netshm::net::verbs {
@@ -12,98 +14,156 @@ constexpr uint8_t kRetries = 7;
 
 uint8_t reads_up_to(uint32_t limit) { return std::clamp<uint32_t>(limit, 1, RcLink::kDepth); }
 
-}  // namespace
-
-RcLink::RcLink(const Port& port, ibv_pd* domain, ibv_cq* completions, SidebandChannel& its_channel,
-               uint64_t its_id)
-    : channel(its_channel), id(its_id), port_(port) {
-  const UnforkedMappings unforked;
-  ibv_qp_init_attr wanted{.send_cq = completions,
-                          .recv_cq = completions,
-                          .cap = {kDepth, 1, 1, 1, 0},
-                          .qp_type = IBV_QPT_RC,
-                          .sq_sig_all = 1};
-  pair_.reset(created(ibv_create_qp(domain, &wanted), "ibv_create_qp"));
-  ibv_qp_attr attr{
-      .qp_state = IBV_QPS_INIT, .qp_access_flags = IBV_ACCESS_REMOTE_READ, .port_num = port.number};
-  verify(ibv_modify_qp(pair_.get(), &attr,
-                       IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS),
-         "ibv_modify_qp");
-  ours_ = {pair_->qp_num, static_cast<uint32_t>(random_word() & 0xff'ffff), port.link.active_mtu,
-           reads_up_to(port.limits.max_qp_rd_atom)};
+bool covers(const RemoteRanges& ranges, size_t size) {
+  for (const RemoteRange& range : ranges) size -= std::min(size, range.size);
+  return size == 0;
 }
 
-void RcLink::connect(const LinkEnd& theirs) {
-  ibv_qp_attr attr{
-      .qp_state = IBV_QPS_RTR,
-      .path_mtu = static_cast<ibv_mtu>(std::clamp<uint32_t>(theirs.mtu, IBV_MTU_256, ours_.mtu)),
-      .rq_psn = theirs.sequence,
+QueuePair create_rc_pair(const Adapter& adapter, const Completions& completions,
+                         uint16_t partition_index) {
+  const UnforkedMappings unforked;
+  QueuePair pair(adapter.domain(), completions, completions,
+                 {.cap = {RcLink::kDepth, 1, 1, 1, 0}, .qp_type = IBV_QPT_RC, .sq_sig_all = 1});
+  created(pair.get(), "ibv_create_qp");
+  pair.enter(IBV_QPS_INIT,
+             {.qp_access_flags = IBV_ACCESS_REMOTE_READ,
+              .pkey_index = partition_index,
+              .port_num = adapter.port.number},
+             IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS);
+  return pair;
+}
+
+void connect_rc_pair(const QueuePair& pair, const ibv_qp_attr& attr) {
+  pair.enter(IBV_QPS_RTR, attr,
+             IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
+                 IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER);
+  pair.enter(IBV_QPS_RTS, attr,
+             IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_SQ_PSN |
+                 IBV_QP_MAX_QP_RD_ATOMIC);
+}
+
+}  // namespace
+
+RcLink::RcLink(const Attachment& attachment, const Completions& completions,
+               SidebandChannel& its_channel, uint64_t its_id, size_t mtu)
+    : channel(its_channel),
+      id(its_id),
+      attachment_(attachment),
+      port_state_(attachment.adapter.state()) {
+  Adapter& adapter = attachment.adapter;
+  const auto mtu_code = static_cast<uint32_t>(std::bit_width(mtu / 256));
+  ours_ = {0, static_cast<uint32_t>(random_word() & 0xff'ffff),
+           std::clamp<uint32_t>(mtu_code, IBV_MTU_256, adapter.port.link.active_mtu),
+           reads_up_to(adapter.port.limits.max_qp_rd_atom)};
+  step_ = adapter.resolver().start(
+      attachment.doorbell, [&adapter, completions, partition = port_state_.partition_index] {
+        return adapter.local_worker().adopt(create_rc_pair(adapter, completions, partition));
+      });
+}
+
+void RcLink::settle() {
+  if (step_ && step_->known()) {
+    pair_ = std::move(step_->value);
+    step_.reset();
+    stage_ = !pair_ ? Stage::failed : stage_ == Stage::creating ? Stage::created : Stage::connected;
+    if (pair_) ours_.queue_pair = pair_->get()->qp_num;
+    if (stage_ == Stage::created) requests = {};  // the first can leave now
+  }
+  if (stage_ != Stage::created || !theirs_) return;
+  const ibv_qp_attr attr{
+      .path_mtu = static_cast<ibv_mtu>(std::clamp<uint32_t>(theirs_->mtu, IBV_MTU_256, ours_.mtu)),
+      .rq_psn = theirs_->sequence,
       .sq_psn = ours_.sequence,
-      .dest_qp_num = theirs.queue_pair,
-      .ah_attr = port_.route_to(UdAddress::from(channel.locator())),
-      .max_rd_atomic =
-          std::min(reads_up_to(theirs.reads), reads_up_to(port_.limits.max_qp_init_rd_atom)),
+      .dest_qp_num = theirs_->queue_pair,
+      .ah_attr = attachment_.route_to(UdAddress::from(channel.locator()), port_state_),
+      .max_rd_atomic = std::min(reads_up_to(theirs_->reads),
+                                reads_up_to(attachment_.port().limits.max_qp_init_rd_atom)),
       .max_dest_rd_atomic = reads_up_to(ours_.reads),
       .timeout = kTimeoutCode,
       .retry_cnt = kRetries};
-  verify(ibv_modify_qp(pair_.get(), &attr,
-                       IBV_QP_STATE | IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN |
-                           IBV_QP_RQ_PSN | IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER),
-         "connecting an RC queue pair");
-  attr.qp_state = IBV_QPS_RTS;
-  verify(ibv_modify_qp(pair_.get(), &attr,
-                       IBV_QP_STATE | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY |
-                           IBV_QP_SQ_PSN | IBV_QP_MAX_QP_RD_ATOMIC),
-         "starting an RC queue pair");
-  theirs_ = theirs;
+  const auto start = [&] {
+    step_ = attachment_.adapter.resolver().start(attachment_.doorbell, [pair = pair_, attr] {
+      connect_rc_pair(*pair, attr);
+      return pair;
+    });
+  };
+  stage_ = succeeds(start) ? Stage::connecting : Stage::failed;
 }
 
-bool RcLink::register_target(Pull& pull) const {
-  const IoList target = pull.sink->target.slice(0, pull.sink->expected);
-  for (size_t i = 0; const iovec& part : target.parts()) {
-    pull.target[i].reset(ibv_reg_mr(pair_->pd, part.iov_base, part.iov_len, kLocalWrite));
-    if (pull.target[i++]) continue;
-    log::info("a receive buffer cannot be registered, so it is filled from datagrams: {}",
-              error_name(errno));
-    pull.target = {};
-    return false;
+void RcLink::send(LinkMessage message) const {
+  message.from = ours_;
+  message.to = theirs_.value_or(LinkEnd{});
+  channel.send_sideband(bytes_of(message));
+}
+
+/// Returns false if the pull has to be given up.
+bool RcLink::prepare(Pull& pull, Time now) {
+  const auto register_target = [&] {
+    pull.target =
+        attachment_.adapter.registrar().start(pull.sink->target.slice(0, pull.sink->expected),
+                                              Registrar::Access::target, attachment_.doorbell);
+  };
+  if (!pull.target && !succeeds(register_target)) return false;
+  if (pull.target->known() && (pull.target->error != 0 || pull.source))
+    return pull.target->error == 0;
+  return !pull.preparing.expired(now, [&] {
+    if (!pull.source) send({.kind = LinkMessage::Kind::locate, .ticket = pull.ticket});
+  });
+}
+
+void RcLink::on_located(const LinkMessage& message, Pulls& ended) {
+  const auto pull = std::ranges::find(pulls, message.ticket, &Pull::ticket);
+  if (pull == pulls.end() || pull->source) return;
+  if (covers(message.ranges, pull->sink->expected)) {
+    pull->source = message.ranges;
+  } else {
+    ended.splice(ended.end(), pulls, pull);
   }
-  return true;
 }
 
 bool RcLink::post_read(Pull& pull) {
   size_t from = pull.requested;
-  const RemoteRange* source = pull.source.data();
+  const RemoteRange* source = pull.source->data();
   for (; from >= source->size; ++source) from -= source->size;
   size_t to = pull.requested;
-  const Registration* target = pull.target.data();
-  for (; to >= (*target)->length; ++target) to -= (*target)->length;
+  const DeviceRange* target = pull.target->value.data();
+  for (; to >= target->size; ++target) to -= target->size;
 
-  const size_t size = std::min(
-      {source->size - from, (*target)->length - to, kLongestRead, size_t{port_.link.max_msg_sz}});
-  ibv_sge element{reinterpret_cast<uintptr_t>((*target)->addr) + to, static_cast<uint32_t>(size),
-                  (*target)->lkey};
+  const size_t size = std::min({source->size - from, target->size - to, kLongestRead,
+                                size_t{attachment_.port().link.max_msg_sz}});
+  ibv_sge element{target->address + to, static_cast<uint32_t>(size), target->keys().lkey};
   ibv_send_wr request{.wr_id = id, .sg_list = &element, .num_sge = 1, .opcode = IBV_WR_RDMA_READ};
   request.wr.rdma = {source->address + from, source->key};
   pull.requested += size;
   ++pull.reads;
   ++reads_;
   ibv_send_wr* refused = nullptr;
-  return ibv_post_send(pair_.get(), &request, &refused) == 0;
+  return ibv_post_send(pair_->get(), &request, &refused) == 0;
 }
 
-bool RcLink::advance(Pulls& ended) {
-  for (auto next = pulls.begin(); next != pulls.end() && reads_ < kDepth;) {
+Time RcLink::advance(Pulls& ended, Time now) {
+  Time due = kNever;
+  bool in_turn = true;  // completions come in order, so no pull may overtake another
+  size_t prepared = 0;
+  for (auto next = pulls.begin(); next != pulls.end() && prepared < kDepth;) {
     const auto pull = next++;
-    if (pull->requested == 0 && !register_target(*pull)) {
+    if (!prepare(*pull, now)) {
       ended.splice(ended.end(), pulls, pull);
       continue;
     }
-    while (pull->requested < pull->sink->expected && reads_ < kDepth) {
-      if (!post_read(*pull)) return false;
+    ++prepared;
+    // A registration that has ended since prepare() looked has rung the doorbell.
+    if (!pull->source || !pull->target->known() || pull->target->error != 0) {
+      in_turn = false;
+      due = std::min(due, pull->preparing.due());
+    }
+    while (in_turn && pull->requested < pull->sink->expected && reads_ < kDepth) {
+      if (post_read(*pull)) continue;
+      halt();
+      return kNever;
     }
   }
-  return true;
+  return due;
 }
 
 void RcLink::on_read(Pulls& ended) {
@@ -111,13 +171,17 @@ void RcLink::on_read(Pulls& ended) {
   --reads_;
   if (--pull.reads > 0 || pull.requested < pull.sink->expected) return;
   pull.succeeded = true;
-  pull.target = {};
   ended.splice(ended.end(), pulls, pulls.begin());
 }
 
+void RcLink::halt() {
+  // In the other stages no read can have begun, and a worker may be using the queue pair.
+  if (stage_ == Stage::connected) pair_->destroy();
+  stage_ = Stage::failed;
+}
+
 void RcLink::shut(Pulls& ended) {
-  pair_.reset();
-  for (Pull& pull : pulls) pull.target = {};
+  if (is_reading()) halt();
   ended.splice(ended.end(), pulls);
 }
 

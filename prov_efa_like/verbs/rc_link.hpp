@@ -3,29 +3,39 @@
 #include <list>
 
 #include "prov_efa_like/device/remote_reader.hpp"
-#include "prov_efa_like/verbs/ports.hpp"
+#include "prov_efa_like/verbs/adapter.hpp"
+#include "prov_efa_like/verbs/link_message.hpp"
 
 namespace netshm::net::verbs {
 
-/// A range of a peer's memory. The descriptor of an RTS is limits::kIovecs of them.
-struct RemoteRange {
-  uint64_t address;
-  uint64_t size;
-  uint32_t key;
-  uint32_t unused;
+/// Paces a question that may be lost, and bounds the wait for its answer.
+class Retries {
+ public:
+  /// Whether the wait is over. Otherwise it calls `ask` if that is due.
+  bool expired(Time now, const auto& ask) {
+    if (now < due_) return false;
+    if (count_ == kMost) return true;
+    ask();
+    due_ = now + kFirstPause * (1 << count_++);
+    return false;
+  }
+  Time due() const { return due_; }
+
+ private:
+  static constexpr Duration kFirstPause = 10ms;
+  static constexpr uint32_t kMost = 7;
+
+  uint32_t count_ = 0;
+  Time due_ = kAtOnce;
 };
 
-using RemoteRanges = std::array<RemoteRange, limits::kIovecs>;
-static_assert(sizeof(RemoteRanges) <= kLongestDescriptor);
-
-/// The registrations of an IoList, part by part.
-using Registrations = std::array<Registration, limits::kIovecs>;
-
-/// A fetch of `sink->expected` bytes.
+/// A fetch of `sink->expected` bytes. It is read once both sides have registered their memory.
 struct Pull {
   SingleCopySink* sink;
-  RemoteRanges source;
-  Registrations target;  // from its first read to its last
+  uint64_t ticket;
+  std::optional<RemoteRanges> source;
+  Pending<DeviceRanges> target;
+  Retries preparing;
   size_t requested = 0;
   size_t reads = 0;  // under way
   bool succeeded = false;
@@ -33,51 +43,59 @@ struct Pull {
 
 using Pulls = std::list<Pull>;
 
-/// One side of a link, as the other needs to know it.
-struct LinkEnd {
-  uint32_t queue_pair = 0;
-  uint32_t sequence = 0;  // of its first packet; random, so that it also tells links apart
-  uint32_t mtu = 0;       // an ibv_mtu
-  uint32_t reads = 0;     // that it serves at once
-
-  bool operator==(const LinkEnd&) const = default;
-};
-
 /// An RC queue pair to one peer, and the pulls that go through it, in order. Both sides may read.
+/// Workers create, connect and destroy the queue pair.
 class RcLink {
  public:
   static constexpr size_t kDepth = 16;
 
-  /// Its completions carry `its_id`.
-  RcLink(const Port& port, ibv_pd* domain, ibv_cq* completions, SidebandChannel& its_channel,
-         uint64_t its_id);
+  enum class Stage { creating, created, connecting, connected, failed };
 
+  /// Its completions carry `its_id`. It uses no packets above `mtu` bytes.
+  RcLink(const Attachment& attachment, const Completions& completions, SidebandChannel& its_channel,
+         uint64_t its_id, size_t mtu);
+
+  Stage stage() const { return stage_; }
+  /// Whole once it is created.
   const LinkEnd& ours() const { return ours_; }
   const std::optional<LinkEnd>& theirs() const { return theirs_; }
-  /// From now on the peer can read.
-  void connect(const LinkEnd& theirs);
+  void connect(const LinkEnd& theirs) { theirs_ = theirs; }
+  /// Moves on to the next stage, if it can.
+  void settle();
+  /// A message to the other end.
+  void send(LinkMessage message) const;
 
-  /// Posts the reads that there is room for. Pulls whose memory cannot be registered move to
-  /// `ended`. Returns false if the link has failed.
-  bool advance(Pulls& ended);
+  /// Prepares the first pulls, and posts the reads that there is room for. Pulls that cannot be
+  /// prepared move to `ended`. Returns when to call it again. It may leave the link failed.
+  Time advance(Pulls& ended, Time now);
+  void on_located(const LinkMessage& message, Pulls& ended);
+  bool is_reading() const { return reads_ > 0; }
   /// The oldest read has succeeded.
   void on_read(Pulls& ended);
-  /// Stops the device from writing, and moves all pulls to `ended`. The link is of no further use.
+  /// A read has failed, which halts the queue pair.
+  void on_error() { stage_ = Stage::failed; }
+
+  /// Waits until the device can touch no memory for this link. That is slow, and ends its use.
+  void halt();
+  /// Moves all pulls to `ended`, and halts if it is reading.
   void shut(Pulls& ended);
 
   SidebandChannel& channel;
   const uint64_t id;
   Pulls pulls;
-  bool accepted = false;  // the peer has connected its side
-  uint32_t requests = 0;  // sent for that
-  Time request_at = kAtOnce;
+  bool accepted = false;     // the peer has connected its side
+  bool owes_answer = false;  // to the peer's request
+  Retries requests;
 
  private:
-  bool register_target(Pull& pull) const;
+  bool prepare(Pull& pull, Time now);
   bool post_read(Pull& pull);
 
-  const Port& port_;
-  QueuePair pair_;  // after `pulls`, so that it stops before their registrations go
+  const Attachment& attachment_;
+  const PortState port_state_;
+  Stage stage_ = Stage::creating;
+  Pending<std::shared_ptr<QueuePair>> step_;
+  std::shared_ptr<QueuePair> pair_;
   LinkEnd ours_;
   std::optional<LinkEnd> theirs_;
   size_t reads_ = 0;

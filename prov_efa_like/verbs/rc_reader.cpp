@@ -5,63 +5,53 @@
 namespace netshm::net::verbs {
 namespace {
 
-constexpr size_t kMostExposures = 1024;
-constexpr Duration kFirstRequestPause = 10ms;
-constexpr uint32_t kMostRequests = 7;
-// A region's address for the device must lie in its page as the real one does.
-constexpr size_t kHugePage = 2 * kMiB;
+using Kind = LinkMessage::Kind;
+using Stage = RcLink::Stage;
 
-bool covers(const RemoteRanges& ranges, size_t size) {
-  for (const RemoteRange& range : ranges) size -= std::min(size, range.size);
-  return size == 0;
-}
+constexpr Duration kFirstBackoff = 1s;
+constexpr unsigned kMostDoublings = 8;
 
 }  // namespace
 
-RcReader::RcReader(const Port& port, ibv_pd* domain, const CompletionChannel& channel,
-                   size_t pool_size)
-    : port_(port),
-      domain_(domain),
-      pool_size_(std::min(pool_size, port.limits.max_cqe / (2 * RcLink::kDepth))),
+RcReader::RcReader(const Attachment& attachment, size_t pool_size)
+    : attachment_(attachment),
+      pool_size_(std::min(pool_size, attachment.port().limits.max_cqe / (2 * RcLink::kDepth))),
       // The queue has twice the room, as destroyed links may have left completions in it.
-      completions_(channel.make_queue(2 * pool_size_ * RcLink::kDepth)) {}
+      completions_(attachment.channel->make_queue(2 * pool_size_ * RcLink::kDepth)),
+      exposures_(attachment) {}
+
+RcReader::~RcReader() {
+  for (RcLink& link : links_) link.halt();
+}
 
 size_t RcReader::expose(SidebandChannel& channel, SingleCopySource& source,
                         MutableBytes descriptor) noexcept {
-  const NoCancellation guard;
-  if (exposures_.size() >= kMostExposures || !(find(channel) || has_room())) return 0;
-  Registrations registrations;
-  RemoteRanges ranges{};
-  for (size_t i = 0; const iovec& part : source.source.parts()) {
-    if (part.iov_len == 0) continue;
-    // Devices reuse keys, but we use no address twice: a source that was withdrawn cannot be
-    // mistaken for a later one of the same buffer.
-    const uint64_t address = next_address_ + reinterpret_cast<uintptr_t>(part.iov_base) % kHugePage;
-    next_address_ = round_up(address + part.iov_len, kHugePage);
-    registrations[i].reset(
-        ibv_reg_mr_iova2(domain_, part.iov_base, part.iov_len, address, IBV_ACCESS_REMOTE_READ));
-    if (!registrations[i]) {
-      log::info("a send buffer cannot be registered, so it goes in datagrams: {}",
-                error_name(errno));
-      return 0;
-    }
-    ranges[i] = {address, part.iov_len, registrations[i]->rkey, 0};
-    ++i;
-  }
-  if (!succeeds([&] { exposures_.emplace(&source, Exposure{&channel, std::move(registrations)}); }))
-    return 0;
+  if (!find(channel) && !has_room()) return 0;
+  const uint64_t ticket = exposures_.add(channel, source);
+  if (ticket == 0) return 0;
   if (find(channel)) use(channel);
-  store(descriptor.data(), ranges);
-  return sizeof ranges;
+  store(descriptor.data(), ticket);
+  return sizeof ticket;
+}
+
+void RcReader::withdraw(SingleCopySource& source) noexcept {
+  const auto link = std::ranges::find(links_, exposures_.remove(source), &RcLink::id);
+  if (link == links_.end()) return;
+  const NoCancellation guard;
+  link->halt();
+  close(*link);
 }
 
 bool RcReader::pull(SidebandChannel& channel, SingleCopySink& sink) noexcept {
   const NoCancellation guard;
-  const auto source = load<RemoteRanges>(sink.descriptor.data());
-  if (sink.descriptor_size != sizeof source || !covers(source, sink.expected)) return false;
+  if (sink.descriptor_size != sizeof(uint64_t)) return false;
+  const auto backoff = backoffs_.find(&channel);
+  if (backoff != backoffs_.end() && Clock::now() < backoff->second.until) return false;
   RcLink* link = use(channel);
   due_ = kAtOnce;
-  return link && succeeds([&] { link->pulls.push_back({&sink, source}); });
+  return link && succeeds([&] {
+           link->pulls.push_back({&sink, load<uint64_t>(sink.descriptor.data())});
+         });
 }
 
 void RcReader::abandon(SingleCopySink& sink) noexcept {
@@ -73,6 +63,7 @@ void RcReader::abandon(SingleCopySink& sink) noexcept {
       close(*link);  // a posted read can be cancelled only with its queue pair
     } else if (pull != link->pulls.end()) {
       link->pulls.erase(pull);
+      due_ = kAtOnce;  // others may have waited behind it
     }
   }
   ended_.remove_if(fills_it);
@@ -80,7 +71,8 @@ void RcReader::abandon(SingleCopySink& sink) noexcept {
 
 void RcReader::forget(SidebandChannel& channel) noexcept {
   const NoCancellation guard;
-  if (RcLink* link = find(channel)) drop(*link);
+  if (RcLink* link = find(channel)) cut(*link);
+  backoffs_.erase(&channel);
 }
 
 RcLink* RcReader::find(const SidebandChannel& channel) {
@@ -91,8 +83,7 @@ RcLink* RcReader::find(const SidebandChannel& channel) {
 
 RcLink* RcReader::least_recently_used_idle() {
   for (RcLink& link : links_) {
-    const auto may_be_read = [&](const auto& item) { return item.second.channel == &link.channel; };
-    if (link.pulls.empty() && std::ranges::none_of(exposures_, may_be_read)) return &link;
+    if (link.pulls.empty() && !exposures_.has_any_for(link.channel)) return &link;
   }
   return nullptr;
 }
@@ -106,9 +97,24 @@ RcLink* RcReader::use(SidebandChannel& channel) {
   if (!has_room()) return nullptr;
   if (links_.size() == pool_size_) close(*least_recently_used_idle());
   const auto add = [&] {
-    links_.emplace_back(port_, domain_, completions_.get(), channel, ++last_link_id_);
+    links_.emplace_back(attachment_, completions_, channel, ++last_link_id_, mtu_for(channel));
   };
   return succeeds(add) ? &links_.back() : nullptr;
+}
+
+/// Datagrams forget a narrow hop after a while, so repeated failures count as a sign of one too.
+size_t RcReader::mtu_for(const SidebandChannel& channel) const {
+  const auto backoff = backoffs_.find(&channel);
+  const bool doubtful = backoff != backoffs_.end() && backoff->second.failures > 1;
+  return std::min(channel.largest_datagram(), doubtful ? kMtuOfPlainEthernet : SIZE_MAX);
+}
+
+void RcReader::back_off(const RcLink& link) noexcept {
+  succeeds([&] {
+    Backoff& backoff = backoffs_[&link.channel];
+    backoff.until =
+        Clock::now() + kFirstBackoff * (1 << std::min(backoff.failures++, kMostDoublings));
+  });
 }
 
 void RcReader::drop(RcLink& link) {
@@ -116,12 +122,20 @@ void RcReader::drop(RcLink& link) {
   links_.remove_if([id = link.id](const RcLink& each) { return each.id == id; });
 }
 
-void RcReader::close(RcLink& link) {
-  // If this is lost, the peer's next read times out.
-  if (link.theirs())
-    link.channel.send_sideband(
-        bytes_of(LinkMessage{LinkMessage::Kind::close, link.ours(), *link.theirs()}));
+void RcReader::cut(RcLink& link) {
+  if (exposures_.are_read_on(link)) link.halt();
   drop(link);
+}
+
+void RcReader::close(RcLink& link) {
+  // If this is lost, the peer's next question gets the same answer.
+  if (link.theirs()) link.send({link.owes_answer && !link.accepted ? Kind::refuse : Kind::close});
+  cut(link);
+}
+
+void RcReader::give_up(RcLink& link) {
+  ended_.splice(ended_.end(), link.pulls);
+  link.requests = {};
 }
 
 void RcReader::on_sideband(SidebandChannel& channel, Bytes bytes) noexcept {
@@ -129,17 +143,26 @@ void RcReader::on_sideband(SidebandChannel& channel, Bytes bytes) noexcept {
   if (bytes.size() != sizeof(LinkMessage)) return;
   const auto message = load<LinkMessage>(bytes.data());
   due_ = kAtOnce;
-  if (message.kind == LinkMessage::Kind::request) return on_request(channel, message.from);
+  if (message.kind == Kind::request) return on_request(channel, message.from);
   RcLink* link = find(channel);
-  if (!link || link->ours() != message.to) return;
-  if (message.kind == LinkMessage::Kind::refuse) {
+  if (!link || link->ours() != message.to) {
+    if (message.kind == Kind::locate)
+      channel.send_sideband(bytes_of(LinkMessage{Kind::close, message.to, message.from}));
+    return;
+  }
+  const bool connected = link->stage() == Stage::connected && link->theirs() == message.from;
+  if (message.kind == Kind::refuse) {
     if (!link->accepted) give_up(*link);
-  } else if (message.kind == LinkMessage::Kind::accept) {
-    if (!link->theirs()) succeeds([&] { link->connect(message.from); });
+  } else if (message.kind == Kind::accept) {
+    if (!link->theirs()) link->connect(message.from);
     link->accepted = link->theirs() == message.from;
     if (!link->accepted) close(*link);
-  } else if (message.kind == LinkMessage::Kind::close) {
+  } else if (message.kind == Kind::close) {
     drop(*link);
+  } else if (message.kind == Kind::locate && connected) {
+    exposures_.on_locate(*link, message.ticket);
+  } else if (message.kind == Kind::located && connected) {
+    link->on_located(message, ended_);
   }
 }
 
@@ -147,28 +170,16 @@ void RcReader::on_request(SidebandChannel& channel, const LinkEnd& theirs) {
   // A queue pair connects only once, so when the peer has a new one we need a new one too.
   if (RcLink* old = find(channel); old && old->theirs().value_or(theirs) != theirs) drop(*old);
   RcLink* link = use(channel);
-  if (link && (link->theirs() || succeeds([&] { link->connect(theirs); }))) {
-    return channel.send_sideband(
-        bytes_of(LinkMessage{LinkMessage::Kind::accept, link->ours(), theirs}));
-  }
-  if (link) drop(*link);
-  channel.send_sideband(bytes_of(LinkMessage{LinkMessage::Kind::refuse, {}, theirs}));
+  if (!link) return channel.send_sideband(bytes_of(LinkMessage{Kind::refuse, {}, theirs}));
+  link->connect(theirs);
+  link->owes_answer = true;
 }
 
-/// The queue pair stays, for the next pull to ask again.
-void RcReader::give_up(RcLink& link) {
-  ended_.splice(ended_.end(), link.pulls);
-  link.requests = 0;
-  link.request_at = kAtOnce;
-}
-
-void RcReader::request(RcLink& link, Time now) {
-  if (now >= link.request_at) {
-    if (link.requests == kMostRequests) return give_up(link);
-    link.channel.send_sideband(bytes_of(LinkMessage{LinkMessage::Kind::request, link.ours(), {}}));
-    link.request_at = now + kFirstRequestPause * (1 << link.requests++);
-  }
-  due_ = std::min(due_, link.request_at);
+void RcReader::follow_port() {
+  const PortState state = attachment_.adapter.state();
+  if (state.routes_like(port_state_)) return;
+  port_state_ = state;
+  while (!links_.empty()) close(links_.front());
 }
 
 void RcReader::collect() {
@@ -181,37 +192,53 @@ void RcReader::collect() {
       if (link == links_.end()) continue;
       if (read.status == IBV_WC_SUCCESS) {
         link->on_read(ended_);
-      } else {
-        log::info("an RDMA read failed, so datagrams take over: {}",
-                  ibv_wc_status_str(read.status));
-        close(*link);
+        backoffs_.erase(&link->channel);
+        continue;
       }
+      log::info("an RDMA read failed, so datagrams take over: {}", ibv_wc_status_str(read.status));
+      if (read.status == IBV_WC_RETRY_EXC_ERR) back_off(*link);
+      link->on_error();
+      close(*link);
     }
   }
   while (count < 0 && !links_.empty()) close(links_.front());
 }
 
-void RcReader::advance(Time now) {
-  due_ = kNever;
-  reading_ = false;
-  for (auto next = links_.begin(); next != links_.end();) {
-    RcLink& link = *next++;
-    if (link.pulls.empty()) continue;
-    if (!link.accepted) {
-      request(link, now);
-    } else if (link.advance(ended_)) {
-      reading_ = true;
-    } else {
-      close(link);
+void RcReader::advance(RcLink& link, Time now) {
+  link.settle();
+  const bool connected = link.stage() == Stage::connected;
+  if (connected && std::exchange(link.owes_answer, false)) link.send({Kind::accept});
+  if (connected && link.accepted) {
+    link.requests = {};
+    due_ = std::min(due_, link.advance(ended_, now));
+    reading_ |= link.is_reading();
+  } else if (link.stage() != Stage::failed && !link.pulls.empty()) {
+    const auto request = [&] {
+      if (link.stage() != Stage::creating && !link.accepted) link.send({Kind::request});
+    };
+    if (link.requests.expired(now, request)) {
+      back_off(link);
+      return give_up(link);
     }
+    due_ = std::min(due_, link.requests.due());
   }
+  if (link.stage() != Stage::failed) return;
+  back_off(link);
+  close(link);
 }
 
 bool RcReader::poll(TransportHost& host) {
   const NoCancellation guard;
+  follow_port();
   if (reading_) collect();
-  if (due_ != kNever) {
-    if (const Time now = Clock::now(); now >= due_) advance(now);
+  if (attachment_.doorbell->take(rings_)) {
+    exposures_.answer_waiting(links_);
+    due_ = kAtOnce;
+  }
+  if (const Time now = due_ == kNever ? kAtOnce : Clock::now(); now >= due_) {
+    due_ = kNever;
+    reading_ = false;
+    for (auto next = links_.begin(); next != links_.end();) advance(*next++, now);
   }
   const bool worked = !ended_.empty();
   // One at a time, because the engine may call us back.

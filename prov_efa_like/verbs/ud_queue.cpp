@@ -10,29 +10,45 @@ namespace {
 constexpr uint32_t kQueueKey = 0x4e53'5544;
 constexpr size_t kMostReceiveSlots = 512;
 constexpr size_t kFewestReceiveSlots = 16;
-constexpr size_t kMostRoutes = 16384;
+constexpr size_t kMostHeld = 256;
+// An older datagram has been repeated by now, and would only spoil the measured round trip.
+constexpr Duration kLongestHold = 20ms;
 // A received datagram follows a routing header. After this gap, the datagram starts a cache line.
 constexpr size_t kRoutingHeader = sizeof(ibv_grh);
 constexpr size_t kSlotGap = kCacheLine - kRoutingHeader;
 
+void make_ready(const QueuePair& pair, uint8_t port, uint16_t partition_index) {
+  pair.enter(IBV_QPS_INIT, {.qkey = kQueueKey, .pkey_index = partition_index, .port_num = port},
+             IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY);
+  pair.enter(IBV_QPS_RTR);
+  pair.enter(IBV_QPS_RTS, {}, IBV_QP_SQ_PSN);
+}
+
 }  // namespace
 
-UdQueue::UdQueue(const Port& port, ibv_pd* domain, const CompletionChannel& channel)
-    : port_(port), slot_size_(kCacheLine + port.mtu()) {
-  pin_slots(domain);
-  sends_ = channel.make_queue(send_slots_);
-  receives_ = channel.make_queue(receive_slots_);
-  create_pair(domain);
+UdQueue::UdQueue(const Attachment& attachment)
+    : attachment_(attachment),
+      port_(attachment.port()),
+      slot_size_(kCacheLine + port_.mtu()),
+      handles_(attachment),
+      partition_index_(attachment.adapter.state().partition_index) {
+  pin_slots();
+  handles_in_use_.resize(send_slots_);
+  sends_ = attachment.channel->make_queue(send_slots_);
+  receives_ = attachment.channel->make_queue(receive_slots_);
+  create_pair();
+  make_ready(*pair_, port_.number, partition_index_);
   start();
 }
 
-void UdQueue::pin_slots(ibv_pd* domain) {
+void UdQueue::pin_slots() {
   const auto allowed = static_cast<size_t>(std::min(port_.limits.max_qp_wr, port_.limits.max_cqe));
   for (size_t slots = std::min(kMostReceiveSlots, allowed); slots >= kFewestReceiveSlots;
        slots /= 2) {
     receive_slots_ = slots;
     send_slots_ = slots / 4;
-    memory_.emplace(domain, (receive_slots_ + send_slots_) * slot_size_, port_.numa_node);
+    memory_.emplace(attachment_.adapter.domain(), (receive_slots_ + send_slots_) * slot_size_,
+                    port_.numa_node);
     if (memory_->registered()) return;
     log::info("{} cannot register {} packet buffers", port_.domain, receive_slots_ + send_slots_);
   }
@@ -40,30 +56,20 @@ void UdQueue::pin_slots(ibv_pd* domain) {
        port_.domain);
 }
 
-void UdQueue::create_pair(ibv_pd* domain) {
+void UdQueue::create_pair() {
   // No query tells how much a device can send inline.
   for (const uint32_t inline_size : {256, 64, 0}) {
-    ibv_qp_init_attr wanted{.send_cq = sends_.get(),
-                            .recv_cq = receives_.get(),
-                            .cap = {static_cast<uint32_t>(send_slots_),
-                                    static_cast<uint32_t>(receive_slots_), 1, 1, inline_size},
-                            .qp_type = IBV_QPT_UD};
-    pair_.reset(ibv_create_qp(domain, &wanted));
+    const ibv_qp_init_attr wanted{.cap = {static_cast<uint32_t>(send_slots_),
+                                          static_cast<uint32_t>(receive_slots_), 1, 1, inline_size},
+                                  .qp_type = IBV_QPT_UD};
+    pair_ = std::make_shared<QueuePair>(attachment_.adapter.domain(), sends_, receives_, wanted);
     inline_limit_ = inline_size;
-    if (pair_) break;
+    if (pair_->get()) break;
   }
-  created(pair_.get(), "ibv_create_qp");
+  created(pair_->get(), "ibv_create_qp");
 }
 
 void UdQueue::start() {
-  ibv_qp_attr attr{.qkey = kQueueKey, .port_num = port_.number};
-  const auto enter = [&](ibv_qp_state state, int fields) {
-    attr.qp_state = state;
-    verify(ibv_modify_qp(pair_.get(), &attr, IBV_QP_STATE | fields), "ibv_modify_qp");
-  };
-  enter(IBV_QPS_INIT, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY);
-  enter(IBV_QPS_RTR, 0);
-  enter(IBV_QPS_RTS, IBV_QP_SQ_PSN);
   stopped_ = false;
   completed_ = posted_;
   spent_.resize(receive_slots_);
@@ -76,28 +82,26 @@ void UdQueue::stop_for(const char* cause) {
 }
 
 void UdQueue::restart() {
-  broken_ = !succeeds([this] {
-    ibv_qp_attr attr{.qp_state = IBV_QPS_RESET};
-    verify(ibv_modify_qp(pair_.get(), &attr, IBV_QP_STATE), "ibv_modify_qp");
+  if (!reset_) {
+    partition_index_ = attachment_.adapter.state().partition_index;
+    const auto reset = [pair = pair_, port = port_.number, partition = partition_index_] {
+      pair->enter(IBV_QPS_RESET);
+      make_ready(*pair, port, partition);
+      return true;
+    };
+    broken_ = !succeeds(
+        [&] { reset_ = attachment_.adapter.resolver().start(attachment_.doorbell, reset); });
+  } else if (reset_->known()) {
+    broken_ = std::exchange(reset_, nullptr)->error != 0;
     for (ibv_cq* queue : {sends_.get(), receives_.get()}) {
       for (ibv_wc flushed; ibv_poll_cq(queue, 1, &flushed) > 0;) continue;
     }
-    start();
-  });
-}
-
-UdQueue::Route& UdQueue::route_to(const UdAddress& peer) {
-  const std::pair key(peer.gid, peer.lid);
-  if (const auto known = routes_.find(key); known != routes_.end()) return known->second;
-  if (routes_.size() >= kMostRoutes) {
-    std::erase_if(routes_, [&](const auto& item) { return item.second.last_send <= completed_; });
+    if (!broken_) start();
   }
-  ibv_ah_attr route = port_.route_to(peer);
-  AddressHandle handle(created(ibv_create_ah(pair_->pd, &route), "ibv_create_ah"));
-  return routes_.emplace(key, Route{std::move(handle)}).first->second;
 }
 
 void UdQueue::reap_sends() {
+  if (stopped_) return;
   std::array<ibv_wc, 8> done;
   const int count = ibv_poll_cq(sends_.get(), done.size(), done.data());
   if (count < 0) stop_for("its completions cannot be read");
@@ -116,9 +120,63 @@ int UdQueue::send(const Burst& burst) noexcept {
   const auto peer = UdAddress::from(burst.to);
   // The first two numbers are the subnet's management, and the last is multicast.
   if (peer.queue_pair < 2 || peer.queue_pair == 0xff'ffff) return EHOSTUNREACH;
-  Route* route = nullptr;
-  if (!succeeds([&] { route = &route_to(peer); })) return EHOSTUNREACH;
+  const PortState state = attachment_.adapter.state();
+  if (!state.usable) return ENETDOWN;
+  int error = ENOMEM;
+  succeeds([&] {
+    const AddressHandles::Entry& entry = handles_.find(peer, state);
+    if (entry.handle) {
+      error = post(burst, peer.queue_pair, entry.handle);
+    } else if (entry.is_unreachable()) {
+      error = EHOSTUNREACH;
+    } else {
+      hold(burst);
+      error = 0;
+    }
+  });
+  return error;
+}
 
+int UdQueue::send_one(const Address& to, Bytes datagram) noexcept {
+  const iovec part{const_cast<std::byte*>(datagram.data()), datagram.size()};
+  const uint16_t end = 1;
+  return send({to, 0, datagram.size(), {&part, 1}, {&end, 1}});
+}
+
+/// So that a first contact need not wait to be repeated. Longer bursts count as lost.
+void UdQueue::hold(const Burst& burst) {
+  if (burst.ends.size() > 1) return;
+  if (held_.size() == kMostHeld) held_.pop_front();
+  Held held{burst.to, {}, Clock::now()};
+  for (const iovec& part : burst.parts.first(burst.ends[0])) {
+    const Bytes bytes = bytes_at(part.iov_base, part.iov_len);
+    held.bytes.insert(held.bytes.end(), bytes.begin(), bytes.end());
+  }
+  held_.push_back(std::move(held));
+}
+
+void UdQueue::release_held() {
+  const Time now = Clock::now();
+  for (size_t left = held_.size(); left > 0; --left) {
+    Held held = std::move(held_.front());
+    held_.pop_front();
+    if (now - held.since > kLongestHold) continue;
+    if (handles_.has(UdAddress::from(held.to), attachment_.adapter.state())) {
+      send_one(held.to, held.bytes);
+    } else {
+      succeeds([&] { held_.push_back(std::move(held)); });
+    }
+  }
+}
+
+void UdQueue::on_silence(const Address& peer) noexcept {
+  if (!port_.is_roce() || !handles_.has(UdAddress::from(peer), attachment_.adapter.state())) return;
+  handles_.renew(UdAddress::from(peer));
+  send_one(peer, bytes_of(port_.address.gid));
+}
+
+int UdQueue::post(const Burst& burst, uint32_t queue_pair, const SharedHandle& handle) {
+  const size_t count = burst.ends.size();
   std::array<ibv_sge, kBatch> elements;
   std::array<ibv_send_wr, kBatch> requests;
   for (size_t i = 0, part = 0; i < count; ++i) {
@@ -137,14 +195,15 @@ int UdQueue::send(const Burst& burst) noexcept {
                .sg_list = &elements[i],
                .num_sge = 1,
                .opcode = IBV_WR_SEND};
-    request.wr.ud = {route->handle.get(), peer.queue_pair, kQueueKey};
+    request.wr.ud = {handle->get(), queue_pair, kQueueKey};
     if (size <= inline_limit_) request.send_flags |= IBV_SEND_INLINE;
     // One completion frees a quarter of the slots, and a burst needs at most half.
     if (number % (send_slots_ / 4) == 0) request.send_flags |= IBV_SEND_SIGNALED;
   }
-  route->last_send = posted_ += count;
+  posted_ += count;
+  handles_in_use_[posted_ % send_slots_] = handle;
   ibv_send_wr* refused = nullptr;
-  if (ibv_post_send(pair_.get(), requests.data(), &refused) != 0) stop_for("a send was refused");
+  if (ibv_post_send(pair_->get(), requests.data(), &refused) != 0) stop_for("a send was refused");
   return 0;
 }
 
@@ -158,25 +217,34 @@ void UdQueue::refill() {
       requests[i] = {spent_.back(), i + 1 < count ? &requests[i + 1] : nullptr, &elements[i], 1};
     }
     ibv_recv_wr* refused = nullptr;
-    if (ibv_post_recv(pair_.get(), requests.data(), &refused) != 0)
+    if (ibv_post_recv(pair_->get(), requests.data(), &refused) != 0)
       return stop_for("a receive was refused");
   }
 }
 
 /// The slots of earlier arrivals are free again by now.
 void UdQueue::fetch() {
+  more_waiting_ = false;
+  if (attachment_.adapter.state().partition_index != partition_index_)
+    stop_for("its partition has moved");
   if (stopped_ && !broken_) restart();
   if (stopped_) return;
+  if (attachment_.doorbell->take(rings_) && !held_.empty()) release_held();
   if (spent_.size() >= std::min(kBatch, receive_slots_ / 4)) refill();
   std::array<ibv_wc, kBatch> done;
   const int count = ibv_poll_cq(receives_.get(), done.size(), done.data());
+  more_waiting_ = count == kBatch;
   if (count < 0) stop_for("its completions cannot be read");
   for (int i = 0; i < count; ++i) {
     if (done[i].status != IBV_WC_SUCCESS) return stop_for(ibv_wc_status_str(done[i].status));
     spent_.push_back(static_cast<uint32_t>(done[i].wr_id));
     if (done[i].byte_len <= kRoutingHeader) continue;
-    arrivals_[fetched_++].bytes = {slot(done[i].wr_id) + kCacheLine,
-                                   done[i].byte_len - kRoutingHeader};
+    const Bytes datagram(slot(done[i].wr_id) + kCacheLine, done[i].byte_len - kRoutingHeader);
+    if (datagram.size() == sizeof(Gid)) [[unlikely]] {
+      handles_.renew({.gid = load<Gid>(datagram.data())});
+    } else {
+      arrivals_[fetched_++].bytes = datagram;
+    }
   }
 }
 
@@ -190,7 +258,7 @@ bool UdQueue::arm() {
   reap_sends();
   // What completed before the request raises no event.
   if (fetched_ == 0) fetch();
-  return fetched_ == 0 && (!stopped_ || broken_);
+  return fetched_ == 0 && !more_waiting_ && (!stopped_ || reset_ || broken_);
 }
 
 }  // namespace netshm::net::verbs

@@ -1,20 +1,20 @@
 #pragma once
 
-#include <map>
+#include <deque>
 
 #include "prov_efa_like/device/device.hpp"
-#include "prov_efa_like/verbs/ports.hpp"
+#include "prov_efa_like/verbs/address_handles.hpp"
 
 namespace netshm::net::verbs {
 
 /// A UD queue pair with its packet buffers, which are registered once: a slot for each work
-/// request. A failed request stops a queue pair, so it is then reset. It keeps its number, and what
-/// it held counts as lost.
+/// request. A failed request stops a queue pair, so a worker then resets it. It keeps its number,
+/// and what it held counts as lost.
 class UdQueue {
  public:
-  UdQueue(const Port& port, ibv_pd* domain, const CompletionChannel& channel);
+  explicit UdQueue(const Attachment& attachment);
 
-  uint32_t number() const { return pair_->qp_num; }
+  uint32_t number() const { return pair_->get()->qp_num; }
   size_t longest_burst() const { return std::min(kBatch, send_slots_ / 2); }
   size_t receive_slots() const { return receive_slots_; }
   /// Whether it has stopped and could not be reset.
@@ -27,40 +27,55 @@ class UdQueue {
 
   /// Frees the slots of finished sends, and notices failed ones.
   void reap_sends();
+  /// An address may have moved to another MAC address, the peer's or ours. So this renews our
+  /// handle for the peer, and sends it our bare GID, on which it renews its handle for us.
+  void on_silence(const Address& peer) noexcept;
 
  private:
   static constexpr size_t kBatch = 32;
 
-  struct Route {
-    AddressHandle handle;
-    uint64_t last_send = 0;  // the handle must outlive it
+  /// A datagram that waits for its address handle.
+  struct Held {
+    Address to;
+    std::vector<std::byte> bytes;
+    Time since;
   };
 
-  void pin_slots(ibv_pd* domain);
-  void create_pair(ibv_pd* domain);
+  void pin_slots();
+  void create_pair();
   void start();
   void restart();
   void stop_for(const char* cause);
-  Route& route_to(const UdAddress& peer);
+  int send_one(const Address& to, Bytes datagram) noexcept;
+  int post(const Burst& burst, uint32_t queue_pair, const SharedHandle& handle);
+  void hold(const Burst& burst);
+  void release_held();
   void refill();
   void fetch();
   std::byte* slot(size_t index) const { return memory_->data() + index * slot_size_; }
 
+  const Attachment& attachment_;
   const Port& port_;
   const size_t slot_size_;
   size_t receive_slots_ = 0;  // they come first
   size_t send_slots_ = 0;
   size_t inline_limit_ = 0;
   std::optional<PinnedMemory> memory_;
-  std::map<std::pair<Gid, uint16_t>, Route> routes_;  // by GID and LID
+  AddressHandles handles_;
+  std::vector<SharedHandle> handles_in_use_;  // by the send slot in which a burst ends
+  std::deque<Held> held_;
   Completions sends_;
   Completions receives_;
-  QueuePair pair_;
+  std::shared_ptr<QueuePair> pair_;
+  Pending<bool> reset_;
+  uint16_t partition_index_;
+  uint64_t rings_ = 0;  // of the doorbell
 
   uint64_t posted_ = 0;  // sends are numbered from 1
   uint64_t completed_ = 0;
   bool stopped_ = false;
   bool broken_ = false;
+  bool more_waiting_ = false;    // the last fetch took a full batch
   std::vector<uint32_t> spent_;  // receive slots that are not posted
   size_t fetched_ = 0;           // arrivals that receive() has not yet returned
   std::array<Arrival, kBatch> arrivals_;

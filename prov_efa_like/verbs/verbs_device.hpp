@@ -6,11 +6,10 @@
 
 namespace netshm::net::verbs {
 
-/// One context on a port: datagrams on a UD queue pair, and RDMA read for what is long. It has a
-/// protection domain of its own, so only peers that passed its handshake can read what it exposes.
+/// One context on a port: datagrams on a UD queue pair, and RDMA read for what is long.
 class VerbsDevice final : public Device {
  public:
-  VerbsDevice(const Adapter& adapter, uint16_t service, const Settings& settings);
+  VerbsDevice(Adapter& adapter, uint16_t service, const Settings& settings);
 
   bool same_host(const Address& one, const Address& other) const override {
     return UdAddress::from(one).gid == UdAddress::from(other).gid;
@@ -18,6 +17,7 @@ class VerbsDevice final : public Device {
   int send(const Burst& burst) noexcept override { return queue_.send(burst); }
   std::span<const Arrival> receive() override;
   void ask_if_alive(const Address& to, Bytes quote) noexcept override {
+    queue_.on_silence(to);
     name_service_.ask_if_alive(UdAddress::from(to), quote);
   }
   std::optional<IcmpError> take_icmp_error() override { return name_service_.take_icmp_error(); }
@@ -27,17 +27,13 @@ class VerbsDevice final : public Device {
   RemoteReader* remote_reader() override { return reader_ ? &*reader_ : nullptr; }
 
  private:
-  const Adapter& adapter_;
+  const Attachment attachment_;
   NameService name_service_;
-  const ProtectionDomain domain_;
-  const CompletionChannel channel_;
   UdQueue queue_;
   std::optional<RcReader> reader_;
   const Descriptor events_ = make_epoll();
 
   Time next_round_ = kAtOnce;
-  Time next_port_check_ = kAtOnce;
-  int checks_found_down_ = 0;  // in a row
 };
 
 }  // namespace netshm::net::verbs

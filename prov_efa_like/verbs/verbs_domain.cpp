@@ -13,9 +13,12 @@ namespace {
 class VerbsDomain final : public NicDomain {
  public:
   VerbsDomain(const Port& port, const fi_info& info, const Settings& settings)
-      : NicDomain(info, settings), adapter_(port) {}
+      : NicDomain(info, settings), adapter_(port, settings) {}
 
   const AddressFormat& format() const override { return format_; }
+  std::shared_ptr<void> add_region(MutableBytes memory) override {
+    return adapter_.registrar().add_region(memory);
+  }
 
  private:
   std::unique_ptr<Device> open_device(const Address& wish, const Settings& settings) override {
@@ -29,7 +32,7 @@ class VerbsDomain final : public NicDomain {
   }
   Address beside(const Address& /*wish*/) const override { return {}; }
 
-  const Adapter adapter_;
+  Adapter adapter_;
   const UdFormat format_;
 };
 
@@ -77,6 +80,9 @@ std::vector<EntrySpec> entries_on(const std::vector<Port>& ports, Query query) {
                      .address_format = FI_ADDR_IB_UD,
                      .source = source.packed(),
                      .destination = ends.destination,
+                     // Such a GID reaches no further than its own Ethernet segment.
+                     .last_resort = port.is_roce() && !is_routable(port.address.gid),
+                     .pins_regions = true,
                      .make_nic = [port] { return describe_nic(port.facts()); }});
   }
   return specs;
@@ -90,7 +96,8 @@ std::vector<EntrySpec> verbs_entries(const Query& query, const Settings& setting
   std::vector<verbs::Port> ports = verbs::ports_for(query.hints, settings);
   // Before a destination is looked up in vain.
   std::erase_if(ports, [&](const verbs::Port& port) {
-    return !filter.place_of(port.domain, ip_bytes(bytes_of(port.address.gid)));
+    return !filter.place_of(port.domain, ip_bytes(bytes_of(port.address.gid))) ||
+           !verbs::can_serve(port);
   });
   if (ports.empty()) return {};
   try {
@@ -103,10 +110,11 @@ std::vector<EntrySpec> verbs_entries(const Query& query, const Settings& setting
 
 std::unique_ptr<ProviderDomain> open_verbs_domain(const fi_info& info, const Settings& settings) {
   const std::vector<verbs::Port> ports = verbs::ports_for(&info, settings);
-  if (!ports.empty()) return std::make_unique<verbs::VerbsDomain>(ports.front(), info, settings);
+  const auto port = std::ranges::find_if(ports, verbs::can_serve);
+  if (port != ports.end()) return std::make_unique<verbs::VerbsDomain>(*port, info, settings);
   if (info.addr_format != FI_ADDR_IB_UD) return nullptr;
   const char* name = info.domain_attr->name;
-  fail(FI_ENODEV, "fi_domain: no RDMA port \"{}\" is active", name ? name : "");
+  fail(FI_ENODEV, "fi_domain: no RDMA port \"{}\" is active and can be used", name ? name : "");
 }
 
 }  // namespace netshm::net

@@ -1,0 +1,204 @@
+// Calls that take long on real hardware: they are few, and nobody else waits for them.
+#include <algorithm>
+#include <atomic>
+
+#include "fabtests/verbs/fabric_scenes.hpp"
+
+namespace fabtest {
+namespace {
+
+// Holds up the next call of one kind, until it is opened or has waited for too long.
+class Gate {
+ public:
+  explicit Gate(const std::string& call) {
+    fabric()->on_slow_call = [call, state = state_](const std::string& each) {
+      if (State free = State::kUnused;
+          each == call && state->compare_exchange_strong(free, State::kHolding)) {
+        const auto limit = Clock::now() + scaled(3s);
+        while (*state == State::kHolding && Clock::now() < limit) usleep(500);
+        *state = State::kOpen;
+      }
+      return 0;
+    };
+  }
+  ~Gate() { open(); }
+
+  void await_call() const {
+    wait_until("the call", [&] { return *state_ != State::kUnused; });
+  }
+  // Returns whether the call was still waiting.
+  bool open() { return state_->exchange(State::kOpen) == State::kHolding; }
+
+ private:
+  enum class State { kUnused, kHolding, kOpen };
+  const std::shared_ptr<std::atomic<State>> state_ = std::make_shared<std::atomic<State>>();
+};
+
+class SlowCall : public testing::TestWithParam<const char*> {};
+
+TEST_P(SlowCall, HoldsUpNoOtherPeer) {
+  const Setting one_link("FI_NET_RC_POOL", "1");
+  on_fabric(Link::kRoce, [] {
+    TwoEnds ends;
+    Endpoint third(on_nic("nic3"));
+    ends.expect_every_way();
+    progress_for(20ms);
+    Gate gate(GetParam());
+    // A first contact and a long message, whose link takes the place of another.
+    const Bytes out = pattern(1, kLongMessage);
+    Bytes in(kLongMessage);
+    third.post_receive(in);
+    ends.one.post_send(ends.one.av.insert(third.name()), out);
+    gate.await_call();
+    for (Endpoint* each : {&ends.one, &ends.two})
+      carry(*each, each == &ends.one ? ends.two : ends.one);
+    EXPECT_TRUE(gate.open()) << "the other messages waited for it";
+    third.cq.wait(&in);
+    ends.one.cq.wait(&out);
+    EXPECT_TRUE(in == out);
+  });
+}
+
+INSTANTIATE_TEST_SUITE_P(Each, SlowCall,
+                         testing::Values("ibv_create_ah", "ibv_reg_mr", "ibv_dereg_mr",
+                                         "ibv_create_qp", "ibv_modify_qp", "ibv_destroy_qp"),
+                         [](const auto& call) { return call.param; });
+
+TEST(SlowResolution, HoldsUpNoOtherFirstContact) {
+  on_fabric(Link::kRoce, [] {
+    TwoEnds ends;
+    Endpoint third(on_nic("nic3"));
+    Gate gate("ibv_create_ah");
+    const Bytes out = pattern(1, 100);
+    ends.one.post_send(ends.one.av.insert(third.name()), out);
+    gate.await_call();
+    EXPECT_EQ(carry(ends.one, ends.two, kLongMessage), Way::kRead);
+    EXPECT_TRUE(gate.open());
+    EXPECT_EQ(third.receive(100), out);
+  });
+}
+
+TEST(SlowRegistration, GivesWayToDatagrams) {
+  on_fabric(Link::kRoce, [] {
+    TwoEnds ends;
+    Gate gate("ibv_reg_mr");
+    EXPECT_EQ(carry(ends.one, ends.two, kLongMessage), Way::kDatagrams);
+    EXPECT_TRUE(gate.open());
+  });
+}
+
+TEST(SlowCalls, WakeASleeper) {
+  on_fabric(Link::kRoce, [] {
+    TwoEnds ends({.cq = {.format = FI_CQ_FORMAT_TAGGED, .wait_obj = FI_WAIT_UNSPEC}});
+    fabric()->on_slow_call = [](const std::string&) { return usleep(3000), 0; };
+    const Bytes out = pattern(1, kLongMessage);
+    Bytes in(kLongMessage);
+    ends.two.post_receive(in);
+    ends.one.post_send(ends.one.av.insert(ends.two.name()), out);
+    ends.two.cq.sleep_for_next();
+    ends.one.cq.sleep_for_next();
+    EXPECT_EQ(ends.two.stats().net.direct_bytes, kLongMessage);
+  });
+}
+
+size_t registrations_of(const Bytes& bytes) {
+  const auto all = fabric()->registered;
+  return std::ranges::count_if(all, [&](const void* start) {
+    return start >= bytes.data() && start < bytes.data() + bytes.size();
+  });
+}
+
+bool is_pinned(const Bytes& bytes) { return fabric()->pinned.contains(bytes.data()); }
+
+TEST(Region, IsRegisteredOnceForAllTransfersAndEndpoints) {
+  on_fabric(Link::kRoce, [] {
+    // As Mercury asks.
+    const Config config{.mr_mode =
+                            FI_MR_LOCAL | FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY};
+    TwoEnds ends(config);
+    Endpoint sibling(ends.one, config);
+    Region ours(ends.one.domain, 2 * kLongMessage);
+    Region theirs(ends.two.domain, 2 * kLongMessage);
+    EXPECT_FALSE(is_pinned(ours.bytes)) << "a job on one node needs none of it";
+    const fi_addr_t target = ends.one.av.insert(ends.two.name());
+    for (uint64_t round = 1; round <= 3; ++round) {
+      fill_pattern(ours.bytes, round);
+      EXPECT_EQ(carry(round == 2 ? sibling : ends.one, ends.two, ours.bytes, theirs.bytes),
+                Way::kRead);
+      const Remote remote = theirs.remote();
+      FI_POST(fi_read(ends.one, &ours.bytes[kLongMessage], kLongMessage, fi_mr_desc(ours.mr),
+                      target, remote.addr + round, remote.key, &ours));
+      ends.one.cq.wait(&ours);
+      EXPECT_EQ(memcmp(&ours.bytes[kLongMessage], &theirs.bytes[round], kLongMessage), 0);
+    }
+    EXPECT_EQ(ends.one.stats().net.direct_bytes, 3 * kLongMessage);
+    EXPECT_EQ(registrations_of(ours.bytes), 1U);
+    EXPECT_EQ(registrations_of(theirs.bytes), 1U);
+    ours.mr.close();
+    EXPECT_FALSE(is_pinned(ours.bytes));
+  });
+}
+
+TEST(Region, WhosePagesMayChangeIsRegisteredForEachTransfer) {
+  on_fabric(Link::kRoce, [] {
+    TwoEnds ends({.mr_mode = 0});
+    Region ours(ends.one.domain, kLongMessage);
+    Bytes in(kLongMessage);
+    for (int i = 0; i < 3; ++i) carry(ends.one, ends.two, ours.bytes, in);
+    EXPECT_EQ(registrations_of(ours.bytes), 3U);
+    doze_until("its registrations to go", [&] { return !is_pinned(ours.bytes); });
+  });
+}
+
+TEST(Region, IsRegisteredAgainAfterARefresh) {
+  on_fabric(Link::kRoce, [] {
+    TwoEnds ends;
+    Region ours(ends.one.domain, kLongMessage);
+    Bytes in(kLongMessage);
+    for (int i = 0; i < 4; ++i) {
+      if (i == 2) FI_CHECK(fi_mr_refresh(ours.mr, nullptr, 0, 0));
+      carry(ends.one, ends.two, ours.bytes, in);
+    }
+    EXPECT_EQ(registrations_of(ours.bytes), 2U);
+  });
+}
+
+TEST(Region, ThatCannotBeRegisteredWholeIsRegisteredForEachTransfer) {
+  on_fabric(Link::kRoce, [] {
+    TwoEnds ends;
+    Region ours(ends.one.domain, kLongMessage);
+    Region theirs(ends.two.domain, kLongMessage);
+    carry(ends.one, ends.two, ours.bytes, theirs.bytes);
+    Region large(ends.one.domain, kLongMessage);
+    fabric()->on_slow_call = [calls =
+                                  std::make_shared<std::atomic<int>>()](const std::string& call) {
+      return call == "ibv_reg_mr" && ++*calls <= 2 ? ENOMEM : 0;  // writable, and read-only
+    };
+    for (int i = 0; i < 2; ++i)
+      EXPECT_EQ(carry(ends.one, ends.two, large.bytes, theirs.bytes), Way::kRead);
+    EXPECT_EQ(registrations_of(large.bytes), 2U);
+  });
+}
+
+// Another region keeps the memory registered, so only the end of the link can stop the read.
+TEST(Region, ThatIsClosedIsNotReadByAReadUnderWay) {
+  on_fabric(Link::kRoce, [] {
+    TwoEnds ends;
+    Region theirs(ends.two.domain, kLongMessage);
+    Fid<fid_mr> alias;
+    FI_CHECK(fi_mr_reg(ends.two.domain, theirs.bytes.data(), kLongMessage, FI_SEND, 0, 0, 0,
+                       alias.out(), nullptr));
+    fabric()->holds_reads = true;
+    Bytes in(kLongMessage);
+    post_read(ends.one, ends.one.av.insert(ends.two.name()), in, theirs.remote());
+    wait_until("the read", [] { return fabric()->held_reads > 0; });
+    theirs.mr.close();
+    fill_pattern(theirs.bytes, 5);
+    stand_in::release_reads();
+    EXPECT_NE(ends.one.cq.outcome(&in).err, 0);
+    EXPECT_TRUE(holds_only(in, 0));
+  });
+}
+
+}  // namespace
+}  // namespace fabtest

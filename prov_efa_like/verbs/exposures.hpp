@@ -1,0 +1,44 @@
+#pragma once
+
+#include <unordered_map>
+
+#include "prov_efa_like/verbs/rc_link.hpp"
+
+namespace netshm::net::verbs {
+
+/// The buffers that a context's peers may read. An RTS carries only a ticket, for which the
+/// receiver asks the keys when it is about to read. So the RTS need not wait for the registration,
+/// and a buffer that has been withdrawn is not read though its region stays registered.
+class Exposures {
+ public:
+  explicit Exposures(const Attachment& attachment) : attachment_(attachment) {}
+
+  /// Returns its ticket, or 0 if there is no room.
+  uint64_t add(const SidebandChannel& channel, SingleCopySource& source) noexcept;
+  /// Returns the id of the link on which it may be being read, or 0.
+  uint64_t remove(const SingleCopySource& source) noexcept;
+
+  bool has_any_for(const SidebandChannel& channel) const;
+  bool are_read_on(const RcLink& link) const;
+
+  /// Answers now, or in answer_waiting() once the buffer is registered.
+  void on_locate(const RcLink& link, uint64_t ticket);
+  void answer_waiting(const std::list<RcLink>& links);
+
+ private:
+  struct Exposure {
+    uint64_t ticket;
+    const SidebandChannel* channel;
+    Pending<DeviceRanges> ranges;
+    uint64_t asked_on = 0;  // the id of a link
+    bool answered = false;
+  };
+
+  static void answer(Exposure& exposure, const RcLink& link);
+
+  const Attachment& attachment_;
+  std::unordered_map<uint32_t, Exposure> all_;  // by the low half of the ticket
+  uint64_t last_ticket_ = 0;
+};
+
+}  // namespace netshm::net::verbs

@@ -1,0 +1,84 @@
+#include "prov_efa_like/verbs/port_watcher.hpp"
+
+#include <fcntl.h>
+#include <poll.h>
+
+#include "core/background_thread.hpp"
+
+namespace netshm::net::verbs {
+namespace {
+
+// An address may come back without an event, and the peer timeout has to be counted.
+constexpr Duration kLookWhileDown = 100ms;
+
+}  // namespace
+
+PortWatcher::PortWatcher(ibv_context* context, const Port& port, const Settings& settings)
+    : context_(context),
+      port_(port),
+      timeout_(settings.peer_timeout),
+      state_(PortState{port.address.lid, port.partition_index,
+                       static_cast<uint8_t>(port.gid.gid_index)}) {
+  checked(fcntl(context->async_fd, F_SETFL, O_NONBLOCK), "fcntl");
+  state_ = look();  // it may have changed before the device was opened
+  thread_ = start_background_thread("netshm-port", settings, [this] { watch(); });
+}
+
+PortWatcher::~PortWatcher() {
+  stop_.ring();
+  thread_.join();
+}
+
+bool PortWatcher::read_events() const {
+  bool alive = true;
+  for (ibv_async_event event{}; ibv_get_async_event(context_, &event) == 0;) {
+    log::info("{}: {}", port_.device, ibv_event_type_str(event.event_type));
+    alive &= event.event_type != IBV_EVENT_DEVICE_FATAL;
+    ibv_ack_async_event(&event);
+  }
+  return alive && errno != EIO;  // as when its driver has been unloaded
+}
+
+PortState PortWatcher::look() const {
+  PortState found = state();
+  found.usable = false;
+  succeeds([&] {
+    const PortTables tables(context_, port_.number);
+    if (tables.link().state != IBV_PORT_ACTIVE) return;
+    const auto gid_index = tables.find_gid(port_.gid);
+    const auto partition = tables.find_partition(port_.address.partition);
+    if (!gid_index || !partition) return;
+    found = {port_.is_roce() ? uint16_t{0} : tables.link().lid, partition->index, *gid_index};
+  });
+  return found;
+}
+
+void PortWatcher::watch() {
+  Patience outage(Clock::now());
+  for (;;) {
+    std::array<pollfd, 2> sources{{{context_->async_fd, POLLIN}, {stop_.fd(), POLLIN}}};
+    const PortState before = state();
+    poll(sources.data(), sources.size(),
+         before.usable ? -1 : static_cast<int>(kLookWhileDown / 1ms));
+    if (sources[1].revents != 0) return;
+    if (!read_events()) {
+      log::warn("{} has failed for good", port_.device);
+      state_ = {before.lid, before.partition_index, before.gid_index, false, FI_EIO};
+      return;
+    }
+    PortState after = look();
+    if (after.usable != before.usable) {
+      log::warn("{} {}", port_.domain,
+                after.usable ? "is back" : "is down, or has lost our GID or partition");
+      outage = Patience(Clock::now());
+    }
+    if (after.lid != before.lid)
+      log::warn("{} has a new LID, so the addresses of its endpoints are void", port_.domain);
+    if (!after.usable && timeout_ > 0s &&
+        outage.waited(Clock::now(), 2 * kLookWhileDown) >= timeout_)
+      after.failure = FI_ENETDOWN;
+    state_ = after;
+  }
+}
+
+}  // namespace netshm::net::verbs

@@ -1,0 +1,78 @@
+#include "prov_efa_like/verbs/worker.hpp"
+
+#include <sys/eventfd.h>
+
+#include "core/background_thread.hpp"
+
+namespace netshm::net::verbs {
+namespace {
+
+thread_local bool on_worker_thread = false;
+
+}  // namespace
+
+void Doorbell::ring() {
+  // Counted first, so that who drains the descriptor and then looks at the count misses no ring.
+  ++rings_;
+  eventfd_write(fd(), 1);
+}
+
+void Doorbell::drain() const {
+  eventfd_t unused = 0;
+  eventfd_read(fd(), &unused);
+}
+
+Worker::~Worker() {
+  {
+    const std::lock_guard guard(mutex_);
+    stopping_ = true;
+  }
+  changed_.notify_all();
+  for (std::thread& thread : threads_) thread.join();
+}
+
+bool Worker::is_calling() { return on_worker_thread; }
+
+int Worker::error_of(const std::function<void()>& call) noexcept {
+  try {
+    call();
+    return 0;
+  } catch (const Error& error) {
+    log::info("{}", error.what());
+    return error.code();
+  } catch (const std::exception&) {
+    return ENOMEM;
+  }
+}
+
+void Worker::submit(std::function<void()> job) {
+  {
+    const std::lock_guard guard(mutex_);
+    if (jobs_.size() >= idle_ && threads_.size() < most_threads_) {
+      const auto add_thread = [this] {
+        threads_.reserve(most_threads_);
+        threads_.push_back(start_background_thread("netshm-verbs", settings_, [this] { serve(); }));
+      };
+      threads_.empty() ? add_thread() : static_cast<void>(succeeds(add_thread));
+    }
+    jobs_.push_back(std::move(job));
+  }
+  changed_.notify_one();
+}
+
+void Worker::serve() {
+  on_worker_thread = true;
+  for (;;) {
+    std::unique_lock guard(mutex_);
+    ++idle_;
+    changed_.wait(guard, [this] { return stopping_ || !jobs_.empty(); });
+    --idle_;
+    if (jobs_.empty()) return;
+    const std::function<void()> job = std::move(jobs_.front());
+    jobs_.pop_front();
+    guard.unlock();
+    job();
+  }
+}
+
+}  // namespace netshm::net::verbs
