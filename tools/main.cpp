@@ -62,6 +62,8 @@ void add_bench(CLI::App& app, Exit& status) {
   list("-s,--sizes", a.sizes, "Sizes and sweeps, such as 8,4K or 1:16M or 8:1M:4");
   number("-r,--rounds", a.rounds, "Rounds at each size", 1e4)->capture_default_str();
   number("--time", a.seconds, "Seconds for each contender in a round", 3600)->capture_default_str();
+  number("--extend", a.extension, "Seconds of further rounds while near or far cores are missing",
+         3600);
   number("--window", a.window, "Operations in flight", 1024)->capture_default_str();
   number("--count", a.count, "Senders, entries, peers or processes, where a test has them", 1e7);
   number("--timeout", a.timeout, "Seconds after which a round has failed", 1e5)

@@ -61,6 +61,15 @@ TEST(Summary, TurnsArePairedForNearAndFarCoresApart) {
   EXPECT_THAT(to_svg(duel_report(true)), HasSubstr(">other, far</text>"));
 }
 
+TEST(Summary, RoundsAreExtendedOnlyForTurnsThatLackADistance) {
+  EXPECT_FALSE(lacks_near_or_far(timed("without turns", 8, {1})));
+  Result result;
+  for (int i = 0; i < 10; ++i) add_round(result, Sample::parse("rate 1 M/s\nturn: 50 1"));
+  EXPECT_TRUE(lacks_near_or_far(result));
+  for (int i = 0; i < 10; ++i) add_round(result, Sample::parse("rate 1 M/s\nturn: 300 1"));
+  EXPECT_FALSE(lacks_near_or_far(result));
+}
+
 TEST(Summary, TurnsInOtherProcessesAreNotPaired) {
   const Metric metric = duel_report(false).results[1].metrics[0];
   EXPECT_EQ(metric.far->ratio, 400.0 / 600);

@@ -31,6 +31,11 @@ void BatchWorkload::begin(size_t size) {
   next_steps_ = 1;
 }
 
+void BatchWorkload::warm_up() {
+  leads() ? lead_for({}) : follow();
+  forget_turn();
+}
+
 std::vector<double> BatchWorkload::take_turn(Seconds duration) {
   leads() ? lead_for(duration) : follow();
   return take_turn_values();
@@ -91,13 +96,13 @@ std::vector<double> StepTimer::take_turn_values() {
 }
 
 void StreamMeter::add(size_t operations, Seconds elapsed) {
-  for (Sum* sum : {&latest_, &all_}) {
-    sum->operations += operations;
-    sum->elapsed += elapsed;
-  }
+  latest_.operations += operations;
+  latest_.elapsed += elapsed;
 }
 
 std::vector<double> StreamMeter::take_turn_values(size_t size) {
+  all_.operations += latest_.operations;
+  all_.elapsed += latest_.elapsed;
   const std::vector<Figure> figures = figures_of(latest_, size);
   return {figures[0].value, figures[1].value};
 }

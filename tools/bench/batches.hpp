@@ -16,6 +16,8 @@ class BatchWorkload : public Workload {
 
   // The parts of run(), for a Duel. Both ranks call them, and they need no driver.
   void begin(size_t size);
+  /// Runs one batch that does not count.
+  void warm_up();
   /// On the first rank, returns the first figures for this turn alone.
   std::vector<double> take_turn(Seconds duration);
   /// Covers the turns since its last call.
@@ -37,6 +39,8 @@ class BatchWorkload : public Workload {
   virtual void run_batch(size_t steps) = 0;
   /// The second rank calls this when it knows that the first has finished a batch.
   virtual void batch_ended() {}
+  /// Leaves the batches since take_turn_values() out of all figures. A Duel needs both.
+  virtual void forget_turn() {}
   /// Each of these covers the batches since its last call.
   virtual std::vector<double> take_turn_values() { return {}; }
   virtual std::vector<Figure> take_figures() = 0;
@@ -90,6 +94,7 @@ class StepTimer {
 
   /// The median and the mean of the steps since the last call.
   std::vector<double> take_turn_values();
+  void forget_turn() { nanoseconds_.resize(turn_start_); }
   /// It starts afresh.
   std::vector<Figure> take_figures() {
     turn_start_ = 0;
@@ -114,8 +119,10 @@ class StreamMeter {
   explicit StreamMeter(bool bandwidth_first) : bandwidth_first_(bandwidth_first) {}
 
   void add(size_t operations, Seconds elapsed);
-  /// Each covers what was added since its last call.
+  /// Ends a turn, which covers what was added since the last.
   std::vector<double> take_turn_values(size_t size);
+  void forget_turn() { latest_ = {}; }
+  /// Covers the turns since its last call.
   std::vector<Figure> take_figures(size_t size) { return figures_of(all_, size); }
 
  private:

@@ -37,6 +37,7 @@ BenchOptions interpret(const BenchArguments& arguments) {
       .sites = make_sites(arguments.namespaces, arguments.interfaces, arguments.cores),
       .server = arguments.connect,
       .rounds = arguments.rounds,
+      .extension = Seconds(arguments.extension),
       .timeout = Seconds(arguments.timeout),
       .progress = !arguments.quiet};
   for (std::string& name : options.tests) name = lower_case(name);

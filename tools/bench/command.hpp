@@ -21,6 +21,7 @@ struct BenchArguments {
   size_t window = 64;
   int rounds = 5;
   double seconds = 0.05;
+  double extension = 0;
   double timeout = 30;
   bool verify = false;
   bool quiet = false;

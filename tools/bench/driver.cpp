@@ -112,15 +112,23 @@ void run_benchmark(const Benchmark& benchmark, const BenchOptions& options, Prog
     }
   }
   std::list<Entrants> groups = group_contenders(benchmark, options);
+  const auto run_round = [&](std::vector<Result>& point) {
+    for (Entrants& group : groups) {
+      group.run_round(point);
+      if (benchmark.test.kind == Test::Kind::kOnce) group.dismiss();
+    }
+  };
   // A round goes through all sizes, so that each of them meets the machine at several moments.
   for (int round = 0; round < rounds_of(benchmark, options); ++round) {
     for (auto& point : points) {
       progress.starting(point[0]);
-      for (Entrants& group : groups) {
-        group.run_round(point);
-        if (benchmark.test.kind == Test::Kind::kOnce) group.dismiss();
-      }
+      run_round(point);
     }
+  }
+  const auto is_incomplete = [](const auto& point) { return lacks_near_or_far(point[0]); };
+  const auto deadline = after(options.extension);
+  while (Clock::now() < deadline && std::ranges::any_of(points, is_incomplete)) {
+    std::ranges::for_each(points, run_round);
   }
   for (auto& point : points) {
     summarise(point);

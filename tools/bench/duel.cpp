@@ -34,6 +34,8 @@ std::vector<Sample> Duel::alternate_for(Seconds duration) {
   double before = measure_handoff();
   do {
     for (Side& side : sides_) {
+      // The others have had the caches, and this provider may have handed over to its own thread.
+      if (sides_.size() > 1) side.batches.warm_up();
       side.turns.push_back({.values = side.batches.take_turn(turn)});
       // The last word of a turn may not leave unless its sender keeps that provider going.
       rank_.handoff->meet(rank_.index, idle_of(side));

@@ -72,6 +72,7 @@ struct BenchOptions {
   Sites sites;
   std::string server;  ///< HOST:PORT of the second site, if it is another host
   int rounds = 5;
+  Seconds extension{};  ///< of each test, until its turns have met both near and far cores
   Seconds timeout{30};
   bool progress = true;
 };

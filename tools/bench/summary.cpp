@@ -64,6 +64,14 @@ void add_round(Result& result, const Sample& sample) {
   }
 }
 
+bool lacks_near_or_far(const Result& result) {
+  constexpr size_t kEnoughTurns = 10;
+  if (result.metrics.empty()) return false;
+  const Metric& main = result.metrics.front();
+  const size_t near = at_distance(main, true, &TurnValue::value).size();
+  return !main.turns.empty() && std::min(near, main.turns.size() - near) < kEnoughTurns;
+}
+
 void summarise(std::span<Result> point) {
   for (Result& result : point) {
     for (Metric& metric : result.metrics) {

@@ -44,7 +44,7 @@ def is_behind: .ratio and (if is_a_speed then .ratio < 0.95 else .ratio > 1.05 e
 # Of one point's results: the summary of the contender $peer, or of the "best" or the "worst".
 def rival($name; $cores; $peer):
   [.[1:][] | select(($peer | IN("best", "worst")) or .contender == $peer)
-   | summary($name; $cores) + {contender, foreign: (is_netshm | not)} | select(.ratio)]
+   | summary($name; $cores) + {contender, foreign: ($peer != "worst" and (is_netshm | not))} | select(.ratio)]
   | (if $peer == "worst" then max_by(if is_a_speed then .ratio else -.ratio end)
      else min_by(if is_a_speed then .ratio else -.ratio end) end) // {};
 

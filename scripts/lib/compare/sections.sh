@@ -1,6 +1,6 @@
 # shellcheck shell=bash
 # What scripts/compare measures, and the targets. ACROSS puts the two ranks on two hosts.
-# shellcheck disable=SC2034,SC2153 # shared with scripts/compare
+# shellcheck disable=SC2034,SC2153,SC2154 # shared with scripts/compare
 
 ALL_SECTIONS=(on-node mapped busy crowd off-node loss links sharing encryption
   sweep rma sleeping threads incast scale collectives mpi halo)
@@ -11,45 +11,44 @@ SHM="builtin:shm,label=libfabric's shm"
 RXD="udp;ofi_rxd"
 declare -A MPI_NAMES=([mpich]=MPICH [openmpi5]="Open MPI")
 
-# Many short rounds, so that a run is likely to meet both near and far cores.
 section_on_node() {
   heading "Within a host"
-  measure on-node 45 --time 0.02 -p "$NETSHM" -p "$UCX" -p "$SHM" -p "builtin:lnx,label=lnx"
+  measure_near_and_far on-node 45 --time 0.02 -p "$NETSHM" -p "$UCX" -p "$SHM" -p "builtin:lnx,label=lnx"
   table "tagged messages"
   near_and_far "8 B latency" "tagged latency@8" mean "at most 1 of UCX"
   row "8 B latency, 99th percentile" "tagged latency@8" p99 "of UCX"
   near_and_far "4 KiB latency" "tagged latency@4096" mean "at most 0.95 of UCX"
   near_and_far "8 B rate" "tagged rate" rate "at least 1.5 of UCX"
   near_and_far "1 MiB bandwidth" "tagged bandwidth" bandwidth "at least 1.9 of UCX"
-  measure on-node-more 45 --time 0.02 -t rate -p "$NETSHM,more" -p "$UCX" -p "$SHM,more" \
+  measure_near_and_far on-node-more 45 --time 0.02 -t rate -p "$NETSHM,more" -p "$UCX" -p "$SHM,more" \
     -p "builtin:lnx,label=lnx,more"
   near_and_far "8 B rate with FI_MORE" "tagged rate" rate "at least 1.5 of UCX"
-  markdown handoff_line
+  results=$out/on-node.json markdown handoff_line
 }
 
 section_mapped() {
   local contenders=(-t latency --time 0.02 -p "$NETSHM,memory=shared" -p "$UCX,memory=shared"
     -p "net;shm,label=netshm on private memory")
   heading "RMA and atomics on shareable memory"
-  measure mapped 45 "${contenders[@]}" -o write,read,fetch-add -s 8
+  measure_near_and_far mapped 45 "${contenders[@]}" -o write,read,fetch-add -s 8
   table "until it is complete"
   near_and_far "8 B write" "write latency" mean "at most 1 of UCX"
   near_and_far "8 B read" "read latency" mean "of UCX"
   near_and_far "8 B fetch-add" "fetch-add latency" mean "at most 1 of UCX"
   markdown '[.results[] | select(.contender == "netshm") | metric("mean").value]
     | (.[1] / .[0])? // null | target_line("8 B read against the write"; "at most 1")'
-  measure mapped-large 45 "${contenders[@]}" -o write -s 64K
+  measure_near_and_far mapped-large 45 "${contenders[@]}" -o write -s 64K
   near_and_far "64 KiB write" "write latency" mean "at most 0.4 of UCX"
 }
 
 section_busy() {
   local options=(-t latency -s 8 --time 0.02) alone="net;shm,label=silence"
   heading "Both paths busy"
-  measure busy-on-node 90 "${options[@]}" -p "net;shm,busy=remote,label=traffic" -p "$alone" \
+  measure_near_and_far busy-on-node 90 "${options[@]}" -p "net;shm,busy=remote,label=traffic" -p "$alone" \
     -p "shm,label=no such path"
   table "8 B latency; the other path has"
   near_and_far "within a host" "tagged latency" mean "at most 1.2 of silence"
-  measure busy-off-node 45 "${options[@]}" "${ACROSS[@]}" -p "net;shm,busy=local,label=traffic" \
+  measure_near_and_far busy-off-node 45 "${options[@]}" "${ACROSS[@]}" -p "net;shm,busy=local,label=traffic" \
     -p "$alone" -p "net,label=no such path"
   near_and_far "between hosts" "tagged latency" mean "at most 1.25 of silence"
 }
@@ -57,10 +56,10 @@ section_busy() {
 section_crowd() {
   local contenders=(--time 0.02 -p "net;shm,crowd=64,label=the 65th" -p "net;shm,label=the first")
   heading "Many neighbours"
-  measure crowd-rate 90 "${contenders[@]}" -t rate
+  measure_near_and_far crowd-rate 90 "${contenders[@]}" -t rate
   table "to a local peer that is"
   near_and_far "8 B rate" "tagged rate" rate "at least 0.9 of the first"
-  measure crowd-bandwidth 90 "${contenders[@]}" -t bandwidth -s 256
+  measure_near_and_far crowd-bandwidth 90 "${contenders[@]}" -t bandwidth -s 256
   near_and_far "256 B bandwidth" "tagged bandwidth" bandwidth "at least 0.9 of the first"
 }
 
@@ -72,28 +71,36 @@ baseline_target() {
 }
 
 section_off_node() {
-  with_baseline net
-  local contenders=("${ACROSS[@]}" -p "$NET" -p tcp "${BASELINE[@]}") mtu
+  local contenders=("${ACROSS[@]}" -p "$NET" -p tcp) mtu
   heading "Between hosts, over veth"
-  measure off-node 30 "${contenders[@]}" -t latency -s 8,64K --time 0.03
+  measure_near_and_far off-node 30 "${contenders[@]}" -t latency -s 8,64K --time 0.03
   table "tagged messages"
-  row "8 B latency" "tagged latency@8" median "at most 0.8 of tcp"
+  near_and_far "8 B latency" "tagged latency@8" mean "at most 0.8 of tcp"
   row "8 B latency, 99th percentile" "tagged latency@8" p99 "of tcp"
-  row "64 KiB latency" "tagged latency@65536" median "at most 0.95 of tcp"
-  baseline_target "8 B latency" "tagged latency@8" median "at most 1.1"
-  measure off-node-rate 30 "${contenders[@]}" -t rate --time 0.03
-  row "8 B rate" "tagged rate" rate "at least 13 of tcp"
-  baseline_target "8 B rate" "tagged rate" rate "at least 0.9"
+  near_and_far "64 KiB latency" "tagged latency@65536" mean "at most 0.95 of tcp"
+  measure_near_and_far off-node-rate 30 "${contenders[@]}" -t rate --time 0.03
+  near_and_far "8 B rate" "tagged rate" rate "at least 13 of tcp"
   for mtu in 1500 9000; do
     set_mtu $mtu
-    measure off-node-mtu$mtu 21 "${contenders[@]}" -t bandwidth --time 0.1
-    row "1 MiB bandwidth, MTU $mtu" "tagged bandwidth" bandwidth "at least 1 of tcp"
-    baseline_target "1 MiB bandwidth, MTU $mtu" "tagged bandwidth" bandwidth "at least 0.9"
+    measure_near_and_far off-node-mtu$mtu 21 "${contenders[@]}" -t bandwidth --window 16
+    near_and_far "1 MiB bandwidth, MTU $mtu" "tagged bandwidth" bandwidth "at least 1 of tcp"
   done
   set_mtu 1500
   measure flush 5 "${contenders[@]}" -t flush --time 0.3
   row "64 of 8 B whose sender then computes" flush median "of tcp"
   row "the same, 99th percentile" flush p99 "of tcp"
+  [[ -z $baseline ]] || off_node_against_baseline
+}
+
+# Without tcp, so that both builds have processes of their own, and run without a pause.
+off_node_against_baseline() {
+  with_baseline net
+  local contenders=("${ACROSS[@]}" -p "$NET" "${BASELINE[@]}" --time 0.02)
+  measure off-node-baseline 45 "${contenders[@]}" -t latency,rate -s 8
+  baseline_target "8 B latency" "tagged latency" median "at most 1.1"
+  baseline_target "8 B rate" "tagged rate" rate "at least 0.9"
+  measure off-node-baseline-bandwidth 45 "${contenders[@]}" -t bandwidth --window 16
+  baseline_target "1 MiB bandwidth" "tagged bandwidth" bandwidth "at least 0.9"
 }
 
 # One stall of tcp outlasts a round, so each of these has processes of its own.

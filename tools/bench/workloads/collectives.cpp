@@ -105,6 +105,7 @@ class CollectiveLatency final : public PairWorkload {
     group_.check_sums();
   }
 
+  void forget_turn() override { timer_.forget_turn(); }
   std::vector<double> take_turn_values() override { return timer_.take_turn_values(); }
   std::vector<Figure> take_figures() override { return timer_.take_figures(); }
 

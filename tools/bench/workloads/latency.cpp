@@ -39,6 +39,7 @@ class Latency final : public Library {
     }
   }
 
+  void forget_turn() override { timer_.forget_turn(); }
   std::vector<double> take_turn_values() override { return timer_.take_turn_values(); }
 
   std::vector<Figure> take_figures() override {

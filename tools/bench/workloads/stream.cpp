@@ -45,6 +45,7 @@ class Stream final : public Library {
     }
   }
 
+  void forget_turn() override { meter_.forget_turn(); }
   std::vector<double> take_turn_values() override { return meter_.take_turn_values(size_); }
   std::vector<Figure> take_figures() override { return meter_.take_figures(size_); }
 
