@@ -112,6 +112,8 @@ constexpr Setting kSettings[] = {
      [](Settings& s, const Variable& v) { s.net_inject_size = v.as_size(0, limits::kInjectSize); }},
     {"net", "iface", "The interfaces or ports to list, in order: names, globs or subnets, and after a ^ those to leave out, as in eth*,10.1.0.0/16,^eth2 (default: all, routable ones first)",
      [](Settings& s, const Variable& v) { s.interfaces = v.value; }},
+    {"net", "rails", "The interfaces or ports that an endpoint uses together, with failover, in the forms of FI_NET_IFACE (default: only the entry's own)",
+     [](Settings& s, const Variable& v) { s.rails = v.value; }},
     {"net", "peer_timeout", "Seconds of silence after which a peer has failed; 0 for never (default: 60)",
      [](Settings& s, const Variable& v) { s.peer_timeout = v.as_duration(); }},
     {"net", "auth_key", "Authorisation key for endpoints whose attributes carry none (default: none)",

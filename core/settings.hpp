@@ -18,6 +18,7 @@ struct Settings {
   bool use_shm = true;
   std::optional<size_t> net_inject_size;
   std::string interfaces;
+  std::string rails;
   Duration peer_timeout = 60s;  // zero for never
   std::string auth_key;
   bool encrypt = false;

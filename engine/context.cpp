@@ -334,6 +334,13 @@ netshm_stats Context::statistics_locked() const {
   return stats;
 }
 
+std::vector<netshm_rail_stats> Context::rail_statistics_locked() const {
+  for (const Transport* each : transports()) {
+    if (!each->local) return each->rail_statistics();
+  }
+  return {};
+}
+
 std::string Context::describe() const {
   const Lock::Guard guard(lock());
   return describe_locked();

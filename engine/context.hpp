@@ -113,6 +113,7 @@ class Context final : ProgressHandler::Work, AddressVector::Observer, RegionTabl
   }
   int submit_locked(const Request& request);
   netshm_stats statistics_locked() const;
+  std::vector<netshm_rail_stats> rail_statistics_locked() const;
   std::string describe_locked() const;
   /// Sends what the path to this peer holds back for more of a burst.
   void flush(fi_addr_t address);

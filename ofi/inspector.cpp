@@ -26,15 +26,31 @@ std::string fields_of(const char* path, const netshm_path_stats& s) {
       s.rtt_ns, s.peers);
 }
 
+/// A single rail would only repeat the fields of `net`.
+std::string fields_of(const std::vector<netshm_rail_stats>& rails) {
+  if (rails.size() < 2) return "";
+  std::string fields = text(" rails={}", rails.size());
+  for (size_t index = 0; const netshm_rail_stats& s : rails) {
+    fields += text(
+        " rail{0}.name={1} rail{0}.tx_bytes={2} rail{0}.rx_bytes={3} rail{0}.retransmissions={4}"
+        " rail{0}.rtt_ns={5} rail{0}.peers={6} rail{0}.peers_down={7} rail{0}.failovers={8}",
+        index++, s.name, s.tx_bytes, s.rx_bytes, s.retransmissions, s.rtt_ns, s.peers_up,
+        s.peers_down, s.failovers);
+  }
+  return fields;
+}
+
 std::string heading_of(const InspectedEndpoint& endpoint, size_t context) {
   return text("entry={} address={} context={}", endpoint.entry, endpoint.address, context);
 }
 
-std::string statistics_line(const InspectedEndpoint& endpoint, size_t context,
-                            const netshm_stats& s) {
+/// The caller holds the context's lock.
+std::string statistics_line(const InspectedEndpoint& endpoint, size_t context) {
+  const netshm_stats s = endpoint.contexts[context]->statistics_locked();
   return heading_of(endpoint, context) + fields_of("net", s.net) + fields_of("shm", s.shm) +
          text(" unexpected_messages={} unexpected_bytes={} pending_sends={} posted_receives={}",
-              s.unexpected_messages, s.unexpected_bytes, s.pending_sends, s.posted_receives);
+              s.unexpected_messages, s.unexpected_bytes, s.pending_sends, s.posted_receives) +
+         fields_of(endpoint.contexts[context]->rail_statistics_locked());
 }
 
 void report_use(const InspectedEndpoint& endpoint) {
@@ -125,7 +141,7 @@ class Registry final : Scheduler::Client {
         const Lock::Attempt locked(context.lock(), kInspectionStep);
         if (!locked && !may_omit) return {};
         if (question == 's' && locked) {
-          out += statistics_line(*endpoint, index, context.statistics_locked()) + '\n';
+          out += statistics_line(*endpoint, index) + '\n';
         } else if (question == 'd') {
           out += heading_of(*endpoint, index) + '\n' +
                  (locked ? context.describe_locked() : "a thread is stuck inside a call on it\n");
@@ -158,8 +174,10 @@ void Inspector::withdraw(const InspectedEndpoint& endpoint) noexcept {
   succeeds([&] {
     per_process<Registry>().remove(endpoint);
     if (!endpoint.settings.log_statistics) return;
-    for (size_t i = 0; i < endpoint.contexts.size(); ++i)
-      log::warn("{}", statistics_line(endpoint, i, endpoint.contexts[i]->statistics()));
+    for (size_t i = 0; i < endpoint.contexts.size(); ++i) {
+      const Lock::Guard guard(endpoint.contexts[i]->lock());
+      log::warn("{}", statistics_line(endpoint, i));
+    }
   });
 }
 

@@ -72,7 +72,7 @@ void Connection::end(Fate how, int code, const char* why) noexcept {
 }
 
 void Connection::probe_now(Time now) {
-  stream.probe(now);
+  stream.lead().probe(now);
   watch();
 }
 
@@ -114,7 +114,7 @@ bool Connection::abandon(SingleCopySink& sink) noexcept {
 }
 
 void Connection::send_sideband(Bytes message) noexcept {
-  if (phase == Phase::established) stream.send_control(PacketType::sideband, message);
+  if (phase == Phase::established) stream.lead().send_control(PacketType::sideband, message);
 }
 
 }  // namespace netshm::net

@@ -41,7 +41,8 @@ std::pair<int, const char*> error_for(Refusal refusal) {
 
 Handshaker::Handshaker(const Parts& parts, const EndpointConfig& config, uint8_t context,
                        std::vector<Address> contexts, bool encrypt)
-    : device_state_(parts.device_state),
+    : rails_(parts.rails),
+      device_state_(rails_[0].state),
       device_(device_state_.device),
       schedule_(parts.schedule),
       connections_(parts.connections),
@@ -50,12 +51,13 @@ Handshaker::Handshaker(const Parts& parts, const EndpointConfig& config, uint8_t
       contexts_(std::move(contexts)),
       key_(config.key),
       features_(own_features(encrypt)),
-      writer_(device_state_, config, context, features_, reachability_.keepalive_period()) {
+      writer_(rails_, config, context, features_, reachability_.keepalive_period()) {
   if (!encrypt) return;
   if (key_.empty())
     fail(FI_EINVAL, "FI_NET_ENCRYPT needs a key: set FI_NET_AUTH_KEY, or auth_key in the hints");
   NETSHM_ASSERT(!device_.remote_reader());  // its bytes would bypass the cipher
   cipher_buffers_ = std::make_unique<PacketCipher::Buffers>(device_.traits());
+  for (size_t i = 1; i < rails_.size(); ++i) cipher_buffers_->fit(rails_[i].device->traits());
 }
 
 void Handshaker::on_packet(Bytes bytes, const Arrival& arrival, Time now) {
@@ -296,9 +298,14 @@ void Handshaker::establish(Connection& connection, const ReceivedHandshake& thei
   connection.error = 0;
   if (packet.echoed_age_us != 0) connection.round_trip = writer_.round_trip_of(packet, now);
   connection.stream.establish(
-      {id, std::min<size_t>(packet.largest_datagram, device_.traits().sizes.front()), packet.window,
+      id,
+      {std::min<size_t>(packet.largest_datagram, device_.traits().sizes.front()), packet.window,
        packet.path, connection.round_trip, connection.cipher.get()},
       now);
+  succeeds([&] {
+    connection.stream.add_subflows(rails_.pair_with(theirs, connection.nonce < packet.nonce),
+                                   packet.size, now);
+  });
   if (packet.type == PacketType::hello) writer_.welcome(connection, packet.path);
   reachability_.on_established(connection, we_called, now);
   connection.ask_if_alive();

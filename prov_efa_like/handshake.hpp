@@ -26,7 +26,7 @@ class Handshaker {
  public:
   /// What it works on. The transport owns these.
   struct Parts {
-    DeviceState& device_state;
+    const RailSet& rails;
     Schedule& schedule;
     ConnectionTable& connections;
     Reachability& reachability;
@@ -65,7 +65,8 @@ class Handshaker {
   void establish(Connection& connection, const ReceivedHandshake& theirs, bool we_called, Time now);
   Connection* supersede(Connection& connection, const ReceivedHandshake& theirs, Time now);
 
-  DeviceState& device_state_;
+  const RailSet& rails_;
+  DeviceState& device_state_;  // these two of the first rail
   Device& device_;
   Schedule& schedule_;
   ConnectionTable& connections_;

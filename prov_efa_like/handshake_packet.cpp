@@ -38,7 +38,7 @@ std::optional<ReceivedHandshake> ReceivedHandshake::parse(Bytes bytes, const Arr
     result.fault = Handshake::Refusal::version;
     return result;
   }
-  if (bytes.size() < sizeof packet + packet.rails * sizeof(WireAddress)) return {};
+  if (bytes.size() < sizeof packet + packet.rails * sizeof(WireRail)) return {};
   if (packet.signature != packet.signature_by(key, bytes.subspan(sizeof packet))) {
     result.fault = Handshake::Refusal::key;
     return result;
@@ -56,6 +56,17 @@ std::optional<ReceivedHandshake> ReceivedHandshake::parse(Bytes bytes, const Arr
   const bool name_fits =
       packet.from_context == 0 ? *name == *locator : device.same_host(*name, *locator);
   if (!name_fits || packet.nonce == 0 || packet.largest_datagram < sizeof packet) return {};
+
+  if (packet.rails >= kMostRails) return {};
+  if (packet.rails > 0)
+    result.rails = {{packet.network, packet.largest_datagram, WireAddress::of(*locator)}};
+  for (size_t i = 0; i < packet.rails; ++i) {
+    auto rail = load<WireRail>(&bytes[sizeof packet + i * sizeof(WireRail)]);
+    const auto address = address_in(rail.address);
+    if (!address || rail.largest_datagram < sizeof packet) return {};
+    rail.address = WireAddress::of(*address);
+    result.rails.push_back(rail);
+  }
   return result;
 }
 

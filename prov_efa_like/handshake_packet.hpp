@@ -16,10 +16,20 @@ struct WireAddress {
     copy_bytes(wire.bytes.data(), address.bytes());
     return wire;
   }
+  Address unpacked() const { return Address(Bytes(bytes).first(size)); }
 };
 
-/// No reply is longer than this, so none amplifies traffic. An extension may follow it, which the
-/// size and the signature cover: first `rails` addresses, then whatever later features add.
+constexpr size_t kMostRails = 8;
+
+struct WireRail {
+  uint32_t network = 0;  // a hash of its fabric's name
+  uint32_t largest_datagram = 0;
+  WireAddress address;
+};
+
+/// An extension may follow it, which the size and the signature cover: first a WireRail for each of
+/// `rails`, then whatever later features add. A reply has none until its receiver has returned a
+/// cookie, so none amplifies traffic.
 struct Handshake {
   enum class Refusal : uint8_t {
     none,
@@ -68,8 +78,9 @@ struct Handshake {
   uint32_t keepalive_ms = 0;  // the sender's period, if it turns out to need keepalives
   uint8_t flags = 0;
   uint8_t rails = 0;  // the sender's other devices
-  std::array<uint8_t, 6> unused{};
-  Signature signature;  // of all before it and the extension, by the authorisation key
+  std::array<uint8_t, 2> unused{};
+  uint32_t network = 0;  // of the locator, as in WireRail
+  Signature signature;   // of all before it and the extension, by the authorisation key
 
   Signature signature_by(const Secret& key, Bytes extension = {}) const {
     return key.sign({bytes_of(*this).first(offsetof(Handshake, signature)), extension});
@@ -96,6 +107,9 @@ struct ReceivedHandshake {
   ContextAddress sender;
   Address destination;
   uint64_t alias = 0;  // a hash of `destination`, or 0 if that is our device's own address
+  /// If the sender has several: the locator's, and then the others. Their addresses are
+  /// well-formed.
+  std::vector<WireRail> rails;
 };
 
 }  // namespace netshm::net

@@ -2,21 +2,23 @@
 
 namespace netshm::net {
 
-HandshakeWriter::HandshakeWriter(DeviceState& device_state, const EndpointConfig& config,
+HandshakeWriter::HandshakeWriter(const RailSet& rails, const EndpointConfig& config,
                                  uint8_t context, uint32_t features, Duration keepalive_period)
-    : device_state_(device_state),
+    : device_state_(rails[0].state),
+      other_rails_(rails.advertised().subspan(1)),
       key_(config.key),
-      born_(device_state.device.now()),
-      common_{.from_context = context,
-              .locator = WireAddress::of(device_state.device.address()),
-              .from = WireAddress::of(config.name),
-              .incarnation = config.incarnation,
-              .largest_datagram = static_cast<uint32_t>(device_state.device.traits().sizes.front()),
-              .inject_size = static_cast<uint32_t>(config.inject_size),
-              .features = features,
-              .keepalive_ms = static_cast<uint32_t>(std::min<int64_t>(
-                  std::chrono::ceil<std::chrono::milliseconds>(keepalive_period).count(),
-                  UINT32_MAX))} {}
+      born_(device_state_.device.now()),
+      common_{
+          .from_context = context,
+          .locator = WireAddress::of(device_state_.device.address()),
+          .from = WireAddress::of(config.name),
+          .incarnation = config.incarnation,
+          .largest_datagram = static_cast<uint32_t>(device_state_.device.traits().sizes.front()),
+          .inject_size = static_cast<uint32_t>(config.inject_size),
+          .features = features,
+          .keepalive_ms = static_cast<uint32_t>(std::min<int64_t>(
+              std::chrono::ceil<std::chrono::milliseconds>(keepalive_period).count(), UINT32_MAX)),
+          .network = rails.advertised().front().network} {}
 
 Duration HandshakeWriter::round_trip_of(const Handshake& reply, Time now) const {
   if (reply.echoed_age_us == 0) return {};
@@ -50,24 +52,29 @@ Handshake HandshakeWriter::reply_to(const Handshake& hello, PacketType type) con
   return result;
 }
 
-int HandshakeWriter::send(Handshake packet, const Route& route) {
+int HandshakeWriter::send(Handshake packet, const Route& route, std::span<const WireRail> rails) {
   if (route.remote.empty()) return 0;
   packet.to = WireAddress::of(route.remote);
-  packet.signature = packet.signature_by(key_);
-  return device_state_.send(route, packet.path, bytes_of(packet));
+  packet.rails = static_cast<uint8_t>(rails.size());
+  packet.size += rails.size_bytes();
+  packet.signature = packet.signature_by(key_, std::as_bytes(rails));
+  std::array<std::byte, sizeof packet + kMostRails * sizeof(WireRail)> datagram;
+  store(datagram.data(), packet);
+  copy_bytes(&datagram[sizeof packet], std::as_bytes(rails));
+  return device_state_.send(route, packet.path, Bytes(datagram).first(packet.size));
 }
 
 int HandshakeWriter::hello(const Connection& connection, unsigned path, uint32_t echoed_age_us) {
   Handshake hello = packet_of(connection, PacketType::hello, path);
   hello.cookie = connection.cookie;
   hello.echoed_age_us = echoed_age_us;
-  return send(hello, connection.route);
+  return send(hello, connection.route, other_rails_);
 }
 
 void HandshakeWriter::welcome(const Connection& connection, unsigned path) {
   Handshake welcome = packet_of(connection, PacketType::welcome, path);
   welcome.echo = connection.peer_nonce;
-  send(welcome, connection.route);
+  send(welcome, connection.route, other_rails_);
 }
 
 void HandshakeWriter::challenge(const ReceivedHandshake& hello, uint64_t cookie) {

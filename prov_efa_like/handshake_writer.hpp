@@ -2,14 +2,14 @@
 
 #include "peer_api/provider.hpp"
 #include "prov_efa_like/connection.hpp"
-#include "prov_efa_like/handshake_packet.hpp"
+#include "prov_efa_like/rail_set.hpp"
 
 namespace netshm::net {
 
 /// Puts what this context says of itself into handshake packets, signs them and sends them.
 class HandshakeWriter {
  public:
-  HandshakeWriter(DeviceState& device_state, const EndpointConfig& config, uint8_t context,
+  HandshakeWriter(const RailSet& rails, const EndpointConfig& config, uint8_t context,
                   uint32_t features, Duration keepalive_period);
 
   /// Since this incarnation began.
@@ -36,9 +36,10 @@ class HandshakeWriter {
   Handshake packet(PacketType type, unsigned path) const;
   Handshake packet_of(const Connection& connection, PacketType type, unsigned path) const;
   Handshake reply_to(const Handshake& hello, PacketType type) const;
-  int send(Handshake packet, const Route& route);
+  int send(Handshake packet, const Route& route, std::span<const WireRail> rails = {});
 
   DeviceState& device_state_;
+  const std::span<const WireRail> other_rails_;
   const Secret key_;
   const Time born_;
   const Handshake common_;  // the fields that never change

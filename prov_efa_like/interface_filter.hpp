@@ -27,6 +27,8 @@ class InterfaceFilter {
 
   /// The place of the first item that chooses this interface; nothing if it is left out.
   std::optional<size_t> place_of(const std::string& name, const IpBytes& address) const;
+  /// False if it is empty, or has nothing but exclusions.
+  bool has_choices() const { return !chosen_.empty(); }
 
  private:
   struct Item {

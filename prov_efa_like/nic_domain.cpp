@@ -5,6 +5,24 @@
 
 namespace netshm::net {
 
+void NicDomain::set_names(std::string name, std::string fabric) {
+  name_ = std::move(name);
+  fabric_ = std::move(fabric);
+}
+
+std::vector<Rail> NicDomain::open_rails(const Address& wish, const Settings& settings) {
+  std::vector<Rail> rails;
+  rails.push_back({open_device(wish, settings), name_, fabric_});
+  for (const auto& other : other_rails_) {
+    try {
+      rails.push_back({other->open_device({}, settings), other->name_, other->fabric_});
+    } catch (const Error& error) {
+      log::warn("an endpoint goes without the rail {}: {}", other->name_, error.what());
+    }
+  }
+  return rails;
+}
+
 std::unique_ptr<ProviderEndpoint> NicDomain::open(const EndpointConfig& wish) {
   EndpointConfig config = wish;
   Settings settings = settings_;
@@ -15,18 +33,20 @@ std::unique_ptr<ProviderEndpoint> NicDomain::open(const EndpointConfig& wish) {
     settings.dscp = *dscp;
     settings.traffic_class.reset();
   }
-  std::vector<std::unique_ptr<Device>> devices;
+  // An RDMA read would keep to one rail.
+  if (!other_rails_.empty()) settings.rc_pool = 0;
+  std::vector<std::vector<Rail>> contexts;
   std::vector<Address> locators;
-  while (devices.size() < config.contexts) {
-    devices.push_back(open_device(devices.empty() ? config.name : beside(wish.name), settings));
-    locators.push_back(devices.back()->address());
+  while (contexts.size() < config.contexts) {
+    contexts.push_back(open_rails(contexts.empty() ? config.name : beside(wish.name), settings));
+    locators.push_back(contexts.back().front().device->address());
   }
   config.name = locators.front();
   std::vector<std::unique_ptr<Transport>> transports;
-  transports.reserve(devices.size());
-  for (auto& device : devices) {
-    transports.push_back(std::make_unique<NicTransport>(std::move(device), config,
-                                                        transports.size(), locators, settings));
+  transports.reserve(contexts.size());
+  for (auto& rails : contexts) {
+    transports.push_back(std::make_unique<NicTransport>(std::move(rails), config, transports.size(),
+                                                        locators, settings));
   }
   return std::make_unique<ProviderEndpoint>(config.name, std::move(transports));
 }

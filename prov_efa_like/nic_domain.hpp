@@ -1,7 +1,7 @@
 #pragma once
 
 #include "peer_api/provider.hpp"
-#include "prov_efa_like/device/device.hpp"
+#include "prov_efa_like/rail_set.hpp"
 
 namespace netshm::net {
 
@@ -9,6 +9,10 @@ namespace netshm::net {
 class NicDomain : public ProviderDomain {
  public:
   std::unique_ptr<ProviderEndpoint> open(const EndpointConfig& wish) final;
+
+  /// These come before the first endpoint. It is its own first rail.
+  void set_names(std::string name, std::string fabric);
+  void add_rail(std::unique_ptr<NicDomain> rail) { other_rails_.push_back(std::move(rail)); }
 
  protected:
   NicDomain(const fi_info& info, const Settings& settings)
@@ -20,6 +24,11 @@ class NicDomain : public ProviderDomain {
   virtual Address beside(const Address& wish) const = 0;
 
  private:
+  std::vector<Rail> open_rails(const Address& wish, const Settings& settings);
+
+  std::string name_;
+  std::string fabric_;
+  std::vector<std::unique_ptr<NicDomain>> other_rails_;
   const Settings& settings_;
   const uint32_t traffic_class_;
 };

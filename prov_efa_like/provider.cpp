@@ -3,8 +3,8 @@
 #include <map>
 
 #include "core/log.hpp"
-#include "prov_efa_like/interface_filter.hpp"
-#include "prov_efa_like/udp/ip_address.hpp"
+#include "prov_efa_like/nic_domain.hpp"
+#include "prov_efa_like/rail_choice.hpp"
 #include "prov_efa_like/udp/udp_domain.hpp"
 #include "prov_efa_like/verbs/verbs_domain.hpp"
 
@@ -14,6 +14,46 @@ namespace {
 // Whatever the MTU: a message is bytes of a stream.
 constexpr size_t kUsualNetInjectSize = 8192;
 
+std::vector<EntrySpec> every_entry(const Query& query, const Settings& settings,
+                                   const InterfaceFilter& filter) {
+  std::vector<EntrySpec> all = verbs_entries(query, settings, filter);
+  std::ranges::move(udp_entries(query, settings), std::back_inserter(all));
+  return all;
+}
+
+std::unique_ptr<NicDomain> open_domain(const fi_info& info, const Settings& settings) {
+  std::unique_ptr<ProviderDomain> domain = open_verbs_domain(info, settings);
+  if (!domain) domain = open_udp_domain(info, settings);
+  return std::unique_ptr<NicDomain>(static_cast<NicDomain*>(domain.release()));
+}
+
+std::unique_ptr<NicDomain> open_rail(const EntrySpec& spec, const Settings& settings) {
+  fi_domain_attr attributes{.name = const_cast<char*>(spec.domain.c_str())};
+  const fi_info info{.addr_format = spec.address_format,
+                     .src_addrlen = spec.source.size(),
+                     .src_addr = const_cast<std::byte*>(spec.source.bytes().data()),
+                     .domain_attr = &attributes};
+  auto rail = open_domain(info, settings);
+  rail->set_names(spec.domain, spec.fabric);
+  return rail;
+}
+
+void add_rails(NicDomain& domain, const std::string& name, const Settings& settings) {
+  const InterfaceFilter filter("FI_NET_RAILS", settings.rails);
+  for (const EntrySpec& spec :
+       rails_of(name, domain.format().length(), every_entry({}, settings, filter), settings)) {
+    if (spec.domain == name) {
+      domain.set_names(name, spec.fabric);
+      continue;
+    }
+    try {
+      domain.add_rail(open_rail(spec, settings));
+    } catch (const Error& error) {
+      log::warn("{} goes without the rail {}: {}", name, spec.domain, error.what());
+    }
+  }
+}
+
 class NicProvider final : public Provider {
  public:
   InjectRange inject_range(const Settings& settings) const override {
@@ -21,8 +61,11 @@ class NicProvider final : public Provider {
   }
   std::unique_ptr<ProviderDomain> open(const fi_info& info,
                                        const Settings& settings) const override {
-    if (auto domain = open_verbs_domain(info, settings)) return domain;
-    return open_udp_domain(info, settings);
+    auto domain = open_domain(info, settings);
+    const std::string name = info.domain_attr->name ? info.domain_attr->name : "";
+    domain->set_names(name, "");
+    if (!settings.rails.empty()) add_rails(*domain, name, settings);
+    return domain;
   }
 };
 
@@ -30,11 +73,7 @@ class NicProvider final : public Provider {
 std::vector<EntrySpec> chosen(const std::vector<EntrySpec>& all, const InterfaceFilter& filter) {
   std::multimap<size_t, const EntrySpec*> by_place;
   for (const EntrySpec& spec : all) {
-    const bool has_gid = spec.address_format == FI_ADDR_IB_UD;  // a verbs address starts with it
-    const Bytes host = has_gid ? spec.source.bytes().first(16) : ip::host_of(spec.source);
-    if (const auto place = filter.place_of(spec.domain, ip_bytes(host))) {
-      by_place.emplace(*place, &spec);
-    }
+    if (const auto place = place_of(spec, filter)) by_place.emplace(*place, &spec);
   }
   std::vector<EntrySpec> result;
   result.reserve(by_place.size());
@@ -63,8 +102,7 @@ const Provider& provider() {
 
 std::vector<EntrySpec> entries(const Query& query, const Settings& settings) {
   const InterfaceFilter filter("FI_NET_IFACE", settings.interfaces);
-  std::vector<EntrySpec> all = verbs_entries(query, settings, filter);
-  std::ranges::move(udp_entries(query, settings), std::back_inserter(all));
+  std::vector<EntrySpec> all = every_entry(query, settings, filter);
   for (EntrySpec& spec : all) spec.extra_caps |= FI_REMOTE_COMM;
   std::ranges::stable_partition(all, [](const EntrySpec& spec) { return !spec.last_resort; });
   all = chosen(all, filter);
@@ -72,6 +110,7 @@ std::vector<EntrySpec> entries(const Query& query, const Settings& settings) {
     log::warn("FI_NET_IFACE=\"{}\" leaves no interface that is up and suits the query",
               settings.interfaces);
   }
+  merge_rails(all, query, settings);
   hide_buses_of_other_fabrics(all);
   return all;
 }

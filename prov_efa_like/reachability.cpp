@@ -11,11 +11,11 @@ constexpr unsigned kSparePath = 1;
 
 void send_bare(Connection& connection, PacketType type, uint64_t offset, const Route& route,
                unsigned path = 0) {
-  connection.stream.send_bare({.type = type,
-                               .path = static_cast<uint8_t>(path),
-                               .connection = connection.stream.id(),
-                               .offset = offset},
-                              route);
+  connection.stream.first().send_bare({.type = type,
+                                       .path = static_cast<uint8_t>(path),
+                                       .connection = connection.stream.id(),
+                                       .offset = offset},
+                                      route);
 }
 
 void send_keepalive(Connection& connection) {
@@ -24,8 +24,9 @@ void send_keepalive(Connection& connection) {
 }
 
 Duration time_to_disprove_icmp(const Connection& connection) {
-  return std::max<Duration>(connection.cipher ? kTimeToDisproveIcmp : 0s,
-                            kKeepalivesToRestoreMapping * 1ms * connection.reach.peer_nat_ms);
+  return std::max<Duration>(
+      connection.cipher || connection.stream.striped() ? kTimeToDisproveIcmp : 0s,
+      kKeepalivesToRestoreMapping * 1ms * connection.reach.peer_nat_ms);
 }
 
 bool is_in_doubt(const Connection& connection) {

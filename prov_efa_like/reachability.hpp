@@ -9,7 +9,10 @@
 // address has echoed a challenge. The challenge is no longer than the packet that caused it.
 //
 // ICMP errors. "Port unreachable" ends a connection at once, unless it may come from a NAT that has
-// lost its mapping, or the connection is encrypted and the error, which is not, may be forged.
+// lost its mapping or from a firewall on one of several rails, or the connection is encrypted and
+// the error, which is not, may be forged.
+//
+// Keepalives and changed mappings concern the first subflow alone.
 #pragma once
 
 #include "core/settings.hpp"

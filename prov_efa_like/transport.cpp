@@ -3,18 +3,31 @@
 namespace netshm::net {
 
 using Phase = Connection::Phase;
+using State = Multipath::State;
 
 constexpr int kMostIcmpErrorsPerPoll = 64;
 
-NicTransport::NicTransport(std::unique_ptr<Device> device, const EndpointConfig& config,
-                           uint8_t context, std::vector<Address> contexts, const Settings& settings)
+namespace {
+
+bool has_working_device(Stream& stream) {
+  bool any = false;
+  stream.for_each_subflow([&](const Subflow& each, State state) {
+    any |= state != State::unproven && !each.rail.failed;
+  });
+  return any;
+}
+
+}  // namespace
+
+NicTransport::NicTransport(std::vector<Rail> rails, const EndpointConfig& config, uint8_t context,
+                           std::vector<Address> contexts, const Settings& settings)
     : Transport(false),
-      device_(std::move(device)),
+      rails_(std::move(rails), settings.peer_timeout),
+      device_(rails_[0].device.get()),
       reader_(device_->remote_reader()),
-      device_state_(*device_, settings.peer_timeout),
       reachability_(schedule_, *device_, settings),
-      connections_(*this, schedule_, device_state_, config.name),
-      handshaker_({device_state_, schedule_, connections_, reachability_}, config, context,
+      connections_(*this, schedule_, rails_[0].state, config.name),
+      handshaker_({rails_, schedule_, connections_, reachability_}, config, context,
                   std::move(contexts), settings.encrypt) {}
 
 Channel* NicTransport::connect(const ContextAddress& peer, const char*& /*why_not*/) {
@@ -28,17 +41,14 @@ bool NicTransport::poll() {
   schedule_.count_poll();
   bool worked = schedule_.has_senders();
   if (worked) transmit_waiting(device_->now());
-  const std::span<const Arrival> arrivals = device_->receive();
-  const Time now = device_->now();
-  for (const Arrival& arrival : arrivals) on_datagrams(arrival, now);
-  if (arrivals.empty()) {
-    // ICMP errors wait for an empty queue, so that what a peer sent before it died is delivered.
-    for (int taken = 0; taken < kMostIcmpErrorsPerPoll; ++taken) {
-      const auto icmp = device_->take_icmp_error();
-      if (!icmp) break;
-      on_icmp_error(*icmp, now);
-    }
-  } else {
+  Time now;
+  RailSet::Member& busiest = rails_.busiest();
+  bool arrived = poll_rail(busiest, now);
+  for (size_t i = 0; rails_.size() > 1 && i < rails_.size(); ++i) {
+    RailSet::Member& rail = rails_[i];
+    if (&rail != &busiest && RailSet::is_due(rail, now)) arrived |= poll_rail(rail, now);
+  }
+  if (arrived) {
     worked = true;
     // The engine refills the streams first, as one that runs dry loses its grant at the receiver.
     if (schedule_.has_senders()) schedule_.host().writable();
@@ -46,28 +56,49 @@ bool NicTransport::poll() {
   }
   if (reader_) worked |= reader_->poll(schedule_.host());
   if (now >= schedule_.next_timer()) run_timers(now, false);
-  if (now >= device_state_.grants.deadline()) device_state_.grants.rotate(now);
   for (; Scheduled* ended = schedule_.first_ended(); worked = true)
     connections_.remove(static_cast<Connection&>(*ended));
   return worked;
 }
 
-void NicTransport::on_datagrams(const Arrival& arrival, Time now) {
+/// Returns whether anything arrived, and sets `now`.
+inline bool NicTransport::poll_rail(RailSet::Member& rail, Time& now) {
+  Device& device = *rail.device;
+  const std::span<const Arrival> arrivals = device.receive();
+  now = device.now();
+  for (const Arrival& arrival : arrivals) on_datagrams(rail.state, arrival, now);
+  if (arrivals.empty()) {
+    // ICMP errors wait for an empty queue, so that what a peer sent before it died is delivered.
+    for (int taken = 0; taken < kMostIcmpErrorsPerPoll; ++taken) {
+      const auto icmp = device.take_icmp_error();
+      if (!icmp) break;
+      on_icmp_error(rail.state, *icmp, now);
+    }
+  } else {
+    rails_.on_arrival(rail, now);
+  }
+  if (now >= rail.state.grants.deadline()) rail.state.grants.rotate(now);
+  return !arrivals.empty();
+}
+
+void NicTransport::on_datagrams(DeviceState& rail, const Arrival& arrival, Time now) {
   const Reception reception{now, now - arrival.waited, arrival.marked};
   for (Bytes bytes = arrival.bytes; bytes.size() >= sizeof(PacketHeader);) {
     const auto prefix = load<PacketPrefix>(bytes.data());
     if (prefix.size < sizeof(PacketHeader) || prefix.size > bytes.size()) return;
     if (is_handshake(prefix.type)) [[unlikely]] {
+      if (&rail.device != device_) return;
       // If this fails, the packet will come again.
       succeeds([&] { handshaker_.on_packet(bytes.first(prefix.size), arrival, now); });
     } else {
-      on_packet(bytes.first(prefix.size), arrival, reception);
+      on_packet(rail, bytes.first(prefix.size), arrival, reception);
     }
     bytes = bytes.subspan(prefix.size);
   }
 }
 
-void NicTransport::on_packet(Bytes packet, const Arrival& arrival, const Reception& reception) {
+void NicTransport::on_packet(DeviceState& rail, Bytes packet, const Arrival& arrival,
+                             const Reception& reception) {
   const auto header = load<PacketHeader>(packet.data());
   Connection* found = connections_.find(header.connection);
   if (!found || header.type < PacketType::data || header.type > PacketType::path_response) return;
@@ -77,13 +108,18 @@ void NicTransport::on_packet(Bytes packet, const Arrival& arrival, const Recepti
   if (connection.phase != Phase::established && !(goodbye && connection.phase == Phase::closing))
     return;
 
+  Subflow* const subflow = stream.subflow_for(header);
+  if (!subflow || &subflow->rail != &rail) return;
+
   Bytes payload = packet.subspan(sizeof header);
-  if (connection.cipher) [[unlikely]] {
-    const std::optional<Bytes> plain = connection.cipher->open(packet);
+  if (PacketCipher* cipher = subflow->cipher()) [[unlikely]] {
+    const std::optional<Bytes> plain = cipher->open(packet);
     if (!plain) return;
     payload = *plain;
   }
-  if (Reachability::concerns(connection, header, arrival.source)) [[unlikely]] {
+  if (!stream.admit(header, reception.now)) return;
+  if (subflow == &stream.first() && Reachability::concerns(connection, header, arrival.source))
+      [[unlikely]] {
     reachability_.on_packet(connection, header, arrival, reception.now);
     if (is_reachability(header.type)) return;
   }
@@ -93,17 +129,17 @@ void NicTransport::on_packet(Bytes packet, const Arrival& arrival, const Recepti
     if (!stream.flushed()) schedule_.add_sender(connection);
   }
   if (header.type == PacketType::data) [[likely]] {
-    stream.on_data(header, payload, connection, reception);
+    subflow->on_data(header, payload, connection, reception);
   } else if (header.type == PacketType::sideband) {
     if (reader_) reader_->on_sideband(connection, payload);
   } else if (goodbye) {
-    if (header.type == PacketType::close) stream.send_control(PacketType::closed);
+    if (header.type == PacketType::close) subflow->send_control(PacketType::closed);
     return connection.end(Fate::departed, FI_ECONNRESET, "it closed its endpoint");
   }
   schedule_.set_timer(connection, connection.deadline());
 }
 
-void NicTransport::on_icmp_error(const IcmpError& icmp, Time now) {
+void NicTransport::on_icmp_error(DeviceState& rail, const IcmpError& icmp, Time now) {
   // Only a quote with the connection's secret id, or its hello's nonce, is believed.
   static_assert(offsetof(PacketHeader, connection) == offsetof(Handshake, nonce));
   if (icmp.quote.size() < offsetof(PacketHeader, number)) return;
@@ -114,12 +150,17 @@ void NicTransport::on_icmp_error(const IcmpError& icmp, Time now) {
   // These may have gone to a forged source, and so say nothing about the peer.
   if (type == PacketType::path_challenge || type == PacketType::path_response) return;
   const bool refused = icmp.error == ECONNREFUSED;
-  if (icmp.error == EMSGSIZE) {
-    connection->stream.limit_datagrams(icmp.largest, now);
-  } else if (connection->phase == Phase::calling) {
+  bool in_use = false;
+  connection->stream.for_each_subflow([&](Subflow& each, State state) {
+    if (&each.rail != &rail) return;
+    if (icmp.error == EMSGSIZE) each.limit_datagrams(icmp.largest, now);
+    in_use |= state == State::up;
+  });
+  if (icmp.error == EMSGSIZE) return;
+  if (connection->phase == Phase::calling) {
     Handshaker::on_unreachable(*connection, refused ? FI_ECONNREFUSED : FI_EHOSTUNREACH,
                                refused ? "nothing listens at its port" : "it is unreachable", now);
-  } else if (refused) {
+  } else if (refused && in_use) {
     Reachability::on_port_unreachable(*connection, now);
   }
 }
@@ -132,11 +173,12 @@ void NicTransport::transmit_waiting(Time now) {
 }
 
 void NicTransport::run_timers(Time now, bool flush_acks) {
-  const int failure = device_->failure();
+  const int failure = rails_.check_devices();
   schedule_.visit_timers([&](Scheduled& item) {
     auto& connection = static_cast<Connection&>(item);
-    if (flush_acks && connection.phase == Phase::established) connection.stream.flush_ack();
-    if (failure != 0) connection.end(Fate::lost, failure, "our own port has failed");
+    if (flush_acks && connection.phase == Phase::established) connection.stream.flush_acks();
+    if (failure != 0 && !has_working_device(connection.stream))
+      connection.end(Fate::lost, failure, "our own port has failed");
     if (connection.phase != Phase::over && now >= connection.deadline())
       on_deadline(connection, now);
     return connection.deadline();
@@ -147,9 +189,11 @@ void NicTransport::on_deadline(Connection& connection, Time now) {
   Stream& stream = connection.stream;
   if (connection.phase == Phase::calling) return handshaker_.repeat_hello(connection, now);
   if (connection.phase == Phase::closing) {
-    stream.send_control(PacketType::close, {}, 0,
-                        connection.attempts % 2 ? std::optional(0U) : std::nullopt);
-    connection.resend_at = now + stream.backoff(connection.attempts++ / 2);
+    const auto path = connection.attempts % 2 ? std::optional(0U) : std::nullopt;
+    stream.for_each_subflow([&](Subflow& each, State state) {
+      if (state != State::unproven) each.send_control(PacketType::close, {}, 0, path);
+    });
+    connection.resend_at = now + stream.lead().liveness().backoff(connection.attempts++ / 2);
     return;
   }
   const Stream::Health health = stream.on_timer(now, connection);
@@ -164,14 +208,16 @@ void NicTransport::on_deadline(Connection& connection, Time now) {
 }
 
 Time NicTransport::deadline() const {
-  return std::min({schedule_.deadline(), device_state_.grants.deadline(),
-                   reader_ ? reader_->deadline() : kNever});
+  Time first = std::min(schedule_.deadline(), reader_ ? reader_->deadline() : kNever);
+  for (size_t i = 0; i < rails_.size(); ++i)
+    first = std::min(first, rails_[i].state.grants.deadline());
+  return first;
 }
 
 Time NicTransport::arm() {
   transmit_waiting(device_->now());
   if (schedule_.has_timers()) run_timers(device_->now(), true);
-  return device_->arm() ? deadline() : kAtOnce;
+  return rails_.arm() ? deadline() : kAtOnce;
 }
 
 bool NicTransport::flushed() const {
@@ -198,13 +244,38 @@ bool NicTransport::say_goodbye() {
 
 netshm_path_stats NicTransport::statistics() const {
   netshm_path_stats result = stats;
-  result.retransmissions = device_state_.retransmissions;
+  for (size_t i = 0; i < rails_.size(); ++i)
+    result.retransmissions += rails_[i].state.retransmissions;
   Duration sum{};
   connections_.for_each([&](const Connection& each) {
     if (each.session && each.peer_nonce != 0) sum += each.stream.round_trip();
   });
   if (stats.peers > 0) result.rtt_ns = sum / 1ns / stats.peers;
   return result;
+}
+
+std::vector<netshm_rail_stats> NicTransport::rail_statistics() const {
+  std::vector<netshm_rail_stats> all;
+  for (size_t i = 0; i < rails_.size(); ++i) {
+    const DeviceState& rail = rails_[i].state;
+    netshm_rail_stats result{.tx_bytes = rail.sent_bytes,
+                             .rx_bytes = rail.received_bytes,
+                             .retransmissions = rail.retransmissions,
+                             .failovers = rail.failovers};
+    rails_[i].name.copy(result.name, sizeof result.name - 1);
+    Duration sum{};
+    connections_.for_each([&](Connection& connection) {
+      if (connection.phase != Phase::established) return;
+      connection.stream.for_each_subflow([&](const Subflow& each, State state) {
+        if (&each.rail != &rail) return;
+        ++(state == State::up ? result.peers_up : result.peers_down);
+        if (state == State::up) sum += each.path().round_trip.smoothed();
+      });
+    });
+    if (result.peers_up > 0) result.rtt_ns = sum / 1ns / result.peers_up;
+    all.push_back(result);
+  }
+  return all;
 }
 
 }  // namespace netshm::net

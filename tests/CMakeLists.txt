@@ -28,7 +28,7 @@ target_link_options(simulated_world INTERFACE LINKER:--wrap=_ZN6netshm11random_w
 add_executable(simulation_test simulation/handshake_test.cpp simulation/network_test.cpp
                simulation/promise_test.cpp simulation/timer_test.cpp
                simulation/congestion_test.cpp simulation/encryption_test.cpp
-               simulation/reachability_test.cpp simulation/credit_test.cpp)
+               simulation/reachability_test.cpp simulation/credit_test.cpp simulation/rails_test.cpp)
 target_link_libraries(simulation_test PRIVATE simulated_world GTest::gtest_main)
 target_compile_options(simulation_test PRIVATE -O0)
 set_target_properties(simulation_test PROPERTIES UNITY_BUILD ON)

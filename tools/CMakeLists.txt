@@ -43,6 +43,7 @@ add_library(netshm_tool_lib STATIC
   doctor/other_host.cpp
   doctor/path_probe.cpp
   doctor/provider.cpp
+  doctor/rails.cpp
   doctor/replay/gasnet.cpp
   doctor/replay/lci.cpp
   doctor/replay/mercury.cpp

@@ -13,7 +13,7 @@ endif()
 
 # These run in a QEMU guest, which scripts/verbs-guest boots.
 netshm_fabtest_program(fabtest_verbs
-  broken_pair_test.cpp machine_test.cpp port_test.cpp read_test.cpp)
+  broken_pair_test.cpp machine_test.cpp port_test.cpp rails_test.cpp read_test.cpp)
 target_link_libraries(fabtest_verbs PRIVATE fault_scenes PkgConfig::VERBS ${CMAKE_DL_LIBS})
 set_target_properties(fabtest_verbs PROPERTIES UNITY_BUILD ON)
 

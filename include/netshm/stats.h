@@ -38,6 +38,18 @@ struct netshm_stats {
   uint64_t posted_receives;
 };
 
+/* One interface or port under `net`; see FI_NET_RAILS. Bytes are those of datagrams' payloads. */
+struct netshm_rail_stats {
+  char name[64];
+  uint64_t tx_bytes;
+  uint64_t rx_bytes;
+  uint64_t retransmissions; /* datagrams */
+  uint64_t rtt_ns;          /* mean over `peers_up`; 0 if there is none */
+  uint64_t peers_up;        /* connections that send over it */
+  uint64_t peers_down;      /* connections that have left it, or have had no answer on it yet */
+  uint64_t failovers;       /* how often a connection has left it */
+};
+
 struct netshm_ops_stats {
   size_t size;
   /* Fills the first `size` bytes of `stats`. Returns 0 or a negative fabric errno. */
@@ -45,6 +57,10 @@ struct netshm_ops_stats {
   /* Writes a text on each peer (its path, and why a local one is not on shared memory) and on each
    * pending operation. Like snprintf, it returns the length of the whole text. */
   ssize_t (*describe)(struct fid* ep, char* text, size_t size);
+  /* Fills the first `size` bytes of `stats` for the rail `index`, from 0 on. Returns 0, -FI_ENOENT
+   * beyond the last rail, or another negative fabric errno. Call it only if `size` above covers it.
+   */
+  int (*read_rail)(struct fid* ep, size_t index, struct netshm_rail_stats* stats, size_t size);
 };
 
 #endif /* NETSHM_STATS_H */

@@ -59,6 +59,7 @@ netshm_ops_stats EndpointHandle::stats_ops = {
     .size = sizeof(netshm_ops_stats),
     .read = entry<&EndpointHandle::read_statistics>,
     .describe = entry<&EndpointHandle::describe>,
+    .read_rail = entry<&EndpointHandle::read_rail>,
 };
 
 EndpointHandle::EndpointHandle(size_t fid_class, Domain& domain, uint64_t caps, void* context)
@@ -345,6 +346,32 @@ int EndpointHandle::read_statistics(netshm_stats* out, size_t size) {
   total.net.rtt_ns = longest_rtt;
   std::memset(&required(out, "stats"), 0, size);
   std::memcpy(out, &total, std::min(size, sizeof total));
+  return 0;
+}
+
+int EndpointHandle::read_rail(size_t index, netshm_rail_stats* out, size_t size) {
+  std::vector<netshm_rail_stats> all;
+  for (Context* ctx : contexts()) {
+    const Lock::Guard guard(ctx->lock());
+    for (const netshm_rail_stats& rail : ctx->rail_statistics_locked()) {
+      const auto sum = std::ranges::find_if(
+          all, [&](const auto& each) { return std::string_view(each.name) == rail.name; });
+      if (sum == all.end()) {
+        all.push_back(rail);
+        continue;
+      }
+      sum->tx_bytes += rail.tx_bytes;
+      sum->rx_bytes += rail.rx_bytes;
+      sum->retransmissions += rail.retransmissions;
+      sum->rtt_ns = std::max(sum->rtt_ns, rail.rtt_ns);
+      sum->peers_up += rail.peers_up;
+      sum->peers_down += rail.peers_down;
+      sum->failovers += rail.failovers;
+    }
+  }
+  if (index >= all.size()) return -FI_ENOENT;
+  std::memset(&required(out, "stats"), 0, size);
+  std::memcpy(out, &all[index], std::min(size, sizeof *out));
   return 0;
 }
 

@@ -71,6 +71,8 @@ class CongestionControl {
     return (slow_start_ ? 2 : 1.25) * static_cast<double>(window(segment)) /
            static_cast<double>(round_trip.network().count());
   }
+  /// The best rate of delivery, lately. It is never 0.
+  Rate delivery_rate() const { return best_rate_; }
   Mode mode() const { return mode_; }
 
   /// Nothing was in flight, and now a burst leaves.

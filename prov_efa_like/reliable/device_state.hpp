@@ -17,11 +17,11 @@ struct Unacknowledged {
   explicit Unacknowledged(BufferPool& pool) : bytes(pool) {}
 
   SendBuffer bytes;
-  Flight packets;
-  Time since;  // no byte was written earlier
+  Flight packets;  // of the first subflow
+  Time since;      // no byte was written earlier
 };
 
-/// What the connections of one device share.
+/// What the connections of one device share. Streams keep their bytes with the first rail.
 class DeviceState {
  public:
   static constexpr size_t kMostDatagrams = 64;  // of a burst
@@ -62,6 +62,10 @@ class DeviceState {
   BufferPool copies;
   BufferPool early_bytes;
   uint64_t retransmissions = 0;
+  uint64_t sent_bytes = 0;  // these two of streams, with those that went twice
+  uint64_t received_bytes = 0;
+  uint64_t failovers = 0;  // how often a connection has left this device
+  bool failed = false;     // see Device::failure()
 
   // Where a burst is put together.
   std::array<PacketHeader, kMostDatagrams> headers;

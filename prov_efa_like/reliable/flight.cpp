@@ -140,6 +140,21 @@ Range* Flight::next_lost(uint64_t acked) {
   return nullptr;
 }
 
+void Flight::take_over(Flight& other) {
+  lost_.reserve(lost_.size() + packets_.size() + other.lost_.size() + other.packets_.size());
+  const auto add = [this](Range bytes) {
+    if (!lost_.empty() && lost_.back().end == bytes.begin) {
+      lost_.back().end = bytes.end;
+    } else if (bytes.size() > 0) {
+      lost_.push() = bytes;
+    }
+  };
+  for (size_t i = 0; i < other.lost_.size(); ++i) add(other.lost_[i]);
+  for (size_t i = 0; i < other.packets_.size(); ++i)
+    add({other.packets_[i].offset, other.packets_[i].end()});
+  other.forget();
+}
+
 void Flight::forget() {
   packets_.clear();
   lost_.clear();

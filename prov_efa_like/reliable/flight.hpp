@@ -65,6 +65,9 @@ class Flight {
   size_t in_flight() const { return in_flight_; }
   bool empty() const { return packets_.empty(); }
 
+  /// Nothing is in flight, and nothing waits to be sent again.
+  bool idle() const { return packets_.empty() && lost_.empty(); }
+
   /// After this, `packets` calls of sent() and all losses need no memory.
   void reserve(size_t packets);
   void sent(PacketNumber number, Range bytes, Time now, uint16_t sending_us) {
@@ -85,6 +88,9 @@ class Flight {
 
   /// The next bytes to send again, if there are any from `acked` on.
   Range* next_lost(uint64_t acked);
+  /// All that `other` has in flight or lost is now ours to send again. If it throws, it has done
+  /// nothing.
+  void take_over(Flight& other);
   void forget();
 
  private:

@@ -43,6 +43,11 @@ class Liveness {
   void stop() { probe_at_ = kNever; }
   /// Data has left. The wait for a long burst starts with its last packet.
   void on_sent(bool long_burst, Time now);
+  /// We have left this way, so its failures say nothing about the next try.
+  void give_up() {
+    stop();
+    fruitless_ = unanswered_ = 0;
+  }
   void on_progress() { fruitless_ = 0; }
   /// The peer is there, so a repair need not wait out the backoff that its absence earned, but only
   /// that of so many failed repairs.

@@ -42,12 +42,17 @@ struct PacketPrefix {
   uint16_t size;
 };
 
-/// Counts the packets of one direction of a connection, of whatever type. None is used twice, not
-/// even after a send that failed, so it can serve as a nonce.
+/// Counts the packets of one direction of a subflow, of whatever type. Its top byte is the
+/// subflow's index. A connection uses none twice, not even after a send that failed, so it serves
+/// as a nonce.
 using PacketNumber = uint64_t;
 
 /// Acknowledgements carry the low 32 bits, so every connection goes through their wrap early.
 constexpr PacketNumber kFirstPacketNumber = (PacketNumber{1} << 32) - 64;
+constexpr PacketNumber first_number_of(unsigned subflow) {
+  return PacketNumber{subflow} << 56 | kFirstPacketNumber;
+}
+constexpr unsigned subflow_of(PacketNumber number) { return static_cast<unsigned>(number >> 56); }
 
 struct PacketHeader {
   static constexpr uint8_t kAckNow = 1;       // the sender can send no more until it hears

@@ -3,6 +3,7 @@
 // The header stays readable and is authenticated, the payload is encrypted, and the tag follows it.
 // Each direction has its own keys, and the nonce is the packet number, which never repeats. The key
 // changes every 2^23 numbers, which keeps AES-GCM within the limit that RFC 9001 gives for it.
+// Each subflow has a copy of the cipher. Their numbers lie far apart, and so their keys differ too.
 #pragma once
 
 #include <bitset>
@@ -33,10 +34,12 @@ class PacketCipher {
  public:
   static constexpr size_t kTrailer = Aead::kTagSize;
 
-  /// Where the ciphers of one device put their results.
+  /// Where the ciphers of one context put their results.
   struct Buffers {
-    explicit Buffers(const Device::Traits& traits)
-        : sealed(std::max(traits.burst_bytes, traits.sizes.front())), opened(UINT16_MAX) {}
+    explicit Buffers(const Device::Traits& traits) : opened(UINT16_MAX) { fit(traits); }
+    void fit(const Device::Traits& traits) {
+      sealed.resize(std::max({sealed.size(), traits.burst_bytes, traits.sizes.front()}));
+    }
 
     std::vector<std::byte> sealed;
     std::vector<std::byte> opened;
@@ -48,7 +51,7 @@ class PacketCipher {
                Buffers& buffers);
 
   /// The first part of each datagram is its PacketHeader, whose size counts the trailer. The result
-  /// is valid until the next call on this device.
+  /// is valid until the next call on this context.
   Burst seal(const Burst& plain);
   /// The payload, valid likewise. Nothing if the packet is forged, changed or replayed.
   std::optional<Bytes> open(Bytes packet);

@@ -4,7 +4,7 @@
 
 namespace netshm::net {
 
-/// Numbers the packets of one connection and hands them to the device. They all leave by emit().
+/// Numbers the packets of one subflow and hands them to the device. They all leave by emit().
 class PacketWriter {
  public:
   /// The packets of a burst, whose headers are in DeviceState until the next burst.
@@ -13,11 +13,12 @@ class PacketWriter {
     std::span<const PacketHeader> headers;
   };
 
-  PacketWriter(DeviceState& device_state, const Route& route)
-      : device_state_(device_state), route_(route) {}
+  PacketWriter(DeviceState& device_state, const Route& route, unsigned subflow)
+      : device_state_(device_state), route_(route), next_number_(first_number_of(subflow)) {}
 
   /// `cipher` is null unless the connection is encrypted.
   void establish(PacketCipher* cipher) { cipher_ = cipher; }
+  PacketCipher* cipher() const { return cipher_; }
   /// What a packet needs beside its payload.
   size_t overhead() const { return sizeof(PacketHeader) + (cipher_ ? PacketCipher::kTrailer : 0); }
   PacketNumber next_number() const { return next_number_; }
@@ -43,7 +44,7 @@ class PacketWriter {
 
   DeviceState& device_state_;
   const Route& route_;
-  PacketNumber next_number_ = kFirstPacketNumber;
+  PacketNumber next_number_;
   PacketCipher* cipher_ = nullptr;
 };
 

@@ -21,8 +21,14 @@ class PathChooser {
 
   /// The path for a probe, after `silence` without an answer.
   uint8_t for_probe(Duration silence, Duration probe_timeout) {
-    searching_ = silence >= std::max(kSilenceOfDeadPath, 4 * probe_timeout);
-    return searching_ ? ++rotation_ % paths_ : current_;
+    if (silence >= std::max(kSilenceOfDeadPath, 4 * probe_timeout)) return search();
+    searching_ = false;
+    return current_;
+  }
+  /// The next path to try. The first that answers is adopted.
+  uint8_t search() {
+    searching_ = true;
+    return ++rotation_ % paths_;
   }
 
   /// The path to race against now, if it is time for that. Bytes `received` so far count too: a

@@ -26,6 +26,7 @@ class PathState {
 
   size_t congestion_window() const { return congestion_.window(size.segment()); }
   Rate pacing_rate() const { return congestion_.pacing_rate(round_trip, size.segment()); }
+  Rate delivery_rate() const { return congestion_.delivery_rate(); }
   LossThreshold loss_threshold() const { return reordering_.threshold(round_trip); }
   /// How many of the bytes in flight are in the network, and so need no room at the receiver.
   size_t in_network() const { return in_network_; }
@@ -39,6 +40,13 @@ class PathState {
   void restart(Time now) {
     pacer.restart();
     congestion_.on_restart(now);
+  }
+  /// The way is new, or back after a failure, and a probe has taken `time` on it.
+  void start_over(Duration time) {
+    round_trip = RoundTrip(time);
+    pacer.restart();
+    congestion_ = {};
+    in_network_ = 0;
   }
   void learn(const Flight::Outcome& outcome, const Feedback& feedback, Time now);
 

@@ -1,111 +1,101 @@
 #pragma once
 
-#include "prov_efa_like/reliable/liveness.hpp"
-#include "prov_efa_like/reliable/stream_receiver.hpp"
-#include "prov_efa_like/reliable/stream_sender.hpp"
+#include "prov_efa_like/reliable/multipath.hpp"
 
 namespace netshm::net {
 
 /// Both directions of an established connection: bytes go in and come out once each and in order,
 /// over datagrams that may be lost, repeated or reordered. Packets and time go in; packets and a
-/// deadline come out. It only joins its parts, which do not know each other's state.
+/// deadline come out. The packets are those of one Subflow, or with rails those of a Multipath.
 ///
 /// Once transmit() has been called, there is a deadline for as long as a byte is unacknowledged.
-class Stream final : ReceiverGrants::Sender {
+class Stream {
  public:
   using Consumer = StreamReceiver::Consumer;
-  using Health = Liveness::Health;
+  using Health = Subflow::Health;
 
-  /// What the handshake has settled.
-  struct Terms {
-    uint64_t id = 0;
-    size_t largest_datagram = 0;
-    size_t window = 0;
-    unsigned path = 0;
-    Duration round_trip{};  // or zero
-    PacketCipher* cipher = nullptr;
-  };
-
-  Stream(DeviceState& device_state, const Route& route);
-  ~Stream() { device_state_.grants.leave(*this); }
+  Stream(DeviceState& first_rail, const Route& route)
+      : bytes_(first_rail), first_(first_rail, route, bytes_, 0) {}
 
   /// Also for a new incarnation of the peer, to which all unacknowledged bytes are then sent.
-  void establish(const Terms& terms, Time now);
-  uint64_t id() const { return id_; }
+  void establish(uint64_t id, const Subflow::Terms& terms, Time now);
+  /// May follow establish() at once. If it throws, the stream keeps to its first subflow.
+  void add_subflows(std::span<const RailPair> pairs, size_t handshake_size, Time now);
+  uint64_t id() const { return bytes_.id; }
 
   /// All or nothing. With `zero_copy`, `body` is read until acked() has passed it.
   size_t write(Bytes head, Bytes body, bool zero_copy) noexcept {
-    return sender_.write(head, body, zero_copy, backlog_limit_ + path_.pacer.unpaced());
+    return bytes_.outgoing.write(head, body, zero_copy,
+                                 backlog_limit() + lead().path().pacer.unpaced());
   }
   /// Copies what is still needed of all zero-copy bodies.
-  void end_zero_copy() { sender_.end_zero_copy(); }
+  void end_zero_copy() { bytes_.outgoing.end_zero_copy(); }
   /// Sends what the windows and the pacer allow, and returns whether there was any. If
   /// `more_follows` what was written, we keep our grant.
-  bool transmit(Time now, bool more_follows = false) noexcept;
-  size_t unsent() const { return sender_.unsent(); }
-  size_t largest_datagram() const { return path_.size.datagram(); }
-  size_t burst_size() const { return path_.size.burst(); }
-  uint64_t acked() const { return sender_.acked(); }
-  bool flushed() const { return sender_.flushed(); }
+  bool transmit(Time now, bool more_follows = false) noexcept {
+    if (flushed()) return false;
+    return multipath_ ? multipath_->transmit(more_follows, now)
+                      : first_.transmit({more_follows}, now);
+  }
+  size_t unsent() const { return bytes_.outgoing.unsent(); }
+  size_t largest_datagram() const { return lead().path().size.datagram(); }
+  size_t burst_size() const { return lead().path().size.burst(); }
+  uint64_t acked() const { return bytes_.outgoing.acked(); }
+  bool flushed() const { return bytes_.outgoing.flushed(); }
   /// No unacknowledged byte is older.
-  Time unacked_since() const { return sender_.unacked_since(); }
-  /// About what the path carries in two milliseconds. write() takes no more ahead of time, so a
+  Time unacked_since() const { return bytes_.outgoing.unacked_since(); }
+  /// About what the paths carry in two milliseconds. write() takes no more ahead of time, so a
   /// later message waits behind no more.
-  size_t backlog_limit() const { return backlog_limit_; }
+  size_t backlog_limit() const {
+    return multipath_ ? multipath_->backlog_limit() : first_.backlog_limit();
+  }
   /// How much of the peer's stream is in the network, by its own word: up to twice too much.
-  size_t incoming_in_network() const { return (size_t{1} << peer_in_network_) - 1; }
+  size_t incoming_in_network() const;
 
-  /// The first half of taking a packet of this connection; `payload` is without any trailer.
-  /// Returns whether acked() or the room in the windows has changed.
-  bool on_header(const PacketHeader& head, Bytes payload, const Reception& reception);
-  /// The second half, for a packet of data.
-  void on_data(const PacketHeader& head, Bytes payload, Consumer& consumer,
-               const Reception& reception);
-  /// No datagram above `size` gets through.
-  void limit_datagrams(size_t size, Time now) { path_.size.limit(size, now); }
+  /// Null if there is no such subflow.
+  Subflow* subflow_for(const PacketHeader& head) {
+    const unsigned index = subflow_of(head.number);
+    return index == 0 ? &first_ : multipath_ ? multipath_->find(index) : nullptr;
+  }
+  /// For each authentic packet that has a subflow. Returns whether there is more to do with it.
+  bool admit(const PacketHeader& head, Time now) {
+    return !multipath_ || multipath_->admit(head, now);
+  }
+  /// The first half of taking a packet, and Subflow::on_data is the second. `payload` is without
+  /// any trailer. Returns whether acked() or the room in the windows has changed.
+  bool on_header(const PacketHeader& head, Bytes payload, const Reception& reception) {
+    return multipath_ ? multipath_->on_header(head, payload, reception)
+                      : first_.on_header(head, payload, reception);
+  }
+
+  /// The subflow of the handshake.
+  Subflow& first() { return first_; }
+  /// The one for short messages.
+  Subflow& lead() { return multipath_ ? multipath_->lead() : first_; }
+  const Subflow& lead() const { return multipath_ ? multipath_->lead() : first_; }
+  bool striped() const { return bytes_.striped; }
+  /// Calls `visit` with each subflow and its Multipath::State.
+  template <class Visit>
+  void for_each_subflow(Visit&& visit) {
+    multipath_ ? multipath_->for_each(visit) : visit(first_, Multipath::State::up);
+  }
 
   /// Probes the peer, unless it has just given a sign of life.
   void keep_alive(Time now);
-  /// Probes it in any case, and until it answers.
-  void probe(Time now);
-  Time heard_at() const { return liveness_.heard_at(); }
-  /// Sends a packet that has a header, and `payload` or else our ack ranges.
-  void send_control(PacketType type, Bytes payload = {}, uint64_t offset = 0,
-                    std::optional<unsigned> path = {});
-  void flush_ack();
-  /// Sends a header that says nothing about the stream.
-  void send_bare(const PacketHeader& head, const Route& route) {
-    writer_.send_control(head, {}, route);
-  }
+  Time heard_at() const;
+  void flush_acks();
 
-  Time deadline() const;
+  Time deadline() const {
+    return std::min(bytes_.incoming.retry_due(),
+                    multipath_ ? multipath_->deadline() : first_.deadline());
+  }
   Health on_timer(Time now, Consumer& consumer);
-  Duration round_trip() const { return path_.round_trip.smoothed(); }
-  /// How long to wait after the n-th packet that got no answer.
-  Duration backoff(unsigned attempts) const { return liveness_.backoff(attempts); }
+  Duration round_trip() const { return lead().path().round_trip.smoothed(); }
 
  private:
-  void on_granted() override { send_control(PacketType::ack); }
-  PacketHeader header(PacketType type, unsigned path, Time now) const;
-  bool read_ack(const PacketHeader& head, Bytes payload, Time probed_at, size_t marks,
-                const Reception& reception);
-  bool on_ack(const Acknowledgement& ack, const PathState::Feedback& feedback, Time now);
-  Time on_probe_reply(const PacketHeader& head, Time now);
-  Liveness::Wait wait() const;
-  void send_probe(Time now, unsigned path);
-  void size_backlog();
-
-  DeviceState& device_state_;
-  uint64_t id_ = 0;
-  PacketWriter writer_;
-  PathState path_;
-  StreamSender sender_;
-  StreamReceiver receiver_;
-  Liveness liveness_;
-  uint32_t backlog_limit_ = 0;
-  uint16_t peer_marks_ = 0;
-  uint8_t peer_in_network_ = 0;
-  uint8_t ack_path_ = 0;
+  StreamBytes bytes_;
+  Subflow first_;
+  std::unique_ptr<Multipath> multipath_;
 };
 
 }  // namespace netshm::net

@@ -1,6 +1,7 @@
 // Datagrams from one who knows the connection's id and the key, so that they reach the stream and
 // the frame parser. The real peer keeps talking meanwhile. They come from its address or from
 // others. On an encrypted connection the forger lacks the keys, and none of its data may arrive.
+// With two rails, its packets of any type may be those of the second.
 #include "tests/fuzz/script.hpp"
 #include "tests/simulation/world.hpp"
 
@@ -17,7 +18,8 @@ class Forger {
   void overhear(size_t from, const Datagram& datagram) {
     const auto head = load<PacketHeader>(datagram.data());
     if (net::is_handshake(head.type)) {
-      copy_bytes(&handshakes_[from], datagram);
+      copy_bytes(&handshakes_[from],
+                 Bytes(datagram).first(std::min(datagram.size(), sizeof(Handshake))));
     } else if (head.type == PacketType::path_challenge) {
       token_ = head.offset;
     } else if (from == 0 && !net::is_reachability(head.type)) {
@@ -40,14 +42,14 @@ class Forger {
     return packet(head, payload);
   }
 
-  Datagram any_packet(Script& script) {
+  Datagram any_packet(Script& script, uint64_t subflow) {
     PacketHeader head{.type = PacketType(0x10 + script.below(12)),
                       .flags = uint8_t(script.number()),
                       .window = uint16_t(script.number()),
                       .path = uint8_t(script.number()),
                       .in_network = uint8_t(script.number()),
                       .connection = id_,
-                      .number = (number_ += 4) - script.number(),
+                      .number = (subflow << 56) + (number_ += 4) - script.number(),
                       .offset = expected_ + script.number(),
                       .ack = sent_ - script.number(),
                       .echo = uint32_t(heard_ - script.number()),
@@ -66,6 +68,7 @@ class Forger {
     forged.type = PacketType(0x20 + script.below(7));
     if (script.ConsumeBool()) forged.echo = handshakes_[0].nonce;
     if (script.ConsumeBool()) forged.cookie = handshakes_[0].cookie;
+    forged.size = sizeof forged;
     for (size_t i = script.below(4); i > 0; --i) {
       reinterpret_cast<uint8_t*>(&forged)[script.below(sizeof forged)] = script.number();
     }
@@ -108,6 +111,7 @@ void play(Script& script) {
   const bool encrypt = script.below(4) == 3;
   NodeConfig config{
       .key = Secret(bytes_of("key")), .peer_timeout = 100ms, .mtu = 9000, .encrypt = encrypt};
+  if (script.ConsumeBool()) config.rails.emplace_back();
   world.start(1, config).send(0, {}, 9);
   config.on_completion = victim.handler();
   Node& node = world.start(0, config);
@@ -129,7 +133,8 @@ void play(Script& script) {
       case 2:
       case 3: {
         const Address from = source();
-        world.deliver(0, forger.any_packet(script), step % 4 == 0, from);
+        const unsigned rail = script.below(config.rails.size() + 1);
+        world.deliver(0, forger.any_packet(script, rail), step % 4 == 0, from, rail);
         break;
       }
       case 4:

@@ -10,7 +10,7 @@ namespace {
 class StreamEnd final : public Device, public Stream::Consumer {
  public:
   explicit StreamEnd(const Time& clock) : clock_(clock) {
-    stream.establish({.id = 1, .largest_datagram = 1000, .window = kMiB}, clock);
+    stream.establish(1, {.largest_datagram = 1000, .window = kMiB}, clock);
   }
 
   /// Takes what `other` has sent, and runs the timers.
@@ -19,7 +19,7 @@ class StreamEnd final : public Device, public Stream::Consumer {
       const auto head = load<PacketHeader>(packet.data());
       const Bytes payload = Bytes(packet).subspan(sizeof head);
       if (stream.on_header(head, payload, {clock_})) stream.transmit(clock_);
-      if (head.type == PacketType::data) stream.on_data(head, payload, *this, {clock_});
+      if (head.type == PacketType::data) stream.first().on_data(head, payload, *this, {clock_});
     }
     if (clock_ >= stream.deadline()) health = stream.on_timer(clock_, *this);
   }

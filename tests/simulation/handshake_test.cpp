@@ -101,15 +101,14 @@ TEST_F(FirstContact, VersionOneGetsARefusalThatItCanReadAndNoLongerThanItsHello)
   EXPECT_EQ(load<uint64_t>(&replies[0][16]), 77);
 }
 
-TEST_F(FirstContact, UnknownFeaturesAndRailsAreIgnored) {
+TEST_F(FirstContact, UnknownFeaturesAndExtensionsAreIgnored) {
   start_listener();
   world_.start(1, outcomes_.watch({.key = key_}));
   world_.tap = [&](size_t, size_t, Datagram& datagram) {
     if (!net::is_handshake(PacketType(datagram[0]))) return true;
     auto packet = load<Handshake>(datagram.data());
     packet.features |= 0xffff'ff00;
-    packet.rails = 2;
-    packet.size += 2 * sizeof(net::WireAddress) + 5;
+    packet.size += 101;
     datagram.resize(packet.size, std::byte{7});
     packet.signature = packet.signature_by(key_, Bytes(datagram).subspan(sizeof packet));
     store(datagram.data(), packet);

@@ -14,7 +14,7 @@ constexpr Duration kPeerTimeout = 5s;
 /// One seed's weather, nodes, operations and disasters.
 class Scenario {
  public:
-  explicit Scenario(uint64_t seed) : world_(seed, kMostNodes) {}
+  explicit Scenario(uint64_t seed) : world_(seed, kMostNodes), has_rails_(seed % 4 == 0) {}
   ~Scenario() {
     for (size_t node = 0; node < nodes_; ++node) kill(node);
   }
@@ -28,6 +28,7 @@ class Scenario {
     choose_weather();
     for (size_t node = 0; node < nodes_; ++node) start(node);
     plan_operations();
+    if (has_rails_) plan_rail_failures();
     if (dice_.one_in(4)) world_.after(dice_.up_to(span_), [this] { stall(); });
     for (size_t changes = dice_.below(3 * nodes_); changes > 0; --changes) {
       world_.after(dice_.one_in(2) ? 0ns : dice_.up_to(span_), [this] { change_habit(); });
@@ -40,8 +41,10 @@ class Scenario {
     world_.run_for(2 * span_);
     world_.run_for(std::max(mended_at_ - world_.now(), Duration{}));
     ledger_.collect_unreceived();
-    // Operations may wait for each other, each with a round trip of its own.
-    if (!world_.run_until([this] { return ledger_.requests_done() && idle(); }, 4 * kPeerTimeout)) {
+    // Operations may wait for each other, each with a round trip of its own. On a long and lossy
+    // path, the window is two packets.
+    const Duration patience = 4 * kPeerTimeout + 2000 * world_.weather.delay;
+    if (!world_.run_until([this] { return ledger_.requests_done() && idle(); }, patience)) {
       if (verbose) describe();
       return "still under way:" + ledger_.open_requests();
     }
@@ -53,9 +56,17 @@ class Scenario {
 
   uint64_t trace() const { return world_.trace(); }
   size_t errors() const { return ledger_.errors(); }
+  bool failed_over() const {
+    for (size_t node = 0; node < nodes_; ++node) {
+      const auto rails = world_.node(node)->nic().rail_statistics();
+      if (std::ranges::any_of(rails, &netshm_rail_stats::failovers)) return true;
+    }
+    return false;
+  }
 
  private:
   static constexpr size_t kMostNodes = 3;
+  static constexpr unsigned kNetworks = 4;
 
   void choose_weather() {
     world_.weather = {.loss = dice_.pick({0U, 0U, 1U, 5U, 10U, 20U}),
@@ -93,6 +104,30 @@ class Scenario {
     }
   }
 
+  /// They are no disaster: all nodes share two networks, of which one is spared, and first contact
+  /// is over or can wait.
+  void plan_rail_failures() {
+    world_.middlebox = [this](const Envelope& envelope) {
+      const Time now = world_.now();
+      const bool down = now < mute_until_[envelope.from][World::network_of(envelope.source)] ||
+                        now < deaf_until_[envelope.to][World::network_of(envelope.destination)];
+      return down ? Passage::dropped : Passage::forwarded;
+    };
+    const unsigned spared = dice_.below(2);
+    for (size_t count = dice_.below(24); count > 0; --count) {
+      const unsigned network = (spared + 1 + dice_.below(kNetworks - 1)) % kNetworks;
+      world_.after(dice_.up_to(span_), [this, network] { fail_rail(network); });
+    }
+  }
+
+  void fail_rail(unsigned network) {
+    const size_t node = dice_.below(nodes_);
+    const Duration longest = network == 0 ? kPeerTimeout / 2 : 10 * kPeerTimeout;
+    const Time end = world_.now() + dice_.up_to(dice_.pick<Duration>({300ms, longest, longest}));
+    if (!dice_.one_in(4)) mute_until_[node][network] = end;
+    if (!dice_.one_in(4)) deaf_until_[node][network] = end;
+  }
+
   void start(size_t node) {
     NodeConfig config{.peer_timeout = kPeerTimeout,
                       .mtu = dice_.pick<size_t>({1280, 1500, 9000, 9000, 65535}),
@@ -100,6 +135,13 @@ class Scenario {
     config.ctx = {.tx_size = dice_.pick<size_t>({4, limits::kQueueSize, limits::kQueueSize}),
                   .unexpected_limit = dice_.pick<size_t>({4 * kKiB, 64 * kMiB}),
                   .orders_rma = dice_.one_in(2)};
+    for (unsigned network = 1; has_rails_ && network < kNetworks; ++network) {
+      if (network > 1 && dice_.one_in(2)) continue;
+      config.rails.push_back({network, dice_.pick({100.0, 80'000.0}),
+                              dice_.pick<size_t>({1500, 9000}),
+                              dice_.pick<Duration>({0us, 0us, 300us, 10ms})});
+    }
+    if (has_rails_ && dice_.one_in(2)) std::ranges::reverse(config.rails);
     config.on_completion = [this](const Completion& entry, const Failure* failure) {
       ledger_.complete(entry, failure);
     };
@@ -166,8 +208,9 @@ class Scenario {
         text("{:>11} ns  {} to {}  type {:#x}  {} bytes", (world_.now() - began_) / 1ns, from, to,
              int(head.type), datagram.size());
     if (!net::is_handshake(head.type)) {
-      line += text("  id {:04x}  number {}  path {}  ack {}", head.connection & 0xffff,
-                   head.number - net::kFirstPacketNumber, head.path, head.ack - first);
+      const unsigned subflow = net::subflow_of(head.number);
+      line += text("  id {:04x}  number {}.{}  path {}  ack {}", head.connection & 0xffff, subflow,
+                   head.number - net::first_number_of(subflow), head.path, head.ack - first);
     }
     if (head.type == net::PacketType::data) line += text("  offset {}", head.offset - first);
     std::puts(line.c_str());
@@ -179,6 +222,7 @@ class Scenario {
   }
 
   World world_;
+  const bool has_rails_;
   Dice& dice_ = world_.dice;
   const Time began_ = world_.now();
   const size_t nodes_ = 2 + dice_.below(kMostNodes - 1);
@@ -188,6 +232,7 @@ class Scenario {
   const size_t disasters_ = dice_.pick({0, 0, 0, 1, 1, 3});
   Ledger ledger_{world_, largest_size_};
   std::array<std::array<Time, kMostNodes>, kMostNodes> cut_until_{};
+  std::array<std::array<Time, kNetworks>, kMostNodes> mute_until_{}, deaf_until_{};
   Time mended_at_;
 };
 
@@ -202,17 +247,25 @@ TEST(Promise, HoldsForEverySeed) {
   const uint64_t count = number_in("NETSHM_SEEDS").value_or(replay ? 1 : 2000);
   size_t breaches = 0;
   size_t with_errors = 0;
+  size_t with_failovers = 0;
   for (uint64_t done = 1; done <= count && breaches < 10; ++done) {
     const uint64_t seed = first + done - 1;
     Scenario scenario(seed);
-    const std::string breach = scenario.run(replay);
+    std::string breach;
+    try {
+      breach = scenario.run(replay);
+    } catch (const std::logic_error& error) {
+      breach = error.what();
+    }
     EXPECT_EQ(breach, "") << "replay with NETSHM_SEED=" << seed;
     breaches += !breach.empty();
     with_errors += scenario.errors() > 0;
+    with_failovers += breach.empty() && scenario.failed_over();
     if (done % 10000 == 0) std::cout << done << " seeds, " << breaches << " breaches" << std::endl;
   }
   if (count >= 1000 && breaches == 0) {
     EXPECT_GT(with_errors, count / 20) << "the disasters are too mild";
+    EXPECT_GT(with_failovers, count / 40) << "the failures of rails are too mild";
   }
 }
 

@@ -6,6 +6,7 @@ namespace {
 constexpr size_t kIpOverhead = 28;
 constexpr size_t kKernelOverhead = 832;  // of each datagram in a socket's buffer
 constexpr uint32_t kFirstHost = 0x0a000001;
+constexpr unsigned kHostBits = 16;
 constexpr Duration kPollTime = 1us;
 constexpr size_t kDatagramsPerPoll = 16;
 
@@ -19,16 +20,19 @@ uint64_t seeded_word() { return std::max<uint64_t>(nonces.word(), 1); }
 
 class SimulatedDevice final : public net::Device {
  public:
-  SimulatedDevice(World& world, size_t index, const NodeConfig& config)
-      : world_(world),
+  SimulatedDevice(World& world, size_t index, const NodeConfig& config, const ExtraRail& rail)
+      : network(rail.network),
+        world_(world),
         index_(index),
-        link_mbit_(config.link_mbit),
+        link_mbit_(rail.link_mbit),
         process_mbit_(config.process_mbit),
+        delay_(rail.delay),
+        never_readable_(config.rails.empty() ? Descriptor() : make_eventfd()),
         room_(config.socket_buffer) {
-    address_ = config.address.empty() ? World::address_of(index) : config.address;
-    traits_ = {{config.mtu - kIpOverhead}, 65507, 64, config.socket_buffer / 2, kPaths, true, true};
+    address_ = config.address.empty() ? World::address_of(index, network) : config.address;
+    traits_ = {{rail.mtu - kIpOverhead}, 65507, 64, config.socket_buffer / 2, kPaths, true, true};
     for (const size_t common : {9000, 1500, 1280, 576}) {
-      if (common < config.mtu) traits_.sizes.push_back(common - kIpOverhead);
+      if (common < rail.mtu) traits_.sizes.push_back(common - kIpOverhead);
     }
   }
 
@@ -37,7 +41,7 @@ class SimulatedDevice final : public net::Device {
   }
   Time now() const override { return world_.now() + (unplugged ? 1h : 0h); }
   int failure() override { return unplugged ? FI_ESHUTDOWN : 0; }
-  int fd() const override { return 0; }
+  int fd() const override { return std::max(never_readable_.get(), 0); }
   bool readable() const { return !inbox_.empty() || !icmp_errors.empty(); }
 
   int send(const net::Burst& burst) noexcept override {
@@ -61,8 +65,8 @@ class SimulatedDevice final : public net::Device {
       }
       link_free_at_ = std::max(link_free_at_, now()) + time_on_link(size + kIpOverhead, link_mbit_);
       const auto port = static_cast<uint16_t>(ntohs(net::ip::port_of(address_)) + burst.path);
-      world_.carry(index_, net::ip::with_port(address_, htons(port)), burst.to, burst.path,
-                   link_free_at_, std::move(datagram));
+      world_.carry({index_, network}, net::ip::with_port(address_, htons(port)), burst.to,
+                   burst.path, link_free_at_ + delay_, std::move(datagram));
     }
     return 0;
   }
@@ -94,6 +98,7 @@ class SimulatedDevice final : public net::Device {
     inbox_.push_back({std::move(datagram), now(), marked, source});
   }
 
+  const unsigned network;
   bool unplugged = false;
   Duration work{};  // that receiving has cost the process
   std::deque<std::pair<int, Datagram>> icmp_errors;
@@ -110,6 +115,8 @@ class SimulatedDevice final : public net::Device {
   const size_t index_;
   const double link_mbit_;
   const double process_mbit_;
+  const Duration delay_;
+  const Descriptor never_readable_;  // several rails are put in an epoll set
   size_t room_;
   Time link_free_at_;
   std::deque<Waiting> inbox_;
@@ -123,11 +130,18 @@ Node::Node(World& world, size_t index, const NodeConfig& config)
                                    [this] { wake_at(next_run()); })},
       Rig(world.bench, config.ctx, config.on_completion),
       world_(world) {
-  auto device = std::make_unique<SimulatedDevice>(world, index, config);
-  device_ = device.get();
-  const Address name = device->address();
+  std::vector<ExtraRail> all = config.rails;
+  all.insert(all.begin(), {0, config.link_mbit, config.mtu});
+  std::vector<net::Rail> rails;
+  for (const ExtraRail& rail : all) {
+    auto device = std::make_unique<SimulatedDevice>(world, index, config, rail);
+    devices_.push_back(device.get());
+    const std::string network = text("net{}", rail.network);
+    rails.push_back({std::move(device), network, network});
+  }
+  const Address name = devices_.front()->address();
   nic_ = std::make_unique<net::NicTransport>(
-      std::move(device), EndpointConfig{.name = name, .inject_size = 8192, .key = config.key}, 0,
+      std::move(rails), EndpointConfig{.name = name, .inject_size = 8192, .key = config.key}, 0,
       std::vector{name}, Settings{.peer_timeout = config.peer_timeout, .encrypt = config.encrypt});
   ctx.start(world.bench.av, {nic_.get()}, thread_);
   wake();
@@ -140,7 +154,7 @@ Node::~Node() {
   const auto tap = std::exchange(world_.tap, [](size_t, size_t, Datagram&) { return false; });
   nic_->say_goodbye();
   world_.tap = tap;
-  device_->unplugged = true;
+  for (SimulatedDevice* device : devices_) device->unplugged = true;
   ctx.poll();
   if (wake_) world_.events_.erase(*wake_);
 }
@@ -155,9 +169,17 @@ void Node::change_habit(Habit habit) {
   wake();
 }
 
+bool Node::readable() const { return std::ranges::any_of(devices_, &SimulatedDevice::readable); }
+
+/// Null if it has none.
+SimulatedDevice* Node::device_on(unsigned network) const {
+  const auto found = std::ranges::find(devices_, network, &SimulatedDevice::network);
+  return found == devices_.end() ? nullptr : *found;
+}
+
 Time Node::next_run() const {
   const bool application = habit_ != Habit::computes;
-  if (device_->readable() && (application || thread_.watching())) return kAtOnce;
+  if (readable() && (application || thread_.watching())) return kAtOnce;
   return std::min(application ? next_poll_ : kNever, thread_.next_tick());
 }
 
@@ -174,16 +196,16 @@ void Node::run() {
   const Time now = world_.now();
   if (now < busy_until_) return wake_at(now);
   busy_until_ = now + kPollTime;
-  if (habit_ != Habit::computes && (now >= next_poll_ || device_->readable())) run_application();
-  thread_.run(device_->readable());
+  if (habit_ != Habit::computes && (now >= next_poll_ || readable())) run_application();
+  thread_.run(readable());
   if (habit_ == Habit::spins) next_poll_ = std::min(next_poll_, nic_->deadline());
-  busy_until_ += std::exchange(device_->work, {});
+  for (SimulatedDevice* device : devices_) busy_until_ += std::exchange(device->work, {});
   wake_at(next_run());
   check_liveness();
 }
 
 void Node::run_application() {
-  const bool arrivals = device_->readable();
+  const bool arrivals = readable();
   ctx.progress();
   if (habit_ == Habit::sleeps) {
     next_poll_ = ctx.arm(false);
@@ -208,8 +230,13 @@ World::World(uint64_t seed, size_t size) : dice(seed), nodes_(size) {
   for (size_t index = 0; index < size; ++index) bench.insert(address_of(index));
 }
 
-Address World::address_of(size_t index) {
-  return Address(bytes_of(sockaddr_in{AF_INET, htons(7000), {htonl(kFirstHost + index)}}));
+Address World::address_of(size_t index, unsigned network) {
+  const uint32_t host = kFirstHost + (network << kHostBits) + index;
+  return Address(bytes_of(sockaddr_in{AF_INET, htons(7000), {htonl(host)}}));
+}
+
+unsigned World::network_of(const Address& address) {
+  return (ntohl(net::ip::SocketAddress(address).v4.sin_addr.s_addr) - kFirstHost) >> kHostBits;
 }
 
 Node& World::start(size_t index, const NodeConfig& config) {
@@ -235,18 +262,20 @@ bool World::run_until(const std::function<bool()>& done, Duration patience) {
   return true;
 }
 
-void World::deliver(size_t to, Datagram datagram, bool marked, const Address& source) {
-  nodes_[to]->device_->accept(std::move(datagram), marked, source);
+void World::deliver(size_t to, Datagram datagram, bool marked, const Address& source,
+                    unsigned network) {
+  device_at({to, network})->accept(std::move(datagram), marked, source);
   nodes_[to]->wake();
 }
 
-void World::carry(size_t from, Address source, const Address& address, unsigned path, Time leaves,
+void World::carry(Port from, Address source, const Address& address, unsigned path, Time leaves,
                   Datagram datagram) {
-  const size_t to = ntohl(net::ip::SocketAddress(address).v4.sin_addr.s_addr) - kFirstHost;
-  trace_ = Dice(trace_ ^ leaves.time_since_epoch().count() ^ to << 48 ^ datagram.size()).word();
-  if ((tap && !tap(from, to, datagram)) || to >= nodes_.size()) return;
+  const size_t host = ntohl(net::ip::SocketAddress(address).v4.sin_addr.s_addr) - kFirstHost;
+  const Port to{host % (1 << kHostBits), network_of(address)};
+  trace_ = Dice(trace_ ^ leaves.time_since_epoch().count() ^ host << 40 ^ datagram.size()).word();
+  if ((tap && !tap(from.node, to.node, datagram)) || to.node >= nodes_.size()) return;
   if (middlebox) {
-    Envelope envelope{from, to, source, address};
+    Envelope envelope{from.node, to.node, source, address};
     const Passage passage = middlebox(envelope);
     if (passage == Passage::rejected) send_icmp_error(from, path, ECONNREFUSED, datagram);
     if (passage != Passage::forwarded) return;
@@ -256,7 +285,7 @@ void World::carry(size_t from, Address source, const Address& address, unsigned 
   if (datagram.size() > weather.narrowest_hop && weather.detour[path] != kDeadPath)
     return send_icmp_error(from, path, EMSGSIZE, datagram);
 
-  if (!bottleneck || to != 0)
+  if (!bottleneck || to.node != 0)
     return propagate(from, source, to, path, {leaves}, std::move(datagram));
   events_.emplace(leaves, [this, from, source, to, path, bytes = std::move(datagram)]() mutable {
     const auto passage = bottleneck->admit(now_, bytes.size() + kIpOverhead, true, at_bottleneck);
@@ -264,14 +293,16 @@ void World::carry(size_t from, Address source, const Address& address, unsigned 
   });
 }
 
-void World::propagate(size_t from, const Address& source, size_t to, unsigned path,
+void World::propagate(Port from, const Address& source, Port to, unsigned path,
                       Bottleneck::Passage passage, Datagram datagram) {
   if (weather.detour[path] == kDeadPath) return;
   const auto arrive = [&](Duration lateness, Datagram copy) {
     events_.emplace(passage.leaves + weather.delay + weather.detour[path] + lateness,
                     [this, from, source, to, path, passage, bytes = std::move(copy)]() mutable {
-                      if (!nodes_[to]) return send_icmp_error(from, path, ECONNREFUSED, bytes);
-                      deliver(to, std::move(bytes), passage.marked, source);
+                      SimulatedDevice* device = device_at(to);
+                      if (!device) return send_icmp_error(from, path, ECONNREFUSED, bytes);
+                      device->accept(std::move(bytes), passage.marked, source);
+                      nodes_[to.node]->wake();
                     });
   };
   if (dice.percent(weather.duplicates)) arrive(dice.up_to(weather.straggling), datagram);
@@ -280,13 +311,18 @@ void World::propagate(size_t from, const Address& source, size_t to, unsigned pa
 }
 
 /// As with UDP, only the first path's socket listens for ICMP errors.
-void World::send_icmp_error(size_t to, unsigned path, int error, const Datagram& datagram) {
+void World::send_icmp_error(Port to, unsigned path, int error, const Datagram& datagram) {
   if (!weather.icmp_errors || path != 0) return;
   after(weather.delay, [this, to, error, datagram] {
-    if (!nodes_[to]) return;
-    nodes_[to]->device_->icmp_errors.emplace_back(error, datagram);
-    nodes_[to]->wake();
+    SimulatedDevice* device = device_at(to);
+    if (!device) return;
+    device->icmp_errors.emplace_back(error, datagram);
+    nodes_[to.node]->wake();
   });
+}
+
+SimulatedDevice* World::device_at(Port port) const {
+  return nodes_[port.node] ? nodes_[port.node]->device_on(port.network) : nullptr;
 }
 
 }  // namespace netshm::test

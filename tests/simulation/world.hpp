@@ -39,6 +39,14 @@ enum class Habit {
   computes,  // it never polls, so all is left to the progress thread
 };
 
+/// A device beside a node's first, which is on network 0. All networks reach each other.
+struct ExtraRail {
+  unsigned network = 1;
+  double link_mbit = 80'000;
+  size_t mtu = 1500;
+  Duration delay{};  // beside the weather's, of what it sends
+};
+
 struct NodeConfig {
   ContextConfig ctx;
   Secret key;
@@ -50,6 +58,7 @@ struct NodeConfig {
   Rig::Handler on_completion;
   bool encrypt = false;
   Address address;  // a private one, in the place of World::address_of()
+  std::vector<ExtraRail> rails;
 };
 
 /// Who a datagram is from and for.
@@ -91,13 +100,15 @@ class Node : NodeHardware, public Rig {
  private:
   friend World;
   void wake_at(Time time);
+  bool readable() const;
+  SimulatedDevice* device_on(unsigned network) const;
   Time next_run() const;
   void run();
   void run_application();
   void check_liveness() const;
 
   World& world_;
-  SimulatedDevice* device_;
+  std::vector<SimulatedDevice*> devices_;
   Habit habit_ = Habit::spins;
   std::optional<Events::iterator> wake_;
   Time busy_until_;
@@ -113,7 +124,8 @@ class World {
   void kill(size_t index) { nodes_[index].reset(); }
   /// Null while it is down.
   Node* node(size_t index) const { return nodes_[index].get(); }
-  static Address address_of(size_t index);
+  static Address address_of(size_t index, unsigned network = 0);
+  static unsigned network_of(const Address& address);
   std::string name_of(size_t index) const { return format_.to_text(address_of(index)); }
 
   Time now() const { return now_; }
@@ -125,7 +137,8 @@ class World {
   }
 
   /// Puts a datagram straight into a node's socket.
-  void deliver(size_t to, Datagram datagram, bool marked = false, const Address& source = {});
+  void deliver(size_t to, Datagram datagram, bool marked = false, const Address& source = {},
+               unsigned network = 0);
   /// Sees each datagram that is sent, may change it, and returns whether it travels.
   std::function<bool(size_t from, size_t to, Datagram&)> tap;
   /// Comes after the tap, and may change the source.
@@ -136,11 +149,16 @@ class World {
  private:
   friend Node;
   friend SimulatedDevice;
-  void carry(size_t from, Address source, const Address& to, unsigned path, Time leaves,
+  struct Port {
+    size_t node;
+    unsigned network;
+  };
+  SimulatedDevice* device_at(Port port) const;
+  void carry(Port from, Address source, const Address& to, unsigned path, Time leaves,
              Datagram datagram);
-  void propagate(size_t from, const Address& source, size_t to, unsigned path,
+  void propagate(Port from, const Address& source, Port to, unsigned path,
                  Bottleneck::Passage passage, Datagram datagram);
-  void send_icmp_error(size_t to, unsigned path, int error, const Datagram& datagram);
+  void send_icmp_error(Port to, unsigned path, int error, const Datagram& datagram);
 
   const net::IpFormat format_{AF_INET};
   Time now_ = Time(1h);

@@ -12,6 +12,7 @@
 #include "tools/doctor/machine.hpp"
 #include "tools/doctor/other_host.hpp"
 #include "tools/doctor/provider.hpp"
+#include "tools/doctor/rails.hpp"
 #include "tools/support/posix.hpp"
 
 namespace netshm::tool {
@@ -59,7 +60,7 @@ Exit doctor(const std::string& client) {
   if (found && client.empty()) examination.note(examine_device_memory());
   const Findings replays = found ? replay_client(client) : Findings();
   if (!found || !examination.note({examine_loading(folder)})) return Exit::kFailure;
-  examination.note({examine_net_entry()});
+  if (examination.note({examine_net_entry()})) examination.note(examine_rails());
   examination.note(replays);
 
   fmt::print("\n{}", client.empty() ? describe_entries() : launch_advice(client));

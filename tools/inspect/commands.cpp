@@ -71,6 +71,17 @@ std::vector<std::string> path_row(const std::string& path, const Survey::Reading
           rtt == 0 ? "-" : format_figure(rtt / 1000)};
 }
 
+/// A rail counts bytes and no messages.
+std::vector<std::string> rail_row(const std::string& rail, const Survey::Reading& now,
+                                  const Survey::Reading* earlier) {
+  std::vector<std::string> row = path_row(rail, now, earlier);
+  row[0] = fmt::format("    {}", now.statistics.text(rail + ".name"));
+  if (const uint64_t down = now.statistics.number(rail + ".peers_down"); down > 0)
+    row[1] += fmt::format(" ({} down)", down);
+  for (const size_t uncounted : {2, 4, 6}) row[uncounted].assign(1, '-');
+  return row;
+}
+
 std::string heading(const Survey::Key& key, const ContextStatistics& statistics) {
   const auto& [pid, address, context] = key;
   return fmt::format(
@@ -93,8 +104,11 @@ std::string screen(const Survey& now, const Survey* earlier) {
   for (const auto& [key, reading] : now.readings) {
     table.add_row({heading(key, reading.statistics)});
     if (earlier && !earlier->readings.contains(key)) continue;  // it has no rates yet
+    const Survey::Reading* before = earlier ? &earlier->readings.at(key) : nullptr;
     for (const std::string& path : split(reading.statistics.text("entry"), ';')) {
-      table.add_row(path_row(path, reading, earlier ? &earlier->readings.at(key) : nullptr));
+      table.add_row(path_row(path, reading, before));
+      for (size_t rail = 0; path == "net" && rail < reading.statistics.number("rails"); ++rail)
+        table.add_row(rail_row(fmt::format("rail{}", rail), reading, before));
     }
   }
   return table.str() + now.remarks;

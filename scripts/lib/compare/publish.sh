@@ -4,8 +4,10 @@
 # publish_results RESULTS DOCS SECTION...: in DOCS/performance.md, replaces what stands between
 # "<!-- compare SECTION -->" and "<!-- end -->", and copies the plots that it shows.
 publish_results() {
-  local results=$1 docs=$2 page=$2/performance.md section plot published=0
+  local results=$1 docs=$2 page section plot published=0
   for section in "${@:3}"; do
+    page=$docs/performance.md
+    [[ $section != rails ]] || page=$docs/rails.md
     if [[ ! -s $results/$section.md ]]; then
       echo "$section: left as it is, for $results has no results" >&2
     elif ! grep -qxF "<!-- compare $section -->" "$page"; then

@@ -2,7 +2,7 @@
 # What scripts/compare measures, and the targets. ACROSS puts the two ranks on two hosts.
 # shellcheck disable=SC2034,SC2153,SC2154 # shared with scripts/compare
 
-ALL_SECTIONS=(on-node mapped busy crowd off-node loss links sharing encryption
+ALL_SECTIONS=(on-node mapped busy crowd off-node loss links sharing rails encryption
   sweep rma sleeping threads incast scale collectives mpi halo)
 NETSHM="net;shm,label=netshm"
 NET="net,label=netshm"

@@ -1,0 +1,103 @@
+// FI_NET_RAILS, between hosts that have two links.
+#include "fabtests/faults/rails.hpp"
+
+namespace fabtest {
+namespace {
+
+constexpr size_t kBulk = kMiB;
+
+struct HostsWithTwoLinks : TwoHosts {
+  HostsWithTwoLinks() {
+    first.shell("ip link add eth1 type veth peer name eth1 netns " + second.path());
+    first.shell("ip address add 10.77.1.1/24 dev eth1; ip link set eth1 up");
+    second.shell("ip address add 10.77.1.2/24 dev eth1; ip link set eth1 up");
+    for (const Host* host : {&first, &second}) {
+      // One link is as fast as the processors, unless it is shaped.
+      host->shell(
+          "for link in eth0 eth1; do"
+          "  tc qdisc add dev $link root tbf rate 400mbit burst 32k limit 1m; done;"
+          "timeout 10 sh -c 'until ip link show eth1 | grep -q \"state UP\"; do :; done'");
+    }
+  }
+  void run(const NodeBody& body) const { TwoHosts::run(body, body); }
+};
+
+std::vector<std::string> ipv4_domains() {
+  const Info entries = find_entry({.hints = [](fi_info& hints) {
+    free(std::exchange(hints.domain_attr->name, nullptr));
+    hints.addr_format = FI_SOCKADDR_IN;
+  }});
+  std::vector<std::string> names;
+  for (const fi_info* entry = entries.get(); entry != nullptr; entry = entry->next)
+    names.emplace_back(entry->domain_attr->name);
+  return names;
+}
+
+TEST(NetRails, AreOneEntry) {
+  using Names = std::vector<std::string>;
+  const HostsWithTwoLinks hosts;
+  const auto check = [](Rank&) {
+    for (const auto& [list, domains] : {std::pair{" eth1, eth0", Names{"eth1", "lo"}},
+                                        {"10.77.0.0/16", {"eth0", "lo"}},
+                                        {"^eth0", {"eth1", "eth0", "lo"}},
+                                        {"absent", {"eth0", "eth1", "lo"}}}) {
+      const Setting rails("FI_NET_RAILS", list);
+      EXPECT_EQ(ipv4_domains(), domains) << list;
+    }
+    EXPECT_EQ(rails_of(Endpoint()).size(), 1U);
+    const Setting rails("FI_NET_RAILS", "eth1,eth0");
+    const auto used = rails_of(Endpoint());
+    ASSERT_EQ(used.size(), 2U);
+    EXPECT_STREQ(used[0].name, "eth0");
+    EXPECT_STREQ(used[1].name, "eth1");
+    const Setting nonsense("FI_NET_RAILS", "10.0.0.0/99");
+    EXPECT_THROW(ipv4_domains(), Failure);
+  };
+  run_ranks(1, check, &hosts.first);
+}
+
+TEST(NetRails, TheFirstGoesDownAndReturns) {
+  const Setting rails("FI_NET_RAILS", "eth*");
+  HostsWithTwoLinks().run([](Node& node) {
+    lose_and_regain_rail(node, kBulk, 0, "ip link set eth0 down", "ip link set eth0 up");
+  });
+}
+
+TEST(NetRails, TheSecondSilentlyDropsAllUnderEncryption) {
+  const Setting rails("FI_NET_RAILS", "eth*");
+  const Setting key("FI_NET_AUTH_KEY", "a key");
+  const Setting encrypt("FI_NET_ENCRYPT", "1");
+  HostsWithTwoLinks().run([](Node& node) {
+    lose_and_regain_rail(node, kBulk, 1,
+                         "nft 'add table ip cut; add chain ip cut in { type filter hook input "
+                         "priority 0; }; add rule ip cut in iifname eth1 drop'",
+                         "nft delete table ip cut");
+  });
+}
+
+TEST(NetRails, ASleeperWakesForTheRailThatIsLeft) {
+  const Setting rails("FI_NET_RAILS", "eth*");
+  const auto body = as_node(
+      [](Node& node) {
+        use_both_rails(node, kBulk);
+        if (node.first()) {
+          shell("ip link set eth0 down");
+          return node.send(node.other, pattern(1, 8), 1);
+        }
+        Bytes in(8);
+        node.post_receive(in, 1);
+        fi_cq_tagged_entry entry{};
+        EXPECT_EQ(fi_cq_sread(node.cq, &entry, 1, nullptr, static_cast<int>(scaled(5s).count())),
+                  1);
+        EXPECT_TRUE(holds_pattern(in, 1));
+      },
+      {.cq = {.format = FI_CQ_FORMAT_TAGGED, .wait_obj = FI_WAIT_UNSPEC}});
+  const HostsWithTwoLinks hosts;
+  Job job(2);
+  job.start(0, body, &hosts.first);
+  job.start(1, body, &hosts.second);
+  job.join();
+}
+
+}  // namespace
+}  // namespace fabtest

@@ -1,0 +1,254 @@
+#include "prov_efa_like/reliable/subflow.hpp"
+
+#include <bit>
+
+namespace netshm::net {
+namespace {
+
+using Wait = Liveness::Wait;
+
+constexpr Duration kTimeOfBacklog = 1600us;  // at the pacing rate, which is above the path's
+constexpr size_t kLeastBacklog = 16 * kKiB;
+constexpr size_t kMostBacklogOnShortPath = 512 * kKiB;
+
+/// The latest number up to `latest` that ends in these bits.
+PacketNumber expand(uint32_t bits, PacketNumber latest) {
+  return latest - std::min<PacketNumber>(static_cast<uint32_t>(latest - bits), latest);
+}
+
+/// The ranges in an ack's payload, as far as they rise.
+std::span<const Range> read_ranges(Bytes payload, PacketNumber next,
+                                   std::array<Range, kMostAckRanges>& out) {
+  size_t count = 0;
+  for (uint64_t floor = 0; payload.size() >= sizeof(AckRange) && count < out.size(); ++count) {
+    const auto range = load<AckRange>(payload.data());
+    out[count] = {expand(range.begin, next), expand(range.end, next)};
+    if (out[count].begin < floor || out[count].end <= out[count].begin) break;
+    floor = out[count].end;
+    payload = payload.subspan(sizeof range);
+  }
+  return {out.data(), count};
+}
+
+}  // namespace
+
+Subflow::Subflow(DeviceState& device_state, const Route& route, StreamBytes& stream, unsigned index)
+    : rail(device_state),
+      stream_(stream),
+      writer_(rail, route, index),
+      path_(rail.device.traits()),
+      sender_(rail, stream.outgoing, index),
+      liveness_(rail.peer_timeout, path_.round_trip) {}
+
+void Subflow::establish(const Terms& terms, Time now) {
+  writer_.establish(terms.cipher);
+  path_.round_trip = RoundTrip(terms.round_trip);
+  path_.size = {rail.device.traits(), terms.largest_datagram, writer_.overhead()};
+  path_.chooser.adopt(terms.path);
+  ack_path_ = path_.chooser.current();
+  sender_.establish(terms.window);
+  acks_ = {};
+  liveness_.establish(now);
+  peer_marks_ = peer_in_network_ = 0;
+  size_backlog();
+}
+
+void Subflow::size_backlog() {
+  backlog_limit_ =
+      static_cast<uint32_t>(std::clamp(bytes_in(kTimeOfBacklog, path_.pacing_rate()), kLeastBacklog,
+                                       std::max(kMostBacklogOnShortPath, path_.in_network() / 8)));
+}
+
+PacketHeader Subflow::header(PacketType type, unsigned path, Time now) const {
+  const ReceiverGrants& grants = rail.grants;
+  const bool asks = type != PacketType::data && sender_.awaits_grant();
+  PacketHeader head{
+      .type = type,
+      .flags = static_cast<uint8_t>((grants.would_wait(*this) ? PacketHeader::kCrowded : 0) |
+                                    (asks ? PacketHeader::kWantsGrant : 0)),
+      .window = static_cast<uint16_t>(grants.window(*this) / PacketHeader::kWindowUnit),
+      .path = static_cast<uint8_t>(path),
+      .in_network = static_cast<uint8_t>(std::bit_width(path_.in_network())),
+      .connection = stream_.id};
+  acks_.acknowledge(head, stream_.incoming, now);
+  return head;
+}
+
+void Subflow::send_control(PacketType type, Bytes payload, uint64_t offset,
+                           std::optional<unsigned> path) {
+  // The time of the poll that brought us here is too old to give the ack's delay.
+  PacketHeader head = header(type, path.value_or(ack_path_), rail.device.now());
+  head.offset = offset;
+  std::array<AckRange, kMostAckRanges> ranges;
+  if (type != PacketType::sideband)
+    payload = std::as_bytes(acks_.take_ranges(stream_.incoming, ranges));
+  writer_.send_control(head, payload);
+}
+
+void Subflow::flush_ack() {
+  if (acks_.ack_due() != kNever) send_control(PacketType::ack);
+}
+
+void Subflow::send_probe(Time now, unsigned path) {
+  send_control(PacketType::probe, {}, now.time_since_epoch().count(), path);
+}
+
+bool Subflow::must_wait() const {
+  return !stream_.outgoing.flushed() && (leads_ || sender_.busy() || sender_.awaits_grant());
+}
+
+Wait Subflow::wait() const {
+  return stream_.outgoing.flushed() || sender_.awaits_grant() ? Wait::for_sign_of_life
+                                                              : Wait::for_ack;
+}
+
+bool Subflow::transmit(SubflowSender::Turn turn, Time& now) noexcept {
+  if (sender_.asks_for_grant(path_, now)) send_control(PacketType::ack);
+  const PacketHeader head = header(PacketType::data, path_.chooser.current(), now);
+  const size_t datagrams = sender_.transmit(path_, writer_, head, turn, now);
+  if (datagrams == 0) {
+    if (must_wait()) liveness_.await(wait(), now);
+    return false;
+  }
+  acks_.on_piggybacked();
+  liveness_.on_sent(datagrams > 1, now);
+  return true;
+}
+
+bool Subflow::on_header(const PacketHeader& head, Bytes payload, const Reception& reception) {
+  const Time now = reception.now;
+  bool opened = false;
+  size_t marks = 0;
+  // An old packet, delayed or repeated, says nothing about the present.
+  if (acks_.on_header(head)) [[likely]] {
+    liveness_.on_heard(now);
+    const bool waited_for_grant = sender_.awaits_grant();
+    opened = sender_.on_window(head);
+    marks = static_cast<uint16_t>(head.marks - std::exchange(peer_marks_, head.marks));
+    peer_in_network_ = std::min<uint8_t>(head.in_network, std::bit_width(kStreamWindow));
+    if (!must_wait()) {
+      liveness_.stop();
+    } else if (waited_for_grant) {
+      liveness_.restart(wait(), now);  // we go on probing, as the grant may be lost
+    }
+  }
+  Time probed_at;
+  if (head.type == PacketType::data) [[likely]] {
+    if (stream_.outgoing.position_of_ack(head) == sender_.acked()) return opened;
+  } else {
+    if (head.flags & PacketHeader::kWantsGrant) rail.grants.on_request(*this, now);
+    if (head.type == PacketType::probe)
+      send_control(PacketType::probe_reply, {}, head.offset, head.path);
+    if (head.type == PacketType::probe_reply) probed_at = on_probe_reply(head, now);
+  }
+  return (!stream_.outgoing.flushed() && read_ack(head, payload, probed_at, marks, reception)) ||
+         opened;
+}
+
+/// Returns when the probe left, if the reply speaks for the path that data takes.
+Time Subflow::on_probe_reply(const PacketHeader& head, Time now) {
+  if (head.offset > uint64_t(now.time_since_epoch().count())) return {};
+  answered_at_ = now;
+  const Time sent{Duration(head.offset)};
+  if (!path_.chooser.on_reply(head.path, sent, now)) return {};
+  path_.round_trip.sample(now - sent);
+  return sent;
+}
+
+bool Subflow::read_ack(const PacketHeader& head, Bytes payload, Time probed_at, size_t marks,
+                       const Reception& reception) {
+  const uint64_t before = stream_.outgoing.position_of_ack(head);
+  if (!stream_.outgoing.has_sent(before)) return false;
+  Acknowledgement ack{.before = std::max(before, sender_.acked()), .probed_at = probed_at};
+  PathState::Feedback feedback{.arrived = reception.arrived, .marks = marks};
+  // A reply to a probe may echo a packet whose first ack was lost long ago.
+  feedback.is_prompt = head.type == PacketType::ack || head.type == PacketType::data;
+  if (head.flags & PacketHeader::kEchoes) {
+    ack.echo = expand(head.echo, writer_.next_number() - 1);
+    if (head.ack_delay != PacketHeader::kLongAckDelay) feedback.ack_delay = head.ack_delay * 1us;
+  }
+  std::array<Range, kMostAckRanges> ranges;
+  ack.shows_gaps = head.type != PacketType::data && head.type != PacketType::sideband;
+  if (ack.shows_gaps) ack.ranges = read_ranges(payload, writer_.next_number(), ranges);
+  return on_ack(ack, feedback, reception.now);
+}
+
+bool Subflow::on_ack(const Acknowledgement& ack, const PathState::Feedback& feedback, Time now) {
+  const SubflowSender::Progress progress = sender_.on_ack(path_, ack, feedback, now);
+  if (progress.lost) liveness_.on_loss(path_.size.strikes());
+  if (progress.acked_packets == 0 && !progress.advanced) return progress.lost;
+  if (progress.acked_packets > 0) answered_at_ = now;
+  liveness_.on_progress();
+  if (must_wait()) {
+    liveness_.restart(wait(), now);
+  } else {
+    liveness_.stop();
+  }
+  size_backlog();
+  if (const auto rival = path_.chooser.rival(progress.acked_packets, stream_.incoming.received(),
+                                             path_.round_trip.smoothed(), now)) {
+    send_probe(now, path_.chooser.current());
+    send_probe(now, *rival);
+  }
+  return true;
+}
+
+void Subflow::on_data(const PacketHeader& head, Bytes payload, StreamReceiver::Consumer& consumer,
+                      const Reception& reception) {
+  ReceiverGrants& grants = rail.grants;
+  ack_path_ = head.path;
+  const bool lacks_grant =
+      grants.on_data(*this, payload.size(), head.flags & PacketHeader::kWantsGrant, reception.now);
+  rail.received_bytes += payload.size();
+  acks_.on_data(head, payload, reception, stream_.incoming, consumer, stream_.pool);
+  const bool urgent = lacks_grant || reception.marked || acks_.suspects_loss(stream_.striped);
+  acks_.schedule_ack(head, grants.window(*this), urgent, path_.round_trip, reception.now);
+}
+
+void Subflow::probe(Time now) {
+  send_probe(now, path_.chooser.current());
+  liveness_.await(Wait::for_sign_of_life, now);
+}
+
+void Subflow::probe_once(bool searching, Time now) {
+  send_probe(now, searching ? path_.chooser.search() : path_.chooser.current());
+}
+
+bool Subflow::may_resume(Time now) {
+  const bool lost = now >= sender_.loss_due() && on_ack({sender_.acked()}, {}, now);
+  return lost || now >= sender_.transmit_due();
+}
+
+Subflow::Health Subflow::on_timer(Time now) {
+  if (now >= acks_.ack_due()) flush_ack();
+  if (now < liveness_.probe_due()) return Health::fine;
+
+  const Health health = liveness_.on_timer(wait(), now);
+  if (health == Health::dead || health == Health::stuck) return health;
+  // The peer's own packets may reach us while ours are lost, so a path is judged by progress.
+  const unsigned path =
+      path_.chooser.for_probe(liveness_.waited(now), path_.round_trip.probe_timeout());
+  // Only the first path hears of ICMP errors, of which a host sends few, so it must ask first.
+  if (path != 0 && health == Health::unanswered) send_probe(now, 0);
+  send_probe(now, path);
+  return stream_.outgoing.flushed() ? Health::unanswered : health;  // probe() sent the first
+}
+
+void Subflow::on_flushed() {
+  sender_.rest();
+  liveness_.on_progress();
+  liveness_.stop();
+}
+
+void Subflow::hand_over_to(Subflow& heir) {
+  heir.sender_.take_over(sender_);
+  liveness_.give_up();
+  ++rail.failovers;
+}
+
+void Subflow::start_over(Duration round_trip) {
+  path_.start_over(round_trip);
+  size_backlog();
+}
+
+}  // namespace netshm::net

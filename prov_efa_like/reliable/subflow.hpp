@@ -1,0 +1,127 @@
+#pragma once
+
+#include "prov_efa_like/reliable/ack_tracker.hpp"
+#include "prov_efa_like/reliable/liveness.hpp"
+#include "prov_efa_like/reliable/subflow_sender.hpp"
+
+namespace netshm::net {
+
+/// What the subflows of a connection share.
+struct StreamBytes {
+  explicit StreamBytes(DeviceState& first_rail)
+      : outgoing(first_rail), pool(first_rail.early_bytes) {}
+
+  uint64_t id = 0;
+  StreamSender outgoing;
+  StreamReceiver incoming;
+  BufferPool& pool;      // for incoming bytes
+  bool striped = false;  // it has several subflows
+};
+
+/// A connection's packets between one of our rails and one of the peer's. It has its own numbers,
+/// acknowledgements, windows and timers, as in multipath QUIC. It only joins its parts, which do
+/// not know each other's state.
+class Subflow final : ReceiverGrants::Sender {
+ public:
+  using Health = Liveness::Health;
+
+  /// What the handshake has settled.
+  struct Terms {
+    size_t largest_datagram = 0;
+    size_t window = 0;
+    unsigned path = 0;
+    Duration round_trip{};  // or zero
+    PacketCipher* cipher = nullptr;
+  };
+
+  Subflow(DeviceState& device_state, const Route& route, StreamBytes& stream, unsigned index);
+  ~Subflow() { rail.grants.leave(*this); }
+
+  void establish(const Terms& terms, Time now);
+  PacketCipher* cipher() const { return writer_.cipher(); }
+  const PathState& path() const { return path_; }
+  const SubflowSender& sender() const { return sender_; }
+  const Liveness& liveness() const { return liveness_; }
+  /// About what its path carries in two milliseconds.
+  size_t backlog_limit() const { return backlog_limit_; }
+  /// How much of the peer's stream is in the network, by its own word: up to twice too much.
+  size_t incoming_in_network() const { return (size_t{1} << peer_in_network_) - 1; }
+
+  /// Returns whether it sent anything. The stream must not be flushed.
+  bool transmit(SubflowSender::Turn turn, Time& now) noexcept;
+  /// Sends a packet that has a header, and `payload` or else our ack ranges.
+  void send_control(PacketType type, Bytes payload = {}, uint64_t offset = 0,
+                    std::optional<unsigned> path = {});
+  /// Sends a header that says nothing about the stream.
+  void send_bare(const PacketHeader& head, const Route& route) {
+    writer_.send_control(head, {}, route);
+  }
+  void flush_ack();
+  void ack_at_once() { acks_.ack_at_once(); }
+
+  /// Returns whether the acknowledged bytes or the room in the windows have changed.
+  bool on_header(const PacketHeader& head, Bytes payload, const Reception& reception);
+  void on_data(const PacketHeader& head, Bytes payload, StreamReceiver::Consumer& consumer,
+               const Reception& reception);
+  /// No datagram above `size` gets through.
+  void limit_datagrams(size_t size, Time now) { path_.size.limit(size, now); }
+
+  /// Probes the peer until it answers.
+  void probe(Time now);
+  /// Probes it once. If we are `searching`, each probe takes another of the device's paths.
+  void probe_once(bool searching, Time now);
+
+  Time deadline() const {
+    return std::min(
+        {acks_.ack_due(), sender_.transmit_due(), sender_.loss_due(), liveness_.probe_due()});
+  }
+  /// The first half of a timer. Returns whether transmit() is due.
+  bool may_resume(Time now);
+  /// The second half.
+  Health on_timer(Time now);
+
+  // For Multipath.
+
+  /// When packets of ours were last acknowledged, or a probe answered.
+  Time answered_at() const { return answered_at_; }
+  /// One subflow leads. It waits for the peer while any byte is unacknowledged, and the others only
+  /// for their own packets.
+  void set_lead(bool leads) { leads_ = leads; }
+  /// An ack on some subflow has flushed the stream.
+  void on_flushed();
+  /// Gives it what we have under way, and stops our timers. If it throws, it has done nothing.
+  void hand_over_to(Subflow& heir);
+  /// It carries data for the first time, or again. A probe has just taken `round_trip`.
+  void start_over(Duration round_trip);
+  /// Our silence is not the peer's death, as another subflow has been answered.
+  void keep_waiting(Time now) { liveness_.restart(wait(), now); }
+
+  DeviceState& rail;
+
+ private:
+  void on_granted() override { send_control(PacketType::ack); }
+  PacketHeader header(PacketType type, unsigned path, Time now) const;
+  bool read_ack(const PacketHeader& head, Bytes payload, Time probed_at, size_t marks,
+                const Reception& reception);
+  bool on_ack(const Acknowledgement& ack, const PathState::Feedback& feedback, Time now);
+  Time on_probe_reply(const PacketHeader& head, Time now);
+  bool must_wait() const;
+  Liveness::Wait wait() const;
+  void send_probe(Time now, unsigned path);
+  void size_backlog();
+
+  StreamBytes& stream_;
+  PacketWriter writer_;
+  PathState path_;
+  SubflowSender sender_;
+  AckTracker acks_;
+  Liveness liveness_;
+  Time answered_at_;
+  uint32_t backlog_limit_ = 0;
+  uint16_t peer_marks_ = 0;
+  uint8_t peer_in_network_ = 0;
+  uint8_t ack_path_ = 0;
+  bool leads_ = false;
+};
+
+}  // namespace netshm::net
