@@ -1,4 +1,6 @@
 // Calls that take long on real hardware: they are few, and nobody else waits for them.
+#include <sys/prctl.h>
+
 #include <algorithm>
 #include <atomic>
 
@@ -98,6 +100,59 @@ TEST(SlowCalls, WakeASleeper) {
     ends.two.cq.sleep_for_next();
     ends.one.cq.sleep_for_next();
     EXPECT_EQ(ends.two.stats().net.direct_bytes, kLongMessage);
+  });
+}
+
+// Those from a region are ready at once, and must still wait for the ones before them.
+TEST(SlowCalls, KeepManyReadsApart) {
+  on_fabric(Link::kRoce, [] {
+    static constexpr size_t kCount = 60;
+    TwoEnds ends;
+    const fi_addr_t to = ends.one.av.insert(ends.two.name());
+    std::vector<Bytes> out;
+    std::vector<Bytes> in(kCount, Bytes(kLongMessage));
+    std::vector<Fid<fid_mr>> regions(kCount);
+    for (size_t i = 0; i < kCount; ++i) out.push_back(pattern(i, kLongMessage));
+    for (size_t i = 0; i < kCount; ++i) {
+      Bytes& registered = i % 3 == 0 ? out[i] : in[i];
+      FI_CHECK(fi_mr_reg(i % 3 == 0 ? ends.one.domain : ends.two.domain, registered.data(),
+                         kLongMessage, FI_SEND | FI_RECV, 0, 0, 0, regions[i].out(), nullptr));
+    }
+    for (int round = 0; round < 2; ++round) {
+      for (size_t i = 0; i < kCount; ++i) ends.one.post_send(to, out[i], i);
+      for (size_t i = kCount; i-- > 0;) ends.two.post_receive(in[i], i);
+      for (size_t i = 0; i < kCount; ++i) {
+        ends.two.cq.wait(&in[i]);
+        EXPECT_TRUE(in[i] == out[i]) << i;
+        std::ranges::fill(in[i], 0);
+      }
+      ends.one.cq.drain(kCount);
+    }
+    EXPECT_EQ(ends.two.stats().net.direct_bytes, 2 * kCount * kLongMessage);
+  });
+}
+
+// Only a read that is broken off has to wait for the device.
+TEST(SlowCalls, AreMadeByNoThreadThatHoldsAContext) {
+  const Setting one_link("FI_NET_RC_POOL", "1");
+  on_fabric(Link::kRoce, [] {
+    TwoEnds ends;
+    Endpoint third(on_nic("nic3"));
+    fabric()->on_slow_call = [](const std::string& call) {
+      std::array<char, 16> thread{};
+      prctl(PR_GET_NAME, thread.data());
+      const std::string name = thread.data();
+      EXPECT_TRUE(name == "netshm-verbs" || name == "netshm-port") << call << " on " << name;
+      return 0;
+    };
+    ends.expect_every_way();
+    carry(ends.one, third, kLongMessage);
+    fabric()->passes_rc = false;
+    EXPECT_EQ(carry(ends.one, ends.two, kLongMessage), Way::kDatagrams);
+    fabric()->nics["nic1"].gids = {{5, {"::ffff:127.0.0.1"}}};
+    raise_event("nic1", IBV_EVENT_GID_CHANGE);
+    carry(ends.one, third);
+    fabric()->on_slow_call = nullptr;
   });
 }
 

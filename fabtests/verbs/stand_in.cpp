@@ -324,7 +324,8 @@ int ibv_query_port(ibv_context* context, uint8_t /*port*/, _compat_ibv_port_attr
       .max_msg_sz = 1 << 30,
       .pkey_tbl_len = static_cast<uint16_t>(nic.partitions.size()),
       .lid = nic.lid,
-      .link_layer = nic.lid == 0 ? IBV_LINK_LAYER_ETHERNET : IBV_LINK_LAYER_INFINIBAND};
+      .link_layer =
+          static_cast<uint8_t>(nic.lid == 0 ? IBV_LINK_LAYER_ETHERNET : IBV_LINK_LAYER_INFINIBAND)};
   return 0;
 }
 int ibv_query_pkey(ibv_context* context, uint8_t /*port*/, int index, __be16* key) {
