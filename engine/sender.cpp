@@ -35,13 +35,18 @@ Sender::Sender(Shared& shared, Channel& channel, Peer& peer)
 
 // Accepting requests.
 
+/// A handshake needs no stall timer: the peer's progress thread answers it.
+[[gnu::always_inline]] inline void Sender::await_local_peer() {
+  if (!local_ || stall_hook_.is_linked() || !open_) return;
+  shared_.awaiting_local.push_back(*this);
+  heard_ = true;  // the peer gets a whole period
+}
+
 [[gnu::always_inline]] inline void Sender::track(Outbound& op) {
   op.sender = this;
   outbounds_.push_back(op);
   ++pending_;
-  if (!local_ || stall_hook_.is_linked()) return;
-  shared_.awaiting_local.push_back(*this);
-  heard_ = true;  // the peer gets a whole period
+  await_local_peer();
 }
 
 /// Nothing tells injected accesses apart, so a run of them needs only one record.
@@ -451,6 +456,7 @@ void Sender::on_written(Outbound& op) {
 
 void Sender::on_opened() {
   open_ = heard_ = true;
+  if (pending_ > 0) await_local_peer();
   schedule();
 }
 

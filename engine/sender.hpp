@@ -111,6 +111,7 @@ class Sender {
   template <Until kUntil>
   void record(uint64_t first, uint64_t tag, MutableBytes result,
               const CompletionContext& completion);
+  void await_local_peer();
   void track(Outbound& op);
   bool repeats_last(Kind kind, const CompletionContext& completion);
   bool submit_inline(const Request& request);

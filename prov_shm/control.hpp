@@ -21,7 +21,8 @@ struct ControlMessage {
     ping,
     pong,
     unmap,
-    unmapped
+    unmapped,
+    calling
   };
   enum class Refusal : uint8_t { version, key, resources };
 

@@ -53,19 +53,30 @@ void Handshake::speak() {
   const int error =
       send_control(link_.socket, message, shares ? &self_.memory.segment.file() : nullptr);
   // After any other error the socket has a refusal or a hang-up for us.
+  if (error == ETOOMANYREFS && !owes_message_ && state_ == State::sent_join && self_.key.empty()) {
+    message.type = Type::calling;
+    send_control(link_.socket, message);
+  }
   owes_message_ = error == ETOOMANYREFS || error == EAGAIN || error == ENOBUFS || error == ENOMEM;
 }
 
 void Handshake::meet(const ControlMessage& message, const Descriptor& file) {
   if (!file) fail(FI_ENOMEM, "no descriptor was left for a peer's shared memory");
-  if (message.ring >= kRings || message.name_size > Address::kCapacity ||
-      message.context >= limits::kContexts) {
-    throw Violation("a malformed handshake message");
-  }
+  if (message.ring >= kRings) throw Violation("a malformed handshake message");
   link_.outbox.attach(Segment::map_peer(file), message.ring, message.doorbell);
   link_.process.identify(unix_socket::credentials_of(link_.socket).pid, message.cookie,
                          message.cookie_address);
   peer_info_ = {std::max<uint64_t>(message.incarnation, 1), message.inject_size};
+}
+
+void Handshake::learn_name(const ControlMessage& message, const AddressFormat& format) {
+  const auto address = message.name_size <= Address::kCapacity
+                           ? format.parse(message.name.data(), message.name_size)
+                           : std::nullopt;
+  if (!address || message.context >= limits::kContexts) throw Violation("a malformed name");
+  const ContextAddress name{*address, message.context};
+  if (link_.session && name != peer_name_) throw Violation("a caller with two names");
+  peer_name_ = name;
 }
 
 void Handshake::refuse(ControlMessage::Refusal reason) {
@@ -88,6 +99,8 @@ void Handshake::hear(const ControlMessage& message, const Descriptor& file,
   if (is(State::listening, Type::hello) && !self_.key.empty()) {
     peer_nonce_ = message.nonce;
     advance(State::sent_challenge);
+  } else if (is(State::listening, Type::calling) && self_.key.empty()) {
+    learn_name(message, format);
   } else if (is(State::sent_hello, Type::challenge)) {
     peer_nonce_ = message.nonce;
     if (message.proof != proof(false, peer_name_)) return refuse(ControlMessage::Refusal::key);
@@ -95,9 +108,7 @@ void Handshake::hear(const ControlMessage& message, const Descriptor& file,
   } else if ((is(State::listening, Type::join) && self_.key.empty()) ||
              (is(State::sent_challenge, Type::join) && message.proof == proof(true, self_.name))) {
     meet(message, file);
-    const auto address = format.parse(message.name.data(), message.name_size);
-    if (!address) throw Violation("a malformed name");
-    peer_name_ = {*address, message.context};
+    learn_name(message, format);
     advance(State::sent_welcome);
   } else if (is(State::sent_join, Type::welcome)) {
     meet(message, file);

@@ -6,6 +6,9 @@
 //   join       ->                            with the caller's memfd and a ring in it
 //              <-  welcome, or refusal       the same for the listener
 //   ready      ->                            now neither side can fail to map the other's
+//
+// A join can be held up, as descriptors in flight are limited. The caller then says `calling`, so
+// that the listener does not call back meanwhile.
 #pragma once
 
 #include "peer_api/provider.hpp"
@@ -45,6 +48,10 @@ class Handshake {
   bool is_done() const { return state_ == State::done; }
   /// Whether the peer may have begun to write its ring.
   bool peer_may_write() const { return state_ == State::sent_welcome || is_done(); }
+  /// Whether we are the listener, and the caller is known to be `peer`.
+  bool is_call_from(const ContextAddress& peer) const {
+    return (state_ == State::listening || state_ == State::sent_welcome) && peer_name_ == peer;
+  }
   const ContextAddress& peer_name() const { return peer_name_; }
   const PeerInfo& peer_info() const { return peer_info_; }
 
@@ -60,6 +67,7 @@ class Handshake {
 
   void advance(State state);
   void meet(const ControlMessage& message, const Descriptor& file);
+  void learn_name(const ControlMessage& message, const AddressFormat& format);
   Signature proof(bool by_caller, const ContextAddress& listener) const;
 
   Link& link_;

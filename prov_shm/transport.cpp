@@ -155,6 +155,7 @@ ShmTransport::Connection& ShmTransport::add_connection() {
 }
 
 Channel* ShmTransport::connect(const ContextAddress& peer, const char*& why_not) {
+  if (Connection* incoming = call_from(peer)) return incoming;
   Connection& connection = add_connection();
   connection.dialed = peer;
   dial(connection, 0s);
@@ -170,6 +171,15 @@ Channel* ShmTransport::connect(const ContextAddress& peer, const char*& why_not)
       connection.state == Connection::State::dialing || connection.handshake.owes_message();
   host_->set_timer(Clock::now() + (retries ? kRetryPeriod : kLongestRetryPeriod));
   return &connection;
+}
+
+/// The peer's own call, if it has come first. A pair then needs one link and not two.
+ShmTransport::Connection* ShmTransport::call_from(const ContextAddress& peer) {
+  if (listening_ && await_readable(listener_.get(), kAtOnce)) accept_callers();
+  const auto found = std::ranges::find_if(opening_, [&](const Connection& each) {
+    return !each.session && each.handshake.is_call_from(peer) && !each.process.hung_up();
+  });
+  return found == opening_.end() ? nullptr : &*found;
 }
 
 /// The connection stays `dialing` if it is to be tried again.
@@ -213,7 +223,7 @@ void ShmTransport::accept_callers() {
     if (Descriptor socket = unix_socket::accept_from(listener_)) {
       Connection& connection = add_connection();
       connection.socket = std::move(socket);
-      admit(connection);
+      if (admit(connection)) hear_next(connection);  // which tells who it is
       host_->set_timer(Clock::now() + kLongestRetryPeriod);
     } else if (errno == EAGAIN) {
       return;
@@ -253,22 +263,27 @@ void ShmTransport::on_event(int fd) {
   const auto found = by_socket_.find(fd);
   if (found == by_socket_.end()) return;
   Connection& connection = *found->second;
-  for (int round = 0; round < kMostMessagesPerEvent; ++round) {
-    ControlMessage message;
-    Descriptor file;
-    const Heard heard = receive_control(connection.socket, message, file);
-    if (heard == Heard::nothing) return;
-    if (heard == Heard::message) {
-      if (succeeds([&] { hear(connection, message, file); })) continue;
+  for (int round = 0; round < kMostMessagesPerEvent && hear_next(connection);) ++round;
+}
+
+/// Returns whether there may be more. If not, the connection may be gone.
+bool ShmTransport::hear_next(Connection& connection) {
+  ControlMessage message;
+  Descriptor file;
+  const Heard heard = receive_control(connection.socket, message, file);
+  if (heard == Heard::message) {
+    if (!succeeds([&] { hear(connection, message, file); })) {
       connection.handshake.refuse(ControlMessage::Refusal::resources);
-      continue;
     }
-    if (connection.state == Connection::State::half_closed) return destroy(connection);
+  } else if (heard == Heard::hang_up && connection.state == Connection::State::half_closed) {
+    destroy(connection);
+  } else if (heard == Heard::hang_up) {
     connection.hung_up = true;
-    host_->unwatch(fd);
-    return end(connection, FI_ECONNRESET,
-               connection.inbox.open ? "its process ended, or it has given us up" : kNobodyThere);
+    host_->unwatch(connection.socket.get());
+    end(connection, FI_ECONNRESET,
+        connection.inbox.open ? "its process ended, or it has given us up" : kNobodyThere);
   }
+  return heard == Heard::message;
 }
 
 Time ShmTransport::on_timer(Time now) {

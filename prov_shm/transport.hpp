@@ -66,9 +66,11 @@ class ShmTransport final : public Transport {
 
   bool poll_everything() noexcept;
   Connection& add_connection();
+  Connection* call_from(const ContextAddress& peer);
   void dial(Connection& connection, Duration waited);
   void accept_callers();
   bool admit(Connection& connection);
+  bool hear_next(Connection& connection);
   void hear(Connection& connection, const ControlMessage& message, const Descriptor& file);
   void end(Connection& connection, int error, const char* cause) noexcept;
   void report_end(Connection& connection);
