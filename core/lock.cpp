@@ -17,6 +17,11 @@ std::atomic<const void*> never_biased = nullptr;  // the progress thread, once b
 
 bool membarrier(int command) { return syscall(SYS_membarrier, command, 0, 0) == 0; }
 
+void spin_for_sample() {
+  for (const Time end = Clock::now() + Turns::kSample; Clock::now() < end;) {
+  }
+}
+
 }  // namespace
 
 void pause_for(Duration time) {
@@ -56,13 +61,14 @@ Lock::Attempt::~Attempt() {
   lock_->mutex_.unlock();
 }
 
-void Lock::enter_otherwise() noexcept {
+void Lock::enter_otherwise(bool in_turn) noexcept {
   for (Slot& slot : std::span(slots_).subspan(1)) {
     if (!slot.try_enter()) continue;
     entered_by_ = &slot;
     entered_otherwise_ = true;
     return;
   }
+  if (in_turn) turns_.await(__builtin_thread_pointer(), spin_for_sample);
   mutex_.lock();
   revoke_bias(kNever);
   entered_otherwise_ = true;

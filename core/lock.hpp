@@ -13,19 +13,30 @@
 #include <mutex>
 
 #include "core/assert.hpp"
-#include "core/clock.hpp"
+#include "core/turns.hpp"
 
 namespace netshm {
 
 /// Not recursive.
 class Lock {
  public:
+  /// For a call that posts an operation, and holds no other lock. It waits for its turn.
+  static constexpr struct ForWork {
+  } kForWork{};
+
   class [[nodiscard]] Guard {
    public:
+    [[gnu::always_inline]] Guard(Lock& lock, ForWork /*tag*/) : lock_(lock) {
+      NETSHM_ASSERT(!lock.held());
+      if (!lock.slots_[0].try_enter()) [[unlikely]]
+        lock.enter_otherwise(true);
+      lock.note_holder(__builtin_thread_pointer());
+      lock.turns_.note_work();
+    }
     [[gnu::always_inline]] explicit Guard(Lock& lock) : lock_(lock) {
       NETSHM_ASSERT(!lock.held());
       if (!lock.slots_[0].try_enter()) [[unlikely]]
-        lock.enter_otherwise();
+        lock.enter_otherwise(false);
       lock.note_holder(__builtin_thread_pointer());
     }
     Guard(const Guard&) = delete;
@@ -85,7 +96,7 @@ class Lock {
     const void* thread = nullptr;
   };
 
-  void enter_otherwise() noexcept;
+  void enter_otherwise(bool in_turn) noexcept;
   void leave_otherwise() noexcept;
   bool revoke_bias(Time deadline);
   void count_entry();
@@ -93,7 +104,8 @@ class Lock {
   std::array<Slot, 4> slots_;
   bool entered_otherwise_ = false;  // than by the first slot; only the holder uses it
   Slot* entered_by_ = nullptr;      // a later slot, while its thread is inside
-  std::timed_mutex mutex_;          // guards the rest
+  Turns turns_;
+  std::timed_mutex mutex_;  // guards the rest
   Slot* bias_owner_ = nullptr;
   const void* last_holder_ = nullptr;
   uint32_t streak_ = 0;

@@ -61,13 +61,13 @@ class Context final : ProgressHandler::Work, AddressVector::Observer, RegionTabl
   /// The fast path of a send. Returns false, having done nothing, unless it is on its way.
   [[gnu::always_inline]] bool send_short(fi_addr_t address, const Frame& frame, const void* payload,
                                          const CompletionContext& completion) {
-    const Lock::Guard guard(lock());
+    const Lock::Guard guard(lock(), Lock::kForWork);
     return send_short_locked(address, frame, payload, completion);
   }
   /// The same for an RMA write of 1 to kLongestInlineRma bytes.
   [[gnu::always_inline]] bool write_short(fi_addr_t to, Bytes bytes, uint64_t address, uint64_t key,
                                           const CompletionContext& completion) {
-    const Lock::Guard guard(lock());
+    const Lock::Guard guard(lock(), Lock::kForWork);
     Session* route = known_route(to);
     const InlineRma access{Kind::write, Frame::kInline, 0, uint32_t(bytes.size()), key, address};
     if (!route || completions_.tx_crowded() ||

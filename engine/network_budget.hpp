@@ -46,11 +46,16 @@ class NetworkBudget {
     silent_since_ = kNever;
   }
 
+  /// The network was polled in vain. Returns whether to call on_empty_poll(), which needs the time.
+  bool wants_time(uint64_t local_messages) {
+    constexpr uint32_t kPollsPerLook = 64;
+    return local_messages != local_messages_ || ++empty_polls_ % kPollsPerLook == 0;
+  }
   struct Silence {
     Duration length;
     bool local_traffic;  // since the last empty poll
   };
-  /// The network was polled in vain, when so many local messages had moved in all.
+  /// So many local messages have moved in all.
   Silence on_empty_poll(Time now, uint64_t local_messages) {
     silent_since_ = std::min(silent_since_, now);
     const Silence silence{now - silent_since_,
@@ -78,6 +83,7 @@ class NetworkBudget {
 
   uint32_t skips_ = 0;
   uint32_t deferred_ = 0;
+  uint32_t empty_polls_ = 0;
   uint32_t polls_between_looks_ = 1;
   Time paused_until_ = kAtOnce;
   Time looked_at_;

@@ -95,8 +95,8 @@ bool ProgressHandler::poll_flagged(bool worked) {
   for (Transport* each : network_) network_worked |= each->poll();
   if (network_worked) {
     policy_.on_network_traffic();
-  } else {
-    try_resting(policy_.on_network_silence(now(), local_messages()));
+  } else if (const uint64_t messages = local_messages(); policy_.wants_time(messages)) {
+    try_resting(policy_.on_network_silence(now(), messages));
   }
   return worked || network_worked;
 }

@@ -72,7 +72,9 @@ class ProgressPolicy {
   }
   void on_network_traffic();
   enum class Rest : uint8_t { none, watched, parked };
-  /// The network was polled in vain. Returns what to try, which takes a network without a deadline.
+  /// The network was polled in vain. Returns whether to call on_network_silence().
+  bool wants_time(uint64_t local_messages) { return budget_.wants_time(local_messages); }
+  /// Returns what to try, which takes a network without a deadline.
   Rest on_network_silence(Time now, uint64_t local_messages);
   /// Comes before the watch, which may fire at once.
   void rest(Rest how) { flags_.fetch_and(how == Rest::parked ? ~kAwakeNetwork : ~kUnwatched); }

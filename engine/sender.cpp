@@ -71,6 +71,7 @@ template <Sender::Until kUntil>
   const uint64_t start = writer_.position();
   writer_.count(sizeof(Frame) + length);
   if (!local_) {
+    channel_.more_follows = completion.flags & FI_MORE;
     channel_.flush(true);
   } else if (repeats_last(kind, completion)) {
     return;
@@ -177,6 +178,7 @@ bool Sender::submit(const Request& request) {
     op.copy = std::move(copy);
   }
   enqueue(op);
+  channel_.more_follows = flags & FI_MORE;
   pump(true);
   return true;
 }

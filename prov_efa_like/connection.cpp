@@ -42,7 +42,10 @@ void Connection::flush(bool may_hold) noexcept {
                        now - flushed_at_ < kBurstGap;
   burst_length_ = follows ? burst_length_ + 1 : 1;
   flushed_at_ = now;
-  if (may_hold && burst_length_ > kUnheldMessages && stream.unsent() < stream.burst_size() / 2) {
+  // FI_MORE says where a burst begins and ends, so there is no need to guess.
+  const bool told = std::exchange(told_of_more_, more_follows) || more_follows;
+  const bool in_burst = told ? more_follows : burst_length_ > kUnheldMessages;
+  if (may_hold && in_burst && stream.unsent() < stream.burst_size() / 2) {
     // The bytes leave with the next poll, or else by the progress thread.
     if (phase == Phase::established) schedule_.add_sender(*this);
     return schedule_.host().request_poll(true);

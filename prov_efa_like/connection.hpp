@@ -95,6 +95,7 @@ class Connection final : public SidebandChannel, public Stream::Consumer, public
   DeviceState& device_state_;
   uint64_t burst_poll_ = 0;  // the poll after which the present burst began
   uint32_t burst_length_ = 0;
+  bool told_of_more_ = false;  // at the last flush
   Time flushed_at_;
 };
 

@@ -1,0 +1,54 @@
+// Threads that all send at full speed through one lock take it in long turns.
+//
+// If the lock changes hands at every call, so do the cache lines behind it, and two threads do a
+// fifth of the work of one. So now and then a thread that is about to take the lock from another
+// first watches how fast that one works alone. If it is fast, the threads begin to wait for each
+// other, for a bounded time. They stop as soon as the one whose turn it is slows down, so a thread
+// that polls in vain, or works only now and then, keeps nobody waiting.
+#pragma once
+
+#include <atomic>
+
+#include "core/clock.hpp"
+
+namespace netshm {
+
+/// It only times the threads, and excludes none. So its atomics are relaxed, and may lose updates.
+class Turns {
+ public:
+  static constexpr Duration kLongestWait = 200us;
+  static constexpr Duration kSample = 4us;
+  static constexpr uint32_t kLeastWorkInSample = 12;
+  static constexpr uint32_t kHandoversPerTrial = 256;
+
+  /// An operation has been posted.
+  [[gnu::always_inline]] void note_work() { work_.store(work_.load(kRelaxed) + 1, kRelaxed); }
+
+  /// Comes before taking the lock. `pause` spins for kSample.
+  template <class Pause>
+  void await(const void* thread, Pause&& pause) {
+    if (thread_.load(kRelaxed) == thread) return;
+    const uint32_t handovers = handovers_.load(kRelaxed) + 1;
+    handovers_.store(handovers, kRelaxed);
+    if (saturated_.load(kRelaxed) || handovers % kHandoversPerTrial == 0) {
+      bool saturated = true;
+      for (Duration waited{}; saturated && waited < kLongestWait; waited += kSample) {
+        const uint32_t before = work_.load(kRelaxed);
+        pause();
+        saturated = work_.load(kRelaxed) - before >= kLeastWorkInSample;
+      }
+      saturated_.store(saturated, kRelaxed);
+    }
+    thread_.store(thread, kRelaxed);
+  }
+
+ private:
+  static constexpr auto kRelaxed = std::memory_order_relaxed;
+
+  std::atomic<uint32_t> work_ = 0;
+  std::atomic<uint32_t> handovers_ = 0;
+  std::atomic<bool> saturated_ = false;
+  std::atomic<const void*> thread_ = nullptr;  // whose turn it is
+};
+
+}  // namespace netshm
