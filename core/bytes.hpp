@@ -66,6 +66,19 @@ void store(void* to, const T& value) {
   std::memcpy(to, from.data(), from.size());
 }
 
+/// For memory that another thread may be watching. copy_bytes() stores some bytes twice, and so
+/// could undo what that thread does on seeing a flag. This moves a machine word in one step.
+[[gnu::always_inline]] inline void copy_value(void* to, Bytes from) {
+  if (from.size() == sizeof(uint64_t)) [[likely]]
+    return store(to, load<uint64_t>(from.data()));
+  switch (from.size()) {
+    case sizeof(uint32_t): return store(to, load<uint32_t>(from.data()));
+    case sizeof(uint16_t): return store(to, load<uint16_t>(from.data()));
+    case sizeof(uint8_t): return store(to, from[0]);
+    default: copy_bytes(to, from);
+  }
+}
+
 constexpr size_t round_up(size_t value, size_t unit) { return (value + unit - 1) / unit * unit; }
 
 }  // namespace netshm

@@ -73,9 +73,10 @@ void Descriptor::release() {
   if (fd >= 0 && fd < kTrackedDescriptors) owned_descriptors[fd / 64] &= ~(1ULL << (fd % 64));
 }
 
-Mapping::Mapping(const Descriptor& file, size_t size) {
+Mapping::Mapping(const Descriptor& file, size_t size, uint64_t offset, bool writable) {
   const ForkDelay until_it_is_marked;
-  void* data = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_SHARED, file.get(), 0);
+  void* data = mmap(nullptr, size, PROT_READ | (writable ? PROT_WRITE : 0), MAP_SHARED, file.get(),
+                    static_cast<off_t>(offset));
   checked(data == MAP_FAILED ? -1 : 0, "mmap");
   madvise(data, size, MADV_DONTFORK);
   data_ = data;

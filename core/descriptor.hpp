@@ -4,6 +4,7 @@
 
 #include <atomic>
 #include <cstddef>
+#include <cstdint>
 #include <memory>
 #include <utility>
 
@@ -67,11 +68,11 @@ class Descriptor {
   int fd_ = -1;
 };
 
-/// A shared, writable mapping of a whole file.
+/// A shared mapping of a file.
 class Mapping {
  public:
   Mapping() = default;
-  Mapping(const Descriptor& file, size_t size);
+  Mapping(const Descriptor& file, size_t size, uint64_t offset = 0, bool writable = true);
   Mapping(Mapping&& other) noexcept { *this = std::move(other); }
   Mapping& operator=(Mapping&& other) noexcept {
     std::swap(data_, other.data_);

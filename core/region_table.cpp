@@ -4,6 +4,7 @@
 
 #include "core/hmem/cuda.hpp"
 #include "core/limits.hpp"
+#include "core/moved_memory.hpp"
 #include "core/secret.hpp"
 
 namespace netshm {
@@ -22,6 +23,9 @@ class RegionTable::Region : public Fid<fid_mr> {
     entry_.place = place;
     mem_desc = hmem::descriptor_of(place);
     if (hmem::is_cuda(place)) allocation_ = cuda::inspect(memory.iov_base).allocation;
+    // Before a path may pin the pages.
+    if (table.moves_ && place == Place::host)
+      moved_.emplace(MutableBytes(entry_.start, entry_.size), entry_.access != 0);
     offer_pages();
 
     const Lock::Guard guard(table.lock_);
@@ -77,8 +81,9 @@ class RegionTable::Region : public Fid<fid_mr> {
   }
 
   int control(int command, void* argument) override {
-    // A region is usable from the start. Only a path that has pinned it needs to hear of new pages.
+    // A region is usable from the start. Only those who pin or map it need to hear of new pages.
     if (command == FI_REFRESH) offer_pages();
+    if (command == FI_REFRESH && entry_.access != 0) table_.announce(key, false);
     if (command == FI_ENABLE || command == FI_REFRESH) return 0;
     if (command != FI_GET_RAW_MR) return Object::control(command, argument);
     const auto& raw = required(static_cast<struct fi_mr_raw_attr*>(argument), "attr");
@@ -107,6 +112,7 @@ class RegionTable::Region : public Fid<fid_mr> {
 
   RegionTable& table_;
   Use<Object> domain_;
+  std::optional<MovedMemory> moved_;
   MrEntry entry_;
   std::shared_ptr<void> pages_;  // the path's hold on them
   uint64_t allocation_ = 0;      // of CUDA memory
@@ -115,11 +121,12 @@ class RegionTable::Region : public Fid<fid_mr> {
   std::vector<const struct fid*> endpoints_;
 };
 
-RegionTable::RegionTable(Object& domain, int mr_mode, const hmem::Locator* locator)
+RegionTable::RegionTable(Object& domain, int mr_mode, const hmem::Locator* locator, bool moves)
     : domain_(domain),
       mode_(mr_mode == abi::kMrBasic ? FI_MR_VIRT_ADDR | FI_MR_PROV_KEY : mr_mode),
       pages_stay_(mr_mode == abi::kMrBasic || mr_mode & FI_MR_ALLOCATED),
-      locator_(locator) {}
+      locator_(locator),
+      moves_(moves) {}
 
 int RegionTable::open(const fi_mr_attr& attr, uint64_t flags, fid_mr** out) {
   // Like libfabric's own providers, we ignore the reserved offset, and whatever is no more than a

@@ -18,6 +18,7 @@ namespace netshm {
 class CounterFid : public Fid<fid_cntr> {
  public:
   virtual void count(bool succeeded) = 0;
+  virtual void count_many(uint64_t successes) = 0;
 
   /// It is being bound to a region.
   virtual void count_regions() = 0;
@@ -56,7 +57,7 @@ class RegionTable {
   class Observer {
    public:
     /// The copy of this key's MrEntry is stale. If `closed`, its memory must not be touched again:
-    /// this then returns false, and is called again, while a local peer is writing there.
+    /// this then returns false, and is called again, while a local peer is at work there.
     virtual bool region_changed(uint64_t key, bool closed) = 0;
     /// As Transport::release_allocation.
     virtual bool release_allocation(uint64_t allocation) = 0;
@@ -65,8 +66,9 @@ class RegionTable {
     ~Observer() = default;
   };
 
-  /// Without a `locator` all regions are on the host.
-  RegionTable(Object& domain, int mr_mode, const hmem::Locator* locator = nullptr);
+  /// Without a `locator` all regions are on the host. For `moves`, see MovedMemory.
+  RegionTable(Object& domain, int mr_mode, const hmem::Locator* locator = nullptr,
+              bool moves = false);
 
   int mode() const { return mode_; }
   int open(const fi_mr_attr& attr, uint64_t flags, fid_mr** out);
@@ -88,6 +90,7 @@ class RegionTable {
   const int mode_;
   const bool pages_stay_;
   const hmem::Locator* const locator_;
+  const bool moves_;
   Observers<Observer> observers_;  // its lock is taken before a context's, and lock_ after
   Lock lock_;
   std::unordered_map<uint64_t, Region*> regions_;

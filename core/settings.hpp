@@ -43,6 +43,9 @@ struct Settings {
 
   std::optional<size_t> shm_inject_size;
   bool shm_disable_cma = false;
+  bool shm_ptracer = false;
+  std::optional<bool> shm_map_regions;  // if unset, only those in files that cannot shrink
+  bool shm_move_regions = false;
   size_t shm_tx_size = limits::kQueueSize;
   size_t shm_rx_size = limits::kQueueSize;
 

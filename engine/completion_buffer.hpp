@@ -27,6 +27,7 @@ class Wakeable {
 class EventCounter {
  public:
   virtual void count(bool succeeded) = 0;
+  virtual void count_many(uint64_t successes) = 0;
   /// Wakes whoever sleeps on it, though it has not moved.
   virtual void wake_sleepers() = 0;
 

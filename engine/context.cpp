@@ -1,6 +1,7 @@
 #include "engine/context.hpp"
 
 #include "engine/describe.hpp"
+#include "engine/mapped_access.hpp"
 
 namespace netshm {
 namespace {
@@ -160,6 +161,7 @@ int Context::submit_locked(const Request& request) {
   Peer* peer = sessions_.resolve(request.address);
   if (!peer) fail(FI_EINVAL, "the address {:#x} is not in the address vector", request.address);
   Sender& sender = sessions_.route_to(*peer).sender;
+  if (!is_matched(request.kind) && mapped::submit(sender, request)) return 0;
   if (completions_.tx_crowded() || !sender.submit(request)) {
     refused_ = true;
     return -FI_EAGAIN;
@@ -231,8 +233,15 @@ void Context::unbind(bool transmit_side) {
 
 bool Context::region_changed(uint64_t key, bool closed) {
   const Lock::Guard guard(lock());
-  const bool released = target_.region_changed(key, closed);
+  bool released = target_.region_changed(key, closed);
+  released &= close_windows(key) || !closed;
   if (has_pending()) leave();
+  return released;
+}
+
+bool Context::close_windows(std::optional<uint64_t> key) {
+  bool released = true;
+  for (Transport* each : transports()) released &= each->close_windows(key);
   return released;
 }
 
@@ -295,6 +304,7 @@ Context::~Context() {
                      closed);
   };
   if (progress_.started()) {
+    retry_with(lock(), [&] { return close_windows({}); });
     Drain goodbye(kGoodbyePatience);
     retry_with(lock(), [&] {
       bool said = true;

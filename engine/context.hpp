@@ -125,6 +125,8 @@ class Context final : ProgressHandler::Work, AddressVector::Observer, RegionTabl
   /// Ends the sends and receives of `listener`. Returns false, and must be called again, while a
   /// local peer is writing to one of its buffers. After true, it hears of none of them.
   bool withdraw(const Listener& listener, const Failure& failure);
+  /// As Transport::close_windows.
+  bool close_windows(std::optional<uint64_t> key);
 
   CompletionWriter& completions() { return completions_; }
   PeerTable& peers() { return peers_; }

@@ -54,6 +54,8 @@ class SendCredit {
     if (cost.bytes > 0) left_.bytes -= cost.bytes;
   }
 
+  /// Grows with every request, and with nothing else.
+  int64_t spent() const { return granted_ - left_.requests; }
   bool allows_request() const { return left_.requests > 0; }
   bool allows_eager(size_t size) const {
     return size <= kTinyPayload || footprint_of(size) <= left_.bytes;
@@ -71,6 +73,7 @@ class SendCredit {
   /// Takes a credit frame. Returns what is to be refunded.
   Credit on_grant(const Frame& frame) {
     left_ += Credit::unpack(frame.tag);
+    granted_ += Credit::unpack(frame.tag).requests;
     if (std::max(left_.requests, left_.bytes) > INT32_MAX || frame.data > INT32_MAX) {
       throw Violation("boundless credit");
     }
@@ -81,6 +84,7 @@ class SendCredit {
     const Credit spare{std::max<int64_t>(left_.requests - kLeastRequestWindow, 0),
                        std::max<int64_t>(left_.bytes, 0)};
     left_ -= spare;
+    granted_ -= spare.requests;
     return spare;
   }
 
@@ -92,7 +96,8 @@ class SendCredit {
   };
 
   Credit left_;
-  int64_t window_ = 0;  // of bytes
+  int64_t granted_ = 0;  // of requests
+  int64_t window_ = 0;   // of bytes
   Shortage shortage_ = Shortage::none;
 };
 

@@ -107,6 +107,23 @@ template <size_t kRanges>
   }
 }
 
+void RmaTarget::count_mapped(const MrEntry& region, uint64_t rights, uint64_t times) {
+  const Bindings& bound = completions_.rx;
+  if (EventCounter* counter = rights & FI_REMOTE_READ ? bound.reads : bound.writes)
+    counter->count_many(times);
+  if (CounterFid* counter = rights & FI_REMOTE_WRITE ? region.writes : region.reads)
+    counter->count_many(times);
+}
+
+std::optional<SharedRegion> RmaTarget::shared_region(uint64_t key) {
+  const MrEntry* entry = entry_for(key);
+  if (!entry || entry->place != Place::host || (entry->access & rights_) == 0) return {};
+  const Bindings& bound = completions_.rx;
+  SharedRegion region{*entry, entry->reads || entry->writes || bound.reads || bound.writes};
+  region.entry.access &= rights_;
+  return region;
+}
+
 RmaTarget::Access<std::dynamic_extent> RmaTarget::access_of(const RegionList& regions, Kind kind,
                                                             const RequestHeader& request) {
   const bool reads = kind == Kind::read || (kind == Kind::atomic && request.op == FI_ATOMIC_READ);
@@ -124,7 +141,7 @@ void RmaTarget::on_inline(Sender& sender, const InlineRma& frame, Bytes payload)
   if (!locate(access, memory)) return sender.respond_in_order(FI_EACCES, {});
   if (memory.on_host()) [[likely]] {
     switch (frame.kind) {
-      case Kind::write: copy_bytes(memory.start(), payload); break;
+      case Kind::write: copy_value(memory.start(), payload); break;
       case Kind::read: memory.gather(fetched.data()); break;
       default: apply_atomic(operation_of(frame, payload, fetched.data()), memory);
     }

@@ -18,6 +18,10 @@ class RmaTarget final : Inbound::Consumer, Listener {
   void on_inline(Sender& sender, const InlineRma& frame, Bytes payload);
   void on_request(Receiver& receiver, const Head& head);
 
+  // As TransportHost::region and accessed.
+  std::optional<SharedRegion> shared_region(uint64_t key);
+  void count_mapped(const MrEntry& region, uint64_t rights, uint64_t times);
+
   /// As RegionTable::Observer::region_changed.
   bool region_changed(uint64_t key, bool closed);
   /// Whether there has been an access since the last call.

@@ -117,8 +117,10 @@ bool Sender::access_now(const InlineRma& access, const void* payload, void* resu
   const uint64_t first =
       Frame::first_word(access.kind, access.flags, access.length) | uint64_t{access.detail} << 16;
   const MutableBytes fetched(static_cast<std::byte*>(result), access.fetched_size());
-  return send_now<Until::response>(first, access.key, access.address, payload,
-                                   rma_cost(fetched.size()), fetched, completion);
+  const bool sent = send_now<Until::response>(first, access.key, access.address, payload,
+                                              rma_cost(fetched.size()), fetched, completion);
+  if (sent) spent_at_access_ = credit_.spent();
+  return sent;
 }
 
 /// Returns false if it has done nothing.
@@ -384,6 +386,7 @@ void Sender::begin_operation(Outbound& op) {
     copy_bytes(extras.data(), std::as_bytes(op.regions.all()));
     NETSHM_ASSERT(credit_.covers(cost_of(frame, op.request)));
     charge(cost_of(frame, op.request), op.source.size());
+    if (!is_matched(frame.kind)) spent_at_access_ = credit_.spent();
     ++started_;
     op.unordered =
         shared_.orders_rma && (frame.kind == Kind::read || (frame.kind == Kind::write && !eager));

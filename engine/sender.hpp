@@ -96,6 +96,10 @@ class Sender {
   bool has_started_any() const { return started_ > 0; }
   /// Whether all its requests have taken effect at the peer.
   bool is_drained() const { return pending_ == 0 && acknowledged_ == writer_.position(); }
+  /// Whether an access that bypasses the channel would overtake nothing that it must follow. A
+  /// local send is complete once written, so only a later access's response shows that it has
+  /// arrived.
+  bool may_bypass(uint64_t flags) const;
 
  private:
   enum Lane : size_t { kResponses, kRequests, kData, kLanes };
@@ -147,6 +151,7 @@ class Sender {
   size_t copied_ = 0;  // bytes that the pending requests hold
   uint64_t acknowledged_ = 0;
   uint64_t last_reply_end_ = 0;
+  int64_t spent_at_access_ = 0;  // the credit, up to and with the last one-sided request
   List<Outbound, &Outbound::session_hook> outbounds_;
   List<Outbound, &Outbound::queue_hook> requests_, streams_, unacknowledged_, in_order_;
 
@@ -196,6 +201,11 @@ struct Sender::Shared {
 
 inline bool Sender::may_copy_once(const IoList& memory) const {
   return memory.on_host() || (channel_.reaches_devices && shared_.device_p2p);
+}
+
+[[gnu::always_inline]] inline bool Sender::may_bypass(uint64_t flags) const {
+  return pending_ == 0 &&
+         (!(shared_.orders_rma || flags & FI_FENCE) || credit_.spent() == spent_at_access_);
 }
 
 inline bool Sender::is_full() const {

@@ -49,6 +49,7 @@ add_subdirectory(api)
 add_subdirectory(collectives)
 add_subdirectory(faults)
 add_subdirectory(hmem)
+add_subdirectory(mapped)
 add_subdirectory(peer)
 add_subdirectory(verbs)
 if(NOT NETSHM_SANITIZE) # a program without the sanitizer's runtime cannot load such a plugin

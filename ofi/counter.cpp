@@ -35,6 +35,13 @@ void Counter::count(bool succeeded) {
   change(succeeded ? &Values::successes : &Values::errors, 1, true);
 }
 
+void Counter::count_many(uint64_t successes) {
+  if (!owner_) return change(&Values::successes, successes, true);
+  // An owner takes them one by one, and the number is a peer's word.
+  constexpr uint64_t kMostAtOnce = 1 << 24;
+  for (uint64_t left = std::min(successes, kMostAtOnce); left > 0; --left) owner_(true);
+}
+
 void Counter::change(uint64_t Values::*which, uint64_t value, bool adds) {
   {
     const Lock::Guard guard(lock_);

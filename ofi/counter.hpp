@@ -21,6 +21,7 @@ class Counter : public CounterFid, public Waitable, public Listener, public Even
 
   const Object& domain() const { return *domain_; }
   void count(bool succeeded) final;
+  void count_many(uint64_t successes) final;
   void wake_sleepers() final { notify(); }
   void count_regions() final;
   bool has_owner() const { return owner_ != nullptr; }

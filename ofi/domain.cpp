@@ -9,6 +9,12 @@ fi_ops_mr Domain::mr_ops = {
     .regattr = entry<&Domain::register_with>,
 };
 
+netshm_ops_memory Domain::memory_ops = {
+    .size = sizeof(netshm_ops_memory),
+    .allocate = entry<&Domain::allocate_memory>,
+    .release = entry<&Domain::release_memory>,
+};
+
 Domain::Domain(Fabric& fabric, const fi_info& info, void* context)
     : Fid(FI_CLASS_DOMAIN, context),
       fabric_(&fabric),
@@ -17,7 +23,7 @@ Domain::Domain(Fabric& fabric, const fi_info& info, void* context)
                   Secret(bytes_at(settings_.auth_key.data(), settings_.auth_key.size())))),
       automatic_(info.domain_attr->data_progress == FI_PROGRESS_AUTO),
       locator_(info),
-      regions_(*this, info.domain_attr->mr_mode, &locator_),
+      regions_(*this, info.domain_attr->mr_mode, &locator_, settings_.shm_move_regions),
       provider_(composition().provider.open(info, settings_)) {
   mr = &mr_ops;
   regions_.on_allocated = [this](MutableBytes memory) { return provider_->add_region(memory); };
@@ -42,6 +48,24 @@ int Domain::control(int command, void* argument) {
     case FI_UNMAP_KEY: return 0;  // mapping it took nothing
     default: return Object::control(command, argument);
   }
+}
+
+int Domain::open_ops(const char* name, uint64_t flags, void** out, void* /*context*/) {
+  if (std::string_view(&required(name, "name")) != NETSHM_OPS_MEMORY) return -FI_ENOSYS;
+  allow_flags(flags, 0, "fi_open_ops");
+  required(out, "ops") = &memory_ops;
+  return 0;
+}
+
+int Domain::allocate_memory(size_t size, void** out) {
+  void*& memory = required(out, "memory");
+  memory = memory_.allocate(size);
+  return 0;
+}
+
+int Domain::release_memory(void* memory) {
+  if (!inherited()) memory_.release(memory);
+  return 0;
 }
 
 int Domain::set_ops(const char* name, uint64_t flags, void* table, void* /*context*/) {

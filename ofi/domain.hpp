@@ -1,5 +1,7 @@
 #pragma once
 
+#include <netshm/memory.h>
+
 #include <mutex>
 
 #include "core/hints.hpp"
@@ -7,6 +9,7 @@
 #include "ofi/event_queue.hpp"
 #include "ofi/fabric.hpp"
 #include "ofi/region_counters.hpp"
+#include "ofi/shareable_memory.hpp"
 #include "ofi/triggers.hpp"
 
 namespace netshm {
@@ -33,6 +36,7 @@ class Domain : public Fid<fid_domain> {
 
   int bind(struct fid* other, uint64_t flags) override;
   int control(int command, void* argument) override;
+  int open_ops(const char* name, uint64_t flags, void** out, void* context) override;
   int set_ops(const char* name, uint64_t flags, void* table, void* context) override;
 
  protected:
@@ -44,8 +48,11 @@ class Domain : public Fid<fid_domain> {
   int register_vector(const iovec* parts, size_t count, uint64_t access, uint64_t offset,
                       uint64_t key, uint64_t flags, fid_mr** out, void* context);
   int register_with(const struct fi_mr_attr* attr, uint64_t flags, fid_mr** out);
+  int allocate_memory(size_t size, void** out);
+  int release_memory(void* memory);
 
   static fi_ops_mr mr_ops;
+  static netshm_ops_memory memory_ops;
 
   Use<Fabric> fabric_;
   Use<EventQueue> event_queue_;
@@ -55,6 +62,7 @@ class Domain : public Fid<fid_domain> {
   const bool automatic_;
   hmem::Locator locator_;
   RegionTable regions_;
+  ShareableMemory memory_{*this};
   Triggers triggers_;
   RegionCounters region_counters_;
   const std::unique_ptr<ProviderDomain> provider_;

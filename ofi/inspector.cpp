@@ -21,9 +21,10 @@ constexpr Duration kPauseBetweenInspections = 10ms;
 std::string fields_of(const char* path, const netshm_path_stats& s) {
   return text(
       " {0}.tx_messages={1} {0}.tx_bytes={2} {0}.rx_messages={3} {0}.rx_bytes={4}"
-      " {0}.direct_bytes={5} {0}.retransmissions={6} {0}.rtt_ns={7} {0}.peers={8}",
+      " {0}.direct_bytes={5} {0}.retransmissions={6} {0}.rtt_ns={7} {0}.peers={8}"
+      " {0}.mapped_accesses={9}",
       path, s.tx_messages, s.tx_bytes, s.rx_messages, s.rx_bytes, s.direct_bytes, s.retransmissions,
-      s.rtt_ns, s.peers);
+      s.rtt_ns, s.peers, s.mapped_accesses);
 }
 
 /// A single rail would only repeat the fields of `net`.

@@ -9,6 +9,18 @@
 
 namespace netshm::shm {
 
+/// A part of a region, in the file that comes with the message. A request has only the key.
+struct WindowOffer {
+  uint64_t key = 0;
+  uint64_t ticket = 0;
+  uint64_t first_address = 0;
+  uint64_t size = 0;
+  uint64_t file_offset = 0;
+  uint64_t access = 0;
+  uint32_t gate = 0;
+  uint32_t counted = 0;
+};
+
 struct ControlMessage {
   enum class Type : uint8_t {
     hello,
@@ -22,7 +34,11 @@ struct ControlMessage {
     pong,
     unmap,
     unmapped,
-    calling
+    calling,
+    want_window,
+    lifeline,
+    window,
+    window_closed
   };
   enum class Refusal : uint8_t { version, key, resources };
 
@@ -42,6 +58,7 @@ struct ControlMessage {
   Signature proof;
   uint8_t name_size = 0;
   std::array<std::byte, Address::kCapacity> name{};
+  WindowOffer window;
 };
 
 /// Returns 0 or an errno.

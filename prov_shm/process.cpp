@@ -1,6 +1,7 @@
 #include "prov_shm/process.hpp"
 
 #include <poll.h>
+#include <sys/prctl.h>
 
 #include "core/log.hpp"
 
@@ -18,6 +19,12 @@ bool copy_with(decltype(process_vm_readv) copy, pid_t pid, const IoList& local,
 }
 
 }  // namespace
+
+void let_peers_copy() {
+  // A process can name only one tracer, so it names all. EINVAL means that there is no Yama.
+  if (prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY, 0, 0, 0) != 0 && errno != EINVAL)
+    log::warn("FI_SHM_PTRACER has no effect: prctl: {}", error_name(errno));
+}
 
 void Process::identify(pid_t pid, uint64_t cookie, uint64_t cookie_address) {
   pid_ = pid;

@@ -8,6 +8,9 @@
 
 namespace netshm::shm {
 
+/// Lifts Yama's rule that only a process's ancestors may copy to and from it.
+void let_peers_copy();
+
 /// The process at the other end of a channel, as far as copying to and from it goes.
 ///
 /// Its pid may be 0, or somebody else's, across namespaces and forks. So the pid is used only after

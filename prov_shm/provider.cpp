@@ -11,7 +11,9 @@ constexpr size_t kUsualInjectSize = 4096;
 
 class ShmDomain final : public ProviderDomain {
  public:
-  explicit ShmDomain(const Settings& settings) : settings_(settings) {}
+  explicit ShmDomain(const Settings& settings) : settings_(settings) {
+    if (settings.shm_ptracer) let_peers_copy();
+  }
 
   const AddressFormat& format() const override { return format_; }
 

@@ -27,6 +27,7 @@ class Segment {
   void give_back_large_ring(uint32_t index) { large_used_.reset(index); }
   /// Returns whether the pool may be written.
   bool prepare_pool();
+  bool prepare_gate(uint32_t index) const { return allocate(&layout().gates[index], sizeof(Gate)); }
 
   /// Maps a peer's file, which must be a Layout that cannot shrink.
   static Mapping map_peer(const Descriptor& file);

@@ -105,6 +105,7 @@ ShmTransport::ShmTransport(const EndpointConfig& config, uint8_t context, const 
                 rings_},
       has_fallback_(config.has_fallback),
       peer_timeout_(settings.peer_timeout),
+      maps_regions_(settings.shm_map_regions),
       listener_(unix_socket::listen_at(listener_name(identity_.name), SOCK_SEQPACKET)) {
   use_spare_descriptor(nullptr);
 }
@@ -112,6 +113,7 @@ ShmTransport::ShmTransport(const EndpointConfig& config, uint8_t context, const 
 void ShmTransport::start(TransportHost& host) {
   host_ = &host;
   rings_.start(host);
+  grants_.start(host);
   host.set_timer(kAtOnce);  // which listens, and tries again if it cannot
 }
 
@@ -121,6 +123,10 @@ bool ShmTransport::poll() { return rings_.poll_busy_ring() || poll_everything();
 
 [[gnu::noinline]] bool ShmTransport::poll_everything() noexcept {
   bool worked = rings_.poll_all();
+  if (grants_.has_counts()) {
+    grants_.collect_counts();
+    worked = true;
+  }
   for (auto next = ended_.begin(); next != ended_.end();) {
     Connection& connection = *next++;
     if (!single_copy_.quiesce(connection)) continue;
@@ -138,7 +144,7 @@ Time ShmTransport::arm() {
   memory_.doorbell.silence();
   for (Outbox& outbox : memory_.blocked) outbox.ring.ask_for_room();
   const Time deadline = rings_.arm();
-  bool work = single_copy_.has_work();
+  bool work = single_copy_.has_work() || grants_.has_counts();
   for (const Connection& connection : ended_) work |= single_copy_.quiesce(connection);
   for (Outbox& outbox : memory_.blocked) work |= outbox.ring.refresh();
   return work ? kAtOnce : deadline;
@@ -241,6 +247,9 @@ void ShmTransport::hear(Connection& connection, const ControlMessage& message,
   if (connection.state == Connection::State::open) {
     connection.note_sign_of_life();
     single_copy_.devices.hear(connection, message);
+    connection.windows.hear(message, file);
+    if (message.type == ControlMessage::Type::want_window)
+      grants_.grant(connection, message.window.key);
     if (message.type == ControlMessage::Type::ping) {
       send_control(connection.socket, {.type = ControlMessage::Type::pong});
     }
@@ -316,6 +325,7 @@ void ShmTransport::end(Connection& connection, int error, const char* cause) noe
   if (connection.state >= Connection::State::ended) return;
   connection.state = Connection::State::ended;
   connection.outbox.close();
+  connection.windows.clear();
   connection.error = error;
   connection.cause = cause;
   connection.state_hook.unlink();
@@ -327,6 +337,7 @@ void ShmTransport::end(Connection& connection, int error, const char* cause) noe
 void ShmTransport::report_end(Connection& connection) {
   // What it has written, it has reported as sent.
   rings_.close(connection, true);
+  grants_.close(connection);
   if (connection.session && connection.handshake.is_done()) {
     const bool departed = connection.hung_up && connection.outbox.remote().closed != 0;
     host_->closed(connection, departed ? Fate::departed : Fate::lost, connection.error,
@@ -341,6 +352,8 @@ void ShmTransport::report_end(Connection& connection) {
 }
 
 void ShmTransport::destroy(Connection& connection) {
+  connection.hung_up = true;
+  grants_.close(connection);
   rings_.remove(connection);
   single_copy_.devices.forget(connection);
   if (by_socket_.erase(connection.socket.get()) > 0) host_->unwatch(connection.socket.get());

@@ -4,6 +4,8 @@
 #include <unordered_map>
 
 #include "prov_shm/handshake.hpp"
+#include "prov_shm/window_grants.hpp"
+#include "prov_shm/windows.hpp"
 
 namespace netshm::shm {
 
@@ -26,6 +28,7 @@ class ShmTransport final : public Transport {
   bool release_allocation(uint64_t allocation) override {
     return single_copy_.devices.release(allocation);
   }
+  bool close_windows(std::optional<uint64_t> key) override { return grants_.close(key); }
 
   Layout& layout() const { return memory_.segment.layout(); }
 
@@ -50,6 +53,12 @@ class ShmTransport final : public Transport {
     bool abandon(SingleCopySink& sink) noexcept override {
       return owner.single_copy_.abandon(sink);
     }
+    const Window* find_window(uint64_t key) noexcept override {
+      return state == State::open ? windows.find(key) : nullptr;
+    }
+    void announce_access(const Window& window) noexcept override {
+      windows.announce_access(window);
+    }
     void note_sign_of_life();
 
     ShmTransport& owner;
@@ -62,6 +71,7 @@ class ShmTransport final : public Transport {
     int error = 0;
     const char* cause = nullptr;
     Hook state_hook;
+    Windows windows{*this, owner.maps_regions_};
   };
 
   bool poll_everything() noexcept;
@@ -83,6 +93,8 @@ class ShmTransport final : public Transport {
   const Handshake::Identity identity_;
   const bool has_fallback_;
   const Duration peer_timeout_;
+  const std::optional<bool> maps_regions_;
+  WindowGrants grants_{memory_.segment, maps_regions_};
   Descriptor listener_;
   bool listening_ = false;
   List<Connection, &Connection::state_hook> opening_, ended_;

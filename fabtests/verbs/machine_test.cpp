@@ -38,10 +38,12 @@ TEST(GuestMachine, AQueueLiesOnItsReadersNode) {
   });
 }
 
-TEST(GuestMachine, SiblingsCopyTwiceUnderYama) {
-  for (const int scope : {1, 0}) {
+TEST(GuestMachine, SiblingsCopyTwiceUnderYamaUnlessTheyNameATracer) {
+  for (const auto& [scope, ptracer] : {std::pair{1, "no"}, {1, "yes"}, {0, "no"}}) {
+    const bool copies_once = scope == 0 || std::string_view(ptracer) == "yes";
     ASSERT_TRUE(std::ofstream("/proc/sys/kernel/yama/ptrace_scope") << scope << std::flush);
-    run_ranks(2, [scope](Rank& rank) {
+    run_ranks(2, [copies_once, setting = ptracer](Rank& rank) {
+      setenv("FI_SHM_PTRACER", setting, 1);
       become_nobody();
       Node node(rank, {.provider = kComposite});
       const Bytes out = pattern(rank.id(), kMiB);
@@ -49,7 +51,7 @@ TEST(GuestMachine, SiblingsCopyTwiceUnderYama) {
       EXPECT_TRUE(holds_pattern(node.receive(kMiB), 1 - rank.id()));
       node.cq.wait(&out);
       expect_only_shm(node);
-      EXPECT_EQ(node.stats().shm.direct_bytes, scope == 0 ? kMiB : 0);
+      EXPECT_EQ(node.stats().shm.direct_bytes, copies_once ? kMiB : 0);
       rank.barrier();
     });
   }

@@ -26,7 +26,8 @@ struct netshm_path_stats {
   uint64_t retransmissions; /* datagrams; 0 for shared memory */
   uint64_t rtt_ns;          /* mean over the peers of the smoothed round trip; 0 if unknown */
   uint64_t peers;           /* open channels */
-  uint64_t reserved[8];
+  uint64_t mapped_accesses; /* of tx_messages, the loads and stores in mapped regions */
+  uint64_t reserved[7];
 };
 
 struct netshm_stats {

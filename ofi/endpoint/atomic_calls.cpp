@@ -2,6 +2,7 @@
 #include "ofi/endpoint/atomic_calls.hpp"
 
 #include "ofi/endpoint/calls.hpp"
+#include "ofi/endpoint/mapped_calls.hpp"
 #include "ofi/hmem/descriptors.hpp"
 
 namespace netshm {
@@ -38,9 +39,34 @@ struct Aim {
   void* context;
 };
 
-ssize_t atomic_on_range(EndpointHandle& ep, Family family, const fi_ioc* parts, void** desc,
-                        size_t count, const fi_msg_fetch& fetch, const fi_msg_compare& compare,
-                        const Aim& aim, uint64_t flags) {
+/// The fast path, for a call with one buffer of each kind.
+template <Family F>
+[[gnu::always_inline]] inline bool apply_mapped(EndpointHandle& ep, const Aim& aim, size_t count,
+                                                const void* operand, const void* compare,
+                                                void* result, uint64_t flags) {
+  const auto op = load<unsigned>(&aim.op);
+  const auto datatype = load<unsigned>(&aim.datatype);
+  if ((!operand && op != FI_ATOMIC_READ) || (F != Family::plain && !result) ||
+      (F == Family::comparing && !compare) || count > limits::kAtomicSize ||
+      ep.domain().locator().meets_devices() || !atomics::valid(F, op, datatype)) [[unlikely]] {
+    return false;
+  }
+  const size_t element = atomics::size_of(datatype);
+  const auto access = mapped::Access::atomic({aim.address, count * element, aim.key}, op,
+                                             F != Family::plain, element);
+  const auto apply = [&](MutableBytes region) __attribute__((always_inline)) {
+    atomics::Operation operation{op, datatype, static_cast<const std::byte*>(operand),
+                                 static_cast<const std::byte*>(compare),
+                                 static_cast<std::byte*>(result)};
+    atomics::apply(operation, region);
+  };
+  return access_mapped(ep, aim.peer, access, {aim.context, flags}, apply);
+}
+
+[[gnu::noinline]] ssize_t atomic_on_range(EndpointHandle& ep, Family family, const fi_ioc* parts,
+                                          void** desc, size_t count, const fi_msg_fetch& fetch,
+                                          const fi_msg_compare& compare, const Aim& aim,
+                                          uint64_t flags) {
   const bool only_reads = aim.op == FI_ATOMIC_READ;
   fi_rma_ioc range{aim.address, 0, aim.key};
   for (const fi_ioc& part : only_reads ? array_of<fi_ioc>(fetch.msg_iov, fetch.iov_count, "resultv")
@@ -61,12 +87,16 @@ ssize_t plain_vector(EndpointHandle& ep, const fi_ioc* parts, void** desc, size_
 
 ssize_t plain_buffer(EndpointHandle& ep, const void* buffer, size_t count, void* desc,
                      fi_addr_t peer, uint64_t address, uint64_t key, fi_datatype datatype, fi_op op, void* context) {
+  if (apply_mapped<Family::plain>(ep, {peer, address, key, datatype, op, context}, count, buffer, nullptr, nullptr, ep.tx_flags()))
+    return 0;
   const fi_ioc operands{const_cast<void*>(buffer), count};
   return plain_vector(ep, &operands, &desc, 1, peer, address, key, datatype, op, context);
 }
 
 ssize_t plain_inject(EndpointHandle& ep, const void* buffer, size_t count,
                      fi_addr_t peer, uint64_t address, uint64_t key, fi_datatype datatype, fi_op op) {
+  if (apply_mapped<Family::plain>(ep, {peer, address, key, datatype, op, nullptr}, count, buffer, nullptr, nullptr, kInjectCall))
+    return 0;
   const fi_ioc operands{const_cast<void*>(buffer), count};
   return atomic_on_range(ep, Family::plain, &operands, nullptr, 1, {}, {},
                          {peer, address, key, datatype, op, nullptr}, kInjectCall);
@@ -81,6 +111,8 @@ ssize_t fetch_vector(EndpointHandle& ep, const fi_ioc* parts, void** desc, size_
 
 ssize_t fetch_buffer(EndpointHandle& ep, const void* buffer, size_t count, void* desc, void* result, void* result_desc,
                      fi_addr_t peer, uint64_t address, uint64_t key, fi_datatype datatype, fi_op op, void* context) {
+  if (apply_mapped<Family::fetching>(ep, {peer, address, key, datatype, op, context}, count, buffer, nullptr, result, ep.tx_flags()))
+    return 0;
   const fi_ioc operands{const_cast<void*>(buffer), count};
   fi_ioc results{result, count};
   return fetch_vector(ep, &operands, &desc, 1, &results, &result_desc, 1, peer, address, key, datatype, op, context);
@@ -98,6 +130,8 @@ ssize_t compare_vector(EndpointHandle& ep, const fi_ioc* parts, void** desc, siz
 ssize_t compare_buffer(EndpointHandle& ep, const void* buffer, size_t count, void* desc,
                        const void* compare, void* compare_desc, void* result, void* result_desc,
                        fi_addr_t peer, uint64_t address, uint64_t key, fi_datatype datatype, fi_op op, void* context) {
+  if (apply_mapped<Family::comparing>(ep, {peer, address, key, datatype, op, context}, count, buffer, compare, result, ep.tx_flags()))
+    return 0;
   const fi_ioc operands{const_cast<void*>(buffer), count};
   const fi_ioc comparands{const_cast<void*>(compare), count};
   fi_ioc results{result, count};

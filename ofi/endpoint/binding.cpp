@@ -33,6 +33,8 @@ void EndpointSide::connect(Context& ctx) {
   ctx_ = &ctx;
   const Lock::Guard guard(ctx.lock());
   (transmit_ ? ctx.completions().tx : ctx.completions().rx) = bindings_;
+  // Peers with a window would not know of a new counter.
+  if (!transmit_ && (bindings_.reads || bindings_.writes)) ctx.close_windows({});
   if (foreign_) ctx.note_foreign_owner();
 }
 

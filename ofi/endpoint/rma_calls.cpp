@@ -1,12 +1,38 @@
 // fi_rma(3).
 #include "ofi/endpoint/calls.hpp"
+#include "ofi/endpoint/mapped_calls.hpp"
 
 namespace netshm {
 namespace {
 
 template <Kind K>
-ssize_t access_with(EndpointHandle& ep, const fi_msg_rma* msg, uint64_t flags) {
-  return ep.submit(request_of(required(msg, "msg"), K, flags));
+[[gnu::always_inline]] inline bool copy_mapped(EndpointHandle& ep, const void* buffer,
+                                               fi_addr_t peer, fi_rma_iov range,
+                                               const CompletionContext& completion) {
+  const auto copy = [buffer](MutableBytes region) __attribute__((always_inline)) {
+    K == Kind::write ? copy_value(region.data(), bytes_at(buffer, region.size()))
+                     : copy_value(const_cast<void*>(buffer), region);
+  };
+  const auto access = K == Kind::write ? mapped::Access::write(range) : mapped::Access::read(range);
+  return buffer && access_mapped(ep, peer, access, completion, copy);
+}
+
+/// Out of line, so that the fast path needs no room for a Request.
+[[gnu::noinline]] ssize_t submit_rma(EndpointHandle& ep, const fi_msg_rma& msg, Kind kind,
+                                     uint64_t flags) {
+  return ep.submit(request_of(msg, kind, flags));
+}
+
+template <Kind K>
+ssize_t access_with(EndpointHandle& ep, const fi_msg_rma* given, uint64_t flags) {
+  const fi_msg_rma& msg = required(given, "msg");
+  if (msg.iov_count == 1 && msg.rma_iov_count == 1 && msg.msg_iov && msg.rma_iov &&
+      msg.msg_iov->iov_len == msg.rma_iov->len &&
+      copy_mapped<K>(ep, msg.msg_iov->iov_base, msg.addr, *msg.rma_iov,
+                     {msg.context, user_flags(flags)})) {
+    return 0;
+  }
+  return submit_rma(ep, msg, K, flags);
 }
 
 Request rma_request(const fi_msg_rma& msg, Kind kind, uint64_t flags) {
@@ -21,8 +47,9 @@ Request rma_request(const fi_msg_rma& msg, Kind kind, uint64_t flags) {
 }
 
 /// An access to one remote range, which is as long as the local buffers.
-ssize_t access_range(EndpointHandle& ep, Kind kind, std::span<const iovec> parts, fi_addr_t peer,
-                     fi_rma_iov range, uint64_t data, void* context, uint64_t flags) {
+[[gnu::noinline]] ssize_t access_range(EndpointHandle& ep, Kind kind, std::span<const iovec> parts,
+                                       fi_addr_t peer, fi_rma_iov range, uint64_t data,
+                                       void* context, uint64_t flags) {
   for (const iovec& part : parts) range.len += part.iov_len;
   return ep.submit(rma_request(
       {parts.data(), nullptr, parts.size(), peer, &range, 1, context, data}, kind, flags));
@@ -38,6 +65,7 @@ ssize_t access_vector(EndpointHandle& ep, const iovec* parts, void** /*desc*/, s
 template <Kind K>
 ssize_t access_buffer(EndpointHandle& ep, const void* buffer, size_t size, void* /*desc*/,
                       fi_addr_t peer, uint64_t address, uint64_t key, void* context) {
+  if (copy_mapped<K>(ep, buffer, peer, {address, size, key}, {context, ep.tx_flags()})) return 0;
   if (K == Kind::write &&
       ep.write_short(bytes_at(buffer, size), peer, address, key, {context, ep.tx_flags()}))
     return 0;
@@ -53,6 +81,8 @@ ssize_t write_buffer(EndpointHandle& ep, const void* buffer, size_t size, fi_add
 
 ssize_t inject_write(EndpointHandle& ep, const void* buffer, size_t size, fi_addr_t peer,
                      uint64_t address, uint64_t key) {
+  if (copy_mapped<Kind::write>(ep, buffer, peer, {address, size, key}, {nullptr, kInjectCall}))
+    return 0;
   if (ep.write_short(bytes_at(buffer, size), peer, address, key, {nullptr, kInjectCall})) return 0;
   return write_buffer(ep, buffer, size, peer, {address, 0, key}, 0, nullptr, kInjectCall);
 }

@@ -4,6 +4,7 @@
 #include <netinet/in.h>
 #include <netinet/udp.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/uio.h>
 #include <unistd.h>
@@ -82,24 +83,47 @@ Finding shared_memory() {
   return Finding::ok("shared memory", "memfd_create works, and /dev/shm is not needed");
 }
 
-/// Ranks are siblings, and Yama may refuse them what it allows a parent.
-Finding cross_process_copy() {
+bool is_switched_on(const char* name) {
+  std::string word = lower_case(environment(name));
+  std::erase_if(word, [](char letter) { return isspace(static_cast<uint8_t>(letter)); });
+  return word == "1" || word == "y" || word == "yes" || word == "on" || word == "true";
+}
+
+/// Ranks are siblings, and Yama may refuse them what it allows a parent. Returns an exit code.
+int copy_between_siblings(bool names_tracer) {
   int word = 0;
-  const Child source([] { return pause(); });
+  const auto ready = socket_pair();
+  const Child source([&] {
+    if (names_tracer) prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY, 0, 0, 0);
+    return write(ready.second.get(), "", 1) == 1 ? pause() : 1;
+  });
   Child reader([&] {
+    if (!ready.first.readable_by(after(Seconds(10)))) return ETIMEDOUT;
     const iovec span{&word, sizeof word};
     return process_vm_readv(source.pid(), &span, 1, &span, 1, 0) < 0 ? errno : 0;
   });
   reader.wait();
-  const int error = reader.exit_code();
+  return reader.exit_code();
+}
+
+Finding cross_process_copy() {
+  const int error = copy_between_siblings(false);
   if (error == 0) return Finding::ok("single copy", "siblings may use process_vm_readv");
+  const std::string fact = fmt::format("process_vm_readv: {}, so large messages are copied twice",
+                                       error < 128 ? strerror(error) : "the caller is killed");
+  if (copy_between_siblings(true) == 0) {
+    if (is_switched_on("FI_SHM_PTRACER"))
+      return Finding::ok("single copy", "siblings may use process_vm_readv, by FI_SHM_PTRACER");
+    return Finding::warning(
+        "single copy", fact,
+        "export FI_SHM_PTRACER=yes, which lets your other processes trace the job");
+  }
   const std::string scope = first_line_of("/proc/sys/kernel/yama/ptrace_scope");
-  return Finding::warning("single copy",
-                          fmt::format("process_vm_readv: {}, so large messages are copied twice",
-                                      error < 128 ? strerror(error) : "the caller is killed"),
-                          scope.empty() || scope == "0"
-                              ? "give the container CAP_SYS_PTRACE, or allow the call in seccomp"
-                              : "sysctl -w kernel.yama.ptrace_scope=0");
+  return Finding::warning(
+      "single copy", fact,
+      scope.empty() || scope == "0" || scope == "1"
+          ? "give the container CAP_SYS_PTRACE, or allow the call in seccomp"
+          : "sysctl -w kernel.yama.ptrace_scope=1, and export FI_SHM_PTRACER=yes");
 }
 
 Finding descriptor_limit() {

@@ -1,0 +1,231 @@
+#include "core/moved_memory.hpp"
+
+#include <fcntl.h>
+#include <pthread.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <mutex>
+
+#include "core/abi.hpp"
+#include "core/cancellation.hpp"
+#include "core/log.hpp"
+#include "core/memory_map.hpp"
+
+namespace netshm {
+namespace {
+
+using PageRange = MovedMemory::Range;
+
+void* pointer_to(uintptr_t address) { return reinterpret_cast<void*>(address); }
+
+/// `transfer` is pread or pwrite, which may do less than they are asked.
+void transfer_all(auto transfer, const Descriptor& file, uintptr_t memory, size_t size,
+                  uint64_t offset) {
+  for (size_t done = 0; done < size;) {
+    const ssize_t step = TEMP_FAILURE_RETRY(transfer(
+        file.get(), pointer_to(memory + done), size - done, static_cast<off_t>(offset + done)));
+    if (checked(step, "copying a region") == 0) fail(FI_EIO, "a region's file has ended early");
+    done += step;
+  }
+}
+
+/// Pages that were never touched are skipped: a symmetric heap is mostly those.
+void copy_touched_pages(PageRange pages, const Descriptor& file) {
+  constexpr uint64_t kPresentOrSwapped = 3ULL << 62;
+  constexpr size_t kPagesAtOnce = 4096;
+  const Descriptor page_map =
+      Descriptor::open([] { return open("/proc/self/pagemap", O_RDONLY | O_CLOEXEC, 0); });
+  const size_t page = page_size();
+  const auto touched = [](uint64_t entry) { return (entry & kPresentOrSwapped) != 0; };
+  std::vector<uint64_t> entries;
+  for (uintptr_t at = pages.start; at < pages.end; at += entries.size() * page) {
+    // If the kernel does not tell, all count as touched.
+    entries.assign(std::min((pages.end - at) / page, kPagesAtOnce), kPresentOrSwapped);
+    std::ignore = pread(page_map.get(), entries.data(), entries.size() * sizeof(uint64_t),
+                        static_cast<off_t>(at / page * sizeof(uint64_t)));
+    for (auto last = entries.begin(); last != entries.end();) {
+      const auto first = std::find_if(last, entries.end(), touched);
+      last = std::find_if_not(first, entries.end(), touched);
+      const uintptr_t from = at + (first - entries.begin()) * page;
+      transfer_all(pwrite, file, from, (last - first) * page, from - pages.start);
+    }
+  }
+}
+
+/// Private pages with the content of an area of a file, ready to take that area's place.
+class PrivateCopy {
+ public:
+  explicit PrivateCopy(const MemoryArea& area)
+      : place_(pointer_to(area.start)),
+        size_(area.size()),
+        pages_(mmap(nullptr, size_, PROT_READ | PROT_WRITE,
+                    MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0)) {
+    checked(pages_ == MAP_FAILED ? -1 : 0, "mmap");
+  }
+  PrivateCopy(const PrivateCopy&) = delete;
+  ~PrivateCopy() {
+    if (pages_) munmap(pages_, size_);
+  }
+
+  void fill(const Descriptor& file, const MemoryArea& area) {
+    const uint64_t end = area.offset + size_;
+    for (uint64_t at = area.offset; at < end;) {
+      const off_t data = lseek(file.get(), static_cast<off_t>(at), SEEK_DATA);
+      if (data < 0 && errno == ENXIO) break;  // only a hole is left
+      const uint64_t from = std::min<uint64_t>(checked(data, "lseek"), end);
+      at = std::min<uint64_t>(checked(lseek(file.get(), data, SEEK_HOLE), "lseek"), end);
+      transfer_all(pread, file, uintptr_t(pages_) + (from - area.offset), at - from, from);
+    }
+    checked(mprotect(pages_, size_, area.protection), "mprotect");
+  }
+
+  bool take_place() noexcept {
+    if (mremap(pages_, size_, size_, MREMAP_MAYMOVE | MREMAP_FIXED, place_) == MAP_FAILED)
+      return false;
+    pages_ = nullptr;
+    return true;
+  }
+
+ private:
+  void* const place_;
+  const size_t size_;
+  void* pages_;
+};
+
+struct MovedPages {
+  PageRange pages;
+  Descriptor file;
+
+  /// Of the pages that are still ours: the application may have unmapped some.
+  std::list<PrivateCopy> copy_out() const {
+    struct stat status {};
+    checked(fstat(file.get(), &status), "fstat");
+    std::list<PrivateCopy> copies;
+    for (const MemoryArea& area : memory_areas(pages.start, pages.end)) {
+      if (area.inode == status.st_ino && area.device == status.st_dev &&
+          area.offset == area.start - pages.start) {
+        copies.emplace_back(area).fill(file, area);
+      }
+    }
+    return copies;
+  }
+};
+
+/// The regions of all domains, since they may overlap.
+struct MoveRegistry {
+  std::mutex mutex;
+  std::list<PageRange> regions;
+  std::list<MovedPages> moved;
+  std::list<PrivateCopy> for_child;
+
+  bool in_use(const PageRange& pages) const {
+    return std::ranges::any_of(regions, [&](const auto& each) { return each.overlaps(pages); });
+  }
+};
+
+// By the time that the child's handler runs, per_process() would give it a new registry.
+thread_local MoveRegistry* registry_at_fork;
+
+void copy_for_child() {
+  registry_at_fork = nullptr;
+  if (!succeeds([] { registry_at_fork = &per_process<MoveRegistry>(); })) return;
+  MoveRegistry& registry = *registry_at_fork;
+  const NoCancellation guard;
+  registry.mutex.lock();
+  for (const MovedPages& each : registry.moved) {
+    if (succeeds([&] { registry.for_child.splice(registry.for_child.end(), each.copy_out()); }))
+      continue;
+    log::warn("a moved region could not be copied, so a forked child will not have it");
+    madvise(pointer_to(each.pages.start), each.pages.end - each.pages.start, MADV_DONTFORK);
+  }
+}
+
+void drop_copies_in_parent() {
+  if (!registry_at_fork) return;
+  registry_at_fork->for_child.clear();
+  registry_at_fork->mutex.unlock();
+}
+
+void take_copies_in_child() {
+  if (!registry_at_fork) return;
+  for (PrivateCopy& copy : registry_at_fork->for_child) copy.take_place();
+  registry_at_fork->mutex.unlock();
+}
+
+/// Null if they can move.
+const char* obstacle_to_moving(PageRange pages) {
+  const std::vector<MemoryArea> areas = memory_areas(pages.start, pages.end);
+  if (areas.size() != 1 || areas[0].size() != pages.end - pages.start)
+    return "it is not one kind of memory throughout";
+  const MemoryArea& area = areas[0];
+  if (area.inode != 0 || area.protection != (PROT_READ | PROT_WRITE))
+    return "it is not private, anonymous and writable";
+  pthread_attr_t thread;
+  void* stack = nullptr;
+  size_t stack_size = 0;
+  if (pthread_getattr_np(pthread_self(), &thread) == 0) {
+    pthread_attr_getstack(&thread, &stack, &stack_size);
+    pthread_attr_destroy(&thread);
+  }
+  const bool on_stack =
+      area.name == "[stack]" || pages.overlaps({uintptr_t(stack), uintptr_t(stack) + stack_size});
+  return on_stack ? "it is on a stack" : nullptr;
+}
+
+void move_pages(MoveRegistry& registry, PageRange pages) {
+  const size_t size = pages.end - pages.start;
+  const char* obstacle =
+      registry.in_use(pages) ? "another region overlaps it" : obstacle_to_moving(pages);
+  if (obstacle) return log::info("a region of {} bytes is not moved: {}", size, obstacle);
+  std::list<MovedPages> fresh;
+  const Descriptor& file =
+      fresh.emplace_back(MovedPages{pages, make_sealed_file("netshm region", size)}).file;
+  copy_touched_pages(pages, file);
+  // Mapped elsewhere first, because a failing mmap with MAP_FIXED may leave nothing there.
+  void* shared = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_SHARED, file.get(), 0);
+  checked(shared == MAP_FAILED ? -1 : 0, "mmap");
+  if (mremap(shared, size, size, MREMAP_MAYMOVE | MREMAP_FIXED, pointer_to(pages.start)) ==
+      MAP_FAILED) {
+    munmap(shared, size);
+    fail(FI_ENOMEM, "a region of {} bytes is not moved: mremap has failed", size);
+  }
+  registry.moved.splice(registry.moved.end(), fresh);
+}
+
+}  // namespace
+
+MovedMemory::MovedMemory(MutableBytes region, bool for_peers) {
+  // Registered after the handlers of Descriptor, so a fork takes our mutex first, as we do.
+  static std::once_flag once;
+  std::call_once(once, pthread_atfork, copy_for_child, drop_copies_in_parent, take_copies_in_child);
+  const Range range{uintptr_t(region.data()), uintptr_t(region.data()) + region.size()};
+  auto& registry = per_process<MoveRegistry>();
+  const std::lock_guard guard(registry.mutex);
+  std::list<Range> fresh{range};
+  if (for_peers && region.size() >= kLeastSize) {
+    const size_t page = page_size();
+    succeeds([&] { move_pages(registry, {round_up(range.start, page), range.end / page * page}); });
+  }
+  region_ = fresh.begin();
+  registry.regions.splice(registry.regions.end(), fresh);
+}
+
+MovedMemory::~MovedMemory() {
+  auto& registry = per_process<MoveRegistry>();
+  const std::lock_guard guard(registry.mutex);
+  const Range range = *region_;
+  registry.regions.erase(region_);
+  registry.moved.remove_if([&](const MovedPages& each) {
+    return each.pages.overlaps(range) && !registry.in_use(each.pages) && succeeds([&] {
+             for (PrivateCopy& copy : each.copy_out()) {
+               if (!copy.take_place())
+                 fail(FI_ENOMEM, "a moved region stays shared: mremap has failed");
+             }
+           });
+  });
+}
+
+}  // namespace netshm

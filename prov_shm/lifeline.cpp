@@ -1,0 +1,52 @@
+#include "prov_shm/lifeline.hpp"
+
+#include <fcntl.h>
+#include <pthread.h>
+
+#include "core/abi.hpp"
+#include "core/log.hpp"
+#include "core/memory_map.hpp"
+#include "prov_shm/shared_file.hpp"
+
+namespace netshm::shm {
+namespace {
+
+struct OwnLifeline {
+  OwnLifeline() {
+    pthread_mutexattr_t kind;
+    pthread_mutexattr_init(&kind);
+    pthread_mutexattr_setpshared(&kind, PTHREAD_PROCESS_SHARED);
+    pthread_mutexattr_setrobust(&kind, PTHREAD_MUTEX_ROBUST);
+    const int error = pthread_mutex_init(mutex(), &kind);
+    pthread_mutexattr_destroy(&kind);
+    if (error != 0) fail(FI_ENOSYS, "there are no robust mutexes: {}", error_name(error));
+    // The mutex holds pointers of ours, which peers should only read. This needs Linux 5.1.
+    fcntl(file.get(), F_ADD_SEALS, F_SEAL_FUTURE_WRITE);
+  }
+  pthread_mutex_t* mutex() const { return static_cast<pthread_mutex_t*>(mapping.data()); }
+
+  Descriptor file = make_sealed_file("netshm lifeline", sizeof(pthread_mutex_t));
+  Mapping mapping{file, sizeof(pthread_mutex_t)};
+};
+
+}  // namespace
+
+const Descriptor& Lifeline::hold() {
+  const auto& own = per_process<OwnLifeline>();
+  // It is held already, unless this is the first call or the progress thread is a new one.
+  if (pthread_mutex_trylock(own.mutex()) == EOWNERDEAD) pthread_mutex_consistent(own.mutex());
+  return own.file;
+}
+
+Lifeline::Lifeline(const Descriptor& file) {
+  if (!cannot_shrink(file) || size_of_file(file) < sizeof(pthread_mutex_t))
+    fail(FI_EIO, "a peer's lifeline is not a sealed page");
+  mapping_ = Mapping(file, sizeof(pthread_mutex_t), 0, false);
+}
+
+const std::atomic<uint32_t>* Lifeline::futex() const {
+  const auto* mutex = static_cast<const pthread_mutex_t*>(mapping_.data());
+  return reinterpret_cast<const std::atomic<uint32_t>*>(&mutex->__data.__lock);
+}
+
+}  // namespace netshm::shm

@@ -1,0 +1,102 @@
+#include "prov_shm/window_grants.hpp"
+
+#include <bit>
+
+#include "prov_shm/shared_file.hpp"
+#include "prov_shm/windows.hpp"
+
+namespace netshm::shm {
+
+template <class Chosen>
+bool WindowGrants::close_if(Chosen&& chosen) {
+  bool released = true;
+  for (size_t index = 0; index < grants_.size(); ++index) {
+    Grant& grant = grants_[index];
+    if (!grant.link || !chosen(grant)) continue;
+    Link& link = *grant.link;
+    const bool inside = layout_.gates[index].word.fetch_or(Gate::kClosed) & Gate::kInside;
+    // This only has the peer unmap it. If the message is lost, its next access does that.
+    if (!std::exchange(grant.closing, true) && !link.hung_up) {
+      send_control(link.socket, {.type = ControlMessage::Type::window_closed,
+                                 .window = {grant.region.entry.key}});
+    }
+    if (inside && !link.hung_up && !link.process.hung_up()) {
+      released = false;
+      continue;
+    }
+    collect(index);
+    grant = {};
+  }
+  return released;
+}
+
+bool WindowGrants::close(std::optional<uint64_t> key) {
+  return close_if([key](const Grant& grant) { return !key || grant.region.entry.key == key; });
+}
+
+void WindowGrants::close(const Link& link) {
+  close_if([&](const Grant& grant) { return grant.link == &link; });
+}
+
+void WindowGrants::grant(Link& link, uint64_t key) noexcept {
+  if (setting_ == false) return;
+  // A peer that asks again has lost its window. Others may have left theirs since they were closed.
+  close_if([&](const Grant& grant) {
+    return grant.closing || (grant.link == &link && grant.region.entry.key == key);
+  });
+  succeeds([&] {
+    if (const auto region = host_->region(key)) open(link, *region);
+  });
+}
+
+std::optional<uint32_t> WindowGrants::free_gate(const Link& link) {
+  if (size_t(std::ranges::count(grants_, &link, &Grant::link)) >= kMostWindows) return {};
+  const size_t index = std::ranges::find(grants_, nullptr, &Grant::link) - grants_.begin();
+  if (index == kGates || !segment_.prepare_gate(index)) return {};
+  if (index == grants_.size()) grants_.emplace_back();
+  return index;
+}
+
+void WindowGrants::open(Link& link, const SharedRegion& region) {
+  const MrEntry& entry = region.entry;
+  const auto shared =
+      find_shared_file({entry.start, entry.size}, entry.access & FI_REMOTE_WRITE, setting_ == true);
+  if (!shared) return;
+  const auto index = free_gate(link);
+  if (!index) return log::info("a peer cannot map a region: there are too many windows");
+  const WindowOffer offer{
+      .key = entry.key,
+      .ticket = last_ticket_ += Gate::kTicketStep,
+      .first_address = entry.first_address + (shared->part.data() - entry.start),
+      .size = shared->part.size(),
+      .file_offset = shared->offset,
+      .access = entry.access,
+      .gate = *index,
+      .counted = region.counted};
+  Gate& gate = layout_.gates[*index];
+  for (auto& count : gate.counts) count = 0;
+  gate.word = offer.ticket;
+  using Type = ControlMessage::Type;
+  if (send_control(link.socket, {.type = Type::lifeline}, &Lifeline::hold()) == 0 &&
+      send_control(link.socket, {.type = Type::window, .window = offer}, &shared->file) == 0) {
+    grants_[*index] = {&link, region};
+  }
+}
+
+void WindowGrants::collect_counts() {
+  for (uint64_t bits = layout_.accessed.exchange(0); bits != 0; bits &= bits - 1) {
+    for (size_t index = std::countr_zero(bits); index < grants_.size(); index += 64) collect(index);
+  }
+}
+
+void WindowGrants::collect(size_t index) {
+  Grant& grant = grants_[index];
+  if (!grant.region.counted) return;
+  for (size_t use = 0; use < Gate::kUses.size(); ++use) {
+    const uint64_t count = layout_.gates[index].counts[use];
+    if (const uint64_t fresh = count - std::exchange(grant.collected[use], count))
+      host_->accessed(grant.region.entry, Gate::kUses[use], fresh);
+  }
+}
+
+}  // namespace netshm::shm

@@ -1,0 +1,58 @@
+#pragma once
+
+#include <vector>
+
+#include "peer_api/transport.hpp"
+#include "prov_shm/control.hpp"
+#include "prov_shm/link.hpp"
+#include "prov_shm/segment.hpp"
+
+namespace netshm::shm {
+
+/// The target's side of mapped regions: the windows that a context's peers have on its regions, one
+/// for each Gate of its segment.
+///
+/// Nothing here waits. A peer that is stopped inside a window may yet touch the region, so until it
+/// goes on or dies, that window does not finish closing.
+class WindowGrants {
+ public:
+  /// `setting` is FI_SHM_MAP_REGIONS.
+  WindowGrants(const Segment& segment, std::optional<bool> setting)
+      : segment_(segment), layout_(segment.layout()), setting_(setting) {}
+
+  void start(TransportHost& host) { host_ = &host; }
+  /// Answers a request, on the progress thread. A refusal is silent: the peer goes on with frames.
+  void grant(Link& link, uint64_t key) noexcept;
+
+  /// As Transport::close_windows.
+  bool close(std::optional<uint64_t> key);
+  /// The same for all of one peer's. If it has hung up, none is left after this.
+  void close(const Link& link);
+
+  /// Whether peers have made accesses that counters are yet to hear of.
+  bool has_counts() const { return layout_.accessed != 0; }
+  void collect_counts();
+
+ private:
+  struct Grant {
+    Link* link = nullptr;  // null while the gate is free
+    SharedRegion region;
+    std::array<uint64_t, Gate::kUses.size()> collected{};
+    bool closing = false;
+  };
+
+  void open(Link& link, const SharedRegion& region);
+  std::optional<uint32_t> free_gate(const Link& link);
+  template <class Chosen>
+  bool close_if(Chosen&& chosen);
+  void collect(size_t index);
+
+  const Segment& segment_;
+  Layout& layout_;
+  const std::optional<bool> setting_;
+  TransportHost* host_ = nullptr;
+  std::vector<Grant> grants_;  // by gate
+  uint64_t last_ticket_ = 0;
+};
+
+}  // namespace netshm::shm

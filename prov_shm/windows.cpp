@@ -1,0 +1,98 @@
+#include "prov_shm/windows.hpp"
+
+#include "core/memory_map.hpp"
+#include "prov_shm/shared_file.hpp"
+
+namespace netshm::shm {
+namespace {
+
+constexpr uint32_t kMostMissesForRequest = 4096;
+// The request may have been lost, or its key may since have gone to another region.
+constexpr uint32_t kLeastMissesForRepeat = 1024;
+constexpr uint32_t kMostMissesForRepeat = 1 << 20;
+// Any bit of the summary makes the peer's next poll a full one. No ring has this one.
+constexpr uint64_t kFullPoll = 1ULL << 63;
+
+}  // namespace
+
+const Window* Windows::find(uint64_t key) {
+  for (const Mapped& each : mapped_) {
+    if (each.window.entry.key != key) continue;
+    if (each.window.is_open()) return &each.window;
+    drop(key);
+    break;
+  }
+  if (setting_ != false) note_miss(key);
+  return nullptr;
+}
+
+void Windows::note_miss(uint64_t key) {
+  auto* missed = std::ranges::find_if(
+      missed_, [key](const Missed& each) { return each.key == key && each.until_request > 0; });
+  if (missed == missed_.end()) {
+    missed = &missed_[next_missed_++ % missed_.size()];
+    *missed = {key, misses_for_request_};
+  }
+  if (--missed->until_request > 0) return;
+  missed->repeat_after =
+      std::clamp(8 * missed->repeat_after, kLeastMissesForRepeat, kMostMissesForRepeat);
+  missed->until_request = missed->repeat_after;
+  if (mapped_.size() == kMostWindows) return;
+  misses_for_request_ = std::min(2 * misses_for_request_, kMostMissesForRequest);
+  send_control(link_.socket, {.type = ControlMessage::Type::want_window, .window = {key}});
+}
+
+/// Window::leave was a full fence, so a peer that clears its bit after our look sees the count.
+void Windows::announce_access(const Window& window) {
+  Layout& peer = link_.outbox.remote();
+  const uint64_t bit = 1ULL << (window.gate - peer.gates.data()) % 64;
+  if (peer.accessed & bit) return;
+  peer.accessed |= bit;
+  peer.summary |= kFullPoll;
+  link_.outbox.ring_doorbell();
+}
+
+void Windows::hear(const ControlMessage& message, const Descriptor& file) noexcept {
+  using Type = ControlMessage::Type;
+  succeeds([&] {
+    if (message.type == Type::lifeline && !lifeline_) lifeline_.emplace(file);
+    if (message.type == Type::window || message.type == Type::window_closed)
+      drop(message.window.key);
+    if (message.type == Type::window) map(message.window, file);
+  });
+}
+
+void Windows::map(const WindowOffer& offer, const Descriptor& file) {
+  if (setting_ == false || !lifeline_ || !file || mapped_.size() == kMostWindows) return;
+  if (setting_ != true && !cannot_shrink(file))
+    return log::info("a peer's region is not mapped: its file could be truncated under us");
+  const uint64_t file_size = size_of_file(file);
+  if (offer.gate >= kGates || offer.ticket % Gate::kTicketStep != 0 || offer.size == 0 ||
+      offer.file_offset > file_size || offer.size > file_size - offer.file_offset) {
+    return log::info("a peer's region is not mapped: its file does not hold it");
+  }
+  const size_t lead = offer.file_offset % page_size();
+  Mapping mapping(file, lead + offer.size, offer.file_offset - lead,
+                  offer.access & FI_REMOTE_WRITE);
+  const MrEntry entry{offer.key, static_cast<std::byte*>(mapping.data()) + lead, offer.size,
+                      offer.first_address, offer.access};
+  mapped_.push_back({{entry, &link_.outbox.remote().gates[offer.gate], offer.ticket,
+                      lifeline_->futex(), offer.counted != 0},
+                     std::move(mapping)});
+  // Should this window close, its key is asked for again as if it were new.
+  for (Missed& each : missed_) {
+    if (each.key == offer.key) each = {};
+  }
+}
+
+void Windows::drop(uint64_t key) {
+  link_.recent_window = nullptr;
+  mapped_.remove_if([key](const Mapped& each) { return each.window.entry.key == key; });
+}
+
+void Windows::clear() {
+  link_.recent_window = nullptr;
+  mapped_.clear();
+}
+
+}  // namespace netshm::shm

@@ -1,0 +1,58 @@
+#pragma once
+
+#include <list>
+
+#include "peer_api/window.hpp"
+#include "prov_shm/control.hpp"
+#include "prov_shm/lifeline.hpp"
+#include "prov_shm/link.hpp"
+
+namespace netshm::shm {
+
+/// Of one link, in each direction.
+constexpr size_t kMostWindows = 64;
+
+/// The initiator's side of mapped regions: one link's windows on its peer's regions.
+///
+/// It asks for a window when the engine has missed it often enough, and nobody waits for the
+/// answer. A request costs the peer about as much as a thousand accesses, so each one doubles the
+/// number of misses that the next needs: a job's first regions are mapped at once, and regions that
+/// are registered for one transfer cost nothing.
+class Windows {
+ public:
+  /// `setting` is FI_SHM_MAP_REGIONS.
+  Windows(Link& link, std::optional<bool> setting) : link_(link), setting_(setting) {}
+
+  // As in Channel.
+  const Window* find(uint64_t key);
+  void announce_access(const Window& window);
+
+  /// Takes the messages that are for it. An offer that is of no use is dropped.
+  void hear(const ControlMessage& message, const Descriptor& file) noexcept;
+  void clear();
+
+ private:
+  struct Mapped {
+    Window window;
+    Mapping mapping;
+  };
+  struct Missed {
+    uint64_t key = 0;
+    uint32_t until_request = 0;  // 0 if the entry is unused
+    uint32_t repeat_after = 0;
+  };
+
+  void note_miss(uint64_t key);
+  void map(const WindowOffer& offer, const Descriptor& file);
+  void drop(uint64_t key);
+
+  Link& link_;
+  const std::optional<bool> setting_;
+  std::optional<Lifeline> lifeline_;
+  std::list<Mapped> mapped_;
+  std::array<Missed, 16> missed_;
+  uint32_t next_missed_ = 0;
+  uint32_t misses_for_request_ = 1;
+};
+
+}  // namespace netshm::shm
