@@ -43,7 +43,8 @@ struct MrEntry {
   }
 
   /// The memory behind a remote range, if all of it lies inside and allows `wanted`.
-  std::optional<MutableBytes> locate(const fi_rma_iov& range, uint64_t wanted) const {
+  [[gnu::always_inline]] std::optional<MutableBytes> locate(const fi_rma_iov& range,
+                                                            uint64_t wanted) const {
     const uint64_t offset = range.addr - first_address;
     if ((access & wanted) != wanted || range.addr < first_address) return {};
     if (offset > size || range.len > size - offset) return {};

@@ -12,7 +12,7 @@ class CompletionBuffer;
 /// Something that a thread may be asleep on.
 class Wakeable {
  public:
-  void notify() {
+  [[gnu::always_inline]] void notify() {
     if (armed_.load(std::memory_order_relaxed)) [[unlikely]]
       wake();
   }
@@ -87,12 +87,22 @@ class CompletionBuffer {
     notify();
   }
   void write_error(Completion entry, const Failure& failure) noexcept;
-  void notify() {
+  [[gnu::always_inline]] void notify() {
     if (sleeper_) sleeper_->notify();
   }
 
   /// Moves entries, up to the first error. Returns how many, or -FI_EAGAIN or -FI_EAVAIL.
   ssize_t take(void* out, size_t count, fi_addr_t* sources, size_t stride);
+  /// The same where it holds just one entry, a success, as after an operation that completes at
+  /// once. Returns false, having done nothing, in any other case.
+  [[gnu::always_inline]] bool take_single(Reading reading) {
+    const Lock::Guard guard(lock_);
+    if (entries_.size() != 1 || entries_.front().failed) return false;
+    reading.add(entries_.front());
+    entries_.clear();
+    size_.store(0, std::memory_order_relaxed);
+    return true;
+  }
   /// Returns false unless the first entry is an error.
   bool take_error(Completion& entry, Failure& failure);
   /// Whether it holds `count` entries, or any error.

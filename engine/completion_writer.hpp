@@ -65,7 +65,7 @@ class CompletionWriter {
                       const Failure& failure) const;
 
   /// Whether the application must read a queue before more work is accepted.
-  bool tx_crowded() const { return tx.queue && tx.queue->crowded(); }
+  [[gnu::always_inline]] bool tx_crowded() const { return tx.queue && tx.queue->crowded(); }
   bool rx_crowded() const { return rx.queue && rx.queue->crowded(); }
   /// Wakes whoever sleeps on anything of the transmit side.
   void wake_senders() const;
@@ -78,7 +78,7 @@ class CompletionWriter {
       queue.write(entry);
     }
   }
-  static bool wants_entry(const Bindings& side, uint64_t flags) {
+  [[gnu::always_inline]] static bool wants_entry(const Bindings& side, uint64_t flags) {
     return !(flags & kSilent) && side.queue && (!side.selective || flags & FI_COMPLETION);
   }
   EventCounter* tx_counter(uint64_t flags) const {

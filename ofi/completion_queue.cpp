@@ -51,6 +51,14 @@ CompletionQueue::CompletionQueue(Object& domain, DueWork& triggers, uint32_t api
   join_wait_set();
 }
 
+[[gnu::noinline]] ssize_t CompletionQueue::take_waiting(void* out, size_t count, fi_addr_t* sources,
+                                                        bool drives) {
+  if (drives) progress();
+  const ssize_t result = take(out, count, sources);
+  if (result == 0 || result == -FI_EAGAIN) read_nothing();
+  return result;
+}
+
 /// For a queue that has entries.
 [[gnu::noinline]] ssize_t CompletionQueue::read_waiting(void* out, size_t count,
                                                         fi_addr_t* sources) {
@@ -58,10 +66,9 @@ CompletionQueue::CompletionQueue(Object& domain, DueWork& triggers, uint32_t api
   const uint32_t reads = reads_without_progress_.load(std::memory_order_relaxed) + 1;
   const bool drives = count == 0 || !out || reads > kMostReadsWithoutProgress;
   reads_without_progress_.store(drives ? 0 : reads, std::memory_order_relaxed);
-  if (drives) progress();
-  const ssize_t result = take(out, count, sources);
-  if (result == 0 || result == -FI_EAGAIN) read_nothing();
-  return result;
+  if (!drives && buffer_.take_single({&buffer_, static_cast<std::byte*>(out), stride_, 1, sources}))
+    return 1;
+  return take_waiting(out, count, sources, drives);
 }
 
 [[gnu::always_inline]] inline ssize_t CompletionQueue::read_from(void* out, size_t count,

@@ -38,6 +38,7 @@ class CompletionQueue : public Fid<fid_cq>, public Waitable {
   ssize_t take(void* out, size_t count, fi_addr_t* sources) {
     return buffer_.take(out, count, sources, stride_);
   }
+  ssize_t take_waiting(void* out, size_t count, fi_addr_t* sources, bool drives);
   ssize_t take_error(fi_cq_err_entry* out);
   /// An owner reads its peer's queue under a lock of its own.
   [[gnu::always_inline]] void read_nothing() {

@@ -39,11 +39,10 @@ struct Aim {
   void* context;
 };
 
-/// The fast path, for a call with one buffer of each kind.
 template <Family F>
-[[gnu::always_inline]] inline bool apply_mapped(EndpointHandle& ep, const Aim& aim, size_t count,
-                                                const void* operand, const void* compare,
-                                                void* result, uint64_t flags) {
+[[gnu::noinline]] bool apply_any_mapped(EndpointHandle& ep, Aim aim, size_t count,
+                                        const void* operand, const void* compare, void* result,
+                                        uint64_t flags) {
   const auto op = load<unsigned>(&aim.op);
   const auto datatype = load<unsigned>(&aim.datatype);
   if ((!operand && op != FI_ATOMIC_READ) || (F != Family::plain && !result) ||
@@ -61,6 +60,29 @@ template <Family F>
     atomics::apply(operation, region);
   };
   return access_mapped(ep, aim.peer, access, {aim.context, flags}, apply);
+}
+
+/// The fast path, for a call with one buffer of each kind. Adding one 64-bit integer, as counters
+/// and locks do, is a single instruction.
+template <Family F>
+[[gnu::always_inline]] inline bool apply_mapped(EndpointHandle& ep, const Aim& aim, size_t count,
+                                                const void* operand, const void* compare,
+                                                void* result, uint64_t flags) {
+  constexpr bool kFetches = F == Family::fetching;
+  const auto datatype = load<unsigned>(&aim.datatype);
+  if (F == Family::comparing || load<unsigned>(&aim.op) != FI_SUM ||
+      (datatype != FI_INT64 && datatype != FI_UINT64) || count != 1 || !operand ||
+      (kFetches && !result) || ep.domain().locator().meets_devices()) {
+    return apply_any_mapped<F>(ep, aim, count, operand, compare, result, flags);
+  }
+  const auto access = mapped::Access::atomic({aim.address, sizeof(uint64_t), aim.key}, FI_SUM,
+                                             kFetches, sizeof(uint64_t));
+  const auto add = [&](MutableBytes region) __attribute__((always_inline)) {
+    const uint64_t old = __atomic_fetch_add(reinterpret_cast<uint64_t*>(region.data()),
+                                            load<uint64_t>(operand), __ATOMIC_SEQ_CST);
+    if (kFetches) store(result, old);
+  };
+  return access_mapped(ep, aim.peer, access, {aim.context, flags}, add);
 }
 
 [[gnu::noinline]] ssize_t atomic_on_range(EndpointHandle& ep, Family family, const fi_ioc* parts,
