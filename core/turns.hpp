@@ -16,10 +16,11 @@ namespace netshm {
 /// It only times the threads, and excludes none. So its atomics are relaxed, and may lose updates.
 class Turns {
  public:
-  static constexpr Duration kLongestWait = 200us;
-  static constexpr Duration kSample = 4us;
-  static constexpr uint32_t kLeastWorkInSample = 12;
-  static constexpr uint32_t kHandoversPerTrial = 256;
+  static constexpr Duration kLongestWait = 256us;
+  static constexpr Duration kSample = 16us;
+  static constexpr uint32_t kLeastWorkInSample = 40;
+  /// Each trial that fails doubles the number of handovers before the next, up to this.
+  static constexpr uint32_t kMostHandoversPerTrial = 1024;
 
   /// An operation has been posted.
   [[gnu::always_inline]] void note_work() { work_.store(work_.load(kRelaxed) + 1, kRelaxed); }
@@ -29,15 +30,10 @@ class Turns {
   void await(const void* thread, Pause&& pause) {
     if (thread_.load(kRelaxed) == thread) return;
     const uint32_t handovers = handovers_.load(kRelaxed) + 1;
-    handovers_.store(handovers, kRelaxed);
-    if (saturated_.load(kRelaxed) || handovers % kHandoversPerTrial == 0) {
-      bool saturated = true;
-      for (Duration waited{}; saturated && waited < kLongestWait; waited += kSample) {
-        const uint32_t before = work_.load(kRelaxed);
-        pause();
-        saturated = work_.load(kRelaxed) - before >= kLeastWorkInSample;
-      }
-      saturated_.store(saturated, kRelaxed);
+    const uint32_t period = period_.load(kRelaxed);
+    handovers_.store(handovers < period ? handovers : 0, kRelaxed);
+    if (handovers >= period) {
+      period_.store(wait(pause) ? 1 : std::min(2 * period, kMostHandoversPerTrial), kRelaxed);
     }
     thread_.store(thread, kRelaxed);
   }
@@ -45,9 +41,20 @@ class Turns {
  private:
   static constexpr auto kRelaxed = std::memory_order_relaxed;
 
+  /// Returns whether the other thread was fast to the end.
+  template <class Pause>
+  bool wait(Pause& pause) {
+    for (Duration waited{}; waited < kLongestWait; waited += kSample) {
+      const uint32_t before = work_.load(kRelaxed);
+      pause();
+      if (work_.load(kRelaxed) - before < kLeastWorkInSample) return false;
+    }
+    return true;
+  }
+
   std::atomic<uint32_t> work_ = 0;
   std::atomic<uint32_t> handovers_ = 0;
-  std::atomic<bool> saturated_ = false;
+  std::atomic<uint32_t> period_ = kMostHandoversPerTrial;
   std::atomic<const void*> thread_ = nullptr;  // whose turn it is
 };
 

@@ -60,17 +60,19 @@ class TakingTurns : public testing::Test {
 
 TEST_F(TakingTurns, BesideASlowThreadOnlyTheTrialsWait) {
   Duration waited{};
-  for (uint32_t i = 0; i < 4 * Turns::kHandoversPerTrial; ++i)
+  for (uint32_t i = 0; i < 4 * Turns::kMostHandoversPerTrial; ++i)
     waited += wait_at_handover(Turns::kLeastWorkInSample - 1);
   EXPECT_EQ(waited, 4 * Turns::kSample);
 }
 
 TEST_F(TakingTurns, BesideAFastThreadEachWaitIsBoundedAndTheyEndWhenItSlowsDown) {
-  for (uint32_t i = 1; i < Turns::kHandoversPerTrial; ++i) ASSERT_EQ(wait_at_handover(100), 0us);
+  for (uint32_t i = 1; i < Turns::kMostHandoversPerTrial; ++i)
+    ASSERT_EQ(wait_at_handover(100), 0us);
   EXPECT_EQ(wait_at_handover(100), Turns::kLongestWait);
   EXPECT_EQ(wait_at_handover(100), Turns::kLongestWait);
   EXPECT_EQ(wait_at_handover(0), Turns::kSample);
-  EXPECT_EQ(wait_at_handover(100), 0us);
+  EXPECT_EQ(wait_at_handover(0), 0us);
+  EXPECT_EQ(wait_at_handover(100), Turns::kLongestWait) << "one slow moment is soon forgotten";
 }
 
 }  // namespace

@@ -64,8 +64,9 @@ class MatchModel {
   }
 
   void arrive() {
-    const uint64_t tag = any_tag();
-    Peer& peer = peers_[dice_.below(peers_.size())];
+    if (!dice_.percent(repeats_)) last_arrival_ = {any_tag(), dice_.below(peers_.size())};
+    const uint64_t tag = last_arrival_.first;
+    Peer& peer = peers_[last_arrival_.second];
     const auto first = std::ranges::find_if(
         receives_, [&](const Receive& receive) { return fits(receive, tag, peer.names.index); });
     ASSERT_EQ(queue_.find_receive(tag, peer.names.index),
@@ -85,6 +86,8 @@ class MatchModel {
   const uint64_t tags_ = dice_.pick({2, 40, 500});
   const unsigned wildcards_ = dice_.pick({0, 3, 40});
   const uint64_t masks_ = dice_.pick({1, 200});  // more than the indices have room for
+  const unsigned repeats_ = dice_.pick({0, 90});
+  std::pair<uint64_t, size_t> last_arrival_;
   std::array<Peer, 4> peers_;
   MatchQueue queue_;
   std::list<Receive> receives_;
@@ -92,7 +95,7 @@ class MatchModel {
 };
 
 TEST(MatchQueue, AgreesWithALinearModel) {
-  for (uint64_t seed = 0; seed < 30 && !HasFailure(); ++seed) {
+  for (uint64_t seed = 0; seed < 50 && !HasFailure(); ++seed) {
     SCOPED_TRACE(seed);
     MatchModel model(seed);
     for (int phase = 0; phase < 10; ++phase) model.run_phase();
