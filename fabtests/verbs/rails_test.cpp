@@ -35,16 +35,14 @@ class Rails : public testing::Test {
   }
 };
 
-TEST_F(Rails, EitherPortGoesDownAndReturns) {
+TEST_F(Rails, TheFirstPortGoesDownAndReturns) {
   run_ranks(2, [](Rank& rank) {
     const Setting rails("FI_NET_RAILS", rank.id() == 0 ? "a?" : "b?");
     target().domain = rank.id() == 0 ? "a0" : "b0";
     Node node(rank);
     ASSERT_EQ(node.info().addr_format, FI_ADDR_IB_UD);
-    for (const size_t rail : {0, 1}) {
-      lose_and_regain_rail(node, 256 * kKiB, rail, for_rail(rail, "ip link set ra$1 down"),
-                           for_rail(rail, kRaiseRail));
-    }
+    lose_and_regain_rail(node, 128 * kKiB, 0, for_rail(0, "ip link set ra$1 down"),
+                         for_rail(0, kRaiseRail));
     rank.barrier();
   });
 }

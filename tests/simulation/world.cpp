@@ -165,7 +165,7 @@ void Node::wake() {
 }
 
 void Node::change_habit(Habit habit) {
-  habit_ = habit;
+  if (std::exchange(habit_, habit) == Habit::sleeps) ctx.progress();  // as every sleep ends
   wake();
 }
 

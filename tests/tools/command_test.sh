@@ -372,6 +372,32 @@ test_inspect() {
   prints 'receive'
 }
 
+test_rails() {
+  local rail=0 subnet tries
+  for subnet in 1 2 2; do
+    rail=$((rail + 1))
+    ip link add rail$rail type veth peer name far$rail
+    ip address add "10.79.$subnet.$rail/24" dev rail$rail
+    ip link set far$rail up && ip link set rail$rail up
+    until [[ $(ip -brief link show rail$rail) == *" UP "* ]]; do sleep 0.02; done
+  done
+  FI_NET_RAILS='rail*' exits 0 netshm doctor
+  prints '^ok +rail +rail1 \(10.79.1.0/24\)'
+  prints '^ok +rail +rail2 '
+  prints '^warn +rail +rail3 shares 10.79.2.0/24 with rail2'
+  FI_NET_RAILS=rail1,absent exits 0 netshm doctor
+  prints '^warn +rail .*leaves one rail'
+
+  FI_NET_RAILS=rail1,rail2 netshm bench -p net --iface rail1 -t sleeping --time 60 --quiet &
+  for ((tries = 0; tries < 200; tries++)); do
+    (($(netshm top --totals | grep -cE '^    rail[12] +1 ') < 4)) || break
+    sleep 0.05
+  done
+  exits 0 netshm top --screens 1 --interval 0.3
+  prints '^    rail1 +1 +- +[1-9]'
+  prints '^    rail2 +1 +- +0 '
+}
+
 test_demo() {
   exits 0 "$root/scripts/demo" "$build"
   prints '4 MiB +net;shm +shm '

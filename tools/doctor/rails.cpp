@@ -9,18 +9,28 @@
 
 #include "tools/support/fabric.hpp"
 #include "tools/support/posix.hpp"
+#include "tools/support/text.hpp"
 
 namespace netshm::tool {
 namespace {
 
-/// The endpoint is never enabled, so it sends nothing.
+/// The endpoint has no peer, and sends nothing.
 std::vector<std::string> rails_of(fi_info& entry) {
   const auto fabric = open_fid<fid_fabric>(
       "fi_fabric", [&](auto out) { return fi_fabric(entry.fabric_attr, out, nullptr); });
   const auto domain = open_fid<fid_domain>(
       "fi_domain", [&](auto out) { return fi_domain(fabric.get(), &entry, out, nullptr); });
+  fi_av_attr av_attr{};
+  const auto av = open_fid<fid_av>(
+      "fi_av_open", [&](auto out) { return fi_av_open(domain.get(), &av_attr, out, nullptr); });
+  fi_cq_attr cq_attr{};
+  const auto cq = open_fid<fid_cq>(
+      "fi_cq_open", [&](auto out) { return fi_cq_open(domain.get(), &cq_attr, out, nullptr); });
   const auto endpoint = open_fid<fid_ep>(
       "fi_endpoint", [&](auto out) { return fi_endpoint(domain.get(), &entry, out, nullptr); });
+  check(fi_ep_bind(endpoint.get(), &av->fid, 0), "fi_ep_bind");
+  check(fi_ep_bind(endpoint.get(), &cq->fid, FI_TRANSMIT | FI_RECV), "fi_ep_bind");
+  check(fi_enable(endpoint.get()), "fi_enable");
   if (!read_stats(endpoint->fid)) throw std::runtime_error("libfabric's own provider answers");
   netshm_ops_stats* ops = nullptr;
   check(fi_open_ops(&endpoint->fid, NETSHM_OPS_STATS, 0, reinterpret_cast<void**>(&ops), nullptr),
@@ -39,7 +49,7 @@ std::string fabric_of(const std::string& rail, uint32_t address_format) {
   hints->addr_format = address_format;
   hints->domain_attr->name = strdup(rail.c_str());
   const Info entry = get_info(hints.get());
-  return entry ? entry->fabric_attr->name : "?";
+  return entry ? split(entry->fabric_attr->name, '+').front() : "?";  // without "+shm"
 }
 
 Findings describe_rails(fi_info& entry) {
