@@ -23,7 +23,7 @@ template <class Touch>
       [[unlikely]] {
     return false;
   }
-  const Lock::Guard guard(ctx->lock());
+  const Lock::Guard guard(ctx->lock(), Lock::kForWork);
   const Peer* peer = ctx->peers().cached(address);
   return peer && peer->route && mapped::perform(peer->route->sender, access, completion, touch);
 }
