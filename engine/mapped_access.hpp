@@ -52,7 +52,8 @@ template <class Touch>
     return false;
   }
   touch(*bytes);
-  window->leave(access.rights);
+  // An atomic instruction is its own fence.
+  window->leave(access.rights, access.kind == (FI_RMA | FI_WRITE));
   if (window->counted) channel.announce_access(*window);
 
   netshm_path_stats& stats = channel.transport.stats;

@@ -14,12 +14,11 @@ namespace netshm {
 /// What the target and one initiator share of a window.
 ///
 /// The initiator raises kInside for each access, and can do so only while the word holds its
-/// ticket and nothing else. The target raises kClosed, and has the memory back once kInside is
-/// down. No ticket is used twice, so a gate can then serve another window at once.
+/// ticket and nothing else. The target has the memory back once it has taken the ticket out, which
+/// it can do only between accesses. No ticket is used twice, so the gate is then free at once.
 struct alignas(kCacheLine) Gate {
   static constexpr uint64_t kInside = 1;
-  static constexpr uint64_t kClosed = 2;
-  static constexpr uint64_t kTicketStep = 4;
+  static constexpr uint64_t kTicketStep = 2;
   /// The rights that an access can need, in the order of `counts`.
   static constexpr std::array<uint64_t, 3> kUses = {FI_REMOTE_READ, FI_REMOTE_WRITE,
                                                     FI_REMOTE_READ | FI_REMOTE_WRITE};
@@ -27,6 +26,7 @@ struct alignas(kCacheLine) Gate {
 
   std::atomic<uint64_t> word;
   std::array<std::atomic<uint64_t>, kUses.size()> counts;  // the initiator's, while it is inside
+  std::atomic<uint32_t> closing;  // keeps a busy initiator out, so that the target has its turn
 };
 
 struct Window {
@@ -36,21 +36,28 @@ struct Window {
   const std::atomic<uint32_t>* life = nullptr;  // a robust futex that the target holds
   bool counted = false;                         // the target has counters for these accesses
 
-  bool target_lives() const { return !(life->load(std::memory_order_relaxed) & FUTEX_OWNER_DIED); }
-  bool is_open() const { return gate->word == ticket && target_lives(); }
+  [[gnu::always_inline]] bool is_offered() const {
+    return ((life->load(std::memory_order_relaxed) & FUTEX_OWNER_DIED) |
+            gate->closing.load(std::memory_order_relaxed)) == 0;
+  }
+  bool is_open() const { return gate->word == ticket && is_offered(); }
 
-  // Both are full fences, so an access is visible to all before its completion is written.
   [[gnu::always_inline]] bool enter() const {
     uint64_t open = ticket;
-    return target_lives() && gate->word.compare_exchange_strong(open, ticket | Gate::kInside);
+    return is_offered() && gate->word.compare_exchange_strong(open, ticket | Gate::kInside);
   }
-  [[gnu::always_inline]] void leave(uint64_t rights) const {
+  /// If the access `has_stored`, all can see that before its completion is written.
+  [[gnu::always_inline]] void leave(uint64_t rights, bool has_stored) const {
     if (counted) {
       // Released, so that a target that sees the count sees the bytes.
       std::atomic<uint64_t>& count = gate->counts[rights / FI_REMOTE_READ - 1];
       count.store(count.load(std::memory_order_relaxed) + 1, std::memory_order_release);
     }
-    gate->word.fetch_sub(Gate::kInside);
+    if (has_stored || counted) {
+      gate->word.exchange(ticket);  // a full fence
+    } else {
+      gate->word.store(ticket, std::memory_order_release);
+    }
   }
 };
 

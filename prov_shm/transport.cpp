@@ -97,7 +97,8 @@ bool ShmTransport::Connection::pull(SingleCopySink& sink) noexcept {
 ShmTransport::ShmTransport(const EndpointConfig& config, uint8_t context, const Settings& settings)
     : Transport(true),
       single_copy_(layout(), !settings.shm_disable_cma),
-      rings_(memory_.segment, single_copy_, hint),
+      grants_(memory_.segment, settings.shm_map_regions),
+      rings_(memory_.segment, single_copy_, grants_, hint),
       identity_{{config.name, context},
                 config.key,
                 {config.incarnation, config.inject_size},
@@ -123,10 +124,6 @@ bool ShmTransport::poll() { return rings_.poll_busy_ring() || poll_everything();
 
 [[gnu::noinline]] bool ShmTransport::poll_everything() noexcept {
   bool worked = rings_.poll_all();
-  if (grants_.has_counts()) {
-    grants_.collect_counts();
-    worked = true;
-  }
   for (auto next = ended_.begin(); next != ended_.end();) {
     Connection& connection = *next++;
     if (!single_copy_.quiesce(connection)) continue;
@@ -144,7 +141,7 @@ Time ShmTransport::arm() {
   memory_.doorbell.silence();
   for (Outbox& outbox : memory_.blocked) outbox.ring.ask_for_room();
   const Time deadline = rings_.arm();
-  bool work = single_copy_.has_work() || grants_.has_counts();
+  bool work = single_copy_.has_work();
   for (const Connection& connection : ended_) work |= single_copy_.quiesce(connection);
   for (Outbox& outbox : memory_.blocked) work |= outbox.ring.refresh();
   return work ? kAtOnce : deadline;

@@ -88,13 +88,13 @@ class ShmTransport final : public Transport {
 
   Outbox::Shared memory_;
   SingleCopy single_copy_;
+  WindowGrants grants_;
   RingPoller rings_;
   TransportHost* host_ = nullptr;
   const Handshake::Identity identity_;
   const bool has_fallback_;
   const Duration peer_timeout_;
   const std::optional<bool> maps_regions_;
-  WindowGrants grants_{memory_.segment, maps_regions_};
   Descriptor listener_;
   bool listening_ = false;
   List<Connection, &Connection::state_hook> opening_, ended_;

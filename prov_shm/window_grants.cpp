@@ -14,7 +14,10 @@ bool WindowGrants::close_if(Chosen&& chosen) {
     Grant& grant = grants_[index];
     if (!grant.link || !chosen(grant)) continue;
     Link& link = *grant.link;
-    const bool inside = layout_.gates[index].word.fetch_or(Gate::kClosed) & Gate::kInside;
+    Gate& gate = layout_.gates[index];
+    gate.closing = 1;
+    uint64_t between_accesses = grant.ticket;
+    const bool inside = !gate.word.compare_exchange_strong(between_accesses, 0);
     // This only has the peer unmap it. If the message is lost, its next access does that.
     if (!std::exchange(grant.closing, true) && !link.hung_up) {
       send_control(link.socket, {.type = ControlMessage::Type::window_closed,
@@ -75,15 +78,17 @@ void WindowGrants::open(Link& link, const SharedRegion& region) {
       .counted = region.counted};
   Gate& gate = layout_.gates[*index];
   for (auto& count : gate.counts) count = 0;
+  gate.closing = 0;
   gate.word = offer.ticket;
   using Type = ControlMessage::Type;
   if (send_control(link.socket, {.type = Type::lifeline}, &Lifeline::hold()) == 0 &&
       send_control(link.socket, {.type = Type::window, .window = offer}, &shared->file) == 0) {
-    grants_[*index] = {&link, region};
+    grants_[*index] = {&link, region, offer.ticket};
   }
 }
 
 void WindowGrants::collect_counts() {
+  if (layout_.accessed == 0) return;
   for (uint64_t bits = layout_.accessed.exchange(0); bits != 0; bits &= bits - 1) {
     for (size_t index = std::countr_zero(bits); index < grants_.size(); index += 64) collect(index);
   }

@@ -29,14 +29,14 @@ class WindowGrants {
   /// The same for all of one peer's. If it has hung up, none is left after this.
   void close(const Link& link);
 
-  /// Whether peers have made accesses that counters are yet to hear of.
-  bool has_counts() const { return layout_.accessed != 0; }
+  /// Tells the counters of peers' accesses. Call it after clearing Layout::summary.
   void collect_counts();
 
  private:
   struct Grant {
     Link* link = nullptr;  // null while the gate is free
     SharedRegion region;
+    uint64_t ticket = 0;
     std::array<uint64_t, Gate::kUses.size()> collected{};
     bool closing = false;
   };

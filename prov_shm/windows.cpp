@@ -46,7 +46,7 @@ void Windows::note_miss(uint64_t key) {
 void Windows::announce_access(const Window& window) {
   Layout& peer = link_.outbox.remote();
   const uint64_t bit = 1ULL << (window.gate - peer.gates.data()) % 64;
-  if (peer.accessed & bit) return;
+  if (peer.accessed & bit && peer.summary & kFullPoll) return;
   peer.accessed |= bit;
   peer.summary |= kFullPoll;
   link_.outbox.ring_doorbell();
