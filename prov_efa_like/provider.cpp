@@ -104,7 +104,8 @@ std::vector<EntrySpec> entries(const Query& query, const Settings& settings) {
   const InterfaceFilter filter("FI_NET_IFACE", settings.interfaces);
   std::vector<EntrySpec> all = every_entry(query, settings, filter);
   for (EntrySpec& spec : all) spec.extra_caps |= FI_REMOTE_COMM;
-  std::ranges::stable_partition(all, [](const EntrySpec& spec) { return !spec.last_resort; });
+  std::stable_partition(all.begin(), all.end(),
+                        [](const EntrySpec& spec) { return !spec.last_resort; });
   all = chosen(all, filter);
   if (all.empty() && !settings.interfaces.empty()) {
     log::warn("FI_NET_IFACE=\"{}\" leaves no interface that is up and suits the query",
