@@ -119,7 +119,8 @@ void tell_slurm(const VariableNames& names, std::span<std::string> arguments) {
   for (std::string* list : values_of(arguments, "--export")) *list = widened(*list);
   const std::string option = "--export=";
   for (std::string& word : arguments) {
-    if (word.starts_with(option)) word = option + widened(word.substr(option.size()));
+    if (word.starts_with(option))
+      word.replace(option.size(), std::string::npos, widened(word.substr(option.size())));
   }
 }
 
