@@ -7,8 +7,8 @@
 #include "engine/context.hpp"
 #include "ofi/composition.hpp"
 #include "ofi/domain.hpp"
-#include "ofi/inspector.hpp"
 #include "ofi/hmem/device_options.hpp"
+#include "ofi/inspector.hpp"
 
 namespace netshm {
 
