@@ -36,7 +36,8 @@ void use_every_call(Node& node, Remote remote) {
   uint64_t five = 5;
   const uint64_t twenty = 20;
   uint64_t old = 0;
-  const auto [addr, key] = remote;
+  const uint64_t addr = remote.addr;
+  const uint64_t key = remote.key;
   FI_POST(fi_inject_write(node.ep, &five, sizeof five, to, addr, key));
   FI_POST(fi_inject_atomic(node.ep, &five, 1, to, addr, key, FI_UINT64, FI_SUM));
   calls += 2;
@@ -236,7 +237,7 @@ TEST(Mapped, CountersCountAndWakeTheirSleeper) {
         for (uint64_t i = 1; i < kWrites; ++i) EXPECT_EQ(write_word(node, remote, i), 0);
         node.rank.publish("written");
         node.rank.await("asleep");
-        std::this_thread::sleep_for(30ms);
+        std::this_thread::sleep_for(300ms);  // until no timer is left to wake it
         EXPECT_EQ(write_word(node, remote, 1), 0);
         node.rank.await("awake");
         EXPECT_EQ(write_word(node, remote, 1), 0);
