@@ -23,7 +23,7 @@ class Fifo {
   T& back() { return (*this)[size() - 1]; }
 
   /// Appends a slot for the caller to fill.
-  [[gnu::always_inline]] T& push() {
+  T& push() {
     if (full()) [[unlikely]]
       reserve(size() + 1);
     return slots_[tail_++ & (capacity_ - 1)];
