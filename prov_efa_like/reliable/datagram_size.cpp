@@ -6,6 +6,7 @@ namespace netshm::net {
 namespace {
 
 constexpr uint8_t kStrikesForShrinking = 5;
+constexpr uint8_t kStrikesForShrinkingAgain = 3;
 constexpr uint8_t kRefusalsForShrinking = 10;
 constexpr Duration kTimeBeforeGrowing = 10s;
 constexpr Duration kTimeBeforeLongerBursts = 10ms;
@@ -45,7 +46,10 @@ bool DatagramSize::limit(size_t size, Time now) {
 
 void DatagramSize::on_fruitless_loss(size_t segment, Time now) {
   strikes_ += strikes_ < UINT8_MAX;
-  if (strikes_ % kStrikesForShrinking == 0) limit(segment + overhead_ - 1, now);
+  // With a black hole already suspected, each further size gets fewer tries. Else a long path
+  // could take the whole peer timeout to come down.
+  if (strikes_ % kStrikesForShrinking == 0 && limit(segment + overhead_ - 1, now))
+    strikes_ = kStrikesForShrinking - kStrikesForShrinkingAgain;
 }
 
 Time DatagramSize::on_refused(size_t bytes, Time now) {
