@@ -90,18 +90,18 @@ TEST(FailedCopy, OnEitherSideFailsAReadOrAWrite) {
 TEST(FailedCopy, OnEitherSideFailsAnAtomic) {
   run_pair(device_config(), [](Node& node) {
     Buffer buffer(node.domain, kDevice, 8);
-    const auto [address, key] = exchange(node, buffer);
+    const Remote remote = exchange(node, buffer);
     for (const int failing : {0, 1}) {
       if (node.rank.id() == failing) stand_in().fail("cuMemcpyDtoHAsync_v2", 0, SIZE_MAX);
       node.rank.barrier();
       if (node.first()) {
         void* word = buffer.data();
         void* desc = buffer.desc();
-        FI_POST(
-            fi_atomic(node, word, 1, desc, node.other, address, key, FI_UINT64, FI_SUM, nullptr));
+        FI_POST(fi_atomic(node, word, 1, desc, node.other, remote.addr, remote.key, FI_UINT64,
+                          FI_SUM, nullptr));
         expect_failed_copy(node.cq.next());
-        FI_POST(fi_compare_atomic(node, word, 1, desc, word, desc, word, desc, node.other, address,
-                                  key, FI_UINT64, FI_CSWAP, nullptr));
+        FI_POST(fi_compare_atomic(node, word, 1, desc, word, desc, word, desc, node.other,
+                                  remote.addr, remote.key, FI_UINT64, FI_CSWAP, nullptr));
         expect_failed_copy(node.cq.next());
       }
       node.rank.barrier();

@@ -130,17 +130,17 @@ TEST(Device, AtomicsTakeEveryBufferFromEitherKind) {
         Buffer operand(node.domain, local, words_of(2, count));
         Buffer compare(node.domain, local, words_of(9, count));
         Buffer result(node.domain, local, count * 8);
-        const auto [address, key] = exchange(node, target);
-        FI_POST(fi_atomic(node, operand.data(), count, operand.desc(), node.other, address, key,
-                          FI_UINT64, FI_SUM, nullptr));
+        const Remote remote = exchange(node, target);
+        FI_POST(fi_atomic(node, operand.data(), count, operand.desc(), node.other, remote.addr,
+                          remote.key, FI_UINT64, FI_SUM, nullptr));
         FI_POST(fi_fetch_atomic(node, operand.data(), count, operand.desc(), result.data(),
-                                result.desc(), node.other, address, key, FI_UINT64, FI_SUM,
-                                nullptr));
+                                result.desc(), node.other, remote.addr, remote.key, FI_UINT64,
+                                FI_SUM, nullptr));
         node.cq.drain(2);
         EXPECT_TRUE(same_bytes(result.contents(), words_of(7, count)));
         FI_POST(fi_compare_atomic(node, operand.data(), count, operand.desc(), compare.data(),
-                                  compare.desc(), result.data(), result.desc(), node.other, address,
-                                  key, FI_UINT64, FI_CSWAP, nullptr));
+                                  compare.desc(), result.data(), result.desc(), node.other,
+                                  remote.addr, remote.key, FI_UINT64, FI_CSWAP, nullptr));
         node.cq.drain(1);
         EXPECT_TRUE(same_bytes(result.contents(), words_of(9, count)));
         node.rank.barrier();
