@@ -73,6 +73,11 @@ struct Variable {
     if (parsed || is_one_of(value, {"auto"})) return parsed;
     fail(FI_EINVAL, "{}=\"{}\" makes no sense: say yes, no or auto", name, value);
   }
+  MappedFiles as_mapped_files() const {
+    if (const auto on = parse_switch(value)) return *on ? MappedFiles::all : MappedFiles::none;
+    if (is_one_of(value, {"sealed"})) return MappedFiles::sealed;
+    fail(FI_EINVAL, "{}=\"{}\" makes no sense: say yes, no or sealed", name, value);
+  }
   size_t as_size(size_t least, size_t most) const {
     const auto parsed = parse_size(value);
     if (parsed && *parsed >= least && *parsed <= most) return *parsed;
@@ -162,8 +167,8 @@ constexpr Setting kSettings[] = {
      [](Settings& s, const Variable& v) { s.shm_disable_cma = v.as_switch(); }},
     {"shm", "ptracer", "Let any process of this user trace this one, so that single copies work under Yama's ptrace_scope=1 (default: no)",
      [](Settings& s, const Variable& v) { s.shm_ptracer = v.as_switch(); }},
-    {"shm", "map_regions", "Whether local peers map regions that lie in a file: yes, no, or auto for only a memfd that can be sealed against truncation (default: auto)",
-     [](Settings& s, const Variable& v) { s.shm_map_regions = v.as_switch_or_auto(); }},
+    {"shm", "map_regions", "Whether local peers map regions that lie in a file: yes, no, or sealed for only a memfd that can be sealed against truncation (default: yes)",
+     [](Settings& s, const Variable& v) { s.shm_map_regions = v.as_mapped_files(); }},
     {"shm", "move_regions", "Move a private region of 1MiB or more onto a memfd while it is registered, so that local peers can map it (default: no)",
      [](Settings& s, const Variable& v) { s.shm_move_regions = v.as_switch(); }},
     {"shm", "tx_size", "Sends that may be pending to one peer on the entry shm (default: 65536)",

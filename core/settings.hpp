@@ -14,6 +14,9 @@ struct fi_provider;
 
 namespace netshm {
 
+/// In which files local peers map regions. A sealed one cannot shrink.
+enum class MappedFiles : uint8_t { none, sealed, all };
+
 struct Settings {
   bool use_shm = true;
   std::optional<size_t> net_inject_size;
@@ -44,7 +47,7 @@ struct Settings {
   std::optional<size_t> shm_inject_size;
   bool shm_disable_cma = false;
   bool shm_ptracer = false;
-  std::optional<bool> shm_map_regions;  // if unset, only those in files that cannot shrink
+  MappedFiles shm_map_regions = MappedFiles::all;
   bool shm_move_regions = false;
   size_t shm_tx_size = limits::kQueueSize;
   size_t shm_rx_size = limits::kQueueSize;

@@ -76,7 +76,7 @@ std::optional<SharedFile> find_shared_file(MutableBytes region, bool writable, b
   if ((area->protection & needed) != needed) return none("its pages forbid what its rights allow");
   Descriptor file = open_file_behind(*area, writable);
   if (!file) return none("its file has neither a name nor an open descriptor");
-  if (!may_shrink && !cannot_shrink(file) && !seal_file_behind(*area))
+  if (!cannot_shrink(file) && !seal_file_behind(*area) && !may_shrink)
     return none("its file cannot be sealed against truncation; see FI_SHM_MAP_REGIONS");
   return SharedFile{std::move(file), region.subspan(area->start - start, area->size()),
                     area->offset};

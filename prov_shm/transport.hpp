@@ -94,7 +94,7 @@ class ShmTransport final : public Transport {
   const Handshake::Identity identity_;
   const bool has_fallback_;
   const Duration peer_timeout_;
-  const std::optional<bool> maps_regions_;
+  const MappedFiles maps_regions_;
   Descriptor listener_;
   bool listening_ = false;
   List<Connection, &Connection::state_hook> opening_, ended_;

@@ -42,7 +42,7 @@ void WindowGrants::close(const Link& link) {
 }
 
 void WindowGrants::grant(Link& link, uint64_t key) noexcept {
-  if (setting_ == false) return;
+  if (setting_ == MappedFiles::none) return;
   // A peer that asks again has lost its window. Others may have left theirs since they were closed.
   close_if([&](const Grant& grant) {
     return grant.closing || (grant.link == &link && grant.region.entry.key == key);
@@ -62,8 +62,8 @@ std::optional<uint32_t> WindowGrants::free_gate(const Link& link) {
 
 void WindowGrants::open(Link& link, const SharedRegion& region) {
   const MrEntry& entry = region.entry;
-  const auto shared =
-      find_shared_file({entry.start, entry.size}, entry.access & FI_REMOTE_WRITE, setting_ == true);
+  const auto shared = find_shared_file({entry.start, entry.size}, entry.access & FI_REMOTE_WRITE,
+                                       setting_ == MappedFiles::all);
   if (!shared) return;
   const auto index = free_gate(link);
   if (!index) return log::info("a peer cannot map a region: there are too many windows");

@@ -2,6 +2,7 @@
 
 #include <vector>
 
+#include "core/settings.hpp"
 #include "peer_api/transport.hpp"
 #include "prov_shm/control.hpp"
 #include "prov_shm/link.hpp"
@@ -17,7 +18,7 @@ namespace netshm::shm {
 class WindowGrants {
  public:
   /// `setting` is FI_SHM_MAP_REGIONS.
-  WindowGrants(const Segment& segment, std::optional<bool> setting)
+  WindowGrants(const Segment& segment, MappedFiles setting)
       : segment_(segment), layout_(segment.layout()), setting_(setting) {}
 
   void start(TransportHost& host) { host_ = &host; }
@@ -49,7 +50,7 @@ class WindowGrants {
 
   const Segment& segment_;
   Layout& layout_;
-  const std::optional<bool> setting_;
+  const MappedFiles setting_;
   TransportHost* host_ = nullptr;
   std::vector<Grant> grants_;  // by gate
   uint64_t last_ticket_ = 0;

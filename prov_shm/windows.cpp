@@ -22,7 +22,7 @@ const Window* Windows::find(uint64_t key) {
     drop(key);
     break;
   }
-  if (setting_ != false) note_miss(key);
+  if (setting_ != MappedFiles::none) note_miss(key);
   return nullptr;
 }
 
@@ -63,8 +63,9 @@ void Windows::hear(const ControlMessage& message, const Descriptor& file) noexce
 }
 
 void Windows::map(const WindowOffer& offer, const Descriptor& file) {
-  if (setting_ == false || !lifeline_ || !file || mapped_.size() == kMostWindows) return;
-  if (setting_ != true && !cannot_shrink(file))
+  if (setting_ == MappedFiles::none || !lifeline_ || !file || mapped_.size() == kMostWindows)
+    return;
+  if (setting_ != MappedFiles::all && !cannot_shrink(file))
     return log::info("a peer's region is not mapped: its file could be truncated under us");
   const uint64_t file_size = size_of_file(file);
   if (offer.gate >= kGates || offer.ticket % Gate::kTicketStep != 0 || offer.size == 0 ||

@@ -2,6 +2,7 @@
 
 #include <list>
 
+#include "core/settings.hpp"
 #include "peer_api/window.hpp"
 #include "prov_shm/control.hpp"
 #include "prov_shm/lifeline.hpp"
@@ -21,7 +22,7 @@ constexpr size_t kMostWindows = 64;
 class Windows {
  public:
   /// `setting` is FI_SHM_MAP_REGIONS.
-  Windows(Link& link, std::optional<bool> setting) : link_(link), setting_(setting) {}
+  Windows(Link& link, MappedFiles setting) : link_(link), setting_(setting) {}
 
   // As in Channel.
   const Window* find(uint64_t key);
@@ -47,7 +48,7 @@ class Windows {
   void drop(uint64_t key);
 
   Link& link_;
-  const std::optional<bool> setting_;
+  const MappedFiles setting_;
   std::optional<Lifeline> lifeline_;
   std::list<Mapped> mapped_;
   std::array<Missed, 16> missed_;

@@ -171,8 +171,9 @@ TEST(Mapped, AFileThatPeersMapCannotBeTruncated) {
 }
 
 // Whatever the target's setting says, the one who would get the SIGBUS decides.
-TEST(Mapped, AFileThatCouldBeTruncatedIsNotMappedUnasked) {
+TEST(Mapped, AFileThatCouldBeTruncatedCanBeRefused) {
   Job job(2);
+  const Setting only_sealed("FI_SHM_MAP_REGIONS", " Sealed");
   job.start(kInitiator, as_node([](Node& node) {
               expect_no_window(node, offered(node));
               done_with(node);

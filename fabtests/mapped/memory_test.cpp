@@ -46,8 +46,7 @@ TEST(MappedMemory, TheAllocatorGivesIt) {
       });
 }
 
-TEST(MappedMemory, TheSettingAdmitsAnyFile) {
-  const Setting any_file("FI_SHM_MAP_REGIONS", " Yes");
+TEST(MappedMemory, AnyMemfdOrSharedFileWillDo) {
   for (const bool named : {false, true}) {
     run_pair(
         {}, [](Node& node) { write_through_window(node); },
