@@ -7,7 +7,7 @@ add_executable(unit_test core/address_table_test.cpp core/lock_test.cpp core/set
                prov_efa_like/inject_test.cpp engine/match_queue_test.cpp
                prov_efa_like/reliable_test.cpp prov_efa_like/stream_test.cpp
                prov_efa_like/congestion_control_test.cpp prov_efa_like/udp_device_test.cpp prov_shm/ring_test.cpp
-               prov_shm/streaming_test.cpp)
+               prov_shm/link_test.cpp prov_shm/streaming_test.cpp)
 target_link_libraries(unit_test PRIVATE netshm_checked GTest::gtest_main)
 target_compile_options(unit_test PRIVATE -O0)
 set_target_properties(unit_test PROPERTIES UNITY_BUILD ON)
