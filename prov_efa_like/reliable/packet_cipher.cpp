@@ -54,7 +54,7 @@ Burst PacketCipher::seal(const Burst& plain) {
     store(out, head);
     std::byte* const body = out + sizeof head;
     const Bytes payload = joined(plain.parts.subspan(first + 1, plain.ends[i] - first - 1), body);
-    NETSHM_ASSERT(head.size == sizeof head + payload.size() + kTrailer);
+    NETSHM_ASSERT(out + head.size == body + payload.size() + kTrailer);
     sending_.aead.seal(head.number, bytes_of(head), payload, body);
     buffers_.parts[i] = {out, head.size};
     buffers_.ends[i] = static_cast<uint16_t>(i + 1);
