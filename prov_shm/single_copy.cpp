@@ -2,6 +2,8 @@
 
 #include <bit>
 
+#include "core/hmem/copy.hpp"
+
 namespace netshm::shm {
 namespace {
 
@@ -103,6 +105,16 @@ bool conclude_if_over(SingleCopySink& sink, TransportHost& host) {
   sink.path_hook.unlink();
   host.pulled(sink, progress == Progress::done);
   return true;
+}
+
+/// For what was read from a source that was withdrawn meanwhile, and so may belong to that memory's
+/// next use. Only device memory can make it throw.
+void blank(const IoList& target) {
+  static const std::array<std::byte, 64 * kKiB> zeros{};
+  for (size_t at = 0; at < target.size(); at += zeros.size()) {
+    const size_t size = std::min(zeros.size(), target.size() - at);
+    hmem::scatter(target.slice(at, size), Bytes(zeros).first(size));
+  }
 }
 
 }  // namespace
@@ -219,8 +231,7 @@ void SingleCopy::read_piece(SingleCopySink& sink, TransportHost& host) {
   if (!link.process.read(piece, piece_of(source.memory(), sink.expected, index))) {
     stop(slot_of(sink), source.generation);
   } else if (!is_still_exposed(sink)) {
-    // The source was withdrawn meanwhile, so these bytes may belong to its memory's next use.
-    for (const iovec& part : piece.parts()) std::memset(part.iov_base, 0, part.iov_len);
+    blank(piece);
   }
   conclude_if_over(sink, host);
 }
@@ -253,7 +264,9 @@ bool SingleCopy::advance_on_device(SingleCopySink& sink, TransportHost& host) {
   const DeviceCopy::Outcome outcome = devices.advance(sink);
   if (outcome == DeviceCopy::Outcome::pending) return false;
   sink.path_hook.unlink();
-  host.pulled(sink, outcome == DeviceCopy::Outcome::copied && is_still_exposed(sink));
+  const bool exposed = is_still_exposed(sink);
+  if (!exposed) succeeds([&] { blank(sink.target.slice(0, sink.expected)); });
+  host.pulled(sink, outcome == DeviceCopy::Outcome::copied && exposed);
   return true;
 }
 
