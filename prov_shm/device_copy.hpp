@@ -43,6 +43,7 @@ class DeviceCopy {
   bool pull(Link& link, const SingleCopySink& sink) noexcept;
   /// Unless it is pending, the pull is forgotten.
   Outcome advance(const SingleCopySink& sink) noexcept;
+  bool has_started(const SingleCopySink& sink) const { return pulls_.at(&sink).stream.has_value(); }
   /// Whether the device is still writing the target. If not, abandon() may follow.
   bool is_writing(const SingleCopySink& sink) noexcept;
   void abandon(const SingleCopySink& sink) noexcept;

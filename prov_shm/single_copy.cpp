@@ -184,6 +184,9 @@ bool SingleCopy::abandon(SingleCopySink& sink) {
   stop(slot_of(sink), source_of(sink).generation);
   if (is_from_device(sink)) {
     if (devices.is_writing(sink)) return false;
+    // A link that has ended cannot tell whether the source was withdrawn in time.
+    if (devices.has_started(sink) && !link_of(sink).outbox.is_open())
+      succeeds([&] { blank(sink.target.slice(0, sink.expected)); });
     devices.abandon(sink);
   } else if (progress_of(sink) == Progress::waiting && !link_of(sink).process.hung_up()) {
     return false;
@@ -261,6 +264,11 @@ void SingleCopy::write_piece(Exposure& exposure) {
 }
 
 bool SingleCopy::advance_on_device(SingleCopySink& sink, TransportHost& host) {
+  if (!devices.has_started(sink) && !is_still_exposed(sink)) {  // so it may have been freed
+    abandon(sink);
+    host.pulled(sink, false);
+    return true;
+  }
   const DeviceCopy::Outcome outcome = devices.advance(sink);
   if (outcome == DeviceCopy::Outcome::pending) return false;
   sink.path_hook.unlink();

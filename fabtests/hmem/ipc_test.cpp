@@ -113,5 +113,27 @@ TEST(Ipc, AReadFailsIfItsRegionClosesDuringTheCopy) {
   });
 }
 
+TEST(Ipc, AReadKeepsNothingFromAnEndpointThatClosesDuringTheCopy) {
+  run_pair(device_config(), [](Node& node) {
+    stand_in().hold_copies(true);
+    Buffer buffer(node.domain, kDevice, Bytes(kManyChunks, 7));
+    const Remote remote = exchange(node, buffer);
+    if (node.first()) {
+      buffer.read(node, remote);
+      wait_until("the copy", [] { return stand_in().calls("cuMemcpyDtoDAsync_v2") > 0; });
+    }
+    node.rank.barrier();
+    if (!node.first()) node.ep.close();
+    node.rank.barrier();
+    EXPECT_TRUE(node.cq.stays_empty());  // and meanwhile it hears of the close
+    stand_in().hold_copies(false);
+    if (node.first()) {
+      EXPECT_NE(node.cq.outcome(&buffer).err, 0);
+      EXPECT_TRUE(buffer.contents() == Bytes(kManyChunks));
+    }
+    node.rank.barrier();
+  });
+}
+
 }  // namespace
 }  // namespace fabtest
