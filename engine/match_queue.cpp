@@ -52,11 +52,16 @@ Receive* MatchQueue::search_receives(uint64_t tag, fi_addr_t sender) noexcept {
     if (next == receives_.end()) return nullptr;
     if (next->accepts(tag, sender)) return &*next;
   }
+  bool was_long = false;  // a short search needs no bookmark, and so allocates nothing
   Receive* found = search(
       receives_, [&](const Receive& receive) { return receive.accepts(tag, sender); },
-      [&] { return look_up_receive(tag, sender); });
+      [&] {
+        was_long = true;
+        return look_up_receive(tag, sender);
+      });
   try {
-    if (again) passed_.mark(*std::prev(found ? receives_.iterator_to(*found) : receives_.end()));
+    if (again && was_long)
+      passed_.mark(*std::prev(found ? receives_.iterator_to(*found) : receives_.end()));
   } catch (const std::bad_alloc&) {
     // Without a bookmark it is only slower.
   }
