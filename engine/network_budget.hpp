@@ -1,7 +1,7 @@
 // How often a context that has local traffic polls the network.
 //
 // A poll of the network is a system call, and costs as much as several local messages. So while
-// local messages flow, an empty one is followed by a pause: a sixteenth of the time for which the
+// local messages flow, an empty one is followed by a pause: an eighth of the time for which the
 // network has been silent. A reply is then delayed by a small part of its round trip, and a long
 // silence costs few polls. Without local traffic there is no pause.
 #pragma once
@@ -15,8 +15,8 @@ namespace netshm {
 /// The decision alone. Guarded by the context's lock.
 class NetworkBudget {
  public:
-  static constexpr int kSilencePerPause = 16;
-  static constexpr Duration kLongestPause = 20us;
+  static constexpr int kSilencePerPause = 8;
+  static constexpr Duration kLongestPause = 50us;
   /// Neither local work nor a caller that slows down keeps the network waiting for more polls.
   static constexpr uint32_t kMostPollsSkipped = 32;
 

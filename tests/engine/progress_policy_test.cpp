@@ -212,10 +212,10 @@ TEST_F(Policy, LocalTrafficCannotStarveTheNetwork) {
 TEST_F(Policy, BesideLocalTrafficTheNetworkWaitsForAPartOfItsSilence) {
   policy.on_network_traffic();
   silence(0us, 1);
-  silence(16us, 2);
+  silence(8us, 2);
   EXPECT_EQ(wait_for_network(10ns), 1010ns);
   silence(1ms, 3);
-  EXPECT_EQ(wait_for_network(3us), 21us);
+  EXPECT_EQ(wait_for_network(3us), 51us);
   silence(0us, 4);
   EXPECT_EQ(wait_for_network(100us), 100us) << "a caller that polls rarely skips nothing";
   silence(0us, 4);
