@@ -18,6 +18,10 @@ constexpr Duration kTimeBetweenDeepCuts = 3s;
 // See empty_queue().
 constexpr int kPacketsInEmptyQueue = 12;
 constexpr Duration kLongestEmptyQueue = 5ms;
+// A flow that joins TCP in a shallow queue takes the least of that for the path's own time, and
+// sees only the teeth of its saw. They must not pass for an empty queue.
+constexpr Duration kDeepestShallowQueue = 10ms;
+constexpr Duration kLongestEmptyShallowQueue = 2ms;
 
 // On a longer path there may be queues too shallow to see, and routers that mark as they would
 // drop.
@@ -60,7 +64,9 @@ Duration CongestionControl::target(const Conditions& path) const {
 /// target, it does not rise without end while we are squeezed.
 Duration CongestionControl::empty_queue(const Conditions& path) const {
   const Duration packet = time_for(path.segment, best_rate_);
-  const Duration most = path.round_trip.base() / 16 + std::max(kLongestEmptyQueue, 3 * packet);
+  const Duration most =
+      path.round_trip.base() / 16 +
+      std::max(shallow_queue_ ? kLongestEmptyShallowQueue : kLongestEmptyQueue, 3 * packet);
   return std::min(
       target(path) / 2 + std::min(kPacketsInEmptyQueue * packet, kLongestEmptyQueue / 4), most);
 }
@@ -99,6 +105,7 @@ void CongestionControl::on_delay(const Ack& ack, const Conditions& path) {
   const Duration queue = path.round_trip.queue();
   round_.lowest_queue = std::min(round_.lowest_queue, queue);
   round_.queued |= queue > target(path) / 8;
+  shallow_queue_ &= queue <= kDeepestShallowQueue;
   const bool empty = queue < empty_queue(path);
   if (mode_ == Mode::draining) {
     if (empty && queue < queue_at_start_ / 4) mode_ = Mode::following_delay;
@@ -295,6 +302,7 @@ void CongestionControl::on_loss(const Loss& loss, const Conditions& path) {
   if (losses_.may_be_chance() && round_trip.base() <= kLongestShortPath &&
       round_trip.queue() < visible_queue(path))
     return;
+  shallow_queue_ = round_trip.queue() <= kDeepestShallowQueue;
   if (mode_ == Mode::following_delay && futile_cuts_ >= 2) return compete(path);
 
   const bool drains = mode_ == Mode::draining;

@@ -107,7 +107,8 @@ class CongestionControl {
   uint32_t increase_ = 0;  // in this round
   Mode mode_ = Mode::following_delay;
   bool slow_start_ = true;
-  Time cut_at_;  // packets that left earlier say nothing about the present window
+  bool shallow_queue_ = false;  // it has overflowed while it was short
+  Time cut_at_;                 // packets that left earlier say nothing about the present window
   Time restarted_at_;
   float best_rate_ = kLeastRate;  // of delivery, lately
 
