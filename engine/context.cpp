@@ -287,6 +287,11 @@ bool Context::on_exit() {
   // The application's buffers and queues may be gone by now.
   unbind_locked(true);
   unbind_locked(false);
+  if (!has_undelivered() && !has_foreign_owner()) {
+    // Another context of this process may be draining towards us, and there are no more ticks.
+    progress_.request_poll(false);
+    succeeds([this] { poll(); });
+  }
   if (!drain_step(*exit_drain_)) return false;
   progress_.flush_network();
   return true;
