@@ -72,6 +72,8 @@ std::set<std::string> select_netshm(const RunOptions& options, const Plugins& pl
   set(for_mpich(options), false);
   set(for_open_mpi(options, plugins), false);
   set({{"SHMEM_OFI_PROVIDER", plugins.provider}, {"LCI_ATTR_BACKEND", "ofi"}}, false);
+  // Sandia OpenSHMEM would deal its PEs out over all entries, loopback included.
+  set({{"SHMEM_OFI_DISABLE_MULTIRAIL", "1"}}, false);
   // ADIOS2 takes a provider that it does not know only when this names its domain.
   if (const std::string domain = first_domain(plugins); !domain.empty()) {
     set({{"FABRIC_IFACE", domain}}, false);
