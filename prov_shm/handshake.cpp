@@ -1,6 +1,14 @@
 #include "prov_shm/handshake.hpp"
 
 namespace netshm::shm {
+namespace {
+
+/// After any other error of a send, the socket has a refusal or a hang-up for us.
+bool is_shortage(int error) {
+  return error == ETOOMANYREFS || error == EAGAIN || error == ENOBUFS || error == ENOMEM;
+}
+
+}  // namespace
 
 void Handshake::call(const ContextAddress& peer) {
   peer_name_ = peer;
@@ -52,12 +60,11 @@ void Handshake::speak() {
   }
   const int error =
       send_control(link_.socket, message, shares ? &self_.memory.segment.file() : nullptr);
-  // After any other error the socket has a refusal or a hang-up for us.
   if (error == ETOOMANYREFS && !owes_message_ && state_ == State::sent_join && self_.key.empty()) {
     message.type = Type::calling;
     send_control(link_.socket, message);
   }
-  owes_message_ = error == ETOOMANYREFS || error == EAGAIN || error == ENOBUFS || error == ENOMEM;
+  owes_message_ = is_shortage(error);
 }
 
 void Handshake::meet(const ControlMessage& message, const Descriptor& file) {
@@ -112,10 +119,9 @@ void Handshake::hear(const ControlMessage& message, const Descriptor& file,
     advance(State::sent_welcome);
   } else if (is(State::sent_join, Type::welcome)) {
     meet(message, file);
-    if (send_control(link_.socket, {.type = Type::ready}) != 0) {
-      return refuse(ControlMessage::Refusal::resources);
-    }
-    state_ = State::done;
+    const int error = send_control(link_.socket, {.type = Type::ready});
+    if (error == 0) state_ = State::done;
+    if (is_shortage(error)) refuse(ControlMessage::Refusal::resources);
   } else if (is(State::sent_welcome, Type::ready)) {
     state_ = State::done;
   } else {

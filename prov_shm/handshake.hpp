@@ -36,7 +36,7 @@ class Handshake {
 
   /// The link's socket is connected to the listener of `peer`.
   void call(const ContextAddress& peer);
-  /// Throws if the message is malformed, or the peer's segment cannot be mapped.
+  /// Throws a Violation if the message is malformed, and any other error for a shortage.
   void hear(const ControlMessage& message, const Descriptor& file, const AddressFormat& format);
   void refuse(ControlMessage::Refusal reason);
 

@@ -11,6 +11,7 @@
 
 #include "core/abi.hpp"
 #include "core/log.hpp"
+#include "peer_api/channel.hpp"
 
 namespace netshm::shm {
 namespace {
@@ -22,6 +23,15 @@ void prefer_own_node(void* memory) {
   if (getcpu(nullptr, &node) != 0 || node >= nodes.size() * 64) return;
   nodes[node / 64] = 1UL << (node % 64);
   syscall(SYS_mbind, memory, sizeof(Layout), MPOL_PREFERRED, nodes.data(), nodes.size() * 64, 0);
+}
+
+template <size_t kCount, class Prepare>
+std::optional<uint32_t> take_first_free(std::bitset<kCount>& used, Prepare prepare) {
+  uint32_t index = 0;
+  while (index < kCount && used[index]) ++index;
+  if (index == kCount || !prepare(index)) return {};
+  used.set(index);
+  return index;
 }
 
 }  // namespace
@@ -49,24 +59,16 @@ bool Segment::allocate(const void* start, size_t size) const {
 }
 
 std::optional<uint32_t> Segment::take_ring() {
-  uint32_t index = 0;
-  while (index < kRings && used_[index]) ++index;
-  if (index == kRings) return {};
-  if (!allocate(&layout().rings[index], sizeof layout().rings[index]) ||
-      !allocate(&layout().controls[index], sizeof(RingControl))) {
-    return {};
-  }
-  used_.set(index);
-  return index;
+  return take_first_free(used_, [this](uint32_t index) {
+    return allocate(&layout().rings[index], sizeof layout().rings[index]) &&
+           allocate(&layout().controls[index], sizeof(RingControl));
+  });
 }
 
 std::optional<uint32_t> Segment::take_large_ring() {
-  if (large_used_.all()) return {};
-  uint32_t index = 0;
-  while (large_used_[index]) ++index;
-  if (!allocate(&layout().large_rings[index], sizeof layout().large_rings[index])) return {};
-  large_used_.set(index);
-  return index;
+  return take_first_free(large_used_, [this](uint32_t index) {
+    return allocate(&layout().large_rings[index], sizeof layout().large_rings[index]);
+  });
 }
 
 bool Segment::prepare_pool() {
@@ -79,7 +81,7 @@ Mapping Segment::map_peer(const Descriptor& file) {
   const int seals = fcntl(file.get(), F_GET_SEALS);
   if (seals < 0 || !(seals & F_SEAL_SHRINK) || fstat(file.get(), &status) != 0 ||
       status.st_size != sizeof(Layout)) {
-    fail(FI_EIO, "a peer's shared memory is not a sealed segment of our layout");
+    throw Violation("shared memory that is not a sealed segment of our layout");
   }
   return {file, sizeof(Layout)};
 }

@@ -278,7 +278,12 @@ bool ShmTransport::hear_next(Connection& connection) {
   Descriptor file;
   const Heard heard = receive_control(connection.socket, message, file);
   if (heard == Heard::message) {
-    if (!succeeds([&] { hear(connection, message, file); })) {
+    try {
+      hear(connection, message, file);
+    } catch (const Violation& violation) {
+      violation.abort(connection);
+    } catch (const std::exception&) {
+      report_exception();
       connection.handshake.refuse(ControlMessage::Refusal::resources);
     }
   } else if (heard == Heard::hang_up && connection.state == Connection::State::half_closed) {

@@ -1,9 +1,7 @@
 // Two contexts on real shared memory, one of which also writes whatever it likes: frames, records,
 // its pool, the slots of direct copies, and the words that steer a reader.
-#include "prov_shm/names.hpp"
-#include "prov_shm/transport.hpp"
 #include "tests/fuzz/script.hpp"
-#include "tests/simulation/thread.hpp"
+#include "tests/support/neighbour.hpp"
 
 /// The hostile peer is this very process, so its word on where to write must not be taken.
 extern "C" ssize_t __wrap_process_vm_writev(pid_t, const iovec* local, size_t count, const iovec*,
@@ -19,19 +17,10 @@ namespace {
 using shm::Layout;
 using shm::Link;
 
-struct SideHardware {
-  SimulatedThread thread{Clock::now};
-  const Address name = shm::NameFormat::name_for({});
-  shm::ShmTransport transport{EndpointConfig{name}, 0, Settings{}};
-};
-
-class Side : SideHardware, public Rig {
+class Side : public Neighbour {
  public:
   Side(Bench& bench, fi_addr_t other, Rig::Handler handler)
-      : Rig(bench, {}, std::move(handler)), other_(other) {
-    bench.insert(name);
-    ctx.start(bench.av, {&transport}, thread);
-  }
+      : Neighbour(bench, std::move(handler)), other_(other) {}
   /// So that the context has nothing to drain.
   ~Side() {
     if (link()) link()->abort(FI_ESHUTDOWN, "the input is over");
@@ -44,11 +33,6 @@ class Side : SideHardware, public Rig {
     return static_cast<Link*>(&static_cast<const Session&>(sessions.front()).channel());
   }
   bool linked() { return link() && link()->inbox.open && link()->outbox.is_open(); }
-  /// Plays the progress thread. The transport passes over descriptors that are not its own.
-  void hear_handshake() {
-    const Lock::Guard guard(ctx.lock());
-    for (int fd = transport.wait_fd(); fd < transport.wait_fd() + 16; ++fd) transport.on_event(fd);
-  }
 
   Layout* layout = &transport.layout();
 
@@ -92,8 +76,8 @@ void play(Script& script) {
   Side hostile(bench, 0, accomplice.handler());
   hostile.send(0, {}, 9);
   for (int round = 0; round < 3; ++round) {
-    reader.hear_handshake();
-    hostile.hear_handshake();
+    reader.hear();
+    hostile.hear();
   }
   insist(reader.linked() && hostile.linked(), "the link did not open");
 

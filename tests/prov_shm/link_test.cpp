@@ -1,43 +1,27 @@
-// Two contexts on real shared memory, whose progress threads the test plays.
 #include <gtest/gtest.h>
 
-#include "prov_shm/names.hpp"
-#include "prov_shm/transport.hpp"
-#include "tests/simulation/thread.hpp"
-#include "tests/support/bench.hpp"
+#include "core/memory_map.hpp"
+#include "tests/support/neighbour.hpp"
 
 namespace netshm::test {
 namespace {
 
-struct NeighbourHardware {
-  SimulatedThread thread{Clock::now};
-  const Address name = shm::NameFormat::name_for({});
-  shm::ShmTransport transport{EndpointConfig{name}, 0, Settings{}};
-};
-
-class Neighbour : NeighbourHardware, public Rig {
- public:
-  explicit Neighbour(Bench& bench) : Rig(bench, {}, {}) {
-    bench.insert(name);
-    ctx.start(bench.av, {&transport}, thread);
-    thread.run(false);  // which starts to listen
+class ShmLink : public testing::Test {
+ protected:
+  Rig::Handler note_errors() {
+    return [this](const Completion& /*entry*/, const Failure* failure) {
+      errors_.push_back(failure ? failure->error : 0);
+    };
   }
 
-  void progress() {
-    {
-      // The transport passes over descriptors that are not its own.
-      const Lock::Guard guard(ctx.lock());
-      for (int fd = 0; fd < transport.wait_fd() + 32; ++fd) transport.on_event(fd);
-    }
-    ctx.progress();
-  }
+  const shm::NameFormat format_;
+  Bench bench_{format_};
+  std::vector<int> errors_;
 };
 
-TEST(ShmLink, TwoWhoCallEachOtherBeforeEitherHasAnsweredShareOne) {
-  const shm::NameFormat format;
-  Bench bench(format);
-  Neighbour first(bench);
-  Neighbour second(bench);
+TEST_F(ShmLink, TwoWhoCallEachOtherBeforeEitherHasAnsweredShareOne) {
+  Neighbour first(bench_);
+  Neighbour second(bench_);
   ASSERT_EQ(first.send(1, {}, 7), 0);
   ASSERT_EQ(second.send(0, {}, 7), 0);
   for (int round = 0; round < 8; ++round) {
@@ -48,6 +32,39 @@ TEST(ShmLink, TwoWhoCallEachOtherBeforeEitherHasAnsweredShareOne) {
     const netshm_stats stats = each->ctx.statistics();
     EXPECT_EQ(stats.unexpected_messages, 1);
     EXPECT_EQ(stats.shm.peers, 1);
+  }
+}
+
+TEST_F(ShmLink, APeerThatLeavesAtAnyStepOfTheHandshakeIsNoShortage) {
+  for (int steps = 0; steps < 3; ++steps) {
+    SCOPED_TRACE(steps);
+    Neighbour caller(bench_, note_errors());
+    const std::vector<std::byte> message(kMiB);
+    {
+      Neighbour listener(bench_);
+      ASSERT_EQ(caller.send(2 * steps + 1, message, 7), 0);
+      for (int step = 0; step < steps; ++step) (step % 2 == 0 ? listener : caller).hear();
+    }
+    caller.progress();
+    EXPECT_EQ(std::exchange(errors_, {}), std::vector{FI_ECONNRESET});
+  }
+}
+
+TEST_F(ShmLink, AMalformedWelcomeIsNoShortage) {
+  Neighbour caller(bench_, note_errors());
+  const Address name = shm::NameFormat::name_for({});
+  bench_.insert(name);
+  const Descriptor listener = unix_socket::listen_at(shm::listener_name({name}), SOCK_SEQPACKET);
+  const shm::Segment segment;
+  const Descriptor no_segment = make_sealed_file("test", kKiB);
+  for (const auto& [ring, file] : {std::pair{shm::kRings, &segment.file()}, {0, &no_segment}}) {
+    ASSERT_EQ(caller.send(1, {}, 7), 0);
+    const Descriptor socket = unix_socket::accept_from(listener);
+    const shm::ControlMessage welcome{.type = shm::ControlMessage::Type::welcome,
+                                      .ring = static_cast<uint32_t>(ring)};
+    ASSERT_EQ(shm::send_control(socket, welcome, file), 0);
+    caller.progress();
+    EXPECT_EQ(std::exchange(errors_, {}), std::vector{FI_EIO});
   }
 }
 

@@ -1,0 +1,36 @@
+#pragma once
+
+#include "prov_shm/names.hpp"
+#include "prov_shm/transport.hpp"
+#include "tests/simulation/thread.hpp"
+#include "tests/support/bench.hpp"
+
+namespace netshm::test {
+
+struct NeighbourHardware {
+  SimulatedThread thread{Clock::now};
+  const Address name = shm::NameFormat::name_for({});
+  shm::ShmTransport transport{EndpointConfig{name}, 0, Settings{}};
+};
+
+/// A context on real shared memory, whose progress thread the test plays.
+class Neighbour : public NeighbourHardware, public Rig {
+ public:
+  explicit Neighbour(Bench& bench, Handler handler = {}) : Rig(bench, {}, std::move(handler)) {
+    bench.insert(name);
+    ctx.start(bench.av, {&transport}, thread);
+    thread.run(false);  // which starts to listen
+  }
+
+  /// Takes what its sockets have. The transport passes over descriptors that are not its own.
+  void hear() {
+    const Lock::Guard guard(ctx.lock());
+    for (int fd = 0; fd < transport.wait_fd() + 32; ++fd) transport.on_event(fd);
+  }
+  void progress() {
+    hear();
+    ctx.progress();
+  }
+};
+
+}  // namespace netshm::test
