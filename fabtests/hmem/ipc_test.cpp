@@ -14,6 +14,17 @@ bool passes_in_one_copy(Node& node, uint64_t seed) {
   return node.rank.gather(node.stats().shm.direct_bytes - before)[1] == kManyChunks;
 }
 
+// Collective: the first rank reads the other's buffer, and the driver holds that copy up.
+void start_held_read(Node& node, Buffer& buffer) {
+  stand_in().hold_copies(true);
+  const Remote remote = exchange(node, buffer);
+  if (node.first()) {
+    buffer.read(node, remote);
+    wait_until("the copy", [] { return stand_in().calls("cuMemcpyDtoDAsync_v2") > 0; });
+  }
+  node.rank.barrier();
+}
+
 TEST(Ipc, AFreedAddressThatComesBackIsAnotherAllocation) {
   run_pair(device_config(), [](Node& node) {
     for (uint64_t seed = 0; seed < 4; ++seed) EXPECT_TRUE(passes_in_one_copy(node, seed));
@@ -96,14 +107,8 @@ TEST(Ipc, OtherTrafficPassesASlowCopy) {
 
 TEST(Ipc, AReadFailsIfItsRegionClosesDuringTheCopy) {
   run_pair(device_config(), [](Node& node) {
-    stand_in().hold_copies(true);
     Buffer buffer(node.domain, kDevice, kManyChunks);
-    const Remote remote = exchange(node, buffer);
-    if (node.first()) {
-      buffer.read(node, remote);
-      wait_until("the copy", [] { return stand_in().calls("cuMemcpyDtoDAsync_v2") > 0; });
-    }
-    node.rank.barrier();
+    start_held_read(node, buffer);
     if (!node.first()) buffer.region.close();
     node.rank.barrier();
     stand_in().hold_copies(false);
@@ -115,14 +120,8 @@ TEST(Ipc, AReadFailsIfItsRegionClosesDuringTheCopy) {
 
 TEST(Ipc, AReadKeepsNothingFromAnEndpointThatClosesDuringTheCopy) {
   run_pair(device_config(), [](Node& node) {
-    stand_in().hold_copies(true);
     Buffer buffer(node.domain, kDevice, Bytes(kManyChunks, 7));
-    const Remote remote = exchange(node, buffer);
-    if (node.first()) {
-      buffer.read(node, remote);
-      wait_until("the copy", [] { return stand_in().calls("cuMemcpyDtoDAsync_v2") > 0; });
-    }
-    node.rank.barrier();
+    start_held_read(node, buffer);
     if (!node.first()) node.ep.close();
     node.rank.barrier();
     EXPECT_TRUE(node.cq.stays_empty());  // and meanwhile it hears of the close
