@@ -26,18 +26,10 @@ class Lock {
 
   class [[nodiscard]] Guard {
    public:
+    [[gnu::always_inline]] explicit Guard(Lock& lock) : lock_(lock) { lock.enter(false); }
     [[gnu::always_inline]] Guard(Lock& lock, ForWork /*tag*/) : lock_(lock) {
-      NETSHM_ASSERT(!lock.held());
-      if (!lock.slots_[0].try_enter()) [[unlikely]]
-        lock.enter_otherwise(true);
-      lock.note_holder(__builtin_thread_pointer());
+      lock.enter(true);
       lock.turns_.note_work();
-    }
-    [[gnu::always_inline]] explicit Guard(Lock& lock) : lock_(lock) {
-      NETSHM_ASSERT(!lock.held());
-      if (!lock.slots_[0].try_enter()) [[unlikely]]
-        lock.enter_otherwise(false);
-      lock.note_holder(__builtin_thread_pointer());
     }
     Guard(const Guard&) = delete;
     Guard& operator=(const Guard&) = delete;
@@ -96,6 +88,12 @@ class Lock {
     const void* thread = nullptr;
   };
 
+  [[gnu::always_inline]] void enter(bool in_turn) {
+    NETSHM_ASSERT(!held());
+    if (!slots_[0].try_enter()) [[unlikely]]
+      enter_otherwise(in_turn);
+    note_holder(__builtin_thread_pointer());
+  }
   void enter_otherwise(bool in_turn) noexcept;
   void leave_otherwise() noexcept;
   bool revoke_bias(Time deadline);

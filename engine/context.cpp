@@ -270,15 +270,19 @@ bool Context::has_undelivered() const {
   return found || !std::ranges::all_of(transports(), &Transport::flushed);
 }
 
+/// Polls the network too, whatever its budget. Returns whether there was work.
+bool Context::poll_while_closing() noexcept {
+  bool progressed = false;
+  progress_.request_poll(false);
+  succeeds([&] { progressed = poll(); });
+  return progressed;
+}
+
 /// Returns whether the drain is over.
 bool Context::drain_step(Drain& drain) {
-  if (!progress_.started()) return true;
-  bool progressed = false;
-  if (has_undelivered()) {
-    progress_.request_poll(false);
-    succeeds([&] { progressed = poll(); });
-    on_timer(ProgressHandler::Timer::stall);
-  }
+  if (!progress_.started() || !has_undelivered()) return true;
+  const bool progressed = poll_while_closing();
+  on_timer(ProgressHandler::Timer::stall);
   return !has_undelivered() || drain.is_over(progressed);
 }
 
@@ -287,11 +291,8 @@ bool Context::on_exit() {
   // The application's buffers and queues may be gone by now.
   unbind_locked(true);
   unbind_locked(false);
-  if (!has_undelivered() && !has_foreign_owner()) {
-    // Another context of this process may be draining towards us, and there are no more ticks.
-    progress_.request_poll(false);
-    succeeds([this] { poll(); });
-  }
+  // Another context of this process may be draining towards us, and there are no more ticks.
+  if (!has_undelivered() && !has_foreign_owner()) poll_while_closing();
   if (!drain_step(*exit_drain_)) return false;
   progress_.flush_network();
   return true;
@@ -314,10 +315,7 @@ Context::~Context() {
     retry_with(lock(), [&] {
       bool said = true;
       for (Transport* each : transports()) said &= each->say_goodbye();
-      bool progressed = false;
-      progress_.request_poll(false);
-      if (!said) succeeds([&] { progressed = poll(); });
-      return said || goodbye.is_over(progressed);
+      return said || goodbye.is_over(poll_while_closing());
     });
     retry_with(lock(), cut_pulls);
     peers_.av()->observers().remove(*this);

@@ -176,6 +176,7 @@ class Context final : ProgressHandler::Work, AddressVector::Observer, RegionTabl
   bool unbind_locked(bool transmit_side);
   bool cut_sinks(const std::function<bool(const Inbound&)>& chosen, const Failure& failure);
   bool has_undelivered() const;
+  bool poll_while_closing() noexcept;
   bool drain_step(Drain& drain);
 
   ReceiveQueue own_queue_;
