@@ -31,7 +31,8 @@ Sender::Sender(Shared& shared, Channel& channel, Peer& peer)
       stats_(channel.transport.stats),
       completions_(shared.completions),
       shared_(shared),
-      peer_(peer) {}
+      peer_(peer),
+      owed_(shared.inbounds) {}
 
 // Accepting requests.
 
@@ -213,13 +214,12 @@ Outbound& Sender::make_response(uint64_t id, Buffer&& room) {
   response.request.id = Pool<Outbound>::number_of(response);
   response.copy = std::move(room);
   outbounds_.push_back(response);
-  debt_ += rma_cost(response.copy.size()).requests;
+  owed_.open_response(response);
   return response;
 }
 
 void Sender::send_response(Outbound& response) {
-  response.request.size = response.source.size();
-  responses_.push_back(response);
+  owed_.add_response(response);
   schedule();
 }
 
@@ -230,9 +230,9 @@ bool Sender::write_control_now(uint64_t first, uint64_t tag, uint64_t data, Byte
 }
 
 void Sender::respond_in_order(int error, Buffer&& fetched) {
-  const uint64_t count = std::exchange(unconfirmed_, 0) + 1;
+  const uint64_t count = owed_.take_confirmations() + 1;
   const uint64_t first = Frame::first_word(Kind::response, Frame::kInline, fetched.size());
-  if (queued_in_order_ == 0 && write_control_now(first, count, error, fetched.bytes())) {
+  if (owed_.may_respond_in_order() && write_control_now(first, count, error, fetched.bytes())) {
     stats_.tx_bytes += fetched.size();
     return;
   }
@@ -240,36 +240,24 @@ void Sender::respond_in_order(int error, Buffer&& fetched) {
   response.frame.flags = Frame::kInline;
   response.error = error;
   response.source = IoList(response.copy.bytes());
-  ++queued_in_order_;
   send_response(response);
 }
 
 Inbound& Sender::open_sink() {
-  Inbound& sink = shared_.inbounds.take();
-  debt_ += kHeaderCost;
   shared_.progress.mark_busy();
-  return sink;
-}
-
-void Sender::free_sink(Inbound& sink) {
-  debt_ -= kHeaderCost;
-  shared_.inbounds.give_back(sink);
+  return owed_.open_sink();
 }
 
 void Sender::reply(Inbound& sink) {
-  replies_.push_back(sink);
+  owed_.add_reply(sink);
   schedule();
 }
 
 void Sender::grant(Credit credit, int64_t byte_window, bool recall) {
-  if (grant_) credit += Credit::unpack(grant_->tag);
-  const uint8_t flags = recall ? Frame::kRecall : 0;
-  grant_.reset();
+  const Frame& frame = owed_.add_grant(credit, byte_window, recall);
   // Under a foreign owner the first grant cannot wait for pump(), which only its application calls.
-  if (write_control_now(Frame::first_word(Kind::credit, flags, 0), credit.packed(), byte_window))
-    return;
-  grant_ = {
-      .kind = Kind::credit, .flags = flags, .tag = credit.packed(), .data = uint64_t(byte_window)};
+  if (write_control_now(Frame::first_word(frame.kind, frame.flags, 0), frame.tag, frame.data))
+    return owed_.forget_grant();
   schedule();
 }
 
@@ -289,10 +277,10 @@ bool Sender::Shared::pump() {
 }
 
 bool Sender::pump(bool may_hold) {
+  const uint32_t due = owed_.confirmations_due();
   const bool confirmed =
-      unconfirmed_ > 0 && queued_in_order_ == 0 &&
-      write_control_now(Frame::first_word(Kind::response, Frame::kInline, 0), unconfirmed_, 0);
-  if (confirmed) unconfirmed_ = 0;
+      due > 0 && write_control_now(Frame::first_word(Kind::response, Frame::kInline, 0), due, 0);
+  if (confirmed) owed_.take_confirmations();
   const uint64_t before = writer_.position();
   bool full = false;
   while (open_ && (writer_.busy() || begin_next_frame())) {
@@ -313,37 +301,21 @@ bool Sender::pump(bool may_hold) {
 }
 
 bool Sender::begin_next_frame() {
-  if (begin_control_frame()) {
+  if (owed_.begin_control_frame(writer_)) {
     last_reply_end_ = writer_.end();
     return true;
   }
-  const size_t lane = lanes_.choose(
-      {!responses_.empty(), !requests_.empty() && may_start(requests_.front()), !streams_.empty()});
+  const size_t lane =
+      lanes_.choose({owed_.has_response(), !requests_.empty() && may_start(requests_.front()),
+                     !streams_.empty()});
   switch (lane) {
-    case kResponses: begin_operation(responses_.front()); break;
+    case kResponses: begin_operation(owed_.take_response()); break;
     case kRequests: begin_operation(requests_.front()); break;
     case kData: begin_data(streams_.front()); break;
     default: return false;
   }
   if (lane != kRequests) last_reply_end_ = writer_.end();
   lanes_.served(lane, writer_.end() - writer_.position());
-  return true;
-}
-
-/// These are short, and each answers a frame of the peer's, so they cannot starve the rest.
-bool Sender::begin_control_frame() {
-  if (grant_) {
-    writer_.begin(*std::exchange(grant_, {}));
-  } else if (refund_ != Credit{}) {
-    writer_.begin({.kind = Kind::refund, .tag = std::exchange(refund_, {}).packed()});
-  } else if (!replies_.empty()) {
-    begin_reply(replies_.front());
-  } else if (unconfirmed_ > 0 && queued_in_order_ == 0) {
-    writer_.begin(
-        {.kind = Kind::response, .flags = Frame::kInline, .tag = std::exchange(unconfirmed_, 0)});
-  } else {
-    return false;
-  }
   return true;
 }
 
@@ -394,7 +366,6 @@ void Sender::begin_operation(Outbound& op) {
   } else {
     frame.data = op.error;
     stats_.tx_bytes += op.source.size();
-    queued_in_order_ -= (frame.flags & Frame::kInline) != 0;
   }
   if (protocol == Protocol::rendezvous && may_copy_once(op.source)) {
     const MutableBytes room =
@@ -409,18 +380,6 @@ void Sender::begin_operation(Outbound& op) {
   op.stage = Stage::writing;
   op.start = writer_.position();
   op.end = writer_.end();
-}
-
-void Sender::begin_reply(Inbound& sink) {
-  sink.reply_hook.unlink();
-  if (sink.stage == Inbound::Stage::owes_response) {
-    writer_.begin({.kind = Kind::response, .tag = sink.request.id, .data = uint64_t(sink.error)});
-    return free_sink(sink);
-  }
-  NETSHM_ASSERT(sink.stage == Inbound::Stage::owes_cts);
-  writer_.begin({Kind::cts, Frame::kHasId, 0, 0, 0, sink.request.id, sink.expected},
-                {.id = Pool<Inbound>::number_of(sink)});
-  sink.stage = Inbound::Stage::cleared;
 }
 
 void Sender::begin_data(Outbound& op) {
@@ -475,8 +434,8 @@ void Sender::on_acknowledged(uint64_t position) {
 
 void Sender::on_credit(const Frame& frame) {
   heard_ = true;
-  refund_ += credit_.on_grant(frame);
-  if (!fast_ || refund_ != Credit{}) schedule();
+  owed_.add_refund(credit_.on_grant(frame));
+  if (!fast_ || owed_.has_refund()) schedule();
 }
 
 Outbound& Sender::awaiting(uint64_t id) {
@@ -572,7 +531,7 @@ void Sender::drop(Outbound& op) {
     if (op.unordered) --(op.frame.kind == Kind::read ? unordered_reads_ : unordered_writes_);
     if (!requests_.empty() || op.unordered) schedule();
   } else {
-    debt_ -= rma_cost(op.copy.size()).requests;
+    owed_.free_response(op);
   }
   shared_.outbounds.give_back(op);
 }
@@ -598,7 +557,7 @@ void Sender::cut(Outbound& op, int error) noexcept {
 }
 
 bool Sender::replay() {
-  if (last_reply_end_ > acknowledged_ || unconfirmed_ > 0) return false;
+  if (last_reply_end_ > acknowledged_ || owed_.has_confirmations()) return false;
   uint64_t next = acknowledged_;
   Credit spent;
   for (const Outbound& op : outbounds_) {
@@ -612,8 +571,8 @@ bool Sender::replay() {
     return false;
   credit_ = {};
   credit_.spend(spent);
-  grant_.reset();
-  refund_ = {};
+  owed_.forget_grant();
+  owed_.forget_refund();
   return true;
 }
 
@@ -622,7 +581,7 @@ void Sender::close(const Failure& failure) {
   writer_.abandon();
   staging_.clear();
   while (!outbounds_.empty()) fail(outbounds_.front(), failure);
-  NETSHM_ASSERT(pending_ == 0 && started_ == 0 && copied_ == 0 && debt_ == 0);
+  NETSHM_ASSERT(pending_ == 0 && started_ == 0 && copied_ == 0 && debt() == 0);
   NETSHM_ASSERT(unordered_reads_ == 0 && unordered_writes_ == 0);
 }
 

@@ -5,6 +5,7 @@
 #include "engine/credit.hpp"
 #include "engine/frame_writer.hpp"
 #include "engine/progress_handler.hpp"
+#include "engine/reply_queue.hpp"
 #include "engine/staging.hpp"
 
 namespace netshm {
@@ -49,7 +50,7 @@ class Sender {
   /// Responds to a request in order that has succeeded and fetches nothing, together with those
   /// that follow.
   void confirm() {
-    if (unconfirmed_++ == 0) schedule();
+    if (owed_.add_confirmation()) schedule();
   }
   /// Responds to any other request in order. An Outbound must have been reserved.
   void respond_in_order(int error, Buffer&& fetched);
@@ -57,8 +58,8 @@ class Sender {
   void reply(Inbound& sink);
   /// A sink counts as a response owed from its opening until it is freed.
   Inbound& open_sink();
-  void free_sink(Inbound& sink);
-  int64_t debt() const { return debt_; }
+  void free_sink(Inbound& sink) { owed_.free_sink(sink); }
+  int64_t debt() const { return owed_.debt(); }
   /// Sends a credit frame.
   void grant(Credit credit, int64_t byte_window, bool recall);
 
@@ -123,11 +124,9 @@ class Sender {
   bool write_control_now(uint64_t first, uint64_t tag, uint64_t data, Bytes payload = {});
 
   bool begin_next_frame();
-  bool begin_control_frame();
   Protocol protocol_for(const Outbound& op) const;
   bool may_start(const Outbound& op) const;
   void begin_operation(Outbound& op);
-  void begin_reply(Inbound& sink);
   void begin_data(Outbound& op);
   void on_written(Outbound& op);
   void withdraw(Outbound& op);
@@ -154,15 +153,7 @@ class Sender {
   int64_t spent_at_access_ = 0;  // the credit, up to and with the last one-sided request
   List<Outbound, &Outbound::session_hook> outbounds_;
   List<Outbound, &Outbound::queue_hook> requests_, streams_, unacknowledged_, in_order_;
-
-  // What we owe the peer.
-  int64_t debt_ = 0;
-  uint32_t unconfirmed_ = 0;
-  uint32_t queued_in_order_ = 0;  // responses in `responses_`, which confirmations must not pass
-  std::optional<Frame> grant_;
-  Credit refund_;
-  List<Outbound, &Outbound::queue_hook> responses_;
-  List<Inbound, &Inbound::reply_hook> replies_;
+  ReplyQueue owed_;
 
   bool heard_ = false;              // from the peer, since the stall timer last looked
   uint64_t woken_at_ = UINT64_MAX;  // the position at which the peer was last woken
