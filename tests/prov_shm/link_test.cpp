@@ -14,7 +14,7 @@ class ShmLink : public testing::Test {
     };
   }
 
-  const shm::NameFormat format_;
+  shm::NameFormat format_;
   Bench bench_{format_};
   std::vector<int> errors_;
 };
