@@ -140,18 +140,22 @@ Range* Flight::next_lost(uint64_t acked) {
   return nullptr;
 }
 
+/// The other's bytes go first: the peer may be refusing ours for as long as it lacks those.
 void Flight::take_over(Flight& other) {
-  lost_.reserve(lost_.size() + packets_.size() + other.lost_.size() + other.packets_.size());
-  const auto add = [this](Range bytes) {
-    if (!lost_.empty() && lost_.back().end == bytes.begin) {
-      lost_.back().end = bytes.end;
+  Fifo<Range> all;
+  all.reserve(lost_.size() + packets_.size() + other.lost_.size() + other.packets_.size());
+  const auto add = [&all](Range bytes) {
+    if (!all.empty() && all.back().end == bytes.begin) {
+      all.back().end = bytes.end;
     } else if (bytes.size() > 0) {
-      lost_.push() = bytes;
+      all.push() = bytes;
     }
   };
   for (size_t i = 0; i < other.lost_.size(); ++i) add(other.lost_[i]);
   for (size_t i = 0; i < other.packets_.size(); ++i)
     add({other.packets_[i].offset, other.packets_[i].end()});
+  for (size_t i = 0; i < lost_.size(); ++i) add(lost_[i]);
+  lost_ = std::move(all);
   other.forget();
 }
 

@@ -135,7 +135,9 @@ void Multipath::ask_if_alive(const Member& member) const {
 /// For one that is not up.
 void Multipath::ask(Member& member, Time now) {
   if (member.state == State::unproven) {
-    challenge(member);
+    // Retries leave a challenge for each, for when nothing else answers and so none can be earned.
+    const auto reserve = std::ranges::count(members_, State::unproven, &Member::state);
+    if (member.attempts == 0 || silent_rounds_ > 0 || allowance_ > reserve) challenge(member);
   } else {
     member.flow->probe_once(true, now);
     ask_if_alive(member);
@@ -198,15 +200,20 @@ void Multipath::call_roll(Time now) {
 
 /// Returns whether a subflow was left.
 bool Multipath::judge_round(Time now) {
+  const auto answers = [&](const Member& member) {
+    return member.state == State::up && has_answered(member);
+  };
+  const auto delivers = [&](const Member& member) {
+    return answers(member) && !is_stalled(member, now);
+  };
+  const bool any_delivers = std::ranges::any_of(members_, delivers);
+  silent_rounds_ = any_delivers ? 0 : silent_rounds_ + (silent_rounds_ < kMostSilentRounds);
+  // A dead subflow's gap can stall all the others, once the peer has no room for what overtakes it.
   const auto passes = [&](const Member& member) {
-    return member.state == State::up && has_answered(member) && !is_stalled(member, now);
+    return any_delivers ? delivers(member) : answers(member);
   };
   const auto heir = std::ranges::find_if(members_, passes);
-  if (heir == members_.end()) {
-    silent_rounds_ += silent_rounds_ < kMostSilentRounds;
-    return false;
-  }
-  silent_rounds_ = 0;
+  if (heir == members_.end()) return false;
   bool left = false;
   for (Member& member : members_) {
     if (member.state != State::up || &member == &*heir || passes(member)) {
@@ -264,7 +271,7 @@ Multipath::Health Multipath::on_timer(Time now) {
   for (const Member& member : members_) {
     const auto vouches = [&](const Member& other) {
       return &other != &member && other.state == State::up &&
-             now - other.flow->answered_at() < lead_->rail.peer_timeout;
+             now - other.flow->answered_at() < lead_->rail.peer_timeout / 2;
     };
     const Health health = member.flow->on_timer(now);
     if (health == Health::dead && std::ranges::any_of(members_, vouches)) {
@@ -273,7 +280,9 @@ Multipath::Health Multipath::on_timer(Time now) {
       worst = std::max(worst, health);
     }
     if (health == Health::unanswered) ask_if_alive(member);
-    overdue |= is_overdue(member, now);
+    // The roll call's own answers may acknowledge all that was overdue, and it must still go on.
+    overdue |= is_overdue(member, now) ||
+               (member.state == State::up && member.strikes > 0 && silent_rounds_ == 0);
   }
 
   if (overdue && (round_is_over || round_ends_ == kNever)) {

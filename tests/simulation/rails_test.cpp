@@ -69,6 +69,16 @@ TEST(Rails, AnyIsLeftWithinHalfASecondAndTakenBack) {
   }
 }
 
+// What overtakes the dead rail's bytes fills the receiver's memory, and so stalls the other rail.
+TEST(Rails, OneIsLeftAlsoWhenItsGapsStallTheOthers) {
+  Flood flood(6, 32 * kMiB, on_rails({3000, 3000}), {.delay = 1ms});
+  flood.measure(20ms);
+  cut_networks(flood.world, {0});
+  flood.measure(400ms);
+  for (const double goodput : flood.measure(800ms)) EXPECT_GT(goodput, 0);
+  EXPECT_EQ(flood.failures, 0);
+}
+
 /// Two nodes that have met.
 class TwoOnRails : public testing::Test {
  protected:
@@ -121,6 +131,42 @@ TEST_F(TwoOnRails, OneThatWasDownAtFirstContactJoinsLater) {
   world_.run_for(60s);
   cut_networks(world_, {0});
   EXPECT_TRUE(transfer(kMiB, 1s));
+}
+
+TEST_F(TwoOnRails, ThoseThatWereDownAtFirstContactServeAQuietConnection) {
+  const NodeConfig three = on_rails({1000, 1000, 1000});
+  cut_networks(world_, {1, 2});
+  meet(three, three);
+  world_.run_for(60s);
+  cut_networks(world_, {0, 1});
+  EXPECT_TRUE(transfer(8, 1s));
+}
+
+TEST_F(TwoOnRails, OneThatDropsOnlyTheAcksIsLeft) {
+  meet(two_, two_);
+  world_.middlebox = [](const Envelope& envelope) {
+    return envelope.destination == World::address_of(1, 0) ? Passage::dropped : Passage::forwarded;
+  };
+  for (const Time end = world_.now() + 500ms; world_.now() < end;) {
+    ASSERT_TRUE(transfer(8, 1s));
+    world_.run_for(1ms);
+  }
+  EXPECT_TRUE(transfer(8, 100us));
+}
+
+TEST_F(TwoOnRails, TheLossOfOneAfterTheOtherIsAnErrorAfterOnePeerTimeout) {
+  for (Duration gap = 40ms; gap <= 160ms; gap += 20ms) {
+    cut_networks(world_, {});
+    outcomes_.error = 0;
+    meet(two_, two_);
+    cut_networks(world_, {0});
+    ASSERT_FALSE(transfer(8, gap));
+    cut_networks(world_, {0, 1});
+    world_.run_for(two_.peer_timeout + 1s);
+    EXPECT_EQ(outcomes_.error, FI_ETIMEDOUT) << gap / 1ms;
+    world_.kill(0);
+    world_.kill(1);
+  }
 }
 
 TEST_F(TwoOnRails, AShortMessageFindsTheLastOfEightInTime) {
