@@ -48,6 +48,22 @@ TEST(Resolution, EndsAtThePeerTimeoutOrWhenThereIsNoRoute) {
   }
 }
 
+TEST(Resolution, ForgetsThatThereWasNoRoute) {
+  on_fabric(Link::kRoce, [] {
+    TwoEnds ends;
+    fabric()->on_slow_call = [](const std::string& call) {
+      return call == "ibv_create_ah" ? ENETUNREACH : 0;
+    };
+    EXPECT_EQ(error_of_send(ends.one, ends.two.name()), FI_EHOSTUNREACH);
+    doze_for(700ms);
+    fabric()->on_slow_call = [](const std::string& call) {
+      if (call == "ibv_create_ah") usleep(500'000);  // longer than a call bears having no route
+      return 0;
+    };
+    carry(ends.one, ends.two);
+  });
+}
+
 TEST(MovedAddress, IsResolvedAgainBySenderAndByReceiver) {
   for (const char* moved : {"nic1", "nic2"}) {
     on_fabric(Link::kRoce, [=] {

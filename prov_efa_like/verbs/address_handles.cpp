@@ -5,6 +5,7 @@ namespace {
 
 constexpr size_t kMostHandles = 16384;
 constexpr Duration kPauseAfterFailure = 100ms;
+constexpr Duration kErrorLifetime = 500ms;  // a call's hellos come more often than this
 constexpr Duration kPauseBetweenRenewals = 1s;
 
 }  // namespace
@@ -20,6 +21,7 @@ void AddressHandles::resolve(Entry& entry, const UdAddress& peer, Duration pause
   const Time now = Clock::now();
   const bool first = entry.asked_at == kAtOnce;
   if (entry.next || (!first && now < entry.asked_at + pause)) return;
+  if (!first && now > entry.asked_at + kErrorLifetime) entry.error = 0;
   entry.asked_at = now;
   Adapter& adapter = attachment_.adapter;
   Worker& worker = first ? adapter.resolver() : adapter.second_resolver();

@@ -17,7 +17,7 @@ class AddressHandles {
     SharedHandle handle;  // null until the first is made
     Pending<SharedHandle> next;
     Time asked_at = kAtOnce;
-    int error = 0;  // of the last try
+    int error = 0;  // of the last try, if that was recent
 
     /// Whether trying again would be in vain.
     bool is_unreachable() const { return error == ENETUNREACH || error == EINVAL; }
