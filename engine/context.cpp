@@ -228,7 +228,10 @@ bool Context::unbind_locked(bool transmit_side) {
 }
 
 void Context::unbind(bool transmit_side) {
-  retry_with(lock(), [&] { return unbind_locked(transmit_side); });
+  retry_with(lock(), [&] {
+    collect_accesses();
+    return unbind_locked(transmit_side);
+  });
 }
 
 bool Context::region_changed(uint64_t key, bool closed) {
@@ -243,6 +246,10 @@ bool Context::close_windows(std::optional<uint64_t> key) {
   bool released = true;
   for (Transport* each : transports()) released &= each->close_windows(key);
   return released;
+}
+
+void Context::collect_accesses() {
+  for (Transport* each : transports()) each->collect_accesses();
 }
 
 bool Context::release_allocation(uint64_t allocation) {

@@ -127,6 +127,8 @@ class Context final : ProgressHandler::Work, AddressVector::Observer, RegionTabl
   bool withdraw(const Listener& listener, const Failure& failure);
   /// As Transport::close_windows.
   bool close_windows(std::optional<uint64_t> key);
+  /// As Transport::collect_accesses. It comes before any change to what counts them.
+  void collect_accesses();
 
   CompletionWriter& completions() { return completions_; }
   PeerTable& peers() { return peers_; }

@@ -27,6 +27,7 @@ bool completes_when_written(const Outbound& op) {
 
 Sender::Sender(Shared& shared, Channel& channel, Peer& peer)
     : local_(channel.transport.local),
+      follows_sends_(shared.orders_rma),
       channel_(channel),
       stats_(channel.transport.stats),
       completions_(shared.completions),
@@ -35,6 +36,11 @@ Sender::Sender(Shared& shared, Channel& channel, Peer& peer)
       owed_(shared.inbounds) {}
 
 // Accepting requests.
+
+[[gnu::always_inline]] inline void Sender::note_access() {
+  spent_at_access_ = credit_.spent();
+  follows_sends_ = shared_.orders_rma;
+}
 
 /// A handshake needs no stall timer: the peer's progress thread answers it.
 [[gnu::always_inline]] inline void Sender::await_local_peer() {
@@ -120,7 +126,7 @@ bool Sender::access_now(const InlineRma& access, const void* payload, void* resu
   const MutableBytes fetched(static_cast<std::byte*>(result), access.fetched_size());
   const bool sent = send_now<Until::response>(first, access.key, access.address, payload,
                                               rma_cost(fetched.size()), fetched, completion);
-  if (sent) spent_at_access_ = credit_.spent();
+  if (sent) note_access();
   return sent;
 }
 
@@ -358,7 +364,8 @@ void Sender::begin_operation(Outbound& op) {
     copy_bytes(extras.data(), std::as_bytes(op.regions.all()));
     NETSHM_ASSERT(credit_.covers(cost_of(frame, op.request)));
     charge(cost_of(frame, op.request), op.source.size());
-    if (!is_matched(frame.kind)) spent_at_access_ = credit_.spent();
+    follows_sends_ |= (op.completion.flags & FI_FENCE) != 0;
+    if (!is_matched(frame.kind)) note_access();
     ++started_;
     op.unordered =
         shared_.orders_rma && (frame.kind == Kind::read || (frame.kind == Kind::write && !eager));

@@ -116,6 +116,7 @@ class Sender {
   template <Until kUntil>
   void record(uint64_t first, uint64_t tag, MutableBytes result,
               const CompletionContext& completion);
+  void note_access();
   void await_local_peer();
   void track(Outbound& op);
   bool repeats_last(Kind kind, const CompletionContext& completion);
@@ -136,6 +137,7 @@ class Sender {
   bool fast_ = false;  // nothing stands before the next short request
   const bool local_;
   bool open_ = false;
+  bool follows_sends_;  // the next access must, by the endpoint's order or after a fenced send
   SendCredit credit_;
   Channel& channel_;
   netshm_path_stats& stats_;
@@ -196,7 +198,7 @@ inline bool Sender::may_copy_once(const IoList& memory) const {
 
 [[gnu::always_inline]] inline bool Sender::may_bypass(uint64_t flags) const {
   return pending_ == 0 &&
-         (!(shared_.orders_rma || flags & FI_FENCE) || credit_.spent() == spent_at_access_);
+         (!(follows_sends_ || flags & FI_FENCE) || credit_.spent() == spent_at_access_);
 }
 
 inline bool Sender::is_full() const {

@@ -83,6 +83,13 @@ uint64_t Counter::read() {
 
 template <uint64_t Counter::Values::*Which, bool Adds>
 int Counter::write(uint64_t value) {
+  if constexpr (!Adds) {
+    // A full poll could complete operations that the caller means to count from here.
+    contexts().for_each([](Context& ctx) {
+      const Lock::Guard guard(ctx.lock());
+      ctx.collect_accesses();
+    });
+  }
   change(Which, value, Adds);
   {
     const Lock::Guard guard(lock_);

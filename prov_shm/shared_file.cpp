@@ -57,6 +57,12 @@ bool cannot_shrink(const Descriptor& file) {
   return seals >= 0 && seals & F_SEAL_SHRINK && is_in_memory(file);
 }
 
+size_t page_size_of(const Descriptor& file) {
+  struct statfs system {};
+  const bool huge = fstatfs(file.get(), &system) == 0 && system.f_type == HUGETLBFS_MAGIC;
+  return huge ? system.f_bsize : page_size();
+}
+
 uint64_t size_of_file(const Descriptor& file) {
   struct stat status {};
   return fstat(file.get(), &status) == 0 && S_ISREG(status.st_mode) ? status.st_size : 0;

@@ -21,5 +21,7 @@ std::optional<SharedFile> find_shared_file(MutableBytes region, bool writable, b
 bool cannot_shrink(const Descriptor& file);
 /// 0 for anything but a regular file.
 uint64_t size_of_file(const Descriptor& file);
+/// A mapping of it must start and end at multiples of this.
+size_t page_size_of(const Descriptor& file);
 
 }  // namespace netshm::shm

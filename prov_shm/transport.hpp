@@ -29,6 +29,7 @@ class ShmTransport final : public Transport {
     return single_copy_.devices.release(allocation);
   }
   bool close_windows(std::optional<uint64_t> key) override { return grants_.close(key); }
+  void collect_accesses() override { grants_.collect_counts(); }
 
   Layout& layout() const { return memory_.segment.layout(); }
 

@@ -16,8 +16,9 @@ bool WindowGrants::close_if(Chosen&& chosen) {
     Link& link = *grant.link;
     Gate& gate = layout_.gates[index];
     gate.closing = 1;
-    uint64_t between_accesses = grant.ticket;
-    const bool inside = !gate.word.compare_exchange_strong(between_accesses, 0);
+    uint64_t word = grant.ticket;
+    const bool inside =
+        !gate.word.compare_exchange_strong(word, 0) && word == (grant.ticket | Gate::kInside);
     // This only has the peer unmap it. If the message is lost, its next access does that.
     if (!std::exchange(grant.closing, true) && !link.hung_up) {
       send_control(link.socket, {.type = ControlMessage::Type::window_closed,
@@ -99,8 +100,8 @@ void WindowGrants::collect(size_t index) {
   if (!grant.region.counted) return;
   for (size_t use = 0; use < Gate::kUses.size(); ++use) {
     const uint64_t count = layout_.gates[index].counts[use];
-    if (const uint64_t fresh = count - std::exchange(grant.collected[use], count))
-      host_->accessed(grant.region.entry, Gate::kUses[use], fresh);
+    const uint64_t before = std::exchange(grant.collected[use], count);
+    if (count > before) host_->accessed(grant.region.entry, Gate::kUses[use], count - before);
   }
 }
 

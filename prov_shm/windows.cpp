@@ -7,6 +7,9 @@ namespace netshm::shm {
 namespace {
 
 constexpr uint32_t kMostMissesForRequest = 4096;
+// New keys take one entry for so long that the others reach their request, also where many keys are
+// used in turn.
+constexpr uint32_t kEvictionsPerEntry = 4 * kMostMissesForRequest;
 // The request may have been lost, or its key may since have gone to another region.
 constexpr uint32_t kLeastMissesForRepeat = 1024;
 constexpr uint32_t kMostMissesForRepeat = 1 << 20;
@@ -26,17 +29,25 @@ const Window* Windows::find(uint64_t key) {
   return nullptr;
 }
 
-void Windows::note_miss(uint64_t key) {
-  auto* missed = std::ranges::find_if(
-      missed_, [key](const Missed& each) { return each.key == key && each.until_request > 0; });
-  if (missed == missed_.end()) {
-    missed = &missed_[next_missed_++ % missed_.size()];
-    *missed = {key, misses_for_request_};
+Windows::Missed& Windows::entry_for(uint64_t key) {
+  Missed* unused = nullptr;
+  for (Missed& each : missed_) {
+    if (each.until_request == 0) {
+      unused = &each;
+    } else if (each.key == key) {
+      return each;
+    }
   }
-  if (--missed->until_request > 0) return;
-  missed->repeat_after =
-      std::clamp(8 * missed->repeat_after, kLeastMissesForRepeat, kMostMissesForRepeat);
-  missed->until_request = missed->repeat_after;
+  Missed& fresh = unused ? *unused : missed_[evictions_++ / kEvictionsPerEntry % missed_.size()];
+  return fresh = {key, misses_for_request_};
+}
+
+void Windows::note_miss(uint64_t key) {
+  Missed& missed = entry_for(key);
+  if (--missed.until_request > 0) return;
+  missed.repeat_after =
+      std::clamp(8 * missed.repeat_after, kLeastMissesForRepeat, kMostMissesForRepeat);
+  missed.until_request = missed.repeat_after;
   if (mapped_.size() == kMostWindows) return;
   misses_for_request_ = std::min(2 * misses_for_request_, kMostMissesForRequest);
   send_control(link_.socket, {.type = ControlMessage::Type::want_window, .window = {key}});
@@ -72,8 +83,9 @@ void Windows::map(const WindowOffer& offer, const Descriptor& file) {
       offer.file_offset > file_size || offer.size > file_size - offer.file_offset) {
     return log::info("a peer's region is not mapped: its file does not hold it");
   }
-  const size_t lead = offer.file_offset % page_size();
-  Mapping mapping(file, lead + offer.size, offer.file_offset - lead,
+  const size_t page = page_size_of(file);
+  const size_t lead = offer.file_offset % page;
+  Mapping mapping(file, round_up(lead + offer.size, page), offer.file_offset - lead,
                   offer.access & FI_REMOTE_WRITE);
   const MrEntry entry{offer.key, static_cast<std::byte*>(mapping.data()) + lead, offer.size,
                       offer.first_address, offer.access};

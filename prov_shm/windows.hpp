@@ -43,6 +43,7 @@ class Windows {
     uint32_t repeat_after = 0;
   };
 
+  Missed& entry_for(uint64_t key);
   void note_miss(uint64_t key);
   void map(const WindowOffer& offer, const Descriptor& file);
   void drop(uint64_t key);
@@ -52,7 +53,7 @@ class Windows {
   std::optional<Lifeline> lifeline_;
   std::list<Mapped> mapped_;
   std::array<Missed, 16> missed_;
-  uint32_t next_missed_ = 0;
+  uint32_t evictions_ = 0;
   uint32_t misses_for_request_ = 1;
 };
 

@@ -1,4 +1,5 @@
 // An access to a mapped region keeps the promises of one that goes as a frame.
+#include <list>
 #include <thread>
 
 #include "fabtests/mapped/shared_region.hpp"
@@ -218,6 +219,105 @@ TEST(Mapped, AnAccessFollowsWhatItMust) {
           node.rank.await("region done");
         });
   }
+}
+
+TEST(Mapped, AFencedSendHoldsBackTheAccessesAfterIt) {
+  run_pair(
+      {},
+      [](Node& node) {
+        const Remote remote = offered(node);
+        await_window(node, remote);
+        node.rank.publish("mapped");
+        node.rank.await("away");
+        Bytes bytes(8, 1);
+        iovec part{bytes.data(), bytes.size()};
+        const fi_msg message{&part, nullptr, 1, node.other, &bytes, 0};
+        node.send(node.other, bytes);
+        FI_POST(fi_sendmsg(node.ep, &message, FI_FENCE | FI_COMPLETION));
+        node.cq.wait(&bytes);
+        EXPECT_EQ(read_word(node, remote), 0x0101010101010101U);
+        EXPECT_EQ(await_window(node, remote), 1U) << "nothing is left to follow";
+        done_with(node);
+      },
+      [](Node& node) {
+        const FileMemory memory(4096);
+        const Registration region(node.domain, memory.bytes);
+        for (const size_t word : {0, 1})
+          FI_POST(fi_recv(node.ep, &memory.word(word), 8, nullptr, FI_ADDR_UNSPEC, nullptr));
+        node.rank.publish_value("region", region.remote);
+        node.rank.await("mapped");
+        node.rank.publish("away");
+        node.rank.await("region done", Meanwhile::kIdle);
+      });
+}
+
+// The target has not polled since a peer's write, and then does `act`.
+void after_an_uncollected_write(const std::function<void(Node&, const Counter&)>& act) {
+  run_pair(
+      {.caps = kDefaultCaps | FI_RMA_EVENT},
+      [](Node& node) {
+        const Remote remote = offered(node);
+        await_window(node, remote);
+        node.rank.publish("mapped");
+        node.rank.await("away");
+        std::this_thread::sleep_for(300ms);  // until no timer is left to collect it
+        EXPECT_EQ(write_word(node, remote, 1), 0);
+        done_with(node);
+      },
+      [&](Node& node) {
+        const FileMemory memory(4096);
+        const Counter& writes = node.bind_counter(FI_REMOTE_WRITE);
+        const Registration region(node.domain, memory.bytes);
+        node.rank.publish_value("region", region.remote);
+        node.rank.await("mapped");
+        node.rank.publish("away");
+        node.rank.await("region done", Meanwhile::kIdle);
+        act(node, writes);
+      });
+}
+
+TEST(Mapped, CountersCountWhatCameBeforeTheEndpointsClose) {
+  after_an_uncollected_write([](Node& node, const Counter& writes) {
+    node.ep.close();
+    EXPECT_EQ(writes.value(), 1U);
+  });
+}
+
+TEST(Mapped, CountersCountNothingFromBeforeTheyWereSet) {
+  after_an_uncollected_write([](Node& /*node*/, const Counter& writes) {
+    FI_CHECK(fi_cntr_set(writes, 10));
+    EXPECT_EQ(writes.value(), 10U);
+  });
+}
+
+TEST(Mapped, ManyRegionsThatAreUsedInTurnAllGetWindows) {
+  static constexpr uint64_t kRegions = 24;
+  run_pair(
+      {},
+      [](Node& node) {
+        std::vector<Remote> remotes;
+        for (uint64_t i = 0; i < kRegions; ++i) remotes.push_back(offered(node, std::to_string(i)));
+        wait_until("a round of loads", [&] {
+          const uint64_t before = mapped_accesses(node);
+          std::array<uint64_t, kRegions> words{};
+          for (uint64_t i = 0; i < kRegions; ++i) {
+            FI_POST(fi_read(node.ep, &words[i], 8, nullptr, node.other, remotes[i].addr,
+                            remotes[i].key, nullptr));
+          }
+          node.cq.drain(kRegions);
+          return mapped_accesses(node) == before + kRegions;
+        });
+        done_with(node);
+      },
+      [](Node& node) {
+        const FileMemory memory(4096);
+        std::list<Registration> regions;
+        for (uint64_t i = 0; i < kRegions; ++i) {
+          regions.emplace_back(node.domain, memory.bytes, Region::kAllAccess, i);
+          node.rank.publish_value(std::to_string(i), regions.back().remote);
+        }
+        node.rank.await("region done");
+      });
 }
 
 TEST(Mapped, CountersCountAndWakeTheirSleeper) {

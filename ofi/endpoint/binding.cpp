@@ -32,6 +32,7 @@ void EndpointSide::bind(Counter& counter, uint64_t flags) {
 void EndpointSide::connect(Context& ctx) {
   ctx_ = &ctx;
   const Lock::Guard guard(ctx.lock());
+  ctx.collect_accesses();
   (transmit_ ? ctx.completions().tx : ctx.completions().rx) = bindings_;
   // Peers with a window would not know of a new counter.
   if (!transmit_ && (bindings_.reads || bindings_.writes)) ctx.close_windows({});
