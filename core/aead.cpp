@@ -3,6 +3,7 @@
 #include <sodium.h>
 
 #include "core/abi.hpp"
+#include "core/descriptor.hpp"
 #include "core/log.hpp"
 
 namespace netshm {
@@ -25,6 +26,7 @@ std::array<unsigned char, crypto_aead_aes256gcm_NPUBBYTES> padded(uint64_t nonce
 bool Aead::has_aes() {
   // sodium_init aborts if it finds no entropy. It asks getrandom first, so we do, and throw.
   Secret::random();
+  const ForkDelay or_the_child_inherits_it_locked;
   if (sodium_init() < 0) fail(FI_EIO, "libsodium does not start");
   return crypto_aead_aes256gcm_is_available() != 0;
 }

@@ -32,6 +32,18 @@ T& per_process() {
                                                              : known->value;
 }
 
+/// What `kMake` returns, kept for ever. Threads that race may each call it. A local static would
+/// make them wait instead, and so would hang a child that is forked meanwhile.
+template <auto kMake>
+const auto& made_once() {
+  using T = decltype(kMake());
+  static std::atomic<const T*> current = nullptr;
+  const T* known = current;
+  if (known) return *known;
+  std::unique_ptr<const T> fresh(new T(kMake()));
+  return current.compare_exchange_strong(known, fresh.get()) ? *fresh.release() : *known;
+}
+
 /// While one lives, fork() waits, for up to a second. It covers the few instructions in which a
 /// child would inherit something that it could not clean up. Do not wait under it.
 class [[nodiscard]] ForkDelay {

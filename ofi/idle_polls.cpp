@@ -6,6 +6,7 @@
 #include <climits>
 #include <utility>
 
+#include "core/descriptor.hpp"
 #include "core/log.hpp"
 #include "core/settings.hpp"
 #include "core/yield_policy.hpp"
@@ -31,7 +32,8 @@ std::optional<bool> forced_choice() {
 }  // namespace
 
 unsigned IdlePolls::yield_if_wanted(bool worked) noexcept {
-  static const std::optional<bool> forced = forced_choice();
+  std::optional<bool> forced;
+  succeeds([&] { forced = made_once<forced_choice>(); });
   if (forced) {
     if (*forced) sched_yield();
     return *forced ? 1 : UINT_MAX;

@@ -3,6 +3,7 @@
 #include <strings.h>
 
 #include "collectives/calls.hpp"
+#include "core/descriptor.hpp"
 #include "ofi/domain.hpp"
 #include "ofi/factory.hpp"
 #include "prov_efa_like/owner.hpp"
@@ -16,10 +17,8 @@ constexpr std::string_view kComposite = "net;shm";
 // An entry that is passed back as hints must find itself, so the fabrics' names differ.
 constexpr std::string_view kCompositeSuffix = "+shm";
 
-const Provider& net_with_shm() {
-  static const net::Owner owner(net::provider(), shm::provider());
-  return owner;
-}
+net::Owner make_owner() { return {net::provider(), shm::provider()}; }
+const Provider& net_with_shm() { return made_once<make_owner>(); }
 
 Composition nic_alone() { return {"net", net::provider(), &collectives::calls()}; }
 Composition composite() { return {"net;shm", net_with_shm(), &collectives::calls()}; }

@@ -7,7 +7,7 @@ add_executable(unit_test core/address_table_test.cpp core/lock_test.cpp core/set
                prov_efa_like/inject_test.cpp engine/match_queue_test.cpp
                prov_efa_like/reliable_test.cpp prov_efa_like/stream_test.cpp
                prov_efa_like/congestion_control_test.cpp prov_efa_like/udp_device_test.cpp prov_shm/ring_test.cpp
-               prov_shm/link_test.cpp prov_shm/streaming_test.cpp)
+               prov_shm/link_test.cpp prov_shm/shared_file_test.cpp prov_shm/streaming_test.cpp)
 target_link_libraries(unit_test PRIVATE netshm_checked GTest::gtest_main)
 target_compile_options(unit_test PRIVATE -O0)
 set_target_properties(unit_test PROPERTIES UNITY_BUILD ON)
@@ -15,6 +15,13 @@ add_test(NAME unit COMMAND unit_test --gtest_filter=-Lock.*)
 add_test(NAME unit.lock COMMAND unit_test --gtest_filter=Lock.*)
 set_tests_properties(unit PROPERTIES LABELS unit TIMEOUT 120)
 set_tests_properties(unit.lock PROPERTIES LABELS "unit;threads" TIMEOUT 120)
+
+# A child that is forked while another thread initialises a local static would wait for it for ever.
+if(NOT NETSHM_SANITIZE)
+  add_test(NAME unit.no_guarded_statics COMMAND ${CMAKE_NM} -Du $<TARGET_FILE:netshm>)
+  set_tests_properties(unit.no_guarded_statics PROPERTIES LABELS unit
+                       FAIL_REGULAR_EXPRESSION __cxa_guard_acquire)
+endif()
 
 add_test(NAME model.doorbell COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/prov_shm/check_model)
 set_tests_properties(model.doorbell PROPERTIES LABELS model TIMEOUT 120 SKIP_RETURN_CODE 77)

@@ -64,15 +64,17 @@ ContextState& context_of(const void* pointer) {
   return contexts.by_id.try_emplace(id, ContextState{handle}).first->second;
 }
 
+std::optional<Api> load_driver() {
+  std::string why_not;
+  const auto loaded = Api::load(why_not);
+  if (!loaded) log::info("there is no CUDA memory: {}", why_not);
+  return loaded;
+}
+
 }  // namespace
 
 const Api* driver() {
-  static const std::optional<Api> api = [] {
-    std::string why_not;
-    const auto loaded = Api::load(why_not);
-    if (!loaded) log::info("there is no CUDA memory: {}", why_not);
-    return loaded;
-  }();
+  const std::optional<Api>& api = made_once<load_driver>();
   return api ? &*api : nullptr;
 }
 
