@@ -48,24 +48,35 @@ void DeviceCopy::hear(Link& link, const ControlMessage& message) {
   if (message.type == ControlMessage::Type::unmapped) lent_.erase(key);
   if (message.type != ControlMessage::Type::unmap) return;
   cache_.erase(key);
-  send_control(link.socket, {.type = ControlMessage::Type::unmapped, .cookie = message.cookie});
+  if (unanswered_.size() < kMostLent) unanswered_.insert(key);
+}
+
+bool DeviceCopy::answer_unmaps() {
+  if (unanswered_.empty()) return false;
+  if (cuda::IpcMapping::unmapping() > 0) return true;
+  for (const auto& [allocation, link] : std::exchange(unanswered_, {}))
+    send_control(link->socket, {.type = ControlMessage::Type::unmapped, .cookie = allocation});
+  return false;
 }
 
 void DeviceCopy::forget(const Link& link) {
   const auto is_its = [&link](const auto& item) { return item.first.second == &link; };
   std::erase_if(lent_, is_its);
   std::erase_if(cache_, is_its);
+  std::erase_if(unanswered_, [&link](const Key& key) { return key.second == &link; });
 }
 
-/// A refusal is cached too, as an empty mapping.
+/// A refusal is cached too, as an empty mapping, which ends however much it is used.
 std::shared_ptr<cuda::IpcMapping> DeviceCopy::map(Link& link, const cuda::IpcAddress& address,
                                                   const void* target) {
   const Key key{address.allocation, &link};
   for (auto [next, end] = cache_.equal_range(key); next != end; ++next) {
     if (!next->second.mapping->serves(target)) continue;
-    next->second.used = Clock::now();
+    if (!next->second.mapping->bytes().empty()) next->second.used = Clock::now();
     return next->second.mapping;
   }
+  if (cuda::IpcMapping::unmapping() >= kMostMappings)
+    fail(FI_EAGAIN, "device memory is staged through the host: old mappings wait for a kernel");
   if (cache_.size() == kMostMappings) {
     cache_.erase(std::ranges::min_element(cache_, {}, [](auto& item) { return item.second.used; }));
   }

@@ -2,6 +2,7 @@
 
 #include <map>
 #include <memory>
+#include <set>
 #include <unordered_map>
 
 #include "core/hmem/cuda.hpp"
@@ -51,6 +52,9 @@ class DeviceCopy {
   bool expire(Time now);
 
   void hear(Link& link, const ControlMessage& message);
+  /// Tells the peers who have asked that their allocations are unmapped. Returns whether to call
+  /// again, as some are not yet.
+  bool answer_unmaps();
   void forget(const Link& link);
 
  private:
@@ -73,6 +77,7 @@ class DeviceCopy {
 
   std::map<Key, std::optional<Time>> lent_;  // and when the peer was asked to unmap it
   std::multimap<Key, Cached> cache_;         // one for each of our CUDA contexts
+  std::set<Key> unanswered_;                 // requests to unmap
   std::unordered_map<const SingleCopySink*, Pull> pulls_;
   size_t copying_ = 0;
 };

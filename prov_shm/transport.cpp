@@ -244,6 +244,7 @@ void ShmTransport::hear(Connection& connection, const ControlMessage& message,
   if (connection.state == Connection::State::open) {
     connection.note_sign_of_life();
     single_copy_.devices.hear(connection, message);
+    if (single_copy_.devices.answer_unmaps()) host_->set_timer(Clock::now() + kRetryPeriod);
     connection.windows.hear(message, file);
     if (message.type == ControlMessage::Type::want_window)
       grants_.grant(connection, message.window.key);
@@ -301,6 +302,7 @@ Time ShmTransport::on_timer(Time now) {
   if (!listening_) listening_ = succeeds([this] { host_->watch(listener_.get()); });
   Duration next = listening_ ? Duration::max() : kLongestRetryPeriod;
   if (single_copy_.devices.expire(now)) next = std::min(next, DeviceCopy::kIdleLifetime);
+  if (single_copy_.devices.answer_unmaps()) next = kRetryPeriod;
   bool may_speak = true;  // what holds up one message would hold up the rest
   for (auto following = opening_.begin(); following != opening_.end();) {
     Connection& connection = *following++;

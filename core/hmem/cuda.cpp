@@ -1,9 +1,11 @@
 #include "core/hmem/cuda.hpp"
 
+#include <list>
 #include <map>
 #include <mutex>
 #include <vector>
 
+#include "core/background_thread.hpp"
 #include "core/cancellation.hpp"
 #include "core/descriptor.hpp"
 #include "core/log.hpp"
@@ -31,11 +33,16 @@ void check(Result result, const char* call) {
   if (result != kSuccess) fail(hmem::kCopyFailed, "{}: {}", call, driver()->name_of(result));
 }
 
+/// Also exempts the thread from the application's capture of a graph, which would else fail our
+/// calls and be spoilt by them.
 class Current {
  public:
-  explicit Current(const ContextState& context) : result_(driver()->push_context(context.handle)) {}
+  explicit Current(const ContextState& context) : result_(driver()->push_context(context.handle)) {
+    relaxed_ = driver()->exchange_capture_mode(&capture_mode_) == kSuccess;
+  }
   Current(const Current&) = delete;
   ~Current() {
+    if (relaxed_) driver()->exchange_capture_mode(&capture_mode_);
     ContextHandle ours = nullptr;
     if (result_ == kSuccess) driver()->pop_context(&ours);
   }
@@ -44,6 +51,50 @@ class Current {
  private:
   const NoCancellation inside_the_driver_;
   const Result result_;
+  int capture_mode_ = kCaptureModeRelaxed;  // and then the caller's
+  bool relaxed_ = false;
+};
+
+/// Closes IPC handles, on a thread that lives for as long as any are left.
+class Unmapper {
+ public:
+  struct Item {
+    const ContextState* context;
+    Address start;
+
+    void close() const {
+      const Current current(*context);
+      driver()->close_ipc_handle(start);
+    }
+  };
+
+  /// If it throws, it has done nothing.
+  void add(Item item) {
+    const std::lock_guard guard(mutex_);
+    std::list<Item> fresh{item};
+    if (items_.empty())
+      start_background_thread("netshm-unmap", Settings::from_environment(), [this] {
+        run();
+      }).detach();
+    items_.splice(items_.end(), fresh);
+  }
+  size_t size() {
+    const std::lock_guard guard(mutex_);
+    return items_.size();
+  }
+
+ private:
+  void run() {
+    for (std::unique_lock guard(mutex_); !items_.empty(); items_.pop_front()) {
+      const Item item = items_.front();
+      guard.unlock();
+      item.close();
+      guard.lock();
+    }
+  }
+
+  std::mutex mutex_;
+  std::list<Item> items_;
 };
 
 ContextState& context_of(const void* pointer) {
@@ -85,7 +136,7 @@ PointerInfo inspect(const void* pointer) noexcept {
   std::array<void*, 4> values{&info.context, &info.memory_type, &info.device, &info.allocation};
   const Result result =
       driver()->pointer_attributes(names.size(), names.data(), values.data(), address_of(pointer));
-  return result == kSuccess ? info : PointerInfo{};
+  return result == kSuccess ? info : PointerInfo{.result = result};
 }
 
 void make_copies_synchronous(const void* pointer) noexcept {
@@ -195,9 +246,11 @@ IpcMapping::IpcMapping(const IpcHandle& handle, const void* own_memory)
 
 IpcMapping::~IpcMapping() {
   if (start_ == 0) return;
-  const Current current(context_);
-  driver()->close_ipc_handle(start_);
+  const Unmapper::Item item{&context_, start_};
+  if (!succeeds([&] { per_process<Unmapper>().add(item); })) item.close();
 }
+
+size_t IpcMapping::unmapping() { return per_process<Unmapper>().size(); }
 
 bool IpcMapping::serves(const void* own_memory) const {
   return &context_of(own_memory) == &context_;

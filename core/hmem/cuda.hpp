@@ -24,6 +24,7 @@ struct PointerInfo {
   unsigned memory_type = 0;         // none if the driver does not know the address
   int device = 0;
   unsigned long long allocation = 0;  // never repeats in a process
+  Result result = kSuccess;           // of the question
 };
 PointerInfo inspect(const void* pointer) noexcept;
 
@@ -77,7 +78,10 @@ class IpcMapping {
   IpcMapping(const IpcHandle& handle, const void* own_memory);
   IpcMapping(const IpcMapping&) = delete;
   IpcMapping& operator=(const IpcMapping&) = delete;
+  /// Unmapping waits for the application's kernels, so this leaves it to a thread.
   ~IpcMapping();
+  /// How many of the process's mappings that thread has yet to unmap.
+  static size_t unmapping();
 
   Bytes bytes() const { return bytes_at(reinterpret_cast<const void*>(start_), size_); }
   bool serves(const void* own_memory) const;

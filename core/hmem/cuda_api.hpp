@@ -20,6 +20,7 @@ struct IpcHandle {
 };
 
 constexpr Result kSuccess = 0;
+constexpr Result kNotInitialized = 3;
 constexpr Result kNotReady = 600;
 
 // Attributes of a pointer.
@@ -35,6 +36,7 @@ constexpr unsigned kDeviceMemory = 2;
 constexpr unsigned kStreamNonBlocking = 1;
 constexpr unsigned kHostRegisterPortable = 1;
 constexpr unsigned kIpcLazyPeerAccess = 1;
+constexpr int kCaptureModeRelaxed = 2;
 
 // CALL(our name, the driver's symbol, parameters)
 #define NETSHM_CUDA_CALLS(CALL)                                                            \
@@ -45,6 +47,7 @@ constexpr unsigned kIpcLazyPeerAccess = 1;
   CALL(retain_primary_context, cuDevicePrimaryCtxRetain, (ContextHandle*, int))            \
   CALL(push_context, cuCtxPushCurrent_v2, (ContextHandle))                                 \
   CALL(pop_context, cuCtxPopCurrent_v2, (ContextHandle*))                                  \
+  CALL(exchange_capture_mode, cuThreadExchangeStreamCaptureMode, (int*))                   \
   CALL(context_id, cuCtxGetId, (ContextHandle, unsigned long long*))                       \
   CALL(pointer_attributes, cuPointerGetAttributes, (unsigned, int*, void**, Address))      \
   CALL(set_pointer_attribute, cuPointerSetAttribute, (const void*, int, Address))          \

@@ -1,5 +1,8 @@
 #include "core/hmem/locator.hpp"
 
+#include <sys/uio.h>
+#include <unistd.h>
+
 #include <mutex>
 
 #include "core/hints.hpp"
@@ -33,6 +36,14 @@ std::string iface_name(unsigned iface) {
   return iface < kNames.size() ? text("FI_HMEM_{}", kNames[iface]) : text("iface {}", iface);
 }
 
+/// Whether the kernel finds that the processor cannot read this byte.
+bool faults(const void* address) {
+  std::byte copy{};
+  const iovec to{&copy, 1};
+  const iovec from{const_cast<void*>(address), 1};
+  return process_vm_readv(getpid(), &to, 1, &from, 1, 0) < 0 && errno == EFAULT;
+}
+
 }  // namespace
 
 const Memory& memory_at(Place place) { return rows[static_cast<size_t>(place)]; }
@@ -58,6 +69,9 @@ Place Locator::place_for(unsigned iface, uint64_t device) const {
 Place Locator::detect(const void* buffer) const {
   if (!calls_cuda()) return Place::host;
   const cuda::PointerInfo info = cuda::inspect(buffer);
+  // Host memory must still pass, as when a failed kernel is being reported.
+  if (info.result != cuda::kSuccess && info.result != cuda::kNotInitialized && faults(buffer))
+    fail(kCopyFailed, "cuPointerGetAttributes: {}", cuda::driver()->name_of(info.result));
   const bool on_host = info.memory_type == 0 || info.memory_type == cuda::kHostMemory;
   return on_host ? Place::host : place_for(FI_HMEM_CUDA, info.device);
 }

@@ -52,6 +52,8 @@ NETSHM_CUDA_CALLS(NETSHM_COMPARE)
 
 static_assert(sizeof(IpcHandle) == sizeof(CUipcMemHandle) && sizeof(Result) == sizeof(CUresult));
 static_assert(kSuccess == CUDA_SUCCESS && kNotReady == CUDA_ERROR_NOT_READY);
+static_assert(kNotInitialized == CUDA_ERROR_NOT_INITIALIZED);
+static_assert(kCaptureModeRelaxed == CU_STREAM_CAPTURE_MODE_RELAXED);
 static_assert(kPointerContext == CU_POINTER_ATTRIBUTE_CONTEXT);
 static_assert(kPointerMemoryType == CU_POINTER_ATTRIBUTE_MEMORY_TYPE);
 static_assert(kPointerSyncMemops == CU_POINTER_ATTRIBUTE_SYNC_MEMOPS);

@@ -44,6 +44,20 @@ void for_each_failure(int failing, bool from_device,
   });
 }
 
+TEST(FailedQuery, RefusesDeviceMemoryAndLetsHostMemoryPass) {
+  run_pair({.caps = kDefaultCaps | FI_HMEM}, [](Node& node) {
+    Buffer buffer(node.domain, kDevice, 8);
+    stand_in().fail("cuPointerGetAttributes", 0, SIZE_MAX);
+    EXPECT_EQ(fi_tsend(node, buffer.data(), 8, nullptr, node.other, 0, nullptr), -FI_EFAULT);
+    for (const fi_hmem_iface iface : {FI_HMEM_SYSTEM, FI_HMEM_CUDA}) {
+      Fid<fid_mr> region;
+      EXPECT_EQ(register_memory(node.domain, buffer.part(), iface, region), -FI_EFAULT);
+    }
+    if (node.first()) return node.send(node.other, pattern(1, 8));
+    EXPECT_TRUE(holds_pattern(node.receive(8), 1));
+  });
+}
+
 TEST(FailedCopy, FailsItsSend) {
   for_each_failure(0, true, [](Node& node, Buffer& buffer) {
     if (node.first()) {

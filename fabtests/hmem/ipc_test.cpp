@@ -14,6 +14,10 @@ bool passes_in_one_copy(Node& node, uint64_t seed) {
   return node.rank.gather(node.stats().shm.direct_bytes - before)[1] == kManyChunks;
 }
 
+void await_no_mapping() {
+  idle_until("the mappings to end", [] { return usleep(1000), stand_in().open_handles() == 0; });
+}
+
 // Collective: the first rank reads the other's buffer, and the driver holds that copy up.
 void start_held_read(Node& node, Buffer& buffer) {
   stand_in().hold_copies(true);
@@ -59,6 +63,32 @@ TEST(Ipc, WhatTheDriverRefusesIsStaged) {
   });
 }
 
+TEST(Ipc, ARefusalIsTriedAgainThoughItsBufferStaysBusy) {
+  run_pair(device_config(), [](Node& node) {
+    stand_in().fail("cuIpcOpenMemHandle_v2", 0, 1);
+    Buffer buffer(node.domain, kDevice, 100'000);
+    wait_until("a single copy", [&] {
+      pass(node, buffer);
+      return node.rank.gather(node.stats().shm.direct_bytes)[1] > 0;
+    });
+  });
+}
+
+TEST(Ipc, TrafficGoesOnWhileTheEndOfAMappingWaitsForAKernel) {
+  run_pair(device_config(), [](Node& node) {
+    const StandIn& driver = stand_in();
+    Buffer buffer(node.domain, kDevice, 100'000);
+    driver.run_kernel(true);
+    pass(node, buffer);
+    node.rank.barrier();
+    doze_for(600ms);  // longer than an idle mapping lives
+    pass_marker(node);
+    EXPECT_EQ(driver.open_handles(), node.first() ? 0U : 1U);
+    driver.run_kernel(false);
+    await_no_mapping();
+  });
+}
+
 TEST(Ipc, AMappingIsUsedAgainAndIsGoneWhenItsRegionHasClosed) {
   run_pair(device_config(), [](Node& node) {
     const StandIn& driver = stand_in();
@@ -75,7 +105,7 @@ TEST(Ipc, AMappingIsUsedAgainAndIsGoneWhenItsRegionHasClosed) {
 
 TEST(Ipc, AMappingOfUnregisteredMemoryIsNeverUsedAgainAndEndsByItself) {
   run_pair({.caps = kDefaultCaps | FI_HMEM}, [](Node& node) {
-    const StandIn& driver = stand_in();
+    stand_in();  // or else it is skipped
     for (uint64_t seed = 0; seed < 3; ++seed) {
       Buffer buffer(node.domain, kDevice, pattern(seed + node.rank.id(), 100'000));
       buffer.region.close();
@@ -85,7 +115,7 @@ TEST(Ipc, AMappingOfUnregisteredMemoryIsNeverUsedAgainAndEndsByItself) {
       EXPECT_TRUE(holds_pattern(buffer.contents(), seed));
     }
     EXPECT_EQ(node.stats().shm.direct_bytes, node.first() ? 0U : 300'000U);
-    idle_until("the mappings to end", [&] { return usleep(1000), driver.open_handles() == 0; });
+    await_no_mapping();
   });
 }
 
@@ -114,7 +144,7 @@ TEST(Ipc, AReadFailsIfItsRegionClosesDuringTheCopy) {
     stand_in().hold_copies(false);
     if (!node.first()) return;
     EXPECT_EQ(node.cq.outcome(&buffer).err, FI_EACCES);
-    EXPECT_EQ(stand_in().open_handles(), 0U);
+    await_no_mapping();
   });
 }
 

@@ -38,6 +38,7 @@ namespace {
 constexpr Result kInvalidValue = 1;
 constexpr Result kInvalidContext = 201;
 constexpr Result kIllegalAddress = 700;
+constexpr Result kCaptureUnsupported = 900;
 constexpr Result kUnknown = 999;
 
 constexpr Address kAllocations = Address{1} << 53;
@@ -68,18 +69,23 @@ struct State {
   size_t open_handles = 0;
   size_t pinned_bytes = 0;
   bool held = false;
+  bool kernel_runs = false;
+  bool capturing = false;
 };
 
 State& state = *new State;  // the progress thread may call after static destructors have run
 thread_local int context_depth = 0;
+thread_local int capture_mode = 0;
 
-enum class Needs { kNothing, kContext };
+enum class Needs { kNothing, kContext, kNoCapture };
 
 template <class Body>
 Result call(const char* symbol, Needs needs, Body&& body) {
   const std::lock_guard guard(state.mutex);
   ++state.calls[symbol];
-  if (needs == Needs::kContext && context_depth == 0) return kInvalidContext;
+  if (needs != Needs::kNothing && context_depth == 0) return kInvalidContext;
+  if (needs == Needs::kNoCapture && state.capturing && capture_mode != kCaptureModeRelaxed)
+    return kCaptureUnsupported;
   Failing& failing = state.failing[symbol];
   if (failing.skipped > 0) {
     --failing.skipped;
@@ -172,7 +178,9 @@ const fabtest::StandIn netshm_stand_in = {
     [](const char* symbol) { return locked([&] { return state.calls[symbol]; }); },
     [] { return locked([] { return state.open_handles; }); },
     [] { return locked([] { return state.pinned_bytes; }); },
-    [](bool held) { locked([&] { state.held = held; }); }};
+    [](bool held) { locked([&] { state.held = held; }); },
+    [](bool running) { locked([&] { state.kernel_runs = running; }); },
+    [](bool capturing) { locked([&] { state.capturing = capturing; }); }};
 
 Result cuInit(unsigned /*flags*/) {
   return call(__func__, Needs::kNothing, [] { return kSuccess; });
@@ -213,6 +221,11 @@ Result cuCtxPopCurrent_v2(ContextHandle* context) {
     --context_depth;
     return give(context, &state.context);
   });
+}
+
+Result cuThreadExchangeStreamCaptureMode(int* mode) {
+  return call(__func__, Needs::kNothing,
+              [&] { return give(mode, std::exchange(capture_mode, *mode)); });
 }
 
 Result cuCtxGetId(ContextHandle context, unsigned long long* id) {
@@ -293,12 +306,12 @@ Result cuStreamQuery(StreamHandle stream) {
     const bool late = ++stream->queries < 3 || (state.held && stream->between_devices);
     return late && !stream->copies.empty() ? kNotReady : run_copies(*stream);
   };
-  return drop_copies_unless(call(__func__, Needs::kContext, query), *stream);
+  return drop_copies_unless(call(__func__, Needs::kNoCapture, query), *stream);
 }
 
 Result cuStreamSynchronize(StreamHandle stream) {
   const auto wait = [&] { return run_copies(*stream); };
-  return drop_copies_unless(call(__func__, Needs::kContext, wait), *stream);
+  return drop_copies_unless(call(__func__, Needs::kNoCapture, wait), *stream);
 }
 
 Result cuMemcpyHtoDAsync_v2(Address to, const void* from, size_t size, StreamHandle stream) {
@@ -339,6 +352,7 @@ Result cuIpcOpenMemHandle_v2(Address* start, IpcHandle handle, unsigned /*flags*
 }
 
 Result cuIpcCloseMemHandle(Address start) {
+  while (locked([] { return state.kernel_runs; })) usleep(1000);
   return call(__func__, Needs::kContext, [&] {
     if (start < kMappings || state.ranges.erase(start) == 0) return kInvalidValue;
     return give(&state.open_handles, state.open_handles - 1);

@@ -20,6 +20,10 @@ struct StandIn {
   size_t (*pinned_bytes)();
   // While they are held, a copy between devices does not finish unless somebody waits for it.
   void (*hold_copies)(bool held);
+  // While a kernel of the application's runs, the closing of an IPC handle waits for it.
+  void (*run_kernel)(bool running);
+  // While the application captures a graph, only a relaxed thread may wait for a stream.
+  void (*capture_graph)(bool capturing);
 };
 
 }  // namespace fabtest

@@ -116,6 +116,18 @@ TEST(Device, RmaNeedsNoHelpFromTheTarget) {
   });
 }
 
+TEST(Device, CopiesGoOnWhileTheApplicationCapturesAGraph) {
+  run_pair(device_config(), [](Node& node) {
+    for_each_crossing(node, [&](Where where, size_t size) {
+      Buffer buffer(node.domain, where, pattern(node.rank.id(), size));
+      stand_in().capture_graph(true);
+      pass(node, buffer);
+      stand_in().capture_graph(false);
+      EXPECT_TRUE(holds_pattern(buffer.contents(), 0));
+    });
+  });
+}
+
 Bytes words_of(uint64_t value, size_t count) {
   const std::vector<uint64_t> words(count, value);
   const auto* bytes = reinterpret_cast<const uint8_t*>(words.data());
