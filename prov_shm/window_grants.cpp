@@ -44,20 +44,28 @@ void WindowGrants::close(const Link& link) {
 
 void WindowGrants::grant(Link& link, uint64_t key) noexcept {
   if (setting_ == MappedFiles::none) return;
-  // A peer that asks again has lost its window. Others may have left theirs since they were closed.
-  close_if([&](const Grant& grant) {
-    return grant.closing || (grant.link == &link && grant.region.entry.key == key);
-  });
+  // Peers may have left their windows since those were closed.
+  close_if([](const Grant& grant) { return grant.closing; });
   succeeds([&] {
     if (const auto region = host_->region(key)) open(link, *region);
   });
 }
 
-std::optional<uint32_t> WindowGrants::free_gate(const Link& link) {
+/// A request may have crossed its answer, so one that is repeated keeps its gate.
+std::optional<uint32_t> WindowGrants::gate_for(Link& link, const SharedRegion& region) {
+  const auto same = std::ranges::find_if(grants_, [&](const Grant& grant) {
+    return grant.link == &link && grant.region.entry.key == region.entry.key && !grant.closing;
+  });
+  if (same != grants_.end()) return same - grants_.begin();
   if (size_t(std::ranges::count(grants_, &link, &Grant::link)) >= kMostWindows) return {};
   const size_t index = std::ranges::find(grants_, nullptr, &Grant::link) - grants_.begin();
   if (index == kGates || !segment_.prepare_gate(index)) return {};
   if (index == grants_.size()) grants_.emplace_back();
+  grants_[index] = {&link, region, last_ticket_ += Gate::kTicketStep};
+  Gate& gate = layout_.gates[index];
+  for (auto& count : gate.counts) count = 0;
+  gate.closing = 0;
+  gate.word = last_ticket_;
   return index;
 }
 
@@ -66,26 +74,21 @@ void WindowGrants::open(Link& link, const SharedRegion& region) {
   const auto shared = find_shared_file({entry.start, entry.size}, entry.access & FI_REMOTE_WRITE,
                                        setting_ == MappedFiles::all);
   if (!shared) return;
-  const auto index = free_gate(link);
+  const auto index = gate_for(link, region);
   if (!index) return log::info("a peer cannot map a region: there are too many windows");
   const WindowOffer offer{
       .key = entry.key,
-      .ticket = last_ticket_ += Gate::kTicketStep,
+      .ticket = grants_[*index].ticket,
       .first_address = entry.first_address + (shared->part.data() - entry.start),
       .size = shared->part.size(),
       .file_offset = shared->offset,
       .access = entry.access,
       .gate = *index,
-      .counted = region.counted};
-  Gate& gate = layout_.gates[*index];
-  for (auto& count : gate.counts) count = 0;
-  gate.closing = 0;
-  gate.word = offer.ticket;
+      .counted = grants_[*index].region.counted};
   using Type = ControlMessage::Type;
-  if (send_control(link.socket, {.type = Type::lifeline}, &Lifeline::hold()) == 0 &&
-      send_control(link.socket, {.type = Type::window, .window = offer}, &shared->file) == 0) {
-    grants_[*index] = {&link, region, offer.ticket};
-  }
+  // If either is lost, the peer asks again.
+  if (send_control(link.socket, {.type = Type::lifeline}, &Lifeline::hold()) == 0)
+    send_control(link.socket, {.type = Type::window, .window = offer}, &shared->file);
 }
 
 void WindowGrants::collect_counts() {

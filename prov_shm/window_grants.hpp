@@ -43,7 +43,7 @@ class WindowGrants {
   };
 
   void open(Link& link, const SharedRegion& region);
-  std::optional<uint32_t> free_gate(const Link& link);
+  std::optional<uint32_t> gate_for(Link& link, const SharedRegion& region);
   template <class Chosen>
   bool close_if(Chosen&& chosen);
   void collect(size_t index);

@@ -68,5 +68,31 @@ TEST_F(ShmLink, AMalformedWelcomeIsNoShortage) {
   }
 }
 
+TEST_F(ShmLink, ARepeatedRequestLeavesItsWindowOpen) {
+  Neighbour initiator(bench_);
+  Neighbour target(bench_);
+  const Descriptor file = make_sealed_file("test", kKiB);
+  const Mapping memory(file, kKiB);
+  const auto region = bench_.expose({static_cast<std::byte*>(memory.data()), kKiB}, 7);
+  uint64_t word = 0;
+  const auto write = [&] {
+    const iovec part{&word, sizeof word};
+    const fi_rma_iov range{0, sizeof word, 7};
+    initiator.ctx.submit(
+        {.kind = Kind::write, .address = 1, .data = {&part, 1}, .remote = {&range, 1}});
+    target.ctx.progress();
+    initiator.ctx.progress();
+  };
+  initiator.send(1, {}, 0);
+  for (Neighbour* each : {&target, &initiator, &target, &initiator}) each->progress();
+  write();
+  target.hear();
+  for (int i = 0; i < 1100; ++i) write();  // so many that it asks again
+  initiator.hear();
+  target.hear();
+  write();
+  EXPECT_EQ(initiator.ctx.statistics().shm.mapped_accesses, 1);
+}
+
 }  // namespace
 }  // namespace netshm::test
