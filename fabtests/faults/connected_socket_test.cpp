@@ -26,6 +26,17 @@ void ping(Node& node) {
   EXPECT_TRUE(holds_pattern(node.receive(8), 1));
 }
 
+// After a pause of some milliseconds the progress thread would visit, and hang the socket up.
+void ping_without_pause(Node& node) {
+  constexpr int kPings = 40;
+  const Bytes out = pattern(1, 8);
+  for (int i = 0; i < kPings; ++i) {
+    FI_POST(fi_tinject(node, out.data(), out.size(), node.peers[1], 0));
+    progress();
+  }
+  for (int i = 0; i < kPings; ++i) EXPECT_EQ(node.receive(8), out);
+}
+
 // Rank 0 runs `body` once its connected socket is up. Rank 1 echoes until it is killed, which is
 // when rank 0 says so. Rank 2 runs `bystander`.
 void with_connected_socket(
@@ -38,7 +49,7 @@ void with_connected_socket(
         if (node.rank.id() == 2) return bystander(node);
         while (node.rank.id() == 1) node.send(node.peers[0], node.receive(8));
         idle_until("the connected socket", [&] {
-          ping(node);
+          ping_without_pause(node);
           return has_socket_connected_to(partner);
         });
         body(node, partner);
@@ -72,7 +83,8 @@ TEST(NetConnectedSocket, IsHungUpForASleep) {
     Bytes in(8);
     node.post_receive(in);
     fi_cq_tagged_entry entry{};
-    EXPECT_EQ(fi_cq_sread(node.cq, &entry, 1, nullptr, 20), -FI_EAGAIN);
+    // One call may be past its timeout before it has slept.
+    for (int i = 0; i < 3; ++i) EXPECT_EQ(fi_cq_sread(node.cq, &entry, 1, nullptr, 20), -FI_EAGAIN);
     EXPECT_FALSE(has_socket_connected_to(partner));
     FI_POST(fi_tinject(node, pattern(1, 8).data(), 8, node.peers[1], 0));
     EXPECT_EQ(fi_cq_sread(node.cq, &entry, 1, nullptr, patience_ms()), 1);

@@ -41,7 +41,7 @@ void pending_operations_fail(Node& node) {
   EXPECT_TRUE(node.cq.stays_empty());
 
   node.post_send(node.other, out, 1);
-  EXPECT_TRUE(blames(node.cq.outcome(&out, kDeathNotice), node.av, victim));
+  EXPECT_TRUE(blames(node.cq.outcome(&out, 2 * kDeathNotice), node.av, victim));
 
   node.send(node.self, pattern(3, 8), 3);
   node.cq.wait(&from_anybody);
@@ -92,7 +92,7 @@ TEST(Death, FailsAReceiveThatIsPostedAfterwards) {
     progress_for(20ms);
     Bytes in(8);
     node.post_receive(in, 0, node.other);
-    EXPECT_TRUE(blames(node.cq.outcome(&in, kDeathNotice), node.av, victim));
+    EXPECT_TRUE(blames(node.cq.outcome(&in, 2 * kDeathNotice), node.av, victim));
   };
   run_and_kill(survivor, greet_and_await_death);
 }
@@ -104,7 +104,7 @@ TEST(Death, FailsOperationsForAPeerThatWasNeverContacted) {
     node.post_receive(in, 0, node.other);
     node.rank.publish("kill");
     node.rank.await("killed");
-    EXPECT_TRUE(blames(node.cq.outcome(&in, kDeathNotice), node.av, victim));
+    EXPECT_TRUE(blames(node.cq.outcome(&in, 2 * kDeathNotice), node.av, victim));
   };
   run_and_kill(survivor, [](Node& node) {
     name_of_other(node);

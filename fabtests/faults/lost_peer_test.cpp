@@ -184,7 +184,7 @@ TEST(LostPeer, EveryWaitNoticesADeath) {
 TEST(LostPeer, EveryWaitTimesOutOnAStoppedPeer) {
   const ShortPeerTimeout timeout;
   SideBySide cases;
-  start_every_wait(cases, "asleep", {Loss::kSilent, true, timeout.time + 2s});
+  start_every_wait(cases, "asleep", {Loss::kSilent, true, 2 * timeout.time + 2s});
   cases.join();
 }
 

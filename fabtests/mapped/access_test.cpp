@@ -297,7 +297,7 @@ TEST(Mapped, ManyRegionsThatAreUsedInTurnAllGetWindows) {
       [](Node& node) {
         std::vector<Remote> remotes;
         for (uint64_t i = 0; i < kRegions; ++i) remotes.push_back(offered(node, std::to_string(i)));
-        wait_until("a round of loads", [&] {
+        const auto all_are_loads = [&] {
           const uint64_t before = mapped_accesses(node);
           std::array<uint64_t, kRegions> words{};
           for (uint64_t i = 0; i < kRegions; ++i) {
@@ -306,7 +306,8 @@ TEST(Mapped, ManyRegionsThatAreUsedInTurnAllGetWindows) {
           }
           node.cq.drain(kRegions);
           return mapped_accesses(node) == before + kRegions;
-        });
+        };
+        for (int round = 0; !all_are_loads(); ++round) ASSERT_LT(round, 100'000);
         done_with(node);
       },
       [](Node& node) {

@@ -42,10 +42,12 @@ template <class Condition>
 void idle_until(const char* what, Condition&& done, std::chrono::milliseconds limit = kPatience) {
   if (done()) return;
   const auto deadline = Clock::now() + scaled(limit);
-  do {
-    if (Clock::now() > deadline) throw Failure(std::string("timed out waiting for ") + what);
+  // This process may not have run for a while, so it looks a few more times after the deadline.
+  for (int late_looks = 0; late_looks<4; late_looks += Clock::now()> deadline) {
     sched_yield();
-  } while (!done());
+    if (done()) return;
+  }
+  throw Failure(std::string("timed out waiting for ") + what);
 }
 
 template <class Condition>
