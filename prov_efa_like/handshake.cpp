@@ -320,13 +320,18 @@ void Handshaker::ask_if_known(Connection& connection) {
 
 void Handshaker::on_reset(const ReceivedHandshake& reset, Time now) {
   Connection* connection = connections_.find(id_of(reset.packet.nonce, reset.packet.echo));
-  // Any holder of the key signs a reset for a welcome that is replayed to it, so the name counts.
   if (!connection || connection->phase != Phase::established ||
-      connection->nonce != reset.packet.echo ||
-      connection->identity.advertised != ContextAddress::Hash()(reset.sender)) {
+      connection->nonce != reset.packet.echo) {
     return;
   }
-  if (supersede(*connection, reset, now)) call(*connection, now);
+  // Any holder of the key signs a reset for a welcome that is replayed to it, so the name counts.
+  const ContextAddress::Hash hash;
+  if (connection->identity.advertised == hash(reset.sender)) {
+    if (supersede(*connection, reset, now)) call(*connection, now);
+  } else if (connection->identity.advertised != hash(connection->name)) {
+    // A forwarded port may lead to a new endpoint. That is believed as far as an ICMP error is.
+    Reachability::on_port_unreachable(*connection, now);
+  }
 }
 
 /// The peer no longer knows this connection. Returns it, ready for a new handshake, if nothing is

@@ -45,7 +45,8 @@ Reachability::Reachability(Schedule& schedule, const Device& device, const Setti
 
 void Reachability::on_established(Connection& connection, bool we_called, Time now) {
   connection.keepalive_hook.unlink();
-  if (!we_called || period_ == 0s) return;
+  suspects_firewall_ |= we_called;
+  if (!suspects_firewall_ || period_ == 0s) return;
   start_keepalives(connection, now);
   if (!connection.reach.behind_nat) send_keepalive(connection);
 }
@@ -72,7 +73,9 @@ void Reachability::on_packet(Connection& connection, const PacketHeader& head,
   if (!source || connection.phase != Connection::Phase::established) return;
   const bool is_new = *source != connection.route.remote;
   if (head.type == PacketType::keepalive_reply) {
-    if (is_new && !connection.reach.behind_nat) connection.keepalive_hook.unlink();
+    if (!is_new || connection.reach.behind_nat) return;
+    connection.keepalive_hook.unlink();
+    suspects_firewall_ = !kept_alive_.empty();
   } else if (is_new) {
     on_new_source(connection, head, {*source, arrival.local, true}, now);
   } else if (head.type == PacketType::keepalive) {

@@ -1,9 +1,10 @@
 // Keeps established connections reachable through NATs and stateful firewalls.
 //
-// Keepalives. Those forget a flow that is idle, and only the side that called can be behind one.
-// It sends a keepalive at once, which the peer answers from another port. A firewall that admits
-// only replies drops that answer; if it arrives, no more keepalives are sent. Behind a NAT they go
-// on regardless.
+// Keepalives. Those forget a flow that is idle. The side that called sends a keepalive at once,
+// which the peer answers from another port. A firewall that admits only replies drops that answer;
+// if it arrives, no more keepalives are sent. Behind a NAT they go on regardless. While any such
+// answer is missing, the side that is called does the same: a peer that has restarted can call
+// through the flow of an older connection.
 //
 // A changed mapping. A packet from a new source is taken, but our own go there only once that
 // address has echoed a challenge. The challenge is no longer than the packet that caused it.
@@ -57,6 +58,7 @@ class Reachability {
   const Device& device_;
   const Duration period_;
   const Secret token_key_ = Secret::random();
+  bool suspects_firewall_ = false;  // in front of us
   Time keepalives_due_ = kNever;
   List<Connection, &Connection::keepalive_hook> kept_alive_;
 };

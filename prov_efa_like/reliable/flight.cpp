@@ -48,17 +48,26 @@ void Flight::acked(Packet& packet, PacketNumber echo, Outcome& outcome) {
   packet.size = 0;
 }
 
+/// There must be room for it.
+void Flight::add_lost(Range bytes) {
+  if (bytes.size() == 0) return;
+  const size_t at = partition_point(lost_, [&](Range each) { return each.begin < bytes.begin; });
+  if (at > 0 && lost_[at - 1].end == bytes.begin) {
+    lost_[at - 1].end = bytes.end;
+    return;
+  }
+  lost_.push();
+  for (size_t i = lost_.size() - 1; i > at; --i) lost_[i] = lost_[i - 1];
+  lost_[at] = bytes;
+}
+
 void Flight::lost(const Packet& packet, uint64_t first, Outcome& outcome) {
   in_flight_ -= weight_of(packet.size);
   ++outcome.lost_packets;
   outcome.newest_lost = packet.sent;
   outcome.largest_lost = std::max<size_t>(outcome.largest_lost, packet.size);
   outcome.lost_first |= packet.offset <= first;
-  if (!lost_.empty() && lost_.back().end == packet.offset) {
-    lost_.back().end += packet.size;
-  } else {
-    lost_.push() = {packet.offset, packet.end()};
-  }
+  add_lost({packet.offset, packet.end()});
   if (presumed_lost_.size() == kMostPresumedLost) presumed_lost_.pop();
   presumed_lost_.push() = {packet.number, packet.sent};
 }
@@ -140,22 +149,11 @@ Range* Flight::next_lost(uint64_t acked) {
   return nullptr;
 }
 
-/// The other's bytes go first: the peer may be refusing ours for as long as it lacks those.
 void Flight::take_over(Flight& other) {
-  Fifo<Range> all;
-  all.reserve(lost_.size() + packets_.size() + other.lost_.size() + other.packets_.size());
-  const auto add = [&all](Range bytes) {
-    if (!all.empty() && all.back().end == bytes.begin) {
-      all.back().end = bytes.end;
-    } else if (bytes.size() > 0) {
-      all.push() = bytes;
-    }
-  };
-  for (size_t i = 0; i < other.lost_.size(); ++i) add(other.lost_[i]);
+  lost_.reserve(lost_.size() + packets_.size() + other.lost_.size() + other.packets_.size());
+  for (size_t i = 0; i < other.lost_.size(); ++i) add_lost(other.lost_[i]);
   for (size_t i = 0; i < other.packets_.size(); ++i)
-    add({other.packets_[i].offset, other.packets_[i].end()});
-  for (size_t i = 0; i < lost_.size(); ++i) add(lost_[i]);
-  lost_ = std::move(all);
+    add_lost({other.packets_[i].offset, other.packets_[i].end()});
   other.forget();
 }
 

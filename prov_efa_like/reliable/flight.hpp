@@ -86,7 +86,8 @@ class Flight {
   /// When on_ack() would find more losses, with nothing new.
   Time loss_deadline() const { return loss_deadline_; }
 
-  /// The next bytes to send again, if there are any from `acked` on.
+  /// The next bytes to send again, if there are any from `acked` on. The lowest go first, since a
+  /// peer that has no room for early bytes takes no others.
   Range* next_lost(uint64_t acked);
   /// All that `other` has in flight or lost is now ours to send again. If it throws, it has done
   /// nothing.
@@ -103,10 +104,11 @@ class Flight {
   void note_overtaking(const Acknowledgement& ack, Time now, const Outcome& outcome);
   void note_lateness(Time sent, Time now, Outcome& outcome) const;
   void acked(Packet& packet, PacketNumber echo, Outcome& outcome);
+  void add_lost(Range bytes);
   void lost(const Packet& packet, uint64_t first, Outcome& outcome);
 
   Fifo<Packet> packets_;  // the first is never an acknowledged one
-  Fifo<Range> lost_;
+  Fifo<Range> lost_;      // rising
   Fifo<Presumed> presumed_lost_;
   size_t in_flight_ = 0;
   PacketNumber overtaken_before_ = 0;

@@ -12,8 +12,8 @@
 //
 // Failover. Silence on one subflow may only mean that the peer is busy. So when one is overdue, all
 // are probed, round after round. One that fails several rounds in which another answers is left,
-// and its bytes are sent again on that other, ahead of its own. The last subflow is therefore never
-// left, and its timeout is the connection's. One that is down is probed while the stream is in use.
+// and its bytes are sent again on that other. The last subflow is therefore never left, and its
+// timeout is the connection's. One that is down is probed while the stream is in use.
 #pragma once
 
 #include <deque>

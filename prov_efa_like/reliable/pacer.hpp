@@ -33,13 +33,17 @@ class Pacer {
   void on_sent(size_t bytes, Rate rate, Time now) {
     const size_t free = std::min(bytes, unpaced_);
     unpaced_ -= free;
-    if (free < bytes) due_ = std::max(due_, now - kCatchUp) + time_for(bytes - free, rate);
+    if (free == bytes) return;
+    due_ = std::min(std::max(due_, now - kCatchUp) + time_for(bytes - free, rate),
+                    now + kLongestPause);
   }
   /// What is left of the first burst.
   size_t unpaced() const { return unpaced_; }
 
  private:
   static constexpr Duration kCatchUp = 1ms;  // a timer may be this late at no cost
+  // The rate may rest on a round trip in which a job was suspended.
+  static constexpr Duration kLongestPause = 200ms;
 
   Time due_;
   size_t unpaced_ = kFirstBurst;

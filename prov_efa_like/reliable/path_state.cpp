@@ -9,7 +9,7 @@ constexpr Duration kTimeInKernels = 100us;
 bool PathState::sample(const Flight::Outcome& outcome, const Feedback& feedback, Time now) {
   const Flight::Packet& packet = outcome.echoed;
   const Duration whole = now - packet.sent;
-  round_trip.sample(whole);
+  round_trip.sample(packet.sent, now);
   // Of a wait too long to be stated, we only know that the receiver was away.
   if (!feedback.ack_delay) {
     peer_behind_at_ = now;

@@ -21,8 +21,15 @@ class RoundTrip {
         variation_(smoothed_ / 4),
         base_(smoothed_) {}
 
-  void sample(Duration time) {
-    // Most long samples only say that a process was away. A long path still wins within some tens.
+  /// What left at `sent` has been answered.
+  void sample(Time sent, Time now) {
+    Duration time = now - sent;
+    // Most long samples only say that a process was away, so of a backlog of them just one counts,
+    // and only in part. A long path still wins within some tens of round trips.
+    if (time > 4 * smoothed_) {
+      if (sent < long_sample_at_) return;
+      long_sample_at_ = now;
+    }
     time = std::clamp<Duration>(time, 1us, 4 * smoothed_);
     if (!std::exchange(sampled_, true)) {
       smoothed_ = time;
@@ -76,6 +83,7 @@ class RoundTrip {
   Duration queue_{};
   Duration previous_queue_{};
   Time epoch_end_;
+  Time long_sample_at_;
   bool sampled_ = false;
 };
 

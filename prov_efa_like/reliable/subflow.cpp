@@ -151,7 +151,7 @@ Time Subflow::on_probe_reply(const PacketHeader& head, Time now) {
   answered_at_ = now;
   const Time sent{Duration(head.offset)};
   if (!path_.chooser.on_reply(head.path, sent, now)) return {};
-  path_.round_trip.sample(now - sent);
+  path_.round_trip.sample(sent, now);
   return sent;
 }
 

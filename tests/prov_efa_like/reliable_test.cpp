@@ -48,6 +48,24 @@ TEST(Reassembly, TheNumberOfRangesIsBounded) {
   EXPECT_EQ(early.ranges().size(), 4096);
 }
 
+// A peer that has no room for early bytes takes only these.
+TEST(Flight, TheLowestLostBytesGoFirst) {
+  Flight flight;
+  Time now{1s};
+  PacketNumber number = 0;
+  const auto lose = [&](Range bytes) {
+    flight.reserve(1);
+    flight.sent(++number, bytes, now, 0);
+    now += 1ms;
+    flight.on_ack({.shows_gaps = true, .probed_at = now}, {}, now + 1ms);
+  };
+  lose({0, 3000});
+  flight.next_lost(0)->begin = 1000;
+  lose({0, 1000});
+  EXPECT_EQ(flight.next_lost(0)->begin, 0);
+  EXPECT_EQ(flight.next_lost(1000)->end, 3000);
+}
+
 TEST(SendBuffer, ReadsBackWhatWasCopiedOrLeftInPlace) {
   for (uint64_t seed = 0; seed < 30; ++seed) {
     SCOPED_TRACE(seed);

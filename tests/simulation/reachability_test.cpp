@@ -125,6 +125,37 @@ TEST_F(Middleboxes, AClientBehindAFirewallIsAnsweredHoweverLate) {
   EXPECT_TRUE(send(0, 1, 1));
 }
 
+TEST_F(Middleboxes, AClientBehindAFirewallIsAnsweredLateByARestartedServerThatCalledIt) {
+  start_behind_firewall(1);
+  ASSERT_TRUE(send(1, 0, 0));
+  start(0);
+  ASSERT_TRUE(send(0, 1, 1));
+  ASSERT_TRUE(send(1, 0, 0));
+  world_.run_for(1h);
+  EXPECT_TRUE(send(0, 1, 1));
+}
+
+TEST_F(Middleboxes, AServerBehindAForwardedPortMayRestartWithAnotherAddress) {
+  world_.middlebox = [](Envelope& envelope) {
+    if (envelope.from == 0)
+      envelope.source = net::ip::with_port(World::address_of(0), net::ip::port_of(envelope.source));
+    return Passage::forwarded;
+  };
+  const auto start_server = [this](size_t name) {
+    const uint16_t port = net::ip::port_of(World::address_of(0));
+    world_.start(
+        0, outcomes_[0].watch(
+               {.address = net::ip::with_port(World::address_of(name), port), .wildcard = true}));
+  };
+  start_server(1000);
+  start(1);
+  ASSERT_TRUE(send(1, 0, 0));
+  start_server(1001);
+  EXPECT_FALSE(send(1, 0, 0, 1s));
+  EXPECT_EQ(outcomes_[1].error, FI_ECONNRESET);
+  EXPECT_TRUE(send(1, 0, 0));
+}
+
 TEST_F(Middleboxes, AServerThatCalledInVainUsesTheClientsCall) {
   start_behind_nat(1);
   EXPECT_FALSE(send(0, 1, kPrivate, 1s));

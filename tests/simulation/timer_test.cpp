@@ -63,6 +63,32 @@ TEST_F(Timers, ASuspensionLeavesAPeerItsTimeToStart) {
   EXPECT_EQ(outcomes_.sent, 1);
 }
 
+TEST_F(Timers, APeerThatWasStoppedSlowsNoLaterRepair) {
+  for (const size_t index : {0, 1}) world_.start(index, outcomes_.watch({.peer_timeout = 60s}));
+  connect();
+  world_.node(0)->stall_until(world_.now() + 20s);
+  send();
+  world_.run_for(21s);
+  ASSERT_EQ(outcomes_.sent, 1);
+  world_.weather.loss = 100;
+  send();
+  world_.run_for(1ms);
+  world_.weather.loss = 0;
+  world_.run_for(20ms);
+  EXPECT_EQ(outcomes_.sent, 2);
+}
+
+TEST(Suspension, ParksNoPacerWhereArrivalsHaveNoStamps) {
+  for (Duration into = 50ms; into < 52ms; into += 300us) {
+    Flood flood(1, 64 * kKiB, {.link_mbit = 1000, .stamps_arrivals = false}, {.delay = 1ms});
+    flood.measure(into);
+    for (const size_t index : {0, 1}) flood.world.node(index)->stall_until(flood.world.now() + 1h);
+    flood.measure(1h + 500ms);
+    EXPECT_GT(flood.measure(50ms).front(), 0);
+    EXPECT_EQ(flood.failures, 0);
+  }
+}
+
 TEST_F(Timers, ADeviceThatStaysBusyIsAskedEverLessOftenUntilTheTimeout) {
   connect();
   world_.weather.busy = 100;

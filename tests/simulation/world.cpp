@@ -31,6 +31,8 @@ class SimulatedDevice final : public net::Device {
         room_(config.socket_buffer) {
     address_ = config.address.empty() ? World::address_of(index, network) : config.address;
     traits_ = {{rail.mtu - kIpOverhead}, 65507, 64, config.socket_buffer / 2, kPaths, true, true};
+    traits_.wildcard = config.wildcard;
+    traits_.stamps_arrivals = config.stamps_arrivals;
     for (const size_t common : {9000, 1500, 1280, 576}) {
       if (common < rail.mtu) traits_.sizes.push_back(common - kIpOverhead);
     }
@@ -79,7 +81,8 @@ class SimulatedDevice final : public net::Device {
       room_ += first.bytes.size() + kKernelOverhead;
       work += time_on_link(first.bytes.size(), process_mbit_);
       const Waiting& taken = taken_.emplace_back(std::move(first));
-      views_.push_back({taken.bytes, now() - taken.since, taken.marked, taken.source.bytes()});
+      const Duration waited = traits_.stamps_arrivals ? now() - taken.since : 0s;
+      views_.push_back({taken.bytes, waited, taken.marked, taken.source.bytes()});
     }
     return views_;
   }

@@ -59,6 +59,8 @@ struct NodeConfig {
   bool encrypt = false;
   Address address;  // a private one, in the place of World::address_of()
   std::vector<ExtraRail> rails;
+  bool wildcard = false;        // it answers to any address
+  bool stamps_arrivals = true;  // as UDP does, and verbs does not
 };
 
 /// Who a datagram is from and for.
