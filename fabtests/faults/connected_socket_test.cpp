@@ -27,14 +27,16 @@ void ping(Node& node) {
 }
 
 // After a pause of some milliseconds the progress thread would visit, and hang the socket up.
-void ping_without_pause(Node& node) {
+bool connects_in_a_burst(Node& node, const Bytes& partner) {
   constexpr int kPings = 40;
   const Bytes out = pattern(1, 8);
   for (int i = 0; i < kPings; ++i) {
     FI_POST(fi_tinject(node, out.data(), out.size(), node.peers[1], 0));
     progress();
   }
+  const bool connected = has_socket_connected_to(partner);
   for (int i = 0; i < kPings; ++i) EXPECT_EQ(node.receive(8), out);
+  return connected;
 }
 
 // Rank 0 runs `body` once its connected socket is up. Rank 1 echoes until it is killed, which is
@@ -42,16 +44,14 @@ void ping_without_pause(Node& node) {
 void with_connected_socket(
     const std::function<void(Node&, const Bytes& partner)>& body,
     const NodeBody& bystander = [](Node&) {}) {
+  const Setting keeps_the_core("FI_NET_YIELD", "no");
   Job job(3);
   job.start_all(as_node(
       [&](Node& node) {
         const Bytes partner = node.rank.gather_bytes(node.name())[1];
         if (node.rank.id() == 2) return bystander(node);
         while (node.rank.id() == 1) node.send(node.peers[0], node.receive(8));
-        idle_until("the connected socket", [&] {
-          ping_without_pause(node);
-          return has_socket_connected_to(partner);
-        });
+        idle_until("the connected socket", [&] { return connects_in_a_burst(node, partner); });
         body(node, partner);
         node.rank.publish("kill");
       },
