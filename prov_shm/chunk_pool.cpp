@@ -23,7 +23,7 @@ bool ChunkPool::borrow(Borrower& borrower) {
         continue;
       } else if (holder) {
         if (look && std::exchange(looked_at, holder) != holder) holder->ring.refresh();
-        if (!holder->ring.has_consumed(chunks_[index].needed_until)) continue;
+        if (holder->ring.lines_consumed() < chunks_[index].needed_until) continue;
         reclaim(index);
       }
       chunks_[index].borrower = &borrower;
