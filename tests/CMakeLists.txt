@@ -10,14 +10,21 @@ add_executable(unit_test core/address_table_test.cpp core/lock_test.cpp core/set
                prov_shm/link_test.cpp prov_shm/shared_file_test.cpp prov_shm/streaming_test.cpp)
 target_link_libraries(unit_test PRIVATE netshm_checked GTest::gtest_main)
 target_compile_options(unit_test PRIVATE -O0)
+target_link_options(unit_test PRIVATE LINKER:--wrap=sendto)
 set_target_properties(unit_test PROPERTIES UNITY_BUILD ON)
 add_test(NAME unit COMMAND unit_test --gtest_filter=-Lock.*)
 add_test(NAME unit.lock COMMAND unit_test --gtest_filter=Lock.*)
 set_tests_properties(unit PROPERTIES LABELS unit TIMEOUT 120)
 set_tests_properties(unit.lock PROPERTIES LABELS "unit;threads" TIMEOUT 120)
 
-# A child that is forked while another thread initialises a local static would wait for it for ever.
 if(NOT NETSHM_SANITIZE)
+  add_executable(wrap_test prov_shm/wrap_test.cpp)
+  target_link_libraries(wrap_test PRIVATE netshm_checked GTest::gtest_main)
+  target_compile_options(wrap_test PRIVATE -O2)
+  add_test(NAME unit.wrap COMMAND wrap_test)
+  set_tests_properties(unit.wrap PROPERTIES LABELS unit TIMEOUT 120)
+
+  # A child that is forked while a thread initialises a local static would wait for it for ever.
   add_test(NAME unit.no_guarded_statics COMMAND ${CMAKE_NM} -Du $<TARGET_FILE:netshm>)
   set_tests_properties(unit.no_guarded_statics PROPERTIES LABELS unit
                        FAIL_REGULAR_EXPRESSION __cxa_guard_acquire)

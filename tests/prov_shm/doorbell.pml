@@ -1,5 +1,5 @@
-/* How a reader of shared memory goes to sleep without missing a record: LocalTransport::arm and
- * poll_everything against Link::announce, for one ring.
+/* How a reader of shared memory goes to sleep without missing a record: ShmTransport::arm and
+ * poll_everything against Outbox::announce, for one ring.
  *
  * The writer publishes a record and then reads `unpolled` with no fence between, so the record may
  * still be in its store buffer. Its other accesses are sequentially consistent, and drain that
@@ -11,6 +11,8 @@
  *   -DNO_SETTLING     a ring that was polled counts as told at once
  *   -DNO_SECOND_LOOK  the reader does not look at `summary` after it has armed
  *   -DLATE_SILENCE    the reader silences the doorbell after its look, and not before
+ *   -DCLEAR_FIRST     a writer clears `armed` before it rings, and may be stopped in between
+ *   -DNO_NUMBER       a writer clears `armed` also if that is now of a later sleep
  */
 #define RECORDS 4
 
@@ -20,6 +22,8 @@ mtype = { told, polling, settling };
 byte published = 0;
 bool unpolled = true, pending = false, summary = false, armed = false;
 bool bell = false;
+/* For each writer, whether `armed` is still of the sleep that it saw. */
+bool same_sleep[2];
 
 /* The writer's records, of which those beyond `published` are in its store buffer. */
 byte written = 0;
@@ -39,6 +43,38 @@ end:
   od
 }
 
+inline ring_doorbell(self) {
+  if
+#ifdef CLEAR_FIRST
+  :: atomic { armed -> armed = false };
+    if
+    :: bell = true
+    :: self == 1 /* it is stopped here */
+    fi
+#else
+  :: atomic { armed -> same_sleep[self] = true };
+    if
+    :: self == 1 /* it is stopped here */
+    :: bell = true;
+      if
+      :: self == 1 /* or here */
+#ifdef NO_NUMBER
+      :: armed = false
+#else
+      :: atomic { armed = armed && !same_sleep[self] }
+#endif
+      fi
+    fi
+#endif
+  :: else
+  fi
+}
+
+/* The writer of another ring. */
+active proctype other_writer() {
+  ring_doorbell(1)
+}
+
 active proctype writer() {
   do
   :: written < RECORDS ->
@@ -48,10 +84,7 @@ active proctype writer() {
       published == written;
       pending = true;
       summary = true;
-      if
-      :: atomic { armed -> armed = false }; bell = true
-      :: else
-      fi
+      ring_doorbell(0)
     :: else
     fi
   :: else -> break
@@ -102,7 +135,7 @@ inline arm_and_sleep() {
   :: attention == settling && settled -> attention = told
   :: attention != polling
   fi;
-  armed = true;
+  atomic { armed = true; same_sleep[0] = false; same_sleep[1] = false };
   if
 #ifndef NO_SECOND_LOOK
   :: summary

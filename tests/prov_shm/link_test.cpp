@@ -3,6 +3,17 @@
 #include "core/memory_map.hpp"
 #include "tests/support/neighbour.hpp"
 
+namespace {
+std::function<void()> before_next_sendto;
+}
+
+extern "C" decltype(sendto) __real_sendto;
+extern "C" ssize_t __wrap_sendto(int fd, const void* bytes, size_t size, int flags,
+                                 const sockaddr* to, socklen_t to_size) {
+  if (before_next_sendto) std::exchange(before_next_sendto, {})();
+  return __real_sendto(fd, bytes, size, flags, to, to_size);
+}
+
 namespace netshm::test {
 namespace {
 
@@ -66,6 +77,28 @@ TEST_F(ShmLink, AMalformedWelcomeIsNoShortage) {
     caller.progress();
     EXPECT_EQ(std::exchange(errors_, {}), std::vector{FI_EIO});
   }
+}
+
+TEST_F(ShmLink, AWriterThatIsStoppedAtTheDoorbellKeepsNoOtherFromRinging) {
+  Neighbour sleeper(bench_);
+  Neighbour stopped(bench_);
+  Neighbour other(bench_);
+  for (Neighbour* writer : {&stopped, &other}) {
+    writer->send(0, {}, 0);
+    for (int round = 0; round < 4; ++round) {
+      sleeper.progress();
+      writer->progress();
+    }
+  }
+  ASSERT_NE(sleeper.ctx.arm(false), kAtOnce);
+  bool woken = false;
+  before_next_sendto = [&] {
+    other.send(0, {}, 0);
+    woken = await_readable(sleeper.transport.wait_fd(), kAtOnce);
+  };
+  stopped.send(0, {}, 0);
+  before_next_sendto = {};
+  EXPECT_TRUE(woken);
 }
 
 TEST_F(ShmLink, ARepeatedRequestLeavesItsWindowOpen) {
