@@ -111,11 +111,11 @@ void Context::end_progress() {
   leave();
 }
 
-Time Context::arm(bool ignores_deadline) {
+Time Context::arm(bool ignores_deadline, bool wakes_for_room) {
   const Lock::Guard guard(lock());
   const Time deadline = progress_.arm_for_application();
   leave();
-  if (std::exchange(room_news_, false)) return kAtOnce;
+  if (wakes_for_room && std::exchange(room_news_, false)) return kAtOnce;
   progress_.on_sleep(deadline, ignores_deadline);
   return deadline;
 }

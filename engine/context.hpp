@@ -81,8 +81,10 @@ class Context final : ProgressHandler::Work, AddressVector::Observer, RegionTabl
   int submit(const Request& request);
 
   /// Prepares for the application to sleep on the transports' descriptors. Returns when it must
-  /// poll at the latest. One that sleeps in a poll(2) of its own `ignores_deadline`.
-  Time arm(bool ignores_deadline);
+  /// poll at the latest. One that sleeps in a poll(2) of its own `ignores_deadline`. One that
+  /// may be a refused sender `wakes_for_room`; our own blocking calls do not, and leave it that
+  /// news.
+  Time arm(bool ignores_deadline, bool wakes_for_room = false);
   /// Unbinds one side's queue and counters, and returns its buffers to the application.
   void unbind(bool transmit_side);
   /// Changes whenever it sends or receives anything. The fast paths pay nothing for that.

@@ -492,7 +492,9 @@ bool Sender::wake_peer_if_stalled() {
     return true;
   }
   // Once is enough for what was written until then: its progress thread takes all of it.
-  if (std::exchange(woken_at_, writer_.position()) != writer_.position()) channel_.wake_peer();
+  // The position leaves out short messages, which show in the credit.
+  const uint64_t written = writer_.position() + credit_.spent();
+  if (std::exchange(woken_at_, written) != written) channel_.wake_peer();
   return false;
 }
 

@@ -158,7 +158,7 @@ class Sender {
   ReplyQueue owed_;
 
   bool heard_ = false;              // from the peer, since the stall timer last looked
-  uint64_t woken_at_ = UINT64_MAX;  // the position at which the peer was last woken
+  uint64_t woken_at_ = UINT64_MAX;  // how much was written when the peer was last woken
 
   FairQueue<kLanes> lanes_;
   FrameWriter writer_;

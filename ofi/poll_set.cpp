@@ -19,7 +19,7 @@ Waitable* waitable_behind(const fid* handle) {
 template <class Source, class... Asker>
 bool ready_to_sleep(Source& source, Asker... asker) {
   source.progress();
-  const bool idle = source.arm_contexts() != kAtOnce;
+  const bool idle = source.arm_contexts(true) != kAtOnce;
   return !source.has_news(asker...) && idle;
 }
 

@@ -51,8 +51,8 @@ class Waitable {
 
   /// Null for FI_WAIT_NONE.
   WaitObject* wait_object() const { return wait_; }
-  /// Arms the contexts. Returns when to poll at the latest.
-  Time arm_contexts();
+  /// As Context::arm. Returns when to poll at the latest.
+  Time arm_contexts(bool wakes_for_room = false);
 
  protected:
   Waitable(fi_wait_obj kind, fid_wait* set, DueWork* triggers);
@@ -105,7 +105,7 @@ class WaitSet : public Fid<fid_wait> {
   WaitObject& wait_object() { return wait_; }
   Observers<Waitable>& members() { return members_; }
   void progress();
-  Time arm_contexts();
+  Time arm_contexts(bool wakes_for_room = false);
   bool has_news();
 
   int control(int command, void* argument) override;

@@ -142,6 +142,30 @@ TEST(Sleeping, ASenderIsWokenWhenThereIsRoomAgain) {
   });
 }
 
+TEST(Sleeping, ASenderHearsOfRoomThatCameDuringABlockingRead) {
+  run_ranks(2, [](Rank& rank) {
+    setenv("FI_NET_SEND_LIMIT", "1048576", 1);
+    setenv("FI_NET_UNEXPECTED_LIMIT", "1048576", 1);
+    Node node(rank, {.cq = {.format = FI_CQ_FORMAT_TAGGED, .wait_obj = FI_WAIT_FD}});
+    const Bytes message = pattern(1, node.inject_size());
+    if (!node.first()) {
+      const auto accepted = rank.await_value<size_t>("full", Meanwhile::kIdle);
+      for (size_t n = 0; n < accepted; ++n) node.receive(message.size());
+      rank.publish("drained");
+      return;
+    }
+    size_t accepted = 0;
+    while (fi_tinject(node, message.data(), message.size(), node.other, 0) == 0) ++accepted;
+    rank.publish_value("full", accepted);
+    fi_cq_tagged_entry entry{};
+    const auto read = [&] { return fi_cq_sread(node.cq, &entry, 1, nullptr, 20); };
+    idle_until("the receiver", [&] { return read(), rank.published("drained"); });
+    read();
+    fid* cq = node.cq.fid();
+    EXPECT_EQ(fi_trywait(node.domain.fabric, &cq, 1), -FI_EAGAIN);
+  });
+}
+
 TEST(AutomaticProgress, ServesATargetThatNeverCalls) {
   run_pair({.progress = FI_PROGRESS_AUTO}, [](Node& node) {
     Region region(node.domain, kProtocolSizes.back());

@@ -72,6 +72,30 @@ TEST(AbsentTarget, IsServedWhateverItsLastCallWas) {
   cases.join();
 }
 
+TEST(AbsentTarget, TakesShortMessagesWhileALongOneWaitsForItsReceive) {
+  static constexpr int kShortMessages = 200;  // more than a ring holds
+  run_pair({}, [](Node& node) {
+    greet(node);
+    if (!node.first()) {
+      node.rank.publish("computing");
+      node.rank.await("served", Meanwhile::kIdle);
+      node.receive(kMiB, 1);
+      return;
+    }
+    node.rank.await("computing");
+    const Bytes waiting(kMiB);
+    node.post_send(node.other, waiting, 1);
+    doze_for(500ms);  // until the target has no timer left
+    const Bytes last(8);
+    for (int i = 0; i < kShortMessages; ++i)
+      FI_POST(fi_tinject(node, last.data(), last.size(), node.other, 2));
+    node.post_send(node.other, last, 2);
+    served(node, last);
+    node.rank.publish("served");
+    node.cq.wait(&waiting);
+  });
+}
+
 TEST(AbsentTarget, ThatSpinsOnAFlagFindsTheDataBeforeIt) {
   if (kSanitized) GTEST_SKIP() << "the target reads memory that another thread writes";
   constexpr std::array<size_t, 4> kSizes{8, 3000, 12 * kKiB, kMiB};
