@@ -292,6 +292,9 @@ host2_takes_no() {
 
 test_visit() {
   hosts_up 1500
+  echo '127.0.1.1 myself' >>"$HOSTS_DIR/etc-hosts"
+  exits 124 timeout 2 netshm doctor --listen myself:7000
+  complains '127.0.1.1 here, on loopback'
   FI_NET_AUTH_KEY=0123456789abcdef visit 0
   prints '^ok +versions +protocol [0-9]+ on both'
   prints '^ok +MTU +1500 on both; packets of up to 1500 bytes pass'
@@ -344,6 +347,19 @@ test_run() {
   printf '#!/bin/sh\necho "$SLURM_EXPORT_ENV" "$@"\n' >srun && chmod +x srun
   SLURM_EXPORT_ENV=NONE exits 0 netshm run -- ./srun --export=MINE,FI_PROVIDER=shm program
   prints '^FABRIC_IFACE,.*,FI_PROVIDER,FI_PROVIDER_PATH,.* --export=MINE,FI_PROVIDER=shm,.*,FI_NET_REPORT,FI_PROVIDER_PATH,.* program$'
+  touch program srun.log && chmod +x program
+  exits 0 netshm run -- ./srun -n 4 ./program --export out.csv
+  prints ' --export out.csv$'
+  exits 0 netshm run -- echo srun.log --export=out.csv
+  prints '^srun.log --export=out.csv$'
+
+  printf '#!/bin/sh\nenv\n' >orterun && chmod +x orterun && ln -s orterun mpirun
+  mkdir .openmpi
+  HOME=$PWD exits 0 netshm run -- timeout 60 ./mpirun -n 2 ./program
+  prints '^OMPI_MCA_btl=self,vader,tcp$'
+  echo 'orte_default_hostfile = hosts' >.openmpi/mca-params.conf
+  HOME=$PWD exits 0 netshm run -- ./mpirun -n 2 ./program
+  prints '^OMPI_MCA_btl=self,ofi$'
   # shellcheck disable=SC2016 # for the inner shell
   exits 9 netshm run -- sh -c 'trap "exit 9" TERM; kill $PPID; while :; do sleep 0.01; done'
 }

@@ -6,6 +6,7 @@
 #include <netinet/tcp.h>
 #include <sys/socket.h>
 
+#include <array>
 #include <cstring>
 #include <memory>
 
@@ -120,9 +121,20 @@ Fd tcp_connect(const std::string& address) {
 }
 
 Fd tcp_listen(const std::string& address) {
-  return open_tcp(address, "listen on", [](int fd, const addrinfo& at) {
+  std::array<char, NI_MAXHOST> host{};
+  Fd listener = open_tcp(address, "listen on", [&](int fd, const addrinfo& at) {
+    getnameinfo(at.ai_addr, at.ai_addrlen, host.data(), host.size(), nullptr, 0, NI_NUMERICHOST);
     return bind(fd, at.ai_addr, at.ai_addrlen) == 0 && listen(fd, SOMAXCONN) == 0;
   });
+  // Debian's and Ubuntu's /etc/hosts give a host's own name such an address.
+  if (std::string_view(host.data()).starts_with("127.") && !address.starts_with("127.") &&
+      !address.starts_with("localhost:")) {
+    fmt::print(stderr,
+               "netshm: {} is {} here, on loopback; for other hosts, give an interface's address\n",
+               address, host.data());
+  }
+  fmt::print(stderr, "listening on {}\n", address);
+  return listener;
 }
 
 }  // namespace netshm::tool

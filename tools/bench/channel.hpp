@@ -45,6 +45,7 @@ std::vector<std::string> unpack(std::string_view packed);
 
 /// `address` is HOST:PORT, or [HOST]:PORT for IPv6.
 Fd tcp_connect(const std::string& address);
+/// It says so on stderr.
 Fd tcp_listen(const std::string& address);
 
 }  // namespace netshm::tool

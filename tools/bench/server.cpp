@@ -43,7 +43,6 @@ class ServedRank {
 
 void serve_ranks(const std::string& address, const Sites& sites) {
   const Fd listener = tcp_listen(address);
-  fmt::print(stderr, "listening on {}\n", address);
   std::list<ServedRank> ranks;
   for (;;) {
     if (listener.readable_by(after(Seconds(0.5)))) {

@@ -43,7 +43,6 @@ class Examination {
 
 Fd first_caller(const std::string& address) {
   const Fd listener = tcp_listen(address);
-  fmt::print(stderr, "listening on {}\n", address);
   return {accept(listener.get(), nullptr, nullptr), "accept"};
 }
 

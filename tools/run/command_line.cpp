@@ -1,5 +1,7 @@
 #include "tools/run/command_line.hpp"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <cstring>
 #include <filesystem>
@@ -24,6 +26,10 @@ std::filesystem::path find_program(const std::string& word) {
     if (!absent && std::filesystem::is_regular_file(path, absent)) return path;
   }
   return {};
+}
+
+bool is_executable(const std::string& word) {
+  return access(find_program(word).c_str(), X_OK) == 0;
 }
 
 std::string head_of(const std::filesystem::path& file, size_t size) {
@@ -54,11 +60,25 @@ bool is_of_mpich(const std::string& word) {
 
 std::span<std::string> arguments_of(Command& command, std::initializer_list<const char*> programs) {
   const auto launcher = std::ranges::find_if(command, [&](const std::string& word) {
-    const std::string name = std::filesystem::path(word).stem();
-    return std::ranges::find(programs, name) != programs.end();
+    const std::filesystem::path path = word;
+    return std::ranges::find(programs, path.stem().native()) != programs.end() &&
+           (!path.has_extension() || is_executable(word));
   });
   if (launcher == command.end()) return {};
   return {launcher + 1, command.end()};
+}
+
+std::span<std::string> before_program(std::span<std::string> arguments) {
+  const std::regex may_take_value("--?[A-Za-z][A-Za-z_-]*");
+  for (size_t i = 0; i < arguments.size(); ++i) {
+    const std::string& word = arguments[i];
+    const bool may_be_value = i > 0 && std::regex_match(arguments[i - 1], may_take_value);
+    if (may_be_value ? word.find('/') != std::string::npos && is_executable(word)
+                     : !find_program(word).empty()) {
+      return arguments.first(i);
+    }
+  }
+  return arguments;
 }
 
 std::vector<std::string*> values_of(std::span<std::string> words, const std::string& option) {
@@ -94,8 +114,26 @@ bool involves_mpich(const Command& command) {
   return std::ranges::any_of(std::set(words.begin(), words.end()), is_of_mpich);
 }
 
+std::vector<std::string> open_mpi_4_lines(const std::string& name) {
+  const std::filesystem::path prefix = find_program("orterun").parent_path().parent_path();
+  std::vector<std::string> lines;
+  for (const std::filesystem::path& file :
+       {std::filesystem::path(environment("HOME")) / ".openmpi" / name,
+        (prefix == "/usr" ? "/etc/openmpi" : prefix / "etc") / ("openmpi-" + name)}) {
+    for (const std::string& line : split(read_if_present(file), '\n')) {
+      const size_t first = line.find_first_not_of(" \t\r");
+      if (first != std::string::npos && line[first] != '#') lines.push_back(line.substr(first));
+    }
+  }
+  return lines;
+}
+
 bool is_open_mpi_4_on_one_host(Command command) {
-  if (find_program(command[0]).filename() != "orterun") return false;
+  const std::set<std::string> wrappers{"env", "nice", "nohup", "stdbuf", "time", "timeout"};
+  const auto program = std::ranges::find_if(command, [&](const std::string& word) {
+    return is_executable(word) && !wrappers.contains(std::filesystem::path(word).filename());
+  });
+  if (program == command.end() || find_program(*program).filename() != "orterun") return false;
   const std::regex lists_hosts(
       "hostfile|machinefile|rankfile|rank_file|dash_host|^--?(app|rf|hnp)$");
   const auto may_list_hosts = [&](const auto& word) {
@@ -104,6 +142,8 @@ bool is_open_mpi_4_on_one_host(Command command) {
   const auto is_set = [](const char* name) { return getenv(name) != nullptr; };
   if (std::ranges::any_of(command, may_list_hosts) ||
       std::ranges::any_of(variables_starting_with("OMPI_MCA_"), may_list_hosts) ||
+      std::ranges::any_of(open_mpi_4_lines("mca-params.conf"), may_list_hosts) ||
+      !open_mpi_4_lines("default-hostfile").empty() ||
       std::ranges::any_of(std::array{"SLURM_JOBID", "PBS_JOBID", "LSB_JOBID", "PE_HOSTFILE"},
                           is_set)) {
     return false;

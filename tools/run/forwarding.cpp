@@ -4,6 +4,7 @@
 #include <strings.h>
 
 #include <algorithm>
+#include <optional>
 #include <regex>
 
 #include "tools/support/posix.hpp"
@@ -50,6 +51,16 @@ std::vector<std::string> exports_in_files(Command& words) {
   return items;
 }
 
+/// A parameter's value, from the environment or else from a file.
+std::optional<std::string> open_mpi_4_parameter(const std::string& name) {
+  if (const char* value = getenv(("OMPI_MCA_" + name).c_str())) return value;
+  const std::regex assignment(name + R"(\s*=\s*(.*?)\s*)");
+  for (const std::string& line : open_mpi_4_lines("mca-params.conf")) {
+    if (std::smatch match; std::regex_match(line, match, assignment)) return match[1];
+  }
+  return {};
+}
+
 /// Its documented list, mca_base_env_list, may not be mixed with -x. The one into which it gathers
 /// the -x lines of files may. So we join the first if the user has one, and else fill the second.
 void tell_open_mpi_4(const VariableNames& names, std::span<std::string> arguments, Command within) {
@@ -57,7 +68,7 @@ void tell_open_mpi_4(const VariableNames& names, std::span<std::string> argument
   constexpr const char* kListFromFiles = "OMPI_MCA_mca_base_env_list_internal";
   std::vector<std::string> items = list_items(names);
 
-  std::string delimiter = environment("OMPI_MCA_mca_base_env_list_delimiter");
+  std::string delimiter = open_mpi_4_parameter("mca_base_env_list_delimiter").value_or("");
   for (const std::string* given : values_of(arguments, "mca_base_env_list_delimiter")) {
     delimiter = *given;
   }
@@ -73,7 +84,8 @@ void tell_open_mpi_4(const VariableNames& names, std::span<std::string> argument
     fprintf(stderr, "netshm: with Open MPI 4, a script's mca_base_env_list must include $%s\n",
             kList);
   }
-  if (in_script || getenv(kList)) setenv(kList, (ours + environment(kList)).c_str(), 1);
+  const auto theirs = open_mpi_4_parameter("mca_base_env_list");
+  if (in_script || theirs) setenv(kList, (ours + theirs.value_or("")).c_str(), 1);
   if (getenv(kList) || !lists.empty()) return;
 
   std::ranges::move(exports_in_files(within), std::back_inserter(items));
@@ -84,8 +96,9 @@ void tell_open_mpi_4(const VariableNames& names, std::span<std::string> argument
 void tell_open_mpi_5(const VariableNames& names) {
   constexpr const char* kPrefixes = "PMIX_MCA_pmdl_ompi_include_envars";
   std::string prefixes = getenv(kPrefixes) ? environment(kPrefixes) : "OMPI_,OPAL_";
+  prefixes += ",FI_";  // also those that a script sets
   for (const std::string& name : names) {
-    if (!name.starts_with("OMPI_")) prefixes += ',' + name;
+    if (!name.starts_with("OMPI_") && !name.starts_with("FI_")) prefixes += ',' + name;
   }
   setenv(kPrefixes, prefixes.c_str(), 1);
 }
@@ -130,7 +143,7 @@ void forward_variables(const VariableNames& names, Command& command) {
   const auto mpi_arguments = arguments_of(command, {"mpirun", "mpiexec", "oshrun", "orterun"});
   tell_open_mpi_4(names, mpi_arguments, words_within(command));
   tell_open_mpi_5(names);
-  tell_slurm(names, arguments_of(command, {"srun", "sbatch"}));
+  tell_slurm(names, before_program(arguments_of(command, {"srun", "sbatch"})));
   tell_hydra(names, mpi_arguments, command);  // last, as it moves the words
 }
 

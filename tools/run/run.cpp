@@ -6,6 +6,7 @@
 #include <csignal>
 #include <filesystem>
 #include <map>
+#include <regex>
 #include <set>
 
 #include "tools/run/environment.hpp"
@@ -52,6 +53,11 @@ const Plugins& offer_plugins_named(const std::string& name) {
 Command prepare(const RunOptions& options, const Register& users) {
   std::set<std::string> names = select_netshm(options, offer_plugins_named(options.name));
   setenv("FI_NET_REPORT", users.path().c_str(), 1);
+  // A launcher's list names only what exists, and to us an empty setting is none.
+  const std::regex setting("FI_(NET|SHM)_[A-Z0-9_]+");
+  for (const std::string& word : words_within(options.command)) {
+    if (std::regex_match(word, setting)) setenv(word.c_str(), "", 0);
+  }
   for (const std::string& name : variables_starting_with("FI_")) names.insert(name);
   Command command = options.command;
   forward_variables(names, command);
