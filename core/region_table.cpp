@@ -65,7 +65,7 @@ class RegionTable::Region : public Fid<fid_mr> {
   int bind(struct fid* other, uint64_t flags) override {
     const size_t kind = required(other, "bfid").fclass;
     auto* counter = object_behind<CounterFid>(other);
-    if (counter) counter->count_regions();
+    if (counter) counter->follow_domain();
     {
       const Lock::Guard guard(table_.lock_);
       if (counter) {

@@ -20,8 +20,8 @@ class CounterFid : public Fid<fid_cntr> {
   virtual void count(bool succeeded) = 0;
   virtual void count_many(uint64_t successes) = 0;
 
-  /// It is being bound to a region.
-  virtual void count_regions() = 0;
+  /// From now on it drives all endpoints of its domain, since any of them may move it.
+  virtual void follow_domain() = 0;
 
  protected:
   using Fid::Fid;

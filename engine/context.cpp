@@ -115,6 +115,7 @@ Time Context::arm(bool ignores_deadline, bool wakes_for_room) {
   const Lock::Guard guard(lock());
   const Time deadline = progress_.arm_for_application();
   leave();
+  if (crowded_out_ && !completions_.tx_crowded()) room_news_ = std::exchange(crowded_out_, false);
   if (wakes_for_room && std::exchange(room_news_, false)) return kAtOnce;
   progress_.on_sleep(deadline, ignores_deadline);
   return deadline;
@@ -162,11 +163,11 @@ int Context::submit_locked(const Request& request) {
   if (!peer) fail(FI_EINVAL, "the address {:#x} is not in the address vector", request.address);
   Sender& sender = sessions_.route_to(*peer).sender;
   if (!is_matched(request.kind) && mapped::submit(sender, request)) return 0;
-  if (completions_.tx_crowded() || !sender.submit(request)) {
+  if (refuses_for_crowding() || !sender.submit(request)) {
     refused_ = true;
     return -FI_EAGAIN;
   }
-  room_news_ = false;
+  room_news_ = crowded_out_ = false;
   submissions_since_poll_ += sender.has_queued();
   return 0;
 }
@@ -204,6 +205,14 @@ bool Context::withdraw(const Listener& listener, const Failure& failure) {
   });
   return cut_sinks([&](const Inbound& sink) { return sink.receive && is_its(*sink.receive); },
                    failure);
+}
+
+void Context::forget(const Listener& listener) {
+  const Lock::Guard guard(lock());
+  receives().forget(listener);
+  shared_.outbounds.for_each([&](Outbound& op) {
+    if (op.completion.listener == &listener) op.completion.listener = &null_listener;
+  });
 }
 
 /// Injected data is still delivered. Returns false while a local peer is writing to a buffer.

@@ -87,6 +87,8 @@ class Context final : ProgressHandler::Work, AddressVector::Observer, RegionTabl
   Time arm(bool ignores_deadline, bool wakes_for_room = false);
   /// Unbinds one side's queue and counters, and returns its buffers to the application.
   void unbind(bool transmit_side);
+  /// The sends and receives of `listener` go on, and it hears of none of them.
+  void forget(const Listener& listener);
   /// Changes whenever it sends or receives anything. The fast paths pay nothing for that.
   uint64_t activity() const {
     const Lock::Guard guard(lock());
@@ -114,6 +116,12 @@ class Context final : ProgressHandler::Work, AddressVector::Observer, RegionTabl
         first, frame.tag, frame.data, payload, message_cost(frame.length), {}, completion);
   }
   int submit_locked(const Request& request);
+  /// Whether a call must be refused until the completion queue is read, which is then news of room.
+  bool refuses_for_crowding() {
+    if (!completions_.tx_crowded()) [[likely]]
+      return false;
+    return crowded_out_ = true;
+  }
   netshm_stats statistics_locked() const;
   std::vector<netshm_rail_stats> rail_statistics_locked() const;
   std::string describe_locked() const;
@@ -199,8 +207,9 @@ class Context final : ProgressHandler::Work, AddressVector::Observer, RegionTabl
   std::unique_ptr<Drain> exit_drain_;
   uint64_t fruitful_polls_ = 0;  // but for those of the fast path
   uint32_t submissions_since_poll_ = 0;
-  bool refused_ = false;    // a call has had -FI_EAGAIN
-  bool room_news_ = false;  // and may now succeed
+  bool refused_ = false;      // a call has had -FI_EAGAIN
+  bool room_news_ = false;    // and may now succeed
+  bool crowded_out_ = false;  // it was the completion queue that had no room
 };
 
 }  // namespace netshm

@@ -142,6 +142,12 @@ void ReceiveQueue::clear_queued() {
   }
 }
 
+void ReceiveQueue::forget(const Listener& listener) {
+  receives_.for_each([&](Receive& receive) {
+    if (receive.completion.listener == &listener) receive.completion.listener = &null_listener;
+  });
+}
+
 void ReceiveQueue::sources_changed() {
   if (owner_) return owner_->sources_changed();
   for (MatchQueue& queue : queues_) {

@@ -15,11 +15,11 @@ fi_ops_cntr Counter::counter_ops = {
     .seterr = entry<&Counter::write<&Values::errors, false>>,
 };
 
-Counter::Counter(Object& domain, DueWork& triggers, RegionCounters& region_counters,
+Counter::Counter(Object& domain, DueWork& triggers, DomainCounters& domain_counters,
                  const fi_cntr_attr& attr, void* context, Owner owner)
     : CounterFid(FI_CLASS_CNTR, context),
       Waitable(checked_wait_kind(attr.wait_obj), attr.wait_set, &triggers),
-      region_counters_(region_counters),
+      domain_counters_(domain_counters),
       owner_(std::move(owner)),
       domain_(&domain) {
   allow_flags(attr.flags, owner_ ? FI_PEER : 0, "fi_cntr_open");
@@ -45,15 +45,22 @@ void Counter::count_many(uint64_t successes) {
 void Counter::change(uint64_t Values::*which, uint64_t value, bool adds) {
   {
     const Lock::Guard guard(lock_);
-    values_.*which = value + (adds ? values_.*which : 0);
-    if (alert_at_ && values_.total() >= *alert_at_) triggers().alert();
+    if (adds) value += values_.*which;
+    if (std::exchange(values_.*which, value) != value) news_for_wait_ = news_for_poll_ = true;
+    for (const bool counts_errors : {false, true}) {
+      Watch& watch = watches_[counts_errors];
+      if (!watch.threshold) continue;
+      watch.peak = std::max(watch.peak, values_.towards_threshold(counts_errors));
+      if (watch.peak >= *watch.threshold) triggers().alert();
+    }
   }
   notify();
 }
 
-void Counter::alert_at(std::optional<uint64_t> total) {
+uint64_t Counter::watch(bool counts_errors, std::optional<uint64_t> threshold) {
   const Lock::Guard guard(lock_);
-  alert_at_ = total;
+  const uint64_t now = values_.towards_threshold(counts_errors);
+  return std::max(now, std::exchange(watches_[counts_errors], {threshold, now}).peak);
 }
 
 Counter::Values Counter::values() {
@@ -61,8 +68,14 @@ Counter::Values Counter::values() {
   return values_;
 }
 
+int Counter::close() {
+  // Another thread may be firing work that has counted here, and has yet to let go of us.
+  if (!inherited()) triggers().fire();
+  return Object::close();
+}
+
 Counter::~Counter() {
-  region_counters_.remove(*this);
+  domain_counters_.remove(*this, *this);
   leave_wait_set();
 }
 
@@ -72,7 +85,7 @@ Counter& Counter::of(const Object& domain, const fid_cntr* handle) {
   return *counter;
 }
 
-void Counter::count_regions() { region_counters_.add(*this); }
+void Counter::follow_domain() { domain_counters_.add(*this); }
 
 template <uint64_t Counter::Values::*Which>
 uint64_t Counter::read() {
@@ -93,7 +106,7 @@ int Counter::write(uint64_t value) {
   change(Which, value, Adds);
   {
     const Lock::Guard guard(lock_);
-    seen_by_poll_ = values_;
+    news_for_poll_ = false;
   }
   if (triggers().due()) triggers().fire();
   return 0;
@@ -104,7 +117,7 @@ int Counter::wait(uint64_t threshold, int timeout) {
   int result = -FI_ETIMEDOUT;
   const auto done = [&] {
     const Lock::Guard guard(lock_);
-    seen_by_wait_ = values_;
+    news_for_wait_ = false;
     if (values_.errors != errors) result = -FI_EAVAIL;
     if (values_.successes >= threshold) result = 0;
     return result != -FI_ETIMEDOUT;
@@ -116,7 +129,7 @@ int Counter::wait(uint64_t threshold, int timeout) {
 
 bool Counter::has_news(Asker asker) {
   const Lock::Guard guard(lock_);
-  return std::exchange(asker == Asker::wait ? seen_by_wait_ : seen_by_poll_, values_) != values_;
+  return std::exchange(asker == Asker::wait ? news_for_wait_ : news_for_poll_, false);
 }
 
 int Counter::control(int command, void* argument) {

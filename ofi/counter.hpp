@@ -2,7 +2,7 @@
 
 #include "core/region_table.hpp"
 #include "engine/request.hpp"
-#include "ofi/region_counters.hpp"
+#include "ofi/domain_counters.hpp"
 
 namespace netshm {
 
@@ -12,7 +12,7 @@ class Counter : public CounterFid, public Waitable, public Listener, public Even
   /// If set, it is another provider's counter, and takes our counts as in fi_peer(3).
   using Owner = std::function<void(bool succeeded)>;
 
-  Counter(Object& domain, DueWork& triggers, RegionCounters& region_counters,
+  Counter(Object& domain, DueWork& triggers, DomainCounters& domain_counters,
           const fi_cntr_attr& attr, void* context, Owner owner);
   ~Counter() override;
 
@@ -23,7 +23,7 @@ class Counter : public CounterFid, public Waitable, public Listener, public Even
   void count(bool succeeded) final;
   void count_many(uint64_t successes) final;
   void wake_sleepers() final { notify(); }
-  void count_regions() final;
+  void follow_domain() final;
   bool has_owner() const { return owner_ != nullptr; }
   /// As the completion counter of deferred work.
   void completed(void* /*context*/, int error, size_t, uint64_t) final { count(error == 0); }
@@ -33,18 +33,27 @@ class Counter : public CounterFid, public Waitable, public Listener, public Even
     uint64_t errors = 0;
     /// Stops at the largest value, which an application may have set.
     uint64_t total() const { return successes + std::min(errors, UINT64_MAX - successes); }
-    bool operator==(const Values&) const = default;
+    uint64_t towards_threshold(bool counts_errors) const {
+      return counts_errors ? total() : successes;
+    }
   };
   Values values();
   /// Sets or adds, without running what that triggers.
   void change(uint64_t Values::*which, uint64_t value, bool adds);
-  /// Has the triggers told as soon as successes and errors together reach `total`, if any.
-  void alert_at(std::optional<uint64_t> total);
+  /// Has the triggers told as soon as that kind of count reaches `threshold`, if any. Returns the
+  /// highest that it has been since the last call, so that a reset loses no trigger.
+  uint64_t watch(bool counts_errors, std::optional<uint64_t> threshold);
 
   bool has_news(Asker asker) override;
+  int close() override;
   int control(int command, void* argument) override;
 
  private:
+  struct Watch {
+    std::optional<uint64_t> threshold;
+    uint64_t peak = 0;
+  };
+
   template <uint64_t Values::*Which>
   uint64_t read();
   template <uint64_t Values::*Which, bool Adds>
@@ -55,10 +64,10 @@ class Counter : public CounterFid, public Waitable, public Listener, public Even
 
   Lock lock_;
   Values values_;
-  std::optional<uint64_t> alert_at_;
-  Values seen_by_wait_;
-  Values seen_by_poll_;
-  RegionCounters& region_counters_;
+  std::array<Watch, 2> watches_;  // without errors, and with them
+  bool news_for_wait_ = false;
+  bool news_for_poll_ = false;
+  DomainCounters& domain_counters_;
   const Owner owner_;
   Use<Object> domain_;
 };

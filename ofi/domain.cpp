@@ -21,6 +21,7 @@ Domain::Domain(Fabric& fabric, const fi_info& info, void* context)
       name_(info.domain_attr->name ? info.domain_attr->name : ""),
       key_(key_in(info.domain_attr,
                   Secret(bytes_at(settings_.auth_key.data(), settings_.auth_key.size())))),
+      caps_(caps_of(info)),
       automatic_(info.domain_attr->data_progress == FI_PROGRESS_AUTO),
       locator_(info),
       regions_(*this, info.domain_attr->mr_mode, &locator_, settings_.shm_move_regions),

@@ -6,9 +6,9 @@
 
 #include "core/hints.hpp"
 #include "core/region_table.hpp"
+#include "ofi/domain_counters.hpp"
 #include "ofi/event_queue.hpp"
 #include "ofi/fabric.hpp"
-#include "ofi/region_counters.hpp"
 #include "ofi/shareable_memory.hpp"
 #include "ofi/triggers.hpp"
 
@@ -23,6 +23,8 @@ class Domain : public Fid<fid_domain> {
   const std::string& name() const { return name_; }
   const Settings& settings() const { return settings_; }
   const Secret& key() const { return key_; }
+  /// Those of the entry that it was opened with.
+  uint64_t caps() const { return caps_; }
   bool progresses_itself() const { return automatic_; }
   /// The one bound to the domain, if any.
   EventQueue* event_queue() const { return event_queue_.get(); }
@@ -30,7 +32,7 @@ class Domain : public Fid<fid_domain> {
   const hmem::Locator& locator() const { return locator_; }
   RegionTable& regions() { return regions_; }
   Triggers& triggers() { return triggers_; }
-  RegionCounters& region_counters() { return region_counters_; }
+  DomainCounters& domain_counters() { return domain_counters_; }
 
   ProviderDomain& provider() const { return *provider_; }
 
@@ -59,12 +61,13 @@ class Domain : public Fid<fid_domain> {
   const Settings settings_ = Settings::from_environment();
   const std::string name_;
   const Secret key_;
+  const uint64_t caps_;
   const bool automatic_;
   hmem::Locator locator_;
   RegionTable regions_;
   ShareableMemory memory_{*this};
   Triggers triggers_;
-  RegionCounters region_counters_;
+  DomainCounters domain_counters_;
   const std::unique_ptr<ProviderDomain> provider_;
 };
 

@@ -75,7 +75,7 @@ int DomainFactory::open_cq(fi_cq_attr* attr, fid_cq** out, void* context) {
 
 int DomainFactory::open_counter(fi_cntr_attr* attr, fid_cntr** out, void* context) {
   auto owner = or_defaults(attr).flags & FI_PEER ? foreign::counter_owner(context) : nullptr;
-  return hand_out<Counter>(out, *this, triggers(), region_counters(), or_defaults(attr), context,
+  return hand_out<Counter>(out, *this, triggers(), domain_counters(), or_defaults(attr), context,
                            std::move(owner));
 }
 

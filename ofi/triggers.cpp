@@ -6,6 +6,7 @@ namespace netshm {
 
 constexpr Duration kTriggerPatience =
     200us;  // before the progress thread fires in the application's place
+constexpr Duration kLongestTriggerBackoff = 10ms;
 
 Triggers::~Triggers() {
   if (ProgressThread* thread = thread_) thread->remove(*this);
@@ -23,8 +24,10 @@ int Triggers::add(Counter& counter, uint64_t threshold, Work work) {
   {
     const std::lock_guard guard(mutex_);
     if (by_context_.size() >= limits::kQueueSize) return -FI_EAGAIN;
-    Queue& queue = queues_[&counter];
+    Queue& queue = queues_[{&counter, work.counts_errors}];
     queue.counter = Use(&counter);
+    queue.counts_errors = work.counts_errors;
+    ripen(queue);  // what the counter reached before now is nothing to the new work
     const Position position{threshold, next_serial_++};
     const auto indexed = by_context_.emplace(std::pair(work.context, position), &queue).first;
     try {
@@ -33,22 +36,34 @@ int Triggers::add(Counter& counter, uint64_t threshold, Work work) {
       by_context_.erase(indexed);
       throw;
     }
-    counter.alert_at(queue.waiting.begin()->first.first);
   }
   fire();
   return 0;
 }
 
-/// Returns false if work is ready that could not start yet.
+/// Also leaves the counter watching for the next threshold.
+void Triggers::ripen(Queue& queue) {
+  for (uint64_t reached = 0;;) {
+    const auto next = queue.waiting.lower_bound({1, 0});
+    if (next == queue.waiting.end()) return void(queue.counter->watch(queue.counts_errors, {}));
+    const uint64_t threshold = next->first.first;
+    reached = std::max(reached, queue.counter->watch(queue.counts_errors, threshold));
+    if (reached < threshold) return;
+    auto indexed = by_context_.extract({next->second.context, next->first});
+    auto work = queue.waiting.extract(next);
+    work.key() = indexed.key().second = {0, next_serial_++};
+    by_context_.insert(std::move(indexed));
+    queue.waiting.insert(std::move(work));
+  }
+}
+
+/// Returns false if work is ripe that could not start yet.
 bool Triggers::fire(Queue& queue) {
-  while (!queue.waiting.empty()) {
-    auto& [position, work] = *queue.waiting.begin();
-    const uint64_t threshold = position.first;
-    queue.counter->alert_at(threshold);  // before we look, so that no count slips between
-    const Counter::Values values = queue.counter->values();
-    if ((work.counts_errors ? values.total() : values.successes) < threshold) break;
-    if (!work.start()) return false;
-    erase(queue, queue.waiting.begin());
+  ripen(queue);
+  for (auto work = queue.waiting.begin(); work != queue.waiting.end() && work->first.first == 0;
+       work = erase(queue, work)) {
+    if (!work->second.start()) return false;
+    backoff_ = {};
   }
   return true;
 }
@@ -58,16 +73,20 @@ void Triggers::fire() {
   bool stuck = false;
   do {
     due_ = false;
-    for (auto& [counter, queue] : queues_) stuck |= !fire(queue);
+    for (auto& [key, queue] : queues_) stuck |= !fire(queue);
   } while (due_ && !stuck);
   tidy();
-  if (stuck) alert();
+  if (!stuck) return;
+  // It does not stay due, or nobody could sleep until there is room.
+  backoff_ = std::clamp(2 * backoff_, kTriggerPatience, kLongestTriggerBackoff);
+  thread_.load()->schedule(*this, Clock::now() + backoff_);
 }
 
 void Triggers::tidy() {
   std::erase_if(queues_, [](auto& item) {
-    if (item.second.waiting.empty()) item.first->alert_at(std::nullopt);
-    return item.second.waiting.empty();
+    const Queue& queue = item.second;
+    if (queue.waiting.empty()) queue.counter->watch(queue.counts_errors, {});
+    return queue.waiting.empty();
   });
 }
 
@@ -88,17 +107,17 @@ bool Triggers::cancel(const void* context, const void* owner) {
     erase(*queue, work);
     found = true;
     if (!queue->waiting.empty()) continue;
-    queue->counter->alert_at(std::nullopt);
-    queues_.erase(queue->counter.get());
+    queue->counter->watch(queue->counts_errors, {});
+    queues_.erase({queue->counter.get(), queue->counts_errors});
   }
   return found;
 }
 
 void Triggers::remove_if(const std::function<bool(const Work&, const Counter&)>& chosen) {
   const std::lock_guard guard(mutex_);
-  for (auto& [counter, queue] : queues_) {
+  for (auto& [key, queue] : queues_) {
     for (auto work = queue.waiting.begin(); work != queue.waiting.end();) {
-      work = chosen(work->second, *counter) ? erase(queue, work) : std::next(work);
+      work = chosen(work->second, *queue.counter) ? erase(queue, work) : std::next(work);
     }
   }
   tidy();

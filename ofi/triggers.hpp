@@ -24,6 +24,7 @@ class Triggers final : public DueWork, Scheduler::Client {
     /// Returns false to be tried again.
     std::function<bool()> start;
     std::function<void()> cancelled;
+    Use<Counter> reports_to;  // which stays open until the work has started
   };
 
   Triggers() = default;
@@ -41,15 +42,18 @@ class Triggers final : public DueWork, Scheduler::Client {
   void remove_if(const std::function<bool(const Work&, const Counter&)>& chosen);
 
  private:
-  /// The threshold, and a serial number that keeps work of equal thresholds in order.
+  /// The threshold, and a serial number that keeps work of equal thresholds in order. Work whose
+  /// threshold has been reached moves to 0, where no reset of the counter holds it back.
   using Position = std::pair<uint64_t, uint64_t>;
   using Waiting = std::map<Position, Work>;
   struct Queue {
     Use<Counter> counter;
+    bool counts_errors = false;
     Waiting waiting;
   };
 
   void on_tick(Time /*now*/) override { fire(); }
+  void ripen(Queue& queue);
   bool fire(Queue& queue);
   Waiting::iterator erase(Queue& queue, Waiting::iterator work);
   void tidy();
@@ -57,9 +61,10 @@ class Triggers final : public DueWork, Scheduler::Client {
   std::atomic<ProgressThread*> thread_ = nullptr;
   std::once_flag enlisted_;
   std::mutex mutex_;
-  std::map<Counter*, Queue> queues_;
+  std::map<std::pair<Counter*, bool>, Queue> queues_;  // by `counter` and `counts_errors`
   std::map<std::pair<const void*, Position>, Queue*> by_context_;
   uint64_t next_serial_ = 0;
+  Duration backoff_{};  // since ripe work last started
 };
 
 }  // namespace netshm

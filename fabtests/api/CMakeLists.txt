@@ -4,7 +4,7 @@ netshm_fabtest_program(fabtest_api
   discovery_test.cpp endpoint_test.cpp harness_test.cpp inject_size_test.cpp matching_test.cpp
   message_test.cpp multi_receive_test.cpp random_mix_test.cpp region_test.cpp rma_test.cpp
   shared_memory_test.cpp sleeping_test.cpp threads_test.cpp waiting_test.cpp
-  extremes_test.cpp interruption_test.cpp leniency_test.cpp yield_test.cpp)
+  extremes_test.cpp interruption_test.cpp leniency_test.cpp trigger_test.cpp yield_test.cpp)
 target_link_libraries(fabtest_api PRIVATE ${CMAKE_DL_LIBS})
 # GoogleTest's headers cost more than most of these files.
 set_target_properties(fabtest_api PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 6)

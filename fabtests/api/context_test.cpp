@@ -192,6 +192,20 @@ TEST(SharedContext, AReceiveCompletesAtTheEndpointThatUsedIt) {
   });
 }
 
+TEST(SharedContext, WithoutAttributesIsDirectedOnlyIfItsDomainIs) {
+  run_alone([] {
+    Endpoint endpoint({.caps = FI_TAGGED, .enable = false});
+    Fid<fid_ep>& shared = endpoint.keep<Fid<fid_ep>>();
+    FI_CHECK(fi_srx_context(endpoint.domain, nullptr, shared.out(), nullptr));
+    FI_CHECK(fi_ep_bind(endpoint, shared.fid(), 0));
+    endpoint.enable();
+    FI_CHECK(receive_tagged(shared, {.peer = 0, .context = &shared}));
+    Endpoint sender;
+    sender.send(sender.av.insert(endpoint.name()), {});
+    endpoint.cq.wait(&shared);
+  });
+}
+
 TEST(SharedContext, EachEndpointSendsUnderItsOwnName) {
   run_alone([] {
     Sharing sharing;

@@ -1,7 +1,5 @@
-// Counters, and the operations that they trigger.
-#include <rdma/fi_trigger.h>
-
-#include "fabtests/api/common.hpp"
+// What counters count.
+#include "fabtests/api/sleeper.hpp"
 
 namespace fabtest {
 namespace {
@@ -101,177 +99,17 @@ TEST(Counters, ARegionCountsWritesToItAlone) {
   });
 }
 
-Config triggering(bool enable = true) {
-  return {.caps = kDefaultCaps | FI_TRIGGER | FI_RMA_EVENT, .enable = enable};
-}
-
-fi_triggered_context when(const Counter& counter, size_t threshold) {
-  return {FI_TRIGGER_THRESHOLD, {.threshold = {counter, threshold}}};
-}
-
-TEST(Trigger, OperationsStartInThresholdOrderThenInPostingOrder) {
-  run_nodes(1, triggering(), [](Node& node) {
-    const Counter counter(node.domain);
-    std::array contexts = {when(counter, 3), when(counter, 1), when(counter, 9), when(counter, 3),
-                           when(counter, 0)};
-    for (uint64_t tag = 0; tag < contexts.size(); ++tag) {
-      FI_CHECK(send_tagged(
-          node, {.peer = node.self, .tag = tag, .context = &contexts[tag], .flags = FI_TRIGGER}));
+TEST(Counters, AreNewsWhenTheyReturnToAnEarlierValue) {
+  run_alone([] {
+    Domain domain;
+    const Fid<fid_wait> set = open_wait_set(domain);
+    const Counter counter(domain, {.wait_obj = FI_WAIT_SET, .wait_set = set});
+    for (int round = 0; round < 2; ++round) {
+      FI_CHECK(fi_cntr_add(counter, 1));
+      EXPECT_EQ(fi_wait(set, 0), 0) << round;
+      EXPECT_EQ(fi_wait(set, 0), -FI_ETIMEDOUT);
+      FI_CHECK(fi_cntr_set(counter, 0));
     }
-    const auto expect_tags = [&](std::initializer_list<uint64_t> tags) {
-      for (const uint64_t tag : tags) {
-        FI_CHECK(receive_tagged(node, {.ignore = ~0ULL}));
-        EXPECT_EQ(node.cq.wait(nullptr).tag, tag);
-        node.cq.wait(&contexts[tag]);
-      }
-      EXPECT_TRUE(node.cq.stays_empty());
-    };
-    expect_tags({4});
-    FI_CHECK(fi_cntr_add(counter, 5));
-    expect_tags({1, 0, 3});
-    FI_CHECK(fi_cntr_set(counter, 9));
-    expect_tags({2});
-  });
-}
-
-TEST(Trigger, AnArrivalForwardsItsOwnData) {
-  run_pair(triggering(false), [](Node& node) {
-    const Counter& arrivals = node.bind_counter(FI_RECV);
-    node.connect();
-    Region region(node.domain, 100'000);
-    const Remote remote = node.exchange(region);
-    if (node.first()) {
-      node.send(node.other, pattern(1, region.bytes.size()));
-      EXPECT_EQ(node.cq.wait(nullptr).data, 7U);
-      EXPECT_TRUE(holds_pattern(region.bytes, 1));
-    } else {
-      fi_triggered_context context = when(arrivals, 1);
-      FI_CHECK(write_remote(node, {.bytes = region.bytes,
-                                   .peer = node.other,
-                                   .remote = remote,
-                                   .data = 7,
-                                   .context = &context,
-                                   .flags = FI_TRIGGER | FI_REMOTE_CQ_DATA}));
-      node.post_receive(region.bytes);
-      node.cq.wait(&context);
-    }
-  });
-}
-
-TEST(Trigger, AWaitingOperationIsCancelledOrDroppedAtClose) {
-  run_nodes(1, triggering(), [](Node& node) {
-    const Counter counter(node.domain);
-    std::array contexts = {when(counter, 1), when(counter, 2)};
-    for (auto& context : contexts) {
-      FI_CHECK(send_tagged(node, {.peer = node.self, .context = &context, .flags = FI_TRIGGER}));
-    }
-    FI_CHECK(fi_cancel(node.ep.fid(), &contexts[0]));
-    EXPECT_EQ(node.cq.outcome(&contexts[0]).err, FI_ECANCELED);
-    node.ep.close();
-    FI_CHECK(fi_cntr_add(counter, 2));
-    EXPECT_TRUE(node.cq.stays_empty());
-  });
-}
-
-TEST(Trigger, TensOfThousandsAreCancelledOneByOne) {
-  run_nodes(1, triggering(), [](Node& node) {
-    const Counter counter(node.domain);
-    std::vector contexts(60'000, when(counter, 1));
-    for (auto& context : contexts) {
-      FI_CHECK(send_tagged(node, {.peer = node.self, .context = &context, .flags = FI_TRIGGER}));
-    }
-    for (size_t i = contexts.size(); i-- > 1;) {
-      FI_CHECK(fi_cancel(node.ep.fid(), &contexts[i]));
-      ASSERT_EQ(node.cq.next().op_context, &contexts[i]);
-    }
-    FI_CHECK(fi_cntr_add(counter, 1));
-    node.cq.wait(&contexts[0]);
-    EXPECT_TRUE(node.cq.stays_empty());
-  });
-}
-
-int control_work(Node& node, int command, void* argument) {
-  return fi_control(node.domain.domain.fid(), command, argument);
-}
-
-// Each request waits for the one before it, so one push runs them all, in order.
-TEST(DeferredWork, EveryKindRunsInAChain) {
-  const Config config{.caps = triggering().caps, .hints = [](fi_info& hints) {
-                        hints.tx_attr->op_flags = FI_DELIVERY_COMPLETE;
-                      }};
-  run_nodes(1, config, [](Node& node) {
-    const Counter chain(node.domain);
-    const Counter received(node.domain);
-    const Counter last(node.domain);
-    Region region(node.domain, 8);
-    uint64_t five = 5, fifteen = 15, fetched = 0, compared = 0, read = 0, untagged = 0, tagged = 0;
-    const iovec five_iov{&five, 8}, read_iov{&read, 8}, untagged_iov{&untagged, 8},
-        tagged_iov{&tagged, 8};
-    fi_ioc five_ioc{&five, 1}, fifteen_ioc{&fifteen, 1}, fetched_ioc{&fetched, 1},
-        compared_ioc{&compared, 1};
-    const fi_rma_iov bytes{region.remote().addr, 8, region.remote().key};
-    const fi_rma_ioc word{bytes.addr, 1, bytes.key};
-    const fi_msg_atomic sum{&five_ioc, nullptr, 1, node.self, &word, 1, FI_UINT64, FI_SUM};
-    fi_msg_atomic swap = sum;
-    swap.op = FI_CSWAP;
-
-    fi_op_rma write{node, {&five_iov, nullptr, 1, node.self, &bytes, 1}, FI_DELIVERY_COMPLETE};
-    fi_op_atomic add{node, sum, FI_DELIVERY_COMPLETE};
-    fi_op_fetch_atomic fetch{node, sum, {&fetched_ioc, nullptr, 1}};
-    fi_op_compare_atomic compare{
-        node, swap, {&compared_ioc, nullptr, 1}, {&fifteen_ioc, nullptr, 1}};
-    fi_op_rma get{node, {&read_iov, nullptr, 1, node.self, &bytes, 1}};
-    fi_op_msg send{node, {&read_iov, nullptr, 1, node.self}};
-    fi_op_tagged tsend{node, {&read_iov, nullptr, 1, node.self, 3, 0, &tsend}, FI_COMPLETION};
-    fi_op_msg receive{node, {&untagged_iov, nullptr, 1, FI_ADDR_UNSPEC}};
-    fi_op_tagged treceive{node, {&tagged_iov, nullptr, 1, FI_ADDR_UNSPEC, 3}};
-    fi_op_cntr set{last, 40}, raise{last, 2};
-    fi_deferred_work work[] = {
-        {{}, 1, chain, chain, FI_OP_WRITE, {.rma = &write}},
-        {{}, 2, chain, chain, FI_OP_ATOMIC, {.atomic = &add}},
-        {{}, 3, chain, chain, FI_OP_FETCH_ATOMIC, {.fetch_atomic = &fetch}},
-        {{}, 4, chain, chain, FI_OP_COMPARE_ATOMIC, {.compare_atomic = &compare}},
-        {{}, 5, chain, chain, FI_OP_READ, {.rma = &get}},
-        {{}, 6, chain, chain, FI_OP_SEND, {.msg = &send}},
-        {{}, 7, chain, chain, FI_OP_TSEND, {.tagged = &tsend}},
-        {{}, 8, chain, received, FI_OP_RECV, {.msg = &receive}},
-        {{}, 1, received, received, FI_OP_TRECV, {.tagged = &treceive}},
-        {{}, 2, received, nullptr, FI_OP_CNTR_SET, {.cntr = &set}},
-        {{}, 2, received, nullptr, FI_OP_CNTR_ADD, {.cntr = &raise}}};
-    for (fi_deferred_work& each : work) FI_CHECK(control_work(node, FI_QUEUE_WORK, &each));
-    progress_for(5ms);
-    EXPECT_EQ(region.at<uint64_t>(), 0U);
-
-    FI_CHECK(fi_cntr_adderr(chain, 1));  // errors count towards a threshold
-    last.reach(42);
-    EXPECT_EQ((std::array{fetched, compared, read, untagged, tagged}),
-              (std::array<uint64_t, 5>{10, 15, 5, 5, 5}));
-    EXPECT_EQ(node.cq.next().flags, FI_SEND | FI_TAGGED);  // the one that asked
-    EXPECT_TRUE(node.cq.stays_empty());
-  });
-}
-
-TEST(DeferredWork, IsCancelledSinglyByCounterOrAltogether) {
-  run_nodes(1, triggering(), [](Node& node) {
-    const Counter first(node.domain);
-    const Counter second(node.domain);
-    const Counter sum(node.domain);
-    fi_op_cntr adds[] = {{sum, 1}, {sum, 10}, {sum, 100}, {sum, 1000}};
-    fi_deferred_work work[] = {{{}, 1, first, nullptr, FI_OP_CNTR_ADD, {.cntr = &adds[0]}},
-                               {{}, 1, first, nullptr, FI_OP_CNTR_ADD, {.cntr = &adds[1]}},
-                               {{}, 1, second, nullptr, FI_OP_CNTR_ADD, {.cntr = &adds[2]}},
-                               {{}, 2, first, nullptr, FI_OP_CNTR_ADD, {.cntr = &adds[3]}}};
-    for (fi_deferred_work& each : work) FI_CHECK(control_work(node, FI_QUEUE_WORK, &each));
-    EXPECT_EQ(control_work(node, FI_CANCEL_WORK, &work[0]), 0);
-    EXPECT_EQ(control_work(node, FI_CANCEL_WORK, &work[0]), -FI_ENOENT);
-    EXPECT_EQ(control_work(node, FI_FLUSH_WORK, &work[2]), 0);
-    FI_CHECK(fi_cntr_add(first, 1));
-    FI_CHECK(fi_cntr_add(second, 1));
-    sum.reach(10);
-    EXPECT_EQ(control_work(node, FI_FLUSH_WORK, nullptr), 0);
-    FI_CHECK(fi_cntr_add(first, 1));
-    progress_for(5ms);
-    EXPECT_EQ(sum.value(), 10U);
   });
 }
 

@@ -140,6 +140,18 @@ TEST(WrongCall, EnablingWithoutTheBindings) {
 constexpr std::array kTransmitCalls = {send_untagged, send_tagged, write_remote, read_remote,
                                        add_remote};
 
+TEST(WrongCall, ARefusedBindingBindsNothing) {
+  run_nodes(1, {}, [](Node& node) {
+    node.bind_counter(FI_RECV | FI_WRITE);
+    const Counter& sends = node.keep<Counter>(node.domain);
+    EXPECT_EQ(fi_ep_bind(node, sends.fid(), FI_SEND | FI_RECV), -FI_EINVAL);
+    EXPECT_EQ(fi_ep_bind(node, sends.fid(), FI_SEND | FI_WRITE), -FI_EINVAL);
+    FI_CHECK(fi_ep_bind(node, sends.fid(), FI_SEND));
+    node.send(node.self, {});
+    EXPECT_EQ(sends.value(), 1U);
+  });
+}
+
 TEST(WrongCall, InTheWrongState) {
   run_alone([] {
     Endpoint endpoint({.enable = false});

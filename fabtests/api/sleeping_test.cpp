@@ -166,6 +166,28 @@ TEST(Sleeping, ASenderHearsOfRoomThatCameDuringABlockingRead) {
   });
 }
 
+TEST(Sleeping, ASenderHearsOfRoomInACrowdedQueue) {
+  run_pair({.cq = {.format = FI_CQ_FORMAT_TAGGED, .wait_obj = FI_WAIT_FD}}, [](Node& node) {
+    Region region(node.domain, 8);
+    const Remote at = node.exchange(region);
+    if (!node.first()) return;
+    const auto write = [&] {
+      return fi_write(node, region.bytes.data(), 8, nullptr, node.other, at.addr, at.key, nullptr);
+    };
+    wait_until("a refusal with nothing under way", [&] {
+      while (write() == 0) {
+      }
+      return node.stats().pending_sends == 0 && write() == -FI_EAGAIN;
+    });
+    fid* cq = node.cq.fid();
+    EXPECT_EQ(fi_trywait(node.domain.fabric, &cq, 1), -FI_EAGAIN);  // takes all earlier news
+    std::array<fi_cq_tagged_entry, 256> entries;
+    while (fi_cq_read(node.cq, entries.data(), entries.size()) > 0) {
+    }
+    EXPECT_EQ(fi_trywait(node.domain.fabric, &cq, 1), -FI_EAGAIN);
+  });
+}
+
 TEST(AutomaticProgress, ServesATargetThatNeverCalls) {
   run_pair({.progress = FI_PROGRESS_AUTO}, [](Node& node) {
     Region region(node.domain, kProtocolSizes.back());

@@ -104,6 +104,24 @@ TEST(Threads, ControlCallsRunBesideTraffic) {
   });
 }
 
+TEST(Threads, BindCountersAndOpenAliasesAtOnce) {
+  run_nodes(1, {.threading = FI_THREAD_SAFE}, [](Node& node) {
+    constexpr std::array<uint64_t, kThreads> kEvents{FI_SEND, FI_READ, FI_WRITE, FI_RECV};
+    std::array<Counter*, kThreads> counters{};
+    for (Counter*& counter : counters) counter = &node.keep<Counter>(node.domain);
+    run_threads(kThreads, [&](int thread) {
+      FI_CHECK(fi_ep_bind(node, counters[thread]->fid(), kEvents[thread]));
+      for (int round = 0; round < 5000; ++round) {
+        std::array<Fid<fid_ep>, 3> aliases;
+        for (auto& alias : aliases) FI_CHECK(fi_ep_alias(node, alias.out(), FI_TRANSMIT));
+      }
+    });
+    node.send(node.self, {});
+    node.receive(0);
+    EXPECT_EQ(counters[0]->value() + counters[3]->value(), 2U);
+  });
+}
+
 TEST(Threads, EightMakeFirstContactAtOnce) {
   static constexpr int kCallers = 8;
   run_ranks(2, [](Rank& rank) {

@@ -2,9 +2,27 @@
 
 namespace netshm {
 
+std::vector<EndpointSide::Slot> EndpointSide::counters_meant_by(uint64_t flags) const {
+  std::vector<Slot> slots;
+  if (is_meant_by(flags)) slots.push_back(&Bindings::messages);
+  if (flags & (transmit_ ? FI_READ : FI_REMOTE_READ)) slots.push_back(&Bindings::reads);
+  if (flags & (transmit_ ? FI_WRITE : FI_REMOTE_WRITE)) slots.push_back(&Bindings::writes);
+  return slots;
+}
+
+void EndpointSide::require_room_for(const CompletionQueue& /*queue*/, uint64_t flags) const {
+  if (is_meant_by(flags) && bindings_.queue)
+    fail(FI_EINVAL, "fi_ep_bind: this direction has a completion queue already");
+}
+
+void EndpointSide::require_room_for(const Counter& /*counter*/, uint64_t flags) const {
+  for (const Slot slot : counters_meant_by(flags)) {
+    if (bindings_.*slot) fail(FI_EINVAL, "fi_ep_bind: these events have a counter already");
+  }
+}
+
 void EndpointSide::bind(CompletionQueue& queue, uint64_t flags) {
-  if (!(flags & (transmit_ ? FI_TRANSMIT : FI_RECV))) return;
-  if (bindings_.queue) fail(FI_EINVAL, "fi_ep_bind: this direction has a completion queue already");
+  if (!is_meant_by(flags)) return;
   queue.buffer().expect_entries();
   waitables_.reserve(waitables_.size() + 1);
   uses_.emplace_back(&queue);
@@ -14,19 +32,14 @@ void EndpointSide::bind(CompletionQueue& queue, uint64_t flags) {
   bindings_.selective = flags & FI_SELECTIVE_COMPLETION;
 }
 
-void EndpointSide::assign(EventCounter*& slot, Counter& counter) {
-  if (slot) fail(FI_EINVAL, "fi_ep_bind: these events have a counter already");
+void EndpointSide::bind(Counter& counter, uint64_t flags) {
+  const std::vector<Slot> slots = counters_meant_by(flags);
+  if (slots.empty()) return;
   waitables_.reserve(waitables_.size() + 1);
   uses_.emplace_back(&counter);
   waitables_.push_back(&counter);
   foreign_ |= counter.has_owner();
-  slot = &counter;
-}
-
-void EndpointSide::bind(Counter& counter, uint64_t flags) {
-  if (flags & (transmit_ ? FI_SEND : FI_RECV)) assign(bindings_.messages, counter);
-  if (flags & (transmit_ ? FI_READ : FI_REMOTE_READ)) assign(bindings_.reads, counter);
-  if (flags & (transmit_ ? FI_WRITE : FI_REMOTE_WRITE)) assign(bindings_.writes, counter);
+  for (const Slot slot : slots) bindings_.*slot = &counter;
 }
 
 void EndpointSide::connect(Context& ctx) {

@@ -14,7 +14,10 @@ class EndpointSide {
   EndpointSide& operator=(const EndpointSide&) = delete;
   ~EndpointSide() { disconnect(); }
 
-  /// Each takes what `flags` says of this direction, and ignores the rest.
+  /// Each takes what `flags` says of this direction, and ignores the rest. Both directions are
+  /// asked for room first, so that a refusal binds nothing.
+  void require_room_for(const CompletionQueue& queue, uint64_t flags) const;
+  void require_room_for(const Counter& counter, uint64_t flags) const;
   void bind(CompletionQueue& queue, uint64_t flags);
   void bind(Counter& counter, uint64_t flags);
   bool empty() const { return uses_.empty(); }
@@ -28,7 +31,10 @@ class EndpointSide {
   void disconnect();
 
  private:
-  void assign(EventCounter*& slot, Counter& counter);
+  using Slot = EventCounter* Bindings::*;
+
+  bool is_meant_by(uint64_t flags) const { return flags & (transmit_ ? FI_TRANSMIT : FI_RECV); }
+  std::vector<Slot> counters_meant_by(uint64_t flags) const;
 
   const bool transmit_;
   Bindings bindings_;

@@ -19,10 +19,15 @@ Triggers::Work transfer_work(Domain& domain, const fi_deferred_work& work, const
                              Request request, const Descriptors& descs) {
   EndpointHandle& endpoint = endpoint_of(domain, handle);
   endpoint.check(request);
+  Counter* counter = work.completion_cntr ? &Counter::of(domain, work.completion_cntr) : nullptr;
   request.completion.listener = &null_listener;
-  if (work.completion_cntr)
-    request.completion.listener = &Counter::of(domain, work.completion_cntr);
-  return endpoint.work_for(located(request, domain, descs), &work);
+  if (counter) {
+    counter->follow_domain();
+    request.completion.listener = counter;
+  }
+  Triggers::Work queued = endpoint.work_for(located(request, domain, descs), &work);
+  queued.reports_to = Use(counter);
+  return queued;
 }
 
 template <class Op>
@@ -36,6 +41,7 @@ Triggers::Work atomic_work(Domain& domain, const fi_deferred_work& work, atomics
 Triggers::Work counter_work(Domain& domain, const fi_deferred_work& work) {
   if (work.completion_cntr) fail(FI_EINVAL, "a counter operation has no completion counter");
   const Use counter(&Counter::of(domain, work.op.cntr->cntr));
+  counter->follow_domain();
   return {nullptr, &work, true,
           [counter, value = work.op.cntr->value, adds = work.op_type == FI_OP_CNTR_ADD] {
             counter->change(&Counter::Values::successes, value, adds);

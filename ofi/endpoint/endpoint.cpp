@@ -41,6 +41,8 @@ bool Endpoint::bind_queue_or_counter(const struct fid* other, uint64_t flags) {
   const auto bind_both = [&](auto& object, uint64_t events) {
     allow_flags(flags, events | FI_SELECTIVE_COMPLETION, "fi_ep_bind");
     if (&object.domain() != &domain()) fail(FI_EDOMAIN, "fi_ep_bind: an object of another domain");
+    if (tx_) tx_->require_room_for(object, flags);
+    if (rx_) rx_->require_room_for(object, flags);
     if (tx_) tx_->bind(object, flags);
     if (rx_) rx_->bind(object, flags);
   };
@@ -64,6 +66,7 @@ void Endpoint::bind_shared_receive(SharedReceive& shared) {
 int Endpoint::bind(struct fid* other, uint64_t flags) {
   // A region may be bound at any time, and either way round.
   if (required(other, "bfid").fclass == FI_CLASS_MR) return other->ops->bind(other, &fid, flags);
+  const std::lock_guard guard(binding_mutex_);
   // fi_endpoint(3) has all binding come before fi_enable. Sandia OpenSHMEM binds its counters and
   // its transmit context afterwards, which libfabric's own providers allow.
   if (bind_queue_or_counter(other, flags) || core_->bind(other)) {
@@ -89,6 +92,7 @@ void Endpoint::attach_bindings() {
 }
 
 void Endpoint::enable() {
+  const std::lock_guard guard(binding_mutex_);
   if (enabled_) return;
   if (!core_->av()) fail(FI_ENOAV, "fi_enable: no address vector is bound");
   // A passive target of RMA, which only its regions' counters or its peers hear from, needs none.

@@ -33,6 +33,7 @@ class Endpoint final : public EndpointHandle {
   std::atomic<bool>* opened_ = nullptr;
   std::unique_ptr<EndpointCore> own_core_;
   Context& ctx_;
+  std::mutex binding_mutex_;  // over binding and enabling
   std::optional<EndpointSide> tx_;
   std::optional<EndpointSide> rx_;
   bool enabled_ = false;

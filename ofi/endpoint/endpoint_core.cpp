@@ -60,7 +60,7 @@ EndpointCore::EndpointCore(Domain& domain, const fi_info& info, const fid* handl
 }
 
 EndpointCore::~EndpointCore() {
-  for (const auto& each : contexts_) domain_->region_counters().remove(*each);
+  for (const auto& each : contexts_) domain_->domain_counters().remove(*each);
   if (started_) Inspector::withdraw(*started_);
 }
 
@@ -91,7 +91,7 @@ void EndpointCore::start() {
     each->permit_device_p2p(device_options_.permits_p2p());
   }
   for (size_t i = 0; i < contexts(); ++i) ctx(i).start(*av_, paths_->transports(i), thread);
-  for (const auto& each : contexts_) domain_->region_counters().add(*each);
+  for (const auto& each : contexts_) domain_->domain_counters().add(*each);
   started_.emplace(InspectedEndpoint{entry_name(), name(), domain_->settings(), contexts_});
   Inspector::add(*started_);
 }

@@ -18,6 +18,7 @@ class EndpointHandle::Alias final : public EndpointHandle {
   }
   ~Alias() override {
     drop_triggered_work();
+    const std::lock_guard guard(original_->aliases_mutex_);
     std::erase(original_->aliases_, this);
   }
   int bind(struct fid* other, uint64_t flags) override { return original_->bind(other, flags); }
@@ -93,6 +94,7 @@ void EndpointHandle::drop_triggered_work() {
 }
 
 void EndpointHandle::set_routes(const Routes& routes) {
+  const std::lock_guard guard(aliases_mutex_);
   routes_ = routes;
   for (const Kind kind : {Kind::message, Kind::tagged}) {
     FastPath& fast = fast_paths_[kind == Kind::tagged];
@@ -248,6 +250,7 @@ int EndpointHandle::control(int command, void* argument) {
     case FI_ALIAS: {
       const auto& alias = required(static_cast<struct fi_alias*>(argument), "arg");
       struct fid*& out = required(alias.fid, "alias_fid");
+      const std::lock_guard guard(aliases_mutex_);
       out = &(new Alias(*this, alias.flags))->fid;
       return 0;
     }

@@ -12,7 +12,8 @@ SharedTransmit::SharedTransmit(Domain& domain, void* context)
 }
 
 SharedReceive::SharedReceive(Domain& domain, const fi_rx_attr* attr, void* context)
-    : EndpointHandle(FI_CLASS_SRX_CTX, domain, caps_of(attr ? attr->caps : 0), context),
+    : EndpointHandle(FI_CLASS_SRX_CTX, domain,
+                     attr && attr->caps ? caps_of(attr->caps) : domain.caps(), context),
       foreign_(attr && attr->op_flags & FI_PEER),
       queue_(foreign_ ? std::make_shared<ReceiveQueue>(
                             limits::kQueueSize, foreign::receive_owner(context, domain.locator()))
@@ -21,10 +22,12 @@ SharedReceive::SharedReceive(Domain& domain, const fi_rx_attr* attr, void* conte
   if (foreign_) return;
   set_default_flags(nullptr, attr);
   set_routes({.receive = queue_.get()});
+  domain.domain_counters().add(*queue_);
 }
 
 SharedReceive::~SharedReceive() {
   drop_triggered_work();
+  domain().domain_counters().remove(*queue_);
   const Lock::Guard guard(queue_->lock);
   queue_->forget_owner();
 }

@@ -7,7 +7,7 @@
 
 namespace netshm {
 
-/// A request with copies of its arrays, and of its data if that was injected.
+/// A request with copies of its arrays, and of its data and comparands if those were injected.
 class StoredRequest {
  public:
   explicit StoredRequest(const Request& request)
@@ -17,11 +17,8 @@ class StoredRequest {
         compare_(request.compare.begin(), request.compare.end()),
         remote_(request.remote.begin(), request.remote.end()) {
     if (request.completion.flags & FI_INJECT) {
-      const IoList source(request.data, request.data_places);
-      injected_.resize(source.size());
-      hmem::gather(source, injected_.data());
-      request_.data_places = {};
-      data_ = {{injected_.data(), injected_.size()}};
+      inject(data_, request_.data_places, injected_data_);
+      inject(compare_, request_.compare_places, injected_compare_);
     }
     request_.data = data_;
     request_.result = result_;
@@ -32,10 +29,19 @@ class StoredRequest {
   const Request& get() const { return request_; }
 
  private:
+  /// Makes `parts` name a copy of their bytes, which is on the host.
+  static void inject(std::vector<iovec>& parts, Places& places, std::vector<std::byte>& copy) {
+    if (parts.empty()) return;
+    const IoList source(parts, std::exchange(places, {}));
+    copy.resize(source.size());
+    hmem::gather(source, copy.data());
+    parts = {{copy.data(), copy.size()}};
+  }
+
   Request request_;
   std::vector<iovec> data_, result_, compare_;
   std::vector<fi_rma_iov> remote_;
-  std::vector<std::byte> injected_;
+  std::vector<std::byte> injected_data_, injected_compare_;
 };
 
 }  // namespace netshm

@@ -1,0 +1,64 @@
+#pragma once
+
+#include <algorithm>
+#include <mutex>
+#include <vector>
+
+#include "engine/context.hpp"
+#include "ofi/waitable.hpp"
+
+namespace netshm {
+
+/// The counters of regions and of deferred work. They are bound to no endpoint, yet any endpoint of
+/// the domain may move them, so they drive them all, and are woken by them all. Thread-safe; no
+/// context may be locked.
+class DomainCounters {
+ public:
+  void add(Context& ctx) {
+    const std::lock_guard guard(mutex_);
+    if (std::ranges::find(contexts_, &ctx) == contexts_.end()) contexts_.push_back(&ctx);
+    for (Waitable* counter : counters_) counter->add_context(ctx, this);
+  }
+  void remove(Context& ctx) {
+    const std::lock_guard guard(mutex_);
+    if (std::erase(contexts_, &ctx) == 0) return;
+    for (Waitable* counter : counters_) counter->remove_context(ctx, this);
+  }
+
+  /// A shared queue holds receives even while it serves no context.
+  void add(ReceiveQueue& shared) {
+    const std::lock_guard guard(mutex_);
+    shared_queues_.push_back(&shared);
+  }
+  void remove(ReceiveQueue& shared) {
+    const std::lock_guard guard(mutex_);
+    std::erase(shared_queues_, &shared);
+  }
+
+  void add(Waitable& counter) {
+    const std::lock_guard guard(mutex_);
+    if (std::ranges::find(counters_, &counter) == counters_.end()) counters_.push_back(&counter);
+    for (Context* ctx : contexts_) counter.add_context(*ctx, this);
+  }
+  /// Operations that would have told `its_listener` go on, and tell nobody.
+  void remove(Waitable& counter, const Listener& its_listener) {
+    const std::lock_guard guard(mutex_);
+    if (std::erase(counters_, &counter) == 0) return;
+    for (Context* ctx : contexts_) {
+      counter.remove_context(*ctx, this);
+      ctx->forget(its_listener);
+    }
+    for (ReceiveQueue* shared : shared_queues_) {
+      const Lock::Guard queue_guard(shared->lock);
+      shared->forget(its_listener);
+    }
+  }
+
+ private:
+  std::mutex mutex_;
+  std::vector<Context*> contexts_;
+  std::vector<ReceiveQueue*> shared_queues_;
+  std::vector<Waitable*> counters_;
+};
+
+}  // namespace netshm
