@@ -185,6 +185,10 @@ int create_group(EndpointHandle& endpoint, const netshm_group_attr& attr, fid_mc
     if (group->id() != membership.id) continue;
     fail(FI_EADDRINUSE, "create_group: these members have a group {} already", attr.id);
   }
+  if (std::ranges::count(Hub::of(endpoint).closed, membership.id, &ClosedGroup::id) > 0) {
+    fail(FI_EADDRINUSE, "create_group: an operation has failed under the id {}; take another",
+         attr.id);
+  }
   return hand_out<Group>(out, endpoint, std::move(membership), context);
 }
 

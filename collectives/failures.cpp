@@ -35,17 +35,19 @@ std::optional<Notice> Failures::look_up(uint64_t operation) {
   if (const auto found = entries_.find(operation); found != entries_.end()) {
     return found->second.notice;
   }
+  if (closed_ && closed_by(operation)) return Notice{operation, closed_->error, closed_->culprit};
   if (!forgotten_ || operation > forgotten_->operation) return {};
   return Notice{operation, forgotten_->error, forgotten_->culprit};
 }
 
 // The context is null for the inbox. A drain has its operation's number plus one, and no pointer,
 // because its entry may be forgotten while a message is still arriving.
-void Failures::completed(void* context, int error, size_t size, uint64_t /*data*/) {
+void Failures::completed(void* context, int error, size_t size, uint64_t data) {
   if (!context) {
     const bool valid = error == 0 && size == sizeof inbox_ && inbox_.error > 0 &&
                        inbox_.error < 4096 && inbox_.culprit < mailbox_.size();
-    inbox_state_ = valid ? Inbox::full : Inbox::idle;
+    const Inbox kind = data == Notice::kClosed ? Inbox::closing_notice : Inbox::notice;
+    inbox_state_ = valid ? kind : Inbox::idle;
   } else if (const auto found = entries_.find(std::bit_cast<uint64_t>(context) - 1);
              found != entries_.end()) {
     found->second.draining = false;
@@ -60,9 +62,11 @@ void Failures::run() {
 }
 
 bool Failures::listen() {
-  if (inbox_state_ == Inbox::full) {
+  if (const bool closed = inbox_state_ == Inbox::closing_notice;
+      closed || inbox_state_ == Inbox::notice) {
+    if (closed && !closed_by(inbox_.operation)) closed_ = inbox_;
     record(inbox_);
-    on_notice_(inbox_);
+    on_notice_(inbox_, closed);
     inbox_state_ = Inbox::idle;
   }
   // A receive may complete before it has been posted, so its state is set first.
@@ -85,9 +89,7 @@ bool Failures::listen() {
 }
 
 bool Failures::try_receive(uint64_t tag, MutableBytes room, void* context) noexcept {
-  bool posted = false;
-  succeeds([&] { posted = mailbox_.receive({}, tag, room, {context, 0, this}); });
-  return posted;
+  return succeeds([&] { mailbox_.receive({}, tag, room, {context, 0, this}); });
 }
 
 }  // namespace netshm::collectives

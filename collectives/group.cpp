@@ -4,6 +4,12 @@
 
 namespace netshm::collectives {
 
+Hub::~Hub() {
+  if (closed.empty()) return;
+  const Lock::Guard guard(closed.front().ctx().lock());
+  closed.clear();
+}
+
 Group::Group(EndpointHandle& endpoint, Membership membership, void* context)
     : Fid(FI_CLASS_MC, context),
       endpoint_(&endpoint),
@@ -13,7 +19,8 @@ Group::Group(EndpointHandle& endpoint, Membership membership, void* context)
       labels_(std::move(membership.labels)),
       layout_(labels_),
       mailbox_(*endpoint.routes().transmit, id_, std::move(membership.members)),
-      failures_(mailbox_, [this](const Notice& notice) { on_notice(notice); }) {
+      failures_(mailbox_,
+                [this](const Notice& notice, bool closed) { on_notice(notice, closed); }) {
   fi_addr = new_collective_address();
   hub_.groups.reserve(hub_.groups.size() + 2);
   hub_.groups[fi_addr] = this;
@@ -31,16 +38,27 @@ int Group::close() {
   const Use<EndpointHandle> endpoint = endpoint_;  // whose lock this is
   Context& ctx = mailbox_.ctx();
   int result = 0;
+  uint64_t first_unfinished = UINT64_MAX;
   retry_with(ctx.lock(), [&] {
     events_ = nullptr;  // an event would name a group that is gone
     while (!running_.empty()) {
+      first_unfinished = std::min(first_unfinished, running_.front().number());
       if (!running_.front().cancel()) return false;
     }
+    if (failures_.any()) succeeds([&] { leave_behind(std::min(first_unfinished, next_number_)); });
     result = Object::close();
     ctx.leave();
     return true;
   });
   return result;
+}
+
+void Group::leave_behind(uint64_t first_unfinished) {
+  std::optional<Notice> notice;
+  if (self_ && !failures_.closed_by(first_unfinished))
+    notice = Notice{first_unfinished, FI_ECANCELED, *self_};
+  if (hub_.closed.size() == kMostClosedGroups) hub_.closed.pop_front();
+  hub_.closed.emplace_back(id_, mailbox_, notice);
 }
 
 void Group::join(EventQueue& events, uint64_t own_label) {
@@ -69,7 +87,7 @@ void Group::require_usable() const {
 
 int Group::start(const Arguments& call, void* context) {
   const bool full = spare_.empty() && operations_.size() >= kMostOperations;
-  if (full || mailbox_.ctx().completions().tx_crowded()) return -FI_EAGAIN;
+  if (full || mailbox_.ctx().refuses_for_crowding()) return -FI_EAGAIN;
   launch(call, context);
   return 0;
 }
@@ -84,9 +102,12 @@ void Group::launch(const Arguments& call, void* context) {
   operation.run();
 }
 
-void Group::on_notice(const Notice& notice) {
+void Group::on_notice(const Notice& notice, bool closed) {
   for (Operation& operation : running_) {
-    if (operation.number() == notice.operation) operation.fail_as_told(notice);
+    const uint64_t number = operation.number();
+    if (number == notice.operation || (closed && number > notice.operation)) {
+      operation.fail_as_told({number, notice.error, notice.culprit});
+    }
   }
 }
 

@@ -3,6 +3,7 @@
 #include <boost/container/flat_map.hpp>
 #include <deque>
 
+#include "collectives/closed_group.hpp"
 #include "collectives/operation.hpp"
 #include "ofi/endpoint/handle.hpp"
 
@@ -11,7 +12,7 @@ namespace netshm::collectives {
 class Group;
 
 constexpr size_t kMostMembers = 16384;
-constexpr size_t kMostOperations = 1024;  // under way in one group
+constexpr size_t kMostClosedGroups = 16;  // that an endpoint remembers
 
 /// What the groups of one endpoint share. Guarded by the context's lock.
 struct Hub final : CollectiveState {
@@ -21,11 +22,15 @@ struct Hub final : CollectiveState {
     return static_cast<Hub&>(*state);
   }
 
+  /// This takes the lock itself.
+  ~Hub() override;
+
   BufferPool scratch;
   /// By their own addresses, and by those of the sets that they were joined with.
   boost::container::flat_map<fi_addr_t, Group*> groups;
   /// How often each list of members has been joined, by its hash.
   std::unordered_map<uint64_t, uint64_t> joins;
+  std::deque<ClosedGroup> closed;  // the oldest first
 };
 
 /// Who is in a group, as one endpoint sees it.
@@ -42,7 +47,8 @@ class Group final : public Fid<fid_mc>, public Operation::Host {
  public:
   Group(EndpointHandle& endpoint, Membership membership, void* context);
   ~Group() override;
-  /// Operations that are under way fail with FI_ECANCELED, on all members.
+  /// Operations that are under way fail with FI_ECANCELED, on all members. So do later ones, if
+  /// any was under way or has failed.
   int close() override;
 
   /// Learns the layout from the members' own labels, and then posts FI_JOIN_COMPLETE.
@@ -62,7 +68,8 @@ class Group final : public Fid<fid_mc>, public Operation::Host {
  private:
   enum class State { joining, ready, failed };
 
-  void on_notice(const Notice& notice);
+  void on_notice(const Notice& notice, bool closed);
+  void leave_behind(uint64_t first_unfinished);
   void conclude_join(const Failure* failure);
   void launch(const Arguments& call, void* context);
 

@@ -40,15 +40,20 @@ bool Mailbox::send(Rank to, uint64_t tag, uint64_t data, Bytes bytes,
   return true;
 }
 
-bool Mailbox::receive(std::optional<Rank> from, uint64_t tag, MutableBytes room,
+void Mailbox::receive(std::optional<Rank> from, uint64_t tag, MutableBytes room,
                       const CompletionContext& completion, Places places) {
   const fi_addr_t source = from ? members_[*from] : FI_ADDR_UNSPEC;
   if (from && !ctx_.peers().cached(source) && !ctx_.peers().resolve(source)) {
     fail(FI_EINVAL, "member {} has been removed from the address vector", *from);
   }
   const iovec whole{room.data(), room.size()};
-  return ctx_.receives().post(Kind::collective, {&whole, 1}, source, tag, 0, completion, {},
-                              places) == 0;
+  ctx_.receives().post(Kind::collective, {&whole, 1}, source, tag, 0, completion, {}, places);
+}
+
+void Mailbox::discard_next(Listener& listener) {
+  const iovec nowhere{};
+  ctx_.receives().post(Kind::collective, {&nowhere, 1}, FI_ADDR_UNSPEC, prefix_, 2 * kNumbers - 1,
+                       {nullptr, 0, &listener});
 }
 
 Failure Mailbox::failure_of(Rank rank, int error, std::string_view cause) const noexcept {

@@ -23,7 +23,7 @@ inline uint64_t mix(uint64_t hash, Bytes bytes) {
   return hash;
 }
 
-/// Needs the context's lock. Sends and receives return false when they must be tried again.
+/// Needs the context's lock. Sends return false when they must be tried again.
 class Mailbox {
  public:
   static constexpr uint64_t kNumbers = 1 << 24;  // before tags repeat
@@ -41,8 +41,10 @@ class Mailbox {
   bool inject(Rank to, uint64_t tag, uint64_t data, Bytes bytes);
   bool send(Rank to, uint64_t tag, uint64_t data, Bytes bytes, const CompletionContext& completion,
             Places places = {});
-  bool receive(std::optional<Rank> from, uint64_t tag, MutableBytes room,
+  void receive(std::optional<Rank> from, uint64_t tag, MutableBytes room,
                const CompletionContext& completion, Places places = {});
+  /// Takes any one message of the group, and keeps none of it.
+  void discard_next(Listener& listener);
 
   /// An error that names the member.
   Failure failure_of(Rank rank, int error, std::string_view cause) const noexcept;

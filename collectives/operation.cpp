@@ -87,14 +87,16 @@ bool Operation::start_transfer(Step& step) {
     hmem::gather(memory, copy.data());
     return mailbox.inject(step.peer, tag, signature_, copy);
   }
-  size_t& unfinished = sending ? sends_ : receives_;
-  ++unfinished;
   const CompletionContext completion{&step, 0, this};
+  if (!sending) {
+    ++receives_;
+    mailbox.receive(step.peer, tag, {step.to, step.size}, completion, memory.places());
+    return true;
+  }
+  ++sends_;
   const bool started =
-      sending ? mailbox.send(step.peer, tag, signature_, {step.from, step.size}, completion,
-                             memory.places())
-              : mailbox.receive(step.peer, tag, {step.to, step.size}, completion, memory.places());
-  unfinished -= !started;
+      mailbox.send(step.peer, tag, signature_, {step.from, step.size}, completion, memory.places());
+  sends_ -= !started;
   return started;
 }
 

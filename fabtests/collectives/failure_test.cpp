@@ -98,6 +98,93 @@ TEST(Closing, AGroupCancelsItsOperationsEverywhere) {
     if (group.rank == 2) FI_POST(call.post(member));
     EXPECT_EQ(member.cq.outcome(&call).err, FI_ECANCELED);
     member.rank.barrier();
+    progress_for(20ms);
+    await_nothing_held(member);
+    member.rank.barrier();
+  });
+}
+
+TEST(Closing, AfterAFailureCancelsTheOthersLaterOperations) {
+  run_members(3, [](Member& member) {
+    Group group = member.local_group(7);
+    Call odd(group, FI_ALLREDUCE, 1 + group.rank), early(group, FI_ALLREDUCE, 40000);
+    FI_POST(odd.post(member, NETSHM_SYNC_EXIT));
+    if (!member.first()) FI_POST(early.post(member));
+    EXPECT_EQ(member.cq.outcome(&odd).err, FI_EINVAL);
+    if (member.first()) {
+      group.mc.close();
+      EXPECT_THROW(member.local_group(7), Failure);
+    } else {
+      EXPECT_EQ(member.cq.outcome(&early).err, FI_ECANCELED);
+      Call late(group, FI_BARRIER, 0);
+      FI_POST(late.post(member));
+      EXPECT_EQ(member.cq.outcome(&late).err, FI_ECANCELED);
+    }
+    Call(member.local_group(8), FI_ALLREDUCE, 10).run(member);
+    await_nothing_held(member);
+    member.rank.barrier();
+  });
+}
+
+TEST(Closing, TellsTheOthersThoughOneHasNoRoom) {
+  Job job(3);
+  job.start_all([](Rank& rank) {
+    setenv("FI_NET_SEND_LIMIT", "64K", 1);
+    Member member(rank);
+    Group group = member.join();
+    if (rank.id() == 1) rank.publish("joined");
+    rank.await("stopped");
+    Call call(group, FI_BARRIER, 0);
+    FI_POST(call.post(member));
+    if (member.first()) {
+      const Bytes filler(1024);
+      while (fi_tinject(member, filler.data(), filler.size(), member.peers[1], 0) == 0) {
+      }
+      group.mc.close();
+    }
+    const int error = member.cq.outcome(&call).err;
+    const bool may_have_all_it_needs = rank.id() == 1;
+    EXPECT_TRUE(error == FI_ECANCELED || (may_have_all_it_needs && error == 0)) << error;
+    if (rank.id() == 2) rank.publish("told");
+    rank.barrier();
+  });
+  job.await("joined");
+  job.stop(1);
+  job.publish("stopped");
+  job.await("told");
+  job.resume(1);
+  job.join();
+}
+
+// The last member's shares come when the root has given up all these operations.
+TEST(Disagreement, InEveryOperationUnderWayLeavesNothingHeld) {
+  run_members(3, [](Member& member) {
+    const Group group = member.join();
+    member.rank.barrier();
+    if (group.rank == 2) member.rank.await("given up", Meanwhile::kIdle);
+    std::deque<Call> calls;
+    for (int i = 0; i < 1000; ++i) {
+      FI_POST(calls.emplace_back(group, FI_GATHER, group.rank == 1 ? 2 : 1).post(member));
+    }
+    for (Call& call : calls) {
+      const int error = member.cq.outcome(&call).err;
+      EXPECT_TRUE(error == FI_EINVAL || !member.first()) << error;
+    }
+    if (member.first()) member.rank.publish("given up");
+    member.rank.barrier();
+    progress_for(20ms);
+    await_nothing_held(member);
+    member.rank.barrier();
+  });
+}
+
+TEST(FullReceiveQueue, HoldsUpNoCollective) {
+  run_members(2, [](Member& member) {
+    const Group group = member.join();
+    while (fi_trecv(member, nullptr, 0, nullptr, FI_ADDR_UNSPEC, 1, 0, nullptr) == 0) {
+    }
+    Call(group, FI_ALLREDUCE, 10).run(member);
+    member.rank.barrier();
   });
 }
 
