@@ -162,6 +162,24 @@ TEST(NetReach, AWildcardListensOnEveryInterfaceAndAnswersFromTheAddressThatWasCa
   job.join();
 }
 
+TEST(NetReach, AWildcardIsNamedByItsEntrysSubnet) {
+  const TwoHosts hosts;
+  hosts.second.shell("ip address add 10.88.0.2/24 dev eth0");
+  Job job(1);
+  job.start_all(
+      [](Rank&) {
+        const auto second_subnet = [](fi_info& hints) {
+          const bool composite = std::string_view(hints.fabric_attr->prov_name) == "net;shm";
+          hints.fabric_attr->name = strdup(composite ? "10.88.0.0/24+shm" : "10.88.0.0/24");
+        };
+        const Endpoint endpoint({.hints = second_subnet, .node = "0.0.0.0", .service = "7000"});
+        const Bytes name = endpoint.name();
+        EXPECT_EQ(Bytes(name.begin() + 4, name.begin() + 8), (Bytes{10, 88, 0, 2}));
+      },
+      &hosts.second);
+  job.join();
+}
+
 TEST(NetReach, AnIpv6WildcardAnswersAtAnyAddress) {
   const Host host;
   host.shell("ip address add fd00::1/128 dev lo nodad; ip address add fd00::2/128 dev lo nodad");

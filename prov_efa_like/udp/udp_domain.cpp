@@ -98,7 +98,8 @@ std::vector<EntrySpec> udp_entries(const Query& query, const Settings& settings)
   const bool service_alone = query.flags & FI_SOURCE && query.service && !query.node;
   const bool chose_interfaces =
       !settings.interfaces.empty() ||
-      (query.hints && query.hints->domain_attr && query.hints->domain_attr->name);
+      (query.hints && query.hints->domain_attr && query.hints->domain_attr->name) ||
+      (query.hints && query.hints->fabric_attr && query.hints->fabric_attr->name);
   const std::map<int, Ends> all_ends = ends_by_family(query);
   std::vector<EntrySpec> routed;
   std::vector<EntrySpec> others;
@@ -136,6 +137,10 @@ std::vector<EntrySpec> udp_entries(const Query& query, const Settings& settings)
 
 std::unique_ptr<ProviderDomain> open_udp_domain(const fi_info& info, const Settings& settings) {
   const char* name = info.domain_attr->name;
+  // Of an interface's several addresses, a wildcard goes by the one in the entry's subnet.
+  const std::string_view fabric =
+      info.fabric_attr && info.fabric_attr->name ? info.fabric_attr->name : "";
+  const std::string_view subnet = fabric.substr(0, fabric.find('+'));
   std::optional<Interface> chosen;
   for (const Interface& interface : list_interfaces()) {
     const int family = ip::family_of(interface.address);
@@ -144,7 +149,8 @@ std::unique_ptr<ProviderDomain> open_udp_domain(const fi_info& info, const Setti
         info.src_addr ? IpFormat(family).parse(info.src_addr, info.src_addrlen) : std::nullopt;
     if (source && interface.has(*source))
       return std::make_unique<UdpDomain>(interface, info, settings);
-    if (!chosen && (source || !info.src_addr)) chosen = interface;
+    if (info.src_addr && !source) continue;
+    if (!chosen || (chosen->subnet != subnet && interface.subnet == subnet)) chosen = interface;
   }
   if (!chosen)
     fail(FI_ENODEV, "fi_domain: no interface \"{}\" has such an address", name ? name : "");
