@@ -1,15 +1,10 @@
 #include "core/settings.hpp"
 
-#include <strings.h>
-
-#include <algorithm>
-#include <charconv>
-#include <cmath>
 #include <cstdlib>
-#include <initializer_list>
 
 #include "core/abi.hpp"
 #include "core/log.hpp"
+#include "core/spellings.hpp"
 #include "core/traffic_class.hpp"
 
 #include <rdma/providers/fi_prov.h>
@@ -17,35 +12,8 @@
 namespace netshm {
 namespace {
 
-bool is_one_of(std::string_view word, std::initializer_list<std::string_view> spellings) {
-  return std::ranges::any_of(spellings, [&](std::string_view spelling) {
-    return word.size() == spelling.size() &&
-           strncasecmp(word.data(), spelling.data(), word.size()) == 0;
-  });
-}
-
-struct Quantity {
-  double number;
-  std::string_view unit;
-};
-
-std::optional<Quantity> parse_quantity(std::string_view value) {
-  value = trimmed(value);
-  if (value.starts_with('+')) value.remove_prefix(1);
-  const char* end = value.data() + value.size();
-  const bool hex = is_one_of(value.substr(0, 2), {"0x"});
-  double number = 0;
-  const auto [rest, error] =
-      std::from_chars(value.data() + (hex ? 2 : 0), end, number,
-                      hex ? std::chars_format::hex : std::chars_format::fixed);
-  if (error != std::errc{} || !(number >= 0 && number < 1e15)) return {};
-  return Quantity{number, trimmed({rest, end})};
-}
-
 /// As taskset takes it: "3", or "0-3,8".
 std::optional<std::vector<unsigned>> parse_cpus(std::string_view list) {
-  if (list.size() > 2 && list.front() == list.back() && (list[0] == '"' || list[0] == '\''))
-    list = list.substr(1, list.size() - 2);
   std::vector<unsigned> cpus;
   for (size_t start = 0; start <= list.size();) {
     const std::string_view item = list.substr(start, list.find(',', start) - start);
@@ -64,6 +32,7 @@ struct Variable {
   const std::string& name;
   std::string_view value;
 
+  std::string_view as_list() const { return has_items(value) ? value : ""; }
   bool as_switch() const {
     if (const auto parsed = parse_switch(value)) return *parsed;
     fail(FI_EINVAL, "{}=\"{}\" makes no sense: say yes or no", name, value);
@@ -105,6 +74,7 @@ struct Setting {
   const char* name;
   const char* help;
   void (*read)(Settings&, const Variable&);
+  bool keeps_quotes = false;
 };
 
 constexpr size_t kLargestLimit = size_t{1} << 40;
@@ -116,13 +86,13 @@ constexpr Setting kSettings[] = {
     {"net", "inject_size", "Inject size of net, and its ceiling (default: 8192, and up to 64K when hints ask)",
      [](Settings& s, const Variable& v) { s.net_inject_size = v.as_size(0, limits::kInjectSize); }},
     {"net", "iface", "The interfaces or ports to list, in order: names, globs or subnets, and after a ^ those to leave out, as in eth*,10.1.0.0/16,^eth2 (default: all, routable ones first)",
-     [](Settings& s, const Variable& v) { s.interfaces = v.value; }},
+     [](Settings& s, const Variable& v) { s.interfaces = v.as_list(); }},
     {"net", "rails", "The interfaces or ports that an endpoint uses together, with failover, in the forms of FI_NET_IFACE (default: only the entry's own)",
-     [](Settings& s, const Variable& v) { s.rails = v.value; }},
+     [](Settings& s, const Variable& v) { s.rails = v.as_list(); }},
     {"net", "peer_timeout", "Seconds of silence after which a peer has failed; 0 for never (default: 60)",
      [](Settings& s, const Variable& v) { s.peer_timeout = v.as_duration(); }},
     {"net", "auth_key", "Authorisation key for endpoints whose attributes carry none (default: none)",
-     [](Settings& s, const Variable& v) { s.auth_key = v.value; }},
+     [](Settings& s, const Variable& v) { s.auth_key = v.value; }, true},
     {"net", "encrypt", "Encrypt and authenticate all network traffic; needs a key (default: no)",
      [](Settings& s, const Variable& v) { s.encrypt = v.as_switch(); }},
     {"net", "keepalive", "Seconds between keepalives from behind a NAT or firewall; 0 for none (default: 10)",
@@ -194,54 +164,15 @@ void complete_port_range(Settings& settings) {
 
 }  // namespace
 
-std::string_view trimmed(std::string_view value) {
-  constexpr std::string_view kSpaces = " \t\r\n";
-  value.remove_prefix(std::min(value.find_first_not_of(kSpaces), value.size()));
-  return value.substr(0, value.find_last_not_of(kSpaces) + 1);
-}
-
-std::optional<bool> parse_switch(std::string_view value) {
-  if (is_one_of(trimmed(value), {"1", "y", "yes", "on", "true"})) return true;
-  if (is_one_of(trimmed(value), {"0", "n", "no", "off", "false"})) return false;
-  return {};
-}
-
-std::optional<size_t> parse_size(std::string_view value) {
-  const auto quantity = parse_quantity(value);
-  if (!quantity) return {};
-  double bytes = quantity->number;
-  if (!is_one_of(quantity->unit, {"", "b"})) {
-    const size_t power = std::string_view("KMGT").find(toupper(quantity->unit[0] & 0x7f));
-    if (power == std::string_view::npos) return {};
-    if (!is_one_of(quantity->unit.substr(1), {"", "b", "i", "ib"})) return {};
-    bytes = std::ldexp(bytes, 10 * static_cast<int>(power + 1));
-  }
-  if (bytes != std::floor(bytes) || bytes > 1e18) return {};
-  return static_cast<size_t>(bytes);
-}
-
-std::optional<Duration> parse_duration(std::string_view value) {
-  const auto quantity = parse_quantity(value);
-  if (!quantity) return {};
-  std::chrono::duration<double> time(quantity->number);
-  if (is_one_of(quantity->unit, {"ms"})) {
-    time /= 1000;
-  } else if (is_one_of(quantity->unit, {"m", "min"})) {
-    time *= 60;
-  } else if (!is_one_of(quantity->unit, {"", "s", "sec"})) {
-    return {};
-  }
-  if (time > 24h * 365) return {};
-  return std::chrono::ceil<Duration>(time);
-}
-
 Settings Settings::from_environment() {
   Settings settings;
   for (const Setting& setting : kSettings) {
     std::string name = text("FI_{}_{}", setting.provider, setting.name);
     for (char& letter : name) letter = static_cast<char>(toupper(letter));
-    const char* value = std::getenv(name.c_str());
-    if (value && !trimmed(value).empty()) setting.read(settings, {name, trimmed(value)});
+    const char* typed = std::getenv(name.c_str());
+    if (!typed) continue;
+    const std::string_view value = setting.keeps_quotes ? trimmed(typed) : unquoted(typed);
+    if (!value.empty()) setting.read(settings, {name, value});
   }
   complete_port_range(settings);
   return settings;

@@ -4,7 +4,6 @@
 
 #include <optional>
 #include <string>
-#include <string_view>
 #include <vector>
 
 #include "core/clock.hpp"
@@ -57,12 +56,5 @@ struct Settings {
   /// Lists the provider's variables for `fi_info -e`.
   static void declare(const fi_provider& provider);
 };
-
-// These take the usual spellings, with spaces around them, and return nothing for any other text.
-std::optional<bool> parse_switch(std::string_view value);        // yes, OFF, 1
-std::optional<size_t> parse_size(std::string_view value);        // 4096, 64K, 1.5 MiB
-std::optional<Duration> parse_duration(std::string_view value);  // 60, 0.5s, 200ms, 2min
-
-std::string_view trimmed(std::string_view value);
 
 }  // namespace netshm

@@ -8,7 +8,7 @@
 
 #include "core/abi.hpp"
 #include "core/log.hpp"
-#include "core/settings.hpp"
+#include "core/spellings.hpp"
 
 namespace netshm::net {
 
@@ -24,11 +24,11 @@ InterfaceFilter::InterfaceFilter(std::string_view setting, std::string_view list
   for (std::string_view rest = list; !rest.empty();) {
     std::string_view item = rest.substr(0, rest.find(','));
     rest.remove_prefix(std::min(item.size() + 1, rest.size()));
-    item = trimmed(item);
+    item = unquoted(item);
     if (item.empty()) continue;
     if (item.starts_with('^')) {
       items = &excluded_;
-      item = trimmed(item.substr(1));
+      item = unquoted(item.substr(1));
     }
     const std::optional<Item> parsed = parse(item);
     if (!parsed) {
@@ -42,7 +42,7 @@ InterfaceFilter::InterfaceFilter(std::string_view setting, std::string_view list
 }
 
 std::optional<InterfaceFilter::Item> InterfaceFilter::parse(std::string_view item) {
-  if (item.empty() || item.find_first_of(" \t") != std::string_view::npos) return {};
+  if (item.empty() || item.find_first_of(" \t\"'") != std::string_view::npos) return {};
   const size_t slash = item.find('/');
   const std::string host(item.substr(0, slash));
   IpBytes raw{};

@@ -3,6 +3,7 @@ find_package(CLI11 REQUIRED)
 find_package(nlohmann_json 3.9 REQUIRED)
 
 add_library(netshm_tool_lib STATIC
+  ../core/spellings.cpp
   bench/batches.cpp
   bench/channel.cpp
   bench/command.cpp

@@ -17,6 +17,9 @@ constexpr const char* kExitCodes =
     "Exit codes: 0 success, 1 a run or a check failed, 2 a wrong command line or input file,\n"
     "3 what was asked for is not available. See netshm(1).";
 
+/// An unset shell variable must not turn an option off.
+std::string refuse_empty(const std::string& value) { return value.empty() ? "it is empty" : ""; }
+
 std::string bench_footer() {
   std::string text =
       "Contenders:\n"
@@ -90,6 +93,9 @@ void add_bench(CLI::App& app, Exit& status) {
       ->type_name("FILE")
       ->excludes(listen, connect);
   command->add_flag("-q,--quiet", a.quiet, "Show no progress");
+  for (const char* name : {"--listen", "--connect", "--json", "--svg", "--from"}) {
+    command->get_option(name)->check(refuse_empty);
+  }
 }
 
 void add_doctor(CLI::App& app, Exit& status) {
@@ -101,9 +107,11 @@ void add_doctor(CLI::App& app, Exit& status) {
   auto connect = std::make_shared<std::string>();
   command->add_option("--listen", *listen, "Wait there for another host's --connect")
       ->type_name("HOST:PORT")
+      ->check(refuse_empty)
       ->excludes("--for");
   command->add_option("--connect", *connect, "Test the way to that host: versions, MTU and key")
       ->type_name("HOST:PORT")
+      ->check(refuse_empty)
       ->excludes("--for", "--listen");
   command->callback([=, &status] {
     const bool alone = listen->empty() && connect->empty();

@@ -33,6 +33,8 @@ TEST(MixedSettings, NonsenseIsRefusedByName) {
       {"FI_NET_IFACE", "lo,10.0.0/8"},
       {"FI_NET_IFACE", "^eth0 eth1"},
       {"FI_NET_IFACE", "^*"},
+      {"FI_NET_IFACE", "lo,\"eth0"},
+      {"FI_NET_RAILS", "'lo,eth0\""},
   };
   for (const NameAndValue& each : nonsense) {
     SCOPED_TRACE(std::string(each.first) + "=" + each.second);
@@ -46,12 +48,25 @@ TEST(MixedSettings, NonsenseIsRefusedByName) {
 
 TEST(MixedSettings, SizesHaveTheUsualSpellings) {
   run_alone([] {
-    for (const char* spelling : {"2048", "2K", "2k", "2KiB", "2KB", "2 KiB", "  2048 "}) {
+    for (const char* spelling :
+         {"2048", "2K", "2k", "2KiB", "2KB", "2 KiB", "  2048 ", "\"2K\"\r"}) {
       const Setting setting("FI_NET_INJECT_SIZE", spelling);
       EXPECT_EQ(find_entry({})->tx_attr->inject_size, 2048U) << '"' << spelling << '"';
     }
     const Setting limit("FI_NET_UNEXPECTED_LIMIT", "64MiB");
     EXPECT_NO_THROW(Endpoint());
+  });
+}
+
+// An environment file keeps its quotes, and "$A,$B" may be a comma alone.
+TEST(MixedSettings, ListsMayBeQuotedOrHaveNoItems) {
+  run_alone([] {
+    for (const char* spelling : {"\"absent,lo\"", "'lo'", "absent, 'lo'", "^\"absent\"", "\"\""}) {
+      const Setting setting("FI_NET_IFACE", spelling);
+      EXPECT_NO_THROW(Endpoint()) << spelling;
+    }
+    const Setting setting("FI_NET_IFACE", "^\"lo\"");
+    EXPECT_THROW(Endpoint(), Failure);
   });
 }
 

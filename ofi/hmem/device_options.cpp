@@ -2,7 +2,7 @@
 
 #include <cstdlib>
 
-#include "core/settings.hpp"
+#include "core/spellings.hpp"
 #include "ofi/endpoint/options.hpp"
 
 namespace netshm {
@@ -10,8 +10,8 @@ namespace {
 
 /// libfabric's own variable, which overrules the option.
 bool environment_forbids_p2p() {
-  const char* value = std::getenv("FI_HMEM_DISABLE_P2P");
-  if (!value || trimmed(value).empty()) return false;
+  const std::string_view value = setting_text("FI_HMEM_DISABLE_P2P");
+  if (value.empty()) return false;
   const std::optional<bool> forbids = parse_switch(value);
   if (!forbids) fail(FI_EINVAL, "FI_HMEM_DISABLE_P2P=\"{}\" is neither yes nor no", value);
   return *forbids;

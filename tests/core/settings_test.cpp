@@ -4,6 +4,7 @@
 
 #include "core/abi.hpp"
 #include "core/log.hpp"
+#include "core/spellings.hpp"
 
 namespace netshm {
 namespace {

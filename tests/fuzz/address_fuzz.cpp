@@ -3,7 +3,7 @@
 #include <netdb.h>
 
 #include "core/log.hpp"
-#include "core/settings.hpp"
+#include "core/spellings.hpp"
 #include "prov_efa_like/udp/ip_address.hpp"
 #include "prov_efa_like/verbs/ud_format.hpp"
 #include "prov_shm/names.hpp"

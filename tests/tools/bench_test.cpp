@@ -1,5 +1,6 @@
 #include <gmock/gmock.h>
 
+#include "tools/bench/batches.hpp"
 #include "tools/bench/pattern.hpp"
 #include "tools/bench/rank.hpp"
 #include "tools/bench/sample.hpp"
@@ -66,6 +67,39 @@ TEST(Assignments, TravelWithoutTheirSettings) {
   }
 }
 
+TEST(Assignments, ShareNoCoreWithAnotherHost) {
+  const Channel driver(socket_pair().first);
+  const Assignment sent{.contender = Contender::parse("net"), .ranks = 2};
+  EXPECT_TRUE(Rank(sent, Sites(), driver).shares_its_core());
+  EXPECT_FALSE(Rank(Assignment::decode(sent.encode()), Sites(), driver).shares_its_core());
+}
+
+/// The first rank of a pair, with a partner that agrees to everything.
+struct Leader : BatchWorkload {
+  explicit Leader(const Rank& rank) : BatchWorkload(rank) {}
+  void idle() override {}
+  void tell(uint64_t word) override { told.push_back(word); }
+  uint64_t hear() override { return 0; }
+  void prepare(size_t) override {}
+  void run_batch(size_t) override {}
+  std::vector<Figure> take_figures() override { return {}; }
+  std::string entry() const override { return ""; }
+
+  std::vector<uint64_t> told;
+};
+
+TEST(Batches, EndOnceInARoundAsEveryServerExpects) {
+  auto ends = socket_pair();
+  const Channel to_driver(std::move(ends.first));
+  const Channel to_rank(std::move(ends.second));
+  to_rank.send(Frame::Kind::kGather, pack({"", ""}));
+  const Rank rank({.parameters = {.duration = Seconds(1e-4)}, .ranks = 2}, Sites(), to_driver);
+  Leader leader(rank);
+  leader.run(8);
+  EXPECT_EQ(std::ranges::count(leader.told, 0), 1);
+  EXPECT_EQ(leader.told.back(), 0);
+}
+
 TEST(Patterns, ShowEveryWrongByteAndTheWrongMessage) {
   std::vector<std::byte> data(515);
   fill_pattern(data, 7);
@@ -83,6 +117,7 @@ TEST(Patterns, ShowEveryWrongByteAndTheWrongMessage) {
 
 TEST(Samples, RefuseWhatIsNoFigure) {
   EXPECT_EQ(Sample::parse("median 1.5 ns\nentry tcp\n").str(), "median 1.5 ns\nentry tcp\n");
+  EXPECT_EQ(Sample::parse("median\t1.5  ns\r\n\r\n").str(), "median 1.5 ns\n");
   for (const char* text :
        {"", "entry tcp", "median 1.5", "median fast ns", "median nan ns", "a 1 ns\nturn: 60 x"}) {
     EXPECT_THROW(Sample::parse(text), std::runtime_error) << text;

@@ -78,6 +78,11 @@ PID      dump
 END
   FI_NET_OFLOAD=0 exits 2 netshm bench
   complains 'the environment, FI_NET_OFLOAD is not a setting'
+  for arguments in 'bench --'{connect,listen,from,json,svg} 'doctor --'{connect,listen,for}; do
+    # shellcheck disable=SC2086 # a list of arguments
+    exits 2 netshm $arguments ''
+    complains "${arguments#* }"
+  done
 }
 
 test_formats() {
@@ -96,6 +101,15 @@ test_formats() {
   jq '.version = 99' a.json >future.json
   exits 2 netshm bench --from future.json
   complains 'future.json.*version 99'
+
+  cp a.json kept.json
+  exits 2 netshm bench --from a.json --svg ./a.json
+  cmp a.json kept.json || fail "the drawing replaced the results"
+  exits 2 netshm bench --json new --svg ./new
+  # The table is longer than a pipe holds, and nobody reads it.
+  jq '.results |= [range(500) as $i | .[]]' a.json >long.json
+  netshm bench --from long.json --json saved.json | true || true
+  [[ -s saved.json ]] || fail "a closed pipe lost the results"
 }
 
 test_transfers() {
@@ -162,6 +176,8 @@ test_failures() {
   prints "misspelt +unavailable: no entry of 'misspelt'"
   prints ' shm +shm +[0-9]'
   exits 3 netshm bench "${BRIEF[@]}" -t rate -p 'net;shm,FI_NET_SHM=0'
+  exits 3 netshm bench "${BRIEF[@]}" -t rate -p net,FI_NET_OFFLOAD=of,label=typo
+  prints 'unavailable: .*FI_NET_OFFLOAD=of'
   exits 3 without_plugins bench "${BRIEF[@]}" -t rate -p shm
   prints 'builtin:'
   exits 1 netshm bench "${BRIEF[@]}" -t rate --timeout 0.2 -p exec:bad=false \
@@ -169,6 +185,9 @@ test_failures() {
   prints 'bad +failed: the command ended with 1'
   prints 'stuck +failed: no answer in time'
   prints 'good +- +2.500'
+  exits 1 netshm bench "${BRIEF[@]}" -t rate --timeout 0.5 \
+    -p "exec:wrapper=sh -c 'sleep 60 & echo \$! >job.pid; wait'"
+  ! grep -qs '^State:.[RS]' "/proc/$(<job.pid)/status" || fail "the wrapper's job still runs"
 }
 
 test_modes() {
@@ -236,6 +255,9 @@ test_doctor() {
   mkdir broken && touch broken/lib{net,shm}-fi.so
   FI_PROVIDER_PATH=$PWD/broken exits 1 netshm doctor --for mpich
   prints '^FAIL +plugins .*libnet-fi.so'
+  FI_PROVIDER_PATH=$build/lib/libfabric-netshm FI_PROVIDER=net exits 0 netshm doctor
+  prints '^warn +selection +FI_PROVIDER=net hides netshm'
+  prints 'export FI_PROVIDER=netshm$'
 }
 
 # Each client's start-up, transfers and shutdown, over both paths.
@@ -272,6 +294,12 @@ test_settings() {
   prints '^ok +setting +FI_NET_IFACE=l'
   exits 2 netshm bench -p shm,FI_SHM_SAR_THRESHOLD=1
   complains "libfabric's own shm"
+
+  hosts_up 1500
+  FI_NET_IFACE=eth0 exits 0 on host1 netshm doctor
+  prints '^ok +entry net +verified'
+  FI_NET_IFACE=eth0 FI_NET_ENCRYPT=yes exits 1 on host1 netshm doctor
+  prints '^FAIL +entry net '
 }
 
 # visit CODE [VARIABLE=VALUE...]: host1's doctor visits that of host2, which has those settings.
@@ -318,6 +346,9 @@ test_visit() {
   visit 1
   prints '^FAIL +reachability'
   prints 'let UDP through'
+  host2_takes_no udp dport != 50000-50100 drop
+  visit 0 FI_NET_PORT_LOW_RANGE=$'50000\r' FI_NET_PORT_HIGH_RANGE='"50100"'
+  prints 'packets of up to 1500 bytes pass'
 }
 
 test_run() {
@@ -403,6 +434,9 @@ test_rails() {
   prints '^warn +rail +rail3 shares 10.79.2.0/24 with rail2'
   FI_NET_RAILS=rail1,absent exits 0 netshm doctor
   prints '^warn +rail .*leaves one rail'
+  FI_NET_RAILS=, exits 0 netshm doctor
+  ! grep -E '^\w+ +rail ' out || fail "a list without items names rails"
+  prints '^net +rail3 '
 
   FI_NET_RAILS=rail1,rail2 netshm bench -p net --iface rail1 -t sleeping --time 60 --quiet &
   for ((tries = 0; tries < 200; tries++)); do

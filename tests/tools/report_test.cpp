@@ -35,6 +35,15 @@ TEST(Summary, TheRatioIsTheMedianOfPairsAndNotOfMedians) {
   EXPECT_EQ(report.results[1].metrics[0].ratio, 0.5);
 }
 
+TEST(Summary, AFigureStandsUnderItsOwnUnit) {
+  Report report{.results = {timed("ours", 8, {100}), timed("other", 8, {})}};
+  add_round(report.results[1], Sample::parse("median 0.2 us"));
+  summarise(report.results);
+  EXPECT_THAT(to_table(report), HasSubstr("median (us)"));
+  EXPECT_THAT(to_table(report), testing::ContainsRegex("other +- +- +0.2000"));
+  EXPECT_THAT(to_svg(report), Not(HasSubstr("other")));
+}
+
 /// Two turns on near cores and three on far ones. The last is slow for both contenders.
 Report duel_report(bool with_first) {
   Report report{.results = {{"latency", "tagged", 8, "ours"}, {"latency", "tagged", 8, "other"}}};

@@ -21,7 +21,7 @@ TEST(Sizes, SweepByDoublingOrByAFactor) {
 
 TEST(Sizes, RefuseNonsense) {
   for (const char* text : {"", "K", "-1", "1.5K", "4X", "4ib", "65G", "99999999999999999999", "0:8",
-                           "8:4", "8:", "1:8:1", "1:8:x", "1:2:3:4"}) {
+                           "8:4", "8:", "1:8:1", "1:8:x", "1:2:3:4", "8 64", "4 K B"}) {
     EXPECT_THROW(parse_sizes({text}), UsageError) << text;
   }
 }

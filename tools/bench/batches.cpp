@@ -18,8 +18,12 @@ Sample BatchWorkload::run(size_t size) {
     return {.entry = entry()};
   }
   begin(size);
-  take_turn(rank_.parameters.duration / 4);
-  take_sample();  // of the warm-up
+  if (leads()) {
+    // The warm-up. To the second rank, which may be a server of any release, it is all one turn.
+    lead_for(rank_.parameters.duration / 4);
+    take_turn_values();
+    take_sample();
+  }
   take_turn(rank_.parameters.duration);
   Sample sample = take_sample();
   rank_.barrier([this] { idle(); });
@@ -32,12 +36,12 @@ void BatchWorkload::begin(size_t size) {
 }
 
 void BatchWorkload::warm_up() {
-  leads() ? lead_for({}) : follow();
+  leads() ? lead_turn({}) : follow();
   forget_turn();
 }
 
 std::vector<double> BatchWorkload::take_turn(Seconds duration) {
-  leads() ? lead_for(duration) : follow();
+  leads() ? lead_turn(duration) : follow();
   return take_turn_values();
 }
 
@@ -55,6 +59,10 @@ void BatchWorkload::lead_for(Seconds duration) {
     if (now - start < kShortBatch) next_steps_ = std::min(2 * next_steps_, kLongestBatch);
     more = now < end;
   }
+}
+
+void BatchWorkload::lead_turn(Seconds duration) {
+  lead_for(duration);
   tell(0);
   hear();
 }

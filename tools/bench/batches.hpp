@@ -51,6 +51,8 @@ class BatchWorkload : public Workload {
 
  private:
   void lead_for(Seconds duration);
+  /// Also tells the partner that the turn is over.
+  void lead_turn(Seconds duration);
   void follow();
 
   size_t next_steps_ = 1;

@@ -91,6 +91,14 @@ void check_writable(const std::string& path) {
   }
 }
 
+void check_distinct(const std::string& drawing, const std::string& results) {
+  namespace fs = std::filesystem;
+  if (drawing.empty() || results.empty()) return;
+  if (fs::weakly_canonical(fs::absolute(drawing)) != fs::weakly_canonical(fs::absolute(results)))
+    return;
+  throw UsageError(fmt::format("--svg {} would replace the results", drawing));
+}
+
 void save(const std::string& path, const std::string& text) {
   if (!(std::ofstream(path) << text << std::flush)) {
     throw std::runtime_error(fmt::format("cannot write {}: {}", path, strerror(errno)));
@@ -110,6 +118,8 @@ Exit bench(const BenchArguments& arguments) {
   const BenchOptions options = interpret(arguments);
   check_writable(arguments.json_file);
   check_writable(arguments.svg_file);
+  check_distinct(arguments.svg_file, arguments.json_file);
+  check_distinct(arguments.svg_file, arguments.from);
   if (arguments.from.empty()) check_settings(options.contenders);
   raise_descriptor_limit();
   if (!arguments.listen.empty()) serve_ranks(arguments.listen, options.sites);
@@ -118,9 +128,15 @@ Exit bench(const BenchArguments& arguments) {
   const auto render = arguments.format == "json"  ? to_json
                       : arguments.format == "csv" ? to_csv
                                                   : to_table;
+  // The files come first, as a closed pipe ends the process. A full disk still leaves the print.
+  try {
+    if (!arguments.json_file.empty()) save(arguments.json_file, to_json(report));
+    if (!arguments.svg_file.empty()) save(arguments.svg_file, to_svg(report));
+  } catch (const std::exception&) {
+    fmt::print("{}", render(report));
+    throw;
+  }
   fmt::print("{}", render(report));
-  if (!arguments.json_file.empty()) save(arguments.json_file, to_json(report));
-  if (!arguments.svg_file.empty()) save(arguments.svg_file, to_svg(report));
   return arguments.from.empty() ? verdict(report) : Exit::kSuccess;
 }
 

@@ -48,8 +48,13 @@ Info choose_entry(const Rank& rank, const Needs& needs) {
     if (!best || preference(*entry, provider) > preference(*best, provider)) best = entry;
   }
   if (!best) {
-    throw Unavailable(fmt::format("no entry of '{}' offers {} on {}", provider,
-                                  fi_tostr(&hints->caps, FI_TYPE_CAPS), rank.interface()));
+    std::string settings;
+    for (const auto& [name, value] : rank.contender.settings) {
+      settings += (settings.empty() ? ", with " : " and ") + describe_variable(name);
+    }
+    throw Unavailable(fmt::format("no entry of '{}' offers {} on {}{}", provider,
+                                  fi_tostr(&hints->caps, FI_TYPE_CAPS), rank.interface(),
+                                  settings));
   }
   return Info(fi_dupinfo(best));
 }

@@ -125,7 +125,8 @@ Assignment Assignment::decode(std::string_view bytes) {
                                    .verify = number() != 0},
                     .index = number(),
                     .ranks = number(),
-                    .site = number()};
+                    .site = number(),
+                    .spans_hosts = true};
   if (result.site >= Sites().size() || result.index >= result.ranks ||
       result.parameters.window == 0) {
     throw std::runtime_error("the client's request makes no sense");

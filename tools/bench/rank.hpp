@@ -25,6 +25,7 @@ struct Assignment {
   size_t index = 0;
   size_t ranks = 0;
   size_t site = 0;
+  bool spans_hosts = false;  // the second site is a server
   // For a Duel, which never has a rank on a server.
   std::vector<Contender> rivals;
   Handoff* handoff = nullptr;
@@ -40,7 +41,7 @@ class Rank : public Assignment {
   const Sites& sites() const { return sites_; }
   const std::string& interface() const { return sites_[site].interface; }
   /// Whether the two sites have the same core, so that a rank must not spin.
-  bool shares_its_core() const { return sites_[0].core == sites_[1].core; }
+  bool shares_its_core() const { return !spans_hosts && sites_[0].core == sites_[1].core; }
   /// This process in the part of another contender.
   Rank as(const Contender& other) const;
 

@@ -10,12 +10,16 @@
 namespace netshm::tool {
 namespace {
 
+bool is_like(const Metric& one, const Metric& other) {
+  return one.name == other.name && one.unit == other.unit;
+}
+
 /// Every metric that some result has, in the order of their first appearance.
 std::vector<const Metric*> columns_of(std::span<const Result> results) {
   std::vector<const Metric*> columns;
   for (const Result& result : results) {
     for (const Metric& metric : result.metrics) {
-      const auto same = [&](const Metric* column) { return column->name == metric.name; };
+      const auto same = [&](const Metric* column) { return is_like(*column, metric); };
       if (std::none_of(columns.begin(), columns.end(), same)) columns.push_back(&metric);
     }
   }
@@ -55,7 +59,7 @@ std::string table_of(std::span<const Result> results) {
     } else {
       row.push_back(result.path.empty() ? "-" : result.path);
       for (const Metric* column : columns) {
-        const Metric* metric = result.find(column->name);
+        const Metric* metric = result.find(*column);
         row.push_back(metric ? format_figure(metric->value) : "-");
       }
       const Metric& main = result.metrics.front();
@@ -85,9 +89,9 @@ std::string Result::size_text() const {
   return size == 0 && operation.empty() ? "-" : format_size(size);
 }
 
-const Metric* Result::find(const std::string& metric) const {
+const Metric* Result::find(const Metric& like) const {
   for (const Metric& each : metrics) {
-    if (each.name == metric) return &each;
+    if (is_like(each, like)) return &each;
   }
   return nullptr;
 }

@@ -50,7 +50,8 @@ struct Result {
   std::string title() const;
   /// "4 KiB", or "-" for a test that has no size.
   std::string size_text() const;
-  const Metric* find(const std::string& metric) const;
+  /// Its metric of the same name and unit, or null.
+  const Metric* find(const Metric& like) const;
   bool has_turns() const { return !metrics.empty() && (metrics[0].near || metrics[0].far); }
 
   std::string test;

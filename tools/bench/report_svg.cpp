@@ -52,7 +52,7 @@ class Drawing {
     std::set<size_t> sizes;
     for (const Result& result : results) {
       if (!main && !result.metrics.empty()) main = &result.metrics.front();
-      const Metric* metric = main ? result.find(main->name) : nullptr;
+      const Metric* metric = main ? result.find(*main) : nullptr;
       if (!metric || metric->value <= 0) continue;
       const auto add_point = [&](const std::string& cores, double value) {
         const std::string name = result.contender + cores;

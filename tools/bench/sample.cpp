@@ -25,8 +25,11 @@ Turn parse_turn(const std::vector<std::string>& words) {
 
 Sample Sample::parse(std::string_view text) {
   Sample sample;
-  for (const std::string& line : split(text, '\n')) {
+  for (std::string line : split(text, '\n')) {
+    std::ranges::replace_if(
+        line, [](uint8_t letter) { return isspace(letter); }, ' ');
     const auto words = split(line, ' ');
+    if (words.empty()) continue;
     const auto value = words.size() == 3 ? parse_number<double>(words[1]) : std::nullopt;
     if (words.size() == 2 && words[0] == "entry") {
       sample.entry = words[1];

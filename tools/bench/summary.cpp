@@ -75,8 +75,8 @@ bool lacks_near_or_far(const Result& result) {
 void summarise(std::span<Result> point) {
   for (Result& result : point) {
     for (Metric& metric : result.metrics) {
-      const Metric* first = point[0].find(metric.name);
-      if (first && (first == &metric || first->unit != metric.unit)) first = nullptr;
+      const Metric* first = point[0].find(metric);
+      if (first == &metric) first = nullptr;
       static_cast<Summary&>(metric) =
           summary_of(metric.rounds, first ? first->rounds : std::vector<double>());
       metric.near = summary_of_turns(metric, true, first, result.with_first);

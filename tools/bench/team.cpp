@@ -22,6 +22,7 @@ Team::Team(const std::vector<Contender>& contenders, const Parameters& parameter
     : patience_(options.timeout + parameters.duration * kMostPhases * contenders.size()) {
   const Contender& first = contenders.front();
   Assignment assignment{first, parameters};
+  assignment.spans_hosts = !options.server.empty();
   if (can_duel(first, first, parameters, options)) {
     assignment.rivals.assign(contenders.begin() + 1, contenders.end());
     assignment.handoff = &handoff_.emplace();

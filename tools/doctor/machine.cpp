@@ -13,6 +13,7 @@
 #include <cstring>
 #include <filesystem>
 
+#include "core/spellings.hpp"
 #include "tools/support/posix.hpp"
 #include "tools/support/text.hpp"
 
@@ -83,12 +84,6 @@ Finding shared_memory() {
   return Finding::ok("shared memory", "memfd_create works, and /dev/shm is not needed");
 }
 
-bool is_switched_on(const char* name) {
-  std::string word = lower_case(environment(name));
-  std::erase_if(word, [](char letter) { return isspace(static_cast<uint8_t>(letter)); });
-  return word == "1" || word == "y" || word == "yes" || word == "on" || word == "true";
-}
-
 /// Ranks are siblings, and Yama may refuse them what it allows a parent. Returns an exit code.
 int copy_between_siblings(bool names_tracer) {
   int word = 0;
@@ -112,7 +107,7 @@ Finding cross_process_copy() {
   const std::string fact = fmt::format("process_vm_readv: {}, so large messages are copied twice",
                                        error < 128 ? strerror(error) : "the caller is killed");
   if (copy_between_siblings(true) == 0) {
-    if (is_switched_on("FI_SHM_PTRACER"))
+    if (parse_switch(setting_text("FI_SHM_PTRACER")).value_or(false))
       return Finding::ok("single copy", "siblings may use process_vm_readv, by FI_SHM_PTRACER");
     return Finding::warning(
         "single copy", fact,

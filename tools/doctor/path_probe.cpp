@@ -4,7 +4,7 @@
 #include <netinet/in.h>
 #include <sys/ioctl.h>
 
-#include "tools/support/text.hpp"
+#include "core/spellings.hpp"
 
 namespace netshm::tool {
 
@@ -19,7 +19,8 @@ PathProbe::PathProbe(std::string address) : address_(std::move(address)) {
                          v6 ? IPV6_MTU_DISCOVER : IP_MTU_DISCOVER, &mode, sizeof mode),
               "forbidding fragments");
   const auto end_of_range = [](const char* name) {
-    return parse_number<uint16_t>(environment(name)).value_or(0);
+    const size_t port = netshm::parse_size(setting_text(name)).value_or(0);
+    return static_cast<uint16_t>(port <= UINT16_MAX ? port : 0);
   };
   const uint16_t high = end_of_range("FI_NET_PORT_HIGH_RANGE");
   uint16_t port = end_of_range("FI_NET_PORT_LOW_RANGE");

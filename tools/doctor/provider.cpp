@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "core/spellings.hpp"
 #include "tools/bench/driver.hpp"
 #include "tools/support/fabric.hpp"
 #include "tools/support/posix.hpp"
@@ -49,19 +50,23 @@ Finding plugin_path(std::string& folder) {
                           fmt::format("export FI_PROVIDER_PATH={}   (or use netshm run)", now));
 }
 
-Finding provider_filter() {
+/// `path` is FI_PROVIDER_PATH as other programs have it.
+Finding provider_filter(const std::string& path) {
   const std::string filter = environment("FI_PROVIDER");
   unsetenv("FI_PROVIDER");
   if (filter.empty()) return Finding::ok("selection", "FI_PROVIDER is unset, and hides nothing");
   const bool excludes = filter[0] == '^';
   const auto names = split(filter.substr(excludes), ',');
-  const auto offered = names_on(environment("FI_PROVIDER_PATH"));
+  auto offered = names_on(path);
+  if (offered.empty()) offered.emplace_back(kUsualPlugins.provider);  // once that is mended
   const bool named = std::ranges::any_of(names, [&](const std::string& name) {
-    return is_entry_name(name) || std::ranges::count(offered, name.substr(0, name.find(';'))) > 0;
+    const std::string provider =
+        is_entry_name(name) ? kUsualPlugins.provider : name.substr(0, name.find(';'));
+    return std::ranges::count(offered, provider) > 0;
   });
   if (named != excludes) return Finding::ok("selection", "FI_PROVIDER=" + filter);
   return Finding::warning("selection", fmt::format("FI_PROVIDER={} hides netshm", filter),
-                          "export FI_PROVIDER=net");
+                          "export FI_PROVIDER=" + offered.front());
 }
 
 Finding library_version() {
@@ -96,10 +101,21 @@ std::string negotiation(size_t both, const std::vector<Info>& net, const std::ve
                      shms);
 }
 
+/// Loopback, unless FI_NET_IFACE leaves that out. Nothing if it leaves out all.
+std::vector<std::string> interface_for_traffic() {
+  if (!has_items(setting_text("FI_NET_IFACE"))) return {"lo"};
+  std::vector<std::string> domains = domains_of("net");
+  std::erase(domains, "shm");
+  if (std::ranges::count(domains, "lo") > 0) return {"lo"};
+  domains.resize(std::min<size_t>(domains.size(), 1));
+  return domains;
+}
+
 }  // namespace
 
 Findings examine_environment(std::string& folder) {
-  return {library_version(), plugin_path(folder), provider_filter()};
+  const std::string path = environment("FI_PROVIDER_PATH");
+  return {library_version(), plugin_path(folder), provider_filter(path)};
 }
 
 Findings examine_traffic() {
@@ -116,7 +132,8 @@ Findings examine_traffic(const std::vector<std::string>& contenders) {
   options.sizes = {256 << 10};
   options.parameters.duration = Seconds(0.005);
   options.parameters.verify = true;
-  options.sites = make_sites({}, {}, {});
+  const std::vector<std::string> interface = interface_for_traffic();
+  options.sites = make_sites({}, interface, {});
   options.rounds = 1;
   options.timeout = Seconds(10);
   options.progress = false;
@@ -125,10 +142,10 @@ Findings examine_traffic(const std::vector<std::string>& contenders) {
   Findings findings;
   for (const Result& result : report.results) {
     const std::string topic = "entry " + result.contender;
-    const bool restricted = !environment("FI_NET_IFACE").empty() ||
-                            (result.contender == "net;shm" && !environment("FI_NET_SHM").empty());
+    const bool restricted =
+        interface.empty() || (result.contender == "net;shm" && !environment("FI_NET_SHM").empty());
     if (result.status == Result::Status::kUnavailable && restricted) {
-      findings.push_back(Finding::ok(topic, "not tried: the settings leave it out on loopback"));
+      findings.push_back(Finding::ok(topic, "not tried: the settings leave it out"));
     } else if (result.status != Result::Status::kOk) {
       findings.push_back(Finding::failure(topic, result.error, kAskTheLog));
     } else if (result.path.empty()) {

@@ -11,7 +11,7 @@ namespace netshm::tool {
 /// before libfabric. `folder` becomes that of the plugins, or empty.
 Findings examine_environment(std::string& folder);
 
-/// Sends verified messages on loopback from forked processes. Call this before libfabric too.
+/// Sends verified messages within this host from forked processes. Call this before libfabric too.
 Findings examine_traffic();
 /// The same for these contenders of `netshm bench`.
 Findings examine_traffic(const std::vector<std::string>& contenders);

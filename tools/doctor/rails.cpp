@@ -7,6 +7,7 @@
 #include <cstring>
 #include <map>
 
+#include "core/spellings.hpp"
 #include "tools/support/fabric.hpp"
 #include "tools/support/posix.hpp"
 #include "tools/support/text.hpp"
@@ -77,7 +78,7 @@ Findings describe_rails(fi_info& entry) {
 }  // namespace
 
 Findings examine_rails() {
-  if (environment("FI_NET_RAILS").empty()) return {};
+  if (!has_items(setting_text("FI_NET_RAILS"))) return {};
   try {
     const Info entry = get_info(rdm_hints("net").get());
     return entry ? describe_rails(*entry) : Findings();

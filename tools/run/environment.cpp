@@ -1,10 +1,8 @@
 #include "tools/run/environment.hpp"
 
-#include <sstream>
-
+#include "core/spellings.hpp"
 #include "tools/run/command_line.hpp"
-#include "tools/support/posix.hpp"
-#include "tools/support/text.hpp"
+#include "tools/support/settings.hpp"
 
 namespace netshm::tool {
 namespace {
@@ -36,22 +34,6 @@ Variables for_open_mpi(const RunOptions& options, const Plugins& plugins) {
       {"OMPI_MCA_osc_rdma_priority", options.all ? "101" : "20"}};
 }
 
-bool says_no(const char* variable) {
-  std::string word;
-  std::istringstream(lower_case(environment(variable))) >> word;
-  return std::set<std::string>{"0", "n", "no", "off", "false"}.contains(word);
-}
-
-/// The domain of the first entry, or nothing. A child asks, as libfabric would leave its signal
-/// handlers and its reading of the environment in this process.
-std::string first_domain(const Plugins& plugins) {
-  return answer_of_child([&]() -> std::string {
-    unsetenv("FI_LOG_LEVEL");  // its log would be taken for the program's
-    const Info entry = get_info(rdm_hints(plugins.provider).get());
-    return entry ? entry->domain_attr->name : "";
-  });
-}
-
 }  // namespace
 
 std::set<std::string> select_netshm(const RunOptions& options, const Plugins& plugins) {
@@ -64,8 +46,8 @@ std::set<std::string> select_netshm(const RunOptions& options, const Plugins& pl
   };
   // "net" alone would hide the entry "shm" from a program that asks for it, as Mercury's can. But
   // without "net;shm" it would come first, and a program that names no provider would take it.
-  const bool with_shm =
-      options.name == kUsualPlugins.provider && !options.no_shm && !says_no("FI_NET_SHM");
+  const bool with_shm = options.name == kUsualPlugins.provider && !options.no_shm &&
+                        parse_switch(setting_text("FI_NET_SHM")).value_or(true);
   set({{"FI_PROVIDER", with_shm ? "net,shm" : plugins.provider}}, true);
   if (options.no_shm) set({{"FI_NET_SHM", "0"}}, true);
 
@@ -75,8 +57,8 @@ std::set<std::string> select_netshm(const RunOptions& options, const Plugins& pl
   // Sandia OpenSHMEM would deal its PEs out over all entries, loopback included.
   set({{"SHMEM_OFI_DISABLE_MULTIRAIL", "1"}}, false);
   // ADIOS2 takes a provider that it does not know only when this names its domain.
-  if (const std::string domain = first_domain(plugins); !domain.empty()) {
-    set({{"FABRIC_IFACE", domain}}, false);
+  if (const auto domains = domains_of(plugins.provider); !domains.empty()) {
+    set({{"FABRIC_IFACE", domains.front()}}, false);
   } else {
     fputs("netshm: this host has no entry with these settings; try `netshm doctor`\n", stderr);
   }

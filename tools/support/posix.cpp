@@ -108,7 +108,17 @@ Child::Child(const std::function<int()>& body) {
   }
 }
 
+/// Asks all that `parent` has started to end, as a shell script would not when it is ended itself.
+static void terminate_descendants(pid_t parent) {
+  std::ifstream children(fmt::format("/proc/{0}/task/{0}/children", parent));
+  for (pid_t child = 0; children >> child;) {
+    terminate_descendants(child);
+    kill(child, SIGTERM);
+  }
+}
+
 Child::~Child() {
+  if (pid_ > 0) terminate_descendants(pid_);
   // Ask first: some providers remove their files in /dev/shm from a signal handler.
   signal(SIGTERM);
   if (wait(after(Seconds(0.2)))) return;

@@ -40,4 +40,17 @@ std::string KnownSettings::why_ignored(const std::string& name) const {
                      lower_case(name.substr(3, 3)));
 }
 
+std::vector<std::string> domains_of(const std::string& provider) {
+  const std::string lines = answer_of_child([&] {
+    unsetenv("FI_LOG_LEVEL");  // its log would be taken for the program's
+    std::string names;
+    const Info all = get_info(rdm_hints(provider).get());
+    for (const fi_info* entry = all.get(); entry; entry = entry->next) {
+      names += fmt::format("{}\n", entry->domain_attr->name);
+    }
+    return names;
+  });
+  return split(lines, '\n');
+}
+
 }  // namespace netshm::tool

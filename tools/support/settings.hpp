@@ -1,8 +1,9 @@
-// Which FI_* variables mean something, and to whom.
+// Which FI_* variables mean something, to whom, and what they leave on offer.
 #pragma once
 
 #include <set>
 #include <string>
+#include <vector>
 
 namespace netshm::tool {
 
@@ -29,5 +30,9 @@ class KnownSettings {
   std::multiset<std::string> built_in_;
   std::multiset<std::string> with_plugins_;
 };
+
+/// The domain of each entry that a program would be offered, in their order. A child asks, as
+/// libfabric would leave its signal handlers and its reading of the environment in this process.
+std::vector<std::string> domains_of(const std::string& provider);
 
 }  // namespace netshm::tool

@@ -8,6 +8,7 @@
 #include <cctype>
 #include <cmath>
 
+#include "core/spellings.hpp"
 #include "tools/support/error.hpp"
 
 namespace netshm::tool {
@@ -63,11 +64,10 @@ size_t parse_size(std::string_view text) {
   constexpr std::string_view kPrefixes = "kmg";
   constexpr size_t kLargest = size_t{64} << 30;
 
-  std::string lower = lower_case(std::string(text));
-  std::erase(lower, ' ');
+  const std::string lower = lower_case(std::string(trimmed(text)));
   const size_t digits = std::min(lower.find_first_not_of("0123456789"), lower.size());
   const auto number = parse_number<size_t>(lower.substr(0, digits));
-  std::string unit = lower.substr(digits);
+  std::string unit(trimmed(std::string_view(lower).substr(digits)));
   size_t shift = 0;
   if (const size_t prefix = kPrefixes.find(unit[0]); prefix != std::string_view::npos) {
     shift = 10 * (prefix + 1);
