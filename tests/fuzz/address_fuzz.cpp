@@ -2,6 +2,7 @@
 #include <fuzzer/FuzzedDataProvider.h>
 #include <netdb.h>
 
+#include "core/clock.hpp"
 #include "core/log.hpp"
 #include "core/spellings.hpp"
 #include "prov_efa_like/udp/ip_address.hpp"
