@@ -4,6 +4,7 @@
 #include <mutex>
 #include <vector>
 
+#include "core/observers.hpp"
 #include "engine/context.hpp"
 #include "ofi/waitable.hpp"
 
@@ -26,14 +27,7 @@ class DomainCounters {
   }
 
   /// A shared queue holds receives even while it serves no context.
-  void add(ReceiveQueue& shared) {
-    const std::lock_guard guard(mutex_);
-    shared_queues_.push_back(&shared);
-  }
-  void remove(ReceiveQueue& shared) {
-    const std::lock_guard guard(mutex_);
-    std::erase(shared_queues_, &shared);
-  }
+  Observers<ReceiveQueue>& shared_queues() { return shared_queues_; }
 
   void add(Waitable& counter) {
     const std::lock_guard guard(mutex_);
@@ -48,17 +42,17 @@ class DomainCounters {
       counter.remove_context(*ctx, this);
       ctx->forget(its_listener);
     }
-    for (ReceiveQueue* shared : shared_queues_) {
-      const Lock::Guard queue_guard(shared->lock);
-      shared->forget(its_listener);
-    }
+    shared_queues_.for_each([&](ReceiveQueue& shared) {
+      const Lock::Guard queue_guard(shared.lock);
+      shared.forget(its_listener);
+    });
   }
 
  private:
   std::mutex mutex_;
   std::vector<Context*> contexts_;
-  std::vector<ReceiveQueue*> shared_queues_;
   std::vector<Waitable*> counters_;
+  Observers<ReceiveQueue> shared_queues_;  // its lock is taken after mutex_, and before a queue's
 };
 
 }  // namespace netshm

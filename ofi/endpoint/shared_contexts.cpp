@@ -22,12 +22,12 @@ SharedReceive::SharedReceive(Domain& domain, const fi_rx_attr* attr, void* conte
   if (foreign_) return;
   set_default_flags(nullptr, attr);
   set_routes({.receive = queue_.get()});
-  domain.domain_counters().add(*queue_);
+  domain.domain_counters().shared_queues().add(*queue_);
 }
 
 SharedReceive::~SharedReceive() {
   drop_triggered_work();
-  domain().domain_counters().remove(*queue_);
+  domain().domain_counters().shared_queues().remove(*queue_);
   const Lock::Guard guard(queue_->lock);
   queue_->forget_owner();
 }

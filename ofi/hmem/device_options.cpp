@@ -1,7 +1,5 @@
 #include "ofi/hmem/device_options.hpp"
 
-#include <cstdlib>
-
 #include "core/spellings.hpp"
 #include "ofi/endpoint/options.hpp"
 
