@@ -75,7 +75,7 @@ Membership local_membership(const EndpointCore& core, const netshm_group_attr& a
 }
 
 std::vector<Card> exchange_cards(const EndpointHandle& endpoint, const netshm_group_attr& attr) {
-  const Address& name = endpoint.core()->address();
+  const Address name = endpoint.core()->whole_address();
   Card own{attr.id, attr.rank, random_word(), own_label(endpoint), name.size(), {}};
   copy_bytes(own.name.data(), name.bytes());
   std::vector<Card> cards(attr.size);

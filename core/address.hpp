@@ -6,11 +6,13 @@
 #include <string>
 #include <string_view>
 
-#include "core/bytes.hpp"
+#include "core/token.hpp"
 
 namespace netshm {
 
-/// An endpoint's name as fi_getname gives it, normalised so that equal names have equal bytes.
+/// An endpoint's name. Its bytes say where the endpoint is, and are normalised so that equal places
+/// have equal bytes. Only they are compared, hashed, printed and sent. Its token, which fi_getname
+/// gives too, is kept apart.
 class Address {
  public:
   static constexpr size_t kCapacity = 95;
@@ -24,7 +26,20 @@ class Address {
   Bytes bytes() const { return {bytes_.data(), size_}; }
   size_t size() const { return size_; }
   bool empty() const { return size_ == 0; }
-  bool operator==(const Address&) const = default;
+  bool operator==(const Address& other) const {
+    return size_ == other.size_ && bytes_ == other.bytes_;
+  }
+
+  Token token() const { return token_; }
+  Address with_token(Token token) const {
+    Address copy = *this;
+    copy.token_ = token;
+    return copy;
+  }
+  /// Whether both may name one endpoint: they have the same place, and no two different tokens.
+  bool may_be(const Address& other) const {
+    return *this == other && may_match(token_, other.token_);
+  }
 
   size_t hash() const {
     return std::hash<std::string_view>{}({reinterpret_cast<const char*>(bytes_.data()), size_});
@@ -41,6 +56,7 @@ class Address {
  private:
   std::array<std::byte, kCapacity> bytes_{};
   uint8_t size_ = 0;
+  Token token_ = Token::unknown;
 };
 
 /// One context of an endpoint. An ordinary endpoint has only context 0.
@@ -68,10 +84,18 @@ class AddressFormat {
     cursor += length();
     return parse(cursor - length(), length());
   }
+  /// The inverse of `parse`: the result's bytes are for the application, and hold the token too.
+  Address for_application(const Address& address) const {
+    return is_secret(address.token()) ? with_token_in_bytes(address) : address;
+  }
   /// Either may be null. Throws Error if they name nothing.
   virtual Address resolve(const char* node, const char* service) const = 0;
-  /// In the form of fi_av_straddr, which `resolve` accepts as a node.
+  /// In the form of fi_av_straddr, which `resolve` accepts as a node. Texts end up in logs, so
+  /// this has no token.
   virtual std::string to_text(const Address& address) const = 0;
+
+ private:
+  virtual Address with_token_in_bytes(const Address& address) const { return address; }
 };
 
 }  // namespace netshm

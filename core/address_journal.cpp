@@ -25,16 +25,17 @@ constexpr Duration kLongestWaitForLock = 2s;
 constexpr size_t kRecordSize = 128;
 
 struct JournalHeader {
-  uint32_t version = 2;
+  uint32_t version = 3;
   uint32_t address_length = 0;
   std::array<std::byte, kRecordSize - 8> unused{};
   bool operator==(const JournalHeader&) const = default;
 };
 
 struct JournalRecord {
+  Token token;
   uint8_t insertion;
   uint8_t size;
-  std::array<std::byte, kRecordSize - 2> address;
+  std::array<std::byte, kRecordSize - sizeof token - 2> address;
 };
 static_assert(Address::kCapacity <= sizeof JournalRecord::address);
 
@@ -104,13 +105,15 @@ void AddressJournal::replay(const std::function<void(const Change&)>& apply) {
   JournalRecord record{};
   while (pread(file_.get(), &record, sizeof record, replayed_) == sizeof record) {
     if (record.size > address_length_) fail(FI_EIO, "{} is damaged", path_);
-    apply({record.insertion != 0, Address({record.address.data(), record.size})});
+    apply({record.insertion != 0,
+           Address({record.address.data(), record.size}).with_token(record.token)});
     replayed_ += sizeof record;
   }
 }
 
 void AddressJournal::append(const Change& change) {
-  JournalRecord record{change.insertion, static_cast<uint8_t>(change.address.size()), {}};
+  JournalRecord record{
+      change.address.token(), change.insertion, static_cast<uint8_t>(change.address.size()), {}};
   copy_bytes(record.address.data(), change.address.bytes());
   if (replayed_ > kLargestJournal || write(file_.get(), &record, sizeof record) != sizeof record) {
     fail(FI_ENOSPC, "{} has no room for another change", path_);

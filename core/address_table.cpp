@@ -9,13 +9,26 @@ namespace netshm {
 
 Address AddressTable::at(size_t index) const {
   const std::byte* slot = &slots_[index * stride_];
-  return Address({slot + 1, static_cast<size_t>(*slot)});
+  const std::byte* length = slot + sizeof(Token);
+  return Address({length + 1, static_cast<size_t>(*length)}).with_token(load<Token>(slot));
 }
 
 size_t AddressTable::bucket_of(const Address& address) const {
+  std::optional<size_t> last_that_may_be;
   size_t bucket = home_of(address);
-  while (buckets_[bucket] != kVacant && at(buckets_[bucket]) != address) bucket = after(bucket);
-  return bucket;
+  for (; buckets_[bucket] != kVacant; bucket = after(bucket)) {
+    const Address entry = at(buckets_[bucket]);
+    if (!entry.may_be(address)) continue;
+    if (entry.token() == address.token()) return bucket;
+    last_that_may_be = bucket;
+  }
+  return last_that_may_be.value_or(bucket);
+}
+
+void AddressTable::put_in_vacant_bucket(uint32_t index) {
+  size_t bucket = home_of(at(index));
+  while (buckets_[bucket] != kVacant) bucket = after(bucket);
+  buckets_[bucket] = index;
 }
 
 fi_addr_t AddressTable::find(const Address& address) const {
@@ -30,7 +43,7 @@ void AddressTable::grow() {
   uses_.reserve(capacity);
   buckets_ = std::vector<uint32_t>(capacity * 2, kVacant);
   for (uint32_t index = 0; index < extent(); ++index) {
-    if (contains(index)) buckets_[bucket_of(at(index))] = index;
+    if (contains(index)) put_in_vacant_bucket(index);
   }
 }
 
@@ -46,10 +59,11 @@ size_t AddressTable::insert(const Address& address) {
       index = free_.top();
       free_.pop();
     }
-    std::byte* slot = &slots_[index * stride_];
-    *slot = static_cast<std::byte>(address.size());
-    copy_bytes(slot + 1, address.bytes());
   }
+  std::byte* slot = &slots_[index * stride_];
+  store(slot, address.token());
+  slot[sizeof(Token)] = static_cast<std::byte>(address.size());
+  copy_bytes(slot + sizeof(Token) + 1, address.bytes());
   ++uses_[index];
   return index;
 }
@@ -61,8 +75,7 @@ bool AddressTable::remove(size_t index) {
   size_t bucket = bucket_of(at(index));
   buckets_[bucket] = kVacant;
   for (bucket = after(bucket); buckets_[bucket] != kVacant; bucket = after(bucket)) {
-    const uint32_t moved = std::exchange(buckets_[bucket], kVacant);
-    buckets_[bucket_of(at(moved))] = moved;
+    put_in_vacant_bucket(std::exchange(buckets_[bucket], kVacant));
   }
   return true;
 }

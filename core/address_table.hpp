@@ -10,11 +10,14 @@
 namespace netshm {
 
 /// Numbers addresses, and finds each from the other. An entry costs the length of its address and
-/// 13 to 21 bytes. An address inserted twice keeps its number until it is removed twice. The
+/// 21 to 29 bytes. An address inserted twice keeps its number until it is removed twice. The
 /// lowest free number is always used first. Not thread-safe.
+///
+/// Endpoints that have had the same port differ in their tokens, and have a number each. An address
+/// without a token shares the number of one that has, and the entry takes the later form.
 class AddressTable {
  public:
-  explicit AddressTable(size_t address_length) : stride_(address_length + 1) {}
+  explicit AddressTable(size_t address_length) : stride_(sizeof(Token) + 1 + address_length) {}
 
   size_t insert(const Address& address);
   /// `index` must be in use. Returns whether that was the address's last insertion.
@@ -33,12 +36,13 @@ class AddressTable {
 
   size_t home_of(const Address& address) const { return address.hash() & (buckets_.size() - 1); }
   size_t after(size_t bucket) const { return (bucket + 1) & (buckets_.size() - 1); }
-  /// The bucket that holds `address`, or else the vacant one that would.
+  /// The bucket of the entry for `address`, or else the vacant one that would hold it.
   size_t bucket_of(const Address& address) const;
+  void put_in_vacant_bucket(uint32_t index);
   void grow();
 
   size_t stride_;
-  std::vector<std::byte> slots_;  // each a length, then the address
+  std::vector<std::byte> slots_;  // each a token, a length, and the address
   std::vector<uint32_t> uses_;
   std::vector<uint32_t> buckets_;  // linear probing, at most half full
   std::priority_queue<uint32_t, std::vector<uint32_t>, std::greater<>> free_;

@@ -235,7 +235,8 @@ int AddressVector::remove(fi_addr_t* addresses, size_t count, uint64_t flags) {
 }
 
 int AddressVector::lookup(fi_addr_t address, void* out, size_t* size) {
-  require(address, "fi_av_lookup").copy_out(out, required(size, "addrlen"));
+  format_.for_application(require(address, "fi_av_lookup"))
+      .copy_out(out, required(size, "addrlen"));
   return 0;
 }
 

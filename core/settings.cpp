@@ -6,6 +6,7 @@
 #include "core/log.hpp"
 #include "core/spellings.hpp"
 #include "core/traffic_class.hpp"
+#include "core/user_key.hpp"
 
 #include <rdma/providers/fi_prov.h>
 
@@ -93,6 +94,10 @@ constexpr Setting kSettings[] = {
      [](Settings& s, const Variable& v) { s.peer_timeout = v.as_duration(); }},
     {"net", "auth_key", "Authorisation key for endpoints whose attributes carry none (default: none)",
      [](Settings& s, const Variable& v) { s.auth_key = v.value; }, true},
+    {"net", "user_key", "The key that lets in a caller who has only our host and port (default: that in ~/.config/netshm/key)",
+     [](Settings& s, const Variable& v) { s.user_key = v.value; }},
+    {"net", "public", "Let in anybody who calls our host and port, with no user's key (default: no)",
+     [](Settings& s, const Variable& v) { s.is_public = v.as_switch(); }},
     {"net", "encrypt", "Encrypt and authenticate all network traffic; needs a key (default: no)",
      [](Settings& s, const Variable& v) { s.encrypt = v.as_switch(); }},
     {"net", "keepalive", "Seconds between keepalives from behind a NAT or firewall; 0 for none (default: 10)",
@@ -175,6 +180,7 @@ Settings Settings::from_environment() {
     if (!value.empty()) setting.read(settings, {name, value});
   }
   complete_port_range(settings);
+  if (settings.user_key.empty()) settings.user_key_file = user_key::path();
   return settings;
 }
 

@@ -23,6 +23,9 @@ struct Settings {
   std::string rails;
   Duration peer_timeout = 60s;  // zero for never
   std::string auth_key;
+  std::string user_key;
+  std::string user_key_file;  // where to find that, if it is empty
+  bool is_public = false;
   bool encrypt = false;
   Duration keepalive = 10s;  // zero for none
   uint16_t lowest_port = 0;  // both are 0 if the kernel chooses

@@ -54,7 +54,7 @@ class CompletionWriter {
   [[gnu::always_inline]] void write_arrival(Completion entry, const Peer& sender) const {
     entry.source = sender.names.source;
     if (source_errors && sender.stranger()) [[unlikely]] {
-      return rx.queue->write_error(entry, {FI_EADDRNOTAVAIL, 0, sender.name.address.bytes()});
+      return rx.queue->write_error(entry, {FI_EADDRNOTAVAIL, 0, sender.whole_address().bytes()});
     }
     write(*rx.queue, entry);
   }

@@ -17,36 +17,57 @@ Peer* PeerTable::resolve(fi_addr_t address) {
   return known->second;
 }
 
-Peer* PeerTable::find(const ContextAddress& name) {
-  const auto found = peers_.find(name);
-  return found == peers_.end() ? nullptr : &found->second;
+/// The peer that has this name's entry of the address vector, or if `index` is none, that stranger.
+Peer* PeerTable::find(const ContextAddress& name, fi_addr_t index) {
+  Peer* found = nullptr;
+  for_each_at(name, [&](Peer& peer) {
+    // The vector is asked, as it may have changed since the peer was last refreshed.
+    if (av_->names_of(peer.name.address).index != index) return;
+    if (index == FI_ADDR_NOTAVAIL && peer.name.address.token() != name.address.token()) return;
+    // An entry without a token covers all who have had the port, and leads to the latest.
+    if (!found || peer.known_since > found->known_since) found = &peer;
+  });
+  return found;
 }
 
 Peer& PeerTable::obtain(const ContextAddress& name) {
-  if (Peer* peer = find(name)) return *peer;
-  Peer& peer = peers_.emplace(name, Peer{name, av_->names_of(name.address)}).first->second;
+  const AddressVector::Names names = av_->names_of(name.address);
+  if (Peer* peer = find(name, names.index)) return *peer;
+  Peer& peer = peers_.emplace(name, Peer{name, names, &av_->format()})->second;
   contexts_ = std::max<uint8_t>(contexts_, name.context + 1);
   strangers_ += peer.stranger();
   return peer;
 }
 
+ContextAddress PeerTable::listed_name(const Peer& peer) const {
+  const auto entry = peer.stranger() ? std::nullopt : av_->find(peer.names.index);
+  const bool is_its_entry = entry && entry->address.may_be(peer.name.address);
+  return is_its_entry ? ContextAddress{entry->address, peer.name.context} : peer.name;
+}
+
 void PeerTable::release_if_unused(Peer& peer) {
   if (!peer.stranger() || !peer.sessions.empty() || peer.unexpected > 0) return;
   --strangers_;
-  peers_.erase(peers_.find(peer.name));
+  auto place = peers_.find(peer.name);
+  while (&place->second != &peer) ++place;
+  peers_.erase(place);
+}
+
+void PeerTable::forget_resolution(const Peer& peer) {
+  if (peer.stranger()) return;
+  const fi_addr_t address = av_->with_context(peer.names.index, peer.name.context);
+  resolved_.erase(address);
+  recent_[slot_of(address)] = {};
 }
 
 bool PeerTable::refresh(Peer& peer) {
   const AddressVector::Names names = av_->names_of(peer.name.address);
   if (names.index == peer.names.index && names.source == peer.names.source) return false;
-  if (!peer.stranger()) {
-    const fi_addr_t address = av_->with_context(peer.names.index, peer.name.context);
-    resolved_.erase(address);
-    recent_[slot_of(address)] = {};
-  }
+  forget_resolution(peer);
   strangers_ -= peer.stranger();
   peer.names = names;
   strangers_ += peer.stranger();
+  forget_resolution(peer);  // its new entry may have led to an earlier holder of its port
   return true;
 }
 

@@ -23,9 +23,12 @@ struct Peer {
   /// For a receive that is directed here, and must fail if the peer has restarted since. A restart
   /// over the network is learnt of late, so that needs the clock, which is too slow on-node.
   Time posting_time() const { return remote ? Clock::now() : known_since; }
+  /// For the application to insert.
+  Address whole_address() const { return format->for_application(name.address); }
 
-  ContextAddress name;
+  ContextAddress name;  // with the token of the endpoint that answered last, if any has
   AddressVector::Names names;
+  const AddressFormat* format = nullptr;
   Session* route = nullptr;  // all requests take one session, so their order holds
   List<PeerMember, &PeerMember::peer_hook> sessions;  // several, if both sides called at once
   PeerInfo info;
@@ -54,7 +57,15 @@ class PeerTable {
   /// Null if the address vector lacks it.
   Peer* resolve(fi_addr_t address);
   Peer& obtain(const ContextAddress& name);
-  Peer* find(const ContextAddress& name);
+  /// Visits the peers at that host and port: one for each endpoint that has had the port. `visit`
+  /// may release the peer that it is given.
+  template <class Visit>
+  void for_each_at(const ContextAddress& place, Visit&& visit) {
+    for (auto next = peers_.find(place); next != peers_.end() && next->first == place;)
+      visit(next++->second);
+  }
+  /// The name by which to call it: that which the application has given.
+  ContextAddress listed_name(const Peer& peer) const;
   void release_if_unused(Peer& peer);
 
   /// Looks the peer up again. Returns whether its names have changed.
@@ -77,6 +88,9 @@ class PeerTable {
   }
 
  private:
+  Peer* find(const ContextAddress& name, fi_addr_t index);
+  void forget_resolution(const Peer& peer);
+
   struct Recent {
     fi_addr_t address = FI_ADDR_NOTAVAIL;
     Peer* peer = nullptr;
@@ -87,7 +101,7 @@ class PeerTable {
 
   std::array<Recent, 256> recent_;
   std::unordered_map<fi_addr_t, Peer*> resolved_;
-  std::unordered_map<ContextAddress, Peer, ContextAddress::Hash> peers_;
+  std::unordered_multimap<ContextAddress, Peer, ContextAddress::Hash> peers_;
   AddressVector* av_ = nullptr;
   size_t strangers_ = 0;
   uint8_t contexts_ = 1;

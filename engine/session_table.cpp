@@ -35,7 +35,7 @@ Session* SessionTable::connect(Peer& peer, std::span<Transport* const> transport
       fail(abi::kErrorFirewallAddress, "{} is behind a firewall, and has no connection to us",
            peers_.name_of(peer));
     }
-    if (Channel* channel = transport->connect(peer.name, peer.detour))
+    if (Channel* channel = transport->connect(peers_.listed_name(peer), peer.detour))
       return &attach(*channel, peer);
   }
   return nullptr;
@@ -112,6 +112,7 @@ void SessionTable::opened(Channel& channel, const PeerInfo& info) noexcept {
     peer.reroutes = 0;
   }
   peer.info = info;
+  peer.name.address = peer.name.address.with_token(info.token);
   peer.departed = false;
   session.open(info.incarnation);
   if (peer.route != &session || rank_of(session) == 0) return;
@@ -266,9 +267,12 @@ void SessionTable::refresh(Peer& peer) {
 
 void SessionTable::on_address_changed(const Address& address) {
   for (uint8_t context = 0; context < peers_.contexts(); ++context) {
-    if (Peer* peer = peers_.find({address, context})) refresh(*peer);
-    // Looked up again, as delivering its messages may have released it.
-    if (Peer* peer = peers_.find({address, context})) peers_.release_if_unused(*peer);
+    const ContextAddress place{address, context};
+    bool has_messages = false;
+    peers_.for_each_at(
+        place, [&](Peer& peer) { has_messages |= peers_.refresh(peer) && peer.unexpected > 0; });
+    if (has_messages) parts_.matcher.queue().sources_changed();  // which may release peers
+    peers_.for_each_at(place, [this](Peer& peer) { peers_.release_if_unused(peer); });
   }
 }
 

@@ -18,6 +18,7 @@ Connection::Connection(Transport& owner, Schedule& schedule, DeviceState& device
       name(peer_name),
       route{peer_name.address},
       stream(device_state, route),
+      peer_token(peer_name.address.token()),
       schedule_(schedule),
       device_state_(device_state) {
   if (const RemoteReader* reader = device_state.device.remote_reader())

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "core/admission.hpp"
 #include "prov_efa_like/device/remote_reader.hpp"
 #include "prov_efa_like/reliable/stream.hpp"
 #include "prov_efa_like/schedule.hpp"
@@ -60,9 +61,12 @@ class Connection final : public SidebandChannel, public Stream::Consumer, public
     schedule_.set_timer(*this, deadline());
     schedule_.host().request_poll(false);
   }
-  /// The next poll tells the engine, and destroys the connection. `why` is a literal.
+  /// The next poll tells the engine, and destroys the connection. `why` must outlive it.
   void end(Fate how, int code, const char* why) noexcept;
   Time deadline() const { return phase == Phase::established ? stream.deadline() : resend_at; }
+
+  /// False if it is for another of the endpoints that have had the peer's port.
+  bool may_lead_to(const Address& address) const { return may_match(peer_token, address.token()); }
 
   const ContextAddress& name;  // the table's key for it
   Route route;
@@ -70,6 +74,8 @@ class Connection final : public SidebandChannel, public Stream::Consumer, public
   Stream stream;
   Phase phase = Phase::calling;
 
+  Token peer_token;  // while calling, that of the address which the application gave
+  Pass pass;         // with which we sign our handshake packets
   uint64_t nonce = 0;
   uint64_t peer_nonce = 0;
   uint64_t peer_incarnation = 0;

@@ -18,29 +18,15 @@ constexpr Duration kStartingGraceOnNic = 300ms;
 // If later hellos draw no ICMP error, it may have started and they were lost, or its host may be
 // limiting the rate of its errors.
 constexpr Duration kPatienceAfterIcmpError = 700ms;
-constexpr Duration kPauseBetweenWarnings = 1s;
 
 uint32_t own_features(bool encrypt) {
   return encrypt ? Handshake::kEncrypts | (Aead::has_aes() ? Handshake::kHasAes : 0) : 0;
 }
 
-std::pair<int, const char*> error_for(Refusal refusal) {
-  switch (refusal) {
-    case Refusal::version: return {FI_EOPNOTSUPP, "its wire protocol has another version"};
-    case Refusal::key: return {FI_EACCES, "its authorisation key is not ours"};
-    case Refusal::context: return {FI_EINVAL, "it has no such context"};
-    case Refusal::encryption: return {FI_EACCES, "only one of us has set FI_NET_ENCRYPT"};
-    case Refusal::name: return {FI_EADDRINUSE, "it has another peer with our address"};
-    case Refusal::address:
-      return {FI_EADDRNOTAVAIL, "the endpoint there has another address, and no wildcard"};
-    default: return {FI_ECONNREFUSED, "it takes no more peers"};
-  }
-}
-
 }  // namespace
 
 Handshaker::Handshaker(const Parts& parts, const EndpointConfig& config, uint8_t context,
-                       std::vector<Address> contexts, bool encrypt)
+                       std::vector<Address> contexts, const Settings& settings)
     : rails_(parts.rails),
       device_state_(rails_[0].state),
       device_(device_state_.device),
@@ -49,11 +35,11 @@ Handshaker::Handshaker(const Parts& parts, const EndpointConfig& config, uint8_t
       reachability_(parts.reachability),
       context_(context),
       contexts_(std::move(contexts)),
-      key_(config.key),
-      features_(own_features(encrypt)),
+      admission_(config.key, config.name.token(), settings),
+      features_(own_features(settings.encrypt)),
       writer_(rails_, config, context, features_, reachability_.keepalive_period()) {
-  if (!encrypt) return;
-  if (key_.empty())
+  if (!settings.encrypt) return;
+  if (admission_.key().empty())
     fail(FI_EINVAL, "FI_NET_ENCRYPT needs a key: set FI_NET_AUTH_KEY, or auth_key in the hints");
   NETSHM_ASSERT(!device_.remote_reader());  // its bytes would bypass the cipher
   cipher_buffers_ = std::make_unique<PacketCipher::Buffers>(device_.traits());
@@ -61,23 +47,61 @@ Handshaker::Handshaker(const Parts& parts, const EndpointConfig& config, uint8_t
 }
 
 void Handshaker::on_packet(Bytes bytes, const Arrival& arrival, Time now) {
-  const auto received =
-      ReceivedHandshake::parse(bytes, arrival, device_, schedule_.host().format(), key_);
+  auto received = ReceivedHandshake::parse(bytes, arrival, device_, schedule_.host().format());
   if (!received) return;
-  const PacketType type = received->packet.type;
-  if (type == PacketType::refusal) return on_refusal(received->packet);
-  if (received->fault != Refusal::none) {
-    if (type == PacketType::hello) writer_.refuse(*received, received->fault);
+  const Handshake& packet = received->packet;
+  if (packet.type == PacketType::refusal) return on_refusal(packet, now);
+  if (packet.version != kProtocolVersion) {
+    if (packet.type == PacketType::hello) writer_.refuse(*received, Refusal::version);
     return;
   }
-  switch (type) {
+  if (!authenticate(*received)) {
+    if (packet.type == PacketType::hello || packet.type == PacketType::inquiry)
+      refusals_.refuse_stranger(*received, now);
+    return;
+  }
+  switch (packet.type) {
     case PacketType::hello: return on_hello(*received, now);
     case PacketType::challenge:
     case PacketType::redirect: return on_challenge(*received, now);
     case PacketType::welcome: return on_welcome(*received, now);
     case PacketType::reset: return on_reset(*received, now);
+    case PacketType::inquiry:
+      if (!connections_.find(packet.echo) && !connections_.find(id_of(packet.nonce, packet.echo)))
+        writer_.reset(*received);
+      return;
     default: return;
   }
+}
+
+/// A reply that keeps no state is signed as our question was, and needs the connection that asked.
+/// Any other packet is signed with a pass to us.
+bool Handshaker::authenticate(ReceivedHandshake& received) {
+  const Handshake& packet = received.packet;
+  const Connection* asker = nullptr;
+  switch (packet.type) {
+    case PacketType::challenge:
+    case PacketType::redirect: asker = call_answered_by(packet); break;
+    case PacketType::reset: asker = connection_meant_by(packet); break;
+    default: {
+      const std::optional<Pass> pass = admission_.expected(packet.credential);
+      return pass && received.authenticate(*pass);
+    }
+  }
+  return asker && received.authenticate(asker->pass);
+}
+
+Connection* Handshaker::call_answered_by(const Handshake& reply) const {
+  Connection* connection = connections_.find(reply.echo);
+  return connection && connection->phase == Phase::calling ? connection : nullptr;
+}
+
+/// For the reply to an inquiry.
+Connection* Handshaker::connection_meant_by(const Handshake& reply) const {
+  Connection* connection = connections_.find(id_of(reply.nonce, reply.echo));
+  return connection && connection->phase == Phase::established && connection->nonce == reply.echo
+             ? connection
+             : nullptr;
 }
 
 // The caller.
@@ -89,8 +113,12 @@ void Handshaker::call(Connection& connection, Time now) {
   connection.reach = {};
   connection.patience = Patience(now);
   connection.cookie = connection.attempts = 0;
-  if (!succeeds([&] { connections_.set_key(connection, connection.nonce); }))
+  if (!succeeds([&] {
+        connection.pass = admission_.pass_to(connection.peer_token);
+        connections_.set_key(connection, connection.nonce);
+      })) {
     return connection.end(Fate::replaced, FI_ENOMEM, "we are out of memory");
+  }
   send_hello(connection, now, 0);
 }
 
@@ -127,18 +155,25 @@ void Handshaker::on_unreachable(Connection& connection, int error, const char* c
     connection.end(Fate::lost, error, cause);
 }
 
-void Handshaker::on_refusal(const Handshake& refusal) {
-  Connection* connection = connections_.find(refusal.echo);
-  if (!connection || connection->phase != Phase::calling) return;
-  const auto [error, cause] = error_for(refusal.refusal);
+void Handshaker::on_refusal(const Handshake& refusal, Time now) {
+  // It is not signed, so it is believed as far as an ICMP error is.
+  if (Connection* established = connection_meant_by(refusal))
+    return Reachability::on_port_unreachable(*established, now);
+  Connection* connection = call_answered_by(refusal);
+  if (!connection) return;
+  if (refusal.refusal == Refusal::is_public) {
+    if (connection->pass.credential != Credential::user_key) return;
+    connection->pass = admission_.pass_to(Token::none);
+    return send_hello(*connection, now, 0);
+  }
+  const auto [error, cause] = refusals_.error_for(refusal.refusal);
   connection->end(Fate::lost, error, cause);
 }
 
 /// Also for a redirect.
 void Handshaker::on_challenge(const ReceivedHandshake& reply, Time now) {
   const Handshake& packet = reply.packet;
-  Connection* connection = connections_.find(packet.echo);
-  if (!connection || connection->phase != Phase::calling) return;
+  Connection* connection = call_answered_by(packet);
   Route& route = connection->route;
   if (packet.type == PacketType::redirect) {
     if (route.remote == reply.locator || !device_.same_host(route.remote, reply.locator)) return;
@@ -159,14 +194,12 @@ void Handshaker::on_challenge(const ReceivedHandshake& reply, Time now) {
 
 void Handshaker::on_welcome(const ReceivedHandshake& welcome, Time now) {
   const Handshake& packet = welcome.packet;
-  Connection* connection = connections_.find(packet.echo);
-  if (connection && connection->phase == Phase::calling) {
-    if (!agrees_on_encryption(packet)) return;
-    connection->route.single_path = packet.flags & Handshake::kSinglePath;
-    establish(*connection, welcome, true, now);
-  } else if (!connections_.find(id_of(packet.nonce, packet.echo))) {
-    writer_.reset(welcome);
-  }
+  Connection* connection = call_answered_by(packet);
+  if (!connection || !agrees_on_encryption(packet) ||
+      !connection->may_lead_to(welcome.sender.address))
+    return;
+  connection->route.single_path = packet.flags & Handshake::kSinglePath;
+  establish(*connection, welcome, true, now);
 }
 
 // The listener.
@@ -182,7 +215,12 @@ void Handshaker::on_hello(const ReceivedHandshake& hello, Time now) {
     return writer_.redirect(hello,
                             device_.on_host_of(contexts_[packet.to_context], hello.destination));
   }
-  const std::vector<Connection*> namesakes = connections_.named(hello.sender);
+  std::vector<Connection*> namesakes = connections_.named(hello.sender);
+  // Our call to an earlier holder of the caller's port is not answered by this, and will be
+  // refused.
+  std::erase_if(namesakes, [&](const Connection* each) {
+    return each->phase == Phase::calling && !each->may_lead_to(hello.sender.address);
+  });
   Connection* incumbent = incumbent_for(hello, namesakes);
   if (incumbent && incumbent->phase == Phase::over) return;  // the caller will ask again
   if (!incumbent || incumbent->phase != Phase::established ||
@@ -221,12 +259,13 @@ bool Handshaker::check_cookie(const ReceivedHandshake& hello, const Connection* 
 void Handshaker::accept(const ReceivedHandshake& hello, std::span<Connection* const> namesakes,
                         Time now) {
   if (!agrees_on_encryption(hello.packet)) {
-    return refuse_and_warn(hello, Refusal::encryption, error_for(Refusal::encryption).second);
+    return refusals_.refuse(hello, Refusal::encryption,
+                            refusals_.error_for(Refusal::encryption).second, now);
   }
   const Verdict verdict = judge_claim(hello, namesakes, device_, now);
   if (verdict == Verdict::undecided) return;
   if (verdict == Verdict::refused)
-    return refuse_and_warn(hello, Refusal::name, "a living peer has that address");
+    return refusals_.refuse(hello, Refusal::name, "a living peer has that address", now);
 
   Connection* connection = incumbent_for(hello, namesakes);
   const bool we_called = connection && connection->phase == Phase::calling;
@@ -242,21 +281,11 @@ void Handshaker::accept(const ReceivedHandshake& hello, std::span<Connection* co
   establish(*connection, hello, we_called, now);
 }
 
-void Handshaker::refuse_and_warn(const ReceivedHandshake& hello, Refusal reason, const char* why) {
-  writer_.refuse(hello, reason);
-  const Time now = device_.now();
-  if (now < next_warning_) return;
-  next_warning_ = now + kPauseBetweenWarnings;
-  const AddressFormat& format = schedule_.host().format();
-  log::warn("peer {}, calling from {}, is refused: {}", format.to_text(hello.sender.address),
-            format.to_text(hello.route.remote), why);
-}
-
 // Both.
 
 uint64_t Handshaker::id_of(uint64_t nonce, uint64_t other_nonce) const {
   const auto [low, high] = std::minmax(nonce, other_nonce);
-  return key_.sign({bytes_of(low), bytes_of(high)}).words[0];
+  return admission_.key().sign({bytes_of(low), bytes_of(high)}).words[0];
 }
 
 bool Handshaker::agrees_on_encryption(const Handshake& theirs) const {
@@ -267,7 +296,7 @@ std::unique_ptr<PacketCipher> Handshaker::cipher_for(const Connection& connectio
                                                      const Handshake& theirs) {
   if (!cipher_buffers_) return nullptr;
   const auto secret_of = [this](uint64_t senders_nonce, uint64_t receivers_nonce) {
-    return key_.derive({bytes_of(senders_nonce), bytes_of(receivers_nonce)});
+    return admission_.key().derive({bytes_of(senders_nonce), bytes_of(receivers_nonce)});
   };
   const bool aes = features_ & theirs.features & Handshake::kHasAes;
   return std::make_unique<PacketCipher>(
@@ -289,6 +318,8 @@ void Handshaker::establish(Connection& connection, const ReceivedHandshake& thei
     return connection.end(Fate::replaced, FI_ENOMEM, "we are out of memory");
   }
   connection.phase = Phase::established;
+  connection.peer_token = theirs.sender.address.token();
+  connection.pass = admission_.pass_to(connection.peer_token);
   connection.peer_nonce = packet.nonce;
   connection.peer_incarnation = packet.incarnation;
   connection.identity.advertised = ContextAddress::Hash()(theirs.sender);
@@ -309,22 +340,18 @@ void Handshaker::establish(Connection& connection, const ReceivedHandshake& thei
   if (packet.type == PacketType::hello) writer_.welcome(connection, packet.path);
   reachability_.on_established(connection, we_called, now);
   connection.ask_if_alive();
-  host.opened(connection, {packet.incarnation, packet.inject_size});
+  host.opened(connection, {packet.incarnation, packet.inject_size, connection.peer_token});
   schedule_.add_sender(connection);
 }
 
 void Handshaker::ask_if_known(Connection& connection) {
-  writer_.welcome(connection, connection.attempts++);
+  writer_.inquiry(connection, connection.attempts++);
   connection.ask_if_alive();
 }
 
 void Handshaker::on_reset(const ReceivedHandshake& reset, Time now) {
-  Connection* connection = connections_.find(id_of(reset.packet.nonce, reset.packet.echo));
-  if (!connection || connection->phase != Phase::established ||
-      connection->nonce != reset.packet.echo) {
-    return;
-  }
-  // Any holder of the key signs a reset for a welcome that is replayed to it, so the name counts.
+  Connection* connection = connection_meant_by(reset.packet);
+  // Any public endpoint signs a reset for an inquiry that is replayed to it, so the name counts.
   const ContextAddress::Hash hash;
   if (connection->identity.advertised == hash(reset.sender)) {
     if (supersede(*connection, reset, now)) call(*connection, now);
@@ -350,7 +377,8 @@ Connection* Handshaker::supersede(Connection& connection, const ReceivedHandshak
                               ? !connection.identity.unproven
                               : theirs.route.remote == connection.route.remote ||
                                     !(connection.identity.unproven || theirs.name_unproven());
-  const bool may_replay = restarted && same_place && connection.stream.unacked_since() > born;
+  const bool may_replay = restarted && same_place && connection.stream.unacked_since() > born &&
+                          connection.may_lead_to(theirs.sender.address);
   if (schedule_.host().restarted(connection, born, may_replay)) {
     if (RemoteReader* reader = device_.remote_reader()) reader->forget(connection);
     connection.nonce = random_word();

@@ -6,19 +6,25 @@
 //   hello(nonce, cookie)  ->
 //                         <-  welcome(its own nonce)
 //
+// A hello is signed with the caller's pass (core/admission.hpp), and so is the challenge. The
+// second hello and the welcome then tell each side's own token, and all later packets are signed by
+// those.
+//
 // The cookie shows that the caller receives at the address that its packets come from. It also
 // covers the connection that the listener has with that name, so an old hello cannot replace a
 // newer one. The connection's id and its encryption keys are keyed hashes of both nonces: a
-// replayed handshake gets a fresh nonce, and so an id that only holders of the key can compute. It
-// is the same from either side, so two who call each other at once end up with one connection.
+// replayed handshake gets a fresh nonce, and so another id. It is the same from either side, so two
+// who call each other at once end up with one connection.
 //
-// A welcome is also how a silent peer is asked whether it still knows us; if not, it says reset.
+// An inquiry asks a silent peer whether it still knows us. If not, it says reset; another endpoint
+// at its port cannot check the signature, and sends a refusal.
 #pragma once
 
 #include "peer_api/provider.hpp"
 #include "prov_efa_like/connection_table.hpp"
 #include "prov_efa_like/handshake_writer.hpp"
 #include "prov_efa_like/reachability.hpp"
+#include "prov_efa_like/refusals.hpp"
 
 namespace netshm::net {
 
@@ -34,7 +40,7 @@ class Handshaker {
 
   /// `contexts` has the device address of each of the endpoint's contexts.
   Handshaker(const Parts& parts, const EndpointConfig& config, uint8_t context,
-             std::vector<Address> contexts, bool encrypt);
+             std::vector<Address> contexts, const Settings& settings);
 
   void call(Connection& connection, Time now);
   /// The timer of a connection that is calling has expired.
@@ -49,7 +55,10 @@ class Handshaker {
 
  private:
   void send_hello(Connection& connection, Time now, uint32_t echoed_age_us);
-  void on_refusal(const Handshake& refusal);
+  bool authenticate(ReceivedHandshake& received);
+  Connection* call_answered_by(const Handshake& reply) const;
+  Connection* connection_meant_by(const Handshake& reply) const;
+  void on_refusal(const Handshake& refusal, Time now);
   void on_challenge(const ReceivedHandshake& reply, Time now);
   void on_welcome(const ReceivedHandshake& welcome, Time now);
   void on_reset(const ReceivedHandshake& reset, Time now);
@@ -57,7 +66,6 @@ class Handshaker {
   void on_hello(const ReceivedHandshake& hello, Time now);
   bool check_cookie(const ReceivedHandshake& hello, const Connection* incumbent, Time now);
   void accept(const ReceivedHandshake& hello, std::span<Connection* const> namesakes, Time now);
-  void refuse_and_warn(const ReceivedHandshake& hello, Handshake::Refusal reason, const char* why);
 
   uint64_t id_of(uint64_t nonce, uint64_t other_nonce) const;
   bool agrees_on_encryption(const Handshake& theirs) const;
@@ -74,13 +82,13 @@ class Handshaker {
 
   const uint8_t context_;
   const std::vector<Address> contexts_;
-  const Secret key_;
+  Admission admission_;
   const Secret cookie_key_ = Secret::random();
   const uint32_t features_;
   HandshakeWriter writer_;
+  Refusals refusals_{admission_, writer_, schedule_};
   std::unique_ptr<PacketCipher::Buffers> cipher_buffers_;  // if we encrypt
   bool listening_ = true;
-  Time next_warning_;
 };
 
 }  // namespace netshm::net

@@ -20,8 +20,7 @@ Address reply_address(const Handshake& packet, const Address& locator, const Arr
 
 std::optional<ReceivedHandshake> ReceivedHandshake::parse(Bytes bytes, const Arrival& arrival,
                                                           const Device& device,
-                                                          const AddressFormat& format,
-                                                          const Secret& key) {
+                                                          const AddressFormat& format) {
   if (bytes.size() < Handshake::kRefusalSize) return {};
   ReceivedHandshake result;
   const Handshake& packet = result.packet;
@@ -34,20 +33,14 @@ std::optional<ReceivedHandshake> ReceivedHandshake::parse(Bytes bytes, const Arr
   result.locator = *locator;
   result.route = {reply_address(packet, *locator, arrival, device, format), arrival.local};
 
-  if (packet.version != kProtocolVersion || packet.type == PacketType::refusal) {
-    result.fault = Handshake::Refusal::version;
-    return result;
-  }
+  if (packet.version != kProtocolVersion || packet.type == PacketType::refusal) return result;
   if (bytes.size() < sizeof packet + packet.rails * sizeof(WireRail)) return {};
-  if (packet.signature != packet.signature_by(key, bytes.subspan(sizeof packet))) {
-    result.fault = Handshake::Refusal::key;
-    return result;
-  }
+  result.extension = bytes.subspan(sizeof packet);
 
   const auto name = address_in(packet.from);
   const auto destination = address_in(packet.to);
   if (!name || !destination || packet.from_context >= limits::kContexts) return {};
-  result.sender = {*name, packet.from_context};
+  result.sender = {name->with_token(Token::unknown), packet.from_context};
   result.destination = *destination;
   result.alias = *destination == device.address() ? 0 : destination->hash() | 1;
   if (packet.type == PacketType::challenge || packet.type == PacketType::redirect) return result;
@@ -68,6 +61,20 @@ std::optional<ReceivedHandshake> ReceivedHandshake::parse(Bytes bytes, const Arr
     result.rails.push_back(rail);
   }
   return result;
+}
+
+bool ReceivedHandshake::authenticate(const Pass& candidate) {
+  if (packet.credential != candidate.credential ||
+      packet.signature != packet.signature_by(candidate.secret, extension)) {
+    return false;
+  }
+  pass = candidate;
+  if (packet.tells_token()) {
+    // Whatever it says, it cannot pass for "whoever is there".
+    const Token token{packet.masked_token ^ packet.mask_by(pass.secret)};
+    sender.address = sender.address.with_token(std::max(token, Token::none));
+  }
+  return true;
 }
 
 }  // namespace netshm::net

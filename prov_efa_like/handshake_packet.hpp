@@ -1,6 +1,7 @@
 // The packets of the handshake, and the checks that need no state. docs/protocol.md specifies them.
 #pragma once
 
+#include "core/admission.hpp"
 #include "prov_efa_like/device/device.hpp"
 #include "prov_efa_like/device/route.hpp"
 #include "prov_efa_like/reliable/packet.hpp"
@@ -39,11 +40,14 @@ struct Handshake {
     resources,
     encryption,
     name,
-    address
+    address,
+    token,
+    user_key,
+    is_public
   };
 
   /// Every version keeps the fields up to `locator`, and can so refuse every other. A refusal has
-  /// the size of version 1's packets, and nothing is shorter.
+  /// this size in every version, and nothing is shorter.
   static constexpr size_t kRefusalSize = 176;
 
   // Features. A receiver ignores those that it does not know.
@@ -78,32 +82,46 @@ struct Handshake {
   uint32_t keepalive_ms = 0;  // the sender's period, if it turns out to need keepalives
   uint8_t flags = 0;
   uint8_t rails = 0;  // the sender's other devices
-  std::array<uint8_t, 2> unused{};
-  uint32_t network = 0;  // of the locator, as in WireRail
-  Signature signature;   // of all before it and the extension, by the authorisation key
+  Credential credential{};
+  uint8_t unused = 0;
+  uint32_t network = 0;       // of the locator, as in WireRail
+  uint64_t masked_token = 0;  // the sender's own, if tells_token()
+  Signature signature;        // of all before it and the extension, by the secret of `credential`
+
+  /// A first hello does not, since anybody may have taken the port that it goes to.
+  bool tells_token() const {
+    return type == PacketType::welcome || (type == PacketType::hello && cookie != 0);
+  }
+  /// Only those who could have signed the packet can take this off `masked_token`.
+  uint64_t mask_by(const Secret& key) const {
+    return key.sign({bytes_of("mask"), bytes_of(nonce)}).words[0];
+  }
 
   Signature signature_by(const Secret& key, Bytes extension = {}) const {
     return key.sign({bytes_of(*this).first(offsetof(Handshake, signature)), extension});
   }
 };
 
-static_assert(std::has_unique_object_representations_v<Handshake> && sizeof(Handshake) == 240);
+static_assert(std::has_unique_object_representations_v<Handshake> && sizeof(Handshake) == 248);
 
-/// A well-formed handshake packet.
+/// A well-formed handshake packet. It comes from anybody until `authenticate` has said otherwise.
 struct ReceivedHandshake {
   /// Nothing if it is malformed.
   static std::optional<ReceivedHandshake> parse(Bytes bytes, const Arrival& arrival,
-                                                const Device& device, const AddressFormat& format,
-                                                const Secret& key);
+                                                const Device& device, const AddressFormat& format);
+
+  /// Whether it is signed with `candidate`. If so, that is now `pass`, and `sender` has its token.
+  bool authenticate(const Pass& candidate);
 
   /// Whether it comes from elsewhere than its locator, so that nothing vouches for its name.
   bool name_unproven() const { return route.remote != locator; }
 
   Handshake packet;
-  /// `version` or `key` if it is not signed by one of us. The fields below `route` are then empty.
-  Handshake::Refusal fault = Handshake::Refusal::none;
   Address locator;
   Route route;  // for a reply; empty if there is no way back
+  // The rest is empty in a refusal, and in a packet of another version.
+  Bytes extension;  // in the device's buffer
+  Pass pass;
   ContextAddress sender;
   Address destination;
   uint64_t alias = 0;  // a hash of `destination`, or 0 if that is our device's own address

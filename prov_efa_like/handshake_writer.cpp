@@ -6,7 +6,7 @@ HandshakeWriter::HandshakeWriter(const RailSet& rails, const EndpointConfig& con
                                  uint8_t context, uint32_t features, Duration keepalive_period)
     : device_state_(rails[0].state),
       other_rails_(rails.advertised().subspan(1)),
-      key_(config.key),
+      token_(config.name.token()),
       born_(device_state_.device.now()),
       common_{
           .from_context = context,
@@ -40,6 +40,7 @@ Handshake HandshakeWriter::packet_of(const Connection& connection, PacketType ty
   Handshake result = packet(type, connection.route.single_path ? 0 : path);
   result.to_context = connection.name.context;
   result.nonce = connection.nonce;
+  if (type != PacketType::hello) result.echo = connection.peer_nonce;
   result.flags = static_cast<uint8_t>((connection.reach.behind_nat ? Handshake::kBehindNat : 0) |
                                       (connection.route.single_path ? Handshake::kSinglePath : 0));
   return result;
@@ -52,12 +53,16 @@ Handshake HandshakeWriter::reply_to(const Handshake& hello, PacketType type) con
   return result;
 }
 
-int HandshakeWriter::send(Handshake packet, const Route& route, std::span<const WireRail> rails) {
+int HandshakeWriter::send(Handshake packet, const Pass& pass, const Route& route,
+                          std::span<const WireRail> rails) {
   if (route.remote.empty()) return 0;
   packet.to = WireAddress::of(route.remote);
   packet.rails = static_cast<uint8_t>(rails.size());
   packet.size += rails.size_bytes();
-  packet.signature = packet.signature_by(key_, std::as_bytes(rails));
+  packet.credential = pass.credential;
+  if (packet.tells_token())
+    packet.masked_token = static_cast<uint64_t>(token_) ^ packet.mask_by(pass.secret);
+  packet.signature = packet.signature_by(pass.secret, std::as_bytes(rails));
   std::array<std::byte, sizeof packet + kMostRails * sizeof(WireRail)> datagram;
   store(datagram.data(), packet);
   copy_bytes(&datagram[sizeof packet], std::as_bytes(rails));
@@ -68,43 +73,47 @@ int HandshakeWriter::hello(const Connection& connection, unsigned path, uint32_t
   Handshake hello = packet_of(connection, PacketType::hello, path);
   hello.cookie = connection.cookie;
   hello.echoed_age_us = echoed_age_us;
-  return send(hello, connection.route, other_rails_);
+  return send(hello, connection.pass, connection.route, other_rails_);
 }
 
 void HandshakeWriter::welcome(const Connection& connection, unsigned path) {
-  Handshake welcome = packet_of(connection, PacketType::welcome, path);
-  welcome.echo = connection.peer_nonce;
-  send(welcome, connection.route, other_rails_);
+  send(packet_of(connection, PacketType::welcome, path), connection.pass, connection.route,
+       other_rails_);
+}
+
+void HandshakeWriter::inquiry(const Connection& connection, unsigned path) {
+  send(packet_of(connection, PacketType::inquiry, path), connection.pass, connection.route);
 }
 
 void HandshakeWriter::challenge(const ReceivedHandshake& hello, uint64_t cookie) {
   Handshake challenge = reply_to(hello.packet, PacketType::challenge);
   challenge.cookie = cookie;
-  send(challenge, hello.route);
+  send(challenge, hello.pass, hello.route);
 }
 
 void HandshakeWriter::redirect(const ReceivedHandshake& hello, const Address& locator) {
   Handshake redirect = reply_to(hello.packet, PacketType::redirect);
   redirect.locator = WireAddress::of(locator);
-  send(redirect, hello.route);
+  send(redirect, hello.pass, hello.route);
 }
 
-void HandshakeWriter::reset(const ReceivedHandshake& welcome) {
-  Handshake reset = packet(PacketType::reset, welcome.packet.path);
-  reset.nonce = welcome.packet.echo;
-  reset.echo = welcome.packet.nonce;
-  send(reset, welcome.route);
+void HandshakeWriter::reset(const ReceivedHandshake& inquiry) {
+  Handshake reset = packet(PacketType::reset, inquiry.packet.path);
+  reset.nonce = inquiry.packet.echo;
+  reset.echo = inquiry.packet.nonce;
+  send(reset, inquiry.pass, inquiry.route);
 }
 
-void HandshakeWriter::refuse(const ReceivedHandshake& hello, Handshake::Refusal reason) {
-  if (hello.route.remote.empty()) return;
-  // It bears no signature for a stranger to guess the key from.
+void HandshakeWriter::refuse(const ReceivedHandshake& question, Handshake::Refusal reason) {
+  if (question.route.remote.empty()) return;
+  // It bears no signature for a stranger to guess a secret from.
   const Handshake refusal{.type = PacketType::refusal,
                           .size = Handshake::kRefusalSize,
                           .refusal = reason,
-                          .echo = hello.packet.nonce,
+                          .nonce = question.packet.echo,
+                          .echo = question.packet.nonce,
                           .locator = common_.locator};
-  device_state_.send(hello.route, hello.packet.path, bytes_of(refusal).first(refusal.size));
+  device_state_.send(question.route, question.packet.path, bytes_of(refusal).first(refusal.size));
 }
 
 }  // namespace netshm::net

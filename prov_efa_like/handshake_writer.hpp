@@ -20,12 +20,13 @@ class HandshakeWriter {
   /// Returns an error as Device::send does.
   int hello(const Connection& connection, unsigned path, uint32_t echoed_age_us);
   void welcome(const Connection& connection, unsigned path);
+  void inquiry(const Connection& connection, unsigned path);
 
-  // These answer a packet, and keep nothing.
+  // These answer a packet, are signed as that was, and keep nothing.
   void challenge(const ReceivedHandshake& hello, uint64_t cookie);
   void redirect(const ReceivedHandshake& hello, const Address& locator);
-  void reset(const ReceivedHandshake& welcome);
-  void refuse(const ReceivedHandshake& hello, Handshake::Refusal reason);
+  void reset(const ReceivedHandshake& inquiry);
+  void refuse(const ReceivedHandshake& question, Handshake::Refusal reason);
 
   /// For a packet that answers `question` at once.
   static uint32_t echoed_age_of(const Handshake& question) {
@@ -36,11 +37,12 @@ class HandshakeWriter {
   Handshake packet(PacketType type, unsigned path) const;
   Handshake packet_of(const Connection& connection, PacketType type, unsigned path) const;
   Handshake reply_to(const Handshake& hello, PacketType type) const;
-  int send(Handshake packet, const Route& route, std::span<const WireRail> rails = {});
+  int send(Handshake packet, const Pass& pass, const Route& route,
+           std::span<const WireRail> rails = {});
 
   DeviceState& device_state_;
   const std::span<const WireRail> other_rails_;
-  const Secret key_;
+  const Token token_;
   const Time born_;
   const Handshake common_;  // the fields that never change
 };

@@ -23,6 +23,14 @@ std::vector<Rail> NicDomain::open_rails(const Address& wish, const Settings& set
   return rails;
 }
 
+Token NicDomain::token_for(const Address& place, const EndpointConfig& wish) const {
+  if (settings_.is_public) return Token::none;
+  // The application has kept the whole address of an earlier endpoint, and says that we are that.
+  if (wish.name == place && is_secret(wish.name.token())) return wish.name.token();
+  if (names_a_port(wish.name)) return Admission(wish.key, {}, settings_).lasting_token(place);
+  return make_token(random_word(), place.bytes());
+}
+
 std::unique_ptr<ProviderEndpoint> NicDomain::open(const EndpointConfig& wish) {
   EndpointConfig config = wish;
   Settings settings = settings_;
@@ -41,7 +49,7 @@ std::unique_ptr<ProviderEndpoint> NicDomain::open(const EndpointConfig& wish) {
     contexts.push_back(open_rails(contexts.empty() ? config.name : beside(wish.name), settings));
     locators.push_back(contexts.back().front().device->address());
   }
-  config.name = locators.front();
+  config.name = locators.front().with_token(token_for(locators.front(), wish));
   std::vector<std::unique_ptr<Transport>> transports;
   transports.reserve(contexts.size());
   for (auto& rails : contexts) {

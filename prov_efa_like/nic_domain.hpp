@@ -22,8 +22,11 @@ class NicDomain : public ProviderDomain {
   virtual std::unique_ptr<Device> open_device(const Address& wish, const Settings& settings) = 0;
   /// The wish for the further contexts of an endpoint whose first has `wish`.
   virtual Address beside(const Address& wish) const = 0;
+  /// Whether the application has chosen the whole address, so that it can come back there.
+  virtual bool names_a_port(const Address& /*wish*/) const { return false; }
 
  private:
+  Token token_for(const Address& place, const EndpointConfig& wish) const;
   std::vector<Rail> open_rails(const Address& wish, const Settings& settings);
 
   std::string name_;

@@ -28,10 +28,16 @@ NicTransport::NicTransport(std::vector<Rail> rails, const EndpointConfig& config
       reachability_(schedule_, *device_, settings),
       connections_(*this, schedule_, rails_[0].state, config.name),
       handshaker_({rails_, schedule_, connections_, reachability_}, config, context,
-                  std::move(contexts), settings.encrypt) {}
+                  std::move(contexts), settings) {}
 
 Channel* NicTransport::connect(const ContextAddress& peer, const char*& /*why_not*/) {
-  if (const auto known = connections_.named(peer); !known.empty()) return known.front();
+  for (const Connection* other : connections_.named(peer)) {
+    // A second call would take the place of that connection at the peer.
+    if (other->phase != Phase::over && other->may_lead_to(peer.address)) {
+      fail(FI_EADDRINUSE, "{} is in the address vector twice, and connected by its other entry",
+           schedule_.host().format().to_text(peer.address));
+    }
+  }
   Connection& connection = connections_.add(peer);
   handshaker_.call(connection, device_->now());
   return &connection;

@@ -2,7 +2,7 @@
 // few things that must reach a progress thread. The socket's hang-up tells of a close or a death.
 #pragma once
 
-#include "core/address.hpp"
+#include "core/admission.hpp"
 #include "core/descriptor.hpp"
 #include "core/secret.hpp"
 #include "peer_api/channel.hpp"
@@ -56,8 +56,11 @@ struct ControlMessage {
   uint64_t cookie_address = 0;
   uint64_t nonce = 0;
   Signature proof;
+  Token token{};  // the sender's own
   uint8_t name_size = 0;
   std::array<std::byte, Address::kCapacity> name{};
+  Credential credential{};  // of the caller's pass
+  std::array<uint8_t, 7> unused{};
   WindowOffer window;
 };
 

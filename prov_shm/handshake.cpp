@@ -12,7 +12,10 @@ bool is_shortage(int error) {
 
 void Handshake::call(const ContextAddress& peer) {
   peer_name_ = peer;
-  advance(self_.key.empty() ? State::sent_join : State::sent_hello);
+  // On the entry `shm` no name has a token, and being of the same user is enough.
+  const Token token = peer.address.token();
+  pass_ = self_.admission.pass_to(self_.names_have_tokens ? token : Token::none);
+  advance(has_key() ? State::sent_hello : State::sent_join);
 }
 
 void Handshake::advance(State state) {
@@ -21,10 +24,12 @@ void Handshake::advance(State state) {
 }
 
 Signature Handshake::proof(bool by_caller, const ContextAddress& listener) const {
-  const uint64_t nonces = nonce_ ^ peer_nonce_;
-  const uint64_t larger = std::max(nonce_, peer_nonce_);
-  return self_.key.sign({bytes_of(by_caller), bytes_of(nonces), bytes_of(larger),
-                         bytes_of(listener.context), listener.address.bytes()});
+  // Without a challenge, the caller has not heard the listener's nonce.
+  const uint64_t own = has_key() || state_ == State::sent_join ? nonce_ : 0;
+  const uint64_t nonces = own ^ peer_nonce_;
+  const uint64_t larger = std::max(own, peer_nonce_);
+  return pass_.secret.sign({bytes_of(by_caller), bytes_of(nonces), bytes_of(larger),
+                            bytes_of(listener.context), listener.address.bytes()});
 }
 
 void Handshake::speak() {
@@ -33,7 +38,8 @@ void Handshake::speak() {
                          .inject_size = self_.info.inject_size,
                          .incarnation = self_.info.incarnation,
                          .nonce = nonce_,
-                         .name_size = static_cast<uint8_t>(self_.name.address.size())};
+                         .name_size = static_cast<uint8_t>(self_.name.address.size()),
+                         .credential = pass_.credential};
   copy_bytes(message.name.data(), self_.name.address.bytes());
   switch (state_) {
     case State::sent_hello: message.type = Type::hello; break;
@@ -53,6 +59,7 @@ void Handshake::speak() {
     if (!link_.inbox.index && !self_.rings.add(link_)) {
       return refuse(ControlMessage::Refusal::resources);
     }
+    message.token = self_.admission.token();
     message.ring = *link_.inbox.index;
     message.doorbell = self_.memory.doorbell.id();
     message.cookie = self_.cookie;
@@ -60,7 +67,7 @@ void Handshake::speak() {
   }
   const int error =
       send_control(link_.socket, message, shares ? &self_.memory.segment.file() : nullptr);
-  if (error == ETOOMANYREFS && !owes_message_ && state_ == State::sent_join && self_.key.empty()) {
+  if (error == ETOOMANYREFS && !owes_message_ && state_ == State::sent_join && !has_key()) {
     message.type = Type::calling;
     send_control(link_.socket, message);
   }
@@ -73,7 +80,8 @@ void Handshake::meet(const ControlMessage& message, const Descriptor& file) {
   link_.outbox.attach(Segment::map_peer(file), message.ring, message.doorbell);
   link_.process.identify(unix_socket::credentials_of(link_.socket).pid, message.cookie,
                          message.cookie_address);
-  peer_info_ = {std::max<uint64_t>(message.incarnation, 1), message.inject_size};
+  peer_info_ = {std::max<uint64_t>(message.incarnation, 1), message.inject_size,
+                std::max(message.token, Token::none)};
 }
 
 void Handshake::learn_name(const ControlMessage& message, const AddressFormat& format) {
@@ -81,8 +89,10 @@ void Handshake::learn_name(const ControlMessage& message, const AddressFormat& f
                            ? format.parse(message.name.data(), message.name_size)
                            : std::nullopt;
   if (!address || message.context >= limits::kContexts) throw Violation("a malformed name");
-  const ContextAddress name{*address, message.context};
-  if (link_.session && name != peer_name_) throw Violation("a caller with two names");
+  const ContextAddress name{address->with_token(std::max(message.token, Token::none)),
+                            message.context};
+  if (link_.session && (name != peer_name_ || !name.address.may_be(peer_name_.address)))
+    throw Violation("a caller with two names");
   peer_name_ = name;
 }
 
@@ -92,9 +102,23 @@ void Handshake::refuse(ControlMessage::Refusal reason) {
     case ControlMessage::Refusal::version:
       return link_.abort(FI_EOPNOTSUPP, "its shared-memory layout has another version");
     case ControlMessage::Refusal::key:
-      return link_.abort(FI_EACCES, "its authorisation key is not ours");
+      return link_.abort(FI_EACCES, "its authorisation key is not ours, or it is another endpoint");
     default: link_.abort(FI_ENOMEM, kNoResources);
   }
+}
+
+/// Returns whether a caller can get in with that credential.
+bool Handshake::expect_pass(Credential credential) {
+  const std::optional<Pass> pass = self_.admission.expected(credential);
+  if (pass) pass_ = *pass;
+  return pass.has_value();
+}
+
+bool Handshake::admits_unchallenged(const ControlMessage& message) {
+  if (state_ != State::listening || has_key()) return false;
+  if (self_.admission.is_public() && message.credential != Credential::token) return true;
+  peer_nonce_ = message.nonce;
+  return expect_pass(message.credential) && message.proof == proof(true, self_.name);
 }
 
 void Handshake::hear(const ControlMessage& message, const Descriptor& file,
@@ -103,16 +127,16 @@ void Handshake::hear(const ControlMessage& message, const Descriptor& file,
   const auto is = [&](State state, Type type) { return state_ == state && message.type == type; };
   if (message.type == Type::refusal) return refuse(message.refusal);
 
-  if (is(State::listening, Type::hello) && !self_.key.empty()) {
+  if (is(State::listening, Type::hello) && has_key() && expect_pass(message.credential)) {
     peer_nonce_ = message.nonce;
     advance(State::sent_challenge);
-  } else if (is(State::listening, Type::calling) && self_.key.empty()) {
+  } else if (message.type == Type::calling && admits_unchallenged(message)) {
     learn_name(message, format);
   } else if (is(State::sent_hello, Type::challenge)) {
     peer_nonce_ = message.nonce;
     if (message.proof != proof(false, peer_name_)) return refuse(ControlMessage::Refusal::key);
     advance(State::sent_join);
-  } else if ((is(State::listening, Type::join) && self_.key.empty()) ||
+  } else if ((message.type == Type::join && admits_unchallenged(message)) ||
              (is(State::sent_challenge, Type::join) && message.proof == proof(true, self_.name))) {
     meet(message, file);
     learn_name(message, format);

@@ -7,6 +7,9 @@
 //              <-  welcome, or refusal       the same for the listener
 //   ready      ->                            now neither side can fail to map the other's
 //
+// The join shows the caller's pass (core/admission.hpp). Both sides are of one user, so without an
+// authorisation key that needs no challenge: it only has to keep honest callers from the wrong job.
+//
 // A join can be held up, as descriptors in flight are limited. The caller then says `calling`, so
 // that the listener does not call back meanwhile.
 #pragma once
@@ -25,14 +28,15 @@ class Handshake {
   /// What a context shows of itself.
   struct Identity {
     ContextAddress name;
-    Secret key;
+    Admission admission;
+    bool names_have_tokens;  // they are those of our owner
     PeerInfo info;
     const Outbox::Shared& memory;
     RingPoller& rings;
     uint64_t cookie = random_word();
   };
 
-  Handshake(Link& link, const Identity& self) : link_(link), self_(self) {}
+  Handshake(Link& link, Identity& self) : link_(link), self_(self) {}
 
   /// The link's socket is connected to the listener of `peer`.
   void call(const ContextAddress& peer);
@@ -50,7 +54,8 @@ class Handshake {
   bool peer_may_write() const { return state_ == State::sent_welcome || is_done(); }
   /// Whether we are the listener, and the caller is known to be `peer`.
   bool is_call_from(const ContextAddress& peer) const {
-    return (state_ == State::listening || state_ == State::sent_welcome) && peer_name_ == peer;
+    return (state_ == State::listening || state_ == State::sent_welcome) && peer_name_ == peer &&
+           peer_name_.address.may_be(peer.address);
   }
   const ContextAddress& peer_name() const { return peer_name_; }
   const PeerInfo& peer_info() const { return peer_info_; }
@@ -68,14 +73,18 @@ class Handshake {
   void advance(State state);
   void meet(const ControlMessage& message, const Descriptor& file);
   void learn_name(const ControlMessage& message, const AddressFormat& format);
+  bool has_key() const { return !self_.admission.key().empty(); }
+  bool expect_pass(Credential credential);
+  bool admits_unchallenged(const ControlMessage& message);
   Signature proof(bool by_caller, const ContextAddress& listener) const;
 
   Link& link_;
-  const Identity& self_;
+  Identity& self_;
   State state_ = State::listening;
   bool owes_message_ = false;
   const uint64_t nonce_ = random_word();
   uint64_t peer_nonce_ = 0;
+  Pass pass_;  // the caller's
   ContextAddress peer_name_;
   PeerInfo peer_info_;
 };

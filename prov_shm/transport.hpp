@@ -92,7 +92,7 @@ class ShmTransport final : public Transport {
   WindowGrants grants_;
   RingPoller rings_;
   TransportHost* host_ = nullptr;
-  const Handshake::Identity identity_;
+  Handshake::Identity identity_;
   const bool has_fallback_;
   const Duration peer_timeout_;
   const MappedFiles maps_regions_;

@@ -40,7 +40,7 @@ set_target_properties(simulated_world PROPERTIES UNITY_BUILD ON)
 target_link_libraries(simulated_world PUBLIC netshm_checked)
 target_link_options(simulated_world INTERFACE LINKER:--wrap=_ZN6netshm11random_wordEv)
 
-add_executable(simulation_test simulation/burst_test.cpp
+add_executable(simulation_test simulation/admission_test.cpp simulation/burst_test.cpp
                simulation/handshake_test.cpp simulation/network_test.cpp
                simulation/promise_test.cpp simulation/timer_test.cpp
                simulation/congestion_test.cpp simulation/encryption_test.cpp

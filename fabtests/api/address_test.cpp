@@ -95,6 +95,8 @@ TEST(AddressVector, TakesItsOwnPrintedForm) {
     const std::string text = printed(endpoint.av, endpoint.name());
     fi_addr_t address = FI_ADDR_NOTAVAIL;
     ASSERT_EQ(fi_av_insertsvc(endpoint.av, text.c_str(), nullptr, &address, 0, nullptr), 1) << text;
+    EXPECT_EQ(printed(endpoint.av, lookup(endpoint.av, address)), text);
+    EXPECT_EQ(endpoint.av.insert(endpoint.name()), address);  // which adds the token
     EXPECT_EQ(lookup(endpoint.av, address), endpoint.name());
   });
 }

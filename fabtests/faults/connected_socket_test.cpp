@@ -16,7 +16,7 @@ bool has_socket_connected_to(const Bytes& name) {
     sockaddr_in peer{};
     socklen_t size = sizeof peer;
     if (getpeername(fd, reinterpret_cast<sockaddr*>(&peer), &size) != 0) continue;
-    if (size == name.size() && memcmp(&peer, name.data(), size) == 0) return true;
+    if (memcmp(&peer, name.data(), offsetof(sockaddr_in, sin_zero)) == 0) return true;
   }
   return false;
 }

@@ -25,6 +25,7 @@ int main(int argc, char** argv) try {
     return getenv("CI") != nullptr ? EXIT_FAILURE : kCtestSkip;
   }
   hide_kernel_symbols();
+  setenv("FI_NET_USER_KEY", "fabtests", 0);  // so that no key file is made in the home folder
   const int status = RUN_ALL_TESTS();
   const bool listing = testing::GTEST_FLAG(list_tests);
   if (!listing && testing::UnitTest::GetInstance()->test_to_run_count() == 0) {

@@ -101,14 +101,14 @@ void EndpointCore::require_unstarted(const char* call) const {
 }
 
 int EndpointCore::get_name(void* out, size_t* size) const {
-  return address().copy_out(out, required(size, "addrlen")) ? 0 : -FI_ETOOSMALL;
+  return whole_address().copy_out(out, required(size, "addrlen")) ? 0 : -FI_ETOOSMALL;
 }
 
 int EndpointCore::set_name(const void* name, size_t size) {
   require_unstarted("fi_setname");
   const auto parsed = name ? domain_->provider().format().parse(name, size) : std::nullopt;
   if (!parsed) fail(FI_EINVAL, "fi_setname: the address is not in this domain's format");
-  if (*parsed == address()) return 0;
+  if (parsed->may_be(address())) return 0;
   EndpointConfig renamed = config_;
   renamed.name = *parsed;
   renamed.name_is_exact = true;

@@ -30,6 +30,8 @@ class EndpointCore {
   }
   std::string name() const { return domain_->provider().format().to_text(address()); }
   const Address& address() const { return paths_->name(); }
+  /// As fi_getname gives it, with the token in its bytes.
+  Address whole_address() const { return domain_->provider().format().for_application(address()); }
   /// Null until the first group. Guarded by the context's lock.
   std::unique_ptr<CollectiveState>& collective_state() { return collective_state_; }
   size_t inject_size(Kind kind) const { return inject_sizes_[slot_of(kind)]; }

@@ -28,6 +28,7 @@ enum class PacketType : uint8_t {
   welcome,
   reset,
   refusal,
+  inquiry,
 };
 
 constexpr bool is_reachability(PacketType type) {

@@ -54,18 +54,32 @@ Address with_wildcard_host(const Address& address) {
 
 }  // namespace ip
 
+/// Puts `word` in the eight bytes that are neither the host nor the port, and returns what they
+/// held.
+static uint64_t exchange_spare_bytes(ip::SocketAddress& address, uint64_t word) {
+  if (address.any.sa_family == AF_INET) {
+    const auto before = load<uint64_t>(address.v4.sin_zero);
+    store(address.v4.sin_zero, word);
+    return before;
+  }
+  const uint64_t high = std::exchange(address.v6.sin6_flowinfo, word >> 32);
+  return high << 32 | std::exchange(address.v6.sin6_scope_id, word);
+}
+
 uint32_t IpFormat::code() const { return family_ == AF_INET ? FI_SOCKADDR_IN : FI_SOCKADDR_IN6; }
 
 std::optional<Address> IpFormat::parse(const void* raw, size_t limit) const {
   if (limit < length() || load<sa_family_t>(raw) != family_) return {};
   ip::SocketAddress address(Address(bytes_at(raw, length())));
-  if (family_ == AF_INET) {
-    std::memset(address.v4.sin_zero, 0, sizeof address.v4.sin_zero);
-  } else {
-    // An interface's index means nothing on another host.
-    address.v6.sin6_flowinfo = address.v6.sin6_scope_id = 0;
-  }
-  return Address(bytes_at(&address, length()));
+  const uint64_t word = exchange_spare_bytes(address, 0);
+  const Bytes place = bytes_at(&address, length());
+  return Address(place).with_token(checked_token(word, place));
+}
+
+Address IpFormat::with_token_in_bytes(const Address& address) const {
+  ip::SocketAddress whole(address);
+  exchange_spare_bytes(whole, static_cast<uint64_t>(address.token()));
+  return Address(bytes_at(&whole, length()));
 }
 
 std::vector<Address> ip::resolve(int family, const char* node, const char* service, bool numeric) {

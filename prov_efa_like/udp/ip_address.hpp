@@ -8,7 +8,9 @@
 
 namespace netshm::net {
 
-/// The address of a UDP endpoint is its sockaddr_in or its sockaddr_in6.
+/// The address of a UDP endpoint is its sockaddr_in or its sockaddr_in6. The token is in
+/// sin_zero, or in sin6_flowinfo and sin6_scope_id: an interface's index means nothing on another
+/// host.
 class IpFormat final : public AddressFormat {
  public:
   explicit IpFormat(int family) : family_(family) {}
@@ -24,6 +26,8 @@ class IpFormat final : public AddressFormat {
   std::string to_text(const Address& address) const override;
 
  private:
+  Address with_token_in_bytes(const Address& address) const override;
+
   int family_;
 };
 

@@ -33,6 +33,9 @@ class UdpDomain final : public NicDomain {
   Address beside(const Address& wish) const override {
     return wish.empty() ? wish : ip::with_port(wish, 0);
   }
+  bool names_a_port(const Address& wish) const override {
+    return !wish.empty() && ip::port_of(wish) != 0;
+  }
 
   const SparePorts& spares(const Settings& settings) {
     const std::lock_guard guard(mutex_);
@@ -126,8 +129,8 @@ std::vector<EntrySpec> udp_entries(const Query& query, const Settings& settings)
         .push_back({.fabric = interface.subnet,
                     .domain = interface.name,
                     .address_format = IpFormat(family).code(),
-                    .source = source,
-                    .destination = destination,
+                    .source = IpFormat(family).for_application(source),
+                    .destination = IpFormat(family).for_application(destination),
                     .wildcard_source = wildcard ? ip::with_wildcard_host(source) : Address{},
                     .make_nic = [interface] { return describe_nic(interface.facts()); }});
   }

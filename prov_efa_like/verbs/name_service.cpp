@@ -76,7 +76,7 @@ Address NameService::ask_name(const std::vector<Address>& places) {
       Message answer;
       if (recv(asker.fd(), &answer, sizeof answer, 0) != sizeof answer) continue;
       if (answer.kind != Message::Kind::answer || answer.quote != question.quote) continue;
-      if (answer.name.is_valid()) return answer.name.packed();
+      if (answer.name.is_valid() && answer.name.token == 0) return answer.name.packed();
     }
   }
   fail(FI_EADDRNOTAVAIL, "no verbs endpoint answers at {}",

@@ -12,7 +12,8 @@ namespace netshm::net::verbs {
 
 /// The UDP socket beside a queue pair. It carries no data, and does two things that UD cannot:
 ///
-/// - It has a port that users can choose, and tells whoever asks there the endpoint's name.
+/// - It has a port that users can choose, and tells whoever asks there the endpoint's name,
+///   without its token.
 /// - Once its process has died, the kernel answers ask_if_alive() with ICMP, so that peers need not
 ///   wait for their timeout. That takes a GID that is an IP address. A firewall may send the same
 ///   ICMP error, so it is believed only of a host that has answered before.

@@ -15,7 +15,7 @@ std::string gid_text(const Gid& gid);
 
 /// The name of a verbs endpoint. It starts as libfabric's FI_ADDR_IB_UD does.
 struct UdAddress {
-  static constexpr uint32_t kMark = 0x5653'4e01;
+  static constexpr uint32_t kMark = 0x5653'4e02;
 
   Gid gid{};
   uint32_t queue_pair = 0;  // 0 in a wish
@@ -24,6 +24,7 @@ struct UdAddress {
   uint16_t service = 0;  // the UDP port of its NameService
   uint16_t unused = 0;
   uint32_t mark = kMark;  // tells it from another provider's
+  uint64_t token = 0;     // only in the application's copy
 
   static UdAddress from(const Address& address) { return load<UdAddress>(address.bytes().data()); }
   /// For one from an application or the wire.
@@ -31,6 +32,6 @@ struct UdAddress {
   Address packed() const { return Address(bytes_of(*this)); }
 };
 
-static_assert(std::has_unique_object_representations_v<UdAddress> && sizeof(UdAddress) == 32);
+static_assert(std::has_unique_object_representations_v<UdAddress> && sizeof(UdAddress) == 40);
 
 }  // namespace netshm::net::verbs

@@ -34,9 +34,16 @@ std::vector<Address> resolve_ip(const char* node, const char* service) {
 
 std::optional<Address> UdFormat::parse(const void* raw, size_t limit) const {
   if (limit < length()) return {};
-  const auto address = load<UdAddress>(raw);
+  auto address = load<UdAddress>(raw);
   if (!address.is_valid()) return {};
-  return address.packed();
+  const uint64_t word = std::exchange(address.token, 0);
+  return address.packed().with_token(checked_token(word, bytes_of(address)));
+}
+
+Address UdFormat::with_token_in_bytes(const Address& address) const {
+  UdAddress whole = UdAddress::from(address);
+  whole.token = static_cast<uint64_t>(address.token());
+  return whole.packed();
 }
 
 bool UdFormat::is_text(const char* node) {

@@ -16,6 +16,9 @@ class UdFormat final : public AddressFormat {
 
   /// Whether `node` is in the form of to_text.
   static bool is_text(const char* node);
+
+ private:
+  Address with_token_in_bytes(const Address& address) const override;
 };
 
 /// The socket addresses that `node` and `service` name. Throws if there is none.

@@ -79,7 +79,7 @@ std::vector<EntrySpec> entries_on(const std::vector<Port>& ports, Query query) {
                      .domain = port.domain,
                      .address_format = FI_ADDR_IB_UD,
                      .source = source.packed(),
-                     .destination = ends.destination,
+                     .destination = UdFormat().for_application(ends.destination),
                      // Such a GID reaches no further than its own Ethernet segment.
                      .last_resort = port.is_roce() && !is_routable(port.address.gid),
                      .pins_regions = true,

@@ -40,5 +40,23 @@ TEST(AddressTable, AgreesWithALinearModel) {
   }
 }
 
+TEST(AddressTable, TellsApartTheHoldersOfOnePortAndSharesAnEntryWithThePortAlone) {
+  AddressTable table(sizeof(uint32_t));
+  const Address place(bytes_of(uint32_t{7}));
+  const auto holder = [&](uint64_t number) { return place.with_token(Token{100 + number}); };
+  for (uint64_t number = 0; number < 100; ++number) ASSERT_EQ(table.insert(holder(number)), number);
+  ASSERT_TRUE(table.remove(50));
+  for (uint64_t number = 0; number < 100; ++number)
+    EXPECT_EQ(table.find(holder(number)), number == 50 ? FI_ADDR_NOTAVAIL : number);
+  EXPECT_EQ(table.find(place.with_token(Token::none)), FI_ADDR_NOTAVAIL);
+
+  EXPECT_EQ(table.insert(place), 99);
+  EXPECT_EQ(table.at(99).token(), Token::unknown);
+  EXPECT_EQ(table.find(holder(3)), 3);
+  EXPECT_EQ(table.find(holder(200)), 99);
+  EXPECT_EQ(table.insert(holder(200)), 99);
+  EXPECT_EQ(table.find(holder(99)), FI_ADDR_NOTAVAIL);
+}
+
 }  // namespace
 }  // namespace netshm::test

@@ -22,7 +22,8 @@ namespace netshm {
 namespace {
 
 void check_round_trip(const AddressFormat& format, const Address& address, bool through_text) {
-  if (format.parse(address.bytes().data(), address.size()) != address) std::abort();
+  const auto again = format.parse(format.for_application(address).bytes().data(), address.size());
+  if (again != address || again->token() != address.token()) std::abort();
   const std::string spelling = format.to_text(address);
   if (through_text && format.resolve(spelling.c_str(), nullptr) != address) std::abort();
 }
@@ -35,6 +36,9 @@ void try_format(const AddressFormat& format, const char* node, const char* servi
     return;
   }
   check_round_trip(format, *address, true);
+  if (dynamic_cast<const shm::NameFormat*>(&format)) return;  // whose names have no token
+  check_round_trip(format, address->with_token(make_token(address->hash(), address->bytes())),
+                   true);
 }
 
 }  // namespace

@@ -15,7 +15,10 @@ constexpr Duration kPeerTimeout = 5s;
 class Scenario {
  public:
   explicit Scenario(uint64_t seed)
-      : world_(seed, kMostNodes), has_rails_(seed % 4 == 0), encrypts_(seed % 16 == 0) {}
+      : world_(seed, kMostNodes),
+        has_rails_(seed % 4 == 0),
+        encrypts_(seed % 16 == 0),
+        addressing_(static_cast<Addressing>(seed % 3)) {}
   ~Scenario() {
     for (size_t node = 0; node < nodes_; ++node) kill(node);
   }
@@ -27,6 +30,8 @@ class Scenario {
       return world_.now() >= cut_until_[from][to];
     };
     choose_weather();
+    for (size_t node = 0; node < nodes_ && addressing_ == Addressing::whole; ++node)
+      tokens_[node] = world_.give_token(node);
     for (size_t node = 0; node < nodes_; ++node) start(node);
     plan_operations();
     if (has_rails_) plan_rail_failures();
@@ -57,6 +62,7 @@ class Scenario {
 
   uint64_t trace() const { return world_.trace(); }
   size_t errors() const { return ledger_.errors(); }
+  bool shared_a_port() const { return shared_a_port_; }
   bool failed_over() const {
     for (size_t node = 0; node < nodes_; ++node) {
       const auto rails = world_.node(node)->nic().rail_statistics();
@@ -68,6 +74,11 @@ class Scenario {
  private:
   static constexpr size_t kMostNodes = 3;
   static constexpr unsigned kNetworks = 4;
+  static constexpr const char* kUserKey = "the user's key";
+
+  /// What the nodes have of each other. With whole addresses they are at named ports, and keep
+  /// their tokens when they restart.
+  enum class Addressing { whole, host_and_port, public_service };
 
   void choose_weather() {
     world_.weather = {.loss = dice_.pick({0U, 0U, 1U, 5U, 10U, 20U}),
@@ -145,6 +156,10 @@ class Scenario {
     if (has_rails_ && dice_.one_in(2)) std::ranges::reverse(config.rails);
     if (encrypts_) config.key = Secret(bytes_of("key"));
     config.encrypt = encrypts_;
+    if (addressing_ == Addressing::whole) config.token = tokens_[node];
+    if (addressing_ == Addressing::host_and_port)
+      config.token = make_token(dice_.word(), World::address_of(node).bytes());
+    config.user_key = kUserKey;
     config.on_completion = [this](const Completion& entry, const Failure* failure) {
       ledger_.complete(entry, failure);
     };
@@ -174,13 +189,39 @@ class Scenario {
     const size_t node = dice_.below(nodes_);
     if (!world_.node(node)) return;
     kill(node);
-    world_.after(outage(), [this, node] {
+    const Duration down = outage();
+    if (addressing_ != Addressing::public_service && !dice_.one_in(3))
+      world_.after(dice_.up_to(down / 2), [this, node] { let_another_job_take_the_port(node); });
+    world_.after(down, [this, node] {
+      if (const Node* stranger = world_.stranger(node)) {
+        const netshm_stats seen = stranger->ctx.statistics();
+        insist(
+            seen.net.peers + seen.net.rx_bytes + seen.net.rx_messages + seen.net.tx_messages == 0,
+            "another job on the port of node {} has had a connection", node);
+      }
       start(node);
       for (size_t other = 0; other < nodes_; ++other) {
         if (dice_.one_in(2)) ledger_.submit(node, other, 0s);
         if (dice_.one_in(2)) ledger_.submit(other, node, 0s);
       }
     });
+  }
+
+  /// Another user's job calls all our ports. Whole addresses also keep our traffic from a job that
+  /// has our keys.
+  void let_another_job_take_the_port(size_t node) {
+    if (world_.node(node)) return;
+    const bool same_user = addressing_ == Addressing::whole && dice_.one_in(2);
+    const bool same_key = same_user && encrypts_;
+    Node& stranger = world_.start_stranger(
+        node, {.key = same_key ? Secret(bytes_of("key")) : Secret(),
+               .encrypt = same_key,
+               .user_key = same_user ? kUserKey : text("that of user {}", node)});
+    for (size_t other = 0; other < nodes_ && !same_user; ++other) {
+      if (other != node) stranger.send(other, {}, node);
+    }
+    stranger.wake();
+    shared_a_port_ = true;
   }
 
   /// Applications come and go as they please.
@@ -227,6 +268,9 @@ class Scenario {
   World world_;
   const bool has_rails_;
   const bool encrypts_;
+  const Addressing addressing_;
+  std::array<Token, kMostNodes> tokens_{};
+  bool shared_a_port_ = false;
   Dice& dice_ = world_.dice;
   const Time began_ = world_.now();
   const size_t nodes_ = 2 + dice_.below(kMostNodes - 1);
@@ -252,6 +296,7 @@ TEST(Promise, HoldsForEverySeed) {
   size_t breaches = 0;
   size_t with_errors = 0;
   size_t with_failovers = 0;
+  size_t with_other_jobs = 0;
   for (uint64_t done = 1; done <= count && breaches < 10; ++done) {
     const uint64_t seed = first + done - 1;
     Scenario scenario(seed);
@@ -263,12 +308,14 @@ TEST(Promise, HoldsForEverySeed) {
     }
     EXPECT_EQ(breach, "") << "replay with NETSHM_SEED=" << seed;
     breaches += !breach.empty();
+    with_other_jobs += scenario.shared_a_port();
     with_errors += scenario.errors() > 0;
     with_failovers += breach.empty() && scenario.failed_over();
     if (done % 10000 == 0) std::cout << done << " seeds, " << breaches << " breaches" << std::endl;
   }
   if (count >= 1000 && breaches == 0) {
     EXPECT_GT(with_errors, count / 20) << "the disasters are too mild";
+    EXPECT_GT(with_other_jobs, count / 20) << "ports are hardly ever reused";
     EXPECT_GT(with_failovers, count / 80) << "the failures of rails are too mild";
   }
 }

@@ -128,11 +128,12 @@ class SimulatedDevice final : public net::Device {
   Datagram quote_;
 };
 
-Node::Node(World& world, size_t index, const NodeConfig& config)
+Node::Node(World& world, Bench& bench, size_t index, const NodeConfig& config)
     : NodeHardware{SimulatedThread([&world] { return world.now(); },
                                    [this] { wake_at(next_run()); })},
-      Rig(world.bench, config.ctx, config.on_completion),
-      world_(world) {
+      Rig(bench, config.ctx, config.on_completion),
+      world_(world),
+      is_stranger_(&bench != &world.bench) {
   std::vector<ExtraRail> all = config.rails;
   all.insert(all.begin(), {0, config.link_mbit, config.mtu});
   std::vector<net::Rail> rails;
@@ -142,11 +143,14 @@ Node::Node(World& world, size_t index, const NodeConfig& config)
     const std::string network = text("net{}", rail.network);
     rails.push_back({std::move(device), network, network});
   }
-  const Address name = devices_.front()->address();
+  const Address name = devices_.front()->address().with_token(config.token);
   nic_ = std::make_unique<net::NicTransport>(
       std::move(rails), EndpointConfig{.name = name, .inject_size = 8192, .key = config.key}, 0,
-      std::vector{name}, Settings{.peer_timeout = config.peer_timeout, .encrypt = config.encrypt});
-  ctx.start(world.bench.av, {nic_.get()}, thread_);
+      std::vector{name},
+      Settings{.peer_timeout = config.peer_timeout,
+               .user_key = config.user_key,
+               .encrypt = config.encrypt});
+  ctx.start(bench.av, {nic_.get()}, thread_);
   wake();
 }
 
@@ -244,7 +248,21 @@ unsigned World::network_of(const Address& address) {
 
 Node& World::start(size_t index, const NodeConfig& config) {
   kill(index);
-  return *(nodes_[index] = std::make_unique<Node>(*this, index, config));
+  return *(nodes_[index] = std::make_unique<Node>(*this, bench, index, config));
+}
+
+Node& World::start_stranger(size_t index, NodeConfig config) {
+  kill(index);
+  while (strangers_bench_.av.extent() < nodes_.size())
+    strangers_bench_.insert(address_of(strangers_bench_.av.extent()));
+  config.token = make_token(dice.word(), address_of(index).bytes());
+  return *(nodes_[index] = std::make_unique<Node>(*this, strangers_bench_, index, config));
+}
+
+Token World::give_token(size_t index) {
+  const Token token = make_token(dice.word(), address_of(index).bytes());
+  bench.insert(format_.for_application(address_of(index).with_token(token)));
+  return token;
 }
 
 void World::after(Duration delay, std::function<void()> action) {

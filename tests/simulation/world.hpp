@@ -61,6 +61,8 @@ struct NodeConfig {
   std::vector<ExtraRail> rails;
   bool wildcard = false;        // it answers to any address
   bool stamps_arrivals = true;  // as UDP does, and verbs does not
+  Token token = Token::none;    // without one it is public
+  std::string user_key;
 };
 
 /// Who a datagram is from and for.
@@ -89,7 +91,7 @@ struct NodeHardware {
 /// are told nothing.
 class Node : NodeHardware, public Rig {
  public:
-  Node(World& world, size_t index, const NodeConfig& config);
+  Node(World& world, Bench& bench, size_t index, const NodeConfig& config);
   ~Node();
 
   net::NicTransport& nic() const { return *nic_; }
@@ -110,6 +112,7 @@ class Node : NodeHardware, public Rig {
   void check_liveness() const;
 
   World& world_;
+  const bool is_stranger_;
   std::vector<SimulatedDevice*> devices_;
   Habit habit_ = Habit::spins;
   std::optional<Events::iterator> wake_;
@@ -123,9 +126,17 @@ class World {
   World(uint64_t seed, size_t size);
 
   Node& start(size_t index, const NodeConfig& config = {});
+  /// Another job's endpoint takes the node's port, until the next start. It has a token of its own,
+  /// and of the nodes only their hosts and ports.
+  Node& start_stranger(size_t index, NodeConfig config);
+  /// A token for the node's configuration. From now on the address vector has it too.
+  Token give_token(size_t index);
   void kill(size_t index) { nodes_[index].reset(); }
   /// Null while it is down.
-  Node* node(size_t index) const { return nodes_[index].get(); }
+  Node* node(size_t index) const { return stranger(index) ? nullptr : nodes_[index].get(); }
+  Node* stranger(size_t index) const {
+    return nodes_[index] && nodes_[index]->is_stranger_ ? nodes_[index].get() : nullptr;
+  }
   static Address address_of(size_t index, unsigned network = 0);
   static unsigned network_of(const Address& address);
   std::string name_of(size_t index) const { return format_.to_text(address_of(index)); }
@@ -177,6 +188,7 @@ class World {
   Bench bench{format_};
 
  private:
+  Bench strangers_bench_{format_};
   std::vector<std::unique_ptr<Node>> nodes_;
 };
 

@@ -7,16 +7,28 @@
 
 namespace netshm::test {
 
+/// Who may call it.
+struct Guarded {
+  Secret key;
+  Token token = Token::unknown;
+  std::string user_key;
+};
+
 struct NeighbourHardware {
+  explicit NeighbourHardware(const Guarded& by)
+      : name(shm::NameFormat::name_for({}).with_token(by.token)),
+        transport({.name = name, .key = by.key}, 0, {.user_key = by.user_key}) {}
+
   SimulatedThread thread{Clock::now};
-  const Address name = shm::NameFormat::name_for({});
-  shm::ShmTransport transport{EndpointConfig{name}, 0, Settings{}};
+  const Address name;
+  shm::ShmTransport transport;
 };
 
 /// A context on real shared memory, whose progress thread the test plays.
 class Neighbour : public NeighbourHardware, public Rig {
  public:
-  explicit Neighbour(Bench& bench, Handler handler = {}) : Rig(bench, {}, std::move(handler)) {
+  explicit Neighbour(Bench& bench, Handler handler = {}, const Guarded& by = {})
+      : NeighbourHardware(by), Rig(bench, {}, std::move(handler)) {
     bench.insert(name);
     ctx.start(bench.av, {&transport}, thread);
     thread.run(false);  // which starts to listen
