@@ -1,4 +1,5 @@
 #include <gtest/gtest.h>
+#include <sys/mman.h>
 
 #include "core/memory_map.hpp"
 #include "tests/support/neighbour.hpp"
@@ -17,12 +18,57 @@ extern "C" ssize_t __wrap_sendto(int fd, const void* bytes, size_t size, int fla
 namespace netshm::test {
 namespace {
 
+/// Bytes whose reader is stopped at the last page, for as long as `meanwhile` runs.
+class StoppingBytes {
+ public:
+  StoppingBytes(size_t size, std::function<void()> meanwhile)
+      : size_(size), meanwhile_(std::move(meanwhile)) {
+    current = this;
+    struct sigaction action {};
+    action.sa_handler = [](int) {
+      current->meanwhile_();
+      mprotect(current->last_page(), current->page_, PROT_READ);
+    };
+    sigaction(SIGSEGV, &action, &previous_);
+    mprotect(last_page(), page_, PROT_NONE);
+  }
+  ~StoppingBytes() { sigaction(SIGSEGV, &previous_, nullptr); }
+
+  Bytes bytes() const { return {last_page() + 1 - size_, size_}; }
+
+ private:
+  std::byte* last_page() const { return static_cast<std::byte*>(memory_.data()) + kMiB - page_; }
+
+  static inline StoppingBytes* current = nullptr;
+  const size_t page_ = getpagesize();
+  const size_t size_;
+  const std::function<void()> meanwhile_;
+  const Mapping memory_{make_sealed_file("test", kMiB), kMiB};
+  struct sigaction previous_ {};
+};
+
 class ShmLink : public testing::Test {
  protected:
   Rig::Handler note_errors() {
     return [this](const Completion& /*entry*/, const Failure* failure) {
       errors_.push_back(failure ? failure->error : 0);
     };
+  }
+
+  /// With enough `messages`, the reader polls the ring, and the writer does not signal.
+  static void warm_up(Neighbour& writer, Neighbour& reader, fi_addr_t to, int messages) {
+    for (int round = 0; round < 4 + messages; ++round) {
+      if (round == 0 || round >= 4) writer.send(to, {}, 0);
+      reader.progress();
+      writer.progress();
+    }
+  }
+
+  /// As fi_tsend does it, which has a fast path for some messages.
+  static void send(Neighbour& writer, fi_addr_t to, Bytes bytes, bool tries_fast_path) {
+    const Frame frame{.kind = Kind::tagged, .length = static_cast<uint32_t>(bytes.size())};
+    if (tries_fast_path && writer.ctx.send_short(to, frame, bytes.data(), {})) return;
+    ASSERT_EQ(writer.send(to, bytes, 0), 0);
   }
 
   shm::NameFormat format_;
@@ -99,6 +145,56 @@ TEST_F(ShmLink, AWriterThatIsStoppedAtTheDoorbellKeepsNoOtherFromRinging) {
   stopped.send(0, {}, 0);
   before_next_sendto = {};
   EXPECT_TRUE(woken);
+}
+
+// One size for each kind of record: in a line, in the ring, in the pool, and several of those.
+constexpr size_t kRecordSizes[] = {8, 200, 3000, 20'000};
+
+TEST_F(ShmLink, ASendFailsIfItsWriterIsGivenUpInTheMiddleOfIt) {
+  fi_addr_t next = 0;
+  for (const size_t size : kRecordSizes) {
+    for (const bool fast : {true, false}) {
+      for (const int earlier : {0, 20}) {
+        SCOPED_TRACE(text("{} bytes, fast path: {}, after {} messages", size, fast, earlier));
+        const fi_addr_t writer_address = next++;
+        const fi_addr_t reader_address = next++;
+        Neighbour writer(bench_, note_errors());
+        Neighbour reader(bench_);
+        warm_up(writer, reader, reader_address, earlier);
+        errors_.clear();
+        const StoppingBytes message(size, [&] {
+          const Lock::Guard guard(reader.ctx.lock());
+          Session* session = reader.ctx.peers().resolve(writer_address)->route;
+          insist(session != nullptr, "the reader has no route");
+          session->channel().abort(FI_ETIMEDOUT, "it is stopped");
+          reader.ctx.poll();
+        });
+        reader.send(writer_address, {}, 0);  // so that it has that route
+        send(writer, reader_address, message.bytes(), fast);
+        writer.progress();
+        EXPECT_EQ(errors_, std::vector{FI_ECONNRESET});
+      }
+    }
+  }
+}
+
+TEST_F(ShmLink, ASendFailsIfItsReaderHasClosedUnheard) {
+  fi_addr_t reader_address = 0;
+  for (const size_t size : kRecordSizes) {
+    for (const bool fast : {true, false}) {
+      SCOPED_TRACE(text("{} bytes, fast path: {}", size, fast));
+      std::optional<Neighbour> reader(bench_);
+      Neighbour writer(bench_, note_errors());
+      warm_up(writer, *reader, reader_address, 20);
+      errors_.clear();
+      reader.reset();
+      const std::vector<std::byte> message(size);
+      send(writer, reader_address, message, fast);
+      writer.progress();
+      EXPECT_EQ(errors_, std::vector{FI_ECONNRESET});
+      reader_address += 2;
+    }
+  }
 }
 
 TEST_F(ShmLink, ARepeatedRequestLeavesItsWindowOpen) {
