@@ -5,7 +5,9 @@
 #include <cstdlib>
 #include <new>
 
+#include "core/hmem/offer.hpp"
 #include "core/log.hpp"
+#include "core/settings.hpp"
 #include "core/traffic_class.hpp"
 
 namespace netshm {
@@ -250,6 +252,27 @@ void fill_counter_limits(fi_domain_attr& out) {
   store(tail + offsetof(abi::DomainAttrTail, max_err_cntr_value), UINT64_MAX);
 }
 
+/// For an entry whose hints ask for FI_HMEM.
+void choose_device_memory(fi_info& out, const fi_domain_attr& asked) {
+  // Descriptors spare us a question to the driver about every buffer, so we take them if offered.
+  // Another vendor's memory cannot be told from the host's without them.
+  const bool has_descriptors = asked.mr_mode & FI_MR_HMEM;
+  if (has_descriptors) out.domain_attr->mr_mode |= FI_MR_HMEM;
+  const bool for_owner = out.caps & FI_PEER;  // which passes no override on
+  if (has_descriptors && !for_owner && Settings::from_environment().hmem_override) return;
+  const std::optional<std::string> obstacle = hmem::obstacle();
+  if (!obstacle) return;
+  if (!has_descriptors || !for_owner) {
+    throw Mismatch{
+        text("caps ask for FI_HMEM, but {}. An application that sets the override "
+             "announces it with FI_NET_HMEM_OVERRIDE=yes, and offers FI_MR_HMEM",
+             *obstacle)};
+  }
+  // Without our entry an owner would take the built-in shm's, and fail because nobody can open it.
+  log::info("shm serves its owner without FI_HMEM: {}", *obstacle);
+  out.caps &= ~FI_HMEM;
+}
+
 void fill(fi_info& out, const fi_info& hints, const EntrySpec& spec) {
   same_name(or_empty(hints.fabric_attr).name, spec.fabric, "fabric_attr->name");
   out.fabric_attr->name = c_string(spec.fabric);
@@ -260,9 +283,7 @@ void fill(fi_info& out, const fi_info& hints, const EntrySpec& spec) {
   fill(*out.rx_attr, or_empty(hints.rx_attr), spec);
 
   out.caps = choose_caps(hints, kCommonCaps | spec.extra_caps);
-  // Descriptors spare us a question to the driver about every buffer, so we take them if offered.
-  if (out.caps & FI_HMEM)
-    out.domain_attr->mr_mode |= or_empty(hints.domain_attr).mr_mode & FI_MR_HMEM;
+  if (out.caps & FI_HMEM) choose_device_memory(out, or_empty(hints.domain_attr));
   if (spec.pins_regions && out.domain_attr->mr_mode != abi::kMrBasic)
     out.domain_attr->mr_mode |= or_empty(hints.domain_attr).mr_mode & FI_MR_ALLOCATED;
   out.tx_attr->caps = side_caps(out.caps, or_empty(hints.tx_attr).caps, kTxCaps);
@@ -314,7 +335,9 @@ Info match(const EntrySpec& spec, const Query& query, std::string_view entry_nam
   Info info(fi_allocinfo());
   if (!info) throw std::bad_alloc();
   try {
-    fill(*info, or_empty(query.hints), spec);
+    // MPICH uses only the capabilities that a query without hints shows.
+    const fi_info no_hints{.caps = !query.hints && hmem::is_offered_unasked() ? FI_HMEM : 0};
+    fill(*info, query.hints ? *query.hints : no_hints, spec);
     if (query.version >= FI_VERSION(2, 5)) fill_counter_limits(*info->domain_attr);
     return info;
   } catch (const Mismatch& mismatch) {

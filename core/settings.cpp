@@ -132,6 +132,8 @@ constexpr Setting kSettings[] = {
      [](Settings& s, const Variable& v) { s.progress_cpus = v.as_cpus(); }},
     {"net", "yield", "Whether a poll that finds nothing gives up the core: yes, no, or auto for only when somebody wants it (default: auto)",
      [](Settings& s, const Variable& v) { s.yield = v.as_switch_or_auto(); }},
+    {"net", "hmem_override", "The application sets FI_SET_OPS_HMEM_OVERRIDE, so grant FI_HMEM for any vendor's memory (default: no)",
+     [](Settings& s, const Variable& v) { s.hmem_override = v.as_switch(); }},
     {"net", "stats", "Log each endpoint's statistics when it closes, at level warn (default: no)",
      [](Settings& s, const Variable& v) { s.log_statistics = v.as_switch(); }},
     {"net", "report", "An existing file to which a process appends its pid and entry once it uses netshm (default: none)",

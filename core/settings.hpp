@@ -43,6 +43,7 @@ struct Settings {
   size_t rc_pool = 16;
   std::vector<unsigned> progress_cpus;  // empty for those of the thread that starts it
   std::optional<bool> yield;            // left to YieldPolicy if unset
+  bool hmem_override = false;
   bool log_statistics = false;
   std::string report_file;
 

@@ -1,5 +1,6 @@
 #include "core/hmem/cuda.hpp"
 
+#include <atomic>
 #include <list>
 #include <map>
 #include <mutex>
@@ -15,11 +16,16 @@ namespace netshm::cuda {
 /// Our streams in one of the application's contexts. They are never destroyed, because the
 /// application may destroy the context first, and they go with it.
 struct ContextState {
-  ContextHandle handle = nullptr;
+  explicit ContextState(ContextHandle context) : handle(context) {}
+
+  const ContextHandle handle;
   std::vector<StreamHandle> idle_streams;
+  std::atomic<bool> early_copies_done = false;  // those from before it had CU_CTX_SYNC_MEMOPS
 };
 
 namespace {
+
+constexpr int kMostDevices = 256;
 
 struct Contexts {
   std::mutex mutex;                                  // also guards each state's streams
@@ -97,22 +103,73 @@ class Unmapper {
   std::list<Item> items_;
 };
 
+ContextState& state_of(ContextHandle handle) {
+  unsigned long long id = 0;
+  check(driver()->context_id(handle, &id), "cuCtxGetId");
+  auto& contexts = per_process<Contexts>();
+  const std::lock_guard guard(contexts.mutex);
+  return contexts.by_id.try_emplace(id, handle).first->second;
+}
+
+ContextHandle primary_context(int ordinal) {
+  auto& contexts = per_process<Contexts>();
+  const std::lock_guard guard(contexts.mutex);
+  if (const auto known = contexts.primary.find(ordinal); known != contexts.primary.end())
+    return known->second;
+  int device = 0;
+  ContextHandle handle = nullptr;
+  check(driver()->device(&device, ordinal), "cuDeviceGet");
+  check(driver()->retain_primary_context(&handle, device), "cuDevicePrimaryCtxRetain");
+  return contexts.primary[ordinal] = handle;
+}
+
 ContextState& context_of(const void* pointer) {
   const NoCancellation inside_the_driver;
   const PointerInfo info = inspect(pointer);
   if (info.memory_type == 0) fail(hmem::kCopyFailed, "{} is not CUDA memory any more", pointer);
-  auto& contexts = per_process<Contexts>();
-  const std::lock_guard guard(contexts.mutex);
-  ContextHandle handle = info.context ? info.context : contexts.primary[info.device];
-  if (!handle) {
-    int device = 0;
-    check(driver()->device(&device, info.device), "cuDeviceGet");
-    check(driver()->retain_primary_context(&handle, device), "cuDevicePrimaryCtxRetain");
-    contexts.primary[info.device] = handle;
+  return state_of(info.context ? info.context : primary_context(info.device));
+}
+
+/// The first device that may read and write this memory of cuMemMap's.
+std::optional<int> device_with_access(const void* pointer) {
+  unsigned long long access = 0;
+  // The driver refuses other memory, and the first ordinal that is no device.
+  for (Location device{kLocationDevice, 0};
+       device.id < kMostDevices &&
+       driver()->access(&access, &device, address_of(pointer)) == kSuccess;
+       ++device.id) {
+    if (access == kAccessReadWrite) return device.id;
   }
-  unsigned long long id = 0;
-  check(driver()->context_id(handle, &id), "cuCtxGetId");
-  return contexts.by_id.try_emplace(id, ContextState{handle}).first->second;
+  return {};
+}
+
+/// Returns false for memory that does not take the attribute, such as cuMemMap's. Setting it waits
+/// for the copies that are under way.
+bool set_sync_memops(const ContextState& context, const void* pointer) {
+  const Current current(context);
+  const unsigned yes = 1;
+  return driver()->set_pointer_attribute(&yes, kPointerSyncMemops, address_of(pointer)) == kSuccess;
+}
+
+/// The same for all copies that are begun in a context. Its flag waits for nothing, so we do.
+void set_sync_memops(ContextState& context) {
+  const Current current(context);
+  current.require();
+  unsigned flags = 0;
+  check(driver()->context_flags(&flags), "cuCtxGetFlags");
+  if (!(flags & kContextSyncMemops)) {  // the application may also have cleared it
+    context.early_copies_done = false;
+    check(driver()->set_context_flags(flags | kContextSyncMemops), "cuCtxSetFlags");
+  }
+  if (context.early_copies_done) return;
+  // This fails while a graph is captured on a blocking stream, which the wait would spoil.
+  int status = 0;
+  check(driver()->is_capturing(reinterpret_cast<StreamHandle>(kLegacyStream), &status),
+        "cuStreamIsCapturing");
+  for (const uintptr_t stream : {kLegacyStream, kPerThreadStream})
+    check(driver()->synchronize_stream(reinterpret_cast<StreamHandle>(stream)),
+          "cuStreamSynchronize");
+  context.early_copies_done = true;
 }
 
 std::optional<Api> load_driver() {
@@ -123,6 +180,12 @@ std::optional<Api> load_driver() {
 }
 
 }  // namespace
+
+bool is_loaded() {
+  void* library = dlopen(Api::kLibrary, RTLD_LAZY | RTLD_NOLOAD);
+  if (library) dlclose(library);
+  return library != nullptr;
+}
 
 const Api* driver() {
   const std::optional<Api>& api = made_once<load_driver>();
@@ -136,15 +199,24 @@ PointerInfo inspect(const void* pointer) noexcept {
   std::array<void*, 4> values{&info.context, &info.memory_type, &info.device, &info.allocation};
   const Result result =
       driver()->pointer_attributes(names.size(), names.data(), values.data(), address_of(pointer));
-  return result == kSuccess ? info : PointerInfo{.result = result};
+  if (result != kSuccess) return {.result = result};
+  if (info.memory_type != kHostMemory || info.context) return info;
+  if (const std::optional<int> device = device_with_access(pointer)) {
+    info.memory_type = kDeviceMemory;
+    info.device = *device;
+  }
+  return info;
 }
 
-void make_copies_synchronous(const void* pointer) noexcept {
-  succeeds([pointer] {
-    const Current current(context_of(pointer));
-    const unsigned yes = 1;
-    driver()->set_pointer_attribute(&yes, kPointerSyncMemops, address_of(pointer));
-  });
+void make_copies_synchronous(const void* pointer) {
+  const NoCancellation inside_the_driver;
+  ContextState& own = context_of(pointer);
+  if (set_sync_memops(own, pointer)) return;
+  set_sync_memops(own);
+  // The application may fill one device's memory while another device is its current one.
+  ContextHandle callers = nullptr;
+  check(driver()->current_context(&callers), "cuCtxGetCurrent");
+  if (callers && callers != own.handle) set_sync_memops(state_of(callers));
 }
 
 Stream::Stream(const void* device_memory) : context_(context_of(device_memory)) {

@@ -16,20 +16,29 @@ constexpr const char* kCopyFailedCause = "a copy of device memory failed";
 
 namespace netshm::cuda {
 
+/// Whether anybody in this process has loaded a driver.
+bool is_loaded();
 /// Loads the driver on the first call. Null if there is none. All below needs it.
 const Api* driver();
 
 struct PointerInfo {
+  /// Whether it is for the driver to copy.
+  bool on_device() const { return memory_type != 0 && memory_type != kHostMemory; }
+
   ContextHandle context = nullptr;  // none for memory from a pool or from cuMemMap
   unsigned memory_type = 0;         // none if the driver does not know the address
   int device = 0;
   unsigned long long allocation = 0;  // never repeats in a process
   Result result = kSuccess;           // of the question
 };
+/// Host memory that cuMemMap has given to a device counts as that device's, since the processor
+/// need not have access to it.
 PointerInfo inspect(const void* pointer) noexcept;
 
-/// Has the application's own cudaMemcpy to this allocation finish before it returns.
-void make_copies_synchronous(const void* pointer) noexcept;
+/// cudaMemcpy and cudaMemset may return before their bytes have landed, and our streams do not wait
+/// for them. This waits for those that the application has begun on this memory, and has later ones
+/// finish before they return. That may take as long as its kernels, so hold no lock.
+void make_copies_synchronous(const void* pointer);
 
 struct ContextState;
 

@@ -6,6 +6,7 @@
 
 #include <array>
 #include <cstddef>
+#include <cstdint>
 #include <optional>
 #include <string>
 
@@ -17,6 +18,11 @@ using ContextHandle = struct OpaqueContext*;
 using StreamHandle = struct OpaqueStream*;
 struct IpcHandle {
   std::array<char, 64> bytes;
+};
+
+struct Location {
+  int type;
+  int id;
 };
 
 constexpr Result kSuccess = 0;
@@ -33,6 +39,13 @@ constexpr int kPointerDeviceOrdinal = 9;
 constexpr unsigned kHostMemory = 1;
 constexpr unsigned kDeviceMemory = 2;
 
+// The handles of the two default streams, on one of which cudaMemcpy runs.
+constexpr uintptr_t kLegacyStream = 1;
+constexpr uintptr_t kPerThreadStream = 2;
+
+constexpr int kLocationDevice = 1;
+constexpr unsigned long long kAccessReadWrite = 3;
+constexpr unsigned kContextSyncMemops = 0x80;
 constexpr unsigned kStreamNonBlocking = 1;
 constexpr unsigned kHostRegisterPortable = 1;
 constexpr unsigned kIpcLazyPeerAccess = 1;
@@ -47,17 +60,23 @@ constexpr int kCaptureModeRelaxed = 2;
   CALL(retain_primary_context, cuDevicePrimaryCtxRetain, (ContextHandle*, int))            \
   CALL(push_context, cuCtxPushCurrent_v2, (ContextHandle))                                 \
   CALL(pop_context, cuCtxPopCurrent_v2, (ContextHandle*))                                  \
+  CALL(current_context, cuCtxGetCurrent, (ContextHandle*))                                 \
+  CALL(context_flags, cuCtxGetFlags, (unsigned*))                                          \
+  CALL(set_context_flags, cuCtxSetFlags, (unsigned))                                       \
   CALL(exchange_capture_mode, cuThreadExchangeStreamCaptureMode, (int*))                   \
   CALL(context_id, cuCtxGetId, (ContextHandle, unsigned long long*))                       \
   CALL(pointer_attributes, cuPointerGetAttributes, (unsigned, int*, void**, Address))      \
   CALL(set_pointer_attribute, cuPointerSetAttribute, (const void*, int, Address))          \
   CALL(address_range, cuMemGetAddressRange_v2, (Address*, size_t*, Address))               \
+  CALL(access, cuMemGetAccess, (unsigned long long*, const Location*, Address))            \
   CALL(allocate, cuMemAlloc_v2, (Address*, size_t))                                        \
   CALL(deallocate, cuMemFree_v2, (Address))                                                \
   CALL(pin, cuMemHostRegister_v2, (void*, size_t, unsigned))                               \
   CALL(create_stream, cuStreamCreate, (StreamHandle*, unsigned))                           \
   CALL(query_stream, cuStreamQuery, (StreamHandle))                                        \
+  CALL(is_capturing, cuStreamIsCapturing, (StreamHandle, int*))                            \
   CALL(synchronize_stream, cuStreamSynchronize, (StreamHandle))                            \
+  CALL(memcpy_to_device, cuMemcpyHtoD_v2, (Address, const void*, size_t))                  \
   CALL(copy_to_device, cuMemcpyHtoDAsync_v2, (Address, const void*, size_t, StreamHandle)) \
   CALL(copy_to_host, cuMemcpyDtoHAsync_v2, (void*, Address, size_t, StreamHandle))         \
   CALL(copy_on_device, cuMemcpyDtoDAsync_v2, (Address, Address, size_t, StreamHandle))     \
@@ -71,9 +90,11 @@ struct Api {
   NETSHM_CUDA_CALLS(NETSHM_CUDA_MEMBER)
 #undef NETSHM_CUDA_MEMBER
 
+  static constexpr const char* kLibrary = "libcuda.so.1";
+
   /// Loads the driver for good, and does not initialise it. Otherwise it says `why_not`.
   static std::optional<Api> load(std::string& why_not) {
-    void* library = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_LOCAL);
+    void* library = dlopen(kLibrary, RTLD_LAZY | RTLD_LOCAL);
     if (!library) {
       why_not = dlerror();
       return {};
@@ -81,7 +102,7 @@ struct Api {
     Api api;
     const auto find = [&]<class Call>(Call& call, const char* symbol) {
       call = reinterpret_cast<Call>(dlsym(library, symbol));
-      if (!call) why_not = std::string("libcuda.so.1 is older than CUDA 12: it lacks ") + symbol;
+      if (!call) why_not = std::string("libcuda.so.1 is older than CUDA 12.1: it lacks ") + symbol;
     };
     why_not.clear();
 #define NETSHM_CUDA_FIND(name, symbol, parameters) find(api.name, #symbol);

@@ -36,12 +36,25 @@ std::string iface_name(unsigned iface) {
   return iface < kNames.size() ? text("FI_HMEM_{}", kNames[iface]) : text("iface {}", iface);
 }
 
-/// Whether the kernel finds that the processor cannot read this byte.
-bool faults(const void* address) {
+/// Has the kernel read this byte. Returns 0, EFAULT if the processor cannot, or another errno.
+int probe(const void* address) {
   std::byte copy{};
   const iovec to{&copy, 1};
   const iovec from{const_cast<void*>(address), 1};
-  return process_vm_readv(getpid(), &to, 1, &from, 1, 0) < 0 && errno == EFAULT;
+  return process_vm_readv(getpid(), &to, 1, &from, 1, 0) < 0 ? errno : 0;
+}
+
+[[noreturn]] ssize_t refuse_copy(fi_hmem_iface iface) {
+  fail(kCopyFailed,
+       "shm cannot copy this {} memory of its owner's: set FI_EFA_ENABLE_SHM_TRANSFER=0, or take "
+       "netshm off FI_PROVIDER_PATH",
+       iface_name(load<unsigned>(&iface)));
+}
+
+/// Memory whose every copy fails.
+Place uncopyable_place(unsigned iface) {
+  return intern({iface, 0, [](void*, size_t, fi_hmem_iface of, auto...) { return refuse_copy(of); },
+                 [](fi_hmem_iface of, auto...) { return refuse_copy(of); }});
 }
 
 }  // namespace
@@ -50,7 +63,8 @@ const Memory& memory_at(Place place) { return rows[static_cast<size_t>(place)]; 
 void* descriptor_of(Place place) { return &rows[static_cast<size_t>(place)]; }
 
 Locator::Locator(const fi_info& info)
-    : enabled_(caps_of(info) & FI_HMEM),
+    : serves_owner_(info.domain_attr->caps & FI_PEER && info.domain_attr->mr_mode & FI_MR_HMEM),
+      enabled_(caps_of(info) & FI_HMEM || serves_owner_),
       has_cuda_(enabled_ && cuda::driver()),
       detects_(has_cuda_ && !(info.domain_attr->mr_mode & FI_MR_HMEM)) {}
 
@@ -70,29 +84,41 @@ Place Locator::detect(const void* buffer) const {
   if (!calls_cuda()) return Place::host;
   const cuda::PointerInfo info = cuda::inspect(buffer);
   // Host memory must still pass, as when a failed kernel is being reported.
-  if (info.result != cuda::kSuccess && info.result != cuda::kNotInitialized && faults(buffer))
+  if (info.result != cuda::kSuccess && info.result != cuda::kNotInitialized &&
+      probe(buffer) == EFAULT)
     fail(kCopyFailed, "cuPointerGetAttributes: {}", cuda::driver()->name_of(info.result));
-  const bool on_host = info.memory_type == 0 || info.memory_type == cuda::kHostMemory;
-  return on_host ? Place::host : place_for(FI_HMEM_CUDA, info.device);
+  if (!info.on_device()) return Place::host;
+  if (!has_override()) cuda::make_copies_synchronous(buffer);
+  return place_for(FI_HMEM_CUDA, info.device);
 }
 
 Place Locator::of_region(const fi_mr_attr& attr, uint64_t flags) const {
   // Without the capability `iface` means nothing, and older applications' attributes end before it.
   if (!enabled_ || flags & FI_HMEM_HOST_ALLOC || attr.iov_count == 0) return Place::host;
+  try {
+    return copyable_place(attr);
+  } catch (const Error& error) {
+    if (!serves_owner_) throw;
+    if (probe(attr.mr_iov->iov_base) == 0) return Place::host;
+    log::info("local transfers of this region will fail: {}", error.what());
+    return uncopyable_place(load<unsigned>(&attr.iface));
+  }
+}
+
+Place Locator::copyable_place(const fi_mr_attr& attr) const {
   const auto iface = load<unsigned>(&attr.iface);
   if (iface != FI_HMEM_SYSTEM && has_override()) {
     return place_for(iface, static_cast<unsigned>(attr.device.cuda));  // each vendor's is an int
   }
   if (iface != FI_HMEM_SYSTEM && (iface != FI_HMEM_CUDA || !has_cuda_)) {
     fail(FI_ENOSYS, "fi_mr_regattr: {} memory needs {}FI_SET_OPS_HMEM_OVERRIDE", iface_name(iface),
-         iface == FI_HMEM_CUDA ? "the driver of CUDA 12 or later (libcuda.so.1), or " : "");
+         iface == FI_HMEM_CUDA ? "the driver of CUDA 12.1 or later (libcuda.so.1), or " : "");
   }
   const iovec& memory = *attr.mr_iov;
   if (memory.iov_len == 0) return Place::host;
   const Place place = detect(memory.iov_base);
-  if (is_cuda(place)) {
-    cuda::make_copies_synchronous(memory.iov_base);
-  } else if (iface == FI_HMEM_CUDA && cuda::inspect(memory.iov_base).memory_type == 0) {
+  if (place == Place::host && iface == FI_HMEM_CUDA &&
+      cuda::inspect(memory.iov_base).memory_type == 0) {
     fail(FI_EINVAL, "fi_mr_regattr: FI_HMEM_CUDA, but the driver does not know {}",
          memory.iov_base);
   }

@@ -37,12 +37,16 @@ class Locator {
   /// Whether data transfers need the CUDA driver.
   bool calls_cuda() const { return detects_ || (has_cuda_ && !has_override()); }
   bool enabled() const { return enabled_; }
+  bool has_cuda() const { return has_cuda_; }
   /// Whether any buffer can be on a device.
-  bool meets_devices() const { return has_cuda_ || (enabled_ && has_override()); }
+  bool meets_devices() const {
+    return has_cuda_ || (enabled_ && (has_override() || serves_owner_));
+  }
   /// An endpoint relies on meets_devices(), so it must not change any more.
   void settle() { settled_ = true; }
 
-  /// Refuses memory that we cannot copy.
+  /// Refuses memory that we cannot copy. An owner would fail its application's registration for
+  /// that, though the memory may never be sent to a neighbour, so there only its copies fail.
   Place of_region(const fi_mr_attr& attr, uint64_t flags) const;
   /// Whether a buffer is on the host, for all that can be told without a call.
   bool is_plain(const void* desc) const { return !desc && !detects_; }
@@ -53,7 +57,10 @@ class Locator {
  private:
   Place place_for(unsigned iface, uint64_t device) const;
   Place detect(const void* buffer) const;
+  Place copyable_place(const fi_mr_attr& attr) const;
 
+  // An owner that has asked for FI_HMEM registers device memory, even if we did not grant it.
+  const bool serves_owner_;
   const bool enabled_;
   const bool has_cuda_;
   const bool detects_;  // without FI_MR_HMEM, device buffers need no descriptor

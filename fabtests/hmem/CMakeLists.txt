@@ -4,7 +4,19 @@ set_target_properties(cuda_stand_in PROPERTIES OUTPUT_NAME cuda SOVERSION 1
                       LIBRARY_OUTPUT_DIRECTORY ${NETSHM_STAND_IN_DIR})
 target_compile_options(cuda_stand_in PRIVATE ${FABTEST_COMPILE_OPTIONS})
 
-netshm_fabtest_program(fabtest_hmem failure_test.cpp ipc_test.cpp setup_test.cpp transfer_test.cpp)
+# Empty libraries that have the names of other vendors' runtimes, and of a CUDA driver that is too old.
+set(empty_dir ${CMAKE_CURRENT_BINARY_DIR}/empty)
+file(CONFIGURE OUTPUT empty.cpp CONTENT "")
+foreach(name IN ITEMS cuda hsa-runtime64 ze_loader)
+  add_library(empty_${name} SHARED ${CMAKE_CURRENT_BINARY_DIR}/empty.cpp)
+  set_target_properties(empty_${name} PROPERTIES OUTPUT_NAME ${name} SOVERSION 1
+                        LIBRARY_OUTPUT_DIRECTORY ${empty_dir})
+  add_dependencies(cuda_stand_in empty_${name})
+endforeach()
+
+netshm_fabtest_program(fabtest_hmem failure_test.cpp ipc_test.cpp memory_kinds_test.cpp offer_test.cpp
+                       setup_test.cpp transfer_test.cpp)
+target_compile_definitions(fabtest_hmem PRIVATE EMPTY_LIBRARIES="${empty_dir}")
 target_link_libraries(fabtest_hmem PRIVATE ${CMAKE_DL_LIBS})
 add_dependencies(fabtest_hmem cuda_stand_in)
 

@@ -26,6 +26,12 @@ inline Config device_config(Config config = {}) {
   return config;
 }
 
+// With this, FI_HMEM is granted on any machine.
+inline Config override_config(Config config = {}) {
+  setenv("FI_NET_HMEM_OVERRIDE", "yes", 1);
+  return device_config(std::move(config));
+}
+
 // Null on a real driver.
 inline const StandIn* find_stand_in() {
   void* driver = dlopen("libcuda.so.1", RTLD_LAZY);

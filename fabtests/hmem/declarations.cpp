@@ -38,6 +38,10 @@ template <>
 struct Ours<CUipcMemHandle> {
   using Type = IpcHandle;
 };
+template <>
+struct Ours<const CUmemLocation*> {
+  using Type = const Location*;
+};
 template <class... Parameters>
 struct Ours<CUresult (*)(Parameters...)> {
   using Type = Result (*)(typename Ours<Parameters>::Type...);
@@ -60,6 +64,11 @@ static_assert(kPointerSyncMemops == CU_POINTER_ATTRIBUTE_SYNC_MEMOPS);
 static_assert(kPointerBufferId == CU_POINTER_ATTRIBUTE_BUFFER_ID);
 static_assert(kPointerDeviceOrdinal == CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL);
 static_assert(kHostMemory == CU_MEMORYTYPE_HOST && kDeviceMemory == CU_MEMORYTYPE_DEVICE);
+static_assert(sizeof(Location) == sizeof(CUmemLocation) &&
+              offsetof(Location, id) == offsetof(CUmemLocation, id));
+static_assert(kLocationDevice == CU_MEM_LOCATION_TYPE_DEVICE);
+static_assert(kAccessReadWrite == CU_MEM_ACCESS_FLAGS_PROT_READWRITE);
+static_assert(kContextSyncMemops == CU_CTX_SYNC_MEMOPS);
 static_assert(kStreamNonBlocking == CU_STREAM_NON_BLOCKING);
 static_assert(kHostRegisterPortable == CU_MEMHOSTREGISTER_PORTABLE);
 static_assert(kIpcLazyPeerAccess == CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS);

@@ -1,4 +1,4 @@
-// Discovery, registration, the options and the override.
+// Registration, the options and the override.
 #include <sys/syscall.h>
 
 #include "fabtests/hmem/buffer.hpp"
@@ -42,20 +42,9 @@ int set_override(Domain& domain, fi_hmem_override_ops ops = vendor_ops) {
   return fi_set_ops(domain.domain.fid(), FI_SET_OPS_HMEM_OVERRIDE, 0, &ops, nullptr);
 }
 
-TEST(AnyMachine, OnlyHintsThatAskGetTheCapability) {
-  run_alone([] {
-    const Endpoint plain({.mr_mode = FI_MR_HMEM});
-    EXPECT_EQ(plain.info().caps & FI_HMEM, 0U);
-    EXPECT_EQ(plain.info().domain_attr->mr_mode, 0);
-    const Info entry = find_entry(device_config());
-    EXPECT_NE(entry->caps & entry->tx_attr->caps & entry->rx_attr->caps & FI_HMEM, 0U);
-    EXPECT_NE(entry->domain_attr->mr_mode & FI_MR_HMEM, 0);
-  });
-}
-
 TEST(AnyMachine, MemoryThatCannotBeCopiedIsRefused) {
   run_alone([] {
-    Domain domain(device_config());
+    Domain domain(override_config());
     Bytes bytes(64);
     Fid<fid_mr> region;
     for (const auto iface : {FI_HMEM_ROCR, FI_HMEM_ZE, FI_HMEM_NEURON, FI_HMEM_SYNAPSEAI}) {
@@ -69,7 +58,8 @@ TEST(AnyMachine, MemoryThatCannotBeCopiedIsRefused) {
 }
 
 TEST(AnyMachine, HostMemoryNeedsNothingOfTheDriver) {
-  run_pair(device_config(), [](Node& node) {
+  run_ranks(2, [](Rank& rank) {
+    Node node(rank, override_config());
     for (const size_t size : kDeviceSizes) {
       if (node.first()) node.send(node.other, pattern(1, size));
       EXPECT_TRUE(node.first() || holds_pattern(node.receive(size), 1));
@@ -81,7 +71,7 @@ TEST(AnyMachine, HostMemoryNeedsNothingOfTheDriver) {
 
 TEST(AnyMachine, TheOptionsFollowTheManual) {
   run_alone([] {
-    Endpoint endpoint(device_config({.enable = false}));
+    Endpoint endpoint(override_config({.enable = false}));
     EXPECT_EQ(set_endpoint_option(endpoint, FI_OPT_FI_HMEM_P2P, int{FI_HMEM_P2P_REQUIRED}),
               -FI_EOPNOTSUPP);
     EXPECT_EQ(set_endpoint_option(endpoint, FI_OPT_FI_HMEM_P2P, 17), -FI_EINVAL);
@@ -93,8 +83,8 @@ TEST(AnyMachine, TheOptionsFollowTheManual) {
     const bool cuda = driver_is_loaded();
     EXPECT_EQ(set_endpoint_option(endpoint, FI_OPT_CUDA_API_PERMITTED, true),
               cuda ? 0 : -FI_EINVAL);
-    EXPECT_EQ(set_endpoint_option(endpoint, FI_OPT_CUDA_API_PERMITTED, false),
-              cuda ? -FI_EOPNOTSUPP : -FI_EINVAL);
+    // The NCCL plugin stages by itself after this refusal, and gives up after -FI_EINVAL.
+    EXPECT_EQ(set_endpoint_option(endpoint, FI_OPT_CUDA_API_PERMITTED, false), -FI_EOPNOTSUPP);
     EXPECT_EQ(set_override(endpoint.domain), -FI_EOPBADSTATE);
     endpoint.enable();
     EXPECT_EQ(set_endpoint_option(endpoint, FI_OPT_FI_HMEM_P2P, mode), -FI_EOPBADSTATE);
@@ -103,7 +93,7 @@ TEST(AnyMachine, TheOptionsFollowTheManual) {
 
 TEST(AnyMachine, TheOverrideCarriesAnotherVendorsMemory) {
   run_ranks(2, [](Rank& rank) {
-    const Config config = device_config({.enable = false});
+    const Config config = override_config({.enable = false});
     const auto domain = std::make_shared<Domain>(config);
     EXPECT_EQ(set_override(*domain, {sizeof vendor_ops, vendor_ops.copy_from_hmem_iov}),
               -FI_EINVAL);

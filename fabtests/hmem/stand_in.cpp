@@ -1,6 +1,8 @@
 // libcuda.so.1 for machines without a GPU, and less forgiving than the real one:
 //  - its device pointers fault when the processor touches them;
 //  - a copy happens only when its stream is waited for, or has been asked about three times;
+//  - cuMemcpyHtoD returns early unless SYNC_MEMOPS is set on the memory or the context, and its
+//    bytes then land only when the default stream is waited for or the memory gets that attribute;
 //  - calls fail without a current context, and any call can be made to fail;
 //  - a freed address is the next to be allocated, and a stale IPC mapping of it cannot be read.
 // It is never installed.
@@ -21,14 +23,18 @@
 #include "core/hmem/cuda_api.hpp"
 
 using namespace netshm::cuda;
+using fabtest::CudaMemory;
 
 namespace netshm::cuda {
 
-struct OpaqueContext {};
 struct OpaqueStream {
   std::vector<std::function<bool()>> copies;
   int queries = 0;
   bool between_devices = false;
+};
+struct OpaqueContext {
+  unsigned flags = 0;
+  OpaqueStream default_stream;
 };
 
 }  // namespace netshm::cuda
@@ -38,7 +44,9 @@ namespace {
 constexpr Result kInvalidValue = 1;
 constexpr Result kInvalidContext = 201;
 constexpr Result kIllegalAddress = 700;
+constexpr Result kNotSupported = 801;
 constexpr Result kCaptureUnsupported = 900;
+constexpr Result kCaptureImplicit = 906;
 constexpr Result kUnknown = 999;
 
 constexpr Address kAllocations = Address{1} << 53;
@@ -51,6 +59,8 @@ struct Range {
   uint64_t id;
   uintptr_t backing;
   pid_t owner;  // 0 for this process
+  CudaMemory kind = CudaMemory::kAllocated;
+  bool synchronous = false;
 };
 
 struct Failing {
@@ -60,7 +70,7 @@ struct Failing {
 
 struct State {
   std::mutex mutex;
-  OpaqueContext context;
+  std::array<OpaqueContext, 2> contexts;  // the primary one of each device
   std::map<Address, Range> ranges{{fabtest::kDeviceView, {kSpacing, 1, 0, 0}}};
   std::deque<OpaqueStream> streams;
   std::map<std::string, Failing, std::less<>> failing;
@@ -74,8 +84,19 @@ struct State {
 };
 
 State& state = *new State;  // the progress thread may call after static destructors have run
+thread_local std::array<ContextHandle, 8> context_stack;
 thread_local int context_depth = 0;
 thread_local int capture_mode = 0;
+
+ContextHandle current_context() {
+  return context_depth > 0 ? context_stack[context_depth - 1] : nullptr;
+}
+bool is_context(ContextHandle handle) {
+  return handle == &state.contexts[0] || handle == &state.contexts[1];
+}
+bool is_default(StreamHandle stream) {
+  return uintptr_t(stream) == kLegacyStream || uintptr_t(stream) == kPerThreadStream;
+}
 
 enum class Needs { kNothing, kContext, kNoCapture };
 
@@ -103,11 +124,22 @@ const std::pair<const Address, Range>* range_at(Address address, size_t size = 1
   return address + size <= found->first + found->second.size ? &*found : nullptr;
 }
 
+// Views are like memory from a pool.
+bool has_context(Address address, const Range& range) {
+  return !(address & fabtest::kDeviceView) &&
+         (range.kind == CudaMemory::kAllocated || range.kind == CudaMemory::kPinned);
+}
+
 Address add_range(Address first, Address spacing, Range range) {
   while (state.ranges.contains(first)) first += spacing;
   range.id = ++state.last_id;
   state.ranges[first] = range;
   return first;
+}
+
+Address add_allocation(void* backing, size_t size, CudaMemory kind) {
+  const Address first = kind == CudaMemory::kPinned ? uintptr_t(backing) : kAllocations;
+  return add_range(first, Address{1} << 36, {size, 0, uintptr_t(backing), 0, kind});
 }
 
 // Null unless all of it is this process's own device memory.
@@ -129,7 +161,10 @@ bool read_device(void* to, Address from, size_t size) {
 Result enqueue(const char* symbol, StreamHandle stream, Address device, size_t size,
                std::function<bool()> copy) {
   return call(symbol, Needs::kContext, [&] {
-    if (!range_at(device, size)) return kInvalidValue;
+    const auto* range = range_at(device, size);
+    if (!range) return kInvalidValue;
+    if (range->second.kind == CudaMemory::kMappedOnHost && current_context() != &state.contexts[1])
+      return kInvalidValue;
     stream->copies.push_back(std::move(copy));
     stream->between_devices = symbol == std::string_view("cuMemcpyDtoDAsync_v2");
     return kSuccess;
@@ -180,7 +215,10 @@ const fabtest::StandIn netshm_stand_in = {
     [] { return locked([] { return state.pinned_bytes; }); },
     [](bool held) { locked([&] { state.held = held; }); },
     [](bool running) { locked([&] { state.kernel_runs = running; }); },
-    [](bool capturing) { locked([&] { state.capturing = capturing; }); }};
+    [](bool capturing) { locked([&] { state.capturing = capturing; }); },
+    [](void* bytes, size_t size, CudaMemory kind) {
+      return reinterpret_cast<void*>(locked([&] { return add_allocation(bytes, size, kind); }));
+    }};
 
 Result cuInit(unsigned /*flags*/) {
   return call(__func__, Needs::kNothing, [] { return kSuccess; });
@@ -191,12 +229,15 @@ Result cuGetErrorName(Result result, const char** name) {
     case kInvalidValue: return give(name, "CUDA_ERROR_INVALID_VALUE");
     case kInvalidContext: return give(name, "CUDA_ERROR_INVALID_CONTEXT");
     case kIllegalAddress: return give(name, "CUDA_ERROR_ILLEGAL_ADDRESS");
+    case kCaptureImplicit: return give(name, "CUDA_ERROR_STREAM_CAPTURE_IMPLICIT");
     default: return give(name, "CUDA_ERROR_UNKNOWN");
   }
 }
 
 Result cuDeviceGet(int* device, int ordinal) {
-  return call(__func__, Needs::kNothing, [&] { return ordinal ? kInvalidValue : give(device, 0); });
+  return call(__func__, Needs::kNothing, [&] {
+    return size_t(ordinal) < state.contexts.size() ? give(device, ordinal) : kInvalidValue;
+  });
 }
 
 Result cuDeviceGetName(char* name, int size, int /*device*/) {
@@ -206,21 +247,33 @@ Result cuDeviceGetName(char* name, int size, int /*device*/) {
   });
 }
 
-Result cuDevicePrimaryCtxRetain(ContextHandle* context, int /*device*/) {
-  return call(__func__, Needs::kNothing, [&] { return give(context, &state.context); });
+Result cuDevicePrimaryCtxRetain(ContextHandle* context, int device) {
+  return call(__func__, Needs::kNothing, [&] { return give(context, &state.contexts.at(device)); });
 }
 
 Result cuCtxPushCurrent_v2(ContextHandle context) {
   return call(__func__, Needs::kNothing, [&] {
-    return context == &state.context ? give(&context_depth, context_depth + 1) : kInvalidContext;
+    return is_context(context) ? give(&context_stack.at(context_depth++), context)
+                               : kInvalidContext;
   });
 }
 
 Result cuCtxPopCurrent_v2(ContextHandle* context) {
-  return call(__func__, Needs::kContext, [&] {
-    --context_depth;
-    return give(context, &state.context);
-  });
+  return call(__func__, Needs::kContext,
+              [&] { return give(context, context_stack[--context_depth]); });
+}
+
+Result cuCtxGetCurrent(ContextHandle* context) {
+  return call(__func__, Needs::kNothing, [&] { return give(context, current_context()); });
+}
+
+Result cuCtxGetFlags(unsigned* flags) {
+  return call(__func__, Needs::kContext, [&] { return give(flags, current_context()->flags); });
+}
+
+// It does nothing about copies that are late already.
+Result cuCtxSetFlags(unsigned flags) {
+  return call(__func__, Needs::kContext, [&] { return give(&current_context()->flags, flags); });
 }
 
 Result cuThreadExchangeStreamCaptureMode(int* mode) {
@@ -230,23 +283,27 @@ Result cuThreadExchangeStreamCaptureMode(int* mode) {
 
 Result cuCtxGetId(ContextHandle context, unsigned long long* id) {
   return call(__func__, Needs::kNothing,
-              [&] { return context == &state.context ? give(id, 1ULL) : kInvalidContext; });
+              [&] { return is_context(context) ? give(id, Address(context)) : kInvalidContext; });
 }
 
-// Like the driver's, it succeeds for an address that it does not know. Views have no context, like
-// memory from a pool.
+// Like the driver's, it succeeds for an address that it does not know.
 Result cuPointerGetAttributes(unsigned count, int* names, void** values, Address address) {
   return call(__func__, Needs::kNothing, [&] {
     const auto* range = range_at(address);
+    const Range known = range ? range->second : Range{};
+    const bool on_host =
+        known.kind == CudaMemory::kMappedOnHost || known.kind == CudaMemory::kPinned;
     for (unsigned i = 0; i < count; ++i) {
       const auto put = [&]<class T>(T value) {
         give(static_cast<T*>(values[i]), range ? value : T{});
       };
       switch (names[i]) {
-        case kPointerContext: put(address & fabtest::kDeviceView ? nullptr : &state.context); break;
-        case kPointerMemoryType: put(kDeviceMemory); break;
+        case kPointerContext:
+          put(has_context(address, known) ? &state.contexts[0] : nullptr);
+          break;
+        case kPointerMemoryType: put(on_host ? kHostMemory : kDeviceMemory); break;
         case kPointerDeviceOrdinal: put(0); break;
-        case kPointerBufferId: put(Address{range ? range->second.id : 0}); break;
+        case kPointerBufferId: put(Address{known.id}); break;
         default: return kInvalidValue;
       }
     }
@@ -256,7 +313,23 @@ Result cuPointerGetAttributes(unsigned count, int* names, void** values, Address
 
 Result cuPointerSetAttribute(const void* /*value*/, int name, Address address) {
   return call(__func__, Needs::kContext, [&] {
-    return name == kPointerSyncMemops && range_at(address) ? kSuccess : kInvalidValue;
+    const auto* range = range_at(address);
+    if (name != kPointerSyncMemops || !range) return kInvalidValue;
+    if (!has_context(address, range->second)) return kNotSupported;
+    state.ranges[range->first].synchronous = true;
+    for (OpaqueContext& context : state.contexts) run_copies(context.default_stream);
+    return kSuccess;
+  });
+}
+
+Result cuMemGetAccess(unsigned long long* access, const Location* location, Address address) {
+  return call(__func__, Needs::kNothing, [&] {
+    const auto* range = range_at(address);
+    if (!range || has_context(address, range->second) ||
+        size_t(location->id) >= state.contexts.size())
+      return kInvalidValue;
+    const int device = range->second.kind == CudaMemory::kMappedOnHost ? 1 : 0;
+    return give(access, location->id == device ? kAccessReadWrite : 0);
   });
 }
 
@@ -273,7 +346,7 @@ Result cuMemAlloc_v2(Address* start, size_t size) {
   return call(__func__, Needs::kContext, [&] {
     void* backing = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (backing == MAP_FAILED) return kInvalidValue;
-    return give(start, add_range(kAllocations, Address{1} << 36, {size, 0, uintptr_t(backing), 0}));
+    return give(start, add_allocation(backing, size, CudaMemory::kAllocated));
   });
 }
 
@@ -309,9 +382,34 @@ Result cuStreamQuery(StreamHandle stream) {
   return drop_copies_unless(call(__func__, Needs::kNoCapture, query), *stream);
 }
 
+Result cuStreamIsCapturing(StreamHandle stream, int* status) {
+  return call(__func__, Needs::kContext, [&] {
+    return state.capturing && is_default(stream) ? kCaptureImplicit : give(status, 0);
+  });
+}
+
 Result cuStreamSynchronize(StreamHandle stream) {
+  if (is_default(stream)) {
+    return call("cuStreamSynchronize(0)", Needs::kContext, [] {
+      return state.capturing ? kCaptureImplicit : run_copies(current_context()->default_stream);
+    });
+  }
   const auto wait = [&] { return run_copies(*stream); };
   return drop_copies_unless(call(__func__, Needs::kNoCapture, wait), *stream);
+}
+
+Result cuMemcpyHtoD_v2(Address to, const void* from, size_t size) {
+  return call(__func__, Needs::kContext, [&] {
+    void* backing = backing_of(to, size);
+    if (!backing) return kInvalidValue;
+    OpaqueContext& context = *current_context();
+    context.default_stream.copies.emplace_back(
+        [backing, staged = std::string(static_cast<const char*>(from), size)] {
+          return memcpy(backing, staged.data(), staged.size()) != nullptr;
+        });
+    const bool waits = context.flags & kContextSyncMemops || range_at(to)->second.synchronous;
+    return waits ? run_copies(context.default_stream) : kSuccess;
+  });
 }
 
 Result cuMemcpyHtoDAsync_v2(Address to, const void* from, size_t size, StreamHandle stream) {
@@ -334,6 +432,7 @@ Result cuIpcGetMemHandle(IpcHandle* handle, Address start) {
   return call(__func__, Needs::kContext, [&] {
     if (!state.ranges.contains(start)) return kInvalidValue;
     Range range = state.ranges[start];
+    if (range.kind != CudaMemory::kAllocated) return kInvalidValue;
     range.owner = getpid();
     *handle = {};
     memcpy(handle, &range, sizeof range);
@@ -344,7 +443,7 @@ Result cuIpcGetMemHandle(IpcHandle* handle, Address start) {
 Result cuIpcOpenMemHandle_v2(Address* start, IpcHandle handle, unsigned /*flags*/) {
   return call(__func__, Needs::kContext, [&] {
     Range range{};
-    memcpy(&range, &handle, sizeof range);
+    memcpy(static_cast<void*>(&range), &handle, sizeof range);
     if (range.owner == getpid()) return kInvalidContext;
     ++state.open_handles;
     return give(start, add_range(kMappings, kSpacing, range));

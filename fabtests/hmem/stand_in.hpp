@@ -10,6 +10,14 @@ namespace fabtest {
 // that faults when the processor touches it. So tests that know only host memory can pass it on.
 inline constexpr uintptr_t kDeviceView = uintptr_t{1} << 54;
 
+// Kinds of memory that the driver knows, by the call that makes them.
+enum class CudaMemory {
+  kAllocated,     // cuMemAlloc
+  kMapped,        // cuMemMap: it has no context, and refuses SYNC_MEMOPS and IPC
+  kMappedOnHost,  // cuMemMap of a NUMA node's memory, which only the second device may access
+  kPinned,        // cuMemHostRegister
+};
+
 struct StandIn {
   static constexpr const char* kSymbol = "netshm_stand_in";
 
@@ -22,8 +30,11 @@ struct StandIn {
   void (*hold_copies)(bool held);
   // While a kernel of the application's runs, the closing of an IPC handle waits for it.
   void (*run_kernel)(bool running);
-  // While the application captures a graph, only a relaxed thread may wait for a stream.
+  // While the application captures a graph, only a relaxed thread may wait for a stream, and nobody
+  // for the default stream.
   void (*capture_graph)(bool capturing);
+  // Makes the caller's bytes such memory for good, and returns their address as that.
+  void* (*adopt)(void* bytes, size_t size, CudaMemory kind);
 };
 
 }  // namespace fabtest

@@ -63,6 +63,21 @@ TEST(LnxOnDevice, CarriesEverySize) {
   });
 }
 
+// Open MPI looks at the entry, and stages device memory itself if that lacks FI_HMEM.
+TEST(Lnx, OpensWithoutDeviceMemoryWhereWeCannotCopyIt) {
+  run_alone([] {
+    setenv("FI_HMEM", "system;rocr", 1);
+    Config config = lnx_config();
+    setenv("FI_LNX_PROV_LINKS", "shm", 1);
+    config.caps |= FI_HMEM;
+    config.mr_mode |= FI_MR_HMEM;
+    Endpoint endpoint(config);
+    EXPECT_EQ(endpoint.info().caps & FI_HMEM, 0U);
+    endpoint.send(endpoint.av.insert(lnx_name(endpoint)), pattern(1, 8));
+    EXPECT_TRUE(holds_pattern(endpoint.receive(8), 1));
+  });
+}
+
 // Rank 0 receives from rank 1, its neighbour, and from rank 2. lnx tells hosts by the name at the
 // start of an address, so another name there puts rank 2 on another host.
 void gather_over_lnx(bool expected) {

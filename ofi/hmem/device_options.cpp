@@ -33,9 +33,10 @@ int DeviceOptions::get(int name, void* value, size_t* size) const {
 int DeviceOptions::set(int name, const void* value, size_t size) {
   if (name == FI_OPT_CUDA_API_PERMITTED) {
     const bool permitted = option_value<uint8_t>(value, size) != 0;
-    if (!locator_.meets_devices())
+    if (permitted && !locator_.has_cuda() && !locator_.has_override())
       fail(FI_EINVAL, "FI_OPT_CUDA_API_PERMITTED: there is no CUDA driver");
-    if (!permitted && locator_.calls_cuda()) {
+    // Also without a driver, where the manual has -FI_EINVAL: the NCCL plugin gives up on that.
+    if (!permitted && (locator_.calls_cuda() || !locator_.has_override())) {
       fail(FI_EOPNOTSUPP,
            "FI_OPT_CUDA_API_PERMITTED: doing without the CUDA driver takes "
            "FI_SET_OPS_HMEM_OVERRIDE and FI_MR_HMEM");

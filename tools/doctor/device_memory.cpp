@@ -10,7 +10,7 @@ Findings examine_device_memory() {
   const char* topic = "device memory";
   // The first letter tells a GPU's name (+) from a fault (!) and from having no driver at all (-).
   const std::string answer = answer_of_child([]() -> std::string {
-    if (!dlopen("libcuda.so.1", RTLD_LAZY)) return "-";
+    if (!dlopen(cuda::Api::kLibrary, RTLD_LAZY)) return "-";
     try {
       return "+" + Gpu::get().name();
     } catch (const std::runtime_error& error) {
@@ -18,7 +18,8 @@ Findings examine_device_memory() {
     }
   });
   if (answer[0] == '-') {
-    return {Finding::ok(topic, "no CUDA driver; FI_HMEM serves host memory and overrides")};
+    return {Finding::ok(
+        topic, "no CUDA driver, so FI_HMEM is granted only with FI_NET_HMEM_OVERRIDE=yes")};
   }
   if (answer[0] == '!') {
     return {Finding::warning(topic, answer.substr(1), "nvidia-smi, and CUDA_VISIBLE_DEVICES")};
