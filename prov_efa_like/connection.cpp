@@ -81,7 +81,7 @@ void Connection::probe_now(Time now) {
 }
 
 void Connection::ask_if_alive() const {
-  const PacketHeader quote{.connection = key};
+  const PacketHeader quote{.connection = outgoing_id};
   device_state_.device.ask_if_alive(route.remote, bytes_of(quote));
 }
 

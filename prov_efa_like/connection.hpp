@@ -80,7 +80,9 @@ class Connection final : public SidebandChannel, public Stream::Consumer, public
   uint64_t peer_nonce = 0;
   uint64_t peer_incarnation = 0;
   uint64_t cookie = 0;
-  uint64_t key = 0;         // under which the table finds it: its id, or its nonce while calling
+  // The ids in its packets, under which the table finds it. While calling, both are its nonce.
+  uint64_t incoming_id = 0;
+  uint64_t outgoing_id = 0;
   Patience patience;        // since the first hello
   Duration round_trip{};    // of the handshake
   Time resend_at = kNever;  // a hello or a close

@@ -18,9 +18,13 @@ Connection& ConnectionTable::add(const ContextAddress& name) {
   return *place->second;
 }
 
-void ConnectionTable::set_key(Connection& connection, uint64_t key) {
-  by_key_[key] = &connection;
-  if (connection.key != key) by_key_.erase(std::exchange(connection.key, key));
+void ConnectionTable::set_ids(Connection& connection, uint64_t incoming, uint64_t outgoing) {
+  const auto move = [&](auto& table, uint64_t& id, uint64_t to) {
+    table[to] = &connection;
+    if (id != to) table.erase(std::exchange(id, to));
+  };
+  move(by_incoming_id_, connection.incoming_id, incoming);
+  move(by_outgoing_id_, connection.outgoing_id, outgoing);
 }
 
 void ConnectionTable::remove(Connection& connection) {
@@ -31,7 +35,8 @@ void ConnectionTable::remove(Connection& connection) {
       [&] { cause = text("{} (we are {})", connection.cause, host.format().to_text(own_name_)); });
   if (connection.session) host.closed(connection, connection.fate, connection.error, cause);
   if (RemoteReader* reader = device_state_.device.remote_reader()) reader->forget(connection);
-  by_key_.erase(connection.key);
+  by_incoming_id_.erase(connection.incoming_id);
+  by_outgoing_id_.erase(connection.outgoing_id);
   last_found_ = nullptr;
   auto place = by_name_.equal_range(connection.name).first;
   while (place->second.get() != &connection) ++place;

@@ -67,7 +67,7 @@ void Handshaker::on_packet(Bytes bytes, const Arrival& arrival, Time now) {
     case PacketType::welcome: return on_welcome(*received, now);
     case PacketType::reset: return on_reset(*received, now);
     case PacketType::inquiry:
-      if (!connections_.find(packet.echo) && !connections_.find(id_of(packet.nonce, packet.echo)))
+      if (!call_answered_by(packet) && !connections_.find(incoming_id_of(packet)))
         writer_.reset(*received);
       return;
     default: return;
@@ -98,7 +98,7 @@ Connection* Handshaker::call_answered_by(const Handshake& reply) const {
 
 /// For the reply to an inquiry.
 Connection* Handshaker::connection_meant_by(const Handshake& reply) const {
-  Connection* connection = connections_.find(id_of(reply.nonce, reply.echo));
+  Connection* connection = connections_.find(incoming_id_of(reply));
   return connection && connection->phase == Phase::established && connection->nonce == reply.echo
              ? connection
              : nullptr;
@@ -115,7 +115,7 @@ void Handshaker::call(Connection& connection, Time now) {
   connection.cookie = connection.attempts = 0;
   if (!succeeds([&] {
         connection.pass = admission_.pass_to(connection.peer_token);
-        connections_.set_key(connection, connection.nonce);
+        connections_.set_ids(connection, connection.nonce, connection.nonce);
       })) {
     return connection.end(Fate::replaced, FI_ENOMEM, "we are out of memory");
   }
@@ -283,9 +283,15 @@ void Handshaker::accept(const ReceivedHandshake& hello, std::span<Connection* co
 
 // Both.
 
-uint64_t Handshaker::id_of(uint64_t nonce, uint64_t other_nonce) const {
+/// Each direction has its own id, which only those can compute who have its receiver's token. So
+/// whoever takes a dead peer's port learns from our packets nothing that we would accept.
+uint64_t Handshaker::id_of(uint64_t nonce, uint64_t other_nonce, Token receivers) const {
   const auto [low, high] = std::minmax(nonce, other_nonce);
-  return admission_.key().sign({bytes_of(low), bytes_of(high)}).words[0];
+  const auto hash = [&, low = low, high = high](Token token) {
+    return admission_.key().sign({bytes_of(low), bytes_of(high), bytes_of(token)}).words[0];
+  };
+  // Both ids give the same first_offset().
+  return hash(receivers) / kFirstOffsets * kFirstOffsets + hash(Token::none) % kFirstOffsets;
 }
 
 bool Handshaker::agrees_on_encryption(const Handshake& theirs) const {
@@ -309,17 +315,18 @@ void Handshaker::establish(Connection& connection, const ReceivedHandshake& thei
                            Time now) {
   const Handshake& packet = theirs.packet;
   TransportHost& host = schedule_.host();
-  const uint64_t id = id_of(connection.nonce, packet.nonce);
+  const Token peer_token = theirs.sender.address.token();
   if (!succeeds([&] {
-        connections_.set_key(connection, id);
+        connections_.set_ids(connection, id_of(connection.nonce, packet.nonce, admission_.token()),
+                             id_of(connection.nonce, packet.nonce, peer_token));
         connection.cipher = cipher_for(connection, packet);
         if (!connection.session) host.accepted(connection, connection.name);
       })) {
     return connection.end(Fate::replaced, FI_ENOMEM, "we are out of memory");
   }
   connection.phase = Phase::established;
-  connection.peer_token = theirs.sender.address.token();
-  connection.pass = admission_.pass_to(connection.peer_token);
+  connection.peer_token = peer_token;
+  connection.pass = admission_.pass_to(peer_token);
   connection.peer_nonce = packet.nonce;
   connection.peer_incarnation = packet.incarnation;
   connection.identity.advertised = ContextAddress::Hash()(theirs.sender);
@@ -329,7 +336,7 @@ void Handshaker::establish(Connection& connection, const ReceivedHandshake& thei
   connection.error = 0;
   if (packet.echoed_age_us != 0) connection.round_trip = writer_.round_trip_of(packet, now);
   connection.stream.establish(
-      id,
+      connection.outgoing_id,
       {std::min<size_t>(packet.largest_datagram, device_.traits().sizes.front()), packet.window,
        packet.path, connection.round_trip, connection.cipher.get()},
       now);
@@ -340,7 +347,7 @@ void Handshaker::establish(Connection& connection, const ReceivedHandshake& thei
   if (packet.type == PacketType::hello) writer_.welcome(connection, packet.path);
   reachability_.on_established(connection, we_called, now);
   connection.ask_if_alive();
-  host.opened(connection, {packet.incarnation, packet.inject_size, connection.peer_token});
+  host.opened(connection, {packet.incarnation, packet.inject_size, peer_token});
   schedule_.add_sender(connection);
 }
 

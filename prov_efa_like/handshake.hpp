@@ -12,9 +12,9 @@
 //
 // The cookie shows that the caller receives at the address that its packets come from. It also
 // covers the connection that the listener has with that name, so an old hello cannot replace a
-// newer one. The connection's id and its encryption keys are keyed hashes of both nonces: a
-// replayed handshake gets a fresh nonce, and so another id. It is the same from either side, so two
-// who call each other at once end up with one connection.
+// newer one. The connection's ids and its encryption keys are keyed hashes of both nonces: a
+// replayed handshake gets a fresh nonce, and so other ids. They are the same from either side, so
+// two who call each other at once end up with one connection.
 //
 // An inquiry asks a silent peer whether it still knows us. If not, it says reset; another endpoint
 // at its port cannot check the signature, and sends a refusal.
@@ -67,7 +67,10 @@ class Handshaker {
   bool check_cookie(const ReceivedHandshake& hello, const Connection* incumbent, Time now);
   void accept(const ReceivedHandshake& hello, std::span<Connection* const> namesakes, Time now);
 
-  uint64_t id_of(uint64_t nonce, uint64_t other_nonce) const;
+  uint64_t id_of(uint64_t nonce, uint64_t other_nonce, Token receivers) const;
+  uint64_t incoming_id_of(const Handshake& packet) const {
+    return id_of(packet.nonce, packet.echo, admission_.token());
+  }
   bool agrees_on_encryption(const Handshake& theirs) const;
   std::unique_ptr<PacketCipher> cipher_for(const Connection& connection, const Handshake& theirs);
   void establish(Connection& connection, const ReceivedHandshake& theirs, bool we_called, Time now);

@@ -91,7 +91,8 @@ void Reachability::on_packet(Connection& connection, const PacketHeader& head,
 uint64_t Reachability::token_for(const Connection& connection, const Address& source,
                                  Time now) const {
   const int64_t period = now.time_since_epoch() / kTokenLife;
-  return token_key_.sign({bytes_of(period), bytes_of(connection.key), source.bytes()}).words[0];
+  return token_key_.sign({bytes_of(period), bytes_of(connection.incoming_id), source.bytes()})
+      .words[0];
 }
 
 /// The token holds all that we need to know, so forged sources displace no genuine challenge.

@@ -151,7 +151,7 @@ void NicTransport::on_icmp_error(DeviceState& rail, const IcmpError& icmp, Time 
   if (icmp.quote.size() < offsetof(PacketHeader, number)) return;
   const auto type = load<PacketType>(icmp.quote.data());
   Connection* connection =
-      connections_.find(load<uint64_t>(&icmp.quote[offsetof(PacketHeader, connection)]));
+      connections_.find_sender(load<uint64_t>(&icmp.quote[offsetof(PacketHeader, connection)]));
   if (!connection || connection->phase == Phase::over) return;
   // These may have gone to a forged source, and so say nothing about the peer.
   if (type == PacketType::path_challenge || type == PacketType::path_response) return;

@@ -90,9 +90,11 @@ constexpr size_t kMostAckRanges = 48;  // they fit the smallest datagram
 /// No stream is ever further ahead of its acknowledgement.
 constexpr size_t kStreamWindow = 32 * kMiB;
 
+constexpr uint64_t kFirstOffsets = 64 * kKiB;
+
 /// Where a stream starts. It is shortly before the offsets wrap, so that every connection of any
 /// length, and every test, goes through that.
-constexpr uint64_t first_offset(uint64_t connection) { return 0 - connection % (64 * kKiB); }
+constexpr uint64_t first_offset(uint64_t connection) { return 0 - connection % kFirstOffsets; }
 
 /// A packet's share of a window: even a short one takes a buffer at its receiver.
 constexpr size_t weight_of(size_t payload) { return payload < 512 ? 512 : payload; }

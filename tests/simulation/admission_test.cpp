@@ -65,6 +65,31 @@ TEST_F(Tokens, AnotherJobOnThePortEndsAConnectionAtOnce) {
   EXPECT_EQ(stranger.nic().statistics().peers, 0);
 }
 
+TEST_F(Tokens, WhatIsSentToADeadPeersPortDoesNotTellHowToSendBack) {
+  Node& survivor = start(0);
+  start(1);
+  std::array<std::vector<Datagram>, 2> data;
+  world_.tap = [&](size_t from, size_t, const Datagram& datagram) {
+    if (net::PacketType(datagram[0]) != net::PacketType::data) return true;
+    data[from].push_back(datagram);
+    return from == 0;
+  };
+  send(1, 0);
+  world_.run_for(100us);
+  world_.kill(1);
+  world_.tap = [](size_t, size_t, const Datagram&) { return false; };
+  const auto rx_bytes_after = [&](const Datagram& model) {
+    Datagram forged = data[1].at(0);
+    constexpr size_t kId = offsetof(net::PacketHeader, connection);
+    store(&forged[kId], load<uint64_t>(&model[kId]));
+    world_.deliver(0, forged, false, World::address_of(1));
+    world_.run_for(100us);
+    return survivor.nic().rail_statistics().at(0).rx_bytes;
+  };
+  EXPECT_EQ(rx_bytes_after(data[0].at(0)), 0);
+  EXPECT_GT(rx_bytes_after(data[1].at(0)), 0) << "the id was not all that the forgery lacked";
+}
+
 TEST_F(Tokens, ACallerThatHasOursCannotPassForAnotherMember) {
   Node& listener = start(0);
   world_.give_token(1);
