@@ -60,9 +60,16 @@ Descriptor::Descriptor(int fd) : fd_(fd < 0 ? -1 : fd) {
   if (fd >= 0 && fd < kTrackedDescriptors) owned_descriptors[fd / 64] |= 1ULL << (fd % 64);
 }
 
+Descriptor Descriptor::borrow(int fd) {
+  Descriptor result;
+  result.fd_ = fd;
+  result.borrowed_ = true;
+  return result;
+}
+
 Descriptor::~Descriptor() {
   const int fd = fd_;
-  if (fd < 0) return;
+  if (fd < 0 || borrowed_) return;
   const ForkDelay until_it_is_closed;
   release();
   close(fd);
@@ -79,6 +86,7 @@ Mapping::Mapping(const Descriptor& file, size_t size, uint64_t offset, bool writ
                     static_cast<off_t>(offset));
   checked(data == MAP_FAILED ? -1 : 0, "mmap");
   madvise(data, size, MADV_DONTFORK);
+  madvise(data, size, MADV_DONTDUMP);
   data_ = data;
   size_ = size;
 }
@@ -86,6 +94,8 @@ Mapping::Mapping(const Descriptor& file, size_t size, uint64_t offset, bool writ
 Mapping::~Mapping() {
   if (data_) munmap(data_, size_);
 }
+
+void Mapping::include_in_core_dumps() const { madvise(data_, size_, MADV_DODUMP); }
 
 Descriptor make_eventfd() {
   return Descriptor::open(

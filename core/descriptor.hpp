@@ -64,9 +64,12 @@ class Descriptor {
   }
   /// For a descriptor that exists already.
   explicit Descriptor(int fd);
-  Descriptor(Descriptor&& other) noexcept : fd_(std::exchange(other.fd_, -1)) {}
+  /// For one that is somebody else's, and is closed neither here nor in a forked child.
+  static Descriptor borrow(int fd);
+  Descriptor(Descriptor&& other) noexcept { *this = std::move(other); }
   Descriptor& operator=(Descriptor&& other) noexcept {
     std::swap(fd_, other.fd_);
+    std::swap(borrowed_, other.borrowed_);
     return *this;
   }
   ~Descriptor();
@@ -78,9 +81,10 @@ class Descriptor {
 
  private:
   int fd_ = -1;
+  bool borrowed_ = false;
 };
 
-/// A shared mapping of a file.
+/// A shared mapping of a file. Most hold other processes' bytes, so core dumps leave it out.
 class Mapping {
  public:
   Mapping() = default;
@@ -94,6 +98,8 @@ class Mapping {
   ~Mapping();
 
   void* data() const { return data_; }
+  size_t size() const { return size_; }
+  void include_in_core_dumps() const;
 
  private:
   void* data_ = nullptr;

@@ -74,6 +74,11 @@ std::vector<MemoryArea> memory_areas(uintptr_t start, uintptr_t end) {
   return areas;
 }
 
+bool overcommit_is_forbidden() {
+  const NoCancellation guard;
+  return std::ifstream("/proc/sys/vm/overcommit_memory").get() == '2';
+}
+
 Descriptor make_sealed_file(const char* name, size_t size) {
   // Beyond this limit, ftruncate would raise SIGXFSZ.
   if (rlimit most{}; getrlimit(RLIMIT_FSIZE, &most) == 0 && most.rlim_cur < size) {
@@ -84,6 +89,10 @@ Descriptor make_sealed_file(const char* name, size_t size) {
     return checked(memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING), "memfd_create");
   });
   checked(ftruncate(file.get(), static_cast<off_t>(size)), "sizing shareable memory");
+  if (overcommit_is_forbidden() &&
+      TEMP_FAILURE_RETRY(fallocate(file.get(), 0, 0, static_cast<off_t>(size))) != 0) {
+    fail(FI_ENOMEM, "no room for {} bytes of shareable memory: {}", size, error_name(errno));
+  }
   checked(fcntl(file.get(), F_ADD_SEALS, F_SEAL_SHRINK), "sealing");
   return file;
 }

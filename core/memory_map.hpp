@@ -30,7 +30,12 @@ struct MemoryArea {
 /// The areas between two addresses, in order and cut to fit. It throws where there is no /proc.
 std::vector<MemoryArea> memory_areas(uintptr_t start, uintptr_t end);
 
-/// A memfd of zeros that cannot shrink, so that no mapping of it can fault.
+/// Whether vm.overcommit_memory is 2. The first touch of a memfd's page then raises SIGBUS if the
+/// host has reached its commit limit.
+bool overcommit_is_forbidden();
+
+/// A memfd of zeros that cannot shrink, and whose pages are allocated if they could be refused
+/// later. So no mapping of it can fault.
 Descriptor make_sealed_file(const char* name, size_t size);
 
 }  // namespace netshm

@@ -205,10 +205,13 @@ MovedMemory::MovedMemory(MutableBytes region, bool for_peers) {
   auto& registry = per_process<MoveRegistry>();
   const std::lock_guard guard(registry.mutex);
   std::list<Range> fresh{range};
-  if (for_peers && region.size() >= kLeastSize) {
-    const size_t page = page_size();
-    succeeds([&] { move_pages(registry, {round_up(range.start, page), range.end / page * page}); });
-  }
+  const size_t page = page_size();
+  const Range pages{round_up(range.start, page), range.end / page * page};
+  if (for_peers && region.size() >= kLeastSize) succeeds([&] { move_pages(registry, pages); });
+  has_moved_ = std::ranges::any_of(registry.moved, [&](const MovedPages& each) {
+    return each.pages.overlaps(range) && each.pages.start <= pages.start &&
+           pages.end <= each.pages.end;
+  });
   region_ = fresh.begin();
   registry.regions.splice(registry.regions.end(), fresh);
 }

@@ -31,7 +31,11 @@ class MovedMemory {
   MovedMemory& operator=(const MovedMemory&) = delete;
   ~MovedMemory();
 
+  /// Whether the region's whole pages have moved, for it or for an earlier region.
+  bool has_moved() const { return has_moved_; }
+
  private:
+  bool has_moved_ = false;
   std::list<Range>::iterator region_;
 };
 

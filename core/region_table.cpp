@@ -24,8 +24,7 @@ class RegionTable::Region : public Fid<fid_mr> {
     mem_desc = hmem::descriptor_of(place);
     if (hmem::is_cuda(place)) allocation_ = cuda::inspect(memory.iov_base).allocation;
     // Before a path may pin the pages.
-    if (table.moves_ && place == Place::host)
-      moved_.emplace(MutableBytes(entry_.start, entry_.size), entry_.access != 0);
+    if (table.moves_ && place == Place::host) moved_.emplace(bytes(), entry_.access != 0);
     offer_pages();
 
     const Lock::Guard guard(table.lock_);
@@ -36,6 +35,7 @@ class RegionTable::Region : public Fid<fid_mr> {
       while (key == FI_KEY_NOTAVAIL || table.regions_.contains(key));
     }
     entry_.key = key;
+    entry_.backing = backing();
     // Only remote access goes by key, so regions for local use may all ask for the same one.
     if (entry_.access == 0) return;
     if (key == FI_KEY_NOTAVAIL) fail(FI_EKEYREJECTED, "fi_mr_reg: FI_KEY_NOTAVAIL is no key");
@@ -60,6 +60,12 @@ class RegionTable::Region : public Fid<fid_mr> {
     const bool restricted = table_.mode_ & FI_MR_ENDPOINT && !endpoints_.empty();
     if (restricted && std::ranges::find(endpoints_, endpoint) == endpoints_.end()) return {};
     return entry_;
+  }
+
+  /// Looks at the backing again, and returns whether it has changed. The same lock is held.
+  bool review_backing() {
+    const Backing now = backing();
+    return std::exchange(entry_.backing, now) != now;
   }
 
   int bind(struct fid* other, uint64_t flags) override {
@@ -96,9 +102,16 @@ class RegionTable::Region : public Fid<fid_mr> {
   }
 
  private:
+  MutableBytes bytes() const { return {entry_.start, entry_.size}; }
+
+  Backing backing() const {
+    if ((moved_ && moved_->has_moved()) || table_.is_own_memory(bytes())) return Backing::ours;
+    return table_.pages_stay_ ? Backing::stays : Backing::may_change;
+  }
+
   void offer_pages() {
     if (table_.pages_stay_ && table_.on_allocated && entry_.place == Place::host)
-      pages_ = table_.on_allocated({entry_.start, entry_.size});
+      pages_ = table_.on_allocated(bytes());
   }
 
   void bind_counter(CounterFid& counter, uint64_t flags) {
@@ -148,6 +161,33 @@ std::optional<MrEntry> RegionTable::find(uint64_t key, const fid* endpoint) {
   const Lock::Guard guard(lock_);
   const auto found = regions_.find(key);
   return found == regions_.end() ? std::nullopt : found->second->entry_for(endpoint);
+}
+
+void RegionTable::add_own_memory(MutableBytes memory) {
+  const Lock::Guard guard(lock_);
+  own_memory_.emplace(uintptr_t(memory.data()), memory.size());
+}
+
+void RegionTable::remove_own_memory(MutableBytes memory) {
+  std::vector<uint64_t> changed;
+  {
+    const Lock::Guard guard(lock_);
+    changed.reserve(regions_.size());
+    own_memory_.erase(uintptr_t(memory.data()));
+    for (const auto& [key, region] : regions_) {
+      if (region->review_backing()) changed.push_back(key);
+    }
+  }
+  // Peers' windows would go on showing the old pages, whatever comes to these addresses.
+  for (const uint64_t key : changed) announce(key, false);
+}
+
+/// The caller holds the lock.
+bool RegionTable::is_own_memory(MutableBytes memory) const {
+  const auto after = own_memory_.upper_bound(uintptr_t(memory.data()));
+  if (after == own_memory_.begin()) return false;
+  const auto [start, size] = *std::prev(after);
+  return uintptr_t(memory.data()) + memory.size() <= start + size;
 }
 
 void RegionTable::announce(uint64_t key, bool closed) {

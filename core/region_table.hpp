@@ -3,6 +3,7 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <memory>
 #include <optional>
 #include <unordered_map>
@@ -27,6 +28,13 @@ class CounterFid : public Fid<fid_cntr> {
   using Fid::Fid;
 };
 
+/// What is known of the pages behind a region's addresses.
+enum class Backing : uint8_t {
+  may_change,  // the application may put others there, and we must follow
+  stays,       // it has promised not to: FI_MR_ALLOCATED
+  ours,        // they are in a file of the domain's allocator, or of MovedMemory
+};
+
 /// What a remote peer may do with a region. Contexts keep copies.
 struct MrEntry {
   uint64_t key = 0;
@@ -37,6 +45,7 @@ struct MrEntry {
   CounterFid* writes = nullptr;
   CounterFid* reads = nullptr;
   Place place = Place::host;
+  Backing backing = Backing::may_change;
 
   void count(bool written) const {
     if (CounterFid* counter = written ? writes : reads) counter->count(true);
@@ -77,6 +86,10 @@ class RegionTable {
   std::optional<MrEntry> find(uint64_t key, const fid* endpoint);
   Observers<Observer>& observers() { return observers_; }
 
+  /// The domain's allocator has mapped this memory, or is about to unmap it.
+  void add_own_memory(MutableBytes memory);
+  void remove_own_memory(MutableBytes memory);
+
   /// Hears of each region on the host whose pages stay (FI_MR_ALLOCATED). The region keeps the
   /// result. Set before the first is opened.
   std::function<std::shared_ptr<void>(MutableBytes)> on_allocated;
@@ -84,6 +97,7 @@ class RegionTable {
  private:
   class Region;
 
+  bool is_own_memory(MutableBytes memory) const;
   void announce(uint64_t key, bool closed);
   void release_allocation(uint64_t allocation);
 
@@ -95,6 +109,7 @@ class RegionTable {
   Observers<Observer> observers_;  // its lock is taken before a context's, and lock_ after
   Lock lock_;
   std::unordered_map<uint64_t, Region*> regions_;
+  std::map<uintptr_t, size_t> own_memory_;  // sizes, by start
 };
 
 }  // namespace netshm

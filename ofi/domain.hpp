@@ -65,7 +65,7 @@ class Domain : public Fid<fid_domain> {
   const bool automatic_;
   hmem::Locator locator_;
   RegionTable regions_;
-  ShareableMemory memory_{*this};
+  ShareableMemory memory_{*this, regions_};
   Triggers triggers_;
   DomainCounters domain_counters_;
   const std::unique_ptr<ProviderDomain> provider_;

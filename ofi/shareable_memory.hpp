@@ -3,15 +3,14 @@
 #include <mutex>
 #include <unordered_map>
 
-#include "core/object.hpp"
+#include "core/region_table.hpp"
 
 namespace netshm {
 
-/// A domain's allocator of <netshm/memory.h>. Its memory is like any other memfd of the process.
-/// Thread-safe.
+/// A domain's allocator of <netshm/memory.h>. Thread-safe.
 class ShareableMemory {
  public:
-  explicit ShareableMemory(Object& domain) : domain_(domain) {}
+  ShareableMemory(Object& domain, RegionTable& regions) : domain_(domain), regions_(regions) {}
 
   void* allocate(size_t size);
   void release(void* memory);
@@ -21,9 +20,12 @@ class ShareableMemory {
     Descriptor file;  // only while it is open can the memory be passed on
     Mapping mapping;
     Use<Object> domain;
+
+    MutableBytes bytes() const { return {static_cast<std::byte*>(mapping.data()), mapping.size()}; }
   };
 
   Object& domain_;
+  RegionTable& regions_;
   std::mutex mutex_;
   std::unordered_map<void*, Allocation> allocations_;
 };

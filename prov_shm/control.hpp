@@ -9,7 +9,16 @@
 
 namespace netshm::shm {
 
-/// A part of a region, in the file that comes with the message. A request has only the key.
+/// Tells a file from all others on the host.
+struct FileId {
+  uint64_t device = 0;
+  uint64_t inode = 0;
+
+  bool operator==(const FileId&) const = default;
+};
+
+/// A part of a region, and the file that holds it. A request has only the key, and the file if the
+/// initiator wants a descriptor of it.
 struct WindowOffer {
   uint64_t key = 0;
   uint64_t ticket = 0;
@@ -18,7 +27,9 @@ struct WindowOffer {
   uint64_t file_offset = 0;
   uint64_t access = 0;
   uint32_t gate = 0;
-  uint32_t counted = 0;
+  uint16_t counted = 0;
+  uint16_t withheld = 0;  // the file is an application's, and comes only on request
+  FileId file;
 };
 
 struct ControlMessage {

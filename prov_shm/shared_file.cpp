@@ -4,6 +4,7 @@
 #include <linux/magic.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
+#include <sys/sysmacros.h>
 #include <sys/vfs.h>
 
 #include <algorithm>
@@ -15,28 +16,23 @@
 namespace netshm::shm {
 namespace {
 
+/// It does not wait for the server of a network file system.
+FileId id_at(int directory, const char* path) {
+  struct statx status {};
+  const int flags = AT_EMPTY_PATH | AT_STATX_DONT_SYNC;
+  if (statx(directory, path, flags, STATX_TYPE | STATX_INO, &status) != 0 ||
+      !S_ISREG(status.stx_mode))
+    return {};
+  return {makedev(status.stx_dev_major, status.stx_dev_minor), status.stx_ino};
+}
+
 /// Looks before it opens, since opening a device has effects, and after, since the path may change.
-Descriptor open_if_behind(const MemoryArea& area, const char* path, bool writable) {
-  struct stat status {};
-  const auto is_it = [&] {
-    return S_ISREG(status.st_mode) && status.st_dev == area.device && status.st_ino == area.inode;
-  };
-  if (stat(path, &status) != 0 || !is_it()) return {};
+Descriptor open_by_name(const char* path, FileId id, bool writable) {
+  if (id_at(AT_FDCWD, path) != id) return {};
   Descriptor file = Descriptor::open([&] {
     return open(path, (writable ? O_RDWR : O_RDONLY) | O_CLOEXEC | O_NONBLOCK | O_NOCTTY, 0);
   });
-  return file && fstat(file.get(), &status) == 0 && is_it() ? std::move(file) : Descriptor();
-}
-
-Descriptor open_file_behind(const MemoryArea& area, bool writable) {
-  namespace fs = std::filesystem;
-  if (Descriptor file = open_if_behind(area, area.name.c_str(), writable)) return file;
-  std::error_code error;
-  for (const fs::path& link : fs::directory_iterator("/proc/self/fd")) {
-    if (fs::read_symlink(link, error).native() != area.name) continue;
-    if (Descriptor file = open_if_behind(area, link.c_str(), writable)) return file;
-  }
-  return {};
+  return id_of(file) == id ? std::move(file) : Descriptor();
 }
 
 /// A file of huge pages faults when the pool is empty, whatever its seals.
@@ -45,12 +41,9 @@ bool is_in_memory(const Descriptor& file) {
   return fstatfs(file.get(), &system) == 0 && system.f_type == TMPFS_MAGIC;
 }
 
-bool seal_file_behind(const MemoryArea& area) {
-  const Descriptor file = open_file_behind(area, true);
-  return is_in_memory(file) && fcntl(file.get(), F_ADD_SEALS, F_SEAL_SHRINK) == 0;
-}
-
 }  // namespace
+
+FileId id_of(const Descriptor& file) { return id_at(file.get(), ""); }
 
 bool cannot_shrink(const Descriptor& file) {
   const int seals = fcntl(file.get(), F_GET_SEALS);
@@ -68,24 +61,43 @@ uint64_t size_of_file(const Descriptor& file) {
   return fstat(file.get(), &status) == 0 && S_ISREG(status.st_mode) ? status.st_size : 0;
 }
 
-std::optional<SharedFile> find_shared_file(MutableBytes region, bool writable, bool may_shrink) {
+std::optional<Descriptor> borrow_descriptor(FileId id, bool writable) {
+  std::optional<Descriptor> found;
+  for (const std::filesystem::path& link : std::filesystem::directory_iterator("/proc/self/fd")) {
+    Descriptor file = Descriptor::borrow(std::stoi(link.filename()));
+    if (id_of(file) != id) continue;
+    const int mode = fcntl(file.get(), F_GETFL) & (O_ACCMODE | O_PATH);
+    if (mode == O_RDWR || (mode == O_RDONLY && !writable)) return file;
+    found.emplace();
+  }
+  return found;
+}
+
+std::optional<SharedFile> find_shared_file(const MrEntry& region, MappedFiles setting) {
   const auto none = [&](const char* cause) {
-    log::info("peers cannot map a region of {} bytes: {}", region.size(), cause);
+    log::info("peers cannot map a region of {} bytes: {}", region.size, cause);
     return std::nullopt;
   };
-  const auto start = uintptr_t(region.data());
-  const std::vector<MemoryArea> areas = memory_areas(start, start + region.size());
+  if (region.backing == Backing::may_change)
+    return none("its pages may change, since mr_mode lacks FI_MR_ALLOCATED");
+  const auto start = uintptr_t(region.start);
+  const std::vector<MemoryArea> areas = memory_areas(start, start + region.size);
   const auto area = std::ranges::max_element(areas, {}, &MemoryArea::size);
-  if (area == areas.end() || !area->shared || area->size() < region.size() / 2)
+  if (area == areas.end() || !area->shared || area->size() < region.size / 2)
     return none("it is not in one shared mapping; see FI_SHM_MOVE_REGIONS");
+  const bool writable = region.access & FI_REMOTE_WRITE;
   const int needed = PROT_READ | (writable ? PROT_WRITE : 0);
   if ((area->protection & needed) != needed) return none("its pages forbid what its rights allow");
-  Descriptor file = open_file_behind(*area, writable);
-  if (!file) return none("its file has neither a name nor an open descriptor");
-  if (!cannot_shrink(file) && !seal_file_behind(*area) && !may_shrink)
-    return none("its file cannot be sealed against truncation; see FI_SHM_MAP_REGIONS");
-  return SharedFile{std::move(file), region.subspan(area->start - start, area->size()),
-                    area->offset};
+
+  const FileId id{area->device, area->inode};
+  const bool any_file = setting == MappedFiles::all;
+  std::optional<Descriptor> file = borrow_descriptor(id, writable);
+  if (!file && any_file) file = open_by_name(area->name.c_str(), id, writable);
+  if (!file || !*file) return none("its file has no open descriptor that allows its rights");
+  if (!any_file && !cannot_shrink(*file))
+    return none("its file is not a memfd with F_SEAL_SHRINK; see FI_SHM_MAP_REGIONS");
+  return SharedFile{
+      std::move(*file), id, {region.start + (area->start - start), area->size()}, area->offset};
 }
 
 }  // namespace netshm::shm

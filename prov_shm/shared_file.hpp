@@ -1,23 +1,35 @@
-// Finding the file behind a region. Without privilege, that needs a name or an open descriptor.
+// The file behind a region, as a target and an initiator find it.
+//
+// Closing any descriptor of a file releases all of that process's fcntl locks on it. So where the
+// application has a descriptor, both sides borrow that one, and neither makes another.
 #pragma once
 
 #include <optional>
 
-#include "core/bytes.hpp"
-#include "core/descriptor.hpp"
+#include "core/region_table.hpp"
+#include "core/settings.hpp"
+#include "prov_shm/control.hpp"
 
 namespace netshm::shm {
 
 struct SharedFile {
   Descriptor file;
+  FileId id;
   MutableBytes part;  // of the region: the longest run of it that the file holds
   uint64_t offset;    // of that part in the file
 };
 
-/// Unless `may_shrink`, only a memfd will do, and it is sealed. If there is none, the log says why.
-std::optional<SharedFile> find_shared_file(MutableBytes region, bool writable, bool may_shrink);
+/// If peers may map none, the log says why.
+std::optional<SharedFile> find_shared_file(const MrEntry& region, MappedFiles setting);
 
-/// Whether a mapping of the file's present size can never raise SIGBUS.
+/// Nothing if this process has no descriptor of the file. The result is empty if those that it has
+/// do not allow such a mapping. The application may close it at any time, so check id_of() after
+/// using it. Throws where there is no /proc.
+std::optional<Descriptor> borrow_descriptor(FileId id, bool writable);
+
+/// Zeros for anything but a regular file.
+FileId id_of(const Descriptor& file);
+/// Whether it is a memfd of ordinary pages that is sealed against shrinking.
 bool cannot_shrink(const Descriptor& file);
 /// 0 for anything but a regular file.
 uint64_t size_of_file(const Descriptor& file);

@@ -42,12 +42,12 @@ void WindowGrants::close(const Link& link) {
   close_if([&](const Grant& grant) { return grant.link == &link; });
 }
 
-void WindowGrants::grant(Link& link, uint64_t key) noexcept {
+void WindowGrants::grant(Link& link, uint64_t key, FileId wanted) noexcept {
   if (setting_ == MappedFiles::none) return;
   // Peers may have left their windows since those were closed.
   close_if([](const Grant& grant) { return grant.closing; });
   succeeds([&] {
-    if (const auto region = host_->region(key)) open(link, *region);
+    if (const auto region = host_->region(key)) open(link, *region, wanted);
   });
 }
 
@@ -69,10 +69,9 @@ std::optional<uint32_t> WindowGrants::gate_for(Link& link, const SharedRegion& r
   return index;
 }
 
-void WindowGrants::open(Link& link, const SharedRegion& region) {
+void WindowGrants::open(Link& link, const SharedRegion& region, FileId wanted) {
   const MrEntry& entry = region.entry;
-  const auto shared = find_shared_file({entry.start, entry.size}, entry.access & FI_REMOTE_WRITE,
-                                       setting_ == MappedFiles::all);
+  const auto shared = find_shared_file(entry, setting_);
   if (!shared) return;
   const auto index = gate_for(link, region);
   if (!index) return log::info("a peer cannot map a region: there are too many windows");
@@ -84,11 +83,14 @@ void WindowGrants::open(Link& link, const SharedRegion& region) {
       .file_offset = shared->offset,
       .access = entry.access,
       .gate = *index,
-      .counted = grants_[*index].region.counted};
+      .counted = grants_[*index].region.counted,
+      .withheld = entry.backing != Backing::ours && wanted != shared->id,
+      .file = shared->id};
   using Type = ControlMessage::Type;
   // If either is lost, the peer asks again.
   if (send_control(link.socket, {.type = Type::lifeline}, &Lifeline::hold()) == 0)
-    send_control(link.socket, {.type = Type::window, .window = offer}, &shared->file);
+    send_control(link.socket, {.type = Type::window, .window = offer},
+                 offer.withheld ? nullptr : &shared->file);
 }
 
 void WindowGrants::collect_counts() {

@@ -23,7 +23,8 @@ class WindowGrants {
 
   void start(TransportHost& host) { host_ = &host; }
   /// Answers a request, on the progress thread. A refusal is silent: the peer goes on with frames.
-  void grant(Link& link, uint64_t key) noexcept;
+  /// A descriptor of an application's file is passed only once the peer has `wanted` that file.
+  void grant(Link& link, uint64_t key, FileId wanted = {}) noexcept;
 
   /// As Transport::close_windows.
   bool close(std::optional<uint64_t> key);
@@ -42,7 +43,7 @@ class WindowGrants {
     bool closing = false;
   };
 
-  void open(Link& link, const SharedRegion& region);
+  void open(Link& link, const SharedRegion& region, FileId wanted);
   std::optional<uint32_t> gate_for(Link& link, const SharedRegion& region);
   template <class Chosen>
   bool close_if(Chosen&& chosen);

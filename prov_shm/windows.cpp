@@ -69,13 +69,28 @@ void Windows::hear(const ControlMessage& message, const Descriptor& file) noexce
     if (message.type == Type::lifeline && !lifeline_) lifeline_.emplace(file);
     if (message.type == Type::window || message.type == Type::window_closed)
       drop(message.window.key);
-    if (message.type == Type::window) map(message.window, file);
+    if (message.type == Type::window) take(message.window, file);
   });
 }
 
+/// An application's file is offered by its id alone. Our own application may have that file open
+/// too, and would lose its locks if we took another descriptor and closed it.
+void Windows::take(const WindowOffer& offer, const Descriptor& file) {
+  if (setting_ == MappedFiles::none || !lifeline_ || mapped_.size() == kMostWindows) return;
+  if (file) return map(offer, file);
+  if (!offer.withheld || offer.file == FileId{}) return;
+  if (setting_ != MappedFiles::all && overcommit_is_forbidden())
+    return log::info("a peer's memfd is not mapped: without overcommit a new page could kill us");
+  if (const auto own = borrow_descriptor(offer.file, offer.access & FI_REMOTE_WRITE)) {
+    return *own
+               ? map(offer, *own)
+               : log::info("a peer's region is not mapped: we have its file open with less access");
+  }
+  send_control(link_.socket, {.type = ControlMessage::Type::want_window,
+                              .window = {.key = offer.key, .file = offer.file}});
+}
+
 void Windows::map(const WindowOffer& offer, const Descriptor& file) {
-  if (setting_ == MappedFiles::none || !lifeline_ || !file || mapped_.size() == kMostWindows)
-    return;
   if (setting_ != MappedFiles::all && !cannot_shrink(file))
     return log::info("a peer's region is not mapped: its file could be truncated under us");
   const uint64_t file_size = size_of_file(file);
@@ -87,6 +102,8 @@ void Windows::map(const WindowOffer& offer, const Descriptor& file) {
   const size_t lead = offer.file_offset % page;
   Mapping mapping(file, round_up(lead + offer.size, page), offer.file_offset - lead,
                   offer.access & FI_REMOTE_WRITE);
+  if (id_of(file) != offer.file)
+    return log::info("a peer's region is not mapped: its descriptor was closed meanwhile");
   const MrEntry entry{offer.key, static_cast<std::byte*>(mapping.data()) + lead, offer.size,
                       offer.first_address, offer.access};
   mapped_.push_back({{entry, &link_.outbox.remote().gates[offer.gate], offer.ticket,

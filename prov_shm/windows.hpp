@@ -45,6 +45,7 @@ class Windows {
 
   Missed& entry_for(uint64_t key);
   void note_miss(uint64_t key);
+  void take(const WindowOffer& offer, const Descriptor& file);
   void map(const WindowOffer& offer, const Descriptor& file);
   void drop(uint64_t key);
 

@@ -1,4 +1,4 @@
-netshm_fabtest_program(fabtest_mapped access_test.cpp ending_test.cpp memory_test.cpp)
+netshm_fabtest_program(fabtest_mapped access_test.cpp ending_test.cpp harm_test.cpp memory_test.cpp)
 target_link_libraries(fabtest_mapped PRIVATE fault_scenes)
 netshm_fabtest(fabtest_mapped NAME mapped ENTRIES composite LABELS mapped)
 netshm_fabtest(fabtest_mapped NAME mapped ENTRIES shm FILTER "-Mixed*" LABELS mapped)

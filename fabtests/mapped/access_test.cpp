@@ -76,7 +76,7 @@ TEST(Mapped, EveryCallCompletesWhileTheTargetIsStopped) {
       done_with(node);
     };
     const auto owner = [](Node& node) {
-      const FileMemory memory(2 * kMiB);
+      const AllocatedMemory memory(node.domain, 2 * kMiB);
       const auto part = memory.bytes.subspan(4096 + 24);
       const Registration region(node.domain, part);
       serve(node, region.remote);

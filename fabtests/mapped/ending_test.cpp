@@ -1,4 +1,4 @@
-// A mapped region is closed, truncated, or loses its process.
+// A mapped region is closed, or loses its process.
 #include <sys/syscall.h>
 
 #include <csignal>
@@ -27,8 +27,8 @@ TEST(Mapped, AClosedRegionIsUnmappedAndItsKeyCanBeUsedAgain) {
         done_with(node, "next");
       },
       [](Node& node) {
-        const FileMemory first(4096);
-        const FileMemory second(4096);
+        const AllocatedMemory first(node.domain, 4096);
+        const AllocatedMemory second(node.domain, 4096);
         serve(node, Registration(node.domain, first.bytes).remote);
         node.rank.publish("closed");
         node.rank.await("refused");
@@ -147,27 +147,6 @@ TEST(Mapped, NoAccessSucceedsOnceTheTargetIsDead) {
   job.kill(kTarget);
   job.publish("dead");
   job.join();
-}
-
-TEST(Mapped, AFileThatPeersMapCannotBeTruncated) {
-  run_pair(
-      {},
-      [](Node& node) {
-        const Remote remote = offered(node);
-        await_window(node, remote);
-        done_with(node);
-        node.rank.await("tried");
-        EXPECT_EQ(write_word(node, remote, 1), 0);
-        node.rank.barrier();
-      },
-      [](Node& node) {
-        const FileMemory memory(4096);
-        const Registration region(node.domain, memory.bytes);
-        serve(node, region.remote);
-        EXPECT_NE(ftruncate(memory.fd, 0), 0);
-        node.rank.publish("tried");
-        node.rank.barrier();
-      });
 }
 
 // Whatever the target's setting says, the one who would get the SIGBUS decides.

@@ -1,5 +1,4 @@
 // Which memory peers can map: files, the allocator's, and private memory that has been moved.
-#include <netshm/memory.h>
 #include <sys/wait.h>
 
 #include <fstream>
@@ -46,17 +45,18 @@ TEST(MappedMemory, TheAllocatorGivesIt) {
       });
 }
 
-TEST(MappedMemory, AnyMemfdOrSharedFileWillDo) {
+TEST(MappedMemory, AnyMemfdOrSharedFileWillDoIfBothSidesSaySo) {
+  const Setting any_file("FI_SHM_MAP_REGIONS", "yes");
   for (const bool named : {false, true}) {
     run_pair(
         {}, [](Node& node) { write_through_window(node); },
         [named](Node& node) {
-          std::string path = "/dev/shm/netshm test XXXXXX";
-          FileMemory memory(4096, named ? mkstemp(path.data()) : memfd_create("unsealable", 0));
-          const std::shared_ptr<void> removal(nullptr, [&](void*) { unlink(path.c_str()); });
+          const NamedFile file;
+          FileMemory memory(4096, named ? file.open() : memfd_create("own", MFD_ALLOW_SEALING));
           if (named) close(std::exchange(memory.fd, -1));
           serve(node, Registration(node.domain, memory.bytes).remote);
           EXPECT_EQ(memory.word(), 42U);
+          EXPECT_LE(fcntl(memory.fd, F_GET_SEALS), 0);
         });
   }
 }
@@ -96,7 +96,7 @@ bool has_moved_memory() {
 TEST(MovedMemory, KeepsItsContentBothWaysAndIsMapped) {
   const Setting moves("FI_SHM_MOVE_REGIONS", "on");
   run_pair(
-      {},
+      {.mr_mode = FI_MR_VIRT_ADDR},
       [](Node& node) {
         // Its first page is not wholly the region's, and so has stayed where it was.
         EXPECT_EQ(write_word(node, offered(node), 41), 0);
@@ -124,7 +124,7 @@ TEST(MovedMemory, KeepsItsContentBothWaysAndIsMapped) {
 TEST(MovedMemory, StaysUntilTheLastRegionInItCloses) {
   const Setting moves("FI_SHM_MOVE_REGIONS", "on");
   run_pair(
-      {}, [](Node& node) { write_through_window(node); },
+      {.mr_mode = 0}, [](Node& node) { write_through_window(node); },
       [](Node& node) {
         const auto heap = private_heap();
         Registration whole(node.domain, heap);

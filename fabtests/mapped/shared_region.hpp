@@ -1,6 +1,8 @@
 // Regions in memory that can be passed on. `mapped_accesses` tells which way an access went.
 #pragma once
 
+#include <fcntl.h>
+#include <netshm/memory.h>
 #include <sys/mman.h>
 
 #include "fabtests/faults/scenes.hpp"
@@ -10,10 +12,26 @@ namespace fabtest {
 // Rank 0 is the initiator.
 enum MappedRole { kInitiator, kTarget };
 
-// A file, by default a memfd that may be sealed, and a mapping of it.
+inline int sealed_memfd() {
+  const int file = memfd_create("test", MFD_ALLOW_SEALING);
+  if (fcntl(file, F_ADD_SEALS, F_SEAL_SHRINK) != 0) throw Failure("no sealed memfd");
+  return file;
+}
+
+// An empty file in /dev/shm, which has its name for as long as this lives.
+struct NamedFile {
+  NamedFile() { close(mkstemp(path.data())); }
+  NamedFile(const NamedFile&) = delete;
+  ~NamedFile() { unlink(path.c_str()); }
+  int open() const { return ::open(path.c_str(), O_RDWR); }
+
+  std::string path = "/dev/shm/netshm test XXXXXX";
+};
+
+// A file and a mapping of it.
 class FileMemory {
  public:
-  explicit FileMemory(size_t size, int file = memfd_create("test", MFD_ALLOW_SEALING)) : fd(file) {
+  explicit FileMemory(size_t size, int file = sealed_memfd()) : fd(file) {
     if (ftruncate(fd, static_cast<off_t>(size)) != 0) throw Failure("no file");
     void* start = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
     if (start == MAP_FAILED) throw Failure("no mapping");
@@ -31,6 +49,30 @@ class FileMemory {
 
   int fd;
   std::span<uint8_t> bytes;
+};
+
+// From the allocator of <netshm/memory.h>.
+class AllocatedMemory {
+ public:
+  AllocatedMemory(Domain& domain, size_t size) : domain_(domain.domain.fid()) {
+    FI_CHECK(fi_open_ops(domain_, NETSHM_OPS_MEMORY, 0, reinterpret_cast<void**>(&ops_), nullptr));
+    FI_CHECK(ops_->allocate(domain_, size, &start_));
+    bytes = {static_cast<uint8_t*>(start_), size};
+  }
+  AllocatedMemory(const AllocatedMemory&) = delete;
+  ~AllocatedMemory() { release(); }
+
+  void release() { EXPECT_EQ(ops_->release(domain_, std::exchange(start_, nullptr)), 0); }
+  uint64_t& word(size_t index = 0) const {
+    return reinterpret_cast<uint64_t*>(bytes.data())[index];
+  }
+
+  std::span<uint8_t> bytes;
+
+ private:
+  fid* const domain_;
+  netshm_ops_memory* ops_ = nullptr;
+  void* start_ = nullptr;
 };
 
 struct Registration {
@@ -79,7 +121,15 @@ inline uint64_t await_window(Node& node, Remote remote) {
   return reads;
 }
 
-// Gives a window the time to open, and expects none.
+// Gives a window the time to open.
+inline void read_for_a_while(Node& node, Remote remote) {
+  for (int round = 0; round < 30; ++round) {
+    read_word(node, remote);
+    doze_for(1ms);
+  }
+}
+
+// The same with writes, and it expects none.
 inline void expect_no_window(Node& node, Remote remote) {
   const uint64_t before = mapped_accesses(node);
   for (uint64_t round = 1; round <= 30; ++round) {

@@ -19,7 +19,8 @@
 struct netshm_ops_memory {
   size_t size;
   /* Zeroed, and aligned to a page. Each allocation holds a descriptor, so make few and large ones.
-   * A forked child does not have the memory, and the domain does not close until it is released. */
+   * A forked child does not have the memory, and the domain does not close until it is released.
+   * As with malloc, the pages are the allocator's: do not unmap, replace or discard them. */
   int (*allocate)(struct fid* domain, size_t size, void** memory);
   /* Takes what `allocate` gave, or NULL. Close the regions in it first. */
   int (*release)(struct fid* domain, void* memory);

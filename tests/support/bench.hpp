@@ -43,7 +43,7 @@ class Bench : public Object {
 
  public:
   AddressVector av;
-  RegionTable regions{*this, 0};
+  RegionTable regions{*this, FI_MR_ALLOCATED};
 };
 
 /// A context whose completions are calls. They come with it locked.
