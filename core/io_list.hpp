@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 
 #include "core/assert.hpp"
 #include "core/bytes.hpp"
@@ -14,17 +15,21 @@ namespace netshm {
 /// Where a range of memory is. The processor may touch the host's alone; core/hmem/ knows the rest.
 enum class Place : uint8_t { host };
 
+/// A region that a path keeps registered with its device. See core/pinned_region.hpp.
+enum class RegionId : uint16_t { none };
+
 /// One Place for each part of a list.
 class Places {
  public:
-  Place operator[](size_t part) const { return Place(packed_ >> 8 * part & 0xff); }
-  /// Once for a part.
-  void set(size_t part, Place place) { packed_ |= static_cast<uint32_t>(place) << 8 * part; }
-  bool on_host() const { return packed_ == 0; }
+  Place operator[](size_t part) const { return places_[part]; }
+  void set(size_t part, Place place) { places_[part] = place; }
+  bool on_host() const { return std::bit_cast<uint32_t>(places_) == 0; }
 
  private:
-  uint32_t packed_ = 0;
-  static_assert(limits::kIovecs <= sizeof packed_);
+  std::array<Place, limits::kIovecs> places_{};
+
+ public:
+  RegionId region = RegionId::none;  // that the operation has named for all parts
 };
 
 /// A few ranges of memory, addressed as one run of bytes.
@@ -57,6 +62,8 @@ class IoList {
   std::span<const iovec> parts() const { return {parts_.data(), count_}; }
   bool on_host() const { return places_.on_host(); }
   Places places() const { return places_; }
+  RegionId region() const { return places_.region; }
+  void set_region(RegionId region) { places_.region = region; }
   Place place(size_t part) const { return places_[part]; }
   void* start() const { return count_ > 0 ? parts_[0].iov_base : nullptr; }
 
@@ -74,6 +81,7 @@ class IoList {
   /// Up to `size` bytes from `offset` on.
   IoList slice(size_t offset, size_t size) const {
     IoList result;
+    result.set_region(region());
     for (size_t i = 0; i < count_ && result.size() < size; ++i) {
       const size_t skipped = std::min(offset, parts_[i].iov_len);
       offset -= skipped;
@@ -109,7 +117,7 @@ class IoList {
 
  private:
   size_t size_ = 0;
-  uint32_t count_ = 0;
+  uint16_t count_ = 0;
   Places places_;
   std::array<iovec, limits::kIovecs> parts_;
 };

@@ -88,7 +88,7 @@ class RegionTable::Region : public Fid<fid_mr> {
 
   int control(int command, void* argument) override {
     // A region is usable from the start. Only those who pin or map it need to hear of new pages.
-    if (command == FI_REFRESH) offer_pages();
+    if (command == FI_REFRESH && pinned_) pinned_->refresh();
     if (command == FI_REFRESH && entry_.access != 0) table_.announce(key, false);
     if (command == FI_ENABLE || command == FI_REFRESH) return 0;
     if (command != FI_GET_RAW_MR) return Object::control(command, argument);
@@ -110,8 +110,11 @@ class RegionTable::Region : public Fid<fid_mr> {
   }
 
   void offer_pages() {
-    if (table_.pages_stay_ && table_.on_allocated && entry_.place == Place::host)
-      pages_ = table_.on_allocated(bytes());
+    if (!table_.pages_stay_ || !table_.on_allocated || entry_.place != Place::host) return;
+    pinned_ = table_.on_allocated(bytes());
+    if (!pinned_) return;
+    entry_.pinned = pinned_->id;
+    mem_desc = pinned_->descriptor();
   }
 
   void bind_counter(CounterFid& counter, uint64_t flags) {
@@ -127,8 +130,8 @@ class RegionTable::Region : public Fid<fid_mr> {
   Use<Object> domain_;
   std::optional<MovedMemory> moved_;
   MrEntry entry_;
-  std::shared_ptr<void> pages_;  // the path's hold on them
-  uint64_t allocation_ = 0;      // of CUDA memory
+  std::unique_ptr<PinnedRegion> pinned_;
+  uint64_t allocation_ = 0;  // of CUDA memory
   Use<CounterFid> writes_;
   Use<CounterFid> reads_;
   std::vector<const struct fid*> endpoints_;

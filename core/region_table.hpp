@@ -12,6 +12,7 @@
 #include "core/hmem/locator.hpp"
 #include "core/object.hpp"
 #include "core/observers.hpp"
+#include "core/pinned_region.hpp"
 
 namespace netshm {
 
@@ -46,6 +47,7 @@ struct MrEntry {
   CounterFid* reads = nullptr;
   Place place = Place::host;
   Backing backing = Backing::may_change;
+  RegionId pinned = RegionId::none;
 
   void count(bool written) const {
     if (CounterFid* counter = written ? writes : reads) counter->count(true);
@@ -92,7 +94,7 @@ class RegionTable {
 
   /// Hears of each region on the host whose pages stay (FI_MR_ALLOCATED). The region keeps the
   /// result. Set before the first is opened.
-  std::function<std::shared_ptr<void>(MutableBytes)> on_allocated;
+  std::function<std::unique_ptr<PinnedRegion>(MutableBytes)> on_allocated;
 
  private:
   class Region;

@@ -70,6 +70,11 @@ const MrEntry* RmaTarget::entry_for(uint64_t key) {
   return recent ? &*recent : nullptr;
 }
 
+RegionId RmaTarget::pinned_region(const RegionList& regions) {
+  const MrEntry* entry = regions.count == 1 ? entry_for(regions.ranges[0].key) : nullptr;
+  return entry ? entry->pinned : RegionId::none;
+}
+
 /// Fills the empty `memory`, if all ranges allow the access.
 template <size_t kRanges>
 [[gnu::always_inline]] inline bool RmaTarget::locate(const Access<kRanges>& access,
@@ -165,6 +170,7 @@ void RmaTarget::on_request(Receiver& receiver, const Head& head) {
     response.completion.listener = this;
     response.error = locate(access_of(regions, kind, request), response.source) ? 0 : FI_EACCES;
     if (response.error == 0) reads_.push_back(response);
+    response.source.set_region(pinned_region(regions));
     return sender.send_response(response);
   }
 
@@ -186,6 +192,7 @@ void RmaTarget::on_request(Receiver& receiver, const Head& head) {
     if (response) sink.frame.flags &= ~Frame::kHasId;  // the old values are the response
   } else if (locate(access_of(regions, kind, request), sink.target)) {
     writes_.push_back(sink);
+    sink.target.set_region(pinned_region(regions));
   } else {
     sink.error = FI_EACCES;
   }

@@ -44,6 +44,7 @@ class RmaTarget final : Inbound::Consumer, Listener {
   template <size_t kRanges>
   void count(const Access<kRanges>& access);
   const MrEntry* entry_for(uint64_t key);
+  RegionId pinned_region(const RegionList& regions);
 
   /// A write's bytes or an atomic's operands have arrived.
   void finished(Inbound& sink, const Failure* failure) override;

@@ -13,6 +13,7 @@
 
 #include "core/abi.hpp"
 #include "core/log.hpp"
+#include "core/pinned_region.hpp"
 #include "core/secret.hpp"
 #include "core/settings.hpp"
 #include "peer_api/transport.hpp"
@@ -91,7 +92,7 @@ class ProviderDomain {
   virtual std::unique_ptr<ProviderEndpoint> open(const EndpointConfig& config) = 0;
   /// The application has registered this host memory, and has promised that its pages stay. That
   /// holds for as long as the result lives. Thread-safe, and called with no lock held.
-  virtual std::shared_ptr<void> add_region(MutableBytes /*memory*/) { return nullptr; }
+  virtual std::unique_ptr<PinnedRegion> add_region(MutableBytes /*memory*/) { return nullptr; }
 };
 
 class Provider {

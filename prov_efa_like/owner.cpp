@@ -75,7 +75,7 @@ class OwnerDomain final : public ProviderDomain {
         peer_(peer, settings) {}
 
   const AddressFormat& format() const override { return nic_->format(); }
-  std::shared_ptr<void> add_region(MutableBytes memory) override {
+  std::unique_ptr<PinnedRegion> add_region(MutableBytes memory) override {
     return nic_->add_region(memory);
   }
   std::unique_ptr<ProviderEndpoint> open(const EndpointConfig& config) override {

@@ -3,7 +3,8 @@ if(NOT VERBS_FOUND)
 endif()
 
 # These run anywhere, on a stand-in for libibverbs that is part of the program.
-netshm_fabtest_program(fabtest_fabric change_test.cpp choice_test.cpp slow_call_test.cpp stand_in.cpp)
+netshm_fabtest_program(fabtest_fabric
+  change_test.cpp choice_test.cpp registration_test.cpp slow_call_test.cpp stand_in.cpp)
 target_link_libraries(fabtest_fabric PRIVATE fault_scenes PkgConfig::VERBS ${CMAKE_DL_LIBS})
 set_target_properties(fabtest_fabric PROPERTIES ENABLE_EXPORTS ON)
 netshm_fabtest(fabtest_fabric NAME fabric ENTRIES net LABELS fabric threads)

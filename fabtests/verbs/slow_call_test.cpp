@@ -120,7 +120,11 @@ TEST(SlowCalls, KeepManyReadsApart) {
     }
     for (int round = 0; round < 2; ++round) {
       for (size_t i = 0; i < kCount; ++i) ends.one.post_send(to, out[i], i);
-      for (size_t i = kCount; i-- > 0;) ends.two.post_receive(in[i], i);
+      for (size_t i = kCount; i-- > 0;) {
+        FI_POST(fi_trecv(ends.two, in[i].data(), kLongMessage,
+                         i % 3 == 0 ? nullptr : fi_mr_desc(regions[i]), FI_ADDR_UNSPEC, i, 0,
+                         &in[i]));
+      }
       for (size_t i = 0; i < kCount; ++i) {
         ends.two.cq.wait(&in[i]);
         EXPECT_TRUE(in[i] == out[i]) << i;
@@ -153,105 +157,6 @@ TEST(SlowCalls, AreMadeByNoThreadThatHoldsAContext) {
     raise_event("nic1", IBV_EVENT_GID_CHANGE);
     carry(ends.one, third);
     fabric()->on_slow_call = nullptr;
-  });
-}
-
-size_t registrations_of(const Bytes& bytes) {
-  const auto all = fabric()->registered;
-  return std::ranges::count_if(all, [&](const void* start) {
-    return start >= bytes.data() && start < bytes.data() + bytes.size();
-  });
-}
-
-bool is_pinned(const Bytes& bytes) { return fabric()->pinned.contains(bytes.data()); }
-
-TEST(Region, IsRegisteredOnceForAllTransfersAndEndpoints) {
-  on_fabric(Link::kRoce, [] {
-    // As Mercury asks.
-    const Config config{.mr_mode =
-                            FI_MR_LOCAL | FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY};
-    TwoEnds ends(config);
-    Endpoint sibling(ends.one, config);
-    Region ours(ends.one.domain, 2 * kLongMessage);
-    Region theirs(ends.two.domain, 2 * kLongMessage);
-    EXPECT_FALSE(is_pinned(ours.bytes)) << "a job on one node needs none of it";
-    const fi_addr_t target = ends.one.av.insert(ends.two.name());
-    for (uint64_t round = 1; round <= 3; ++round) {
-      fill_pattern(ours.bytes, round);
-      EXPECT_EQ(carry(round == 2 ? sibling : ends.one, ends.two, ours.bytes, theirs.bytes),
-                Way::kRead);
-      const Remote remote = theirs.remote();
-      FI_POST(fi_read(ends.one, &ours.bytes[kLongMessage], kLongMessage, fi_mr_desc(ours.mr),
-                      target, remote.addr + round, remote.key, &ours));
-      ends.one.cq.wait(&ours);
-      EXPECT_EQ(memcmp(&ours.bytes[kLongMessage], &theirs.bytes[round], kLongMessage), 0);
-    }
-    EXPECT_EQ(ends.one.stats().net.direct_bytes, 3 * kLongMessage);
-    EXPECT_EQ(registrations_of(ours.bytes), 1U);
-    EXPECT_EQ(registrations_of(theirs.bytes), 1U);
-    ours.mr.close();
-    EXPECT_FALSE(is_pinned(ours.bytes));
-  });
-}
-
-TEST(Region, WhosePagesMayChangeIsRegisteredForEachTransfer) {
-  on_fabric(Link::kRoce, [] {
-    TwoEnds ends({.mr_mode = 0});
-    Region ours(ends.one.domain, kLongMessage);
-    Bytes in(kLongMessage);
-    for (int i = 0; i < 3; ++i) carry(ends.one, ends.two, ours.bytes, in);
-    EXPECT_EQ(registrations_of(ours.bytes), 3U);
-    doze_until("its registrations to go", [&] { return !is_pinned(ours.bytes); });
-  });
-}
-
-TEST(Region, IsRegisteredAgainAfterARefresh) {
-  on_fabric(Link::kRoce, [] {
-    TwoEnds ends;
-    Region ours(ends.one.domain, kLongMessage);
-    Bytes in(kLongMessage);
-    for (int i = 0; i < 4; ++i) {
-      if (i == 2) FI_CHECK(fi_mr_refresh(ours.mr, nullptr, 0, 0));
-      carry(ends.one, ends.two, ours.bytes, in);
-    }
-    EXPECT_EQ(registrations_of(ours.bytes), 2U);
-  });
-}
-
-TEST(Region, ThatCannotBeRegisteredWholeIsRegisteredForEachTransfer) {
-  on_fabric(Link::kRoce, [] {
-    TwoEnds ends;
-    Region ours(ends.one.domain, kLongMessage);
-    Region theirs(ends.two.domain, kLongMessage);
-    carry(ends.one, ends.two, ours.bytes, theirs.bytes);
-    Region large(ends.one.domain, kLongMessage);
-    fabric()->on_slow_call = [calls =
-                                  std::make_shared<std::atomic<int>>()](const std::string& call) {
-      return call == "ibv_reg_mr" && ++*calls <= 2 ? ENOMEM : 0;  // writable, and read-only
-    };
-    for (int i = 0; i < 2; ++i)
-      EXPECT_EQ(carry(ends.one, ends.two, large.bytes, theirs.bytes), Way::kRead);
-    EXPECT_EQ(registrations_of(large.bytes), 2U);
-  });
-}
-
-// Another region keeps the memory registered, so only the end of the link can stop the read.
-TEST(Region, ThatIsClosedIsNotReadByAReadUnderWay) {
-  on_fabric(Link::kRoce, [] {
-    TwoEnds ends;
-    Region theirs(ends.two.domain, kLongMessage);
-    Fid<fid_mr> alias;
-    FI_CHECK(fi_mr_reg(ends.two.domain, theirs.bytes.data(), kLongMessage, FI_SEND, 0, 0, 0,
-                       alias.out(), nullptr));
-    fabric()->holds_reads = true;
-    Bytes in(kLongMessage);
-    post_read(ends.one, ends.one.av.insert(ends.two.name()), in, theirs.remote());
-    wait_until("the read", [] { return fabric()->held_reads > 0; });
-    theirs.mr.close();
-    fill_pattern(theirs.bytes, 5);
-    stand_in::release_reads();
-    EXPECT_NE(ends.one.cq.outcome(&in).err, 0);
-    EXPECT_TRUE(holds_only(in, 0));
   });
 }
 

@@ -52,6 +52,14 @@ struct Queue : ibv_cq {
 struct Memory : ibv_mr {
   uint64_t address = 0;
   unsigned access = 0;
+  std::vector<char> detached;  // its pages, once the process has others at their addresses
+
+  char* pages() { return detached.empty() ? static_cast<char*>(addr) : detached.data(); }
+  size_t overlap(std::span<const uint8_t> other) const {
+    const auto* start = static_cast<const uint8_t*>(addr);
+    return std::max<ptrdiff_t>(
+        0, std::min(start + length, other.data() + other.size()) - std::max(start, other.data()));
+  }
 };
 // What the kernel resolves once, and the hardware then uses for every packet.
 struct Path {
@@ -132,11 +140,11 @@ Pair* destination(const Pair& from, const Path& path, uint32_t number, size_t si
 char* bytes_at(const Pair& pair, const ibv_sge& range, unsigned access) {
   const auto found = state.memories.find(range.lkey);
   if (found == state.memories.end()) return nullptr;
-  const Memory& memory = *found->second;
+  Memory& memory = *found->second;
   const uint64_t offset = range.addr - memory.address;
   const bool inside = offset <= memory.length && range.length <= memory.length - offset;
   if (!inside || memory.pd != pair.pd || (memory.access & access) != access) return nullptr;
-  return static_cast<char*>(memory.addr) + offset;
+  return memory.pages() + offset;
 }
 
 void complete(ibv_cq* handle, const ibv_wc& entry) {
@@ -150,6 +158,7 @@ ibv_wc_status send_datagram(Pair& pair, const ibv_send_wr& request) {
   Pair* to = destination(pair, static_cast<Handle*>(request.wr.ud.ah)->path,
                          request.wr.ud.remote_qpn, range.length);
   if (!to || to->receives.empty()) return IBV_WC_SUCCESS;
+  if (state.loses && state.loses({bytes_at(pair, range, 0), range.length})) return IBV_WC_SUCCESS;
   const auto [id, room] = to->receives.front();
   to->receives.pop_front();
   if (char* place = bytes_at(*to, room, IBV_ACCESS_LOCAL_WRITE))
@@ -245,6 +254,22 @@ void release_reads() {
   const Locked guard;
   state.holds_reads = false;
   for (const auto& [number, pair] : state.pairs) run_reads(*pair);
+}
+
+void detach_pages(std::span<const uint8_t> memory) {
+  const Locked guard;
+  for (const auto& [key, each] : state.memories) {
+    if (each->overlap(memory) > 0 && each->detached.empty())
+      each->detached.assign(each->pages(), each->pages() + each->length);
+  }
+}
+
+size_t remotely_readable(std::span<const uint8_t> memory) {
+  const Locked guard;
+  size_t count = 0;
+  for (const auto& [key, each] : state.memories)
+    count += each->access & IBV_ACCESS_REMOTE_READ ? each->overlap(memory) : 0;
+  return count;
 }
 
 #pragma GCC visibility push(default)

@@ -8,6 +8,7 @@
 #include <functional>
 #include <map>
 #include <mutex>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -41,6 +42,9 @@ struct Fabric {
   // may block. A result other than 0 fails the call with that errno.
   std::function<int(const std::string& call)> on_slow_call;
 
+  // Chooses the datagrams that are lost. It runs with the lock held.
+  std::function<bool(std::span<const char> datagram)> loses;
+
   // What has happened.
   std::vector<ibv_ah_attr> routes;  // of address handles and RC queue pairs
   std::vector<const void*> registered;
@@ -63,5 +67,11 @@ inline Locked fabric() { return {}; }
 
 void raise_event(const std::string& nic, ibv_event_type event);
 void release_reads();
+
+// The process is about to put other pages at these addresses. As with a real NIC, the registrations
+// that touch them keep the old ones.
+void detach_pages(std::span<const uint8_t> memory);
+// How many of these bytes a peer could read, if it had been told the keys.
+size_t remotely_readable(std::span<const uint8_t> memory);
 
 }  // namespace fabtest::stand_in

@@ -132,6 +132,7 @@ void EndpointHandle::check(Request& request) const {
     fail(FI_EOPBADSTATE, "this endpoint is not enabled for {}",
          request.receives ? "receiving" : "sending");
   }
+  (request.receives ? request.data_places : request.result_places).region = request.target_region;
   if (request.receives) return check_receive(request);
   check_transmit(request, core_->max_size(request.kind), core_->inject_size(request.kind));
 }

@@ -43,40 +43,43 @@ Request rma_request(const fi_msg_rma& msg, Kind kind, uint64_t flags) {
                   .remote = array_of(msg.rma_iov, msg.rma_iov_count, "rma_iov")};
   (kind == Kind::read ? request.result : request.data) =
       array_of(msg.msg_iov, msg.iov_count, "msg_iov");
+  if (kind == Kind::read) request.target_region = PinnedRegion::named_by(msg.desc, msg.iov_count);
   return request;
 }
 
 /// An access to one remote range, which is as long as the local buffers.
 [[gnu::noinline]] ssize_t access_range(EndpointHandle& ep, Kind kind, std::span<const iovec> parts,
-                                       fi_addr_t peer, fi_rma_iov range, uint64_t data,
+                                       void** desc, fi_addr_t peer, fi_rma_iov range, uint64_t data,
                                        void* context, uint64_t flags) {
   for (const iovec& part : parts) range.len += part.iov_len;
-  return ep.submit(rma_request(
-      {parts.data(), nullptr, parts.size(), peer, &range, 1, context, data}, kind, flags));
+  return ep.submit(
+      rma_request({parts.data(), desc, parts.size(), peer, &range, 1, context, data}, kind, flags));
 }
 
 template <Kind K>
-ssize_t access_vector(EndpointHandle& ep, const iovec* parts, void** /*desc*/, size_t count,
+ssize_t access_vector(EndpointHandle& ep, const iovec* parts, void** desc, size_t count,
                       fi_addr_t peer, uint64_t address, uint64_t key, void* context) {
-  return access_range(ep, K, array_of(parts, count, "iov"), peer, {address, 0, key}, 0, context,
-                      ep.tx_flags());
+  return access_range(ep, K, array_of(parts, count, "iov"), desc, peer, {address, 0, key}, 0,
+                      context, ep.tx_flags());
 }
 
 template <Kind K>
-ssize_t access_buffer(EndpointHandle& ep, const void* buffer, size_t size, void* /*desc*/,
+ssize_t access_buffer(EndpointHandle& ep, const void* buffer, size_t size, void* desc,
                       fi_addr_t peer, uint64_t address, uint64_t key, void* context) {
   if (copy_mapped<K>(ep, buffer, peer, {address, size, key}, {context, ep.tx_flags()})) return 0;
   if (K == Kind::write &&
       ep.write_short(bytes_at(buffer, size), peer, address, key, {context, ep.tx_flags()}))
     return 0;
   const iovec whole{const_cast<void*>(buffer), size};
-  return access_vector<K>(ep, &whole, nullptr, 1, peer, address, key, context);
+  void* descs[] = {desc};
+  return access_vector<K>(ep, &whole, K == Kind::read ? descs : nullptr, 1, peer, address, key,
+                          context);
 }
 
 ssize_t write_buffer(EndpointHandle& ep, const void* buffer, size_t size, fi_addr_t peer,
                      fi_rma_iov range, uint64_t data, void* context, uint64_t flags) {
   const iovec whole{const_cast<void*>(buffer), size};
-  return access_range(ep, Kind::write, {&whole, 1}, peer, range, data, context, flags);
+  return access_range(ep, Kind::write, {&whole, 1}, nullptr, peer, range, data, context, flags);
 }
 
 ssize_t inject_write(EndpointHandle& ep, const void* buffer, size_t size, fi_addr_t peer,

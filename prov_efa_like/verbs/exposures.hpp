@@ -9,12 +9,16 @@ namespace netshm::net::verbs {
 /// The buffers that a context's peers may read. An RTS carries only a ticket, for which the
 /// receiver asks the keys when it is about to read. So the RTS need not wait for the registration,
 /// and a buffer that has been withdrawn is not read though its region stays registered.
+///
+/// The application may reuse a buffer once its transfer has completed, so by then its own
+/// registration must be gone. The receiver therefore releases the ticket before it responds, which
+/// lets a worker deregister. Where it has not, remove() does so, and waits for the device.
 class Exposures {
  public:
   explicit Exposures(const Attachment& attachment) : attachment_(attachment) {}
 
   /// Returns its ticket, or 0 if there is no room.
-  uint64_t add(const SidebandChannel& channel, SingleCopySource& source) noexcept;
+  uint64_t add(SidebandChannel& channel, SingleCopySource& source) noexcept;
   /// Returns the id of the link on which it may be being read, or 0.
   uint64_t remove(const SingleCopySource& source) noexcept;
 
@@ -23,17 +27,26 @@ class Exposures {
 
   /// Answers now, or in answer_waiting() once the buffer is registered.
   void on_locate(const RcLink& link, uint64_t ticket);
+  /// The same, once the buffer is deregistered.
+  void on_release(SidebandChannel& channel, uint64_t ticket);
   void answer_waiting(const std::list<RcLink>& links);
 
  private:
   struct Exposure {
     uint64_t ticket;
-    const SidebandChannel* channel;
+    SidebandChannel* channel;
     Pending<DeviceRanges> ranges;
+    Pending<bool> revocation;
     uint64_t asked_on = 0;  // the id of a link
     bool answered = false;
+    bool released = false;  // by the peer, which is told no keys after that
+    bool owes_confirmation = false;
+
+    /// Whether the peer may hold the keys of a registration that is still there.
+    bool is_readable() const { return answered && !(revocation && revocation->known()); }
   };
 
+  Exposure* find(const SidebandChannel& channel, uint64_t ticket);
   static void answer(Exposure& exposure, const RcLink& link);
 
   const Attachment& attachment_;

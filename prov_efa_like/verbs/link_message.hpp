@@ -23,18 +23,18 @@ struct RemoteRange {
   uint64_t address = 0;
   uint64_t size = 0;
   uint32_t key = 0;
-  uint32_t unused = 0;
+  uint32_t transient = 0;  // it is registered for this transfer, and the reader must release it
 };
 
 using RemoteRanges = std::array<RemoteRange, limits::kIovecs>;
 
 struct LinkMessage {
-  enum class Kind : uint64_t { request, accept, refuse, close, locate, located };
+  enum class Kind : uint64_t { request, accept, refuse, close, locate, located, release, released };
 
   Kind kind;
-  LinkEnd from;
-  LinkEnd to;             // in all but a request
-  uint64_t ticket = 0;    // in the last two kinds: the descriptor of an RTS
+  LinkEnd from;           // not in the last two kinds, which may outlive their link
+  LinkEnd to;             // nor in a request
+  uint64_t ticket = 0;    // in the last four kinds: the descriptor of an RTS
   RemoteRanges ranges{};  // where that is located; empty if it cannot be read
 };
 

@@ -107,13 +107,16 @@ bool RcLink::prepare(Pull& pull, Time now) {
   if (pull.target->known() && (pull.target->error != 0 || pull.source))
     return pull.target->error == 0;
   return !pull.preparing.expired(now, [&] {
-    if (!pull.source) send({.kind = LinkMessage::Kind::locate, .ticket = pull.ticket});
+    if (pull.source) return;
+    pull.must_release = true;  // the answer may be lost
+    send({.kind = LinkMessage::Kind::locate, .ticket = pull.ticket});
   });
 }
 
 void RcLink::on_located(const LinkMessage& message, Pulls& ended) {
   const auto pull = std::ranges::find(pulls, message.ticket, &Pull::ticket);
   if (pull == pulls.end() || pull->source) return;
+  pull->must_release = std::ranges::any_of(message.ranges, &RemoteRange::transient);
   if (covers(message.ranges, pull->sink->expected)) {
     pull->source = message.ranges;
   } else {
@@ -131,7 +134,7 @@ bool RcLink::post_read(Pull& pull) {
 
   const size_t size = std::min({source->size - from, target->size - to, kLongestRead,
                                 size_t{attachment_.port().link.max_msg_sz}});
-  ibv_sge element{target->address + to, static_cast<uint32_t>(size), target->keys().lkey};
+  ibv_sge element{target->address + to, static_cast<uint32_t>(size), target->key};
   ibv_send_wr request{.wr_id = id, .sg_list = &element, .num_sge = 1, .opcode = IBV_WR_RDMA_READ};
   request.wr.rdma = {source->address + from, source->key};
   pull.requested += size;

@@ -39,6 +39,10 @@ struct Pull {
   size_t requested = 0;
   size_t reads = 0;  // under way
   bool succeeded = false;
+  bool must_release = false;  // the peer may have told us the keys of a transient range
+  Retries releasing;
+
+  SidebandChannel& channel() const { return static_cast<SidebandChannel&>(*sink->channel); }
 };
 
 using Pulls = std::list<Pull>;

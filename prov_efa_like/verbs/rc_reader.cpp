@@ -67,12 +67,16 @@ void RcReader::abandon(SingleCopySink& sink) noexcept {
     }
   }
   ended_.remove_if(fills_it);
+  releasing_.remove_if(fills_it);
 }
 
 void RcReader::forget(SidebandChannel& channel) noexcept {
   const NoCancellation guard;
   if (RcLink* link = find(channel)) cut(*link);
   backoffs_.erase(&channel);
+  // The others go back to waiting at the next poll.
+  ended_.splice(ended_.end(), releasing_);
+  for (Pull& pull : ended_) pull.must_release &= &pull.channel() != &channel;
 }
 
 RcLink* RcReader::find(const SidebandChannel& channel) {
@@ -144,6 +148,8 @@ void RcReader::on_sideband(SidebandChannel& channel, Bytes bytes) noexcept {
   const auto message = load<LinkMessage>(bytes.data());
   due_ = kAtOnce;
   if (message.kind == Kind::request) return on_request(channel, message.from);
+  if (message.kind == Kind::release) return exposures_.on_release(channel, message.ticket);
+  if (message.kind == Kind::released) return on_released(channel, message.ticket);
   RcLink* link = find(channel);
   if (!link || link->ours() != message.to) {
     if (message.kind == Kind::locate)
@@ -173,6 +179,32 @@ void RcReader::on_request(SidebandChannel& channel, const LinkEnd& theirs) {
   if (!link) return channel.send_sideband(bytes_of(LinkMessage{Kind::refuse, {}, theirs}));
   link->connect(theirs);
   link->owes_answer = true;
+}
+
+void RcReader::on_released(const SidebandChannel& channel, uint64_t ticket) {
+  const auto pull = std::ranges::find_if(releasing_, [&](const Pull& each) {
+    return each.ticket == ticket && &each.channel() == &channel;
+  });
+  if (pull == releasing_.end()) return;
+  pull->must_release = false;
+  ended_.splice(ended_.end(), releasing_, pull);
+}
+
+/// If no answer comes, the pull is reported all the same, and its source deregisters then.
+void RcReader::ask_for_releases(Time now) {
+  for (auto next = releasing_.begin(); next != releasing_.end();) {
+    const auto pull = next++;
+    const auto ask = [&] {
+      const LinkMessage message{.kind = Kind::release, .ticket = pull->ticket};
+      pull->channel().send_sideband(bytes_of(message));
+    };
+    if (pull->releasing.expired(now, ask)) {
+      pull->must_release = false;
+      ended_.splice(ended_.end(), releasing_, pull);
+    } else {
+      due_ = std::min(due_, pull->releasing.due());
+    }
+  }
 }
 
 void RcReader::follow_port() {
@@ -239,10 +271,17 @@ bool RcReader::poll(TransportHost& host) {
     due_ = kNever;
     reading_ = false;
     for (auto next = links_.begin(); next != links_.end();) advance(*next++, now);
+    ask_for_releases(now);
   }
   const bool worked = !ended_.empty();
   // One at a time, because the engine may call us back.
   while (!ended_.empty()) {
+    if (ended_.front().must_release) {
+      ended_.front().target.reset();
+      releasing_.splice(releasing_.end(), ended_, ended_.begin());
+      due_ = kAtOnce;
+      continue;
+    }
     SingleCopySink& sink = *ended_.front().sink;
     const bool succeeded = ended_.front().succeeded;
     ended_.pop_front();

@@ -19,7 +19,7 @@ class RcReader final : public RemoteReader {
   void withdraw(SingleCopySource& source) noexcept override;
   bool pull(SidebandChannel& channel, SingleCopySink& sink) noexcept override;
   void abandon(SingleCopySink& sink) noexcept override;
-  size_t eager_limit() const override { return 64 * kKiB; }
+  size_t eager_limit() const override { return kLongestUnpinned; }
   void on_sideband(SidebandChannel& channel, Bytes bytes) noexcept override;
   void forget(SidebandChannel& channel) noexcept override;
   bool poll(TransportHost& host) override;
@@ -55,6 +55,8 @@ class RcReader final : public RemoteReader {
   void give_up(RcLink& link);
 
   void on_request(SidebandChannel& channel, const LinkEnd& theirs);
+  void on_released(const SidebandChannel& channel, uint64_t ticket);
+  void ask_for_releases(Time now);
   void follow_port();
   void collect();
   void advance(RcLink& link, Time now);
@@ -65,6 +67,7 @@ class RcReader final : public RemoteReader {
   Exposures exposures_;
   std::list<RcLink> links_;  // the most recently used is last
   std::unordered_map<const SidebandChannel*, Backoff> backoffs_;
+  Pulls releasing_;  // have ended, and wait for their sources to be deregistered: see Exposures
   Pulls ended_;
   PortState port_state_ = attachment_.adapter.state();
   Time due_ = kNever;

@@ -1,13 +1,16 @@
 #include "prov_efa_like/verbs/registrar.hpp"
 
-#include <bit>
-
 #include "core/secret.hpp"
 
 namespace netshm::net::verbs {
 namespace {
 
 constexpr unsigned kRemoteRead = IBV_ACCESS_REMOTE_READ;
+// Half of the ids stay free, so that one is soon found.
+constexpr size_t kMostRegions = 32768;
+
+// Of the whole process, so that a descriptor from one domain names nothing in another.
+std::atomic<uint16_t> last_region_id;
 
 uintptr_t start_of(MutableBytes memory) { return reinterpret_cast<uintptr_t>(memory.data()); }
 
@@ -33,82 +36,108 @@ std::optional<DeviceRanges> ranges_of(const IoList& buffer, const auto& range_of
 
 }  // namespace
 
-std::shared_ptr<void> Registrar::add_region(MutableBytes memory) {
-  auto region = std::make_shared<Region>(Region{memory});
-  std::unique_lock guard(mutex_);
-  region->serial = ++last_serial_;
-  const auto place =
-      regions_.emplace(Regions::key_type(std::bit_width(memory.size()), start_of(memory)), region);
-  guard.unlock();
-  return {region.get(), [this, place](void*) { remove(place); }};
-}
+class Registrar::Hold final : public PinnedRegion {
+ public:
+  Hold(Registrar& registrar, RegionId its_id, MutableBytes memory)
+      : PinnedRegion(its_id), registrar_(registrar), memory_(memory) {}
+  ~Hold() override { registrar_.replace(id, nullptr); }
 
-void Registrar::remove(Regions::iterator place) noexcept {
-  std::unique_lock guard(mutex_);
-  const std::shared_ptr<Registration> registration = std::move(place->second->whole.registration);
-  regions_.erase(place);
-  guard.unlock();
-  // Here and not on the worker, so that once fi_close has returned no peer can read the memory.
-  if (registration.use_count() == 1) registration->reset();
-}
+  void refresh() override { registrar_.replace(id, std::make_shared<Region>(Region{memory_})); }
 
-/// The newest, because an application's own cache may keep a region open after its memory has been
-/// freed, and registers that address again once it is in new use.
-std::shared_ptr<Registrar::Region> Registrar::region_of(MutableBytes part) const {
-  std::shared_ptr<Region> newest;
-  const uintptr_t start = start_of(part);
-  for (int width = std::bit_width(part.size()); width <= 64; ++width) {
-    const uintptr_t reach = width < 64 ? std::min(start, uintptr_t{1} << width) : start;
-    auto next = regions_.lower_bound({width, start - reach});
-    if (next == regions_.end()) break;
-    for (; next != regions_.end() && next->first <= std::pair(width, start); ++next) {
-      const Region& region = *next->second;
-      const bool contains = start + part.size() <= start_of(region.memory) + region.memory.size();
-      if (contains && (!newest || region.serial > newest->serial)) newest = next->second;
-    }
-  }
-  return newest;
-}
+ private:
+  Registrar& registrar_;
+  const MutableBytes memory_;
+};
 
-std::optional<DeviceRange> Registrar::find(MutableBytes part, Access access) {
+std::unique_ptr<PinnedRegion> Registrar::add_region(MutableBytes memory) {
+  if (memory.size() <= kLongestUnpinned) return nullptr;
+  std::unique_ptr<Hold> hold;  // its destructor takes the mutex
   const std::lock_guard guard(mutex_);
-  const std::shared_ptr<Region> region = region_of(part);
-  if (!region || !region->whole.registration || (access == Access::target && !region->writable))
-    return {};
-  return DeviceRange{region->whole.registration,
-                     region->whole.address + (part.data() - region->memory.data()), part.size()};
+  if (regions_.size() == kMostRegions) return nullptr;
+  auto id = RegionId::none;
+  while (id == RegionId::none || regions_.contains(id)) id = RegionId(++last_region_id);
+  hold = std::make_unique<Hold>(*this, id, memory);
+  regions_.emplace(id, std::make_shared<Region>(Region{memory}));
+  return hold;
 }
 
-DeviceRange Registrar::try_registering(MutableBytes memory, unsigned access) const {
-  const uint64_t address = access & kRemoteRead ? secret_address_for(memory) : start_of(memory);
-  Registration registration(
-      ibv_reg_mr_iova2(domain_, memory.data(), memory.size(), address, access));
-  if (!registration) return {};
-  return {worker_.adopt(std::move(registration)), address, memory.size()};
-}
-
-void Registrar::register_region_of(MutableBytes part) {
+/// It deregisters here and not on the worker, so that once fi_close has returned no peer can read
+/// the memory.
+void Registrar::replace(RegionId id, std::shared_ptr<Region> fresh) noexcept {
   std::unique_lock guard(mutex_);
-  const std::shared_ptr<Region> region = region_of(part);
-  if (!region || std::exchange(region->tried, true)) return;
+  const auto place = regions_.find(id);
+  if (place == regions_.end()) return;
+  const DeviceRange source = std::move(place->second->whole(Access::source).range);
+  const DeviceRange target = std::move(place->second->whole(Access::target).range);
+  place->second = std::move(fresh);
+  if (!place->second) regions_.erase(place);
   guard.unlock();
-  DeviceRange whole = try_registering(region->memory, kLocalWrite | kRemoteRead);
-  const bool writable = whole.registration != nullptr;
-  if (!writable) whole = try_registering(region->memory, kRemoteRead);
-  if (!whole.registration) {
+  revoke(source);
+  if (target.registration.use_count() == 1) target.registration->reset();
+}
+
+void Registrar::revoke(const DeviceRange& range) {
+  if (!range.registration) return;
+  const std::lock_guard guard(revoking_);
+  range.registration->reset();
+}
+
+void Registrar::revoke(const DeviceRanges& ranges) {
+  for (const DeviceRange& range : ranges) {
+    if (!range.lasting) revoke(range);
+  }
+}
+
+/// Null unless that region holds the part. The caller has the mutex.
+std::shared_ptr<Registrar::Region> Registrar::region_of(RegionId id, MutableBytes part) const {
+  const auto found = regions_.find(id);
+  if (found == regions_.end()) return nullptr;
+  const MutableBytes memory = found->second->memory;
+  const bool holds = start_of(part) >= start_of(memory) &&
+                     start_of(part) + part.size() <= start_of(memory) + memory.size();
+  return holds ? found->second : nullptr;
+}
+
+std::optional<DeviceRange> Registrar::find(RegionId id, MutableBytes part, Access access) {
+  const std::lock_guard guard(mutex_);
+  const std::shared_ptr<Region> region = region_of(id, part);
+  if (!region || !region->whole(access).range.registration) return {};
+  DeviceRange range = region->whole(access).range;
+  range.address += start_of(part) - start_of(region->memory);
+  range.size = part.size();
+  range.lasting = true;
+  return range;
+}
+
+DeviceRange Registrar::try_registering(MutableBytes memory, Access access) const {
+  const bool source = access == Access::source;
+  const uint64_t address = source ? secret_address_for(memory) : start_of(memory);
+  Registration registration(ibv_reg_mr_iova2(domain_, memory.data(), memory.size(), address,
+                                             source ? kRemoteRead : kLocalWrite));
+  if (!registration) return {};
+  const uint32_t key = source ? registration->rkey : registration->lkey;
+  return {worker_.adopt(std::move(registration)), address, memory.size(), key};
+}
+
+void Registrar::register_region(RegionId id, MutableBytes part, Access access) {
+  std::unique_lock guard(mutex_);
+  const std::shared_ptr<Region> region = region_of(id, part);
+  if (!region || std::exchange(region->whole(access).tried, true)) return;
+  guard.unlock();
+  DeviceRange range = try_registering(region->memory, access);
+  if (!range.registration) {
     return log::info("a region of {} bytes cannot be registered whole, so each transfer is: {}",
                      region->memory.size(), error_name(errno));
   }
   guard.lock();
-  region->whole = std::move(whole);
-  region->writable = writable;
+  region->whole(access).range = std::move(range);
   guard.unlock();  // before a region that was closed meanwhile goes
 }
 
-DeviceRange Registrar::register_part(MutableBytes part, Access access) {
-  register_region_of(part);
-  if (std::optional<DeviceRange> known = find(part, access)) return std::move(*known);
-  DeviceRange range = try_registering(part, access == Access::source ? kRemoteRead : kLocalWrite);
+DeviceRange Registrar::register_part(RegionId id, MutableBytes part, Access access) {
+  register_region(id, part, access);
+  if (std::optional<DeviceRange> known = find(id, part, access)) return std::move(*known);
+  DeviceRange range = try_registering(part, access);
   if (range.registration) return range;
   fail(ENOMEM, "a buffer cannot be registered, so its bytes go in datagrams: {}",
        error_name(errno));
@@ -116,14 +145,15 @@ DeviceRange Registrar::register_part(MutableBytes part, Access access) {
 
 Pending<DeviceRanges> Registrar::start(const IoList& buffer, Access access,
                                        const std::shared_ptr<Doorbell>& doorbell) {
-  if (auto known = ranges_of(buffer, [&](MutableBytes part) { return find(part, access); })) {
+  const RegionId id = buffer.region();
+  if (auto known = ranges_of(buffer, [&](MutableBytes part) { return find(id, part, access); })) {
     auto outcome = std::make_shared<Outcome<DeviceRanges>>();
     outcome->value = std::move(*known);
     outcome->ended = true;
     return outcome;
   }
-  return worker_.start(doorbell, [this, buffer, access] {
-    return *ranges_of(buffer, [&](MutableBytes part) { return register_part(part, access); });
+  return worker_.start(doorbell, [this, id, buffer, access] {
+    return *ranges_of(buffer, [&](MutableBytes part) { return register_part(id, part, access); });
   });
 }
 

@@ -1,8 +1,8 @@
 #pragma once
 
-#include <map>
+#include <unordered_map>
 
-#include "core/io_list.hpp"
+#include "core/pinned_region.hpp"
 #include "prov_efa_like/verbs/handles.hpp"
 #include "prov_efa_like/verbs/worker.hpp"
 
@@ -13,8 +13,8 @@ struct DeviceRange {
   std::shared_ptr<Registration> registration;
   uint64_t address = 0;
   size_t size = 0;
-
-  const ibv_mr& keys() const { return **registration; }
+  uint32_t key = 0;      // the remote one of a source, and the local one of a target
+  bool lasting = false;  // the registration is a region's
 };
 
 /// The parts of an IoList that are not empty.
@@ -23,44 +23,53 @@ using DeviceRanges = std::array<DeviceRange, limits::kIovecs>;
 /// Registers the application's buffers with the device. Thread-safe.
 ///
 /// A buffer is registered for its one transfer, so that no registration outlives its pages. Where
-/// it lies in a region whose pages stay, that region is registered instead: whole, at its first
-/// transfer, and until it is closed.
+/// the operation names a region whose pages stay, that region is registered instead: whole, at its
+/// first such transfer, and until it is closed.
+///
+/// A peer that is told a source's key can read all of that registration. So a source names its
+/// region only in the response to an RMA read, whose initiator may read all of it anyway.
 class Registrar {
  public:
   enum class Access { source, target };
 
   Registrar(ibv_pd* domain, Worker& worker) : domain_(domain), worker_(worker) {}
 
-  /// The pages behind `memory` stay the same for as long as the result lives.
-  std::shared_ptr<void> add_region(MutableBytes memory);
-  /// Known at once if all parts are in regions that have been registered.
+  /// The pages behind `memory` stay the same for as long as the result lives. Null if there are too
+  /// many regions.
+  std::unique_ptr<PinnedRegion> add_region(MutableBytes memory);
+  /// Known at once if all parts are in the buffer's region, and that has been registered.
   Pending<DeviceRanges> start(const IoList& buffer, Access access,
                               const std::shared_ptr<Doorbell>& doorbell);
+  /// Waits until no peer can read those of a source's ranges that are not `lasting`. That is slow.
+  void revoke(const DeviceRanges& ranges);
 
  private:
   struct Region {
-    MutableBytes memory;
-    uint64_t serial = 0;
-    bool tried = false;
-    bool writable = false;
-    DeviceRange whole;
-  };
-  /// By the bit width of the size, and then the start. That bounds the search for those that
-  /// contain an address, however they overlap.
-  using Regions = std::multimap<std::pair<int, uintptr_t>, std::shared_ptr<Region>>;
+    struct Whole {
+      bool tried = false;
+      DeviceRange range;
+    };
 
-  void remove(Regions::iterator place) noexcept;
-  std::shared_ptr<Region> region_of(MutableBytes part) const;
-  std::optional<DeviceRange> find(MutableBytes part, Access access);
-  void register_region_of(MutableBytes part);
-  DeviceRange try_registering(MutableBytes memory, unsigned access) const;
-  DeviceRange register_part(MutableBytes part, Access access);
+    Whole& whole(Access access) { return wholes[static_cast<size_t>(access)]; }
+
+    MutableBytes memory;
+    std::array<Whole, 2> wholes;
+  };
+  class Hold;
+
+  void replace(RegionId id, std::shared_ptr<Region> fresh) noexcept;
+  void revoke(const DeviceRange& range);
+  std::shared_ptr<Region> region_of(RegionId id, MutableBytes part) const;
+  std::optional<DeviceRange> find(RegionId id, MutableBytes part, Access access);
+  void register_region(RegionId id, MutableBytes part, Access access);
+  DeviceRange try_registering(MutableBytes memory, Access access) const;
+  DeviceRange register_part(RegionId id, MutableBytes part, Access access);
 
   ibv_pd* const domain_;
   Worker& worker_;
   std::mutex mutex_;  // inside a context's lock, and never held during a call to the device
-  Regions regions_;
-  uint64_t last_serial_ = 0;
+  std::unordered_map<RegionId, std::shared_ptr<Region>> regions_;
+  std::mutex revoking_;  // held during that call, so that who comes second waits for its end
 };
 
 }  // namespace netshm::net::verbs

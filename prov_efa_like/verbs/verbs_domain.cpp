@@ -16,7 +16,7 @@ class VerbsDomain final : public NicDomain {
       : NicDomain(info, settings), adapter_(port, settings) {}
 
   const AddressFormat& format() const override { return format_; }
-  std::shared_ptr<void> add_region(MutableBytes memory) override {
+  std::unique_ptr<PinnedRegion> add_region(MutableBytes memory) override {
     return adapter_.registrar().add_region(memory);
   }
 
