@@ -52,6 +52,14 @@ struct AvOps {
   int (*set_user_id)(fid_av*, fi_addr_t, fi_addr_t, uint64_t);
 };
 
+/// With FI_MR_DMABUF, fi_mr_attr points to this in place of an iovec.
+struct MrDmaBuf {
+  int fd;
+  uint64_t offset;
+  size_t len;
+  void* base_addr;
+};
+
 /// The end of fi_domain_attr. An application's has all of it from API 2.5.
 struct DomainAttrTail {
   size_t mr_cnt;

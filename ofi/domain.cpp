@@ -23,6 +23,7 @@ Domain::Domain(Fabric& fabric, const fi_info& info, void* context)
                   Secret(bytes_at(settings_.auth_key.data(), settings_.auth_key.size())))),
       caps_(caps_of(info)),
       automatic_(info.domain_attr->data_progress == FI_PROGRESS_AUTO),
+      has_foreign_owner_((info.caps | info.domain_attr->caps) & FI_PEER),
       locator_(info),
       regions_(*this, info.domain_attr->mr_mode, &locator_, settings_.shm_move_regions),
       provider_(composition().provider.open(info, settings_)) {
@@ -98,7 +99,28 @@ int Domain::register_with(const struct fi_mr_attr* attr, uint64_t flags, fid_mr*
   if (key_in(&required(attr, "attr"), key_) != key_) {
     fail(FI_ENOSYS, "fi_mr_regattr: a region has no authorisation key but that of its domain");
   }
+  if (flags & abi::kMrDmaBuf) return register_dmabuf(*attr, flags & ~abi::kMrDmaBuf, out);
   return regions_.open(*attr, flags, out);
+}
+
+/// We copy by address, and so have no use for the descriptor.
+int Domain::register_dmabuf(const struct fi_mr_attr& attr, uint64_t flags, fid_mr** out) {
+  if (attr.iov_count != 1) fail(FI_EINVAL, "fi_mr_regattr: FI_MR_DMABUF takes one buffer");
+  const auto& buffer = required(reinterpret_cast<const abi::MrDmaBuf*>(attr.mr_iov), "dmabuf");
+  const auto base = uintptr_t(buffer.base_addr);
+  if (buffer.offset > UINTPTR_MAX - base)
+    fail(FI_EINVAL, "fi_mr_regattr: the dmabuf's offset wraps around the address space");
+  if (base == 0) {
+    // An owner's NIC needs no address, and a refusal would fail the owner's own registration.
+    if (!has_foreign_owner_) fail(FI_EINVAL, "fi_mr_regattr: FI_MR_DMABUF needs a base_addr");
+    log::warn("a dmabuf has no base_addr, so local peers cannot access its region");
+  }
+  const iovec memory{reinterpret_cast<void*>(base + buffer.offset), base == 0 ? 0 : buffer.len};
+  struct fi_mr_attr by_address {};
+  // The caller's attributes may be of an older version, which ends here.
+  std::memcpy(&by_address, &attr, offsetof(struct fi_mr_attr, device) + sizeof attr.device);
+  by_address.mr_iov = &memory;
+  return regions_.open(by_address, flags, out);
 }
 
 }  // namespace netshm

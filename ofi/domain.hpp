@@ -50,6 +50,7 @@ class Domain : public Fid<fid_domain> {
   int register_vector(const iovec* parts, size_t count, uint64_t access, uint64_t offset,
                       uint64_t key, uint64_t flags, fid_mr** out, void* context);
   int register_with(const struct fi_mr_attr* attr, uint64_t flags, fid_mr** out);
+  int register_dmabuf(const struct fi_mr_attr& attr, uint64_t flags, fid_mr** out);
   int allocate_memory(size_t size, void** out);
   int release_memory(void* memory);
 
@@ -63,6 +64,7 @@ class Domain : public Fid<fid_domain> {
   const Secret key_;
   const uint64_t caps_;
   const bool automatic_;
+  const bool has_foreign_owner_;
   hmem::Locator locator_;
   RegionTable regions_;
   ShareableMemory memory_{*this, regions_};

@@ -2,6 +2,8 @@
 // it comes on the right thread, with the right lock held, and in the right order.
 #include "fabtests/peer/owner.hpp"
 
+#include "fabtests/support/device_view.hpp"
+
 namespace fabtest {
 namespace {
 
@@ -206,6 +208,57 @@ TEST(Owner, RegionsGoByItsKeysAndVirtualAddresses) {
         progress_until(rank, owner, "done");
         EXPECT_TRUE(holds_pattern(bytes, 5));
       });
+}
+
+// efa passes on the attributes and flags with which its application has registered.
+int register_dmabuf(Domain& domain, netshm::abi::MrDmaBuf buffer, uint64_t key, Fid<fid_mr>& mr) {
+  const struct fi_mr_attr attr {
+    .mr_iov = reinterpret_cast<const iovec*>(&buffer), .iov_count = 1, .access = Region::kAllAccess,
+    .requested_key = key,
+    .iface = target().device_memory && buffer.base_addr ? FI_HMEM_CUDA : FI_HMEM_SYSTEM
+  };
+  return fi_mr_regattr(domain, &attr, netshm::abi::kMrDmaBuf, mr.out());
+}
+
+TEST(Owner, ADmaBufIsAtItsBaseAddressAndOffset) {
+  run_owners(
+      [](Rank& rank, TestOwner& owner) {
+        const auto base = rank.await_value<uint64_t>("base");
+        const Bytes bytes = pattern(5, 1000);
+        const auto write = [&](uint64_t address, uint64_t key) {
+          FI_CHECK(fi_write(owner.ep, bytes.data(), 1000, nullptr, 0, address, key, &owner));
+          return owner.wait(&owner).err;
+        };
+        EXPECT_EQ(write(base + 4096, 1), 0);
+        EXPECT_EQ(write(base + 4095, 1), FI_EACCES);
+        EXPECT_EQ(write(base + 4097, 1), FI_EACCES);
+        EXPECT_EQ(write(4096, 2), FI_EACCES);
+        rank.publish("done");
+      },
+      [](Rank& rank, TestOwner& owner) {
+        Bytes bytes(8192);
+        void* base = provider_view(bytes.data());
+        Fid<fid_mr> mr;
+        Fid<fid_mr> without_address;
+        FI_CHECK(register_dmabuf(owner.domain, {-1, 4096, 1000, base}, 1, mr));
+        FI_CHECK(register_dmabuf(owner.domain, {-1, 4096, 1000, nullptr}, 2, without_address));
+        rank.publish_value<uint64_t>("base", reinterpret_cast<uintptr_t>(base));
+        progress_until(rank, owner, "done");
+        EXPECT_TRUE(holds_pattern(std::span(bytes).subspan(4096, 1000), 5));
+      });
+}
+
+TEST(Owner, AloneMayRegisterADmaBufWithoutAnAddress) {
+  run_alone([] {
+    Domain domain;
+    Fid<fid_mr> mr;
+    Bytes bytes(8);
+    void* base = provider_view(bytes.data());
+    EXPECT_EQ(register_dmabuf(domain, {-1, 0, 8, nullptr}, 1, mr), -FI_EINVAL);
+    EXPECT_EQ(register_dmabuf(domain, {-1, UINT64_MAX, 8, base}, 1, mr), -FI_EINVAL);
+    EXPECT_EQ(register_dmabuf(domain, {-1, 0, SIZE_MAX, base}, 1, mr), -FI_EINVAL);
+    EXPECT_EQ(register_dmabuf(domain, {-1, 0, 8, base}, 1, mr), 0);
+  });
 }
 
 TEST(Owner, AloneIsToldThatAnUnknownOptionIsNotImplemented) {
