@@ -3,6 +3,8 @@
 // an application's own cache may keep a region open after its memory has been freed and reused.
 #pragma once
 
+#include <atomic>
+
 #include "core/io_list.hpp"
 
 namespace netshm {
@@ -24,9 +26,11 @@ class PinnedRegion {
     const size_t index = uintptr_t(descriptor) - uintptr_t(descriptors_.data());
     return index < descriptors_.size() ? RegionId(index) : RegionId::none;
   }
-  /// The region that all `count` of them name, if there is one.
+  /// The region that all `count` of them name, if there is one. A process that pins nothing may
+  /// leave even the pointer to them unset.
   static RegionId named_by(void* const* descriptors, size_t count) {
-    const bool agree = descriptors && count > 0 && count <= limits::kIovecs &&
+    const bool agree = in_use_.load(std::memory_order_relaxed) && descriptors && count > 0 &&
+                       count <= limits::kIovecs &&
                        std::equal(descriptors + 1, descriptors + count, descriptors);
     return agree ? named_by(descriptors[0]) : RegionId::none;
   }
@@ -34,9 +38,10 @@ class PinnedRegion {
   const RegionId id;
 
  protected:
-  explicit PinnedRegion(RegionId its_id) : id(its_id) {}
+  explicit PinnedRegion(RegionId its_id) : id(its_id) { in_use_ = true; }
 
  private:
+  static inline std::atomic<bool> in_use_;
   static inline std::array<std::byte, size_t{UINT16_MAX} + 1> descriptors_;  // never touched
 };
 

@@ -83,6 +83,25 @@ TEST(MemoryRegion, EveryRegistrationCallWorks) {
   });
 }
 
+TEST(MemoryRegion, DescriptorsThatAreOfNoUseAreNotLookedAt) {
+  if (target().device_memory) GTEST_SKIP() << "device memory needs its descriptors";
+  run_nodes(1, {.mr_mode = 0}, [](Node& node) {
+    Region region(node.domain, kMiB);
+    fill_pattern(region.bytes, 1);
+    Bytes in(kMiB);
+    const iovec whole{in.data(), in.size()};
+    auto** unset = reinterpret_cast<void**>(8);
+    FI_POST(fi_trecvv(node.ep, &whole, unset, 1, node.self, 0, 0, &in));
+    node.send(node.self, region.bytes);
+    node.cq.wait(&in);
+    EXPECT_TRUE(holds_pattern(in, 1));
+    fill_pattern(region.bytes, 2);
+    FI_POST(fi_readv(node.ep, &whole, unset, 1, node.self, 0, region.remote().key, &in));
+    node.cq.wait(&in);
+    EXPECT_TRUE(holds_pattern(in, 2));
+  });
+}
+
 TEST(MemoryRegion, ABadAccessFailsAtTheInitiatorAndChangesNothing) {
   run_pair({}, [](Node& node) {
     for (const size_t size : {8UL, 8000UL, kMiB}) {
