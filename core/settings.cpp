@@ -144,7 +144,7 @@ constexpr Setting kSettings[] = {
      [](Settings& s, const Variable& v) { s.shm_disable_cma = v.as_switch(); }},
     {"shm", "ptracer", "Let any process of this user trace this one, so that single copies work under Yama's ptrace_scope=1 (default: no)",
      [](Settings& s, const Variable& v) { s.shm_ptracer = v.as_switch(); }},
-    {"shm", "map_regions", "Whether local peers map regions that lie in a file: yes, no, or sealed for only a memfd that can be sealed against truncation (default: yes)",
+    {"shm", "map_regions", "Which regions local peers map: sealed for those in netshm's own memory or in a memfd with F_SEAL_SHRINK; yes for any shared file, whose truncation then kills the peer; or no (default: sealed)",
      [](Settings& s, const Variable& v) { s.shm_map_regions = v.as_mapped_files(); }},
     {"shm", "move_regions", "Move a private region of 1MiB or more onto a memfd while it is registered, so that local peers can map it (default: no)",
      [](Settings& s, const Variable& v) { s.shm_move_regions = v.as_switch(); }},

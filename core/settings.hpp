@@ -50,7 +50,7 @@ struct Settings {
   std::optional<size_t> shm_inject_size;
   bool shm_disable_cma = false;
   bool shm_ptracer = false;
-  MappedFiles shm_map_regions = MappedFiles::all;
+  MappedFiles shm_map_regions = MappedFiles::sealed;
   bool shm_move_regions = false;
   size_t shm_tx_size = limits::kQueueSize;
   size_t shm_rx_size = limits::kQueueSize;

@@ -248,7 +248,7 @@ void ShmTransport::hear(Connection& connection, const ControlMessage& message,
     if (single_copy_.devices.answer_unmaps()) host_->set_timer(Clock::now() + kRetryPeriod);
     connection.windows.hear(message, file);
     if (message.type == ControlMessage::Type::want_window)
-      grants_.grant(connection, message.window.key);
+      grants_.grant(connection, message.window.key, message.window.file);
     if (message.type == ControlMessage::Type::ping) {
       send_control(connection.socket, {.type = ControlMessage::Type::pong});
     }

@@ -8,6 +8,7 @@
 #include "core/hints.hpp"
 #include "core/hmem/cuda.hpp"
 #include "core/object.hpp"
+#include "core/pinned_region.hpp"
 
 namespace netshm::hmem {
 namespace {
@@ -128,7 +129,8 @@ Place Locator::copyable_place(const fi_mr_attr& attr) const {
 Place Locator::of(const void* buffer, size_t size, const void* desc) const {
   if (!enabled_ || is_plain(desc) || size == 0) return Place::host;
   const size_t row = (uintptr_t(desc) - uintptr_t(rows.data())) / sizeof(Memory);
-  return row < rows.size() ? Place(row) : detect(buffer);
+  if (row < rows.size()) return Place(row);
+  return PinnedRegion::named_by(desc) != RegionId::none ? Place::host : detect(buffer);
 }
 
 Places Locator::of(std::span<const iovec> parts, void* const* descs) const {

@@ -56,7 +56,10 @@ Info choose_entry(const Rank& rank, const Needs& needs) {
                                   fi_tostr(&hints->caps, FI_TYPE_CAPS), rank.interface(),
                                   settings));
   }
-  return Info(fi_dupinfo(best));
+  Info chosen(fi_dupinfo(best));
+  // Peers map a region only if its pages are promised to stay, which an entry may not ask for.
+  if (rank.contender.shareable) chosen->domain_attr->mr_mode |= FI_MR_ALLOCATED;
+  return chosen;
 }
 
 Domain::Domain(const Rank& rank, const Needs& needs) : info_(choose_entry(rank, needs)) {
