@@ -4,7 +4,8 @@ endif()
 
 # These run anywhere, on a stand-in for libibverbs that is part of the program.
 netshm_fabtest_program(fabtest_fabric
-  change_test.cpp choice_test.cpp registration_test.cpp slow_call_test.cpp stand_in.cpp)
+  change_test.cpp choice_test.cpp registration_test.cpp slow_call_test.cpp stand_in.cpp
+  token_test.cpp)
 target_link_libraries(fabtest_fabric PRIVATE fault_scenes PkgConfig::VERBS ${CMAKE_DL_LIBS})
 set_target_properties(fabtest_fabric PROPERTIES ENABLE_EXPORTS ON)
 netshm_fabtest(fabtest_fabric NAME fabric ENTRIES net LABELS fabric threads)

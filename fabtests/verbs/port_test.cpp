@@ -102,7 +102,11 @@ TEST(WellKnownPort, LeadsToTheEndpointEvenIfItIsAway) {
     fi_info* found = nullptr;
     FI_CHECK(fi_getinfo(kApiVersion, "10.88.0.1", "7001", 0, make_hints({}).get(), &found));
     const Info entry(found);
-    EXPECT_TRUE(same_bytes({static_cast<uint8_t*>(entry->dest_addr), entry->dest_addrlen}, name));
+    Bytes without_token = name;
+    std::fill(without_token.end() - 8, without_token.end(), 0);
+    EXPECT_NE(without_token, name);
+    EXPECT_TRUE(
+        same_bytes({static_cast<uint8_t*>(entry->dest_addr), entry->dest_addrlen}, without_token));
 
     Endpoint client;
     fi_addr_t server = FI_ADDR_NOTAVAIL;
