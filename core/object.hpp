@@ -24,8 +24,9 @@ class Object {
   virtual int close() {
     if (inherited()) return 0;
     if (users_ > 0) fail(FI_EBUSY, "fi_close: {} other objects still use this one", users_.load());
+    const int result = finish();
     delete this;
-    return 0;
+    return result;
   }
   virtual int bind(fid* /*other*/, uint64_t /*flags*/) {
     fail(FI_ENOSYS, "nothing can be bound to this kind of object");
@@ -42,6 +43,8 @@ class Object {
 
  protected:
   Object() = default;
+  /// The last step of fi_close, which returns its result. The object goes even if that is an error.
+  virtual int finish() { return 0; }
   /// Whether this is a forked child, and the object its parent's and still in use there.
   bool inherited() const { return fork_depth_ != fork_depth(); }
 

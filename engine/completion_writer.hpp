@@ -64,6 +64,12 @@ class CompletionWriter {
   void receive_failed(const CompletionContext& completion, const Completion& entry,
                       const Failure& failure) const;
 
+  /// Whether anybody would hear of send_failed().
+  bool reports_failure_of(const CompletionContext& completion) const {
+    if (completion.listener) return completion.listener != &null_listener;
+    return tx.queue || tx.messages || tx.writes;
+  }
+
   /// Whether the application must read a queue before more work is accepted.
   [[gnu::always_inline]] bool tx_crowded() const { return tx.queue && tx.queue->crowded(); }
   bool rx_crowded() const { return rx.queue && rx.queue->crowded(); }

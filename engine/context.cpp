@@ -6,33 +6,14 @@
 namespace netshm {
 namespace {
 
-constexpr Duration kDrainWithoutProgress = 1s;
-constexpr Duration kLongestDrain = 5s;
 constexpr Duration kGoodbyePatience = 100ms;
+constexpr Duration kLongestGoodbye = 5s;
 // A caller that only ever sends must still get its credit and acknowledgements.
 constexpr uint32_t kMostSubmissionsWithoutPoll = 32;
 
 bool is_injected(const Outbound& op) { return op.completion.flags & FI_INJECT; }
 
 }  // namespace
-
-class Context::Drain {
- public:
-  explicit Drain(Duration patience) : patience_(patience) {}
-
-  bool is_over(bool progressed) {
-    constexpr Duration kLongestStep = 50ms;
-    const Time now = Clock::now();
-    if (progressed) idle_ = Patience(now);
-    return idle_.waited(now, kLongestStep) >= patience_ ||
-           total_.waited(now, kLongestStep) >= kLongestDrain;
-  }
-
- private:
-  const Duration patience_;
-  Patience total_{Clock::now()};
-  Patience idle_ = total_;
-};
 
 Context::Context(const ContextConfig& config, RegionTable& regions)
     : own_queue_(config.rx_size),
@@ -43,7 +24,8 @@ Context::Context(const ContextConfig& config, RegionTable& regions)
       matcher_(shared_, peers_, unexpected_, own_queue_),
       target_(completions_, regions, config.endpoint, config.caps),
       sessions_({shared_, credits_, matcher_, target_}, peers_),
-      regions_(regions) {
+      regions_(regions),
+      peer_timeout_(config.peer_timeout) {
   completions_.source_errors = config.caps & FI_SOURCE_ERR;
   own_queue_.join(matcher_);
 }
@@ -122,8 +104,10 @@ Time Context::arm(bool ignores_deadline, bool wakes_for_room) {
 }
 
 bool Context::on_timer(ProgressHandler::Timer timer) {
-  if (timer == ProgressHandler::Timer::keepalive)
+  if (timer == ProgressHandler::Timer::keepalive) {
+    if (matcher_.screen) matcher_.screen->on_keepalive();
     return sessions_.keepalive() || credits_.withholds();
+  }
   bool again = false;
   auto& senders = shared_.awaiting_local;
   for (auto next = senders.begin(); next != senders.end();) again |= next++->wake_peer_if_stalled();
@@ -157,11 +141,15 @@ int Context::submit(const Request& request) {
 }
 
 int Context::submit_locked(const Request& request) {
-  NETSHM_ASSERT(lock().held());
-  progress_.mark_busy();
   Peer* peer = sessions_.resolve(request.address);
   if (!peer) fail(FI_EINVAL, "the address {:#x} is not in the address vector", request.address);
-  Sender& sender = sessions_.route_to(*peer).sender;
+  return submit_locked(request, *peer);
+}
+
+int Context::submit_locked(const Request& request, Peer& peer) {
+  NETSHM_ASSERT(lock().held());
+  progress_.mark_busy();
+  Sender& sender = sessions_.route_to(peer).sender;
   if (!is_matched(request.kind) && mapped::submit(sender, request)) return 0;
   if (refuses_for_crowding() || !sender.submit(request)) {
     refused_ = true;
@@ -275,15 +263,8 @@ void Context::address_changed(const Address& address) {
 
 // Closing.
 
-/// Whether a message that was reported as sent, or a response, has not reached its peer.
-bool Context::has_undelivered() const {
-  bool found = !shared_.ready.empty();
-  shared_.outbounds.for_each([&](const Outbound& op) {
-    const bool gone = op.stage == Outbound::Stage::awaiting_in_order ||
-                      (op.stage == Outbound::Stage::awaiting && !(op.frame.flags & Frame::kRts));
-    found |= is_injected(op) && !gone;
-  });
-  return found || !std::ranges::all_of(transports(), &Transport::flushed);
+bool Context::is_flushed() const {
+  return shared_.ready.empty() && std::ranges::all_of(transports(), &Transport::flushed);
 }
 
 /// Polls the network too, whatever its budget. Returns whether there was work.
@@ -294,31 +275,77 @@ bool Context::poll_while_closing() noexcept {
   return progressed;
 }
 
-/// Returns whether the drain is over.
-bool Context::drain_step(Drain& drain) {
-  if (!progress_.started() || !has_undelivered()) return true;
-  const bool progressed = poll_while_closing();
+/// Returns when to take the next step, or kNever if the drain is over.
+Time Context::drain_step(Time deadline) {
+  if (!progress_.started()) return kNever;
+  // Only a close that has to wait refuses messages, since its refusals take time to deliver too.
+  if (drain_) {
+    succeeds([this] { matcher_.refuse_all(); });
+  } else {
+    drain_.emplace(peers_, peer_timeout_);
+  }
+  if (drain_->is_over(is_flushed())) return kNever;
+  const Duration pause = drain_->after_poll(poll_while_closing(), deadline);
   on_timer(ProgressHandler::Timer::stall);
-  return !has_undelivered() || drain.is_over(progressed);
+  leave();
+  return drain_->is_over(is_flushed()) ? kNever : Clock::now() + pause;
 }
 
-bool Context::on_exit() {
-  if (!exit_drain_) exit_drain_ = std::make_unique<Drain>(kDrainWithoutProgress);
+// While this thread sleeps, the progress thread serves each packet and doorbell as it comes.
+int Context::drain(std::span<Context* const> contexts) {
+  for (Context* each : contexts) {
+    each->unbind(true);
+    each->unbind(false);
+  }
+  for (Hurry hurry;;) {
+    const Time deadline = hurry.deadline();
+    Time next = kNever;
+    int loss = 0;
+    for (Context* each : contexts) {
+      const Lock::Guard guard(each->lock());
+      next = std::min(next, each->drain_step(deadline));
+      if (loss == 0) loss = each->shared_.loss;
+    }
+    if (next == kNever) return -loss;
+    pause_for(std::max(next - Clock::now(), drain_pause(0s)));
+  }
+}
+
+Time Context::on_exit(Time deadline) {
   // The application's buffers and queues may be gone by now.
   unbind_locked(true);
   unbind_locked(false);
   // Another context of this process may be draining towards us, and there are no more ticks.
-  if (!has_undelivered() && !has_foreign_owner()) poll_while_closing();
-  if (!drain_step(*exit_drain_)) return false;
+  if (!has_foreign_owner()) poll_while_closing();
+  const Time next = drain_step(deadline);
   progress_.flush_network();
-  return true;
+  return next;
+}
+
+void Context::say_goodbye() {
+  constexpr Duration kLongestStep = 50ms;
+  Patience total(Clock::now());
+  Patience silence = total;
+  retry_with(lock(), [&] {
+    // Receives stay posted when their source closes properly. If they wait for what we have lost,
+    // they must fail, as they do after a death.
+    if (shared_.loss != 0) {
+      progress_.flush_network();
+      return true;
+    }
+    bool said = true;
+    for (Transport* each : transports()) said &= each->say_goodbye();
+    if (said) return true;
+    const Time now = Clock::now();
+    if (poll_while_closing()) silence = Patience(now);
+    return silence.waited(now, kLongestStep) >= kGoodbyePatience ||
+           total.waited(now, kLongestStep) >= kLongestGoodbye;
+  });
 }
 
 Context::~Context() {
   unbind(true);
   unbind(false);
-  Drain drain(kDrainWithoutProgress);
-  retry_with(lock(), [&] { return drain_step(drain); });
   progress_.stop();
   const Failure closed(FI_ECANCELED, "the endpoint was closed");
   const auto cut_pulls = [&] {
@@ -327,12 +354,7 @@ Context::~Context() {
   };
   if (progress_.started()) {
     retry_with(lock(), [&] { return close_windows({}); });
-    Drain goodbye(kGoodbyePatience);
-    retry_with(lock(), [&] {
-      bool said = true;
-      for (Transport* each : transports()) said &= each->say_goodbye();
-      return said || goodbye.is_over(poll_while_closing());
-    });
+    say_goodbye();
     retry_with(lock(), cut_pulls);
     peers_.av()->observers().remove(*this);
     regions_.observers().remove(*this);

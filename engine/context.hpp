@@ -1,5 +1,6 @@
 #pragma once
 
+#include "engine/drain.hpp"
 #include "engine/session_table.hpp"
 
 namespace netshm {
@@ -11,6 +12,7 @@ struct ContextConfig {
   size_t rx_size = limits::kQueueSize;
   size_t unexpected_limit = 64 * kMiB;
   size_t send_limit = 64 * kMiB;
+  Duration peer_timeout = 60s;  // zero for never
   bool orders_rma = false;
   bool automatic = false;  // FI_PROGRESS_AUTO
 };
@@ -30,8 +32,11 @@ class Task {
 class Context final : ProgressHandler::Work, AddressVector::Observer, RegionTable::Observer {
  public:
   Context(const ContextConfig& config, RegionTable& regions);
-  /// Drains first: waits, for a bounded time, until what was injected has been delivered.
   ~Context();
+
+  /// Comes before the contexts of an endpoint are destroyed, and waits for a Drain of each. Returns
+  /// 0, or the negated error with which a promise was lost to a peer that is not known to be gone.
+  static int drain(std::span<Context* const> contexts);
 
   /// It guards everything.
   Lock& lock() const override { return matcher_.queue().lock; }
@@ -116,6 +121,8 @@ class Context final : ProgressHandler::Work, AddressVector::Observer, RegionTabl
         first, frame.tag, frame.data, payload, message_cost(frame.length), {}, completion);
   }
   int submit_locked(const Request& request);
+  /// The same, to a peer that need not be in the address vector.
+  int submit_locked(const Request& request, Peer& peer);
   /// Whether a call must be refused until the completion queue is read, which is then news of room.
   bool refuses_for_crowding() {
     if (!completions_.tx_crowded()) [[likely]]
@@ -135,6 +142,12 @@ class Context final : ProgressHandler::Work, AddressVector::Observer, RegionTabl
   /// Ends the sends and receives of `listener`. Returns false, and must be called again, while a
   /// local peer is writing to one of its buffers. After true, it hears of none of them.
   bool withdraw(const Listener& listener, const Failure& failure);
+  /// For a listener that has heard of an inject's failure, and could not tell the application.
+  void note_loss(const Failure& failure) { shared_.note_loss(failure); }
+  /// Null for none.
+  void set_screen(CollectiveScreen* screen) { matcher_.screen = screen; }
+  /// As Matcher::screen_held.
+  void screen_held() { matcher_.screen_held(); }
   /// As Transport::close_windows.
   bool close_windows(std::optional<uint64_t> key);
   /// As Transport::collect_accesses. It comes before any change to what counts them.
@@ -152,9 +165,6 @@ class Context final : ProgressHandler::Work, AddressVector::Observer, RegionTabl
   void note_foreign_owner() { progress_.has_foreign_owner = true; }
 
  private:
-  /// How long to go on for the sake of peers, when an endpoint closes or its process ends.
-  class Drain;
-
   bool finish_pending() override { return !do_pending(false) && tasks_.empty(); }
   [[gnu::always_inline]] bool watch_peers() override {
     if (!shared_.has_transfers() && !credits_.withholds()) return false;
@@ -167,7 +177,7 @@ class Context final : ProgressHandler::Work, AddressVector::Observer, RegionTabl
     completions_.wake_senders();
   }  // it may be the room that one waits for
   bool on_timer(ProgressHandler::Timer timer) override;
-  bool on_exit() override;
+  Time on_exit(Time deadline) override;
   void address_changed(const Address& address) override;
   bool region_changed(uint64_t key, bool closed) override;
   bool release_allocation(uint64_t allocation) override;
@@ -187,9 +197,10 @@ class Context final : ProgressHandler::Work, AddressVector::Observer, RegionTabl
   bool do_pending(bool worked);
   bool unbind_locked(bool transmit_side);
   bool cut_sinks(const std::function<bool(const Inbound&)>& chosen, const Failure& failure);
-  bool has_undelivered() const;
+  bool is_flushed() const;
   bool poll_while_closing() noexcept;
-  bool drain_step(Drain& drain);
+  Time drain_step(Time deadline);
+  void say_goodbye();
 
   ReceiveQueue own_queue_;
   CompletionWriter completions_;
@@ -204,7 +215,8 @@ class Context final : ProgressHandler::Work, AddressVector::Observer, RegionTabl
 
   RegionTable& regions_;
   List<Task, &Task::hook> tasks_;
-  std::unique_ptr<Drain> exit_drain_;
+  const Duration peer_timeout_;
+  std::optional<Drain> drain_;
   uint64_t fruitful_polls_ = 0;  // but for those of the fast path
   uint32_t submissions_since_poll_ = 0;
   bool refused_ = false;      // a call has had -FI_EAGAIN

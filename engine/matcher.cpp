@@ -21,12 +21,35 @@ void Matcher::on_message(Receiver& receiver, const Head& head, bool may_buffer) 
   }
   Receive* receive =
       entry.matched ? &queue_->receive_for(frame.kind, entry) : match(frame, receiver.peer());
-  if (!receive) return hold(receiver, head, may_buffer, entry.handle);
+  if (!receive) {
+    const std::optional<int> refusal = refusal_of(frame, receiver.peer());
+    if (!refusal) return hold(receiver, head, may_buffer, entry.handle);
+    Inbound& nowhere = receiver.open(frame, head.request, nullptr);
+    nowhere.error = *refusal;
+    return receiver.fill(nowhere, head);
+  }
 
   Inbound& sink = receiver.open(frame, head.request, this);
   sink.receive = receive;
   sink.target = ReceiveQueue::assign(*receive, head.request.size);
   receiver.fill(sink, head);
+}
+
+std::optional<int> Matcher::refusal_of(const Frame& frame, const Peer& sender) {
+  if (refuses_all_) return FI_ECONNRESET;
+  if (frame.kind != Kind::collective) return {};
+  return screen ? screen->refusal_of(frame, sender) : std::nullopt;
+}
+
+void Matcher::refuse_all() {
+  refuses_all_ = true;
+  held_.messages.for_each([this](Unexpected& message) { refuse(message, FI_ECONNRESET); });
+}
+
+void Matcher::screen_held() {
+  matching_->of(Kind::collective).for_each_message([this](Unexpected& message) {
+    if (const auto refusal = refusal_of(message.frame, *message.peer)) refuse(message, *refusal);
+  });
 }
 
 void Matcher::hold(Receiver& receiver, const Head& head, bool may_buffer, void* owner_entry) {
@@ -144,10 +167,13 @@ void Matcher::deliver(Unexpected& message, Receive& receive) {
   drop(message);
 }
 
-void Matcher::discard(Unexpected& message) {
+/// A sender that waits for a response gets `error`, which may be 0.
+void Matcher::refuse(Unexpected& message, int error) {
   reserve(message);
-  Inbound* sink = resume(message);
-  if (sink && !message.arriving) message.receiver->finish(*sink);
+  if (Inbound* sink = resume(message)) {
+    if (sink->error == 0) sink->error = error;
+    if (!message.arriving) message.receiver->finish(*sink);
+  }
   drop(message);
 }
 

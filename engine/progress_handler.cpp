@@ -8,8 +8,10 @@ namespace {
 // Other contexts wait for the progress thread too.
 constexpr int kPollsPerVisit = 16;
 constexpr Duration kLockPatience = 5ms;
-// A lock that is held this many times in a row at exit is held by the thread that exits.
-constexpr unsigned kMostFailedExits = 20;
+// At exit, a lock that is held this many times in a row will not be let go. A signal handler has
+// probably interrupted its holder. In an ordinary exit the holder may only be waiting for a core.
+constexpr unsigned kMostFailedExitsInHandler = 20;
+constexpr unsigned kMostFailedExits = 200;
 constexpr int kNoEvent = -1;
 
 bool waits_on(const std::vector<Transport*>& transports, int fd) {
@@ -194,14 +196,15 @@ Time ProgressHandler::poll_and_watch(bool& expects_local_work) {
   return watched ? deadline : std::min(deadline, now() + ProgressPolicy::kSlowTick);
 }
 
-bool ProgressHandler::on_exit() {
-  if (failed_exits_ == kMostFailedExits) return true;
+Time ProgressHandler::on_exit(Time deadline) {
+  if (failed_exits_ >= (deadline == kNever ? kMostFailedExits : kMostFailedExitsInHandler))
+    return kNever;
   const Lock::Attempt attempt(work_.lock(), kLockPatience);
   failed_exits_ = attempt ? 0 : failed_exits_ + 1;
-  if (!attempt) return false;
-  if (!started_) return true;
+  if (!attempt) return kAtOnce;
+  if (!started_) return kNever;
   run_timers();
-  return work_.on_exit();
+  return work_.on_exit(deadline);
 }
 
 }  // namespace netshm

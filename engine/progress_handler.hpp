@@ -33,7 +33,7 @@ class ProgressHandler final : Scheduler::Client {
     /// For the timers `stall` and `keepalive`. Returns whether to set it again.
     virtual bool on_timer(Timer timer) = 0;
     /// As Scheduler::Client::on_exit.
-    virtual bool on_exit() = 0;
+    virtual Time on_exit(Time deadline) = 0;
 
    protected:
     ~Work() = default;
@@ -106,7 +106,7 @@ class ProgressHandler final : Scheduler::Client {
  private:
   void on_tick(Time now) override;
   void on_readable(int fd) override;
-  bool on_exit() override;
+  Time on_exit(Time deadline) override;
 
   void schedule(Time when);
   void restart_timer(Timer timer);

@@ -10,6 +10,7 @@
 #include "core/lock.hpp"
 #include "core/object.hpp"
 #include "core/unix_socket.hpp"
+#include "engine/drain.hpp"
 
 namespace netshm {
 namespace {
@@ -18,7 +19,6 @@ namespace {
 std::atomic<ProgressThread*> the_thread = nullptr;
 
 constexpr Duration kRetryAfterError = 10ms;
-constexpr Duration kExitStep = 50us;
 constexpr Duration kStuckAtExit = 1s;
 
 /// Also clears an expiry that has not been read.
@@ -47,7 +47,10 @@ void ProgressThread::shut_down() {
     return;
   }
   uint64_t heartbeat = 0;
-  for (Patience stuck(Clock::now()); !self->stopped_; std::this_thread::sleep_for(2 * kExitStep)) {
+  Hurry hurry;
+  const Time start = Clock::now();
+  for (Patience stuck(start); !self->stopped_; pause_for(drain_pause(Clock::now() - start))) {
+    self->exit_deadline_ = hurry.deadline();
     set_timer(self->timer_, kAtOnce);  // each time, as other threads may set it too
     const uint64_t latest = self->heartbeat_;
     if (std::exchange(heartbeat, latest) != latest) stuck = Patience(Clock::now());
@@ -114,22 +117,23 @@ void ProgressThread::loop() noexcept {
     run_due_clients();
     if (!stopping_) dispatch_events();
   }
-  while (!clients_have_exited()) {
-    std::this_thread::sleep_for(kExitStep);
+  for (Time next; (next = let_clients_exit()) != kNever;) {
+    pause_for(std::max(next - Clock::now(), drain_pause(0s)));
     set_timer(timer_, kAtOnce);
     dispatch_events();  // a first contact may still be under way
   }
   stopped_ = true;
 }
 
-bool ProgressThread::clients_have_exited() {
+/// Returns when to call it again, or kNever if all have finished.
+Time ProgressThread::let_clients_exit() {
   const std::lock_guard guard(mutex_);
-  bool all = true;
+  Time next = kNever;
   for (const auto& item : clients_) {
-    succeeds([&] { all &= item.second->on_exit(); });
+    succeeds([&] { next = std::min(next, item.second->on_exit(exit_deadline_)); });
     ++heartbeat_;
   }
-  return all;
+  return next;
 }
 
 void ProgressThread::dispatch_events() {

@@ -30,7 +30,7 @@ class ProgressThread final : public Scheduler {
   void loop() noexcept;
   void dispatch_events();
   void run_due_clients();
-  bool clients_have_exited();
+  Time let_clients_exit();
   void wake_by(Time when) noexcept;
 
   const unsigned fork_depth_ = fork_depth();
@@ -41,6 +41,7 @@ class ProgressThread final : public Scheduler {
   std::atomic<Time> wake_at_ = kAtOnce;  // kAtOnce while it will look at the clients anyway
 
   std::atomic<bool> stopping_ = false;
+  std::atomic<Time> exit_deadline_ = kNever;
   std::atomic<bool> stopped_ = false;
   std::atomic<uint64_t> heartbeat_ = 0;  // rises while it stops
 

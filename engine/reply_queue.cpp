@@ -1,6 +1,13 @@
 #include "engine/reply_queue.hpp"
 
 namespace netshm {
+namespace {
+
+bool has_succeeded(const Inbound& sink) {
+  return sink.stage == Inbound::Stage::owes_response && sink.error == 0;
+}
+
+}  // namespace
 
 Inbound& ReplyQueue::open_sink() {
   Inbound& sink = inbounds_.take();
@@ -33,19 +40,26 @@ const Frame& ReplyQueue::add_grant(Credit credit, int64_t byte_window, bool reca
       .kind = Kind::credit, .flags = flags, .tag = credit.packed(), .data = uint64_t(byte_window)});
 }
 
-bool ReplyQueue::begin_control_frame(FrameWriter& writer) {
+ReplyQueue::Control ReplyQueue::begin_control_frame(FrameWriter& writer) {
+  bool answers = false;
   if (grant_) {
     writer.begin(*std::exchange(grant_, {}));
   } else if (has_refund()) {
     writer.begin({.kind = Kind::refund, .tag = std::exchange(refund_, {}).packed()});
   } else if (!replies_.empty()) {
+    answers = has_succeeded(replies_.front());
     begin_reply(replies_.front(), writer);
   } else if (confirmations_due() > 0) {
+    answers = true;
     writer.begin({.kind = Kind::response, .flags = Frame::kInline, .tag = take_confirmations()});
   } else {
-    return false;
+    return Control::none;
   }
-  return true;
+  return answers ? Control::answer : Control::other;
+}
+
+bool ReplyQueue::has_answers() const {
+  return has_confirmations() || std::ranges::any_of(replies_, has_succeeded);
 }
 
 void ReplyQueue::begin_reply(Inbound& sink, FrameWriter& writer) {

@@ -42,9 +42,13 @@ class ReplyQueue {
   void forget_refund() { refund_ = {}; }
   bool has_refund() const { return refund_ != Credit{}; }
 
-  /// Anything but a response with a record of its own. These frames are short, and each answers
-  /// one of the peer's, so they cannot starve the rest. Returns whether there was one.
-  bool begin_control_frame(FrameWriter& writer);
+  /// An answer tells the peer that a request of its own has succeeded.
+  enum class Control : uint8_t { none, answer, other };
+  /// Anything but a response with a record of its own. These frames are short, and each follows
+  /// one of the peer's, so they cannot starve the rest.
+  Control begin_control_frame(FrameWriter& writer);
+  /// Whether begin_control_frame() has answers to give.
+  bool has_answers() const;
 
  private:
   void begin_reply(Inbound& sink, FrameWriter& writer);

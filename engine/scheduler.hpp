@@ -15,9 +15,9 @@ class Scheduler {
     virtual void on_tick(Time now) = 0;
     /// The descriptor may have been closed, or be another one by now.
     virtual void on_readable(int /*fd*/) {}
-    /// The process is ending. This is repeated until it returns true, which must be in bounded
-    /// time.
-    virtual bool on_exit() { return true; }
+    /// The process is ending. Returns when to call it again, or kNever if the client has finished.
+    /// There is a `deadline` only if a signal handler has called exit.
+    virtual Time on_exit(Time /*deadline*/) { return kNever; }
 
     // The scheduler's.
     std::atomic<Time> due = kNever;

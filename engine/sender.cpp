@@ -307,8 +307,10 @@ bool Sender::pump(bool may_hold) {
 }
 
 bool Sender::begin_next_frame() {
-  if (owed_.begin_control_frame(writer_)) {
+  using Control = ReplyQueue::Control;
+  if (const Control control = owed_.begin_control_frame(writer_); control != Control::none) {
     last_reply_end_ = writer_.end();
+    if (control == Control::answer) note_answer();
     return true;
   }
   const size_t lane =
@@ -419,7 +421,11 @@ void Sender::on_written(Outbound& op) {
     in_order_.push_back(op);
   } else {
     op.stage = Stage::unacknowledged;
-    local_ || completes_when_written(op) ? complete(op, 0) : unacknowledged_.push_back(op);
+    if (!local_) {
+      if (!completes_when_written(op)) return unacknowledged_.push_back(op);
+      promised_end_ = op.end;
+    }
+    complete(op, 0);
   }
 }
 
@@ -586,6 +592,7 @@ bool Sender::replay() {
 }
 
 void Sender::close(const Failure& failure) {
+  check_for_loss(failure);
   open_ = fast_ = false;
   writer_.abandon();
   staging_.clear();

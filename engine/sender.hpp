@@ -88,6 +88,12 @@ class Sender {
   bool replay();
   void close(const Failure& failure);
 
+  // For a Drain, which explains promises.
+  void begin_drain();
+  bool has_promises() const;
+  /// A number that changes whenever a promise gets on.
+  uint64_t promised_backlog() const;
+
   /// For the stall timer: wakes a local peer that has not responded since the last call. Returns
   /// whether to call again.
   bool wake_peer_if_stalled();
@@ -134,6 +140,11 @@ class Sender {
   void fail(Outbound& op, const Failure& failure);
   void drop(Outbound& op);
 
+  uint64_t delivered() const;
+  uint64_t backlog_of(const Outbound& op) const;
+  void note_answer();
+  void check_for_loss(const Failure& failure);
+
   bool fast_ = false;  // nothing stands before the next short request
   const bool local_;
   bool open_ = false;
@@ -156,6 +167,10 @@ class Sender {
   List<Outbound, &Outbound::session_hook> outbounds_;
   List<Outbound, &Outbound::queue_hook> requests_, streams_, unacknowledged_, in_order_;
   ReplyQueue owed_;
+
+  uint64_t promised_end_ = 0;      // in the stream, of the promises that have no Outbound
+  uint64_t answered_end_ = 0;      // of the last answer, which a drain takes for a promise
+  bool promises_answers_ = false;  // those that were queued when the drain began
 
   bool heard_ = false;              // from the peer, since the stall timer last looked
   uint64_t woken_at_ = UINT64_MAX;  // how much was written when the peer was last woken
@@ -186,10 +201,13 @@ struct Sender::Shared {
   List<Sender, &Sender::ready_hook_> ready;           // have frames to write
   List<Sender, &Sender::stall_hook_> awaiting_local;  // may have requests pending on a local path
   bool device_p2p = true;                             // FI_OPT_FI_HMEM_P2P
+  int loss = 0;  // why the first promise was lost, if no error entry has said so
 
   bool has_transfers() const { return (outbounds.in_use() | inbounds.in_use()) != 0; }
   /// Returns whether anything was written.
   bool pump();
+  /// Promises are lost. Unless their peer is gone, it logs that, and keeps the error for fi_close.
+  void note_loss(const Failure& failure);
 };
 
 inline bool Sender::may_copy_once(const IoList& memory) const {

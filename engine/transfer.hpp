@@ -41,6 +41,7 @@ struct Outbound : SingleCopySource {
   Sender* sender = nullptr;
   Stage stage = Stage::queued;
   bool exposed = false;
+  bool promised = false;   // a Drain waits for it
   bool unordered = false;  // takes effect later than its place in the stream
   uint32_t repeats = 0;    // further inline RMAs that it stands for
   int error = 0;           // why its source may no longer be read

@@ -156,6 +156,7 @@ TEST(Exit, WhileAnotherThreadIsInAnyCall) {
 }
 
 TEST(Exit, WaitsForAStoppedPeerOnceAndNotForEachEndpoint) {
+  const ShortPeerTimeout timeout;
   Job job(2);
   job.start_all(as_node([](Node& node) {
     if (!node.first()) node.rank.await("never", Meanwhile::kIdle);

@@ -26,10 +26,15 @@ Endpoint::Endpoint(EndpointHandle& parent, size_t index, const fi_tx_attr* tx, c
 }
 
 Endpoint::~Endpoint() {
+  if (opened_) *opened_ = false;
+}
+
+/// A scalable endpoint goes on delivering for a context that is closed, and waits in its own close.
+int Endpoint::finish() {
   drop_triggered_work();
   tx_.reset();
   rx_.reset();
-  if (opened_) *opened_ = false;
+  return parent_ ? 0 : Context::drain(std::array{&ctx_});
 }
 
 std::vector<ReceiveQueue*> Endpoint::receive_queues() const {

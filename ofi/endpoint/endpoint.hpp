@@ -19,6 +19,7 @@ class Endpoint final : public EndpointHandle {
 
  private:
   void enable() override;
+  int finish() override;
   std::vector<ReceiveQueue*> receive_queues() const override;
   std::vector<Context*> contexts() const override { return {&ctx_}; }
   bool bind_queue_or_counter(const struct fid* other, uint64_t flags);

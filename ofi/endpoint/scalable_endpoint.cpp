@@ -29,6 +29,7 @@ ScalableEndpoint::ScalableEndpoint(Domain& domain, const fi_info& info, void* co
       rx_opened_(contexts_in(info, &fi_ep_attr::rx_ctx_cnt)),
       own_core_(domain, info, &fid, std::max(tx_opened_.size(), rx_opened_.size())) {
   core_ = &own_core_;
+  for (size_t i = 0; i < own_core_.contexts(); ++i) contexts_.push_back(&own_core_.ctx(i));
   set_default_flags(info.tx_attr, info.rx_attr);
 }
 
@@ -49,15 +50,9 @@ int ScalableEndpoint::open_rx_context(int index, fi_rx_attr* attr, fid_ep** out,
                             note_for(rx_opened_, index), context);
 }
 
-std::vector<Context*> ScalableEndpoint::contexts() const {
-  std::vector<Context*> all;
-  for (size_t i = 0; i < own_core_.contexts(); ++i) all.push_back(&own_core_.ctx(i));
-  return all;
-}
-
 std::vector<ReceiveQueue*> ScalableEndpoint::receive_queues() const {
   std::vector<ReceiveQueue*> all;
-  for (const Context* ctx : contexts()) all.push_back(&ctx->receives());
+  for (const Context* ctx : contexts_) all.push_back(&ctx->receives());
   return all;
 }
 

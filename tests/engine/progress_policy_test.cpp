@@ -289,7 +289,7 @@ class Handler : public testing::Test, public ProgressHandler::Work {
   bool served_rma() override { return false; }
   void on_event() override {}
   bool on_timer(ProgressHandler::Timer) override { return false; }
-  bool on_exit() override { return true; }
+  Time on_exit(Time) override { return kNever; }
 
   mutable Lock lock_;
   Time now{1h};

@@ -1,0 +1,58 @@
+// The wait with which an endpoint closes, or its process exits.
+//
+// A *promise* is what counts as sent though its peer does not have it yet: an inject, a send that
+// completed once it was copied, or the response to a request that has taken effect here. A drain
+// waits for the promises that there were when it began, for as long as any of them gets on, and
+// otherwise for the peer timeout. Other bytes that are on their way get one second.
+#pragma once
+
+#include <optional>
+
+#include "engine/session.hpp"
+
+namespace netshm {
+
+/// Of one context. Needs its lock.
+class Drain {
+ public:
+  /// A `peer_timeout` of zero means never.
+  Drain(PeerTable& peers, Duration peer_timeout);
+
+  /// `flushed` says that the context has nothing left to write, and its paths nothing to repeat.
+  bool is_over(bool flushed) const;
+  /// Follows each poll, and returns how long to sleep before the next. If the promises have stalled
+  /// for too long, or the `deadline` of a Hurry has passed, they are lost and the drain is over.
+  Duration after_poll(bool worked, Time deadline);
+
+ private:
+  bool has_promises() const;
+  bool has_stalled(Time now);
+  void give_up(int error, const char* cause);
+
+  PeerTable& peers_;
+  const Duration peer_timeout_;
+  Time worked_at_ = Clock::now();
+  Time measured_at_ = worked_at_;
+  Patience since_start_{worked_at_};
+  Patience since_progress_{worked_at_};
+  uint64_t backlog_ = 0;  // when it was last measured
+  bool waits_for_other_bytes_ = true;
+  bool given_up_ = false;
+};
+
+/// A signal handler that exits or closes wants the process gone, so it waits only for a second.
+/// This belongs to the thread that called exit or fi_close, which asks it after each sleep.
+class Hurry {
+ public:
+  /// kNever, unless the wait has lasted a moment and turns out to be in a handler.
+  Time deadline();
+
+ private:
+  const Time start_ = Clock::now();
+  std::optional<bool> in_handler_;
+};
+
+/// A waiter that has been `idle` for long looks less often, at most an eighth of that time late.
+constexpr Duration drain_pause(Duration idle) { return std::clamp<Duration>(idle / 8, 50us, 20ms); }
+
+}  // namespace netshm
