@@ -11,7 +11,7 @@
 namespace netshm::collectives {
 namespace {
 
-// Ids that are made in different ways start from different hashes.
+// Series that are made in different ways start from different hashes.
 enum Origin : uint64_t { kJoined = 1, kLocal, kExchanged };
 
 /// What a member tells the others through the application's allgather.
@@ -51,7 +51,7 @@ void check_size(size_t size) {
   }
 }
 
-/// The id is a hash of the members' names, and the labels are what those names tell.
+/// The series is a hash of the members' names, and the labels are what those names tell.
 Membership membership_of(const EndpointCore& core, std::vector<fi_addr_t> members, Origin origin) {
   check_size(members.size());
   AddressVector& av = *core.av();
@@ -60,7 +60,7 @@ Membership membership_of(const EndpointCore& core, std::vector<fi_addr_t> member
     const auto name = av.index_of(member) == member ? av.find(member) : std::nullopt;
     if (!name) fail(FI_EINVAL, "the member {:#x} is not in the address vector", member);
     if (name->address == core.address()) membership.self = Rank(membership.labels.size());
-    membership.id = mix(membership.id, name->address.bytes());
+    membership.series = mix(membership.series, name->address.bytes());
     membership.labels.push_back(label_by_address(av, name->address));
   }
   return membership;
@@ -69,7 +69,7 @@ Membership membership_of(const EndpointCore& core, std::vector<fi_addr_t> member
 Membership local_membership(const EndpointCore& core, const netshm_group_attr& attr) {
   const fi_addr_t* members = &required(attr.members, "attr->members");
   Membership membership = membership_of(core, {members, members + attr.size}, kLocal);
-  membership.id = mix(membership.id, attr.id);
+  membership.series = mix(membership.series, attr.id);
   if (attr.nodes) membership.labels.assign(attr.nodes, attr.nodes + attr.size);
   return membership;
 }
@@ -117,7 +117,7 @@ Membership exchanged_membership(const EndpointHandle& endpoint, const netshm_gro
   for (const Card& card : cards) members.push_back(enter(*endpoint.core()->av(), card));
   if (attr.members) std::ranges::copy(members, attr.members);
   Membership membership = membership_of(*endpoint.core(), std::move(members), kExchanged);
-  membership.id = mix(membership.id, cards.front().nonce);
+  membership.series = mix(membership.series, cards.front().nonce);
   std::ranges::transform(cards, membership.labels.begin(), &Card::label);
   return membership;
 }
@@ -159,12 +159,10 @@ int join(EndpointHandle& endpoint, const fi_collective_addr& members, uint64_t f
   const uint64_t label = own_label(endpoint);
 
   const Lock::Guard guard(ctx.lock());
-  membership.id = mix(membership.id, set->key());
-  uint64_t& joins = Hub::of(endpoint).joins[membership.id];
-  membership.id = mix(membership.id, joins);
+  const uint64_t series = membership.series = mix(membership.series, set->key());
   auto group = std::make_unique<Group>(endpoint, std::move(membership), context);
   group->join(*events, label);
-  ++joins;
+  Hub::of(endpoint).directory->advance(series);
   ctx.leave();
   result = group.release();
   return 0;
@@ -181,15 +179,14 @@ int create_group(EndpointHandle& endpoint, const netshm_group_attr& attr, fid_mc
     fail(FI_EINVAL, "create_group: this endpoint is not member {}", attr.rank);
   }
   const Lock::Guard guard(ctx.lock());
-  for (const auto& [address, group] : Hub::of(endpoint).groups) {
-    if (group->id() != membership.id) continue;
+  Directory& directory = *Hub::of(endpoint).directory;
+  const uint64_t series = membership.series;
+  if (directory.is_open(directory.next_id(series) - 1)) {
     fail(FI_EADDRINUSE, "create_group: these members have a group {} already", attr.id);
   }
-  if (std::ranges::count(Hub::of(endpoint).closed, membership.id, &ClosedGroup::id) > 0) {
-    fail(FI_EADDRINUSE, "create_group: an operation has failed under the id {}; take another",
-         attr.id);
-  }
-  return hand_out<Group>(out, endpoint, std::move(membership), context);
+  hand_out<Group>(out, endpoint, std::move(membership), context);
+  directory.advance(series);
+  return 0;
 }
 
 }  // namespace netshm::collectives

@@ -1,75 +1,37 @@
-// The operations of a group that have failed, here or at another member.
-//
-// A member that gives up an operation sends none of what others still wait for, so it sends them a
-// notice instead. What they had sent for that operation is then received and thrown away, or it
-// would be held for ever. The group's other operations are not affected, unless the notice says
-// that its sender has closed the group.
 #pragma once
 
-#include <functional>
 #include <map>
 
-#include "collectives/mailbox.hpp"
+#include "collectives/envelope.hpp"
 
 namespace netshm::collectives {
 
 constexpr size_t kMostOperations = 1024;  // under way in one group
 
-struct Notice {
-  /// As its remote CQ data: all later operations have failed too.
-  static constexpr uint64_t kClosed = 1;
+/// Whether this error means that a member has left or is out of reach, so that no later operation
+/// can succeed. Any other ends one operation alone.
+bool ends_group(int error);
 
-  uint64_t operation;
-  uint32_t error;
-  Rank culprit;  // the member that died, or disagreed with its neighbour
-};
-
-/// Needs the context's lock, also to be destroyed.
-class Failures final : Listener, Task {
+/// The operations of a group that have failed, here or at another member.
+class Failures {
  public:
-  using Handler = std::function<void(const Notice&, bool closed)>;
-
-  /// `on_notice` hears of each operation that another member has given up, perhaps repeatedly.
-  Failures(Mailbox& mailbox, Handler on_notice);
-  Failures(const Failures&) = delete;
-  Failures& operator=(const Failures&) = delete;
-  ~Failures();
-
-  void record(const Notice& notice);
-  bool any() const { return !entries_.empty() || closed_; }
-  /// Whether a member has told all that this operation and the later ones have failed.
-  bool closed_by(uint64_t operation) const { return closed_ && closed_->operation <= operation; }
-  /// For each operation as it starts: why it has failed already, if it has.
-  std::optional<Notice> verdict_on(uint64_t operation) {
-    if (!any()) [[likely]]
-      return {};
-    return look_up(operation);
+  /// Returns false if that was known.
+  bool record(uint64_t operation, const Blame& blame) noexcept;
+  /// Why the operation has failed, if it has. It need not have started here.
+  std::optional<Blame> verdict_on(uint64_t operation) const {
+    if (operation >= ended_at_) return end_;
+    const auto found = alone_.find(operation);
+    return found == alone_.end() ? std::nullopt : std::optional(found->second);
   }
+  bool has_ended_by(uint64_t operation) const { return operation >= ended_at_; }
 
  private:
-  /// The oldest is forgotten to make room. If it has not even started here, all operations up to it
-  /// count as failed.
+  /// The oldest is forgotten to make room. An operation that then waits learns by its inquiry.
   static constexpr size_t kRemembered = 2 * kMostOperations;
 
-  struct Entry {
-    Notice notice;
-    bool draining = false;  // whether a receive waits for its messages
-  };
-
-  void completed(void* context, int error, size_t size, uint64_t data) override;
-  void run() override;
-  bool listen();
-  bool try_receive(uint64_t tag, MutableBytes room, void* context) noexcept;
-  std::optional<Notice> look_up(uint64_t operation);
-  void forget_oldest();
-
-  Mailbox& mailbox_;
-  const Handler on_notice_;
-  std::map<uint64_t, Entry> entries_;
-  std::optional<Notice> forgotten_;
-  std::optional<Notice> closed_;
-  Notice inbox_{};
-  enum class Inbox { idle, posted, notice, closing_notice } inbox_state_ = Inbox::idle;
+  std::map<uint64_t, Blame> alone_;
+  uint64_t ended_at_ = UINT64_MAX;  // the first of the operations that all fail with `end_`
+  Blame end_{};
 };
 
 }  // namespace netshm::collectives

@@ -5,29 +5,29 @@
 namespace netshm::collectives {
 
 Hub::~Hub() {
-  if (closed.empty()) return;
-  const Lock::Guard guard(closed.front().ctx().lock());
-  closed.clear();
+  const Lock::Guard guard(ctx.lock());
+  directory.reset();
 }
 
 Group::Group(EndpointHandle& endpoint, Membership membership, void* context)
     : Fid(FI_CLASS_MC, context),
       endpoint_(&endpoint),
       hub_(Hub::of(endpoint)),
-      id_(membership.id),
       self_(membership.self),
       labels_(std::move(membership.labels)),
       layout_(labels_),
-      mailbox_(*endpoint.routes().transmit, id_, std::move(membership.members)),
-      failures_(mailbox_,
-                [this](const Notice& notice, bool closed) { on_notice(notice, closed); }) {
+      mailbox_(hub_.ctx, hub_.directory->next_id(membership.series),
+               std::move(membership.members)) {
   fi_addr = new_collective_address();
   hub_.groups.reserve(hub_.groups.size() + 2);
+  hub_.directory->add(mailbox_.id(), *this);
   hub_.groups[fi_addr] = this;
   if (membership.set_address != FI_ADDR_NOTAVAIL) hub_.groups[membership.set_address] = this;
 }
 
 Group::~Group() {
+  hub_.directory->remove(mailbox_.id());
+  hub_.directory->review_held();
   for (auto entry = hub_.groups.begin(); entry != hub_.groups.end();) {
     entry = entry->second == this ? hub_.groups.erase(entry) : entry + 1;
   }
@@ -38,27 +38,20 @@ int Group::close() {
   const Use<EndpointHandle> endpoint = endpoint_;  // whose lock this is
   Context& ctx = mailbox_.ctx();
   int result = 0;
-  uint64_t first_unfinished = UINT64_MAX;
   retry_with(ctx.lock(), [&] {
+    if (!std::exchange(end_reported_, true)) mailbox_.pass_on_losses();
     events_ = nullptr;  // an event would name a group that is gone
     while (!running_.empty()) {
-      first_unfinished = std::min(first_unfinished, running_.front().number());
       if (!running_.front().cancel()) return false;
     }
-    if (failures_.any()) succeeds([&] { leave_behind(std::min(first_unfinished, next_number_)); });
+    // To call all members would cost each pair a connection. The others learn when they call us.
+    if (self_ && !failures_.has_ended_by(next_number_))
+      tell(Audience::connected, next_number_, {FI_ECANCELED, *self_});
     result = Object::close();
     ctx.leave();
     return true;
   });
   return result;
-}
-
-void Group::leave_behind(uint64_t first_unfinished) {
-  std::optional<Notice> notice;
-  if (self_ && !failures_.closed_by(first_unfinished))
-    notice = Notice{first_unfinished, FI_ECANCELED, *self_};
-  if (hub_.closed.size() == kMostClosedGroups) hub_.closed.pop_front();
-  hub_.closed.emplace_back(id_, mailbox_, notice);
 }
 
 void Group::join(EventQueue& events, uint64_t own_label) {
@@ -102,13 +95,61 @@ void Group::launch(const Arguments& call, void* context) {
   operation.run();
 }
 
-void Group::on_notice(const Notice& notice, bool closed) {
-  for (Operation& operation : running_) {
-    const uint64_t number = operation.number();
-    if (number == notice.operation || (closed && number > notice.operation)) {
-      operation.fail_as_told({number, notice.error, notice.culprit});
-    }
+// Failures. The member that finds one tells all others, since they may be waiting for it.
+
+void Group::failed(uint64_t operation, const Blame& blame, bool found_here) noexcept {
+  end_reported_ |= ends_group(blame.error);
+  if (record_failure(operation, blame) && found_here) tell(Audience::all, operation, blame);
+  hub_.directory->review_held();
+}
+
+/// Returns whether it is news.
+bool Group::record_failure(uint64_t operation, const Blame& blame) noexcept {
+  if (!failures_.record(operation, blame)) return false;
+  for (Operation& each : running_) {
+    if (each.number() == operation || failures_.has_ended_by(each.number()))
+      each.fail_as_told(blame);
   }
+  return true;
+}
+
+void Group::tell(Audience audience, uint64_t operation, const Blame& blame) noexcept {
+  const Envelope notice{Envelope::Type::failure, mailbox_.id(), operation, blame.detail()};
+  for (Rank rank = 0; rank < mailbox_.size(); ++rank) {
+    if (rank == self_) continue;
+    Peer* peer = audience == Audience::all ? mailbox_.peer_of(rank) : mailbox_.connected_peer(rank);
+    if (peer && !peer->departed) send_notice(mailbox_.ctx(), *peer, notice);
+  }
+}
+
+void Group::on_failure(const Envelope& notice, const Peer& sender) {
+  const std::optional<Rank> from = mailbox_.rank_of(sender.names.index);
+  if (!from) return;
+  Blame blame = Blame::of(notice);
+  if (blame.culprit >= mailbox_.size()) blame.culprit = *from;
+  if (record_failure(notice.operation_near(next_number_), blame)) hub_.directory->review_held();
+}
+
+int Group::verdict_on(const Envelope& envelope) const {
+  const uint64_t operation = envelope.operation_near(next_number_);
+  if (const auto verdict = failures_.verdict_on(operation)) return verdict->error;
+  // A member that still has business with an operation that is over here has other arguments.
+  const uint64_t oldest_open = running_.empty() ? next_number_ : running_.front().number();
+  return operation < oldest_open ? FI_EINVAL : 0;
+}
+
+int Group::on_inquiry(const Envelope& inquiry, const Peer& sender) {
+  if (const std::optional<Rank> from = mailbox_.rank_of(sender.names.index)) {
+    if (const int error = mailbox_.loss_to(*from)) return error;
+    const auto found =
+        std::ranges::find(running_, inquiry.operation_near(next_number_), &Operation::number);
+    if (found != running_.end()) found->on_inquiry(inquiry, *from);
+  }
+  return verdict_on(inquiry);
+}
+
+void Group::on_keepalive() {
+  for (Operation& operation : running_) operation.on_keepalive();
 }
 
 void Group::finished(Operation& operation, const Failure* failure) noexcept {

@@ -3,7 +3,8 @@
 #include <boost/container/flat_map.hpp>
 #include <deque>
 
-#include "collectives/closed_group.hpp"
+#include "collectives/directory.hpp"
+#include "collectives/failures.hpp"
 #include "collectives/operation.hpp"
 #include "ofi/endpoint/handle.hpp"
 
@@ -12,30 +13,30 @@ namespace netshm::collectives {
 class Group;
 
 constexpr size_t kMostMembers = 16384;
-constexpr size_t kMostClosedGroups = 16;  // that an endpoint remembers
 
 /// What the groups of one endpoint share. Guarded by the context's lock.
 struct Hub final : CollectiveState {
   static Hub& of(const EndpointHandle& endpoint) {
     auto& state = endpoint.core()->collective_state();
-    if (!state) state = std::make_unique<Hub>();
+    if (!state) state = std::make_unique<Hub>(*endpoint.routes().transmit);
     return static_cast<Hub&>(*state);
   }
 
+  explicit Hub(Context& its_context)
+      : ctx(its_context), directory(std::make_unique<Directory>(ctx)) {}
   /// This takes the lock itself.
   ~Hub() override;
 
+  Context& ctx;
   BufferPool scratch;
   /// By their own addresses, and by those of the sets that they were joined with.
   boost::container::flat_map<fi_addr_t, Group*> groups;
-  /// How often each list of members has been joined, by its hash.
-  std::unordered_map<uint64_t, uint64_t> joins;
-  std::deque<ClosedGroup> closed;  // the oldest first
+  std::unique_ptr<Directory> directory;
 };
 
 /// Who is in a group, as one endpoint sees it.
 struct Membership {
-  uint64_t id;  // the same on all members, and on no other group of theirs
+  uint64_t series;  // the same on all members; see directory.hpp
   std::vector<fi_addr_t> members;
   std::optional<Rank> self;
   std::vector<uint64_t> labels;  // for the Layout
@@ -43,12 +44,12 @@ struct Membership {
 };
 
 /// The fid_mc of a collective group. All but close() needs the context's lock.
-class Group final : public Fid<fid_mc>, public Operation::Host {
+class Group final : public Fid<fid_mc>, public Operation::Host, Directory::Entry {
  public:
+  /// The next of its series, which the caller advances once nothing can fail any more.
   Group(EndpointHandle& endpoint, Membership membership, void* context);
   ~Group() override;
-  /// Operations that are under way fail with FI_ECANCELED, on all members. So do later ones, if
-  /// any was under way or has failed.
+  /// Operations that are under way, and later ones, fail with FI_ECANCELED on all members.
   int close() override;
 
   /// Learns the layout from the members' own labels, and then posts FI_JOIN_COMPLETE.
@@ -56,26 +57,30 @@ class Group final : public Fid<fid_mc>, public Operation::Host {
   /// Takes checked arguments. Returns 0 or -FI_EAGAIN.
   int start(const Arguments& call, void* context);
 
-  uint64_t id() const { return id_; }
   /// Throws unless this endpoint is a member, and has joined.
   void require_usable() const;
   Rank self() const override { return self_.value_or(0); }
   const Layout& layout() const override { return layout_; }
   Mailbox& mailbox() override { return mailbox_; }
-  Failures& failures() override { return failures_; }
+  void failed(uint64_t operation, const Blame& blame, bool found_here) noexcept override;
   void finished(Operation& operation, const Failure* failure) noexcept override;
 
  private:
   enum class State { joining, ready, failed };
 
-  void on_notice(const Notice& notice, bool closed);
-  void leave_behind(uint64_t first_unfinished);
+  int verdict_on(const Envelope& envelope) const override;
+  int on_inquiry(const Envelope& inquiry, const Peer& sender) override;
+  void on_failure(const Envelope& notice, const Peer& sender) override;
+  void on_keepalive() override;
+
+  bool record_failure(uint64_t operation, const Blame& blame) noexcept;
+  enum class Audience { all, connected };
+  void tell(Audience audience, uint64_t operation, const Blame& blame) noexcept;
   void conclude_join(const Failure* failure);
   void launch(const Arguments& call, void* context);
 
   Use<EndpointHandle> endpoint_;
   Hub& hub_;
-  const uint64_t id_;
   const std::optional<Rank> self_;
   std::vector<uint64_t> labels_;
   Layout layout_;
@@ -84,6 +89,7 @@ class Group final : public Fid<fid_mc>, public Operation::Host {
 
   State state_ = State::ready;
   EventQueue* events_ = nullptr;  // the endpoint keeps it open
+  bool end_reported_ = false;     // by an operation's error
   uint64_t next_number_ = 0;
   std::deque<Operation> operations_;
   List<Operation, &Operation::group_hook> running_, spare_;

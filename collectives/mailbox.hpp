@@ -1,13 +1,9 @@
 // How the members of one group reach each other.
-//
-//   tag: the group's id (39 bits) | 1 for a notice | the operation's number (24 bits)
-//
-// Members number a group's operations alike, because they call them in the same order.
 #pragma once
 
 #include <unordered_map>
 
-#include "collectives/layout.hpp"
+#include "collectives/envelope.hpp"
 #include "engine/context.hpp"
 
 namespace netshm::collectives {
@@ -23,37 +19,57 @@ inline uint64_t mix(uint64_t hash, Bytes bytes) {
   return hash;
 }
 
-/// Needs the context's lock. Sends return false when they must be tried again.
-class Mailbox {
- public:
-  static constexpr uint64_t kNumbers = 1 << 24;  // before tags repeat
+/// Sends a notice if there is room, behind all shares that were sent to `peer` before. Nothing
+/// waits for a notice: a member that misses one learns the same by its next inquiry.
+void send_notice(Context& ctx, Peer& peer, const Envelope& notice) noexcept;
 
+/// Needs the context's lock, also to be destroyed. Sends return false when they must be tried
+/// again.
+class Mailbox final : Listener {
+ public:
   Mailbox(Context& ctx, uint64_t id, std::vector<fi_addr_t> members);
+  Mailbox(const Mailbox&) = delete;
+  Mailbox& operator=(const Mailbox&) = delete;
+  ~Mailbox();
 
   Context& ctx() const { return ctx_; }
+  uint64_t id() const { return id_; }
   size_t size() const { return members_.size(); }
   std::optional<Rank> rank_of(fi_addr_t address) const;
+  /// Null if the member has been removed from the address vector, or memory is short.
+  Peer* peer_of(Rank rank) const noexcept;
+  /// Null unless there is a channel to the member. Unlike peer_of(), it makes no record of a peer.
+  Peer* connected_peer(Rank rank) const noexcept;
 
-  uint64_t tag_of(uint64_t operation) const { return prefix_ | operation % kNumbers; }
-  uint64_t notice_tag() const { return prefix_ | kNumbers; }
-
-  /// Sends a copy of `bytes`. Nobody hears if that fails.
-  bool inject(Rank to, uint64_t tag, uint64_t data, Bytes bytes);
-  bool send(Rank to, uint64_t tag, uint64_t data, Bytes bytes, const CompletionContext& completion,
+  /// Sends a copy of `bytes`. If that fails later, loss_to() says so.
+  bool inject(Rank to, const Envelope& share, Bytes bytes);
+  bool send(Rank to, const Envelope& share, Bytes bytes, const CompletionContext& completion,
             Places places = {});
-  void receive(std::optional<Rank> from, uint64_t tag, MutableBytes room,
-               const CompletionContext& completion, Places places = {});
-  /// Takes any one message of the group, and keeps none of it.
-  void discard_next(Listener& listener);
+  void receive(Rank from, const Envelope& share, MutableBytes room,
+               const CompletionContext& completion, Places places);
+  /// The error with which a share for this member was lost, or 0. No other share may follow a lost
+  /// one, since it could match the receive that waits for that.
+  int loss_to(Rank rank) const {
+    if (losses_.empty()) [[likely]]
+      return loss_to_all_;
+    const auto found = losses_.find(rank);
+    return found == losses_.end() ? loss_to_all_ : found->second;
+  }
+  /// Leaves it to the endpoint's close to report those losses.
+  void pass_on_losses() const;
 
   /// An error that names the member.
   Failure failure_of(Rank rank, int error, std::string_view cause) const noexcept;
 
  private:
+  void completed(void* context, int error, size_t size, uint64_t data) override;
+
   Context& ctx_;
-  const uint64_t prefix_;
-  const std::vector<fi_addr_t> members_;
+  const uint64_t id_;
+  std::vector<fi_addr_t> members_;
   std::unordered_map<fi_addr_t, Rank> ranks_;
+  std::unordered_map<Rank, int> losses_;
+  int loss_to_all_ = 0;  // for one that there was no memory to record
 };
 
 }  // namespace netshm::collectives

@@ -1,16 +1,21 @@
 #include "collectives/operation.hpp"
 
+#include <bit>
+
+#include "collectives/failures.hpp"
+
 namespace netshm::collectives {
 namespace {
+
+constexpr uint64_t kKeepalivesPerInquiry = 8;
+constexpr const char* kDisagrees = "its count, datatype, operation, root or flags differ";
 
 uint64_t signature_of(const Arguments& call) {
   const uint64_t kind = uint64_t{call.root} << 32 | uint64_t(call.datatype) << 20 |
                         uint64_t(call.op) << 8 | call.collective;
-  return mix(mix(0, kind | (call.flags & (NETSHM_SYNC_ENTRY | NETSHM_SYNC_EXIT))), call.count);
-}
-
-bool is_transfer(const Step& step) {
-  return step.action == Step::Action::send || step.action == Step::Action::receive;
+  const uint64_t hash =
+      mix(mix(0, kind | (call.flags & (NETSHM_SYNC_ENTRY | NETSHM_SYNC_EXIT))), call.count);
+  return Envelope::low(hash, Envelope::kDetailBits);
 }
 
 }  // namespace
@@ -20,12 +25,11 @@ void Operation::prepare(const Arguments& call, uint64_t number, void* context) {
   plan(call, group_.layout(), group_.self(), schedule_);
   buffers_ = {call, group_.layout().size()};
   completion_ = {context, call.flags & FI_COMPLETION};
-  number_ = number;
-  signature_ = signature_of(call);
+  share_ = {Envelope::Type::share, group_.mailbox().id(), number, signature_of(call)};
   kernel_ = atomics::kernel_for(call.op, call.datatype);
   element_ = atomics::size_of(call.datatype);
   state_ = State::running;
-  next_ = sends_ = receives_ = 0;
+  next_ = sends_ = receives_ = keepalives_ = 0;
 }
 
 void Operation::run() {
@@ -37,14 +41,11 @@ void Operation::run() {
       fail_here(error, group_.self(), cause_of(error, "it could not send or receive"));
     }
   }
-  if (state_ == State::failing) {
-    // If a neighbour is still writing to a buffer, the end of that receive has us run again.
-    if (!group_.mailbox().ctx().withdraw(*this, {static_cast<int>(notice_.error), cause_})) return;
-    state_ = State::telling;
-    next_ = 0;
-    succeeds([this] { group_.failures().record(notice_); });
+  // If a neighbour is still writing to a buffer, the end of that receive has us run again.
+  if (state_ == State::failing && group_.mailbox().ctx().withdraw(*this, {blame_.error, cause_})) {
+    group_.failed(number(), blame_, found_here_);
+    finish();
   }
-  if (state_ == State::telling && tell_others()) finish();
 }
 
 bool Operation::take_steps() {
@@ -77,53 +78,82 @@ bool Operation::take(Step& step) {
 
 bool Operation::start_transfer(Step& step) {
   Mailbox& mailbox = group_.mailbox();
-  const uint64_t tag = mailbox.tag_of(number_);
   const bool sending = step.action == Step::Action::send;
+  if (const int error = sending ? mailbox.loss_to(step.peer) : 0) [[unlikely]] {
+    fail_here(error, step.peer, "an earlier share has not reached it");
+    return true;
+  }
   const IoList memory = buffers_.at(sending ? step.from : step.to, step.size);
   // A copy spares the wait for an acknowledgement.
   if (sending && step.size <= kSmall) {
-    if (memory.on_host()) return mailbox.inject(step.peer, tag, signature_, {step.from, step.size});
+    if (memory.on_host()) return mailbox.inject(step.peer, share_, {step.from, step.size});
     std::vector<std::byte> copy(step.size);
     hmem::gather(memory, copy.data());
-    return mailbox.inject(step.peer, tag, signature_, copy);
+    return mailbox.inject(step.peer, share_, copy);
   }
   const CompletionContext completion{&step, 0, this};
+  step.pending = true;  // first, as it may complete at once
   if (!sending) {
     ++receives_;
-    mailbox.receive(step.peer, tag, {step.to, step.size}, completion, memory.places());
+    mailbox.receive(step.peer, share_, {step.to, step.size}, completion, memory.places());
     return true;
   }
   ++sends_;
   const bool started =
-      mailbox.send(step.peer, tag, signature_, {step.from, step.size}, completion, memory.places());
+      mailbox.send(step.peer, share_, {step.from, step.size}, completion, memory.places());
   sends_ -= !started;
   return started;
 }
 
 void Operation::completed(void* context, int error, size_t size, uint64_t data) {
-  const Step& step = *static_cast<const Step*>(context);
+  Step& step = *static_cast<Step*>(context);
+  step.pending = false;
   const bool received = step.action == Step::Action::receive;
   size_t& unfinished = received ? receives_ : sends_;
-  if (error == FI_ETRUNC || (error == 0 && received && (size != step.size || data != signature_))) {
-    fail_here(FI_EINVAL, step.peer, "its count, datatype, operation, root or flags differ");
+  if (error == FI_ETRUNC || error == FI_EINVAL ||
+      (error == 0 && received && (size != step.size || data != share_.data()))) {
+    fail_here(FI_EINVAL, step.peer, kDisagrees);
   } else if (error != 0) {
     fail_here(error, step.peer, cause_of(error, "it is gone, or has given up"));
   }
   if (--unfinished == 0) group_.mailbox().ctx().defer(*this);
 }
 
+void Operation::on_keepalive() noexcept {
+  if (std::exchange(next_at_keepalive_, next_) != next_) keepalives_ = 0;
+  const uint64_t waited = keepalives_++;
+  const bool doubled = std::has_single_bit(waited);
+  if (state_ != State::running || waited == 0 || !(doubled || waited % kKeepalivesPerInquiry == 0))
+    return;
+  Mailbox& mailbox = group_.mailbox();
+  Envelope inquiry = share_;
+  inquiry.type = Envelope::Type::inquiry;
+  for (const Step& step : schedule_.steps().first(next_)) {
+    Peer* peer = step.pending ? mailbox.peer_of(step.peer) : nullptr;
+    if (step.pending && !peer) return fail_here(FI_EINVAL, step.peer, "its address was removed");
+    // Inquiries must not pile up for a member that is stopped, and takes none.
+    if (peer && (doubled || !peer->route || !peer->route->sender.has_queued()))
+      send_notice(mailbox.ctx(), *peer, inquiry);
+  }
+}
+
+void Operation::on_inquiry(const Envelope& inquiry, Rank sender) {
+  if (inquiry.detail != share_.detail) fail_here(FI_EINVAL, sender, kDisagrees);
+}
+
 void Operation::fail_here(int error, Rank culprit, const char* cause) {
   if (state_ != State::running) return;
-  fail_as_told({number_, static_cast<uint32_t>(error), culprit});
+  fail_as_told({error, culprit});
   cause_ = cause;
   found_here_ = true;
 }
 
-void Operation::fail_as_told(const Notice& notice) {
+void Operation::fail_as_told(const Blame& blame) {
   if (state_ != State::running) return;
   state_ = State::failing;
-  notice_ = notice;
-  cause_ = "the operation has failed there, as a member reports";
+  blame_ = blame;
+  cause_ = ends_group(blame.error) ? "it is gone, or has closed the group"
+                                   : "the operation has failed there, as a member reports";
   found_here_ = false;
   group_.mailbox().ctx().defer(*this);
 }
@@ -131,33 +161,14 @@ void Operation::fail_as_told(const Notice& notice) {
 bool Operation::cancel() {
   fail_here(FI_ECANCELED, group_.self(), "it closed the group");
   run();
-  if (state_ == State::failing) return false;
-  if (state_ == State::telling) finish();
-  return true;
-}
-
-bool Operation::tell_others() {
-  Mailbox& mailbox = group_.mailbox();
-  const auto steps = schedule_.steps();
-  for (; next_ < (found_here_ ? mailbox.size() : steps.size()); ++next_) {
-    if (!found_here_ && !is_transfer(steps[next_])) continue;
-    const Rank rank = found_here_ ? static_cast<Rank>(next_) : steps[next_].peer;
-    if (rank == group_.self()) continue;
-    bool full = false;
-    succeeds([&] { full = !mailbox.inject(rank, mailbox.notice_tag(), 0, bytes_of(notice_)); });
-    if (!full) continue;
-    mailbox.ctx().defer(*this);
-    return false;
-  }
-  return true;
+  return state_ == State::over;
 }
 
 void Operation::finish() {
   hook.unlink();
   schedule_.clear();
   if (std::exchange(state_, State::over) == State::running) return group_.finished(*this, nullptr);
-  const Failure failure =
-      group_.mailbox().failure_of(notice_.culprit, static_cast<int>(notice_.error), cause_);
+  const Failure failure = group_.mailbox().failure_of(blame_.culprit, blame_.error, cause_);
   log::warn("{}: {}", failure.text(), error_name(failure.error));
   group_.finished(*this, &failure);
 }

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "collectives/buffers.hpp"
-#include "collectives/failures.hpp"
+#include "collectives/mailbox.hpp"
 #include "core/atomics.hpp"
 
 namespace netshm::collectives {
@@ -19,7 +19,8 @@ class Operation final : Listener, Task {
     virtual Rank self() const = 0;
     virtual const Layout& layout() const = 0;
     virtual Mailbox& mailbox() = 0;
-    virtual Failures& failures() = 0;
+    /// It has let go of its buffers. A failure that is `found_here` is news to the other members.
+    virtual void failed(uint64_t operation, const Blame& blame, bool found_here) noexcept = 0;
     virtual void finished(Operation& operation, const Failure* failure) noexcept = 0;
 
    protected:
@@ -33,45 +34,50 @@ class Operation final : Listener, Task {
   /// Goes on as far as it can. At the end it tells its group, which may have it prepared anew.
   void run() override;
 
-  /// These take effect in the next run(). A member tells everybody of a failure that it finds. Of
-  /// one that it is told of, it tells only its own neighbours, in case the finder dies meanwhile.
+  /// Asks the members that it has long been waiting for whether that is in vain.
+  void on_keepalive() noexcept;
+  /// Fails unless the inquirer's arguments are its own.
+  void on_inquiry(const Envelope& inquiry, Rank sender);
+
+  /// These take effect in the next run().
   void fail_here(int error, Rank culprit, const char* cause);
-  void fail_as_told(const Notice& notice);
-  /// Ends it now, without waiting for room to tell the others.
-  /// Returns false, and must be called again, while a neighbour is writing to one of its buffers.
+  void fail_as_told(const Blame& blame);
+  /// Ends it now. Returns false, and must be called again, while a neighbour is writing to one of
+  /// its buffers.
   bool cancel();
 
-  uint64_t number() const { return number_; }
+  uint64_t number() const { return share_.operation; }
   const CompletionContext& completion() const { return completion_; }
 
   Hook group_hook;
 
  private:
-  enum class State { running, failing, telling, over };
+  enum class State { running, failing, over };
 
   void completed(void* context, int error, size_t size, uint64_t data) override;
   /// These return whether they are through.
   bool take_steps();
   bool take(Step& step);
   bool start_transfer(Step& step);
-  bool tell_others();
   void finish();
 
   Host& group_;
   Schedule schedule_;
   Buffers buffers_;
   CompletionContext completion_;
-  uint64_t number_ = 0;
-  uint64_t signature_ = 0;
+  Envelope share_{};  // of all its messages
   atomics::Kernel kernel_ = nullptr;
   size_t element_ = 0;
 
   State state_ = State::over;
-  size_t next_ = 0;  // step; or, when it has failed, the next to tell
+  size_t next_ = 0;  // step
   size_t sends_ = 0;
   size_t receives_ = 0;
 
-  Notice notice_{};
+  size_t next_at_keepalive_ = 0;
+  uint64_t keepalives_ = 0;  // since it last took a step
+
+  Blame blame_{};
   const char* cause_ = nullptr;
   bool found_here_ = false;
 };

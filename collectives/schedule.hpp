@@ -17,6 +17,7 @@ struct Step {
   std::byte* to = nullptr;
   const std::byte* from = nullptr;
   size_t size = 0;
+  bool pending = false;  // a send or a receive that has started and not ended
 };
 
 /// Steps start in order. Sends and receives then go on by themselves, and those between two members

@@ -38,6 +38,10 @@ void Matcher::on_message(Receiver& receiver, const Head& head, bool may_buffer) 
 std::optional<int> Matcher::refusal_of(const Frame& frame, const Peer& sender) {
   if (refuses_all_) return FI_ECONNRESET;
   if (frame.kind != Kind::collective) return {};
+  if (frame.tag & CollectiveScreen::kNotice) {
+    if (screen) screen->on_notice(frame, sender);
+    return 0;
+  }
   return screen ? screen->refusal_of(frame, sender) : std::nullopt;
 }
 

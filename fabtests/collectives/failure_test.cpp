@@ -4,13 +4,6 @@
 namespace fabtest {
 namespace {
 
-void await_nothing_held(Member& member) {
-  wait_until("stray messages to be dropped", [&] {
-    const netshm_stats stats = member.stats();
-    return stats.unexpected_messages + stats.pending_sends == 0;
-  });
-}
-
 // Rank 1 is the odd one. With exit synchronisation, nobody can be done before it is found out.
 void check_disagreements(Member& member) {
   const Group group = member.join();
@@ -113,14 +106,14 @@ TEST(Closing, AfterAFailureCancelsTheOthersLaterOperations) {
     EXPECT_EQ(member.cq.outcome(&odd).err, FI_EINVAL);
     if (member.first()) {
       group.mc.close();
-      EXPECT_THROW(member.local_group(7), Failure);
     } else {
       EXPECT_EQ(member.cq.outcome(&early).err, FI_ECANCELED);
       Call late(group, FI_BARRIER, 0);
       FI_POST(late.post(member));
       EXPECT_EQ(member.cq.outcome(&late).err, FI_ECANCELED);
     }
-    Call(member.local_group(8), FI_ALLREDUCE, 10).run(member);
+    group.mc.close();
+    Call(member.local_group(7), FI_ALLREDUCE, 10).run(member);
     await_nothing_held(member);
     member.rank.barrier();
   });

@@ -88,8 +88,9 @@ TEST(Creation, ALocalGroupTakesTheCallersLayout) {
     FI_CHECK(create_group(member, {1, 4, group.rank, group.members.data(), nodes}, group.mc));
     Call(group, FI_ALLREDUCE, 1).run(member);
     member.rank.barrier();  // until all messages have left
+    // Bytes and not messages, since a member that has to wait sends inquiries, which have none.
     const netshm_stats stats = member.stats();
-    EXPECT_EQ(stats.net.tx_messages + stats.shm.tx_messages, group.rank < 2 ? 2 : 1);
+    EXPECT_EQ(stats.net.tx_bytes + stats.shm.tx_bytes, group.rank < 2 ? 16 : 8);
   });
 }
 

@@ -121,6 +121,13 @@ void run_members(int count, const std::function<void(Member&)>& body) {
   run_ranks(count, as_member(body));
 }
 
+void await_nothing_held(Member& member) {
+  wait_until("stray messages to be dropped", [&] {
+    const netshm_stats stats = member.stats();
+    return stats.unexpected_messages + stats.pending_sends == 0;
+  });
+}
+
 Call::Call(const Group& group, fi_collective_op collective, size_t count, size_t root)
     : group_(group), collective_(collective), count_(count), root_(root) {
   const size_t whole = count * group.members.size();

@@ -60,6 +60,9 @@ class Cluster {
 
 void run_members(int count, const std::function<void(Member&)>& body);
 
+// Until the member holds no unexpected message, and has no send under way.
+void await_nothing_held(Member& member);
+
 // One collective on 64-bit integers, which sums if it reduces. Its context is its address.
 class Call {
  public:

@@ -28,7 +28,8 @@
 typedef int (*netshm_allgather_fn)(const void* mine, void* all, size_t size, void* context);
 
 struct netshm_group_attr {
-  /* The same on every member. It tells local groups with the same members apart. */
+  /* The same on every member. It tells open local groups with the same members apart, and may be
+   * used again after a close. */
   uint64_t id;
   /* The number of members, and the caller's place among them. */
   size_t size;

@@ -1,0 +1,78 @@
+// Which groups of an endpoint are open, closed or yet to be made, and so what becomes of a message
+// that no receive waits for.
+//
+// Groups that are made alike, such as local ones with the same members and id, form a *series*. Its
+// first group has the series' hash as its id, and each later one the next number. So no message
+// suits two groups, and one count tells which groups of a series have been made.
+//
+// An operation that waits sends inquiries to the members that it waits for. The directory answers
+// when the wait is in vain, also for a group that is long closed. The answer queues behind all
+// shares, so a receive that is still unmatched when it arrives will never be matched.
+#pragma once
+
+#include <map>
+
+#include "collectives/mailbox.hpp"
+
+namespace netshm::collectives {
+
+/// Needs the context's lock, also to be destroyed.
+class Directory final : CollectiveScreen, Task {
+ public:
+  /// An open group. Only on_keepalive() may send.
+  class Entry {
+   public:
+    /// Why this member will take no more shares of the envelope's operation, or 0.
+    virtual int verdict_on(const Envelope& envelope) const = 0;
+    /// Returns why it will send the inquirer nothing more for that operation, or 0.
+    virtual int on_inquiry(const Envelope& inquiry, const Peer& sender) = 0;
+    virtual void on_failure(const Envelope& notice, const Peer& sender) = 0;
+    virtual void on_keepalive() = 0;
+
+   protected:
+    ~Entry() = default;
+  };
+
+  explicit Directory(Context& ctx) : ctx_(ctx) { ctx_.set_screen(this); }
+  Directory(const Directory&) = delete;
+  Directory& operator=(const Directory&) = delete;
+  ~Directory() { ctx_.set_screen(nullptr); }
+
+  /// The id of the next group of this series. After this, advance() cannot throw.
+  uint64_t next_id(uint64_t series) { return series + made_[series]; }
+  /// That group has been made.
+  void advance(uint64_t series) { ++made_[series]; }
+
+  void add(uint64_t id, Entry& group) { open_.emplace(id, &group); }
+  void remove(uint64_t id) { open_.erase(id); }
+  bool is_open(uint64_t id) const { return open_.contains(id); }
+  /// Some shares that are held may have lost their operation.
+  void review_held();
+
+ private:
+  static constexpr size_t kMostAnswers = 4096;  // that wait to be sent; an inquiry is repeated
+
+  struct Answer {
+    ContextAddress to;
+    Envelope notice;
+  };
+
+  void on_notice(const Frame& frame, const Peer& sender) override;
+  std::optional<int> refusal_of(const Frame& frame, const Peer& sender) override;
+  void on_keepalive() override;
+  void run() override;
+
+  Entry* find_open(uint64_t id) const;
+  bool was_made(uint64_t id) const;
+  void on_no_more(const Envelope& notice, const Peer& sender);
+  void answer(const Peer& peer, Envelope about, Envelope::Type type, int error);
+
+  Context& ctx_;
+  std::map<uint64_t, uint64_t> made_;  // how many groups of each series
+  std::unordered_map<uint64_t, Entry*> open_;
+  std::vector<Answer> answers_;
+  bool review_due_ = false;
+  bool keepalive_due_ = false;
+};
+
+}  // namespace netshm::collectives
