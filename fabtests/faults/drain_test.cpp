@@ -2,40 +2,12 @@
 #include <csignal>
 #include <thread>
 
-#include "fabtests/faults/scenes.hpp"
+#include "fabtests/faults/pieces.hpp"
 
 namespace fabtest {
 namespace {
 
-constexpr std::chrono::milliseconds kOutage = 1500ms;
 constexpr std::chrono::milliseconds kPrompt = 3s;
-constexpr size_t kPieces = 200;  // more than a stopped neighbour's ring takes
-constexpr size_t kPiece = 4 * kKiB;
-
-int result_of_closing(Fid<fid_ep>& ep) { return fi_close(&std::exchange(*ep.out(), nullptr)->fid); }
-
-void inject_pieces(fid_ep* from, fi_addr_t to, size_t count = kPieces) {
-  for (size_t i = 0; i < count; ++i)
-    FI_POST(fi_tinject(from, pattern(i, kPiece).data(), kPiece, to, 0));
-}
-
-void receive_pieces(Node& node, size_t count = kPieces) {
-  for (size_t i = 0; i < count; ++i)
-    ASSERT_TRUE(same_bytes(node.receive(kPiece), pattern(i, kPiece))) << "piece " << i;
-}
-
-// Returns how many have completed. The close cancels the others.
-size_t send_pieces_inject_complete(Node& node) {
-  static std::deque<Bytes> pieces;
-  for (size_t i = 0; i < kPieces; ++i) {
-    post_flagged_send(node, node.other, pieces.emplace_back(pattern(i, kPiece)), 0,
-                      FI_INJECT_COMPLETE);
-  }
-  progress_for(50ms);
-  size_t completed = 0;
-  while (node.cq.poll()) ++completed;
-  return completed;
-}
 
 // Rank 1 is stopped when rank 0 runs `leave`, and is resumed after `pause`, or else once rank 0 has
 // ended. It then runs `check`. Both get rank 1's region.
@@ -378,90 +350,6 @@ TEST(Drain, InASignalHandlerStaysPrompt) {
     cases.start(closes ? "close" : "exit", [&] { lose_to_stopped_peer(leave); });
   }
   cases.join();
-}
-
-// Rank 1 hears nothing while rank 0 runs `leave`, and for kOutage after that has begun.
-void across_an_outage(const NodeBody& leave, const NodeBody& begin, const NodeBody& check) {
-  TwoHosts().run(
-      [&](Node& node) {
-        greet(node);
-        node.rank.await("dropping");
-        leave(node);
-        node.rank.publish("leaving");
-        node.ep.close();
-      },
-      [&](Node& node) {
-        greet(node);
-        drop_arrivals();
-        node.rank.publish("dropping");
-        begin(node);
-        node.rank.await("leaving", Meanwhile::kDoze);
-        doze_for(kOutage);
-        stop_dropping();
-        check(node);
-      });
-}
-
-void inject_over_slow_link() {
-  constexpr size_t kSixSeconds = 750;
-  TwoHosts().run(
-      [](Node& node) {
-        shell("tc qdisc add dev eth0 root tbf rate 4mbit burst 32k limit 64k");
-        inject_pieces(node, node.other, kSixSeconds);
-        node.ep.close();
-        node.rank.publish("closed");
-      },
-      [](Node& node) {
-        node.rank.await("closed", Meanwhile::kDoze);
-        receive_pieces(node, kSixSeconds);
-      });
-}
-
-TEST(NetDrain, OutlastsAnOutageAndASlowLink) {
-  const NodeBody nothing = [](Node&) {};
-  SideBySide cases;
-  cases.start("injects", [&] {
-    across_an_outage([](Node& node) { inject_pieces(node, node.other); }, nothing,
-                     [](Node& node) { receive_pieces(node); });
-  });
-  cases.start("inject-complete sends", [&] {
-    across_an_outage(
-        [](Node& node) { make_promises(node, Promise::kInjectComplete, {}); }, nothing,
-        [](Node& node) { receive_pieces(node, node.rank.await_value<size_t>("completed")); });
-  });
-  cases.start("the response to a message that was received", [&] {
-    const Bytes out = pattern(1, 8);
-    across_an_outage(
-        [](Node& node) { node.receive(8); },
-        [&](Node& node) { post_flagged_send(node, node.other, out, 0, FI_MATCH_COMPLETE); },
-        [&](Node& node) { node.cq.wait(&out); });
-  });
-  cases.start("a slow link", [] {
-    const ShortPeerTimeout timeout;
-    inject_over_slow_link();
-  });
-  cases.join();
-}
-
-TEST(NetDrain, ReportsAnEarlierLossThatHadNoErrorEntry) {
-  const ShortPeerTimeout timeout;
-  TwoHosts().run(
-      [](Node& node) {
-        greet(node);
-        node.rank.await("dropping");
-        const Bytes out(8);
-        post_flagged_send(node, node.other, out, 0, FI_INJECT_COMPLETE);
-        node.cq.wait(&out);
-        doze_until("the timeout", [&] { return node.stats().net.peers == 0; });
-        EXPECT_EQ(result_of_closing(node.ep), -FI_ETIMEDOUT);
-        node.rank.publish("closed");
-      },
-      [](Node& node) {
-        greet(node);
-        drop_arrivals();
-        node.rank.publish("dropping");
-        node.rank.await("closed", Meanwhile::kDoze);
-      });
 }
 
 // Rank 0 is stopped for longer than the timeout, so rank 1 gives it up, and lives on.
