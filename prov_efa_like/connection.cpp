@@ -75,6 +75,12 @@ void Connection::end(Fate how, int code, const char* why) noexcept {
   schedule_.host().request_poll(false);
 }
 
+void Connection::end_superseded(uint64_t incarnation) noexcept {
+  if (incarnation == peer_incarnation)
+    return end(Fate::replaced, FI_ECONNABORTED, "it has given us up");
+  end(Fate::replaced, FI_ECONNRESET, "it has restarted");
+}
+
 void Connection::probe_now(Time now) {
   stream.lead().probe(now);
   watch();

@@ -63,6 +63,8 @@ class Connection final : public SidebandChannel, public Stream::Consumer, public
   }
   /// The next poll tells the engine, and destroys the connection. `why` must outlive it.
   void end(Fate how, int code, const char* why) noexcept;
+  /// The peer, which now has this incarnation, no longer knows the connection.
+  void end_superseded(uint64_t incarnation) noexcept;
   Time deadline() const { return phase == Phase::established ? stream.deadline() : resend_at; }
 
   /// False if it is for another of the endpoints that have had the peer's port.

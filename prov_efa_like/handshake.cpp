@@ -391,7 +391,7 @@ Connection* Handshaker::supersede(Connection& connection, const ReceivedHandshak
     connection.nonce = random_word();
     return &connection;
   }
-  connection.end(Fate::replaced, FI_ECONNRESET, "it has restarted, or given us up");
+  connection.end_superseded(packet.incarnation);
   connections_.remove(connection);
   return nullptr;
 }

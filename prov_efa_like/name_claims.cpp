@@ -60,8 +60,7 @@ Verdict judge_claim(const ReceivedHandshake& hello, std::span<Connection* const>
   }
   const Connection* incumbent = incumbent_for(hello, namesakes);
   for (Connection* other : namesakes) {
-    if (other != incumbent && is_rival(*other))
-      other->end(Fate::replaced, FI_ECONNRESET, "it has restarted, or given us up");
+    if (other != incumbent && is_rival(*other)) other->end_superseded(hello.packet.incarnation);
   }
   return Verdict::granted;
 }

@@ -1,5 +1,6 @@
 #include "prov_shm/transport.hpp"
 
+#include <poll.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
@@ -29,6 +30,13 @@ bool crowds_application(const Descriptor& socket) {
   rlimit limit{};
   return getrlimit(RLIMIT_NOFILE, &limit) == 0 &&
          socket.get() + kDescriptorsLeftToApplication > limit.rlim_cur;
+}
+
+/// For a socket that has hung up: whether its other end is still open, so that the peer lives.
+bool is_half_closed(const Descriptor& socket) {
+  const NoCancellation guard;
+  pollfd state{.fd = socket.get()};
+  return poll(&state, 1, 0) == 0;
 }
 
 /// With no descriptor left, a caller cannot even be turned away, so the process keeps one spare.
@@ -293,8 +301,11 @@ bool ShmTransport::hear_next(Connection& connection) {
   } else if (heard == Heard::hang_up) {
     connection.hung_up = true;
     host_->unwatch(connection.socket.get());
-    end(connection, FI_ECONNRESET,
-        connection.inbox.open ? "its process ended, or it has given us up" : kNobodyThere);
+    if (connection.inbox.open && is_half_closed(connection.socket)) {
+      end(connection, FI_ECONNABORTED, "it has given us up");
+    } else {
+      end(connection, FI_ECONNRESET, connection.inbox.open ? "its process ended" : kNobodyThere);
+    }
   }
   return heard == Heard::message;
 }
