@@ -57,6 +57,7 @@ class PeerTable {
   /// Null if the address vector lacks it.
   Peer* resolve(fi_addr_t address);
   Peer& obtain(const ContextAddress& name);
+  Peer* find(const ContextAddress& name) { return find(name, av_->names_of(name.address).index); }
   /// Visits the peers at that host and port: one for each endpoint that has had the port. `visit`
   /// may release the peer that it is given.
   template <class Visit>

@@ -28,7 +28,7 @@ TEST_F(Tokens, NeverCrossTheNetworkInTheClear) {
   size_t datagrams = 0;
   world_.tap = [&](size_t, size_t, const Datagram& datagram) {
     for (const Token token : tokens_)
-      EXPECT_TRUE(std::ranges::search(datagram, bytes_of(token)).empty());
+      EXPECT_EQ(memmem(datagram.data(), datagram.size(), &token, sizeof token), nullptr);
     return ++datagrams > 0;
   };
   send(0, 1);
