@@ -1,12 +1,17 @@
 #include "core/log.hpp"
 
+#include <unistd.h>
+
 #include <array>
 #include <atomic>
+#include <cstdio>
+#include <ctime>
 #include <new>
 #include <system_error>
 
 #include "core/abi.hpp"
 #include "core/cancellation.hpp"
+#include "core/spellings.hpp"
 
 #include <rdma/providers/fi_log.h>
 
@@ -17,7 +22,38 @@ const char* error_name(int code) { return fi_strerror(code); }
 namespace log {
 namespace {
 std::array<std::atomic<const fi_provider*>, 5> speakers;  // one for each plugin
+std::atomic<bool> bypassing = false;
+
+/// Whether FI_LOG_PROV, a list of names or "^" and those to leave out, lets this one through.
+bool passes_filter(std::string_view name) {
+  const std::string_view filter = setting_text("FI_LOG_PROV");
+  if (filter.empty()) return true;
+  const bool excludes = filter.starts_with('^');
+  std::string_view rest = filter.substr(excludes);
+  for (size_t end = 0; end != std::string_view::npos; rest.remove_prefix(end + 1)) {
+    end = rest.find(',');
+    if (is_one_of(rest.substr(0, end), {name})) return !excludes;
+  }
+  return excludes;
 }
+
+bool is_wanted(const fi_provider& provider, fi_log_level level) {
+  if (!bypassing) return fi_log_enabled(&provider, level, FI_LOG_CORE);
+  const std::string_view wanted = setting_text("FI_LOG_LEVEL");
+  return (is_one_of(wanted, {"info", "debug"}) ||
+          (level == FI_LOG_WARN && is_one_of(wanted, {"warn", "trace"}))) &&
+         passes_filter(provider.name);
+}
+
+void emit(const fi_provider& provider, fi_log_level level, const char* line) {
+  if (!bypassing) return fi_log(&provider, level, FI_LOG_CORE, "netshm", 0, "%s\n", line);
+  fprintf(stderr, "libfabric:%d:%ld::%s:core:netshm():0<%s> %s\n", getpid(), time(nullptr),
+          provider.name, level == FI_LOG_WARN ? "warn" : "info", line);
+}
+
+}  // namespace
+
+void bypass_libfabric() { bypassing = true; }
 
 void attach(const fi_provider* provider) {
   for (auto& speaker : speakers) {
@@ -34,14 +70,13 @@ void write(Level level, fmt::string_view format, fmt::format_args arguments) noe
   const fi_log_level fi_level = level == Level::warn ? FI_LOG_WARN : FI_LOG_INFO;
   for (size_t i = speakers.size(); i-- > 0;) {
     const fi_provider* provider = speakers[i];
-    if (!provider || !fi_log_enabled(provider, fi_level, FI_LOG_CORE)) continue;
+    if (!provider || !is_wanted(*provider, fi_level)) continue;
     const NoCancellation guard;
     const int saved = errno;
     try {
-      const std::string line = format_text(format, arguments);
-      fi_log(provider, fi_level, FI_LOG_CORE, "netshm", 0, "%s\n", line.c_str());
+      emit(*provider, fi_level, format_text(format, arguments).c_str());
     } catch (const std::exception&) {
-      fi_log(provider, fi_level, FI_LOG_CORE, "netshm", 0, "out of memory\n");
+      emit(*provider, fi_level, "out of memory");
     }
     errno = saved;
     return;

@@ -28,6 +28,9 @@ enum class Level { warn, info };
 /// Lines go out under the name of the first attached provider that FI_LOG_PROV lets through.
 void attach(const fi_provider* provider);
 void detach_all();
+/// For when the log of the libfabric that loaded us is out of reach. Lines then go where that log
+/// goes, to stderr, if FI_LOG_LEVEL and FI_LOG_PROV ask for them.
+void bypass_libfabric();
 
 [[gnu::cold]] void write(Level level, fmt::string_view format, fmt::format_args arguments) noexcept;
 

@@ -47,6 +47,27 @@ bool asks_for(const Query& query, std::string_view entry) {
   return name.empty() || name.substr(0, name.find(";^")) == entry;
 }
 
+/// Whether the query is one for any of these entries. If not, the log says why.
+bool is_for(const Query& query, std::initializer_list<std::string_view> entries) {
+  const std::string_view entry = *entries.begin();
+  if (std::ranges::none_of(entries, [&](auto name) { return asks_for(query, name); })) {
+    log::info("{} is left out: the hints' prov_name is \"{}\"", entry, wanted_name(query));
+    return false;
+  }
+  // We are complete as we are, and layering rxm or rxd on us would only add confusing entries.
+  if (query.flags & abi::kCoreProvidersOnly) {
+    log::info("{} is left out: a utility provider asks, and none is layered on netshm", entry);
+    return false;
+  }
+  // MPICH and its descendants first list the providers with a version of 0.0.
+  if (query.version != 0 && query.version < FI_VERSION(1, 5)) {
+    log::warn("{} is left out: the application asks for API version {}.{}, and we begin at 1.5",
+              entry, FI_MAJOR(query.version), FI_MINOR(query.version));
+    return false;
+  }
+  return true;
+}
+
 /// Hints may hold an open fabric or domain, and then only its own entry will do.
 bool suits_open_objects(const Query& query, const Composition& composition, const EntrySpec& spec) {
   const fi_info* hints = query.hints;
@@ -69,7 +90,11 @@ class EntryList {
   void add(const Composition& composition, std::vector<EntrySpec> specs) {
     for (EntrySpec& spec : specs) {
       if (composition.name == kComposite) spec.fabric += kCompositeSuffix;
-      if (!suits_open_objects(query_, composition, spec)) continue;
+      if (!suits_open_objects(query_, composition, spec)) {
+        log::info("{} on {} is left out: the hints' open fabric or domain is another's",
+                  composition.name, spec.domain);
+        continue;
+      }
       spec.inject_size =
           composition.provider.inject_range(settings_).raised_to(query_.inject_size());
       if (composition.collectives) spec.extra_caps |= FI_COLLECTIVE;
@@ -80,7 +105,11 @@ class EntryList {
       if (!info) continue;
       // Open MPI's btl shares the domain of its mtl, and must address regions as that one does.
       if (Domain* open = object_behind<Domain>(info->domain_attr->domain)) {
-        if (info->caps & FI_HMEM && !open->locator().enabled()) continue;
+        if (info->caps & FI_HMEM && !open->locator().enabled()) {
+          log::info("{} on {} is left out: the hints' open domain lacks FI_HMEM", composition.name,
+                    spec.domain);
+          continue;
+        }
         info->domain_attr->mr_mode = open->regions().mode();
       }
       // libfabric appends the last name, which is that of the provider that it asked.
@@ -90,6 +119,14 @@ class EntryList {
       }
       entries_.push_back(std::move(info));
     }
+  }
+
+  void add_nic(const Composition& composition) {
+    std::vector<EntrySpec> specs = net::entries(query_, settings_);
+    if (specs.empty()) {
+      log::info("{} is left out: no interface is up and suits the query", composition.name);
+    }
+    add(composition, std::move(specs));
   }
 
   int hand_over(fi_info** out) {
@@ -106,11 +143,6 @@ class EntryList {
   const Settings settings_ = Settings::from_environment();
   std::vector<Info> entries_;
 };
-
-/// We are complete as we are, and layering rxm or rxd on us would only add confusing entries.
-bool is_for_us(const Query& query) {
-  return query.version >= FI_VERSION(1, 5) && !(query.flags & abi::kCoreProvidersOnly);
-}
 
 /// The entries of one that stands in for another provider, in whichever protocol the hints name.
 int impersonate(const Alias& alias, const Query& query, fi_info** out) {
@@ -133,19 +165,23 @@ int impersonate(const Alias& alias, const Query& query, fi_info** out) {
 }  // namespace
 
 int net_entries(const Query& query, fi_info** out) {
-  if (!is_for_us(query) || !asks_for(query, "net")) return -FI_ENODATA;
+  if (!is_for(query, {"net"})) return -FI_ENODATA;
   EntryList list(query);
-  list.add(nic_alone(), net::entries(query, list.settings()));
+  list.add_nic(nic_alone());
   return list.hand_over(out);
 }
 
 int shm_entries(const Query& query, fi_info** out) {
   // As a utility provider, we are asked about other providers' names too.
-  const bool wants_composite = asks_for(query, "net") || asks_for(query, "net;shm");
-  if (!is_for_us(query) || !(wants_composite || asks_for(query, "shm"))) return -FI_ENODATA;
+  if (!is_for(query, {kComposite, "net", "shm"})) return -FI_ENODATA;
   EntryList list(query);
-  if (wants_composite && list.settings().use_shm)
-    list.add(composite(), net::entries(query, list.settings()));
+  if (asks_for(query, "net") || asks_for(query, kComposite)) {
+    if (list.settings().use_shm) {
+      list.add_nic(composite());
+    } else {
+      log::info("net;shm is left out: FI_NET_SHM is off");
+    }
+  }
   if (asks_for(query, "shm")) {
     try {
       list.add(shm_alone(), shm::entries(query, list.settings()));
@@ -158,14 +194,13 @@ int shm_entries(const Query& query, fi_info** out) {
 
 int alias_entries(const Alias& alias, const Query& query, fi_info** out) {
   *out = nullptr;
-  const bool asked = asks_for(query, alias.entry) || asks_for(query, alias.provider);
-  if (!is_for_us(query) || !asked) return -FI_ENODATA;
+  if (!is_for(query, {alias.entry, alias.provider})) return -FI_ENODATA;
   const fi_ep_attr* endpoint = query.hints ? query.hints->ep_attr : nullptr;
   if (alias.echoes_protocol && endpoint && endpoint->protocol != FI_PROTO_UNSPEC) {
     return impersonate(alias, query, out);
   }
   EntryList list(query);
-  list.add(under_alias(alias, list.settings()), net::entries(query, list.settings()));
+  list.add_nic(under_alias(alias, list.settings()));
   return list.hand_over(out);
 }
 

@@ -11,11 +11,40 @@
 namespace netshm::plugin {
 namespace {
 
+/// A program may have a libfabric built in, as MVAPICH does, and MPICH can. That copy loads us, but
+/// our own calls go to the system's, which nobody has started and which may be older.
+bool loaded_by_another_copy = false;
+
+bool our_libfabric_is_started() {
+  char* unused = nullptr;
+  return fi_param_get_str(nullptr, "log_level", &unused) != -FI_ENOENT;  // it is defined first
+}
+
+/// The copy that asked reads all the fields that it knows, though ours allocated the entries.
+void widen_entries(fi_info*& entries) {
+  constexpr size_t kNewest = offsetof(fi_domain_attr, mr_cnt) + sizeof(abi::DomainAttrTail);
+  for (fi_info* entry = entries; entry; entry = entry->next) {
+    auto* wider =
+        static_cast<fi_domain_attr*>(calloc(1, std::max(kNewest, sizeof(fi_domain_attr))));
+    if (!wider) {
+      fi_freeinfo(std::exchange(entries, nullptr));
+      throw std::bad_alloc();
+    }
+    *wider = *entry->domain_attr;
+    free(std::exchange(entry->domain_attr, wider));
+  }
+}
+
 template <auto Entries>
 int get_info(uint32_t version, const char* node, const char* service, uint64_t flags,
              const fi_info* hints, fi_info** out) noexcept {
   const NoCancellation guard;
-  return guarded<int>([&] { return Entries({version, node, service, flags, hints}, out); });
+  return guarded<int>([&] {
+    if (!loaded_by_another_copy) return Entries({version, node, service, flags, hints}, out);
+    const int result = Entries({std::min(version, fi_version()), node, service, flags, hints}, out);
+    if (result == 0) widen_entries(*out);
+    return result;
+  });
 }
 
 int fabric(fi_fabric_attr* attr, fid_fabric** out, void* context) noexcept {
@@ -40,6 +69,8 @@ fi_provider* introduce(fi_provider& provider) {
   // libfabric skips a provider that is older than the version asked for, and MPICH asks for the
   // runtime's. Its interface only ever grows, and says so by the sizes of its tables.
   provider.fi_version = std::max(abi::kNewestApi, fi_version());
+  loaded_by_another_copy = !our_libfabric_is_started();
+  if (loaded_by_another_copy) log::bypass_libfabric();
   log::attach(&provider);
   // The settings are FI_NET_* and FI_SHM_*, whichever names we go by.
   if (static bool declared = false; !std::exchange(declared, true)) {

@@ -1,4 +1,8 @@
 // fi_getinfo: which entries a name selects, and how hints are matched.
+#include <dlfcn.h>
+
+#include <filesystem>
+
 #include "fabtests/api/common.hpp"
 
 namespace fabtest {
@@ -127,6 +131,74 @@ TEST(Entries, CarryMessagesAtEveryApiVersion) {
       });
     }
   }
+}
+
+// That is the first call of MPICH before 5.0.2, of MVAPICH and of Intel MPI.
+TEST(Entries, AreListedForApiVersionZero) {
+  run_alone([] {
+    setenv("FI_PROVIDER", "net,shm", 1);
+    const Info listed = query(nullptr, 0);
+    ASSERT_TRUE(listed);
+    EXPECT_STREQ(listed->fabric_attr->prov_name, "net;shm");
+    EXPECT_EQ(listed->caps, query(nullptr, FI_VERSION(1, 5))->caps);
+  });
+}
+
+std::string log_of(const std::function<void()>& call) {
+  testing::internal::CaptureStderr();
+  call();
+  return testing::internal::GetCapturedStderr();
+}
+
+TEST(Entries, NoneIsLeftOutWithoutALogLine) {
+  run_alone([] {
+    setenv("FI_LOG_LEVEL", "info", 1);
+    std::optional<Domain> nic_alone;
+    log_of([&] { nic_alone.emplace(Config{.provider = kNetOnly}); });
+    const auto expect_cause = [](const char* cause, const Config& config, uint32_t version) {
+      const std::string log = log_of([&] { query(make_hints(config).get(), version); });
+      EXPECT_NE(log.find(cause), std::string::npos) << cause << " is not in:\n" << log;
+    };
+    expect_cause("API version 1.4", {.provider = kComposite}, FI_VERSION(1, 4));
+    expect_cause("prov_name is \"tcp;shm\"", {.provider = "tcp;shm"}, kApiVersion);
+    expect_cause("open fabric or domain",
+                 {.provider = kComposite,
+                  .hints = [&](fi_info& hints) { hints.domain_attr->domain = nic_alone->domain; }},
+                 kApiVersion);
+    setenv("FI_NET_SHM", "0", 1);
+    expect_cause("FI_NET_SHM", {.provider = kComposite}, kApiVersion);
+  });
+}
+
+// MVAPICH has a libfabric built in, so the plugin's own calls go to a second copy.
+TEST(Entries, LogWhenAnotherCopyOfLibfabricLoadsThem) {
+  const auto log_with = [](const char* level, const char* providers, bool expected) {
+    run_alone([=] {
+      setenv("FI_LOG_LEVEL", level, 1);
+      setenv("FI_LOG_PROV", providers, 1);
+      Dl_info ours{};
+      ASSERT_NE(dladdr(dlsym(RTLD_NEXT, "fi_version"), &ours), 0);
+      const std::string path = testing::TempDir() + "libfabric." + std::to_string(getpid());
+      std::filesystem::copy_file(ours.dli_fname, path);
+      void* copy = dlopen(path.c_str(), RTLD_NOW | RTLD_DEEPBIND);
+      std::filesystem::remove(path);
+      ASSERT_NE(copy, nullptr) << dlerror();
+      const auto get_info = reinterpret_cast<decltype(&fi_getinfo)>(dlsym(copy, "fi_getinfo"));
+      const Info hints = make_hints(
+          {.provider = kComposite, .hints = [](fi_info& hints) { hints.caps |= FI_MULTICAST; }});
+      fi_info* none = nullptr;
+      const std::string log =
+          log_of([&] { get_info(kApiVersion, nullptr, nullptr, 0, hints.get(), &none); });
+      EXPECT_EQ(log.find("net;shm on lo is left out") != std::string::npos, expected) << log;
+    });
+  };
+#if defined(__has_feature)
+  SKIP_UNLESS(!__has_feature(address_sanitizer) && !__has_feature(thread_sanitizer));  // DEEPBIND
+#endif
+  log_with("info", "tcp,shm", true);
+  log_with("info", "^tcp", true);
+  log_with("info", "^net,shm", false);
+  log_with("warn", "shm", false);
 }
 
 TEST(Hints, NoModeAndNoRegistrationIsRequired) {
