@@ -17,7 +17,7 @@ add_library(netshm_headers INTERFACE)
 add_library(netshm::headers ALIAS netshm_headers)
 target_link_libraries(netshm_headers INTERFACE PkgConfig::FABRIC)
 
-install(TARGETS netshm LIBRARY DESTINATION lib)
+install(TARGETS netshm netshm-intel LIBRARY DESTINATION lib)
 install(TARGETS net-fi shm-fi LIBRARY DESTINATION lib/libfabric)
 install(TARGETS netshm-fi LIBRARY DESTINATION lib/libfabric-netshm)
 install(TARGETS tcp-fi rxm-fi LIBRARY DESTINATION lib/libfabric-tcp)

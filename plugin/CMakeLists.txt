@@ -84,4 +84,10 @@ endfunction()
 add_plugins(libfabric net shm)
 add_plugins(libfabric-netshm netshm)
 add_plugins(libfabric-tcp tcp rxm)
-add_custom_target(plugins DEPENDS net-fi shm-fi netshm-fi tcp-fi rxm-fi)
+
+add_library(netshm-intel MODULE intel_loader.cpp)
+target_link_libraries(netshm-intel PRIVATE PkgConfig::FABRIC ${CMAKE_DL_LIBS})
+target_link_options(netshm-intel PRIVATE LINKER:--no-as-needed)
+set_target_properties(netshm-intel PROPERTIES SKIP_BUILD_RPATH ON)
+
+add_custom_target(plugins DEPENDS net-fi shm-fi netshm-fi tcp-fi rxm-fi netshm-intel)
