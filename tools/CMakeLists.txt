@@ -58,6 +58,8 @@ add_library(netshm_tool_lib STATIC
   run/command_line.cpp
   run/environment.cpp
   run/forwarding.cpp
+  run/open_mpi.cpp
+  run/open_mpi_program.cpp
   run/run.cpp
   support/fabric.cpp
   support/posix.cpp

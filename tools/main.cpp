@@ -8,7 +8,9 @@
 #include "tools/doctor/clients.hpp"
 #include "tools/doctor/doctor.hpp"
 #include "tools/inspect/commands.hpp"
+#include "tools/run/forwarding.hpp"
 #include "tools/run/run.hpp"
+#include "tools/support/posix.hpp"
 
 namespace netshm::tool {
 namespace {
@@ -138,6 +140,18 @@ void add_run(CLI::App& app, Exit& status) {
   command->callback([options, &status] { status = run(*options); });
 }
 
+/// Only `run` has it called, so the help leaves it out.
+void add_restore(CLI::App& app, Exit&) {
+  auto words = std::make_shared<Command>();
+  CLI::App* command = app.add_subcommand("restore")->group("");
+  command->add_option("COMMAND", *words)->required();
+  command->positionals_at_end();
+  command->callback([words] {
+    restore_variables();
+    execute(*words);
+  });
+}
+
 void add_top(CLI::App& app, Exit& status) {
   auto options = std::make_shared<TopOptions>();
   CLI::App* command = app.add_subcommand("top", "Watch the endpoints of your running processes");
@@ -164,7 +178,8 @@ Exit dispatch(int argc, char** argv) {
   app.footer(kExitCodes);
   app.require_subcommand(1);
   Exit status = Exit::kSuccess;
-  for (const auto add : {add_doctor, add_run, add_top, add_dump, add_bench}) add(app, status);
+  for (const auto add : {add_doctor, add_run, add_restore, add_top, add_dump, add_bench})
+    add(app, status);
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {

@@ -4,8 +4,8 @@
 # Usage: command_test.sh BUILD CASE
 set -euo pipefail
 root=$(realpath "$(dirname "$0")/../..")
-# shellcheck source=scripts/lib/hosts.sh
-source "$root/scripts/lib/hosts.sh"
+# shellcheck source=scripts/lib/mpi.sh
+source "$root/scripts/lib/mpi.sh"
 hosts_isolate "$@"
 build=$(realpath "$1")
 PATH=$build/bin:$PATH
@@ -233,6 +233,8 @@ test_device() {
   exits 0 netshm doctor
   prints "CUDA on netshm's stand-in"
   prints '^ok .*shm,memory=cuda .*arrive over shm'
+  exits 0 netshm doctor --for nccl
+  prints '^ok +NCCL plugin'
 }
 
 test_doctor() {
@@ -263,7 +265,7 @@ test_doctor() {
 # Each client's start-up, transfers and shutdown, over both paths.
 test_clients() {
   local client
-  for client in mpich openmpi shmem gasnet lci; do
+  for client in mpich mvapich impi openmpi shmem gasnet lci; do
     exits 0 netshm doctor --for $client
     prints 'transfers over shm are verified'
     FI_NET_SHM=0 exits 0 netshm doctor --for $client
@@ -384,15 +386,28 @@ test_run() {
   exits 0 netshm run -- echo srun.log --export=out.csv
   prints '^srun.log --export=out.csv$'
 
-  printf '#!/bin/sh\nenv\n' >orterun && chmod +x orterun && ln -s orterun mpirun
-  mkdir .openmpi
-  HOME=$PWD exits 0 netshm run -- timeout 60 ./mpirun -n 2 ./program
-  prints '^OMPI_MCA_btl=self,vader,tcp$'
-  echo 'orte_default_hostfile = hosts' >.openmpi/mca-params.conf
-  HOME=$PWD exits 0 netshm run -- ./mpirun -n 2 ./program
-  prints '^OMPI_MCA_btl=self,ofi$'
   # shellcheck disable=SC2016 # for the inner shell
   exits 9 netshm run -- sh -c 'trap "exit 9" TERM; kill $PPID; while :; do sleep 0.01; done'
+}
+
+# Intel's libfabric reads only the first folder on FI_PROVIDER_PATH.
+test_intel() {
+  mpi_require impi
+  local advice
+  eval "$(mpi_set_up impi)"
+  exits 0 netshm doctor --for impi
+  prints "^ok +libfabric .* Intel MPI's own"
+  prints '^ok +Intel MPI +its hints bring netshm .* over shm are verified'
+  advice=$(grep -o 'export FI_PROVIDER_PATH=[^ ]*' out) || fail "there is no advice"
+  eval "$advice"
+  FI_PROVIDER=netshm exits 0 fi_info
+  prints 'provider: netshm'
+  FI_PROVIDER=netshm exits 0 netshm doctor
+  prints '^ok +plugin path'
+  prints '^ok +selection'
+  prints '^ok +entry netshm .* over shm'
+  FI_PROVIDER_PATH=$build/lib/libfabric FI_PROVIDER=net exits 0 netshm doctor --for impi
+  prints "^warn +selection .* Intel's libfabric has no net;shm"
 }
 
 test_inspect() {

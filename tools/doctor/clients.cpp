@@ -21,8 +21,12 @@ struct Usage {
 };
 
 constexpr Usage kUsages[] = {
-    {"mpich", "MPICH", replay::mpich, kUsualPlugins, "mpiexec -n 4 ./program"},
-    {"openmpi", "Open MPI", replay::open_mpi, kUsualPlugins, "mpirun -n 4 ./program"},
+    {"mpich", "MPICH 5", replay::mpich_5, kUsualPlugins, "mpiexec -n 4 ./program"},
+    {"mpich", "MPICH 4", replay::mpich_4, kUsualPlugins, "mpiexec -n 4 ./program"},
+    {"mvapich", "MVAPICH", replay::mvapich, kUsualPlugins, "mpiexec -n 4 ./program"},
+    {"impi", "Intel MPI", replay::intel_mpi, kUsualPlugins, "mpiexec -n 4 ./program"},
+    {"openmpi", "Open MPI cm", replay::open_mpi_cm, kUsualPlugins, "mpirun -n 4 ./program"},
+    {"openmpi", "Open MPI ob1", replay::open_mpi_ob1, kUsualPlugins, "mpirun -n 4 ./program"},
     {"nccl", "NCCL plugin", replay::nccl_plugin, kUsualPlugins, "./program"},
     {"shmem", "OpenSHMEM", replay::open_shmem, kUsualPlugins, "oshrun -n 4 ./program"},
     {"gasnet", "GASNet-EX", replay::gasnet, kTcpPlugins, "gasnetrun_ofi -n 4 ./program"},
@@ -39,7 +43,7 @@ int replay_as(int id, const Usage& usage, const Channel& other, const Channel& d
     if (offer_plugins(usage.plugins).empty()) {
       throw Unavailable("there are no plugins in " + plugin_folder(usage.plugins));
     }
-    select_netshm({.command = {usage.client}, .name = usage.plugins.provider}, usage.plugins);
+    select_netshm({.name = usage.plugins.provider}, usage.plugins);
     usage.calls(rank);
     doctor.send(Frame::Kind::kDone, rank.summary());
     return 0;
@@ -113,9 +117,10 @@ std::string launch_advice(const std::string& name) {
   for (const Usage& usage : kUsages) {
     if (usage.client != name) continue;
     const bool renamed = &usage.plugins != &kUsualPlugins;
-    advice +=
+    const std::string line =
         fmt::format("  netshm run {}-- {}\n",
                     renamed ? fmt::format("--as {} ", usage.plugins.provider) : "", usage.launcher);
+    if (!advice.ends_with(line)) advice += line;
   }
   return "Launch it with:\n" + advice +
          "`netshm run -v -- true` prints FI_PROVIDER=net and the other settings, for a job "

@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <filesystem>
 
 #include "core/spellings.hpp"
 #include "tools/bench/driver.hpp"
@@ -23,13 +24,16 @@ constexpr const char* kAskTheLog = "FI_LOG_LEVEL=warn netshm doctor   (the log n
 /// The names by which the folders on that FI_PROVIDER_PATH offer the composite.
 std::vector<std::string> names_on(const std::string& path) {
   std::vector<std::string> names;
-  for (const std::string& folder : split(path, ':')) {
+  for (const std::string& folder : folders_read(path)) {
     for (const Plugins& plugins : kAllPlugins) {
       if (holds_plugins(folder, plugins)) names.emplace_back(plugins.provider);
     }
   }
   return names;
 }
+
+/// Under any other name, Intel's libfabric leaves a program only the NIC.
+const Plugins& best_plugins() { return libfabric_is_intels() ? kNetshmPlugins : kUsualPlugins; }
 
 Finding plugin_path(std::string& folder) {
   const std::string before = environment("FI_PROVIDER_PATH");
@@ -46,8 +50,11 @@ Finding plugin_path(std::string& folder) {
     return Finding::ok("plugin path", fmt::format("FI_PROVIDER_PATH offers net;shm as {}",
                                                   fmt::join(names, " and ")));
   }
+  // Ours goes first, which every libfabric reads.
+  const auto best = std::filesystem::path(folder).replace_filename(best_plugins().folder);
   return Finding::warning("plugin path", "FI_PROVIDER_PATH does not lead other programs to netshm",
-                          fmt::format("export FI_PROVIDER_PATH={}   (or use netshm run)", now));
+                          fmt::format("export FI_PROVIDER_PATH={}{}{}   (or use netshm run)",
+                                      best.native(), before.empty() ? "" : ":", before));
 }
 
 /// `path` is FI_PROVIDER_PATH as other programs have it.
@@ -58,19 +65,25 @@ Finding provider_filter(const std::string& path) {
   const bool excludes = filter[0] == '^';
   const auto names = split(filter.substr(excludes), ',');
   auto offered = names_on(path);
-  if (offered.empty()) offered.emplace_back(kUsualPlugins.provider);  // once that is mended
+  if (offered.empty()) offered.emplace_back(best_plugins().provider);  // once that is mended
   const bool named = std::ranges::any_of(names, [&](const std::string& name) {
     const std::string provider =
         is_entry_name(name) ? kUsualPlugins.provider : name.substr(0, name.find(';'));
     return std::ranges::count(offered, provider) > 0;
   });
+  if (named && !excludes && libfabric_is_intels() && offered.front() == kUsualPlugins.provider) {
+    return Finding::warning(
+        "selection", fmt::format("with FI_PROVIDER={}, Intel's libfabric has no net;shm", filter),
+        "put lib/libfabric-netshm first on FI_PROVIDER_PATH, and export FI_PROVIDER=netshm");
+  }
   if (named != excludes) return Finding::ok("selection", "FI_PROVIDER=" + filter);
   return Finding::warning("selection", fmt::format("FI_PROVIDER={} hides netshm", filter),
                           "export FI_PROVIDER=" + offered.front());
 }
 
 Finding library_version() {
-  const std::string fact = "version " + format_version(fi_version());
+  const std::string fact = fmt::format("version {}{}", format_version(fi_version()),
+                                       libfabric_is_intels() ? ", Intel MPI's own" : "");
   if (fi_version() <= kNewestTested) return Finding::ok("libfabric", fact);
   return Finding::warning(
       "libfabric", fact + " is newer than any that netshm was tested with",
@@ -119,6 +132,7 @@ Findings examine_environment(std::string& folder) {
 }
 
 Findings examine_traffic() {
+  if (libfabric_is_intels()) return examine_traffic({kNetshmPlugins.provider, "net"});
   return examine_traffic({std::begin(kEntryNames), std::end(kEntryNames)});
 }
 
@@ -144,13 +158,16 @@ Findings examine_traffic(const std::vector<std::string>& contenders) {
     const std::string topic = "entry " + result.contender;
     const bool restricted =
         interface.empty() || (result.contender == "net;shm" && !environment("FI_NET_SHM").empty());
+    const bool expects_shm =
+        result.contender == "net;shm" ||
+        (result.contender == kNetshmPlugins.provider && environment("FI_NET_SHM").empty());
     if (result.status == Result::Status::kUnavailable && restricted) {
       findings.push_back(Finding::ok(topic, "not tried: the settings leave it out"));
     } else if (result.status != Result::Status::kOk) {
       findings.push_back(Finding::failure(topic, result.error, kAskTheLog));
     } else if (result.path.empty()) {
       findings.push_back(Finding::failure(topic, "libfabric's own provider answers", kAskTheLog));
-    } else if (result.contender == "net;shm" && result.path != "shm") {
+    } else if (expects_shm && result.path != "shm") {
       findings.push_back(Finding::warning(topic, "local messages took the NIC", kAskTheLog));
     } else {
       findings.push_back(Finding::ok(topic, "verified local messages arrive over " + result.path));

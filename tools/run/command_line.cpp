@@ -15,33 +15,12 @@
 namespace netshm::tool {
 namespace {
 
-/// The regular file that a shell would run for `word`, with links followed; or nothing.
-std::filesystem::path find_program(const std::string& word) {
-  std::vector<std::string> folders = split(environment("PATH"), ':');
-  if (word.find('/') != std::string::npos) folders.clear();
-  folders.emplace_back(".");  // launchers and shells look there too
-  for (const std::filesystem::path folder : folders) {
-    std::error_code absent;
-    auto path = std::filesystem::canonical(folder / word, absent);
-    if (!absent && std::filesystem::is_regular_file(path, absent)) return path;
-  }
-  return {};
-}
-
-bool is_executable(const std::string& word) {
-  return access(find_program(word).c_str(), X_OK) == 0;
-}
+constexpr size_t kLongestText = 64 << 10;
 
 std::string head_of(const std::filesystem::path& file, size_t size) {
   std::string head(size, '\0');
   head.resize(std::ifstream(file).read(head.data(), static_cast<std::streamsize>(size)).gcount());
   return head;
-}
-
-void add_words(std::string code, Command& words) {
-  const auto separates = [](char letter) { return strchr("\t\n\"';|&()=\\", letter) != nullptr; };
-  std::ranges::replace_if(code, separates, ' ');
-  std::ranges::move(split(code, ' '), std::back_inserter(words));
 }
 
 bool is_of_mpich(const std::string& word) {
@@ -57,6 +36,22 @@ bool is_of_mpich(const std::string& word) {
 }
 
 }  // namespace
+
+std::filesystem::path find_program(const std::string& word) {
+  std::vector<std::string> folders = split(environment("PATH"), ':');
+  if (word.find('/') != std::string::npos) folders.clear();
+  folders.emplace_back(".");  // launchers and shells look there too
+  for (const std::filesystem::path folder : folders) {
+    std::error_code absent;
+    auto path = std::filesystem::canonical(folder / word, absent);
+    if (!absent && std::filesystem::is_regular_file(path, absent)) return path;
+  }
+  return {};
+}
+
+bool is_executable(const std::string& word) {
+  return access(find_program(word).c_str(), X_OK) == 0;
+}
 
 std::span<std::string> arguments_of(Command& command, std::initializer_list<const char*> programs) {
   const auto launcher = std::ranges::find_if(command, [&](const std::string& word) {
@@ -89,8 +84,14 @@ std::vector<std::string*> values_of(std::span<std::string> words, const std::str
   return values;
 }
 
+void add_words(std::string code, Command& words) {
+  const auto separates = [](char letter) { return strchr("\t\n\"';|&()=\\", letter) != nullptr; };
+  std::ranges::replace_if(code, separates, ' ');
+  std::ranges::move(split(code, ' '), std::back_inserter(words));
+}
+
 Command words_within(const Command& command) {
-  constexpr size_t kLongestScript = 16 << 10;
+  constexpr size_t kMostScripts = 16;
   Command words;
   for (const std::string& word : command) {
     if (find_program(word).empty()) {
@@ -99,10 +100,13 @@ Command words_within(const Command& command) {
       words.push_back(word);  // a file's name may have spaces
     }
   }
-  for (size_t i = 0, own = words.size(); i < own; ++i) {
+  std::set<std::string> tried;
+  for (size_t i = 0, scripts = 0; i < words.size() && scripts < kMostScripts; ++i) {
+    if (!tried.insert(words[i]).second) continue;
     const std::filesystem::path script = find_program(words[i]);
     if (script.extension() != ".sh" && head_of(script, 2) != "#!") continue;
-    for (const std::string& line : split(head_of(script, kLongestScript), '\n')) {
+    ++scripts;
+    for (const std::string& line : lines_without_comments(script)) {
       add_words(line.substr(0, line.find('#')), words);
     }
   }
@@ -114,48 +118,17 @@ bool involves_mpich(const Command& command) {
   return std::ranges::any_of(std::set(words.begin(), words.end()), is_of_mpich);
 }
 
-std::vector<std::string> open_mpi_4_lines(const std::string& name) {
-  const std::filesystem::path prefix = find_program("orterun").parent_path().parent_path();
+std::vector<std::string> lines_without_comments(const std::filesystem::path& file) {
+  std::error_code absent;
+  if (!std::filesystem::is_regular_file(file, absent)) return {};
+  const std::string text = head_of(file, kLongestText);
+  if (text.find('\0') != std::string::npos) return {};
   std::vector<std::string> lines;
-  for (const std::filesystem::path& file :
-       {std::filesystem::path(environment("HOME")) / ".openmpi" / name,
-        (prefix == "/usr" ? "/etc/openmpi" : prefix / "etc") / ("openmpi-" + name)}) {
-    for (const std::string& line : split(read_if_present(file), '\n')) {
-      const size_t first = line.find_first_not_of(" \t\r");
-      if (first != std::string::npos && line[first] != '#') lines.push_back(line.substr(first));
-    }
+  for (const std::string& line : split(text, '\n')) {
+    const size_t first = line.find_first_not_of(" \t\r");
+    if (first != std::string::npos && line[first] != '#') lines.push_back(line.substr(first));
   }
   return lines;
-}
-
-bool is_open_mpi_4_on_one_host(Command command) {
-  const std::set<std::string> wrappers{"env", "nice", "nohup", "stdbuf", "time", "timeout"};
-  const auto program = std::ranges::find_if(command, [&](const std::string& word) {
-    return is_executable(word) && !wrappers.contains(std::filesystem::path(word).filename());
-  });
-  if (program == command.end() || find_program(*program).filename() != "orterun") return false;
-  const std::regex lists_hosts(
-      "hostfile|machinefile|rankfile|rank_file|dash_host|^--?(app|rf|hnp)$");
-  const auto may_list_hosts = [&](const auto& word) {
-    return std::regex_search(word, lists_hosts);
-  };
-  const auto is_set = [](const char* name) { return getenv(name) != nullptr; };
-  if (std::ranges::any_of(command, may_list_hosts) ||
-      std::ranges::any_of(variables_starting_with("OMPI_MCA_"), may_list_hosts) ||
-      std::ranges::any_of(open_mpi_4_lines("mca-params.conf"), may_list_hosts) ||
-      !open_mpi_4_lines("default-hostfile").empty() ||
-      std::ranges::any_of(std::array{"SLURM_JOBID", "PBS_JOBID", "LSB_JOBID", "PE_HOSTFILE"},
-                          is_set)) {
-    return false;
-  }
-  std::set<std::string> hosts;
-  for (const char* option : {"-H", "-host"}) {
-    for (const std::string* list : values_of(command, option)) {
-      for (const std::string& host : split(*list, ','))
-        hosts.insert(host.substr(0, host.find(':')));
-    }
-  }
-  return hosts.size() <= 1;
 }
 
 }  // namespace netshm::tool

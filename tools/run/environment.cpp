@@ -1,7 +1,7 @@
 #include "tools/run/environment.hpp"
 
 #include "core/spellings.hpp"
-#include "tools/run/command_line.hpp"
+#include "tools/run/open_mpi.hpp"
 #include "tools/support/settings.hpp"
 
 namespace netshm::tool {
@@ -9,29 +9,26 @@ namespace {
 
 using Variables = std::vector<std::pair<std::string, std::string>>;
 
-Variables for_mpich(const RunOptions& options) {
+/// Also for its descendants, MVAPICH and Intel MPI.
+Variables for_mpich(const RunOptions& options, const std::string& folder) {
   Variables variables{{"MPIR_CVAR_CH4_NETMOD", "ofi"}};
+  if (const std::string loader = intel_loader_beside(folder); !loader.empty()) {
+    variables.emplace_back("I_MPI_OFI_LIBRARY", loader);
+  }
+  if (!options.all) return variables;
   // This makes each rank a node of its own, and so ends shared windows and MPI_COMM_TYPE_SHARED.
-  if (options.all) variables.emplace_back("MPIR_CVAR_NOLOCAL", "1");
+  variables.emplace_back("MPIR_CVAR_NOLOCAL", "1");
+  variables.emplace_back("I_MPI_FABRICS", "ofi");
   return variables;
 }
 
 Variables for_open_mpi(const RunOptions& options, const Plugins& plugins) {
-  // With 4.1's "ofi" btl, a compare-and-swap crashes on the caller's own part of a one-host window.
-  const bool own_btl = !options.all && is_open_mpi_4_on_one_host(options.command);
-  return {
-      // Its default list of providers to leave out has "net", "shm" and "tcp".
-      {"OMPI_MCA_opal_common_ofi_provider_include", plugins.provider},
-      {"OMPI_MCA_pml", "cm"},
-      {"OMPI_MCA_mtl", "ofi"},
-      {"OMPI_MCA_btl", own_btl ? "self,vader,tcp" : "self,ofi"},
-      {"OMPI_MCA_coll", "^sm,han,ucc"},
-      // Only "sm" makes shared windows. "pt2pt" is gone from 5, and refuses threads in 4.1.
-      {"OMPI_MCA_osc", "sm,rdma"},
-      // 4.1's "rdma" hands every operation to the btl, which aborts on all but a sum and a swap.
-      {"OMPI_MCA_osc_rdma_acc_use_amo", "0"},
-      // That of "sm", which takes the windows that MPI allocates within a host, is 100.
-      {"OMPI_MCA_osc_rdma_priority", options.all ? "101" : "20"}};
+  auto [variables, notice] = choose_open_mpi_components(options);
+  if (!notice.empty()) fprintf(stderr, "netshm: %s\n", notice.c_str());
+  // Its default list of providers to leave out has "net", "shm" and "tcp".
+  variables.emplace_back("opal_common_ofi_provider_include", plugins.provider);
+  for (auto& [name, value] : variables) name.insert(0, "OMPI_MCA_");
+  return variables;
 }
 
 }  // namespace
@@ -51,7 +48,7 @@ std::set<std::string> select_netshm(const RunOptions& options, const Plugins& pl
   set({{"FI_PROVIDER", with_shm ? "net,shm" : plugins.provider}}, true);
   if (options.no_shm) set({{"FI_NET_SHM", "0"}}, true);
 
-  set(for_mpich(options), false);
+  set(for_mpich(options, offer_plugins(plugins)), false);
   set(for_open_mpi(options, plugins), false);
   set({{"SHMEM_OFI_PROVIDER", plugins.provider}, {"LCI_ATTR_BACKEND", "ofi"}}, false);
   // Sandia OpenSHMEM would deal its PEs out over all entries, loopback included.

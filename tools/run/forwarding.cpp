@@ -55,10 +55,35 @@ std::vector<std::string> exports_in_files(Command& words) {
 std::optional<std::string> open_mpi_4_parameter(const std::string& name) {
   if (const char* value = getenv(("OMPI_MCA_" + name).c_str())) return value;
   const std::regex assignment(name + R"(\s*=\s*(.*?)\s*)");
-  for (const std::string& line : open_mpi_4_lines("mca-params.conf")) {
-    if (std::smatch match; std::regex_match(line, match, assignment)) return match[1];
+  const std::filesystem::path prefix = find_program("orterun").parent_path().parent_path();
+  for (const std::filesystem::path& file :
+       {std::filesystem::path(environment("HOME")) / ".openmpi/mca-params.conf",
+        (prefix == "/usr" ? "/etc/openmpi" : prefix / "etc") / "openmpi-mca-params.conf"}) {
+    for (const std::string& line : lines_without_comments(file)) {
+      if (std::smatch match; std::regex_match(line, match, assignment)) return match[1];
+    }
   }
   return {};
+}
+
+constexpr std::string_view kDisguise = "OMPI_NETSHM_";
+
+/// A script's own mca_base_env_list replaces ours. But Open MPI passes on whatever begins with
+/// "OMPI_", so the variables travel under such names, and `netshm restore` starts each rank.
+void disguise_variables(const VariableNames& names) {
+  for (const std::string& name : names) {
+    if (name.starts_with("OMPI_")) continue;
+    setenv((std::string(kDisguise) + name).c_str(), environment(name.c_str()).c_str(), 1);
+  }
+  std::string agent = std::filesystem::read_symlink("/proc/self/exe");
+  if (agent.find(' ') != std::string::npos) {  // Open MPI would split it there
+    fputs("netshm: a script's mca_base_env_list must include $OMPI_MCA_mca_base_env_list\n",
+          stderr);
+    return;
+  }
+  agent += " restore --";
+  if (const auto theirs = open_mpi_4_parameter("orte_fork_agent")) agent += ' ' + *theirs;
+  setenv("OMPI_MCA_orte_fork_agent", agent.c_str(), 1);
 }
 
 /// Its documented list, mca_base_env_list, may not be mixed with -x. The one into which it gathers
@@ -80,10 +105,7 @@ void tell_open_mpi_4(const VariableNames& names, std::span<std::string> argument
   const bool in_script = lists.empty() && std::ranges::any_of(within, [](const std::string& word) {
                            return word.ends_with("mca_base_env_list");
                          });
-  if (in_script) {
-    fprintf(stderr, "netshm: with Open MPI 4, a script's mca_base_env_list must include $%s\n",
-            kList);
-  }
+  if (in_script) disguise_variables(names);
   const auto theirs = open_mpi_4_parameter("mca_base_env_list");
   if (in_script || theirs) setenv(kList, (ours + theirs.value_or("")).c_str(), 1);
   if (getenv(kList) || !lists.empty()) return;
@@ -138,6 +160,12 @@ void tell_slurm(const VariableNames& names, std::span<std::string> arguments) {
 }
 
 }  // namespace
+
+void restore_variables() {
+  for (const std::string& name : variables_starting_with(kDisguise)) {
+    setenv(name.c_str() + kDisguise.size(), environment(name.c_str()).c_str(), 0);
+  }
+}
 
 void forward_variables(const VariableNames& names, Command& command) {
   const auto mpi_arguments = arguments_of(command, {"mpirun", "mpiexec", "oshrun", "orterun"});

@@ -14,4 +14,7 @@ namespace netshm::tool {
 
 void forward_variables(const std::set<std::string>& names, Command& command);
 
+/// In a rank: sets those of the forwarded variables that could only travel under another name.
+void restore_variables();
+
 }  // namespace netshm::tool

@@ -1,5 +1,6 @@
 #include "tools/support/fabric.hpp"
 
+#include <dlfcn.h>
 #include <fmt/format.h>
 #include <rdma/fi_errno.h>
 
@@ -76,17 +77,41 @@ bool holds_plugins(const std::string& folder, const Plugins& plugins) {
   return std::ranges::all_of(plugins.files, has) && (!may_be_foreign || has("../libnetshm.so"));
 }
 
+std::string intel_loader_beside(const std::string& folder) {
+  std::error_code absent;
+  return std::filesystem::canonical(folder + "/../libnetshm-intel.so", absent);
+}
+
+bool libfabric_is_intels() {
+  static const bool intels = [] {
+    Dl_info library{};
+    return dladdr(dlsym(RTLD_NEXT, "fi_version"), &library) != 0 &&
+           read_if_present(library.dli_fname).find("I_MPI_OFI_PROVIDER") != std::string::npos;
+  }();
+  return intels;
+}
+
+std::vector<std::string> folders_read(const std::string& path) {
+  std::vector<std::string> folders = split(path, ':');
+  if (folders.size() > 1 && libfabric_is_intels()) folders.resize(1);
+  return folders;
+}
+
 std::string offer_plugins(const Plugins& plugins) {
   const std::string path = environment("FI_PROVIDER_PATH");
+  for (const std::string& folder : folders_read(path)) {
+    if (holds_plugins(folder, plugins)) return folder;
+  }
   std::string ours = plugin_folder(plugins);
   for (const std::string& folder : split(path, ':')) {
-    if (holds_plugins(folder, plugins)) return folder;
     // All folders on the path should be of one install, since only one libnetshm.so is loaded.
     const auto sibling = std::filesystem::absolute(folder) / ".." / plugins.folder;
     if (holds_plugins(sibling, plugins)) ours = std::filesystem::canonical(sibling);
   }
   if (!holds_plugins(ours, plugins)) return "";
-  setenv("FI_PROVIDER_PATH", (path.empty() ? ours : path + ':' + ours).c_str(), 1);
+  std::vector<std::string> folders = split(path, ':');
+  folders.insert(libfabric_is_intels() ? folders.begin() : folders.end(), ours);
+  setenv("FI_PROVIDER_PATH", fmt::to_string(fmt::join(folders, ":")).c_str(), 1);
   return ours;
 }
 

@@ -8,6 +8,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "netshm/stats.h"
 
@@ -74,6 +75,15 @@ inline constexpr std::array kAllPlugins{kUsualPlugins, kNetshmPlugins, kTcpPlugi
 /// Where the plugins that belong to this program are: under ../lib, seen from it.
 std::string plugin_folder(const Plugins& plugins = kUsualPlugins);
 bool holds_plugins(const std::string& folder, const Plugins& plugins = kUsualPlugins);
+
+/// libnetshm-intel.so, of the install that has this folder of plugins; empty if it is missing.
+std::string intel_loader_beside(const std::string& folder);
+
+/// Whether this process has the libfabric that comes with Intel MPI. That one reads only the first
+/// folder on FI_PROVIDER_PATH, and has no "net;shm" or "shm" for whoever names a provider.
+bool libfabric_is_intels();
+/// The folders on that FI_PROVIDER_PATH which libfabric reads.
+std::vector<std::string> folders_read(const std::string& path);
 
 /// Makes FI_PROVIDER_PATH lead to netshm, unless it does already, and returns the folder of the
 /// plugins. That is empty if there are none. libfabric reads the variable at its first call.

@@ -154,6 +154,17 @@ int Child::exit_code() const {
   return WIFSIGNALED(status_) ? 128 + WTERMSIG(status_) : WEXITSTATUS(status_);
 }
 
+std::string output_of(const std::vector<std::string>& command) {
+  auto ends = socket_pair();
+  Child child([&]() -> int {
+    for (const int stream : {STDOUT_FILENO, STDERR_FILENO}) dup2(ends.second.get(), stream);
+    setenv("LC_ALL", "C", 1);
+    execute(command);
+  });
+  ends.second = Fd();
+  return ends.first.read_to_end(after(Seconds(30)));
+}
+
 std::string answer_of_child(const std::function<std::string()>& body) {
   auto ends = socket_pair();
   Child child([&] { return dprintf(ends.second.get(), "%s", body().c_str()) < 0; });

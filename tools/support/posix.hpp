@@ -87,6 +87,9 @@ class Child {
   int status_ = 0;
 };
 
+/// What a command prints, errors included, however it ends. Throws if it takes more than 30 s.
+std::string output_of(const std::vector<std::string>& command);
+
 /// What `body` returns when it runs in a child, so that this process stays free of what it loads.
 /// Throws if the child fails, or takes more than 30 s.
 std::string answer_of_child(const std::function<std::string()>& body);

@@ -1,4 +1,5 @@
-// Open MPI 5: its mtl carries messages, and its btl, on the same domain, one-sided operations.
+// Open MPI. Under `pml cm` its mtl carries messages, and its btl, on the same domain, one-sided
+// operations. Under `pml ob1` the btl carries both.
 #include "tools/doctor/replay/rank.hpp"
 
 namespace netshm::tool::replay {
@@ -20,15 +21,27 @@ void probe_and_receive(Rank& rank, fid_ep* ep, fid_cq* cq, fi_addr_t other, Buff
   rank.await(cq, &context);
 }
 
-void open_mpi_btl(Rank& rank) {
-  fi_info& entry =
-      rank.find_entry({FI_VERSION(1, 18),
-                       "",
-                       kBasicRegistration | FI_MR_ENDPOINT,
-                       {NETSHM_DEMAND(caps |= FI_RMA), NETSHM_DEMAND(caps |= FI_ATOMIC),
-                        NETSHM_DEMAND(tx_attr->op_flags = FI_DELIVERY_COMPLETE),
-                        NETSHM_DEMAND(domain_attr->av_type = FI_AV_MAP)},
-                       rank.domain});
+Query query_of_btl(uint32_t version, int mr_mode) {
+  return {version,
+          "",
+          mr_mode,
+          {NETSHM_DEMAND(caps |= FI_RMA), NETSHM_DEMAND(caps |= FI_ATOMIC),
+           NETSHM_DEMAND(tx_attr->op_flags = FI_DELIVERY_COMPLETE)}};
+}
+
+/// One of ob1's fragments, into one of the buffers that the btl keeps posted.
+void exchange_fragment(Rank& rank, fid_ep* tx, fid_ep* rx, fid_cq* cq, fi_addr_t other) {
+  constexpr size_t kFragment = 4096;
+  const Buffer in = rank.space(kFragment);
+  const Buffer out = rank.payload(kFragment);
+  NETSHM_POST(rank, fi_recv(rx, in.data(), in.size(), nullptr, FI_ADDR_UNSPEC, in.data()));
+  NETSHM_POST(rank, fi_send(tx, out.data(), out.size(), nullptr, other, out.data()));
+  rank.await(cq, out.data());
+  rank.await(cq, in.data());
+  rank.expect_others_payload(in);
+}
+
+void open_mpi_btl(Rank& rank, fi_info& entry) {
   fid_av* av = rank.open_av({.type = FI_AV_MAP});
   fid_ep* scalable = nullptr;
   fid_ep* tx = nullptr;
@@ -49,6 +62,7 @@ void open_mpi_btl(Rank& rank) {
   }
   const fi_addr_t other = rank.insert_other(scalable, av);
 
+  if (entry.caps & FI_MSG) exchange_fragment(rank, tx, rx, cq, other);
   const Window window = rank.open_window(kBulkSize, kRemoteAccess | FI_READ | FI_WRITE, 1);
   rank.write_and_read(tx, cq, other, window);
   rank.barrier();
@@ -57,7 +71,17 @@ void open_mpi_btl(Rank& rank) {
 
 }  // namespace
 
-void open_mpi(Rank& rank) {
+/// As in 4.1, which asks in an older API version than 5.
+void open_mpi_ob1(Rank& rank) {
+  Query query = query_of_btl(FI_VERSION(1, 5), kBasicRegistration);
+  query.demands.push_back(NETSHM_DEMAND(caps |= FI_MSG));
+  fi_info& entry = rank.find_entry(query);
+  rank.open_domain(entry);
+  open_mpi_btl(rank, entry);
+  rank.close({&rank.domain->fid, &rank.fabric->fid});
+}
+
+void open_mpi_cm(Rank& rank) {
   fi_info& entry = rank.find_entry({FI_VERSION(1, 18),
                                     "",
                                     FI_MR_ALLOCATED,
@@ -87,7 +111,10 @@ void open_mpi(Rank& rank) {
     probe_and_receive(rank, ep, cq, other, in);
     rank.expect_others_payload(in);
   }
-  open_mpi_btl(rank);
+  Query query = query_of_btl(FI_VERSION(1, 18), kBasicRegistration | FI_MR_ENDPOINT);
+  query.demands.push_back(NETSHM_DEMAND(domain_attr->av_type = FI_AV_MAP));
+  query.domain = rank.domain;
+  open_mpi_btl(rank, rank.find_entry(query));
   rank.close({&ep->fid, &cq->fid, &av->fid, &rank.domain->fid, &rank.fabric->fid});
 }
 

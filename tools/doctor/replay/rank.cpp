@@ -19,6 +19,7 @@ Info ask_with(const Query& query, std::span<const Demand> demands) {
   hints->mode = FI_CONTEXT | FI_CONTEXT2;
   hints->domain_attr->mr_mode = query.mr_mode;
   hints->domain_attr->domain = query.domain;
+  if (query.echoed) hints->caps = query.echoed->caps;
   for (const Demand& demand : demands) demand.apply(*hints);
   const Info all = get_info(hints.get(), std::min(query.api_version, fi_version()));
   for (const fi_info* entry = all.get(); entry; entry = entry->next) {
@@ -67,10 +68,15 @@ std::string Rank::summary() const {
                      shm_bytes_ > net_bytes_ ? "shm" : "net");
 }
 
-fi_info& Rank::find_entry(const Query& query) {
+fi_info* Rank::try_entry(const Query& query) {
   Info entry = ask_with(query, query.demands);
+  return entry ? entries_.emplace_back(std::move(entry)).get() : nullptr;
+}
+
+fi_info& Rank::find_entry(const Query& query) {
+  fi_info* entry = try_entry(query);
   if (!entry) throw std::runtime_error(why_refused(query));
-  return *entries_.emplace_back(std::move(entry));
+  return *entry;
 }
 
 void Rank::open_domain(fi_info& entry) {

@@ -47,6 +47,8 @@ struct Query {
   fid_domain* domain = nullptr;
   /// If not empty, the client takes only an entry of this name.
   std::string known_as;
+  /// The entry whose capabilities it asks back for, as MPICH does.
+  const fi_info* echoed = nullptr;
 };
 
 using Buffer = std::span<std::byte>;
@@ -72,6 +74,8 @@ class Rank {
 
   /// The first entry that suits. If there is none, the error names the demands at fault.
   fi_info& find_entry(const Query& query);
+  /// The same, for a query that the client can do without. It is null if there is none.
+  fi_info* try_entry(const Query& query);
   void open_domain(fi_info& entry);
   fid_av* open_av(fi_av_attr attr) const;
   fid_cq* open_cq(fi_cq_attr attr);
@@ -121,8 +125,12 @@ class Rank {
 };
 
 // The replays.
-void mpich(Rank& rank);
-void open_mpi(Rank& rank);
+void mpich_4(Rank& rank);
+void mpich_5(Rank& rank);
+void mvapich(Rank& rank);
+void intel_mpi(Rank& rank);
+void open_mpi_cm(Rank& rank);
+void open_mpi_ob1(Rank& rank);
 void nccl_plugin(Rank& rank);
 void open_shmem(Rank& rank);
 void gasnet(Rank& rank);
