@@ -91,8 +91,8 @@ static void test_exclusive_lock(MPI_Win win) {
   MPI_Win_unlock(0, win);
 }
 
-/* On a single host, Open MPI 4.1 crashes in a compare-and-swap on the caller's own window, before
- * it calls libfabric. */
+/* On a single host, Open MPI 4.1.4 crashes in a compare-and-swap on the caller's own window, with
+ * or without netshm. Each choice that avoids it rules out threads or datatypes, which we use. */
 static bool can_swap_at(int target) {
 #if defined(OMPI_MAJOR_VERSION) && OMPI_MAJOR_VERSION < 5
   return target != my_rank();

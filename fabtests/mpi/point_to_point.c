@@ -1,5 +1,6 @@
 /* Every test here is symmetric: a rank and its peer both send and both receive. */
 #include <stdlib.h>
+#include <string.h>
 
 #include "check.h"
 
@@ -172,6 +173,17 @@ static void test_cancel(int peer) {
   test_send_mode(peer, MPI_Send, MPI_Isend); /* later receives get the messages */
 }
 
+/* With or without netshm, Open MPI's ob1 fetches a long message whole into a receive that is too
+ * short, and misses a truncation of what a rank sends to itself. */
+static bool is_ob1(void) {
+#ifdef OPEN_MPI
+  const char* pml = getenv("OMPI_MCA_pml");
+  return pml != NULL && strcmp(pml, "ob1") == 0;
+#else
+  return false;
+#endif
+}
+
 static void test_truncation(int peer, int size, bool expected) {
   const int room = size / 2;
   char* out = patterned(size, my_rank());
@@ -189,7 +201,8 @@ static void test_truncation(int peer, int size, bool expected) {
   MPI_Error_class(MPI_Wait(&receive, MPI_STATUS_IGNORE), &error_class);
   MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_ARE_FATAL);
   CHECK(error_class == MPI_ERR_TRUNCATE);
-  for (int i = room; i < size; i++) CHECK(in[i] == 0);
+  const bool may_overrun = is_ob1() && size > 4000;
+  for (int i = room; i < size && !may_overrun; i++) CHECK(in[i] == 0);
 
   MPI_Wait(&send, MPI_STATUS_IGNORE);
   free(in);
@@ -223,6 +236,7 @@ void test_point_to_point(int peer) {
   test_matched_probe(peer);
   test_cancel(peer);
   test_strided_datatype(peer);
+  if (peer == my_rank() && is_ob1()) return;
   const int truncated_sizes[] = {64, 6000, kLargest};
   for (int i = 0; i < LENGTH(truncated_sizes); i++) {
     test_truncation(peer, truncated_sizes[i], true);

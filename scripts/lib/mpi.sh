@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# Builds and launches a program with any of three MPIs. Source this file, which brings in hosts.sh
+# Builds and launches a program with any of several MPIs. Source this file, which brings in hosts.sh
 # and packages.sh, and then:
 #
 #   hosts_isolate "$@"
@@ -15,23 +15,53 @@ source "$(dirname "${BASH_SOURCE[0]}")/packages.sh"
 
 MPI_AGENT=$(realpath "$(dirname "${BASH_SOURCE[0]}")")/host-agent
 
-# mpi_program MPI NAME: the path of its mpicc or mpiexec. MPI is one of the three below.
-mpi_program() {
+# mpi_prefix MPI: where it is installed. MPI is openmpi4, openmpi5, mpich (5), mpich4, impi (Intel
+# MPI), or the path of any other that descends from MPICH, such as MVAPICH.
+mpi_prefix() {
   case $1 in
-    mpich) echo "$NETSHM_DEPS/mpich/bin/$2" ;;
-    openmpi5) echo "$NETSHM_DEPS/openmpi/bin/$2" ;;
-    openmpi4) echo "/usr/bin/$2.openmpi" ;;
-    *) echo "unknown MPI '$1': choose mpich, openmpi5 or openmpi4" >&2 && return 2 ;;
+    openmpi4) echo /usr ;;
+    openmpi5) echo "$NETSHM_DEPS/openmpi" ;;
+    mpich | mpich4 | impi) echo "$NETSHM_DEPS/$1" ;;
+    /*) echo "$1" ;;
+    *) echo "unknown MPI '$1': choose openmpi4, openmpi5, mpich, mpich4, impi or a path" >&2 && return 2 ;;
   esac
 }
 
-mpi_available() { [[ -x $(mpi_program "$1" mpicc) ]]; }
+is_open_mpi() { [[ $1 == openmpi[45] ]]; }
+
+# mpi_program MPI NAME: the path of its mpicc or mpiexec.
+mpi_program() {
+  case $1/$2 in
+    openmpi4/*) echo "/usr/bin/$2.openmpi" ;;
+    impi/mpicc) mpi_program mpich4 mpicc ;; # see mpi_compile
+    *) echo "$(mpi_prefix "$1")/bin/$2" ;;
+  esac
+}
+
+# mpi_require MPI: exits with "cannot run" unless it is installed.
+mpi_require() {
+  local name
+  for name in mpicc mpiexec; do
+    [[ -x $(mpi_program "$1" $name) ]] || cannot_run "there is no $(mpi_program "$1" $name)"
+  done
+}
 
 # mpi_compile MPI COMPILER-ARGUMENTS...
 mpi_compile() {
-  local rpath=()
-  [[ $1 != mpich ]] || rpath=("-Wl,-rpath,$NETSHM_DEPS/mpich/lib") # the other wrappers see to it
-  MPICH_CC=gcc OMPI_CC=gcc "$(mpi_program "$1" mpicc)" "${@:2}" "${rpath[@]}"
+  local lib
+  lib=$(mpi_prefix "$1")/lib
+  case $1 in
+    openmpi[45]) OMPI_CC=gcc "$(mpi_program "$1" mpicc)" "${@:2}" ;;
+    # Its package is only a runtime, which has MPICH's binary interface.
+    impi) gcc -isystem "$(mpi_prefix mpich4)/include" "${@:2}" "-L$lib" -lmpi "-Wl,-rpath,$lib" ;;
+    *) MPICH_CC=gcc "$(mpi_program "$1" mpicc)" "${@:2}" "-Wl,-rpath,$lib" ;;
+  esac
+}
+
+# mpi_set_up MPI: prints the shell code that its users run first, if there is any.
+mpi_set_up() {
+  [[ $1 != impi ]] ||
+    printf 'set +u; CONDA_PREFIX=%q source %q; set -u\n' "$(mpi_prefix impi)"{,/etc/conda/activate.d/mpivars.activate.sh}
 }
 
 # mpi_launcher MPI HOSTS RANKS: sets MPI_LAUNCHER to mpiexec with the options that place the ranks,
@@ -43,11 +73,16 @@ mpi_launcher() {
 
   MPI_LAUNCHER=("$(mpi_program "$mpi" mpiexec)")
   case $mpi in
-    mpich) MPI_LAUNCHER+=(-launcher rsh -launcher-exec "$MPI_AGENT" -hosts "$placement") ;;
     openmpi5) MPI_LAUNCHER+=(--prtemca plm_ssh_agent "$MPI_AGENT" --prefix "$NETSHM_DEPS/openmpi") ;;
     openmpi4) MPI_LAUNCHER+=(--mca plm_rsh_agent "$MPI_AGENT") ;;
+    impi)
+      MPI_LAUNCHER+=(-bootstrap rsh -bootstrap-exec "$MPI_AGENT" -genv I_MPI_PIN 0
+        -hosts "$(IFS=, && echo "${HOSTS[*]:0:hosts}")" -ppn $(((ranks + hosts - 1) / hosts)))
+      ((ranks <= $(nproc))) || MPI_LAUNCHER+=(-genv I_MPI_THREAD_YIELD 2)
+      ;;
+    *) MPI_LAUNCHER+=(-launcher rsh -launcher-exec "$MPI_AGENT" -hosts "$placement") ;;
   esac
-  [[ $mpi != mpich ]] || return 0
+  is_open_mpi "$mpi" || return 0
   MPI_LAUNCHER+=(--allow-run-as-root --host "$placement" --bind-to none)
   # Each host believes that it has all the cores.
   ((ranks <= $(nproc))) || MPI_LAUNCHER+=(--mca mpi_yield_when_idle 1)
@@ -64,7 +99,7 @@ mpi_start() {
 mpi_run() {
   local mpi=$1 provider=$2 ranks=$4 name extra options=(-genv MPIR_CVAR_CH4_NETMOD ofi -genv MPIR_CVAR_NOLOCAL 1)
   local -x FI_PROVIDER=$provider
-  if [[ $mpi != mpich ]]; then
+  if is_open_mpi "$mpi"; then
     options=(--mca opal_common_ofi_provider_include "$provider" --mca pml cm --mca mtl ofi
       --mca btl "self,ofi" --mca osc rdma --mca coll "^sm,han,ucc")
     for name in $(compgen -e FI_); do options+=(-x "$name"); done
@@ -73,6 +108,9 @@ mpi_run() {
   mpi_launcher "$mpi" "$3" "$ranks"
   mpi_start "${MPI_LAUNCHER[@]}" "${options[@]}" "${extra[@]}" -n "$ranks" "${@:5}"
 }
+
+# mpi_with_statistics COMMAND...: mpi_start, with each endpoint's statistics in the log.
+mpi_with_statistics() { FI_NET_STATS=1 FI_LOG_LEVEL=warn FI_LOG_PROV=net,shm,netshm mpi_start "$@"; }
 
 # mpi_statistic LOG NAME: the sum, over the ranks, of a figure that FI_NET_STATS has logged.
 mpi_statistic() { tr ' ' '\n' <"$1" | awk -F= -v key="$2" '$1 == key { n += $2 } END { printf "%.0f", n }'; }

@@ -24,6 +24,8 @@ declare -gA CONDA_PACKAGES=(
   ["libfabric-1.22"]=libfabric=1.22.0
   ["libfabric-2.6"]=libfabric=2.6.0
   ["mpich"]=mpich=5.0.2
+  ["mpich4"]=mpich=4.3.2
+  ["impi"]=impi_rt=2021.17
   ["openmpi"]=openmpi=5.0.11
   ["ucx"]=ucx=1.22
 )
