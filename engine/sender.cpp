@@ -512,6 +512,7 @@ void Sender::complete(Outbound& op, int error) {
                                            : cause_of(error, "the operation failed there");
     return fail(op, shared_.peers.failure_of(peer_, error, cause));
   }
+  withdraw(op);  // first, as another thread may read the completion at once, and reuse the buffer
   if (is_request(op.frame.kind)) {
     completions_.sent(op.completion, completion_flags_of(op), op.request.size);
   } else if (op.completion.listener && op.error == 0) {
@@ -521,6 +522,7 @@ void Sender::complete(Outbound& op, int error) {
 }
 
 void Sender::fail(Outbound& op, const Failure& failure) {
+  withdraw(op);
   if (is_request(op.frame.kind)) {
     completions_.send_failed(op.completion, completion_flags_of(op), failure);
   }
@@ -536,8 +538,7 @@ void Sender::drop(Outbound& op) {
     --op.repeats;
     return;
   }
-  NETSHM_ASSERT(op.sender == this && writer_.op() != &op);
-  withdraw(op);
+  NETSHM_ASSERT(op.sender == this && writer_.op() != &op && !op.exposed);
   if (is_request(op.frame.kind)) {
     NETSHM_ASSERT(pending_ > 0 && started_ <= pending_);
     --pending_;

@@ -172,7 +172,7 @@ TEST_F(ShmLink, ASendFailsIfItsWriterIsGivenUpInTheMiddleOfIt) {
         reader.send(writer_address, {}, 0);  // so that it has that route
         send(writer, reader_address, message.bytes(), fast);
         writer.progress();
-        EXPECT_EQ(errors_, std::vector{FI_ECONNRESET});
+        EXPECT_EQ(errors_, std::vector{FI_ECONNABORTED});
       }
     }
   }
