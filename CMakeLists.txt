@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.22)
-project(netshm VERSION 0.1.0 LANGUAGES C CXX
+project(netshm VERSION 0.3.0 LANGUAGES C CXX
         DESCRIPTION "A libfabric provider for the NIC and for shared memory")
 
 if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)

@@ -27,11 +27,12 @@ foreach(section 1 7)
   file(GLOB pages CONFIGURE_DEPENDS docs/man/*.${section})
   install(FILES ${pages} DESTINATION share/man/man${section})
 endforeach()
+install(FILES CHANGELOG.md DESTINATION share/doc/netshm)
 install(FILES LICENSE DESTINATION share/doc/netshm RENAME copyright)
 
 configure_file(cmake/netshm.pc.in netshm.pc @ONLY)
 install(FILES ${PROJECT_BINARY_DIR}/netshm.pc DESTINATION lib/pkgconfig)
-write_basic_package_version_file(netshm-config-version.cmake COMPATIBILITY SameMinorVersion)
+write_basic_package_version_file(netshm-config-version.cmake COMPATIBILITY SameMajorVersion)
 install(FILES cmake/netshm-config.cmake ${PROJECT_BINARY_DIR}/netshm-config-version.cmake
         DESTINATION lib/cmake/netshm)
 

@@ -50,7 +50,6 @@ std::string Admission::advice() const {
       "set the same FI_NET_USER_KEY on both, or FI_NET_PUBLIC=1 there";
   if (user_key_.empty())
     return text("we lack its user's key; {} ({})", kSettings, why_no_user_key_);
-  if (user_key_file_.empty()) return text("its user's key is not ours; {}", kSettings);
   return text("its user's key is not ours; {}, or copy its key file to {}", kSettings,
               user_key_file_);
 }

@@ -53,8 +53,8 @@ class Admission {
 
   const Secret key_;
   const Token token_;
-  const std::string user_key_file_;  // empty if FI_NET_USER_KEY is set
-  Secret user_key_;                  // empty until it has been read
+  const std::string user_key_file_;
+  Secret user_key_;  // empty until it has been read
   std::string why_no_user_key_;
 };
 

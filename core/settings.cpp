@@ -182,7 +182,7 @@ Settings Settings::from_environment() {
     if (!value.empty()) setting.read(settings, {name, value});
   }
   complete_port_range(settings);
-  if (settings.user_key.empty()) settings.user_key_file = user_key::path();
+  settings.user_key_file = user_key::path();
   return settings;
 }
 

@@ -24,7 +24,7 @@ struct Settings {
   Duration peer_timeout = 60s;  // zero for never
   std::string auth_key;
   std::string user_key;
-  std::string user_key_file;  // where to find that, if it is empty
+  std::string user_key_file;  // where to find that, if it is not set
   bool is_public = false;
   bool encrypt = false;
   Duration keepalive = 10s;  // zero for none

@@ -4,6 +4,7 @@ find_package(nlohmann_json 3.9 REQUIRED)
 
 add_library(netshm_tool_lib STATIC
   ../core/spellings.cpp
+  ../core/user_key.cpp
   bench/batches.cpp
   bench/channel.cpp
   bench/command.cpp

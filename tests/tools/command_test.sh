@@ -10,6 +10,7 @@ hosts_isolate "$@"
 build=$(realpath "$1")
 PATH=$build/bin:$PATH
 unset FI_PROVIDER FI_PROVIDER_PATH
+export XDG_CONFIG_HOME=$HOSTS_DIR/config
 cd "$HOSTS_DIR"
 
 BRIEF=(--rounds 1 --time 0.002 --window 8 --quiet)
@@ -246,7 +247,10 @@ test_doctor() {
   prints '^ok +entry net;shm .* over shm'
   prints "^net;shm +lo .* 512  the smaller of net's 8192 and shm's 512"
   ! grep -q 0123456789abcdef out || fail "the key was printed"
+  prints "^ok +netshm +version $(netshm --version | cut -d ' ' -f 2)$"
+  netshm run true 2>/dev/null && chmod 644 "$XDG_CONFIG_HOME/netshm/key"
   exits 0 netshm doctor --for mpich
+  prints "^warn +user's key .*chmod 600"
   prints 'its hints bring net;shm on lo'
   prints 'netshm run -- mpiexec'
   prints 'FI_PROVIDER=net'
@@ -360,6 +364,11 @@ test_run() {
   prints '^OMPI_MCA_opal_common_ofi_provider_include=net$'
   complains 'no process .* opened a netshm endpoint'
   [[ ! -e $(sed -n 's/^FI_NET_REPORT=//p' out) ]] || fail "a file was left behind"
+  prints "^FI_NET_USER_KEY=$(cat "$XDG_CONFIG_HOME/netshm/key")$"
+  XDG_CONFIG_HOME=/dev/null exits 0 netshm run env
+  prints '^FI_NET_USER_KEY=[0-9a-f]{64}$'
+  FI_NET_USER_KEY=mine exits 0 netshm run env
+  prints '^FI_NET_USER_KEY=mine$'
   exits 3 netshm run --strict true
   exits 127 netshm run no-such-program
   exits 3 without_plugins run true

@@ -9,6 +9,7 @@
 #include <filesystem>
 
 #include "core/spellings.hpp"
+#include "core/user_key.hpp"
 #include "tools/bench/driver.hpp"
 #include "tools/support/fabric.hpp"
 #include "tools/support/posix.hpp"
@@ -90,6 +91,22 @@ Finding library_version() {
       fmt::format("if an entry is missing, use {}", format_version(kNewestTested)));
 }
 
+/// Only programs that meet by host and port need it.
+Finding users_key() {
+  constexpr const char* kTopic = "user's key";
+  if (!setting_text("FI_NET_USER_KEY").empty()) return Finding::ok(kTopic, "from FI_NET_USER_KEY");
+  const std::string file = user_key::path();
+  if (!file.empty() && access(file.c_str(), F_OK) != 0 && errno == ENOENT)
+    return Finding::ok(kTopic, file + " is made when a program meets by host and port");
+  try {
+    user_key::read(file);
+    return Finding::ok(kTopic, file);
+  } catch (const std::runtime_error& error) {
+    return Finding::warning(kTopic, error.what(),
+                            "mend that, or set FI_NET_USER_KEY   (MPI jobs need neither)");
+  }
+}
+
 /// The hint "net" brings "net;shm" as well.
 std::vector<Info> entries_named(const std::string& name) {
   std::vector<Info> entries;
@@ -128,7 +145,8 @@ std::vector<std::string> interface_for_traffic() {
 
 Findings examine_environment(std::string& folder) {
   const std::string path = environment("FI_PROVIDER_PATH");
-  return {library_version(), plugin_path(folder), provider_filter(path)};
+  return {Finding::ok("netshm", "version " NETSHM_VERSION), library_version(), plugin_path(folder),
+          provider_filter(path), users_key()};
 }
 
 Findings examine_traffic() {

@@ -9,6 +9,8 @@
 #include <regex>
 #include <set>
 
+#include "core/spellings.hpp"
+#include "core/user_key.hpp"
 #include "tools/run/environment.hpp"
 #include "tools/run/forwarding.hpp"
 #include "tools/support/fabric.hpp"
@@ -49,10 +51,25 @@ const Plugins& offer_plugins_named(const std::string& name) {
       fmt::format("the plugins are neither in {} nor on FI_PROVIDER_PATH", plugin_folder(plugins)));
 }
 
+/// So that hosts which share no home folder share the key. If this one has none, the job gets its
+/// own.
+void carry_user_key(bool verbose) {
+  if (!setting_text("FI_NET_USER_KEY").empty()) return;
+  std::string key;
+  try {
+    key = user_key::read_or_create(user_key::path());
+  } catch (const std::runtime_error& error) {
+    if (verbose) fmt::print(stderr, "netshm: this job has a key of its own: {}\n", error.what());
+    key = user_key::generate();
+  }
+  setenv("FI_NET_USER_KEY", key.c_str(), 1);
+}
+
 /// Sets the environment, for this host and for the others, and returns the command to run.
 Command prepare(const RunOptions& options, const Register& users) {
   std::set<std::string> names = select_netshm(options, offer_plugins_named(options.name));
   setenv("FI_NET_REPORT", users.path().c_str(), 1);
+  carry_user_key(options.verbose);
   // A launcher's list names only what exists, and to us an empty setting is none.
   const std::regex setting("FI_(NET|SHM)_[A-Z0-9_]+");
   for (const std::string& word : words_within(options.command)) {
