@@ -67,8 +67,9 @@ void Drain::give_up(int error, const char* cause) {
 
 Time Hurry::deadline() {
   // Most closes and exits are over before it is worth walking the stack.
-  if (!in_handler_ && Clock::now() - start_ >= 10ms) in_handler_ = in_signal_handler();
-  return in_handler_.value_or(false) ? start_ + kPatienceInSignalHandler : kNever;
+  if (Clock::now() - start_ >= 10ms && !std::exchange(has_looked_, true))
+    in_handler_ = in_signal_handler();
+  return in_handler_ ? start_ + kPatienceInSignalHandler : kNever;
 }
 
 }  // namespace netshm

@@ -6,8 +6,6 @@
 // otherwise for the peer timeout. Other bytes that are on their way get one second.
 #pragma once
 
-#include <optional>
-
 #include "engine/session.hpp"
 
 namespace netshm {
@@ -49,7 +47,8 @@ class Hurry {
 
  private:
   const Time start_ = Clock::now();
-  std::optional<bool> in_handler_;
+  bool has_looked_ = false;
+  bool in_handler_ = false;
 };
 
 /// A waiter that has been `idle` for long looks less often, at most an eighth of that time late.
