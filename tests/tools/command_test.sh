@@ -388,7 +388,7 @@ test_run() {
   # shellcheck disable=SC2016 # for the script
   printf '#!/bin/sh\necho "$SLURM_EXPORT_ENV" "$@"\n' >srun && chmod +x srun
   SLURM_EXPORT_ENV=NONE exits 0 netshm run -- ./srun --export=MINE,FI_PROVIDER=shm program
-  prints '^FABRIC_IFACE,.*,FI_PROVIDER,FI_PROVIDER_PATH,.* --export=MINE,FI_PROVIDER=shm,.*,FI_NET_REPORT,FI_PROVIDER_PATH,.* program$'
+  prints '^FABRIC_IFACE,.*,FI_PROVIDER,FI_PROVIDER_PATH,.* --export=MINE,FI_PROVIDER=shm,.*,FI_NET_REPORT,FI_NET_USER_KEY,FI_PROVIDER_PATH,.* program$'
   touch program srun.log && chmod +x program
   exits 0 netshm run -- ./srun -n 4 ./program --export out.csv
   prints ' --export out.csv$'
