@@ -41,9 +41,11 @@ void AddressTable::grow() {
   if (capacity > limits::kAddresses) fail(FI_ENOSPC, "the address vector is full");
   slots_.reserve(capacity * stride_);
   uses_.reserve(capacity);
-  buckets_ = std::vector<uint32_t>(capacity * 2, kVacant);
-  for (uint32_t index = 0; index < extent(); ++index) {
-    if (contains(index)) put_in_vacant_bucket(index);
+  auto old = std::exchange(buckets_, std::vector<uint32_t>(capacity * 2, kVacant));
+  // From a vacant bucket on, the entries of one place come in the order of their insertion.
+  std::rotate(old.begin(), std::ranges::find(old, kVacant), old.end());
+  for (const uint32_t index : old) {
+    if (index != kVacant) put_in_vacant_bucket(index);
   }
 }
 
@@ -61,7 +63,7 @@ size_t AddressTable::insert(const Address& address) {
     }
   }
   std::byte* slot = &slots_[index * stride_];
-  store(slot, address.token());
+  if (uses_[index] == 0 || address.token() != Token::unknown) store(slot, address.token());
   slot[sizeof(Token)] = static_cast<std::byte>(address.size());
   copy_bytes(slot + sizeof(Token) + 1, address.bytes());
   ++uses_[index];

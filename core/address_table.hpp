@@ -14,7 +14,8 @@ namespace netshm {
 /// lowest free number is always used first. Not thread-safe.
 ///
 /// Endpoints that have had the same port differ in their tokens, and have a number each. An address
-/// without a token shares the number of one that has, and the entry takes the later form.
+/// without a token shares the number of the last of them. An entry takes the first token that it is
+/// given, and keeps it, so that it never leads to a later endpoint.
 class AddressTable {
  public:
   explicit AddressTable(size_t address_length) : stride_(sizeof(Token) + 1 + address_length) {}

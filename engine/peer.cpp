@@ -9,8 +9,9 @@ Peer* PeerTable::resolve(fi_addr_t address) {
     const auto name = av_->find(address);
     if (!name) return nullptr;
     Peer& peer = obtain(*name);
-    // A stranger here means that the address vector is changing. A shared one does so unannounced.
-    if (peer.stranger() || av_->shared()) return &peer;
+    // Another index here means that the address vector is changing. A shared one does so
+    // unannounced.
+    if (peer.names.index != av_->index_of(address) || av_->shared()) return &peer;
     known = resolved_.emplace(address, &peer).first;
   }
   recent_[slot_of(address)] = {address, known->second};

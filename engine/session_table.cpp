@@ -112,7 +112,10 @@ void SessionTable::opened(Channel& channel, const PeerInfo& info) noexcept {
     peer.reroutes = 0;
   }
   peer.info = info;
-  peer.name.address = peer.name.address.with_token(info.token);
+  if (info.token != peer.name.address.token()) {
+    peer.name.address = peer.name.address.with_token(info.token);
+    succeeds([&] { peers_.refresh(peer); });  // its entry may have got another token meanwhile
+  }
   peer.departed = false;
   session.open(info.incarnation);
   if (peer.route != &session || rank_of(session) == 0) return;

@@ -345,6 +345,25 @@ TEST_F(Admission, BothFormsOfAnAddressAreOneEntry) {
   });
 }
 
+TEST_F(Admission, AnEntryKeepsItsTokenWhenItsHostAndPortAreInsertedToo) {
+  run_alone([] {
+    Endpoint sender;
+    setenv("FI_NET_PORT_LOW_RANGE", "41000", 1);
+    setenv("FI_NET_PORT_HIGH_RANGE", "41000", 1);
+    const Bytes earlier = Endpoint().name();
+    fi_addr_t dead = sender.av.insert(earlier);
+    EXPECT_EQ(insert_host_and_port(sender, earlier), dead);
+    Exposed later;
+    expect_refused(sender, dead);
+    later.expect_untouched();
+
+    for (int insertions = 0; insertions < 2; ++insertions)
+      FI_CHECK(fi_av_remove(sender.av, &dead, 1, 0));
+    sender.send(insert_host_and_port(sender, earlier), pattern(1, 8));
+    later.expect_message();
+  });
+}
+
 TEST_F(Admission, TheTokenPassesThroughHintsAndSharedVectors) {
   run_alone([] {
     live_nowhere();

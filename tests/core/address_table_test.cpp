@@ -50,12 +50,18 @@ TEST(AddressTable, TellsApartTheHoldersOfOnePortAndSharesAnEntryWithThePortAlone
     EXPECT_EQ(table.find(holder(number)), number == 50 ? FI_ADDR_NOTAVAIL : number);
   EXPECT_EQ(table.find(place.with_token(Token::none)), FI_ADDR_NOTAVAIL);
 
-  EXPECT_EQ(table.insert(place), 99);
-  EXPECT_EQ(table.at(99).token(), Token::unknown);
-  EXPECT_EQ(table.find(holder(3)), 3);
-  EXPECT_EQ(table.find(holder(200)), 99);
-  EXPECT_EQ(table.insert(holder(200)), 99);
-  EXPECT_EQ(table.find(holder(99)), FI_ADDR_NOTAVAIL);
+  // The host and port alone mean the holder that came last, whatever its number and the table's
+  // size.
+  ASSERT_EQ(table.insert(holder(200)), 50);
+  for (uint32_t other = 1000; other < 2000; ++other) table.insert(Address(bytes_of(other)));
+  EXPECT_EQ(table.insert(place), 50);
+  EXPECT_EQ(table.at(50).token(), holder(200).token());
+
+  const Address alone(bytes_of(uint32_t{8}));
+  const size_t index = table.insert(alone);
+  EXPECT_EQ(table.find(alone.with_token(Token{5})), index);
+  EXPECT_EQ(table.insert(alone.with_token(Token{5})), index);
+  EXPECT_EQ(table.find(alone.with_token(Token{6})), FI_ADDR_NOTAVAIL);
 }
 
 }  // namespace

@@ -103,6 +103,19 @@ TEST_F(Tokens, ACallerThatHasOursCannotPassForAnotherMember) {
   EXPECT_EQ(outcomes_.received, 0);
 }
 
+TEST_F(Tokens, AnEntryThatGetsOneDuringACallLeadsNoLongerToWhoeverAnswers) {
+  world_.start(0, outcomes_.watch({.user_key = "sesame"}));
+  send(0, 1);
+  world_.give_token(1);  // that of an earlier holder of the port
+  world_.start(1, {.token = make_token(7, World::address_of(1).bytes()), .user_key = "sesame"});
+  world_.run_for(1ms);
+  ASSERT_EQ(outcomes_.sent, 1);
+  send(0, 1);
+  world_.run_for(1ms);
+  EXPECT_EQ(outcomes_.sent, 1);
+  EXPECT_EQ(outcomes_.error, FI_ECONNREFUSED);
+}
+
 TEST_F(Tokens, AHostAndPortLeadToEachNewHolderOfTheUsersKey) {
   const auto start_bare = [&](size_t index) -> Node& {
     const Token token = make_token(world_.dice.word(), World::address_of(index).bytes());
