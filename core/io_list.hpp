@@ -117,8 +117,8 @@ class IoList {
 
  private:
   size_t size_ = 0;
-  uint16_t count_ = 0;
   Places places_;
+  uint16_t count_ = 0;
   std::array<iovec, limits::kIovecs> parts_;
 };
 

@@ -53,10 +53,12 @@ class CompletionWriter {
   /// Writes to the receive queue, which must exist.
   [[gnu::always_inline]] void write_arrival(Completion entry, const Peer& sender) const {
     entry.source = sender.names.source;
-    if (source_errors && sender.stranger()) [[unlikely]] {
-      return rx.queue->write_error(entry, {FI_EADDRNOTAVAIL, 0, sender.whole_address().bytes()});
-    }
+    if (source_errors && sender.stranger()) [[unlikely]]
+      return write_source_error(entry, sender);
     write(*rx.queue, entry);
+  }
+  [[gnu::cold, gnu::noinline]] void write_source_error(Completion entry, const Peer& sender) const {
+    rx.queue->write_error(entry, {FI_EADDRNOTAVAIL, 0, sender.whole_address().bytes()});
   }
 
   void send_failed(const CompletionContext& completion, uint64_t flags,
