@@ -248,6 +248,7 @@ TEST(Drain, DeliversTheResponsesToAtomicsThatWereCounted) {
       node.cq.wait(&each);
       EXPECT_TRUE(holds_pattern(each, 1));
     }
+    node.ep.close();  // before the buffers of the fetches that are still under way
   });
   for (const int rank : {0, 1}) job.await(numbered("ready", rank));
   job.stop(0);
