@@ -14,13 +14,26 @@ bool Directory::was_made(uint64_t id) const {
   return id - series < count;
 }
 
+void Directory::remove(uint64_t id, std::optional<LoneFailure> last) noexcept {
+  open_.erase(id);
+  last_failures_.erase(id - 1);
+  if (last) succeeds([&] { last_failures_.emplace(id, *last); });
+}
+
+int Directory::verdict_of_closed_group(const Envelope& envelope) const {
+  const auto last = last_failures_.find(envelope.group);
+  const bool is_about_it = last != last_failures_.end() &&
+                           last->second.operation % Envelope::kNumbers == envelope.operation;
+  return is_about_it ? last->second.error : FI_ECANCELED;
+}
+
 std::optional<int> Directory::refusal_of(const Frame& frame, const Peer& sender) {
   const Envelope share = Envelope::of(frame);
   int error = 0;
   if (const Entry* group = find_open(share.group)) {
     error = group->verdict_on(share);
   } else if (was_made(share.group)) {
-    error = FI_ECANCELED;
+    error = verdict_of_closed_group(share);
     // Its sender may never wait for us, and so never inquire.
     answer(sender, share, Envelope::Type::failure, error);
   }
@@ -36,7 +49,7 @@ void Directory::on_notice(const Frame& frame, const Peer& sender) {
   Entry* group = find_open(notice.group);
   if (notice.type == Envelope::Type::inquiry) {
     const int error = group                    ? group->on_inquiry(notice, sender)
-                      : was_made(notice.group) ? FI_ECANCELED
+                      : was_made(notice.group) ? verdict_of_closed_group(notice)
                                                : 0;
     if (error == 0) return;
     answer(sender, notice, Envelope::Type::no_more, error);

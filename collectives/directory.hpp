@@ -12,6 +12,7 @@
 
 #include <map>
 
+#include "collectives/failures.hpp"
 #include "collectives/mailbox.hpp"
 
 namespace netshm::collectives {
@@ -44,7 +45,9 @@ class Directory final : CollectiveScreen, Task {
   void advance(uint64_t series) { ++made_[series]; }
 
   void add(uint64_t id, Entry& group) { open_.emplace(id, &group); }
-  void remove(uint64_t id) { open_.erase(id); }
+  /// A member often closes a group because of its last failure. The others may not have heard of
+  /// that yet, and are to get its error, and not that of the close.
+  void remove(uint64_t id, std::optional<LoneFailure> last) noexcept;
   bool is_open(uint64_t id) const { return open_.contains(id); }
   /// Some shares that are held may have lost their operation.
   void review_held();
@@ -64,12 +67,14 @@ class Directory final : CollectiveScreen, Task {
 
   Entry* find_open(uint64_t id) const;
   bool was_made(uint64_t id) const;
+  int verdict_of_closed_group(const Envelope& envelope) const;
   void on_no_more(const Envelope& notice, const Peer& sender);
   void answer(const Peer& peer, Envelope about, Envelope::Type type, int error);
 
   Context& ctx_;
   std::map<uint64_t, uint64_t> made_;  // how many groups of each series
   std::unordered_map<uint64_t, Entry*> open_;
+  std::unordered_map<uint64_t, LoneFailure> last_failures_;  // of each series' last closed group
   std::vector<Answer> answers_;
   bool review_due_ = false;
   bool keepalive_due_ = false;

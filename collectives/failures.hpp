@@ -12,6 +12,12 @@ constexpr size_t kMostOperations = 1024;  // under way in one group
 /// can succeed. Any other ends one operation alone.
 bool ends_group(int error);
 
+/// An operation that has failed without ending its group.
+struct LoneFailure {
+  uint64_t operation;
+  int error;
+};
+
 /// The operations of a group that have failed, here or at another member.
 class Failures {
  public:
@@ -24,6 +30,10 @@ class Failures {
     return found == alone_.end() ? std::nullopt : std::optional(found->second);
   }
   bool has_ended_by(uint64_t operation) const { return operation >= ended_at_; }
+  std::optional<LoneFailure> last_lone() const {
+    if (alone_.empty()) return {};
+    return LoneFailure{alone_.rbegin()->first, alone_.rbegin()->second.error};
+  }
 
  private:
   /// The oldest is forgotten to make room. An operation that then waits learns by its inquiry.

@@ -26,7 +26,7 @@ Group::Group(EndpointHandle& endpoint, Membership membership, void* context)
 }
 
 Group::~Group() {
-  hub_.directory->remove(mailbox_.id());
+  hub_.directory->remove(mailbox_.id(), failures_.last_lone());
   hub_.directory->review_held();
   for (auto entry = hub_.groups.begin(); entry != hub_.groups.end();) {
     entry = entry->second == this ? hub_.groups.erase(entry) : entry + 1;
