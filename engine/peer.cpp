@@ -8,7 +8,9 @@ Peer* PeerTable::resolve(fi_addr_t address) {
   if (known == resolved_.end()) {
     const auto name = av_->find(address);
     if (!name) return nullptr;
-    Peer& peer = obtain(*name);
+    // Each question to a shared vector is a system call, and the index is known here.
+    Peer* const found = find(*name, av_->index_of(address));
+    Peer& peer = found ? *found : obtain(*name);
     // Another index here means that the address vector is changing. A shared one does so
     // unannounced.
     if (peer.names.index != av_->index_of(address) || av_->shared()) return &peer;
@@ -22,9 +24,12 @@ Peer* PeerTable::resolve(fi_addr_t address) {
 Peer* PeerTable::find(const ContextAddress& name, fi_addr_t index) {
   Peer* found = nullptr;
   for_each_at(name, [&](Peer& peer) {
-    // The vector is asked, as it may have changed since the peer was last refreshed.
-    if (av_->names_of(peer.name.address).index != index) return;
-    if (index == FI_ADDR_NOTAVAIL && peer.name.address.token() != name.address.token()) return;
+    // With another token it may still share the entry. The vector is asked, as it may have changed
+    // since the peer was last refreshed.
+    if (peer.name.address.token() != name.address.token() &&
+        (index == FI_ADDR_NOTAVAIL || av_->names_of(peer.name.address).index != index)) {
+      return;
+    }
     // An entry without a token covers all who have had the port, and leads to the latest.
     if (!found || peer.known_since > found->known_since) found = &peer;
   });
