@@ -21,5 +21,5 @@ if(NETSHM_SANITIZE)
   add_link_options(-fsanitize=${NETSHM_SANITIZE})
 endif()
 
-# Project headers are named from the root ("core/log.hpp"), installed ones as users name them.
+# Project headers are named from the root ("core/base/log.hpp"), installed ones as users name them.
 include_directories(${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include)

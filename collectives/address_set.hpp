@@ -3,7 +3,7 @@
 #include <unordered_set>
 #include <vector>
 
-#include "core/address_vector.hpp"
+#include "core/tables/address_vector.hpp"
 
 namespace netshm::collectives {
 

@@ -8,7 +8,7 @@
 
 #include <bit>
 
-#include "core/atomics.hpp"
+#include "core/tables/atomics.hpp"
 
 namespace netshm::collectives {
 namespace {

@@ -3,8 +3,8 @@
 #include <netshm/collective.h>
 
 #include "collectives/schedule.hpp"
-#include "core/abi.hpp"
-#include "core/io_list.hpp"
+#include "core/base/abi.hpp"
+#include "core/base/io_list.hpp"
 
 namespace netshm::collectives {
 

@@ -2,7 +2,7 @@
 
 #include "collectives/buffers.hpp"
 #include "collectives/mailbox.hpp"
-#include "core/atomics.hpp"
+#include "core/tables/atomics.hpp"
 
 namespace netshm::collectives {
 

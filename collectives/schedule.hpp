@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "collectives/layout.hpp"
-#include "core/buffer.hpp"
+#include "core/base/buffer.hpp"
 
 namespace netshm::collectives {
 

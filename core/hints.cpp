@@ -5,10 +5,10 @@
 #include <cstdlib>
 #include <new>
 
+#include "core/base/log.hpp"
 #include "core/hmem/offer.hpp"
-#include "core/log.hpp"
-#include "core/settings.hpp"
-#include "core/traffic_class.hpp"
+#include "core/settings/settings.hpp"
+#include "core/settings/traffic_class.hpp"
 
 namespace netshm {
 namespace {

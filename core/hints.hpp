@@ -5,9 +5,9 @@
 #include <memory>
 #include <string>
 
-#include "core/abi.hpp"
-#include "core/address.hpp"
-#include "core/limits.hpp"
+#include "core/base/abi.hpp"
+#include "core/base/limits.hpp"
+#include "core/tables/address.hpp"
 
 namespace netshm {
 

@@ -9,10 +9,10 @@
 #include <algorithm>
 #include <mutex>
 
-#include "core/abi.hpp"
-#include "core/cancellation.hpp"
-#include "core/log.hpp"
-#include "core/memory_map.hpp"
+#include "core/base/abi.hpp"
+#include "core/base/log.hpp"
+#include "core/os/cancellation.hpp"
+#include "core/os/memory_map.hpp"
 
 namespace netshm {
 namespace {

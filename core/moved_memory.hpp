@@ -9,7 +9,7 @@
 #include <cstdint>
 #include <list>
 
-#include "core/bytes.hpp"
+#include "core/base/bytes.hpp"
 
 namespace netshm {
 

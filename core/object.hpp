@@ -7,10 +7,10 @@
 #include <type_traits>
 #include <utility>
 
-#include "core/abi.hpp"
-#include "core/cancellation.hpp"
-#include "core/descriptor.hpp"
-#include "core/log.hpp"
+#include "core/base/abi.hpp"
+#include "core/base/log.hpp"
+#include "core/os/cancellation.hpp"
+#include "core/os/descriptor.hpp"
 
 namespace netshm {
 
@@ -97,7 +97,7 @@ template <class Result, class Body>
   }
 }
 
-/// What a C entry point does about pthread_cancel. See core/cancellation.hpp.
+/// What a C entry point does about pthread_cancel. See core/os/cancellation.hpp.
 enum class CallKind {
   control,   ///< puts it off until the call has returned
   polling,   ///< leaves that to each system call, as most such calls make none

@@ -1,8 +1,8 @@
 // Where completions go. ofi/ makes libfabric's queues and counters out of these.
 #pragma once
 
-#include "core/fifo.hpp"
-#include "core/lock.hpp"
+#include "core/base/fifo.hpp"
+#include "core/base/lock.hpp"
 #include "peer_api/owner.hpp"
 
 namespace netshm {

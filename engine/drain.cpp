@@ -1,6 +1,6 @@
 #include "engine/drain.hpp"
 
-#include "core/signal_handler.hpp"
+#include "core/os/signal_handler.hpp"
 
 namespace netshm {
 namespace {

@@ -10,8 +10,8 @@
 
 #include <bit>
 
-#include "core/abi.hpp"
-#include "core/buffer.hpp"
+#include "core/base/abi.hpp"
+#include "core/base/buffer.hpp"
 #include "peer_api/channel.hpp"
 
 namespace netshm {

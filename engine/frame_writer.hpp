@@ -1,6 +1,6 @@
 #pragma once
 
-#include "core/assert.hpp"
+#include "core/base/assert.hpp"
 #include "engine/transfer.hpp"
 
 namespace netshm {

@@ -6,7 +6,7 @@
 #include <unordered_map>
 #include <utility>
 
-#include "core/list.hpp"
+#include "core/base/list.hpp"
 
 namespace netshm {
 

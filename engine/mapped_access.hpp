@@ -3,7 +3,7 @@
 // follow a pending request, and what the window does not allow, which the target then refuses.
 #pragma once
 
-#include "core/atomics.hpp"
+#include "core/tables/atomics.hpp"
 #include "engine/sender.hpp"
 
 namespace netshm::mapped {

@@ -8,7 +8,7 @@
 
 #include <utility>
 
-#include "core/clock.hpp"
+#include "core/base/clock.hpp"
 
 namespace netshm {
 

@@ -4,7 +4,7 @@
 #include <string>
 #include <unordered_map>
 
-#include "core/address_vector.hpp"
+#include "core/tables/address_vector.hpp"
 #include "peer_api/owner.hpp"
 #include "peer_api/transport.hpp"
 

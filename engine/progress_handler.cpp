@@ -1,6 +1,6 @@
 #include "engine/progress_handler.hpp"
 
-#include "core/log.hpp"
+#include "core/base/log.hpp"
 
 namespace netshm {
 namespace {

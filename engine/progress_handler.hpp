@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "core/lock.hpp"
+#include "core/base/lock.hpp"
 #include "engine/progress_policy.hpp"
 #include "engine/scheduler.hpp"
 #include "peer_api/transport.hpp"

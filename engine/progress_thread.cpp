@@ -6,10 +6,10 @@
 
 #include <array>
 
-#include "core/background_thread.hpp"
-#include "core/lock.hpp"
+#include "core/base/lock.hpp"
 #include "core/object.hpp"
-#include "core/unix_socket.hpp"
+#include "core/os/background_thread.hpp"
+#include "core/os/unix_socket.hpp"
 #include "engine/drain.hpp"
 
 namespace netshm {

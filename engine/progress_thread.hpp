@@ -4,7 +4,7 @@
 #include <thread>
 #include <unordered_map>
 
-#include "core/descriptor.hpp"
+#include "core/os/descriptor.hpp"
 #include "engine/scheduler.hpp"
 
 namespace netshm {

@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "core/pool.hpp"
+#include "core/base/pool.hpp"
 #include "engine/credit.hpp"
 #include "engine/frame_writer.hpp"
 

@@ -1,6 +1,6 @@
 #include "engine/rma_target.hpp"
 
-#include "core/atomics.hpp"
+#include "core/tables/atomics.hpp"
 
 namespace netshm {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <atomic>
 
-#include "core/clock.hpp"
+#include "core/base/clock.hpp"
 
 namespace netshm {
 

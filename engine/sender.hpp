@@ -1,6 +1,6 @@
 #pragma once
 
-#include "core/pool.hpp"
+#include "core/base/pool.hpp"
 #include "engine/completion_writer.hpp"
 #include "engine/credit.hpp"
 #include "engine/frame_writer.hpp"

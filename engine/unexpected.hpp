@@ -1,6 +1,6 @@
 #pragma once
 
-#include "core/pool.hpp"
+#include "core/base/pool.hpp"
 #include "engine/lazy_index.hpp"
 #include "engine/peer.hpp"
 #include "engine/transfer.hpp"

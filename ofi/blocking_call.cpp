@@ -5,7 +5,7 @@
 #include <cerrno>
 #include <csignal>
 
-#include "core/cancellation.hpp"
+#include "core/os/cancellation.hpp"
 
 namespace netshm {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "core/clock.hpp"
+#include "core/base/clock.hpp"
 
 namespace netshm {
 

@@ -1,7 +1,7 @@
 // What an entry is made of. plugin/ chooses the parts, which nothing here may include.
 #pragma once
 
-#include "core/address_vector.hpp"
+#include "core/tables/address_vector.hpp"
 #include "peer_api/provider.hpp"
 
 namespace netshm {

@@ -1,6 +1,6 @@
 #include "ofi/counter.hpp"
 
-#include "core/bytes.hpp"
+#include "core/base/bytes.hpp"
 
 namespace netshm {
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "core/region_table.hpp"
+#include "core/tables/region_table.hpp"
 #include "engine/request.hpp"
 #include "ofi/domain_counters.hpp"
 

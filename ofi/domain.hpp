@@ -5,7 +5,7 @@
 #include <mutex>
 
 #include "core/hints.hpp"
-#include "core/region_table.hpp"
+#include "core/tables/region_table.hpp"
 #include "ofi/domain_counters.hpp"
 #include "ofi/event_queue.hpp"
 #include "ofi/fabric.hpp"

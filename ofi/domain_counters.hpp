@@ -4,7 +4,7 @@
 #include <mutex>
 #include <vector>
 
-#include "core/observers.hpp"
+#include "core/base/observers.hpp"
 #include "engine/context.hpp"
 #include "ofi/waitable.hpp"
 

@@ -2,7 +2,7 @@
 
 #include <deque>
 
-#include "core/bytes.hpp"
+#include "core/base/bytes.hpp"
 #include "ofi/completion_queue.hpp"
 
 namespace netshm {

@@ -1,6 +1,6 @@
 #include "ofi/factory.hpp"
 
-#include "core/address_vector.hpp"
+#include "core/tables/address_vector.hpp"
 #include "ofi/endpoint/atomic_calls.hpp"
 #include "ofi/endpoint/deferred_work.hpp"
 #include "ofi/endpoint/endpoint.hpp"

@@ -6,10 +6,10 @@
 #include <climits>
 #include <utility>
 
-#include "core/descriptor.hpp"
-#include "core/log.hpp"
-#include "core/settings.hpp"
-#include "core/yield_policy.hpp"
+#include "core/base/log.hpp"
+#include "core/os/descriptor.hpp"
+#include "core/settings/settings.hpp"
+#include "ofi/yield_policy.hpp"
 
 namespace netshm {
 namespace {

@@ -5,7 +5,7 @@
 
 #include <optional>
 
-#include "core/unix_socket.hpp"
+#include "core/os/unix_socket.hpp"
 #include "engine/progress_thread.hpp"
 
 namespace netshm {

@@ -1,6 +1,6 @@
 #include "ofi/shareable_memory.hpp"
 
-#include "core/memory_map.hpp"
+#include "core/os/memory_map.hpp"
 
 namespace netshm {
 

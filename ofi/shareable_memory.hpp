@@ -3,7 +3,7 @@
 #include <mutex>
 #include <unordered_map>
 
-#include "core/region_table.hpp"
+#include "core/tables/region_table.hpp"
 
 namespace netshm {
 

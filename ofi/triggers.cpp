@@ -1,6 +1,6 @@
 #include "ofi/triggers.hpp"
 
-#include "core/limits.hpp"
+#include "core/base/limits.hpp"
 
 namespace netshm {
 

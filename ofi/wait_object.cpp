@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <thread>
 
-#include "core/log.hpp"
+#include "core/base/log.hpp"
 
 namespace netshm {
 namespace {

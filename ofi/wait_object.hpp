@@ -6,9 +6,9 @@
 #include <mutex>
 #include <vector>
 
-#include "core/abi.hpp"
-#include "core/clock.hpp"
-#include "core/descriptor.hpp"
+#include "core/base/abi.hpp"
+#include "core/base/clock.hpp"
+#include "core/os/descriptor.hpp"
 #include "engine/completion_buffer.hpp"
 #include "ofi/blocking_call.hpp"
 

@@ -3,8 +3,8 @@
 #include <atomic>
 #include <memory>
 
+#include "core/base/observers.hpp"
 #include "core/object.hpp"
-#include "core/observers.hpp"
 #include "ofi/idle_polls.hpp"
 #include "ofi/wait_object.hpp"
 

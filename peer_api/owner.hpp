@@ -8,8 +8,8 @@
 #include <optional>
 #include <string_view>
 
-#include "core/abi.hpp"
-#include "core/io_list.hpp"
+#include "core/base/abi.hpp"
+#include "core/base/io_list.hpp"
 
 namespace netshm {
 

@@ -4,18 +4,18 @@
 //   Provider -> ProviderDomain -> ProviderEndpoint -> Transport -> Channel
 //   fi_fabric   fi_domain         fi_endpoint         a context    a connection
 //
-// Calls refuse by throwing Error (core/log.hpp). fi_getinfo is not part of the contract: see
+// Calls refuse by throwing Error (core/base/log.hpp). fi_getinfo is not part of the contract: see
 // EntrySpec in core/hints.hpp. tests/memory_path/ is a small, whole example.
 #pragma once
 
 #include <memory>
 #include <vector>
 
-#include "core/abi.hpp"
-#include "core/log.hpp"
-#include "core/pinned_region.hpp"
-#include "core/secret.hpp"
-#include "core/settings.hpp"
+#include "core/base/abi.hpp"
+#include "core/base/log.hpp"
+#include "core/security/secret.hpp"
+#include "core/settings/settings.hpp"
+#include "core/tables/pinned_region.hpp"
 #include "peer_api/transport.hpp"
 
 namespace netshm {

@@ -7,7 +7,7 @@
 #include <array>
 #include <atomic>
 
-#include "core/region_table.hpp"
+#include "core/tables/region_table.hpp"
 
 namespace netshm {
 

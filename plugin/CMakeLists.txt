@@ -55,9 +55,11 @@ tune_if_possible(-mmemset-strategy=vector_loop:512:noalign,libcall:-1:noalign)
 foreach(source IN LISTS sources)
   cmake_path(GET source PARENT_PATH folder)
   cmake_path(GET folder FILENAME group)
+  string(REGEX REPLACE "^(base|os|security|settings|tables)$" core group ${group})
+  string(REGEX REPLACE "^(connections|discovery)$" prov_efa_like group ${group})
   set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${group})
 endforeach()
-set_source_files_properties(${PROJECT_SOURCE_DIR}/core/format.cpp PROPERTIES
+set_source_files_properties(${PROJECT_SOURCE_DIR}/core/base/format.cpp PROPERTIES
                             UNITY_GROUP "" SKIP_UNITY_BUILD_INCLUSION ON COMPILE_DEFINITIONS FMT_HEADER_ONLY)
 
 add_library(netshm SHARED registration.cpp uncancellable.cpp)

@@ -3,7 +3,7 @@
 #include <strings.h>
 
 #include "collectives/calls.hpp"
-#include "core/descriptor.hpp"
+#include "core/os/descriptor.hpp"
 #include "ofi/domain.hpp"
 #include "ofi/factory.hpp"
 #include "prov_efa_like/owner.hpp"

@@ -11,8 +11,8 @@
 // "net".
 #pragma once
 
-#include "core/bytes.hpp"
-#include "core/log.hpp"
+#include "core/base/bytes.hpp"
+#include "core/base/log.hpp"
 
 #include <rdma/providers/fi_prov.h>
 

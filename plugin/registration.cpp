@@ -1,7 +1,7 @@
 #include "plugin/registration.hpp"
 
 #include "core/object.hpp"
-#include "core/settings.hpp"
+#include "core/settings/settings.hpp"
 #include "engine/progress_thread.hpp"
 #include "plugin/entries.hpp"
 #include "plugin/reclassify.hpp"

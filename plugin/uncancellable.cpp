@@ -1,5 +1,5 @@
 // The cancellation points that the data path may reach, each wrapped so that it is none. See
-// core/cancellation.hpp. CMake reads this list, and has the linker send our calls here.
+// core/os/cancellation.hpp. CMake reads this list, and has the linker send our calls here.
 #include <poll.h>
 #include <sys/epoll.h>
 #include <sys/socket.h>
@@ -8,7 +8,7 @@
 #include <cstdint>
 #include <ctime>
 
-#include "core/cancellation.hpp"
+#include "core/os/cancellation.hpp"
 
 // The linker chooses these names.
 // NOLINTBEGIN(bugprone-reserved-identifier, bugprone-macro-parentheses)

@@ -1,7 +1,7 @@
 #include "prov_efa_like/nic_domain.hpp"
 
-#include "core/traffic_class.hpp"
-#include "prov_efa_like/transport.hpp"
+#include "core/settings/traffic_class.hpp"
+#include "prov_efa_like/connections/transport.hpp"
 
 namespace netshm::net {
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "peer_api/provider.hpp"
-#include "prov_efa_like/rail_set.hpp"
+#include "prov_efa_like/connections/rail_set.hpp"
 
 namespace netshm::net {
 

@@ -2,9 +2,9 @@
 
 #include <map>
 
-#include "core/log.hpp"
+#include "core/base/log.hpp"
+#include "prov_efa_like/discovery/rail_choice.hpp"
 #include "prov_efa_like/nic_domain.hpp"
-#include "prov_efa_like/rail_choice.hpp"
 #include "prov_efa_like/udp/udp_domain.hpp"
 #include "prov_efa_like/verbs/verbs_domain.hpp"
 

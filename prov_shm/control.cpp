@@ -2,7 +2,7 @@
 
 #include <sys/socket.h>
 
-#include "core/log.hpp"
+#include "core/base/log.hpp"
 
 namespace netshm::shm {
 namespace {

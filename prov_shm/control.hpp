@@ -2,9 +2,9 @@
 // few things that must reach a progress thread. The socket's hang-up tells of a close or a death.
 #pragma once
 
-#include "core/admission.hpp"
-#include "core/descriptor.hpp"
-#include "core/secret.hpp"
+#include "core/os/descriptor.hpp"
+#include "core/security/admission.hpp"
+#include "core/security/secret.hpp"
 #include "peer_api/channel.hpp"
 
 namespace netshm::shm {

@@ -3,7 +3,7 @@
 #include <array>
 #include <charconv>
 
-#include "core/secret.hpp"
+#include "core/security/secret.hpp"
 
 namespace netshm::shm {
 namespace {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "core/unix_socket.hpp"
+#include "core/os/unix_socket.hpp"
 
 namespace netshm::shm {
 

@@ -7,8 +7,9 @@
 //              <-  welcome, or refusal       the same for the listener
 //   ready      ->                            now neither side can fail to map the other's
 //
-// The join shows the caller's pass (core/admission.hpp). Both sides are of one user, so without an
-// authorisation key that needs no challenge: it only has to keep honest callers from the wrong job.
+// The join shows the caller's pass (core/security/admission.hpp). Both sides are of one user, so
+// without an authorisation key that needs no challenge: it only has to keep honest callers from the
+// wrong job.
 //
 // A join can be held up, as descriptors in flight are limited. The caller then says `calling`, so
 // that the listener does not call back meanwhile.

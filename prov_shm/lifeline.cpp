@@ -3,9 +3,9 @@
 #include <fcntl.h>
 #include <pthread.h>
 
-#include "core/abi.hpp"
-#include "core/log.hpp"
-#include "core/memory_map.hpp"
+#include "core/base/abi.hpp"
+#include "core/base/log.hpp"
+#include "core/os/memory_map.hpp"
 #include "prov_shm/shared_file.hpp"
 
 namespace netshm::shm {

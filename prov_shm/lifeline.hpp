@@ -6,7 +6,7 @@
 #include <atomic>
 #include <cstdint>
 
-#include "core/descriptor.hpp"
+#include "core/os/descriptor.hpp"
 
 namespace netshm::shm {
 

@@ -3,9 +3,9 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "core/abi.hpp"
-#include "core/log.hpp"
-#include "core/secret.hpp"
+#include "core/base/abi.hpp"
+#include "core/base/log.hpp"
+#include "core/security/secret.hpp"
 
 namespace netshm::shm {
 namespace {

@@ -3,7 +3,7 @@
 #include <poll.h>
 #include <sys/prctl.h>
 
-#include "core/log.hpp"
+#include "core/base/log.hpp"
 
 namespace netshm::shm {
 namespace {

@@ -2,9 +2,9 @@
 
 #include <sys/types.h>
 
-#include "core/clock.hpp"
-#include "core/descriptor.hpp"
-#include "core/io_list.hpp"
+#include "core/base/clock.hpp"
+#include "core/base/io_list.hpp"
+#include "core/os/descriptor.hpp"
 
 namespace netshm::shm {
 

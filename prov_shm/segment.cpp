@@ -9,8 +9,8 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "core/abi.hpp"
-#include "core/log.hpp"
+#include "core/base/abi.hpp"
+#include "core/base/log.hpp"
 #include "peer_api/channel.hpp"
 
 namespace netshm::shm {

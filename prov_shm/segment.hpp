@@ -3,7 +3,7 @@
 #include <bitset>
 #include <optional>
 
-#include "core/descriptor.hpp"
+#include "core/os/descriptor.hpp"
 #include "prov_shm/layout.hpp"
 
 namespace netshm::shm {

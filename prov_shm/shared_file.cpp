@@ -10,8 +10,8 @@
 #include <algorithm>
 #include <filesystem>
 
-#include "core/log.hpp"
-#include "core/memory_map.hpp"
+#include "core/base/log.hpp"
+#include "core/os/memory_map.hpp"
 
 namespace netshm::shm {
 namespace {

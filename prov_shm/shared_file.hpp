@@ -6,8 +6,8 @@
 
 #include <optional>
 
-#include "core/region_table.hpp"
-#include "core/settings.hpp"
+#include "core/settings/settings.hpp"
+#include "core/tables/region_table.hpp"
 #include "prov_shm/control.hpp"
 
 namespace netshm::shm {

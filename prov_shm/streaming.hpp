@@ -11,8 +11,8 @@
 #include <emmintrin.h>
 #endif
 
-#include "core/bytes.hpp"
-#include "core/clock.hpp"
+#include "core/base/bytes.hpp"
+#include "core/base/clock.hpp"
 
 namespace netshm::shm {
 

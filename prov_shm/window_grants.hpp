@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "core/settings.hpp"
+#include "core/settings/settings.hpp"
 #include "peer_api/transport.hpp"
 #include "prov_shm/control.hpp"
 #include "prov_shm/link.hpp"

@@ -1,6 +1,6 @@
 #include "prov_shm/windows.hpp"
 
-#include "core/memory_map.hpp"
+#include "core/os/memory_map.hpp"
 #include "prov_shm/shared_file.hpp"
 
 namespace netshm::shm {

@@ -2,7 +2,7 @@
 
 #include <list>
 
-#include "core/settings.hpp"
+#include "core/settings/settings.hpp"
 #include "peer_api/window.hpp"
 #include "prov_shm/control.hpp"
 #include "prov_shm/lifeline.hpp"

@@ -2,12 +2,10 @@
 add_subdirectory(memory_path)
 add_subdirectory(tools)
 
-add_executable(unit_test core/address_table_test.cpp core/lock_test.cpp core/settings_test.cpp
-               core/yield_policy_test.cpp engine/progress_policy_test.cpp
-               prov_efa_like/inject_test.cpp engine/match_queue_test.cpp
-               prov_efa_like/reliable_test.cpp prov_efa_like/stream_test.cpp
-               prov_efa_like/congestion_control_test.cpp prov_efa_like/udp_device_test.cpp prov_shm/ring_test.cpp
-               prov_shm/link_test.cpp prov_shm/shared_file_test.cpp prov_shm/streaming_test.cpp)
+file(GLOB unit_tests CONFIGURE_DEPENDS core/*_test.cpp engine/*_test.cpp ofi/*_test.cpp
+     prov_efa_like/*_test.cpp prov_shm/*_test.cpp)
+list(FILTER unit_tests EXCLUDE REGEX wrap_test) # it needs to be optimised
+add_executable(unit_test ${unit_tests})
 target_link_libraries(unit_test PRIVATE netshm_checked GTest::gtest_main)
 target_compile_options(unit_test PRIVATE -O0)
 target_link_options(unit_test PRIVATE LINKER:--wrap=sendto)
@@ -40,11 +38,8 @@ set_target_properties(simulated_world PROPERTIES UNITY_BUILD ON)
 target_link_libraries(simulated_world PUBLIC netshm_checked)
 target_link_options(simulated_world INTERFACE LINKER:--wrap=_ZN6netshm11random_wordEv)
 
-add_executable(simulation_test simulation/admission_test.cpp simulation/burst_test.cpp
-               simulation/handshake_test.cpp simulation/network_test.cpp
-               simulation/promise_test.cpp simulation/timer_test.cpp
-               simulation/congestion_test.cpp simulation/encryption_test.cpp
-               simulation/reachability_test.cpp simulation/credit_test.cpp simulation/rails_test.cpp)
+file(GLOB simulation_tests CONFIGURE_DEPENDS simulation/*_test.cpp)
+add_executable(simulation_test ${simulation_tests})
 target_link_libraries(simulation_test PRIVATE simulated_world GTest::gtest_main)
 target_compile_options(simulation_test PRIVATE -O0)
 set_target_properties(simulation_test PROPERTIES UNITY_BUILD ON)

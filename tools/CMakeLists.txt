@@ -3,8 +3,8 @@ find_package(CLI11 REQUIRED)
 find_package(nlohmann_json 3.9 REQUIRED)
 
 add_library(netshm_tool_lib STATIC
-  ../core/spellings.cpp
-  ../core/user_key.cpp
+  ../core/settings/spellings.cpp
+  ../core/security/user_key.cpp
   bench/batches.cpp
   bench/channel.cpp
   bench/command.cpp

@@ -3,10 +3,10 @@
 #include <mutex>
 #include <vector>
 
-#include "core/cancellation.hpp"
-#include "core/descriptor.hpp"
+#include "core/base/log.hpp"
 #include "core/hmem/locator.hpp"
-#include "core/log.hpp"
+#include "core/os/cancellation.hpp"
+#include "core/os/descriptor.hpp"
 
 namespace netshm::hmem {
 

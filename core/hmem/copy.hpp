@@ -4,9 +4,9 @@
 
 #include <memory>
 
-#include "core/atomics.hpp"
+#include "core/base/io_list.hpp"
 #include "core/hmem/cuda.hpp"
-#include "core/io_list.hpp"
+#include "core/tables/atomics.hpp"
 
 namespace netshm::hmem {
 

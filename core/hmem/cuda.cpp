@@ -6,10 +6,10 @@
 #include <mutex>
 #include <vector>
 
-#include "core/background_thread.hpp"
-#include "core/cancellation.hpp"
-#include "core/descriptor.hpp"
-#include "core/log.hpp"
+#include "core/base/log.hpp"
+#include "core/os/background_thread.hpp"
+#include "core/os/cancellation.hpp"
+#include "core/os/descriptor.hpp"
 
 namespace netshm::cuda {
 

@@ -2,8 +2,8 @@
 // the caller's. We never initialise the driver: whoever has device memory has done that.
 #pragma once
 
-#include "core/abi.hpp"
-#include "core/bytes.hpp"
+#include "core/base/abi.hpp"
+#include "core/base/bytes.hpp"
 #include "core/hmem/cuda_api.hpp"
 
 namespace netshm::hmem {

@@ -8,7 +8,7 @@
 #include "core/hints.hpp"
 #include "core/hmem/cuda.hpp"
 #include "core/object.hpp"
-#include "core/pinned_region.hpp"
+#include "core/tables/pinned_region.hpp"
 
 namespace netshm::hmem {
 namespace {

@@ -1,12 +1,12 @@
-// FI_HMEM: where a buffer is. A Place (core/io_list.hpp) is an index into one table for the
+// FI_HMEM: where a buffer is. A Place (core/base/io_list.hpp) is an index into one table for the
 // process, which only grows, and a region's descriptor is the address of its row. So descriptors
 // need no lock, and those of other providers, which lnx passes on, are told apart unread.
 #pragma once
 
 #include <atomic>
 
-#include "core/abi.hpp"
-#include "core/io_list.hpp"
+#include "core/base/abi.hpp"
+#include "core/base/io_list.hpp"
 
 namespace netshm::hmem {
 

@@ -4,9 +4,9 @@
 
 #include <algorithm>
 
+#include "core/base/log.hpp"
 #include "core/hmem/cuda.hpp"
-#include "core/log.hpp"
-#include "core/spellings.hpp"
+#include "core/settings/spellings.hpp"
 
 namespace netshm::hmem {
 namespace {

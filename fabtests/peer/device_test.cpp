@@ -2,7 +2,7 @@
 // and fails the application's call if that is refused.
 #include <sys/mman.h>
 
-#include "core/abi.hpp"
+#include "core/base/abi.hpp"
 #include "fabtests/hmem/buffer.hpp"
 
 namespace fabtest {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "core/atomics.hpp"
+#include "core/tables/atomics.hpp"
 #include "engine/request.hpp"
 
 namespace netshm {

@@ -1,7 +1,7 @@
 // The argument conventions of fi_getopt and fi_setopt.
 #pragma once
 
-#include "core/bytes.hpp"
+#include "core/base/bytes.hpp"
 #include "core/object.hpp"
 
 namespace netshm {

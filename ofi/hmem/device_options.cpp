@@ -1,6 +1,6 @@
 #include "ofi/hmem/device_options.hpp"
 
-#include "core/spellings.hpp"
+#include "core/settings/spellings.hpp"
 #include "ofi/endpoint/options.hpp"
 
 namespace netshm {

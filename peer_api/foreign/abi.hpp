@@ -6,7 +6,7 @@
 
 #include <cstddef>
 
-#include "core/abi.hpp"
+#include "core/base/abi.hpp"
 
 namespace netshm::foreign {
 

@@ -7,8 +7,8 @@
 #include <optional>
 #include <vector>
 
-#include "core/address.hpp"
-#include "core/clock.hpp"
+#include "core/base/clock.hpp"
+#include "core/tables/address.hpp"
 
 namespace netshm::net {
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "core/address.hpp"
+#include "core/tables/address.hpp"
 
 namespace netshm::net {
 

@@ -1,6 +1,6 @@
 #include "prov_efa_like/reliable/ack_tracker.hpp"
 
-#include "core/assert.hpp"
+#include "core/base/assert.hpp"
 
 namespace netshm::net {
 

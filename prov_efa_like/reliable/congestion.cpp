@@ -1,6 +1,6 @@
 #include "prov_efa_like/reliable/congestion.hpp"
 
-#include "core/assert.hpp"
+#include "core/base/assert.hpp"
 #include "prov_efa_like/reliable/packet.hpp"
 
 namespace netshm::net {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "core/clock.hpp"
+#include "core/base/clock.hpp"
 
 namespace netshm::net {
 

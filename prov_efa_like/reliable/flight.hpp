@@ -11,9 +11,9 @@
 
 #include <span>
 
-#include "core/assert.hpp"
-#include "core/clock.hpp"
-#include "core/fifo.hpp"
+#include "core/base/assert.hpp"
+#include "core/base/clock.hpp"
+#include "core/base/fifo.hpp"
 #include "prov_efa_like/reliable/packet.hpp"
 #include "prov_efa_like/reliable/reassembly.hpp"
 

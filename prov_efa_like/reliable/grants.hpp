@@ -2,8 +2,8 @@
 
 #include <utility>
 
-#include "core/clock.hpp"
-#include "core/list.hpp"
+#include "core/base/clock.hpp"
+#include "core/base/list.hpp"
 #include "prov_efa_like/reliable/packet.hpp"
 
 namespace netshm::net {

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "core/bytes.hpp"
-#include "core/clock.hpp"
+#include "core/base/bytes.hpp"
+#include "core/base/clock.hpp"
 
 namespace netshm::net {
 

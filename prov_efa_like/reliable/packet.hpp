@@ -1,8 +1,8 @@
 // The datagrams of the reliable layer. docs/protocol.md specifies them.
 #pragma once
 
-#include "core/address.hpp"
-#include "core/secret.hpp"
+#include "core/security/secret.hpp"
+#include "core/tables/address.hpp"
 #include "peer_api/channel.hpp"
 
 namespace netshm::net {

@@ -9,7 +9,7 @@
 #include <bitset>
 #include <memory>
 
-#include "core/aead.hpp"
+#include "core/security/aead.hpp"
 #include "prov_efa_like/reliable/device_state.hpp"
 
 namespace netshm::net {

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <optional>
 
-#include "core/bytes.hpp"
-#include "core/clock.hpp"
+#include "core/base/bytes.hpp"
+#include "core/base/clock.hpp"
 
 namespace netshm::net {
 

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "core/assert.hpp"
+#include "core/base/assert.hpp"
 #include "prov_efa_like/reliable/packet.hpp"
 
 namespace netshm::net {

@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "core/buffer.hpp"
+#include "core/base/buffer.hpp"
 
 namespace netshm::net {
 

@@ -2,8 +2,8 @@
 
 #include <sys/uio.h>
 
-#include "core/buffer.hpp"
-#include "core/fifo.hpp"
+#include "core/base/buffer.hpp"
+#include "core/base/fifo.hpp"
 
 namespace netshm::net {
 

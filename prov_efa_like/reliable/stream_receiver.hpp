@@ -1,6 +1,6 @@
 #pragma once
 
-#include "core/clock.hpp"
+#include "core/base/clock.hpp"
 #include "prov_efa_like/reliable/packet.hpp"
 #include "prov_efa_like/reliable/reassembly.hpp"
 

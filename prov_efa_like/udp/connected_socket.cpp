@@ -1,6 +1,6 @@
 #include "prov_efa_like/udp/connected_socket.hpp"
 
-#include "core/log.hpp"
+#include "core/base/log.hpp"
 #include "prov_efa_like/udp/ip_address.hpp"
 #include "prov_efa_like/udp/udp_socket.hpp"
 

@@ -13,8 +13,8 @@
 #include <set>
 #include <tuple>
 
-#include "core/descriptor.hpp"
-#include "core/log.hpp"
+#include "core/base/log.hpp"
+#include "core/os/descriptor.hpp"
 #include "prov_efa_like/udp/ip_address.hpp"
 
 namespace netshm::net {

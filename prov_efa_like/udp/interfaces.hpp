@@ -3,8 +3,8 @@
 #include <string>
 #include <vector>
 
-#include "core/address.hpp"
-#include "prov_efa_like/nic_description.hpp"
+#include "core/tables/address.hpp"
+#include "prov_efa_like/discovery/nic_description.hpp"
 
 namespace netshm::net {
 

@@ -6,8 +6,8 @@
 #include <charconv>
 #include <memory>
 
-#include "core/abi.hpp"
-#include "core/log.hpp"
+#include "core/base/abi.hpp"
+#include "core/base/log.hpp"
 
 namespace netshm::net {
 

@@ -4,7 +4,7 @@
 
 #include <vector>
 
-#include "core/address.hpp"
+#include "core/tables/address.hpp"
 
 namespace netshm::net {
 

@@ -6,7 +6,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "core/log.hpp"
+#include "core/base/log.hpp"
 #include "prov_efa_like/udp/udp_socket.hpp"
 
 namespace netshm::net {

@@ -5,8 +5,8 @@
 #include <deque>
 #include <memory>
 
-#include "core/descriptor.hpp"
-#include "core/settings.hpp"
+#include "core/os/descriptor.hpp"
+#include "core/settings/settings.hpp"
 #include "prov_efa_like/device/device.hpp"
 #include "prov_efa_like/udp/connected_socket.hpp"
 #include "prov_efa_like/udp/ip_address.hpp"

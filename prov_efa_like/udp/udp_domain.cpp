@@ -3,7 +3,7 @@
 #include <map>
 #include <mutex>
 
-#include "core/log.hpp"
+#include "core/base/log.hpp"
 #include "prov_efa_like/nic_domain.hpp"
 #include "prov_efa_like/udp/interfaces.hpp"
 #include "prov_efa_like/udp/ip_address.hpp"

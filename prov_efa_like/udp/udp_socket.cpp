@@ -3,8 +3,8 @@
 #include <netinet/ip.h>
 #include <netinet/udp.h>
 
-#include "core/log.hpp"
-#include "core/secret.hpp"
+#include "core/base/log.hpp"
+#include "core/security/secret.hpp"
 #include "prov_efa_like/udp/ip_address.hpp"
 
 namespace netshm::net::udp {

@@ -1,9 +1,9 @@
 // Opening UDP sockets, none of which blocks.
 #pragma once
 
-#include "core/address.hpp"
-#include "core/descriptor.hpp"
-#include "core/settings.hpp"
+#include "core/os/descriptor.hpp"
+#include "core/settings/settings.hpp"
+#include "core/tables/address.hpp"
 
 namespace netshm::net::udp {
 

@@ -1,6 +1,6 @@
 #include "prov_efa_like/verbs/exposures.hpp"
 
-#include "core/cancellation.hpp"
+#include "core/os/cancellation.hpp"
 
 namespace netshm::net::verbs {
 namespace {

@@ -8,8 +8,8 @@
 #include <memory>
 #include <set>
 
-#include "core/descriptor.hpp"
-#include "core/log.hpp"
+#include "core/base/log.hpp"
+#include "core/os/descriptor.hpp"
 
 namespace netshm::net::verbs {
 

@@ -4,7 +4,7 @@
 #include <array>
 #include <cstdint>
 
-#include "core/limits.hpp"
+#include "core/base/limits.hpp"
 
 namespace netshm::net::verbs {
 

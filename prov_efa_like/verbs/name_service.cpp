@@ -3,9 +3,9 @@
 #include <linux/errqueue.h>
 #include <sys/socket.h>
 
-#include "core/abi.hpp"
-#include "core/log.hpp"
-#include "core/secret.hpp"
+#include "core/base/abi.hpp"
+#include "core/base/log.hpp"
+#include "core/security/secret.hpp"
 #include "prov_efa_like/udp/ip_address.hpp"
 #include "prov_efa_like/udp/udp_socket.hpp"
 

@@ -3,8 +3,8 @@
 #include <deque>
 #include <set>
 
-#include "core/descriptor.hpp"
-#include "core/settings.hpp"
+#include "core/os/descriptor.hpp"
+#include "core/settings/settings.hpp"
 #include "prov_efa_like/device/device.hpp"
 #include "prov_efa_like/verbs/ud_address.hpp"
 

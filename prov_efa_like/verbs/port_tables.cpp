@@ -5,7 +5,7 @@
 #include <net/if.h>
 #include <netpacket/packet.h>
 
-#include "core/abi.hpp"
+#include "core/base/abi.hpp"
 #include "prov_efa_like/udp/ip_address.hpp"
 #include "prov_efa_like/verbs/ud_address.hpp"
 

@@ -4,7 +4,7 @@
 
 #include <vector>
 
-#include "core/settings.hpp"
+#include "core/settings/settings.hpp"
 #include "prov_efa_like/verbs/handles.hpp"
 
 namespace netshm::net::verbs {

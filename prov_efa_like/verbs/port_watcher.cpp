@@ -3,7 +3,7 @@
 #include <fcntl.h>
 #include <poll.h>
 
-#include "core/background_thread.hpp"
+#include "core/os/background_thread.hpp"
 
 namespace netshm::net::verbs {
 namespace {

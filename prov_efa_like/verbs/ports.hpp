@@ -2,9 +2,9 @@
 
 #include <vector>
 
-#include "core/abi.hpp"
-#include "core/settings.hpp"
-#include "prov_efa_like/nic_description.hpp"
+#include "core/base/abi.hpp"
+#include "core/settings/settings.hpp"
+#include "prov_efa_like/discovery/nic_description.hpp"
 #include "prov_efa_like/verbs/port_tables.hpp"
 #include "prov_efa_like/verbs/ud_address.hpp"
 

@@ -2,7 +2,7 @@
 
 #include <bit>
 
-#include "core/secret.hpp"
+#include "core/security/secret.hpp"
 
 namespace netshm::net::verbs {
 namespace {

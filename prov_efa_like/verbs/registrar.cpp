@@ -1,6 +1,6 @@
 #include "prov_efa_like/verbs/registrar.hpp"
 
-#include "core/secret.hpp"
+#include "core/security/secret.hpp"
 
 namespace netshm::net::verbs {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <unordered_map>
 
-#include "core/pinned_region.hpp"
+#include "core/tables/pinned_region.hpp"
 #include "prov_efa_like/verbs/handles.hpp"
 #include "prov_efa_like/verbs/worker.hpp"
 

@@ -5,8 +5,8 @@
 #include <cinttypes>
 #include <cstdio>
 
-#include "core/abi.hpp"
-#include "core/log.hpp"
+#include "core/base/abi.hpp"
+#include "core/base/log.hpp"
 #include "prov_efa_like/udp/ip_address.hpp"
 #include "prov_efa_like/verbs/name_service.hpp"
 

@@ -2,7 +2,7 @@
 
 #include <numeric>
 
-#include "core/cancellation.hpp"
+#include "core/os/cancellation.hpp"
 
 namespace netshm::net::verbs {
 namespace {

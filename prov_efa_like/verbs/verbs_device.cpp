@@ -2,7 +2,7 @@
 
 #include <sys/epoll.h>
 
-#include "core/cancellation.hpp"
+#include "core/os/cancellation.hpp"
 
 namespace netshm::net::verbs {
 namespace {

@@ -3,7 +3,7 @@
 
 #include "core/hints.hpp"
 #include "peer_api/provider.hpp"
-#include "prov_efa_like/interface_filter.hpp"
+#include "prov_efa_like/discovery/interface_filter.hpp"
 
 namespace netshm::net {
 

@@ -2,7 +2,7 @@
 
 #include <sys/eventfd.h>
 
-#include "core/background_thread.hpp"
+#include "core/os/background_thread.hpp"
 
 namespace netshm::net::verbs {
 namespace {

@@ -8,9 +8,9 @@
 #include <mutex>
 #include <thread>
 
-#include "core/descriptor.hpp"
-#include "core/log.hpp"
-#include "core/settings.hpp"
+#include "core/base/log.hpp"
+#include "core/os/descriptor.hpp"
+#include "core/settings/settings.hpp"
 
 namespace netshm::net::verbs {
 

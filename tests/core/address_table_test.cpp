@@ -1,4 +1,4 @@
-#include "core/address_table.hpp"
+#include "core/tables/address_table.hpp"
 
 #include <gtest/gtest.h>
 

@@ -1,4 +1,4 @@
-#include "core/lock.hpp"
+#include "core/base/lock.hpp"
 
 #include <gtest/gtest.h>
 

@@ -1,10 +1,10 @@
-#include "core/settings.hpp"
+#include "core/settings/settings.hpp"
 
 #include <gtest/gtest.h>
 
-#include "core/abi.hpp"
-#include "core/log.hpp"
-#include "core/spellings.hpp"
+#include "core/base/abi.hpp"
+#include "core/base/log.hpp"
+#include "core/settings/spellings.hpp"
 
 namespace netshm {
 namespace {

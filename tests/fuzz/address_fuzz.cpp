@@ -2,9 +2,9 @@
 #include <fuzzer/FuzzedDataProvider.h>
 #include <netdb.h>
 
-#include "core/clock.hpp"
-#include "core/log.hpp"
-#include "core/spellings.hpp"
+#include "core/base/clock.hpp"
+#include "core/base/log.hpp"
+#include "core/settings/spellings.hpp"
 #include "prov_efa_like/udp/ip_address.hpp"
 #include "prov_efa_like/verbs/ud_format.hpp"
 #include "prov_shm/names.hpp"

@@ -1,7 +1,7 @@
 // Both handshakes, against one who holds a dead peer's port and sees all that is sent there. A
 // stranger signs with any secret but a right one, and must never get a channel. An insider has the
 // right ones, so that its packets reach the rest of the handshake.
-#include "core/unix_socket.hpp"
+#include "core/os/unix_socket.hpp"
 #include "tests/fuzz/script.hpp"
 #include "tests/simulation/world.hpp"
 #include "tests/support/neighbour.hpp"

@@ -4,7 +4,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "core/unix_socket.hpp"
+#include "core/os/unix_socket.hpp"
 #include "peer_api/transport.hpp"
 
 namespace netshm::memory {

@@ -3,7 +3,7 @@
 #include <gtest/gtest.h>
 #include <sys/mman.h>
 
-#include "core/memory_map.hpp"
+#include "core/os/memory_map.hpp"
 
 namespace netshm::test {
 namespace {

@@ -5,7 +5,7 @@
 #include <deque>
 #include <map>
 
-#include "prov_efa_like/transport.hpp"
+#include "prov_efa_like/connections/transport.hpp"
 #include "prov_efa_like/udp/ip_address.hpp"
 #include "tests/simulation/thread.hpp"
 #include "tests/support/bench.hpp"

@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <optional>
 
-#include "core/clock.hpp"
+#include "core/base/clock.hpp"
 
 namespace netshm::test {
 

@@ -5,8 +5,8 @@
 #include <initializer_list>
 #include <vector>
 
-#include "core/bytes.hpp"
-#include "core/clock.hpp"
+#include "core/base/bytes.hpp"
+#include "core/base/clock.hpp"
 
 namespace netshm::test {
 

@@ -13,7 +13,7 @@
 #include <cstring>
 #include <filesystem>
 
-#include "core/spellings.hpp"
+#include "core/settings/spellings.hpp"
 #include "tools/support/posix.hpp"
 #include "tools/support/text.hpp"
 

@@ -4,7 +4,7 @@
 #include <netinet/in.h>
 #include <sys/ioctl.h>
 
-#include "core/spellings.hpp"
+#include "core/settings/spellings.hpp"
 
 namespace netshm::tool {
 

@@ -8,8 +8,8 @@
 #include <cstring>
 #include <filesystem>
 
-#include "core/spellings.hpp"
-#include "core/user_key.hpp"
+#include "core/security/user_key.hpp"
+#include "core/settings/spellings.hpp"
 #include "tools/bench/driver.hpp"
 #include "tools/support/fabric.hpp"
 #include "tools/support/posix.hpp"

@@ -7,7 +7,7 @@
 #include <cstring>
 #include <map>
 
-#include "core/spellings.hpp"
+#include "core/settings/spellings.hpp"
 #include "tools/support/fabric.hpp"
 #include "tools/support/posix.hpp"
 #include "tools/support/text.hpp"

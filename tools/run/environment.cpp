@@ -1,6 +1,6 @@
 #include "tools/run/environment.hpp"
 
-#include "core/spellings.hpp"
+#include "core/settings/spellings.hpp"
 #include "tools/run/open_mpi.hpp"
 #include "tools/support/settings.hpp"
 

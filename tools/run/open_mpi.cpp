@@ -4,7 +4,7 @@
 #include <map>
 #include <regex>
 
-#include "core/spellings.hpp"
+#include "core/settings/spellings.hpp"
 #include "tools/run/command_line.hpp"
 #include "tools/run/open_mpi_program.hpp"
 #include "tools/support/posix.hpp"

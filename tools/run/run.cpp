@@ -9,8 +9,8 @@
 #include <regex>
 #include <set>
 
-#include "core/spellings.hpp"
-#include "core/user_key.hpp"
+#include "core/security/user_key.hpp"
+#include "core/settings/spellings.hpp"
 #include "tools/run/environment.hpp"
 #include "tools/run/forwarding.hpp"
 #include "tools/support/fabric.hpp"

@@ -8,7 +8,7 @@
 #include <cctype>
 #include <cmath>
 
-#include "core/spellings.hpp"
+#include "core/settings/spellings.hpp"
 #include "tools/support/error.hpp"
 
 namespace netshm::tool {

@@ -1,0 +1,68 @@
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <utility>
+
+#include "core/base/bytes.hpp"
+
+namespace netshm {
+
+class BufferPool;
+
+/// Bytes taken from a BufferPool, which must outlive them.
+class Buffer {
+ public:
+  Buffer() = default;
+  Buffer(Buffer&& other) noexcept { *this = std::move(other); }
+  Buffer& operator=(Buffer&& other) noexcept {
+    std::swap(pool_, other.pool_);
+    std::swap(bytes_, other.bytes_);
+    return *this;
+  }
+  ~Buffer();
+
+  MutableBytes bytes() const { return bytes_; }
+  std::byte* data() const { return bytes_.data(); }
+  size_t size() const { return bytes_.size(); }
+
+ private:
+  friend class BufferPool;
+  Buffer(BufferPool& pool, MutableBytes bytes) : pool_(&pool), bytes_(bytes) {}
+
+  BufferPool* pool_ = nullptr;
+  MutableBytes bytes_;
+};
+
+/// Recycles buffers in power-of-two sizes, and keeps at most 8 MiB of idle ones. Not thread-safe.
+class BufferPool {
+ public:
+  BufferPool() = default;
+  BufferPool(const BufferPool&) = delete;
+  BufferPool& operator=(const BufferPool&) = delete;
+  ~BufferPool();
+
+  /// The memory that a buffer of `size` occupies.
+  static constexpr size_t footprint(size_t size) {
+    return size == 0 ? 0 : std::bit_ceil(std::max(size, kCacheLine));
+  }
+
+  Buffer take(size_t size);
+  /// The footprint of all buffers in use.
+  size_t in_use() const { return in_use_; }
+
+ private:
+  friend class Buffer;
+  void give_back(MutableBytes bytes) noexcept;
+
+  std::array<void*, 64> free_{};  // by the logarithm of the footprint, linked through their starts
+  size_t in_use_ = 0;
+  size_t idle_ = 0;
+};
+
+inline Buffer::~Buffer() {
+  if (pool_) pool_->give_back(bytes_);
+}
+
+}  // namespace netshm

@@ -1,0 +1,114 @@
+#include "core/base/lock.hpp"
+
+#include <linux/membarrier.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <span>
+#include <utility>
+
+namespace netshm {
+namespace {
+
+// Revoking a bias costs some microseconds, which this many cheap entries must have paid for.
+constexpr uint32_t kStreakForBias = 512;
+
+std::atomic<const void*> never_biased = nullptr;  // the progress thread, once bias is enabled
+
+bool membarrier(int command) { return syscall(SYS_membarrier, command, 0, 0) == 0; }
+
+void spin_for_sample() {
+  for (const Time end = Clock::now() + Turns::kSample; Clock::now() < end;) {
+  }
+}
+
+}  // namespace
+
+void pause_for(Duration time) {
+  const timespec pause{.tv_sec = 0, .tv_nsec = time / 1ns};
+  syscall(SYS_clock_nanosleep, CLOCK_MONOTONIC, 0, &pause, nullptr);
+}
+
+void Lock::enable_bias() {
+  if (membarrier(MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED)) {
+    never_biased = __builtin_thread_pointer();
+  }
+}
+
+#ifdef NETSHM_ASSERTIONS
+bool Lock::held() const {
+  return holder_.load(std::memory_order_relaxed) == __builtin_thread_pointer();
+}
+#endif
+
+Lock::Attempt::Attempt(Lock& lock, Duration patience) noexcept {
+  NETSHM_ASSERT(!lock.held());
+  const Time deadline = Clock::now() + patience;
+  // By the system clock, because ThreadSanitizer knows only that form.
+  if (!lock.mutex_.try_lock_until(std::chrono::system_clock::now() + patience)) return;
+  if (!lock.revoke_bias(deadline)) {
+    lock.mutex_.unlock();
+    return;
+  }
+  lock.last_holder_ = nullptr;
+  lock.note_holder(__builtin_thread_pointer());
+  lock_ = &lock;
+}
+
+Lock::Attempt::~Attempt() {
+  if (!lock_) return;
+  lock_->note_holder(nullptr);
+  lock_->mutex_.unlock();
+}
+
+void Lock::enter_otherwise(bool in_turn) noexcept {
+  for (Slot& slot : std::span(slots_).subspan(1)) {
+    if (!slot.try_enter()) continue;
+    entered_by_ = &slot;
+    entered_otherwise_ = true;
+    return;
+  }
+  if (in_turn) turns_.await(__builtin_thread_pointer(), spin_for_sample);
+  mutex_.lock();
+  revoke_bias(kNever);
+  entered_otherwise_ = true;
+  count_entry();
+}
+
+void Lock::leave_otherwise() noexcept {
+  entered_otherwise_ = false;
+  if (entered_by_) return std::exchange(entered_by_, nullptr)->leave();
+  mutex_.unlock();
+}
+
+/// Returns false if the bias owner is still inside at the deadline. The next to come waits for it.
+bool Lock::revoke_bias(Time deadline) {
+  if (!bias_owner_) return true;
+  bias_owner_->biased_to = nullptr;
+  // Should a seccomp filter have taken the call away since, time drains a store buffer too.
+  if (!membarrier(MEMBARRIER_CMD_PRIVATE_EXPEDITED)) pause_for(1ms);
+  for (unsigned spins = 0; bias_owner_->inside.load(std::memory_order_acquire); ++spins) {
+    if (spins <= 2000) continue;
+    if (Clock::now() >= deadline) return false;
+    pause_for(10us);  // we may have taken the owner's core
+  }
+  bias_owner_ = nullptr;
+  return true;
+}
+
+void Lock::count_entry() {
+  const void* self = __builtin_thread_pointer();
+  streak_ = self == std::exchange(last_holder_, self) ? streak_ + 1 : 0;
+  if (streak_ < kStreakForBias) return;
+  streak_ = 0;
+  if (const void* excluded = never_biased; !excluded || self == excluded) return;
+  for (Slot& slot : slots_) {
+    if (!slot.thread) slot.thread = self;
+    if (slot.thread != self) continue;
+    bias_owner_ = &slot;
+    slot.biased_to = self;
+    return;
+  }
+}
+
+}  // namespace netshm

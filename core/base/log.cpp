@@ -1,0 +1,110 @@
+#include "core/base/log.hpp"
+
+#include <unistd.h>
+
+#include <array>
+#include <atomic>
+#include <cstdio>
+#include <ctime>
+#include <new>
+#include <system_error>
+
+#include "core/base/abi.hpp"
+#include "core/os/cancellation.hpp"
+#include "core/settings/spellings.hpp"
+
+#include <rdma/providers/fi_log.h>
+
+namespace netshm {
+
+const char* error_name(int code) { return fi_strerror(code); }
+
+namespace log {
+namespace {
+std::array<std::atomic<const fi_provider*>, 5> speakers;  // one for each plugin
+std::atomic<bool> bypassing = false;
+
+/// Whether FI_LOG_PROV, a list of names or "^" and those to leave out, lets this one through.
+bool passes_filter(std::string_view name) {
+  const std::string_view filter = setting_text("FI_LOG_PROV");
+  if (filter.empty()) return true;
+  const bool excludes = filter.starts_with('^');
+  std::string_view rest = filter.substr(excludes);
+  for (size_t end = 0; end != std::string_view::npos; rest.remove_prefix(end + 1)) {
+    end = rest.find(',');
+    if (is_one_of(rest.substr(0, end), {name})) return !excludes;
+  }
+  return excludes;
+}
+
+bool is_wanted(const fi_provider& provider, fi_log_level level) {
+  if (!bypassing) return fi_log_enabled(&provider, level, FI_LOG_CORE);
+  const std::string_view wanted = setting_text("FI_LOG_LEVEL");
+  return (is_one_of(wanted, {"info", "debug"}) ||
+          (level == FI_LOG_WARN && is_one_of(wanted, {"warn", "trace"}))) &&
+         passes_filter(provider.name);
+}
+
+void emit(const fi_provider& provider, fi_log_level level, const char* line) {
+  if (!bypassing) return fi_log(&provider, level, FI_LOG_CORE, "netshm", 0, "%s\n", line);
+  fprintf(stderr, "libfabric:%d:%ld::%s:core:netshm():0<%s> %s\n", getpid(), time(nullptr),
+          provider.name, level == FI_LOG_WARN ? "warn" : "info", line);
+}
+
+}  // namespace
+
+void bypass_libfabric() { bypassing = true; }
+
+void attach(const fi_provider* provider) {
+  for (auto& speaker : speakers) {
+    const fi_provider* vacant = nullptr;
+    if (speaker == provider || speaker.compare_exchange_strong(vacant, provider)) return;
+  }
+}
+
+void detach_all() {
+  for (auto& speaker : speakers) speaker = nullptr;
+}
+
+void write(Level level, fmt::string_view format, fmt::format_args arguments) noexcept {
+  const fi_log_level fi_level = level == Level::warn ? FI_LOG_WARN : FI_LOG_INFO;
+  for (size_t i = speakers.size(); i-- > 0;) {
+    const fi_provider* provider = speakers[i];
+    if (!provider || !is_wanted(*provider, fi_level)) continue;
+    const NoCancellation guard;
+    const int saved = errno;
+    try {
+      emit(*provider, fi_level, format_text(format, arguments).c_str());
+    } catch (const std::exception&) {
+      emit(*provider, fi_level, "out of memory");
+    }
+    errno = saved;
+    return;
+  }
+}
+
+}  // namespace log
+
+void throw_error(int code, fmt::string_view format, fmt::format_args args) {
+  throw Error(code, format_text(format, args));
+}
+
+int report_exception() noexcept {
+  try {
+    throw;
+  } catch (const Error& error) {
+    log::warn("{}", error.what());
+    return -error.code();
+  } catch (const std::bad_alloc&) {
+    log::warn("out of memory");
+    return -FI_ENOMEM;
+  } catch (const std::length_error&) {
+    log::warn("a size or count is too large to allocate");
+    return -FI_ENOMEM;
+  } catch (const std::exception& error) {
+    log::warn("{}", error.what());
+    return -FI_EOTHER;
+  }
+}
+
+}  // namespace netshm

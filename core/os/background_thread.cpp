@@ -1,0 +1,88 @@
+#include "core/os/background_thread.hpp"
+
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <memory>
+#include <system_error>
+
+#include "core/base/abi.hpp"
+#include "core/base/log.hpp"
+
+namespace netshm {
+namespace {
+
+/// The thread shares cores with ranks that spin. With a short slice, Linux from 6.12 lets it
+/// preempt them when it wakes; older kernels ignore the wish, and do so for any sleeper.
+void ask_for_prompt_wakeups() {
+  struct {
+    uint32_t size, policy;
+    uint64_t flags;
+    int32_t nice;
+    uint32_t priority;
+    uint64_t slice_ns, deadline, period;
+  } attributes{sizeof attributes, SCHED_OTHER, 0, getpriority(PRIO_PROCESS, 0), 0, 100'000};
+  if (sched_getscheduler(0) == SCHED_OTHER) syscall(SYS_sched_setattr, 0, &attributes, 0);
+}
+
+/// At the real-time priority that it has inherited, the thread would never run beside a rank that
+/// spins on its core. Where it may not be higher, an ordinary thread still gets the kernel's
+/// reserve.
+void escape_real_time_priority(std::thread& thread) {
+  const int policy = sched_getscheduler(0) & ~SCHED_RESET_ON_FORK;
+  sched_param priority{};
+  if ((policy != SCHED_FIFO && policy != SCHED_RR) || sched_getparam(0, &priority) != 0) return;
+  ++priority.sched_priority;
+  if (pthread_setschedparam(thread.native_handle(), policy, &priority) == 0) return;
+  priority = {};
+  pthread_setschedparam(thread.native_handle(), SCHED_OTHER, &priority);
+}
+
+/// A blocked fault kills the process, though the application's handler might have mended it.
+sigset_t all_signals_but_faults() {
+  sigset_t signals;
+  sigfillset(&signals);
+  for (const int fault : {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGTRAP, SIGSYS}) {
+    sigdelset(&signals, fault);
+  }
+  return signals;
+}
+
+/// One job's hosts may differ in their processors, so a list that misses them all fails no call.
+void pin(std::thread& thread, const char* name, const std::vector<unsigned>& cpus) {
+  if (cpus.empty()) return;
+  std::array<cpu_set_t, limits::kCpus / CPU_SETSIZE> set{};
+  for (const unsigned cpu : cpus) CPU_SET_S(cpu, sizeof set, set.data());
+  if (pthread_setaffinity_np(thread.native_handle(), sizeof set, set.data()) == 0) return;
+  log::warn("FI_NET_PROGRESS_AFFINITY names no CPU that this process may use, so {} is not pinned",
+            name);
+}
+
+}  // namespace
+
+std::thread start_background_thread(const char* name, const Settings& settings,
+                                    std::function<void()> body) {
+  const sigset_t blocked = all_signals_but_faults();
+  sigset_t before;
+  pthread_sigmask(SIG_SETMASK, &blocked, &before);  // the new thread inherits this
+  const std::unique_ptr<sigset_t, void (*)(sigset_t*)> restore(
+      &before, [](sigset_t* mask) { pthread_sigmask(SIG_SETMASK, mask, nullptr); });
+  std::thread thread;
+  try {
+    thread = std::thread([name, body = std::move(body)] {
+      prctl(PR_SET_NAME, name);
+      ask_for_prompt_wakeups();
+      body();
+    });
+  } catch (const std::system_error& error) {
+    fail(FI_ENOMEM, "cannot start the thread {}: {}", name, error.what());
+  }
+  escape_real_time_priority(thread);
+  pin(thread, name, settings.progress_cpus);
+  return thread;
+}
+
+}  // namespace netshm

@@ -1,0 +1,21 @@
+#include "core/os/signal_handler.hpp"
+
+#include <unwind.h>
+
+namespace netshm {
+
+// The signal mask would not tell: a handler may leave it empty, and many threads block everything.
+bool in_signal_handler() noexcept {
+  int interrupted = 0;
+  _Unwind_Backtrace(
+      [](_Unwind_Context* frame, void* found) {
+        // The unwinder sets this flag for a frame that a signal has interrupted.
+        int& flag = *static_cast<int*>(found);
+        _Unwind_GetIPInfo(frame, &flag);
+        return flag != 0 ? _URC_END_OF_STACK : _URC_NO_REASON;
+      },
+      &interrupted);
+  return interrupted != 0;
+}
+
+}  // namespace netshm

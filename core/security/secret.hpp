@@ -1,0 +1,44 @@
+// Randomness and authorisation keys, on libsodium.
+#pragma once
+
+#include <array>
+#include <initializer_list>
+
+#include "core/base/bytes.hpp"
+
+namespace netshm {
+
+/// Unguessable, and never 0. It makes no system call after the first.
+uint64_t random_word();
+
+/// A 128-bit keyed hash.
+struct Signature {
+  std::array<uint64_t, 2> words{};
+
+  /// In constant time.
+  bool operator==(const Signature& other) const;
+};
+
+/// A key for signing. Those who have no authorisation key all share the empty one.
+class Secret {
+ public:
+  Secret() = default;
+  /// From a key of any length; an empty one gives the empty secret.
+  explicit Secret(Bytes key);
+  static Secret random();
+
+  bool operator==(const Secret&) const = default;
+  bool empty() const { return key_ == Key{}; }
+  Signature sign(std::initializer_list<Bytes> parts) const;
+  /// A key for another purpose. No signature of the same parts tells anything about it.
+  Secret derive(std::initializer_list<Bytes> parts) const;
+
+ private:
+  friend class Aead;
+  void hash(std::initializer_list<Bytes> parts, void* out, size_t size) const;
+
+  using Key = std::array<unsigned char, 32>;
+  Key key_{};
+};
+
+}  // namespace netshm

@@ -1,0 +1,28 @@
+#pragma once
+
+#include "core/base/bytes.hpp"
+
+namespace netshm {
+
+/// The secret part of an endpoint's address. Knowing it lets a caller in
+/// (core/security/admission.hpp), and it tells the endpoint from others that have had its port.
+///
+/// It has 52 unguessable bits. The other 12 are a checksum of those and of the host and port, as
+/// a token lies in bytes that an application may leave uninitialised, or keep when it changes the
+/// port.
+enum class Token : uint64_t {
+  unknown,  // the address is a host and a port alone, and means whoever is there
+  none,     // the endpoint is known to have no token: it is public
+};
+
+inline bool is_secret(Token token) { return token > Token::none; }
+inline bool may_match(Token one, Token other) {
+  return one == other || one == Token::unknown || other == Token::unknown;
+}
+
+/// The token with the low 52 of `bits`, for the endpoint whose host and port are `place`.
+Token make_token(uint64_t bits, Bytes place);
+/// The token that `word` holds, or Token::unknown if it is not one of that place.
+Token checked_token(uint64_t word, Bytes place);
+
+}  // namespace netshm

@@ -1,0 +1,133 @@
+// The packets of the handshake, and the checks that need no state. docs/protocol.md specifies them.
+#pragma once
+
+#include "core/security/admission.hpp"
+#include "prov_efa_like/device/device.hpp"
+#include "prov_efa_like/device/route.hpp"
+#include "prov_efa_like/reliable/packet.hpp"
+
+namespace netshm::net {
+
+struct WireAddress {
+  uint8_t size = 0;
+  std::array<std::byte, 47> bytes{};
+
+  static WireAddress of(const Address& address) {
+    WireAddress wire{static_cast<uint8_t>(address.size())};
+    copy_bytes(wire.bytes.data(), address.bytes());
+    return wire;
+  }
+  Address unpacked() const { return Address(Bytes(bytes).first(size)); }
+};
+
+constexpr size_t kMostRails = 8;
+
+struct WireRail {
+  uint32_t network = 0;  // a hash of its fabric's name
+  uint32_t largest_datagram = 0;
+  WireAddress address;
+};
+
+/// An extension may follow it, which the size and the signature cover: first a WireRail for each of
+/// `rails`, then whatever later features add. A reply has none until its receiver has returned a
+/// cookie, so none amplifies traffic.
+struct Handshake {
+  enum class Refusal : uint8_t {
+    none,
+    version,
+    key,
+    context,
+    resources,
+    encryption,
+    name,
+    address,
+    token,
+    user_key,
+    is_public
+  };
+
+  /// Every version keeps the fields up to `locator`, and can so refuse every other. A refusal has
+  /// this size in every version, and nothing is shorter.
+  static constexpr size_t kRefusalSize = 176;
+
+  // Features. A receiver ignores those that it does not know.
+  static constexpr uint32_t kEncrypts = 1;
+  static constexpr uint32_t kHasAes = 2;
+
+  // Flags.
+  static constexpr uint8_t kBehindNat = 1;   // the challenge went to an address that is not ours
+  static constexpr uint8_t kSinglePath = 2;  // see Route
+
+  PacketType type{};
+  uint8_t version = kProtocolVersion;
+  uint16_t size = sizeof(Handshake);
+  Refusal refusal{};
+  uint8_t path = 0;
+  uint8_t from_context = 0;
+  uint8_t to_context = 0;
+  uint64_t nonce = 0;   // the sender's for this connection
+  uint64_t echo = 0;    // the receiver's
+  WireAddress locator;  // the sender's device; in a redirect, the device of the context asked for
+
+  WireAddress from;  // the sender's endpoint
+  WireAddress to;    // where it sent this packet
+  uint64_t cookie = 0;
+  uint64_t incarnation = 0;
+  uint64_t age_ns = 0;  // of that incarnation
+  uint32_t largest_datagram = 0;
+  uint32_t inject_size = 0;
+  uint32_t window = 0;
+  uint32_t echoed_age_us = 0;  // of the packet that this answers at once, or 0: gives a round trip
+  uint32_t features = 0;
+  uint32_t keepalive_ms = 0;  // the sender's period, if it turns out to need keepalives
+  uint8_t flags = 0;
+  uint8_t rails = 0;  // the sender's other devices
+  Credential credential{};
+  uint8_t unused = 0;
+  uint32_t network = 0;       // of the locator, as in WireRail
+  uint64_t masked_token = 0;  // the sender's own, if tells_token()
+  Signature signature;        // of all before it and the extension, by the secret of `credential`
+
+  /// A first hello does not, since anybody may have taken the port that it goes to.
+  bool tells_token() const {
+    return type == PacketType::welcome || (type == PacketType::hello && cookie != 0);
+  }
+  /// Only those who could have signed the packet can take this off `masked_token`.
+  uint64_t mask_by(const Secret& key) const {
+    return key.sign({bytes_of("mask"), bytes_of(nonce)}).words[0];
+  }
+
+  Signature signature_by(const Secret& key, Bytes extension = {}) const {
+    return key.sign({bytes_of(*this).first(offsetof(Handshake, signature)), extension});
+  }
+};
+
+static_assert(std::has_unique_object_representations_v<Handshake> && sizeof(Handshake) == 248);
+
+/// A well-formed handshake packet. It comes from anybody until `authenticate` has said otherwise.
+struct ReceivedHandshake {
+  /// Nothing if it is malformed.
+  static std::optional<ReceivedHandshake> parse(Bytes bytes, const Arrival& arrival,
+                                                const Device& device, const AddressFormat& format);
+
+  /// Whether it is signed with `candidate`. If so, that is now `pass`, and `sender` has its token.
+  bool authenticate(const Pass& candidate);
+
+  /// Whether it comes from elsewhere than its locator, so that nothing vouches for its name.
+  bool name_unproven() const { return route.remote != locator; }
+
+  Handshake packet;
+  Address locator;
+  Route route;  // for a reply; empty if there is no way back
+  // The rest is empty in a refusal, and in a packet of another version.
+  Bytes extension;  // in the device's buffer
+  Pass pass;
+  ContextAddress sender;
+  Address destination;
+  uint64_t alias = 0;  // a hash of `destination`, or 0 if that is our device's own address
+  /// If the sender has several: the locator's, and then the others. Their addresses are
+  /// well-formed.
+  std::vector<WireRail> rails;
+};
+
+}  // namespace netshm::net

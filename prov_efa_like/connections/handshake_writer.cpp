@@ -1,0 +1,119 @@
+#include "prov_efa_like/connections/handshake_writer.hpp"
+
+namespace netshm::net {
+
+HandshakeWriter::HandshakeWriter(const RailSet& rails, const EndpointConfig& config,
+                                 uint8_t context, uint32_t features, Duration keepalive_period)
+    : device_state_(rails[0].state),
+      other_rails_(rails.advertised().subspan(1)),
+      token_(config.name.token()),
+      born_(device_state_.device.now()),
+      common_{
+          .from_context = context,
+          .locator = WireAddress::of(device_state_.device.address()),
+          .from = WireAddress::of(config.name),
+          .incarnation = config.incarnation,
+          .largest_datagram = static_cast<uint32_t>(device_state_.device.traits().sizes.front()),
+          .inject_size = static_cast<uint32_t>(config.inject_size),
+          .features = features,
+          .keepalive_ms = static_cast<uint32_t>(std::min<int64_t>(
+              std::chrono::ceil<std::chrono::milliseconds>(keepalive_period).count(), UINT32_MAX)),
+          .network = rails.advertised().front().network} {}
+
+Duration HandshakeWriter::round_trip_of(const Handshake& reply, Time now) const {
+  if (reply.echoed_age_us == 0) return {};
+  return (static_cast<uint32_t>(age(now) / 1us) - reply.echoed_age_us + 1) * 1us;
+}
+
+Handshake HandshakeWriter::packet(PacketType type, unsigned path) const {
+  const Device& device = device_state_.device;
+  Handshake result = common_;
+  result.type = type;
+  result.path = static_cast<uint8_t>(path % device.traits().paths);
+  result.age_ns = static_cast<uint64_t>(age(device.now()) / 1ns);
+  result.window = static_cast<uint32_t>(device_state_.grants.first_window());
+  return result;
+}
+
+Handshake HandshakeWriter::packet_of(const Connection& connection, PacketType type,
+                                     unsigned path) const {
+  Handshake result = packet(type, connection.route.single_path ? 0 : path);
+  result.to_context = connection.name.context;
+  result.nonce = connection.nonce;
+  if (type != PacketType::hello) result.echo = connection.peer_nonce;
+  result.flags = static_cast<uint8_t>((connection.reach.behind_nat ? Handshake::kBehindNat : 0) |
+                                      (connection.route.single_path ? Handshake::kSinglePath : 0));
+  return result;
+}
+
+Handshake HandshakeWriter::reply_to(const Handshake& hello, PacketType type) const {
+  Handshake result = packet(type, hello.path);
+  result.echo = hello.nonce;
+  result.echoed_age_us = echoed_age_of(hello);
+  return result;
+}
+
+int HandshakeWriter::send(Handshake packet, const Pass& pass, const Route& route,
+                          std::span<const WireRail> rails) {
+  if (route.remote.empty()) return 0;
+  packet.to = WireAddress::of(route.remote);
+  packet.rails = static_cast<uint8_t>(rails.size());
+  packet.size += rails.size_bytes();
+  packet.credential = pass.credential;
+  if (packet.tells_token())
+    packet.masked_token = static_cast<uint64_t>(token_) ^ packet.mask_by(pass.secret);
+  packet.signature = packet.signature_by(pass.secret, std::as_bytes(rails));
+  std::array<std::byte, sizeof packet + kMostRails * sizeof(WireRail)> datagram;
+  store(datagram.data(), packet);
+  copy_bytes(&datagram[sizeof packet], std::as_bytes(rails));
+  return device_state_.send(route, packet.path, Bytes(datagram).first(packet.size));
+}
+
+int HandshakeWriter::hello(const Connection& connection, unsigned path, uint32_t echoed_age_us) {
+  Handshake hello = packet_of(connection, PacketType::hello, path);
+  hello.cookie = connection.cookie;
+  hello.echoed_age_us = echoed_age_us;
+  return send(hello, connection.pass, connection.route, other_rails_);
+}
+
+void HandshakeWriter::welcome(const Connection& connection, unsigned path) {
+  send(packet_of(connection, PacketType::welcome, path), connection.pass, connection.route,
+       other_rails_);
+}
+
+void HandshakeWriter::inquiry(const Connection& connection, unsigned path) {
+  send(packet_of(connection, PacketType::inquiry, path), connection.pass, connection.route);
+}
+
+void HandshakeWriter::challenge(const ReceivedHandshake& hello, uint64_t cookie) {
+  Handshake challenge = reply_to(hello.packet, PacketType::challenge);
+  challenge.cookie = cookie;
+  send(challenge, hello.pass, hello.route);
+}
+
+void HandshakeWriter::redirect(const ReceivedHandshake& hello, const Address& locator) {
+  Handshake redirect = reply_to(hello.packet, PacketType::redirect);
+  redirect.locator = WireAddress::of(locator);
+  send(redirect, hello.pass, hello.route);
+}
+
+void HandshakeWriter::reset(const ReceivedHandshake& inquiry) {
+  Handshake reset = packet(PacketType::reset, inquiry.packet.path);
+  reset.nonce = inquiry.packet.echo;
+  reset.echo = inquiry.packet.nonce;
+  send(reset, inquiry.pass, inquiry.route);
+}
+
+void HandshakeWriter::refuse(const ReceivedHandshake& question, Handshake::Refusal reason) {
+  if (question.route.remote.empty()) return;
+  // It bears no signature for a stranger to guess a secret from.
+  const Handshake refusal{.type = PacketType::refusal,
+                          .size = Handshake::kRefusalSize,
+                          .refusal = reason,
+                          .nonce = question.packet.echo,
+                          .echo = question.packet.nonce,
+                          .locator = common_.locator};
+  device_state_.send(question.route, question.packet.path, bytes_of(refusal).first(refusal.size));
+}
+
+}  // namespace netshm::net

@@ -1,0 +1,50 @@
+#pragma once
+
+#include "peer_api/provider.hpp"
+#include "prov_efa_like/connections/connection.hpp"
+#include "prov_efa_like/connections/rail_set.hpp"
+
+namespace netshm::net {
+
+/// Puts what this context says of itself into handshake packets, signs them and sends them.
+class HandshakeWriter {
+ public:
+  HandshakeWriter(const RailSet& rails, const EndpointConfig& config, uint8_t context,
+                  uint32_t features, Duration keepalive_period);
+
+  /// Since this incarnation began.
+  Duration age(Time now) const { return now - born_; }
+  /// Zero if `reply` does not tell.
+  Duration round_trip_of(const Handshake& reply, Time now) const;
+
+  /// Returns an error as Device::send does.
+  int hello(const Connection& connection, unsigned path, uint32_t echoed_age_us);
+  void welcome(const Connection& connection, unsigned path);
+  void inquiry(const Connection& connection, unsigned path);
+
+  // These answer a packet, are signed as that was, and keep nothing.
+  void challenge(const ReceivedHandshake& hello, uint64_t cookie);
+  void redirect(const ReceivedHandshake& hello, const Address& locator);
+  void reset(const ReceivedHandshake& inquiry);
+  void refuse(const ReceivedHandshake& question, Handshake::Refusal reason);
+
+  /// For a packet that answers `question` at once.
+  static uint32_t echoed_age_of(const Handshake& question) {
+    return std::max(static_cast<uint32_t>(question.age_ns / 1000), 1U);
+  }
+
+ private:
+  Handshake packet(PacketType type, unsigned path) const;
+  Handshake packet_of(const Connection& connection, PacketType type, unsigned path) const;
+  Handshake reply_to(const Handshake& hello, PacketType type) const;
+  int send(Handshake packet, const Pass& pass, const Route& route,
+           std::span<const WireRail> rails = {});
+
+  DeviceState& device_state_;
+  const std::span<const WireRail> other_rails_;
+  const Token token_;
+  const Time born_;
+  const Handshake common_;  // the fields that never change
+};
+
+}  // namespace netshm::net

@@ -1,0 +1,91 @@
+#include "prov_efa_like/connections/rail_set.hpp"
+
+#include <sys/epoll.h>
+
+#include <bitset>
+
+namespace netshm::net {
+namespace {
+
+constexpr Duration kSilenceOfQuietRail = 500us;
+constexpr Duration kPauseOfQuietRail = 40us;
+
+/// Rails of one network pair up, and then the others, each in the order of their lists.
+std::vector<std::pair<size_t, size_t>> match_rails(std::span<const WireRail> left,
+                                                   std::span<const WireRail> right) {
+  std::vector<std::pair<size_t, size_t>> pairs;
+  std::bitset<kMostRails> left_taken;
+  std::bitset<kMostRails> right_taken;
+  for (const bool any_network : {false, true}) {
+    for (size_t i = 0; i < left.size(); ++i) {
+      for (size_t j = 0; j < right.size() && !left_taken[i]; ++j) {
+        if (right_taken[j] || (!any_network && left[i].network != right[j].network)) continue;
+        left_taken[i] = right_taken[j] = true;
+        pairs.emplace_back(i, j);
+      }
+    }
+  }
+  return pairs;
+}
+
+}  // namespace
+
+RailSet::RailSet(std::vector<Rail> rails, Duration peer_timeout) {
+  NETSHM_ASSERT(!rails.empty() && rails.size() <= kMostRails);
+  for (Rail& rail : rails) {
+    const Device& device = *rail.device;
+    const Signature digest = Secret().sign({std::as_bytes(std::span(rail.network))});
+    advertised_.push_back({static_cast<uint32_t>(digest.words[0]),
+                           static_cast<uint32_t>(device.traits().sizes.front()),
+                           WireAddress::of(device.address())});
+    if (rails.size() > 1) {
+      if (!events_) events_ = make_epoll();
+      epoll_event readable{.events = EPOLLIN};
+      checked(epoll_ctl(events_.get(), EPOLL_CTL_ADD, device.fd(), &readable), "epoll_ctl");
+    }
+    members_.push_back(std::make_unique<Member>(std::move(rail), peer_timeout));
+  }
+  busiest_ = members_.front().get();
+}
+
+std::vector<RailPair> RailSet::pair_with(const ReceivedHandshake& theirs, bool goes_first) const {
+  if (size() == 1 || theirs.rails.size() < 2) return {};
+  std::vector<RailPair> pairs;
+  for (auto [own, other] : goes_first ? match_rails(advertised_, theirs.rails)
+                                      : match_rails(theirs.rails, advertised_)) {
+    if (!goes_first) std::swap(own, other);
+    if (own == 0 && other == 0) continue;
+    const WireRail& remote = theirs.rails[other];
+    pairs.push_back({&members_[own]->state, remote.address.unpacked(),
+                     std::min(remote.largest_datagram, advertised_[own].largest_datagram)});
+  }
+  return pairs;
+}
+
+bool RailSet::is_due(Member& rail, Time now) {
+  if (now - rail.arrived_at < kSilenceOfQuietRail) return true;
+  if (now < rail.look_at) return false;
+  rail.look_at = now + kPauseOfQuietRail;
+  return true;
+}
+
+bool RailSet::arm() {
+  bool safe = true;
+  for (const auto& member : members_) {
+    member->look_at = kAtOnce;  // it may be the one that ends the sleep
+    safe &= member->device->arm();
+  }
+  return safe;
+}
+
+int RailSet::check_devices() {
+  int any = 0;
+  for (const auto& member : members_) {
+    const int failure = member->device->failure();
+    member->state.failed = failure != 0;
+    if (failure != 0) any = failure;
+  }
+  return any;
+}
+
+}  // namespace netshm::net

@@ -1,0 +1,51 @@
+#pragma once
+
+#include "prov_efa_like/connections/handshake.hpp"
+
+namespace netshm::net {
+
+/// One context's path over its NICs: it sorts datagrams to connections, and runs their timers.
+///
+/// Calls point down this list: NicTransport, Handshaker, Reachability and ConnectionTable,
+/// Connection, Schedule and RailSet, Stream, Multipath, Subflow, Device.
+class NicTransport final : public Transport {
+ public:
+  /// `contexts` has the device address of each of the endpoint's contexts.
+  NicTransport(std::vector<Rail> rails, const EndpointConfig& config, uint8_t context,
+               std::vector<Address> contexts, const Settings& settings);
+
+  void start(TransportHost& host) override { schedule_.start(host); }
+  Channel* connect(const ContextAddress& peer, const char*& why_not) override;
+  bool poll() override;
+  int wait_fd() const override { return rails_.fd(); }
+  Time arm() override;
+  /// Keepalives are seconds apart, so they do not count as a deadline of the polls.
+  Time on_timer(Time /*now*/) override { return reachability_.on_timer(device_->now()); }
+  bool flushed() const override;
+  bool say_goodbye() override;
+  netshm_path_stats statistics() const override;
+  std::vector<netshm_rail_stats> rail_statistics() const override;
+
+  /// When a timer is due. Unlike arm(), this sends nothing ahead of its time.
+  Time deadline() const;
+
+ private:
+  bool poll_rail(RailSet::Member& rail, Time& now);
+  void on_datagrams(DeviceState& rail, const Arrival& arrival, Time now);
+  void on_packet(DeviceState& rail, Bytes packet, const Arrival& arrival,
+                 const Reception& reception);
+  void on_icmp_error(DeviceState& rail, const IcmpError& icmp, Time now);
+  void transmit_waiting(Time now);
+  void run_timers(Time now, bool flush_acks);
+  void on_deadline(Connection& connection, Time now);
+
+  RailSet rails_;
+  Device* const device_;  // the first rail's
+  RemoteReader* const reader_;
+  Schedule schedule_;
+  Reachability reachability_;
+  ConnectionTable connections_;
+  Handshaker handshaker_;
+};
+
+}  // namespace netshm::net

@@ -1,0 +1,79 @@
+#include "prov_efa_like/discovery/rail_choice.hpp"
+
+#include "core/settings/settings.hpp"
+#include "prov_efa_like/connections/handshake_packet.hpp"
+#include "prov_efa_like/udp/ip_address.hpp"
+
+namespace netshm::net {
+namespace {
+
+InterfaceFilter rail_filter(const Settings& settings) { return {"FI_NET_RAILS", settings.rails}; }
+
+std::optional<size_t> place_among_rails(const EntrySpec& spec, const InterfaceFilter& filter) {
+  // A list of exclusions chooses all the rest, but loopback leads to no other host.
+  if (spec.domain == "lo" && !filter.has_choices()) return {};
+  return place_of(spec, filter);
+}
+
+/// Moves the rails to the front, and returns how many there are.
+size_t put_rails_first(std::vector<EntrySpec>& specs, const InterfaceFilter& filter,
+                       bool keep_order) {
+  const auto rank = [&](const EntrySpec& spec) {
+    const auto place = place_among_rails(spec, filter);
+    return !place ? SIZE_MAX : keep_order ? 0 : *place;
+  };
+  std::ranges::stable_sort(specs, {}, rank);
+  return std::ranges::find(specs, SIZE_MAX, rank) - specs.begin();
+}
+
+}  // namespace
+
+std::optional<size_t> place_of(const EntrySpec& spec, const InterfaceFilter& filter) {
+  const bool has_gid = spec.address_format == FI_ADDR_IB_UD;  // a verbs address starts with it
+  const Bytes host = has_gid ? spec.source.bytes().first(16) : ip::host_of(spec.source);
+  return filter.place_of(spec.domain, ip_bytes(host));
+}
+
+void merge_rails(std::vector<EntrySpec>& specs, const Query& query, const Settings& settings) {
+  if (settings.rails.empty()) return;
+  const size_t rails = put_rails_first(specs, rail_filter(settings), !settings.interfaces.empty());
+  if (rails == 0) {
+    log::warn("FI_NET_RAILS=\"{}\" names no interface that is up and suits the query",
+              settings.rails);
+  }
+  // Hints that name a domain or a fabric may ask for any rail, and get the others with it.
+  const fi_info* hints = query.hints;
+  if (hints && ((hints->domain_attr && hints->domain_attr->name) ||
+                (hints->fabric_attr && hints->fabric_attr->name))) {
+    return;
+  }
+  std::vector<EntrySpec> merged;
+  for (size_t i = 0; i < specs.size(); ++i) {
+    if (i >= rails ||
+        std::ranges::count(merged, specs[i].address_format, &EntrySpec::address_format) == 0) {
+      merged.push_back(std::move(specs[i]));
+    }
+  }
+  specs = std::move(merged);
+}
+
+std::vector<EntrySpec> rails_of(std::string_view name, size_t address_size,
+                                std::vector<EntrySpec> all, const Settings& settings) {
+  std::erase_if(all, [&](const EntrySpec& spec) { return spec.source.size() != address_size; });
+  all.resize(put_rails_first(all, rail_filter(settings), false));
+  const auto own = std::ranges::find(all, name, &EntrySpec::domain);
+  if (own == all.end()) return {};
+  std::vector<EntrySpec> rails{*own};
+  for (const EntrySpec& spec : all) {
+    if (std::ranges::count(rails, spec.domain, &EntrySpec::domain) > 0) continue;
+    if (rails.size() < kMostRails) {
+      rails.push_back(spec);
+    } else {
+      log::warn("FI_NET_RAILS: {} is left out, as there are at most {} rails", spec.domain,
+                kMostRails);
+    }
+  }
+  return rails;
+}
+
+}  // namespace netshm::net
