@@ -17,7 +17,7 @@ fi_ops_av_set AddressSet::set_ops = {
     .addr = entry<&AddressSet::get_address>,
 };
 
-AddressSet::AddressSet(AddressVector& av, const fi_av_set_attr& attr, void* context)
+AddressSet::AddressSet(AddressVectorHandle& av, const fi_av_set_attr& attr, void* context)
     : Fid(FI_CLASS_AV_SET, context), av_(&av) {
   ops = &set_ops;
   // Every set can do everything, so naming some collectives saves nothing.

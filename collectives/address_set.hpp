@@ -3,7 +3,7 @@
 #include <unordered_set>
 #include <vector>
 
-#include "core/tables/address_vector.hpp"
+#include "ofi/address_vector.hpp"
 
 namespace netshm::collectives {
 
@@ -13,9 +13,9 @@ fi_addr_t new_collective_address();
 /// fi_av_set(3). As libfabric has it, the application keeps calls on one set apart.
 class AddressSet final : public Fid<fid_av_set> {
  public:
-  AddressSet(AddressVector& av, const fi_av_set_attr& attr, void* context);
+  AddressSet(AddressVectorHandle& av, const fi_av_set_attr& attr, void* context);
 
-  const AddressVector& av() const { return *av_; }
+  const AddressVectorHandle& av() const { return *av_; }
   const std::vector<fi_addr_t>& members() const { return members_; }
   fi_addr_t address() const { return address_; }
   Bytes key() const { return key_; }
@@ -35,7 +35,7 @@ class AddressSet final : public Fid<fid_av_set> {
 
   static fi_ops_av_set set_ops;
 
-  Use<AddressVector> av_;
+  Use<AddressVectorHandle> av_;
   const fi_addr_t address_ = new_collective_address();
   std::vector<std::byte> key_;
   std::vector<fi_addr_t> members_;

@@ -180,7 +180,7 @@ int create_group_on(fid* handle, const netshm_group_attr* attr, fid_mc** out,
 
 netshm_ops_collective extension = {.size = sizeof extension, .create_group = create_group_on};
 
-int open_set(AddressVector& av, const fi_av_set_attr& attr, fid_av_set** out, void* context) {
+int open_set(AddressVectorHandle& av, const fi_av_set_attr& attr, fid_av_set** out, void* context) {
   return hand_out<AddressSet>(out, av, attr, context);
 }
 

@@ -27,7 +27,7 @@ struct Card {
 uint64_t hash_of(std::string_view text) { return mix(0, bytes_at(text.data(), text.size())); }
 
 /// All that an address tells of its node.
-uint64_t label_by_address(const AddressVector& av, const Address& address) {
+uint64_t label_by_address(const AddressVectorHandle& av, const Address& address) {
   const std::string name = av.format().to_text(address);
   return hash_of(std::string_view(name).substr(0, name.rfind(':')));
 }
@@ -54,7 +54,7 @@ void check_size(size_t size) {
 /// The series is a hash of the members' names, and the labels are what those names tell.
 Membership membership_of(const EndpointCore& core, std::vector<fi_addr_t> members, Origin origin) {
   check_size(members.size());
-  AddressVector& av = *core.av();
+  AddressVectorHandle& av = *core.av();
   Membership membership{origin, std::move(members)};
   for (const fi_addr_t member : membership.members) {
     const auto name = av.index_of(member) == member ? av.find(member) : std::nullopt;
@@ -98,7 +98,7 @@ std::vector<Card> exchange_cards(const EndpointHandle& endpoint, const netshm_gr
 }
 
 /// An address that is there already is not inserted again, so that one removal still removes it.
-fi_addr_t enter(AddressVector& av, const Card& card) {
+fi_addr_t enter(AddressVectorHandle& av, const Card& card) {
   const Address name = av.format().parse(card.name.data(), card.name_size).value_or(Address());
   fi_addr_t address = av.names_of(name).index;
   if (address != FI_ADDR_NOTAVAIL) return address;

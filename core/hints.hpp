@@ -1,12 +1,13 @@
-// fi_getinfo(3): turning what a provider has to offer into an fi_info that satisfies the hints.
+// A provider's part of fi_getinfo(3): it answers a Query with an EntrySpec for each entry that it
+// offers. ofi/hints.hpp then holds each EntrySpec against the application's hints.
 #pragma once
 
 #include <functional>
-#include <memory>
 #include <string>
 
 #include "core/base/abi.hpp"
 #include "core/base/limits.hpp"
+#include "core/base/log.hpp"
 #include "core/tables/address.hpp"
 
 namespace netshm {
@@ -30,8 +31,22 @@ struct Ends {
   Address source;
   Address destination;
 };
-/// Throws if one is not in `format`.
-Ends ends_of(const Query& query, const AddressFormat& format);
+
+/// Throws if an address is not in `format`.
+inline Ends ends_of(const Query& query, const AddressFormat& format) {
+  const auto given = [&](const void* raw, size_t size, const char* field) {
+    if (!raw) return Address{};
+    if (const auto address = format.parse(raw, size)) return *address;
+    fail(FI_ENODATA, "the hints' {} is in another format", field);
+  };
+  const fi_info hints = query.hints ? *query.hints : fi_info{};
+  const bool named = query.node || query.service;
+  const bool names_source = named && query.flags & FI_SOURCE;
+  const Address resolved = named ? format.resolve(query.node, query.service) : Address{};
+  return {
+      names_source ? resolved : given(hints.src_addr, hints.src_addrlen, "src_addr"),
+      named && !names_source ? resolved : given(hints.dest_addr, hints.dest_addrlen, "dest_addr")};
+}
 
 /// What tells one entry from the others.
 struct EntrySpec {
@@ -51,36 +66,5 @@ struct EntrySpec {
   uint32_t stands_in_for = FI_PROTO_UNSPEC;  // another provider's protocol, echoed if hints name it
   std::function<fid_nic*()> make_nic;
 };
-
-struct InfoDeleter {
-  void operator()(fi_info* info) const { fi_freeinfo(info); }
-};
-using Info = std::unique_ptr<fi_info, InfoDeleter>;
-
-/// Null, with a log line that names the field, if the hints rule the entry out.
-Info match(const EntrySpec& spec, const Query& query, std::string_view entry_name);
-
-/// What an endpoint made from `info` can do, with all that its capabilities leave open.
-uint64_t caps_of(const fi_info& info);
-uint64_t caps_of(uint64_t caps);
-
-/// A copy that fi_freeinfo can free.
-char* c_string(std::string_view text);
-
-constexpr uint64_t kCompletionLevels =
-    FI_INJECT_COMPLETE | FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE;
-/// What an endpoint's default flags may hold.
-constexpr uint64_t kDefaultTxFlags =
-    FI_COMPLETION | FI_INJECT | kCompletionLevels | FI_COMMIT_COMPLETE;
-/// Applications give a sender's flags to receives too, where they mean nothing.
-constexpr uint64_t kDefaultRxFlags = FI_MULTI_RECV | kDefaultTxFlags;
-
-/// Orders that hold on every endpoint, and those for which operations may have to wait.
-constexpr uint64_t kFreeOrders = FI_ORDER_SAS | FI_ORDER_ATOMIC_RAR | FI_ORDER_ATOMIC_RAW |
-                                 FI_ORDER_ATOMIC_WAR | FI_ORDER_ATOMIC_WAW;
-constexpr uint64_t kRmaOrders = FI_ORDER_RAR | FI_ORDER_RAW | FI_ORDER_RAS | FI_ORDER_WAR |
-                                FI_ORDER_WAW | FI_ORDER_WAS | FI_ORDER_SAR | FI_ORDER_SAW |
-                                FI_ORDER_RMA_RAR | FI_ORDER_RMA_RAW | FI_ORDER_RMA_WAR |
-                                FI_ORDER_RMA_WAW;
 
 }  // namespace netshm

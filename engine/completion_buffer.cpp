@@ -1,6 +1,6 @@
 #include "engine/completion_buffer.hpp"
 
-#include "core/object.hpp"
+#include "core/base/c_boundary.hpp"
 
 namespace netshm {
 

@@ -3,6 +3,7 @@
 
 #include "core/base/fifo.hpp"
 #include "core/base/lock.hpp"
+#include "core/tables/region_table.hpp"
 #include "peer_api/owner.hpp"
 
 namespace netshm {
@@ -21,18 +22,6 @@ class Wakeable {
   ~Wakeable() = default;
   virtual void wake() = 0;
   std::atomic<bool> armed_ = false;
-};
-
-/// A counter, as the engine sees it. Thread-safe.
-class EventCounter {
- public:
-  virtual void count(bool succeeded) = 0;
-  virtual void count_many(uint64_t successes) = 0;
-  /// Wakes whoever sleeps on it, though it has not moved.
-  virtual void wake_sleepers() = 0;
-
- protected:
-  ~EventCounter() = default;
 };
 
 /// The array of an fi_cq_read that is under way. While the buffer is empty, what that call's own

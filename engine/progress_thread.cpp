@@ -7,7 +7,7 @@
 #include <array>
 
 #include "core/base/lock.hpp"
-#include "core/object.hpp"
+#include "core/base/log.hpp"
 #include "core/os/background_thread.hpp"
 #include "core/os/unix_socket.hpp"
 #include "engine/drain.hpp"

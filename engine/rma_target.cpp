@@ -66,7 +66,7 @@ atomics::Operation operation_of(const InlineRma& frame, Bytes payload, std::byte
 
 const MrEntry* RmaTarget::entry_for(uint64_t key) {
   std::optional<MrEntry>& recent = recent_[key % recent_.size()];
-  if (!recent || recent->key != key) recent = regions_.find(key, endpoint_);
+  if (!recent || recent->key != key) recent = regions_.find(key);
   return recent ? &*recent : nullptr;
 }
 
@@ -116,7 +116,7 @@ void RmaTarget::count_mapped(const MrEntry& region, uint64_t rights, uint64_t ti
   const Bindings& bound = completions_.rx;
   if (EventCounter* counter = rights & FI_REMOTE_READ ? bound.reads : bound.writes)
     counter->count_many(times);
-  if (CounterFid* counter = rights & FI_REMOTE_WRITE ? region.writes : region.reads)
+  if (EventCounter* counter = rights & FI_REMOTE_WRITE ? region.writes : region.reads)
     counter->count_many(times);
 }
 

@@ -10,9 +10,9 @@ namespace netshm {
 class RmaTarget final : Inbound::Consumer, Listener {
  public:
   /// `rights` is what the endpoint's capabilities let peers do.
-  RmaTarget(const CompletionWriter& completions, RegionTable& regions, const fid* endpoint,
+  RmaTarget(const CompletionWriter& completions, RegionTable& regions, const fid* /*endpoint*/,
             uint64_t rights)
-      : completions_(completions), regions_(regions), endpoint_(endpoint), rights_(rights) {}
+      : completions_(completions), regions_(regions), rights_(rights) {}
 
   // These two throw Violation.
   void on_inline(Sender& sender, const InlineRma& frame, Bytes payload);
@@ -54,7 +54,6 @@ class RmaTarget final : Inbound::Consumer, Listener {
 
   const CompletionWriter& completions_;
   RegionTable& regions_;
-  const fid* endpoint_;
   const uint64_t rights_;
   bool served_ = false;
   // Copies, so that contexts on other threads share no lock.

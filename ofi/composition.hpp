@@ -1,7 +1,7 @@
 // What an entry is made of. plugin/ chooses the parts, which nothing here may include.
 #pragma once
 
-#include "core/tables/address_vector.hpp"
+#include "ofi/address_vector.hpp"
 #include "peer_api/provider.hpp"
 
 namespace netshm {
@@ -11,7 +11,7 @@ class EndpointHandle;
 /// The entry points of fi_collective(3) and fi_av_set(3). They refuse by throwing Error.
 struct CollectiveCalls {
   fi_ops_collective* operations;
-  AddressVector::SetOpener open_set;
+  AddressVectorHandle::SetOpener open_set;
   int (*join)(EndpointHandle& endpoint, const fi_collective_addr& members, uint64_t flags,
               fid_mc** out, void* context);
   int (*query)(fi_collective_op collective, fi_collective_attr& attr, uint64_t flags);
@@ -24,6 +24,8 @@ struct Composition {
   const char* name;
   const Provider& provider;
   const CollectiveCalls* collectives = nullptr;
+  std::unique_ptr<RegionMove> (*move_region)(MutableBytes region, bool for_peers,
+                                             const Settings& settings) = nullptr;
 };
 
 /// What the collectives keep for one endpoint.

@@ -17,7 +17,7 @@ fi_ops_cntr Counter::counter_ops = {
 
 Counter::Counter(Object& domain, DueWork& triggers, DomainCounters& domain_counters,
                  const fi_cntr_attr& attr, void* context, Owner owner)
-    : CounterFid(FI_CLASS_CNTR, context),
+    : Fid(FI_CLASS_CNTR, context),
       Waitable(checked_wait_kind(attr.wait_obj), attr.wait_set, &triggers),
       domain_counters_(domain_counters),
       owner_(std::move(owner)),
@@ -84,8 +84,6 @@ Counter& Counter::of(const Object& domain, const fid_cntr* handle) {
   if (!counter || &counter->domain() != &domain) fail(FI_EINVAL, "not a counter of this domain");
   return *counter;
 }
-
-void Counter::follow_domain() { domain_counters_.add(*this); }
 
 template <uint64_t Counter::Values::*Which>
 uint64_t Counter::read() {

@@ -1,13 +1,12 @@
 #pragma once
 
-#include "core/tables/region_table.hpp"
 #include "engine/request.hpp"
 #include "ofi/domain_counters.hpp"
 
 namespace netshm {
 
 /// fi_cntr(3). Thread-safe.
-class Counter : public CounterFid, public Waitable, public Listener, public EventCounter {
+class Counter : public Fid<fid_cntr>, public Waitable, public Listener, public EventCounter {
  public:
   /// If set, it is another provider's counter, and takes our counts as in fi_peer(3).
   using Owner = std::function<void(bool succeeded)>;
@@ -23,7 +22,8 @@ class Counter : public CounterFid, public Waitable, public Listener, public Even
   void count(bool succeeded) final;
   void count_many(uint64_t successes) final;
   void wake_sleepers() final { notify(); }
-  void follow_domain() final;
+  /// From now on reading it drives every endpoint of the domain, since any of them may count here.
+  void follow_domain() { domain_counters_.add(*this); }
   bool has_owner() const { return owner_ != nullptr; }
   /// As the completion counter of deferred work.
   void completed(void* /*context*/, int error, size_t, uint64_t) final { count(error == 0); }

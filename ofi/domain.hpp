@@ -2,13 +2,12 @@
 
 #include <netshm/memory.h>
 
-#include <mutex>
-
-#include "core/hints.hpp"
+#include "core/hmem/locator.hpp"
 #include "core/tables/region_table.hpp"
 #include "ofi/domain_counters.hpp"
 #include "ofi/event_queue.hpp"
 #include "ofi/fabric.hpp"
+#include "ofi/hints.hpp"
 #include "ofi/shareable_memory.hpp"
 #include "ofi/triggers.hpp"
 
@@ -26,6 +25,8 @@ class Domain : public Fid<fid_domain> {
   /// Those of the entry that it was opened with.
   uint64_t caps() const { return caps_; }
   bool progresses_itself() const { return automatic_; }
+  /// Whether another provider uses this domain as its peer, through fi_peer(3).
+  bool has_foreign_owner() const { return has_foreign_owner_; }
   /// The one bound to the domain, if any.
   EventQueue* event_queue() const { return event_queue_.get(); }
   hmem::Locator& locator() { return locator_; }
@@ -45,16 +46,9 @@ class Domain : public Fid<fid_domain> {
   Domain(Fabric& fabric, const fi_info& info, void* context);
 
  private:
-  int register_buffer(const void* buffer, size_t size, uint64_t access, uint64_t offset,
-                      uint64_t key, uint64_t flags, fid_mr** out, void* context);
-  int register_vector(const iovec* parts, size_t count, uint64_t access, uint64_t offset,
-                      uint64_t key, uint64_t flags, fid_mr** out, void* context);
-  int register_with(const struct fi_mr_attr* attr, uint64_t flags, fid_mr** out);
-  int register_dmabuf(const struct fi_mr_attr& attr, uint64_t flags, fid_mr** out);
   int allocate_memory(size_t size, void** out);
   int release_memory(void* memory);
 
-  static fi_ops_mr mr_ops;
   static netshm_ops_memory memory_ops;
 
   Use<Fabric> fabric_;
@@ -79,5 +73,8 @@ Secret key_in(const Attr* attr, const Secret& otherwise) {
   if (!attr || !attr->auth_key || attr->auth_key_size == 0) return otherwise;
   return Secret(bytes_at(attr->auth_key, attr->auth_key_size));
 }
+
+/// In memory_region.cpp.
+extern fi_ops_mr mr_ops;
 
 }  // namespace netshm

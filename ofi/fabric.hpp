@@ -2,20 +2,21 @@
 
 #include <string>
 
-#include "core/object.hpp"
 #include "ofi/composition.hpp"
+#include "ofi/object.hpp"
 
 namespace netshm {
 
 /// fi_fabric(3), for any composition of providers.
 class Fabric : public Fid<fid_fabric> {
  public:
+  Fabric(const Composition& composition, const char* name, fi_ops_fabric& table, void* context)
+      : Fid(FI_CLASS_FABRIC, context), composition_(composition), name_(name) {
+    ops = &table;
+  }
+
   const Composition& composition() const { return composition_; }
   const std::string& name() const { return name_; }
-
- protected:
-  Fabric(const Composition& composition, const char* name, void* context)
-      : Fid(FI_CLASS_FABRIC, context), composition_(composition), name_(name) {}
 
  private:
   const Composition composition_;

@@ -1,6 +1,5 @@
 #include "ofi/factory.hpp"
 
-#include "core/tables/address_vector.hpp"
 #include "ofi/endpoint/atomic_calls.hpp"
 #include "ofi/endpoint/deferred_work.hpp"
 #include "ofi/endpoint/endpoint.hpp"
@@ -12,100 +11,54 @@
 namespace netshm {
 namespace {
 
-class DomainFactory final : public Domain {
- public:
-  DomainFactory(Fabric& fabric, const fi_info& info, void* context)
-      : Domain(fabric, info, context) {
-    ops = &domain_ops;
-  }
-
-  int control(int command, void* argument) override {
-    const bool deferred =
-        command == FI_QUEUE_WORK || command == FI_CANCEL_WORK || command == FI_FLUSH_WORK;
-    return deferred ? control_deferred_work(*this, command, argument)
-                    : Domain::control(command, argument);
-  }
-
- private:
-  int open_av(fi_av_attr* attr, fid_av** out, void* context);
-  int open_cq(fi_cq_attr* attr, fid_cq** out, void* context);
-  int open_counter(fi_cntr_attr* attr, fid_cntr** out, void* context);
-  int open_poll_set(fi_poll_attr* attr, fid_poll** out);
-  int open_endpoint(fi_info* info, fid_ep** out, void* context);
-  int open_endpoint_with(fi_info* info, fid_ep** out, uint64_t flags, void* context);
-  int open_scalable(fi_info* info, fid_ep** out, void* context);
-  int open_shared_tx(fi_tx_attr* attr, fid_stx** out, void* context);
-  int open_shared_rx(fi_rx_attr* attr, fid_ep** out, void* context);
-  int query_atomic(fi_datatype datatype, fi_op op, fi_atomic_attr* attr, uint64_t flags);
-  int query_collective(fi_collective_op collective, fi_collective_attr* attr, uint64_t flags);
-
-  static fi_ops_domain domain_ops;
-};
-
-fi_ops_domain DomainFactory::domain_ops = {
-    .size = sizeof(fi_ops_domain),
-    .av_open = entry<&DomainFactory::open_av>,
-    .cq_open = entry<&DomainFactory::open_cq>,
-    .endpoint = entry<&DomainFactory::open_endpoint>,
-    .scalable_ep = entry<&DomainFactory::open_scalable>,
-    .cntr_open = entry<&DomainFactory::open_counter>,
-    .poll_open = entry<&DomainFactory::open_poll_set>,
-    .stx_ctx = entry<&DomainFactory::open_shared_tx>,
-    .srx_ctx = entry<&DomainFactory::open_shared_rx>,
-    .query_atomic = entry<&DomainFactory::query_atomic>,
-    .query_collective = entry<&DomainFactory::query_collective>,
-    .endpoint2 = entry<&DomainFactory::open_endpoint_with>,
-};
-
-int DomainFactory::open_av(fi_av_attr* attr, fid_av** out, void* context) {
-  hand_out<AddressVector>(out, *this, provider().format(), required(attr, "attr"), context, name());
-  if (const CollectiveCalls* calls = composition().collectives) {
-    static_cast<AddressVector*>(*out)->offer_sets(calls->open_set);
-  }
-  return 0;
+int open_av(Domain& domain, fi_av_attr* attr, fid_av** out, void* context) {
+  const CollectiveCalls* calls = domain.composition().collectives;
+  return hand_out<AddressVectorHandle>(out, domain, domain.name(), domain.provider().format(),
+                                       required(attr, "attr"), calls ? calls->open_set : nullptr,
+                                       context);
 }
 
-int DomainFactory::open_cq(fi_cq_attr* attr, fid_cq** out, void* context) {
+int open_cq(Domain& domain, fi_cq_attr* attr, fid_cq** out, void* context) {
   fi_cq_attr defaults{};
   if (!attr) attr = &defaults;  // not a copy, as the format that is chosen goes back to the caller
   auto owner = attr->flags & FI_PEER ? foreign::cq_owner(context) : nullptr;
-  return hand_out<CompletionQueue>(out, *this, triggers(), fabric().api_version, *attr, context,
-                                   std::move(owner));
+  return hand_out<CompletionQueue>(out, domain, domain.triggers(), domain.fabric().api_version,
+                                   *attr, context, std::move(owner));
 }
 
-int DomainFactory::open_counter(fi_cntr_attr* attr, fid_cntr** out, void* context) {
+int open_counter(Domain& domain, fi_cntr_attr* attr, fid_cntr** out, void* context) {
   auto owner = or_defaults(attr).flags & FI_PEER ? foreign::counter_owner(context) : nullptr;
-  return hand_out<Counter>(out, *this, triggers(), domain_counters(), or_defaults(attr), context,
-                           std::move(owner));
+  return hand_out<Counter>(out, domain, domain.triggers(), domain.domain_counters(),
+                           or_defaults(attr), context, std::move(owner));
 }
 
-int DomainFactory::open_poll_set(fi_poll_attr* attr, fid_poll** out) {
-  return hand_out<PollSet>(out, *this, or_defaults(attr));
+int open_poll_set(Domain& domain, fi_poll_attr* attr, fid_poll** out) {
+  return hand_out<PollSet>(out, domain, or_defaults(attr));
 }
 
-int DomainFactory::open_endpoint(fi_info* info, fid_ep** out, void* context) {
-  return hand_out<Endpoint>(out, *this, required(info, "info"), context);
+int open_endpoint(Domain& domain, fi_info* info, fid_ep** out, void* context) {
+  return hand_out<Endpoint>(out, domain, required(info, "info"), context);
 }
 
-int DomainFactory::open_endpoint_with(fi_info* info, fid_ep** out, uint64_t flags, void* context) {
+int open_endpoint_with(Domain& domain, fi_info* info, fid_ep** out, uint64_t flags, void* context) {
   allow_flags(flags, 0, "fi_endpoint2");
-  return open_endpoint(info, out, context);
+  return open_endpoint(domain, info, out, context);
 }
 
-int DomainFactory::open_scalable(fi_info* info, fid_ep** out, void* context) {
-  return hand_out<ScalableEndpoint>(out, *this, required(info, "info"), context);
+int open_scalable(Domain& domain, fi_info* info, fid_ep** out, void* context) {
+  return hand_out<ScalableEndpoint>(out, domain, required(info, "info"), context);
 }
 
-int DomainFactory::open_shared_tx(fi_tx_attr* /*attr*/, fid_stx** out, void* context) {
-  return hand_out<SharedTransmit>(out, *this, context);
+int open_shared_tx(Domain& domain, fi_tx_attr* /*attr*/, fid_stx** out, void* context) {
+  return hand_out<SharedTransmit>(out, domain, context);
 }
 
-int DomainFactory::open_shared_rx(fi_rx_attr* attr, fid_ep** out, void* context) {
-  return hand_out<SharedReceive>(out, *this, attr, context);
+int open_shared_rx(Domain& domain, fi_rx_attr* attr, fid_ep** out, void* context) {
+  return hand_out<SharedReceive>(out, domain, attr, context);
 }
 
-int DomainFactory::query_atomic(fi_datatype datatype, fi_op op, fi_atomic_attr* attr,
-                                uint64_t flags) {
+int query_atomic(Domain& /*domain*/, fi_datatype datatype, fi_op op, fi_atomic_attr* attr,
+                 uint64_t flags) {
   if (flags & FI_TAGGED) return -FI_EOPNOTSUPP;
   allow_flags(flags, FI_FETCH_ATOMIC | FI_COMPARE_ATOMIC, "fi_query_atomic");
   if (flags == (FI_FETCH_ATOMIC | FI_COMPARE_ATOMIC)) {
@@ -119,69 +72,83 @@ int DomainFactory::query_atomic(fi_datatype datatype, fi_op op, fi_atomic_attr* 
   return result;
 }
 
-int DomainFactory::query_collective(fi_collective_op collective, fi_collective_attr* attr,
-                                    uint64_t flags) {
-  const CollectiveCalls* calls = composition().collectives;
+int query_collective(Domain& domain, fi_collective_op collective, fi_collective_attr* attr,
+                     uint64_t flags) {
+  const CollectiveCalls* calls = domain.composition().collectives;
   return calls ? calls->query(collective, required(attr, "attr"), flags) : -FI_ENOSYS;
 }
 
-class FabricFactory final : public Fabric {
+fi_ops_domain domain_ops = {
+    .size = sizeof(fi_ops_domain),
+    .av_open = entry<open_av>,
+    .cq_open = entry<open_cq>,
+    .endpoint = entry<open_endpoint>,
+    .scalable_ep = entry<open_scalable>,
+    .cntr_open = entry<open_counter>,
+    .poll_open = entry<open_poll_set>,
+    .stx_ctx = entry<open_shared_tx>,
+    .srx_ctx = entry<open_shared_rx>,
+    .query_atomic = entry<query_atomic>,
+    .query_collective = entry<query_collective>,
+    .endpoint2 = entry<open_endpoint_with>,
+};
+
+/// A Domain with the calls that need to know its children.
+class OpenDomain final : public Domain {
  public:
-  FabricFactory(const Composition& composition, const char* name, void* context)
-      : Fabric(composition, name, context) {
-    ops = &fabric_ops;
+  OpenDomain(Fabric& fabric, const fi_info& info, void* context) : Domain(fabric, info, context) {
+    ops = &domain_ops;
+    mr = &mr_ops;
   }
 
- private:
-  int open_domain(fi_info* info, fid_domain** out, void* context);
-  int open_domain_with(fi_info* info, fid_domain** out, uint64_t flags, void* context);
-  int open_event_queue(fi_eq_attr* attr, fid_eq** out, void* context);
-  int open_wait_set(fi_wait_attr* attr, fid_wait** out);
-  int try_waiting(struct fid** handles, int count);
-
-  static fi_ops_fabric fabric_ops;
+  int control(int command, void* argument) override {
+    const bool deferred =
+        command == FI_QUEUE_WORK || command == FI_CANCEL_WORK || command == FI_FLUSH_WORK;
+    return deferred ? control_deferred_work(*this, command, argument)
+                    : Domain::control(command, argument);
+  }
 };
 
-fi_ops_fabric FabricFactory::fabric_ops = {
-    .size = sizeof(fi_ops_fabric),
-    .domain = entry<&FabricFactory::open_domain>,
-    .passive_ep = kUnsupported,
-    .eq_open = entry<&FabricFactory::open_event_queue>,
-    .wait_open = entry<&FabricFactory::open_wait_set>,
-    .trywait = entry<&FabricFactory::try_waiting, CallKind::polling>,
-    .domain2 = entry<&FabricFactory::open_domain_with>,
-};
-
-int FabricFactory::open_domain(fi_info* info, fid_domain** out, void* context) {
+int open_domain(Fabric& fabric, fi_info* info, fid_domain** out, void* context) {
   required(required(info, "info").domain_attr, "info->domain_attr");
-  return hand_out<DomainFactory>(out, *this, *info, context);
+  return hand_out<OpenDomain>(out, fabric, *info, context);
 }
 
-int FabricFactory::open_domain_with(fi_info* info, fid_domain** out, uint64_t flags,
-                                    void* context) {
+int open_domain_with(Fabric& fabric, fi_info* info, fid_domain** out, uint64_t flags,
+                     void* context) {
   allow_flags(flags, FI_PEER, "fi_domain2");  // a peer needs nothing of its owner's domain
-  return open_domain(info, out, context);
+  return open_domain(fabric, info, out, context);
 }
 
-int FabricFactory::open_event_queue(fi_eq_attr* attr, fid_eq** out, void* context) {
-  return hand_out<EventQueue>(out, *this, or_defaults(attr), context);
+int open_event_queue(Fabric& fabric, fi_eq_attr* attr, fid_eq** out, void* context) {
+  return hand_out<EventQueue>(out, fabric, or_defaults(attr), context);
 }
 
-int FabricFactory::open_wait_set(fi_wait_attr* attr, fid_wait** out) {
-  return hand_out<WaitSet>(out, *this, required(attr, "attr"));
+int open_wait_set(Fabric& fabric, fi_wait_attr* attr, fid_wait** out) {
+  return hand_out<WaitSet>(out, fabric, required(attr, "attr"));
 }
 
-int FabricFactory::try_waiting(struct fid** handles, int count) {
+int try_waiting(Fabric& /*fabric*/, struct fid** handles, int count) {
   if (count < 0) fail(FI_EINVAL, "fi_trywait: a negative count");
   if (count > 0) required(handles, "fids");
   return try_wait({handles, static_cast<size_t>(count)});
 }
 
+fi_ops_fabric fabric_ops = {
+    .size = sizeof(fi_ops_fabric),
+    .domain = entry<open_domain>,
+    .passive_ep = kUnsupported,
+    .eq_open = entry<open_event_queue>,
+    .wait_open = entry<open_wait_set>,
+    .trywait = entry<try_waiting, CallKind::polling>,
+    .domain2 = entry<open_domain_with>,
+};
+
 }  // namespace
 
 int open_fabric_for(const Composition& composition, const char* name, fid_fabric** out,
                     void* context) {
-  return hand_out<FabricFactory>(out, composition, name, context);
+  return hand_out<Fabric>(out, composition, name, fabric_ops, context);
 }
 
 }  // namespace netshm

@@ -4,6 +4,7 @@
 #include <unordered_map>
 
 #include "core/tables/region_table.hpp"
+#include "ofi/object.hpp"
 
 namespace netshm {
 

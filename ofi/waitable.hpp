@@ -4,8 +4,8 @@
 #include <memory>
 
 #include "core/base/observers.hpp"
-#include "core/object.hpp"
 #include "ofi/idle_polls.hpp"
+#include "ofi/object.hpp"
 #include "ofi/wait_object.hpp"
 
 namespace netshm {

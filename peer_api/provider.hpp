@@ -4,8 +4,8 @@
 //   Provider -> ProviderDomain -> ProviderEndpoint -> Transport -> Channel
 //   fi_fabric   fi_domain         fi_endpoint         a context    a connection
 //
-// Calls refuse by throwing Error (core/base/log.hpp). fi_getinfo is not part of the contract: see
-// EntrySpec in core/hints.hpp. tests/memory_path/ is a small, whole example.
+// Calls refuse by throwing Error (core/base/log.hpp). fi_getinfo has its own part:
+// peer_api/entry.hpp. tests/memory_path/ is a small, whole example.
 #pragma once
 
 #include <memory>
@@ -16,6 +16,7 @@
 #include "core/security/secret.hpp"
 #include "core/settings/settings.hpp"
 #include "core/tables/pinned_region.hpp"
+#include "peer_api/entry.hpp"
 #include "peer_api/transport.hpp"
 
 namespace netshm {
@@ -93,6 +94,13 @@ class ProviderDomain {
   /// The application has registered this host memory, and has promised that its pages stay. That
   /// holds for as long as the result lives. Thread-safe, and called with no lock held.
   virtual std::unique_ptr<PinnedRegion> add_region(MutableBytes /*memory*/) { return nullptr; }
+};
+
+/// Lives as long as a region, whose pages a provider may have moved into a file for local peers to
+/// map. See prov_shm/moved_memory.hpp.
+struct RegionMove {
+  virtual ~RegionMove() = default;
+  bool has_moved = false;
 };
 
 class Provider {

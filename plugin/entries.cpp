@@ -8,6 +8,7 @@
 #include "ofi/factory.hpp"
 #include "prov_efa_like/owner.hpp"
 #include "prov_efa_like/provider.hpp"
+#include "prov_shm/moved_memory.hpp"
 #include "prov_shm/provider.hpp"
 
 namespace netshm::plugin {
@@ -20,9 +21,15 @@ constexpr std::string_view kCompositeSuffix = "+shm";
 net::Owner make_owner() { return {net::provider(), shm::provider()}; }
 const Provider& net_with_shm() { return made_once<make_owner>(); }
 
-Composition nic_alone() { return {"net", net::provider(), &collectives::calls()}; }
-Composition composite() { return {"net;shm", net_with_shm(), &collectives::calls()}; }
-Composition shm_alone() { return {"shm", shm::provider()}; }
+// `net` alone takes part in moving regions too, or another domain might move pages that it has
+// pinned.
+Composition nic_alone() {
+  return {"net", net::provider(), &collectives::calls(), shm::move_region};
+}
+Composition composite() {
+  return {"net;shm", net_with_shm(), &collectives::calls(), shm::move_region};
+}
+Composition shm_alone() { return {"shm", shm::provider(), nullptr, shm::move_region}; }
 
 /// An alias has one entry for each domain, so FI_NET_SHM=0 changes that entry, and cannot remove
 /// it.

@@ -4,7 +4,7 @@
 // last name. So `net;shm` comes from the provider "shm", with the prov_name "net".
 #pragma once
 
-#include "core/hints.hpp"
+#include "peer_api/entry.hpp"
 
 namespace netshm::plugin {
 

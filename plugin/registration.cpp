@@ -1,6 +1,7 @@
 #include "plugin/registration.hpp"
 
-#include "core/object.hpp"
+#include "core/base/c_boundary.hpp"
+#include "core/os/cancellation.hpp"
 #include "core/settings/settings.hpp"
 #include "engine/progress_thread.hpp"
 #include "plugin/entries.hpp"

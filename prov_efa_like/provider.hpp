@@ -1,7 +1,6 @@
 // The provider "net": reliable datagrams over a NIC.
 #pragma once
 
-#include "core/hints.hpp"
 #include "peer_api/provider.hpp"
 
 namespace netshm::net {

@@ -1,7 +1,6 @@
 // The provider "shm": usable alone, and as the peer of any owner.
 #pragma once
 
-#include "core/hints.hpp"
 #include "peer_api/provider.hpp"
 
 namespace netshm::shm {

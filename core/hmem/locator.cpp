@@ -5,9 +5,8 @@
 
 #include <mutex>
 
-#include "core/hints.hpp"
+#include "core/base/log.hpp"
 #include "core/hmem/cuda.hpp"
-#include "core/object.hpp"
 #include "core/tables/pinned_region.hpp"
 
 namespace netshm::hmem {
@@ -63,9 +62,9 @@ Place uncopyable_place(unsigned iface) {
 const Memory& memory_at(Place place) { return rows[static_cast<size_t>(place)]; }
 void* descriptor_of(Place place) { return &rows[static_cast<size_t>(place)]; }
 
-Locator::Locator(const fi_info& info)
+Locator::Locator(const fi_info& info, uint64_t caps)
     : serves_owner_(info.domain_attr->caps & FI_PEER && info.domain_attr->mr_mode & FI_MR_HMEM),
-      enabled_(caps_of(info) & FI_HMEM || serves_owner_),
+      enabled_(caps & FI_HMEM || serves_owner_),
       has_cuda_(enabled_ && cuda::driver()),
       detects_(has_cuda_ && !(info.domain_attr->mr_mode & FI_MR_HMEM)) {}
 
@@ -93,20 +92,20 @@ Place Locator::detect(const void* buffer) const {
   return place_for(FI_HMEM_CUDA, info.device);
 }
 
-Place Locator::of_region(const fi_mr_attr& attr, uint64_t flags) const {
+Place Locator::of_region(const struct fi_mr_attr& attr, iovec memory, uint64_t flags) const {
   // Without the capability `iface` means nothing, and older applications' attributes end before it.
   if (!enabled_ || flags & FI_HMEM_HOST_ALLOC || attr.iov_count == 0) return Place::host;
   try {
-    return copyable_place(attr);
+    return copyable_place(attr, memory);
   } catch (const Error& error) {
     if (!serves_owner_) throw;
-    if (probe(attr.mr_iov->iov_base) == 0) return Place::host;
+    if (probe(memory.iov_base) == 0) return Place::host;
     log::info("local transfers of this region will fail: {}", error.what());
     return uncopyable_place(load<unsigned>(&attr.iface));
   }
 }
 
-Place Locator::copyable_place(const fi_mr_attr& attr) const {
+Place Locator::copyable_place(const struct fi_mr_attr& attr, iovec memory) const {
   const auto iface = load<unsigned>(&attr.iface);
   if (iface != FI_HMEM_SYSTEM && has_override()) {
     return place_for(iface, static_cast<unsigned>(attr.device.cuda));  // each vendor's is an int
@@ -115,7 +114,6 @@ Place Locator::copyable_place(const fi_mr_attr& attr) const {
     fail(FI_ENOSYS, "fi_mr_regattr: {} memory needs {}FI_SET_OPS_HMEM_OVERRIDE", iface_name(iface),
          iface == FI_HMEM_CUDA ? "the driver of CUDA 12.1 or later (libcuda.so.1), or " : "");
   }
-  const iovec& memory = *attr.mr_iov;
   if (memory.iov_len == 0) return Place::host;
   const Place place = detect(memory.iov_base);
   if (place == Place::host && iface == FI_HMEM_CUDA &&

@@ -29,7 +29,7 @@ inline bool is_cuda(Place place) { return place != Place::host && !memory_at(pla
 /// Tells where the buffers of one domain are. Thread-safe, once an endpoint exists.
 class Locator {
  public:
-  explicit Locator(const fi_info& info);
+  Locator(const fi_info& info, uint64_t caps);
 
   /// FI_SET_OPS_HMEM_OVERRIDE.
   void set_override(const fi_hmem_override_ops& ops);
@@ -47,7 +47,7 @@ class Locator {
 
   /// Refuses memory that we cannot copy. An owner would fail its application's registration for
   /// that, though the memory may never be sent to a neighbour, so there only its copies fail.
-  Place of_region(const fi_mr_attr& attr, uint64_t flags) const;
+  Place of_region(const struct fi_mr_attr& attr, iovec memory, uint64_t flags) const;
   /// Whether a buffer is on the host, for all that can be told without a call.
   bool is_plain(const void* desc) const { return !desc && !detects_; }
   Place of(const void* buffer, size_t size, const void* desc) const;
@@ -57,7 +57,7 @@ class Locator {
  private:
   Place place_for(unsigned iface, uint64_t device) const;
   Place detect(const void* buffer) const;
-  Place copyable_place(const fi_mr_attr& attr) const;
+  Place copyable_place(const struct fi_mr_attr& attr, iovec memory) const;
 
   // An owner that has asked for FI_HMEM registers device memory, even if we did not grant it.
   const bool serves_owner_;

@@ -4,23 +4,18 @@
 #include "core/security/user_key.hpp"
 
 namespace netshm {
-namespace {
-
-Secret secret_of_text(std::string_view key) { return Secret(bytes_at(key.data(), key.size())); }
-
-}  // namespace
 
 Admission::Admission(const Secret& key, Token token, const Settings& settings)
     : key_(key),
       token_(std::max(token, Token::none)),
       user_key_file_(settings.user_key_file),
-      user_key_(secret_of_text(settings.user_key)) {}
+      user_key_(Secret::from_text(settings.user_key)) {}
 
 const Secret& Admission::user_key(bool may_create) {
   if (!user_key_.empty()) return user_key_;
   try {
-    user_key_ = secret_of_text(may_create ? user_key::read_or_create(user_key_file_)
-                                          : user_key::read(user_key_file_));
+    user_key_ = Secret::from_text(may_create ? user_key::read_or_create(user_key_file_)
+                                             : user_key::read(user_key_file_));
   } catch (const std::runtime_error& error) {
     if (std::exchange(why_no_user_key_, error.what()) != error.what())
       log::info("there is no user's key: {}", error.what());

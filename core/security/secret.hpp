@@ -3,6 +3,7 @@
 
 #include <array>
 #include <initializer_list>
+#include <string_view>
 
 #include "core/base/bytes.hpp"
 
@@ -25,6 +26,7 @@ class Secret {
   Secret() = default;
   /// From a key of any length; an empty one gives the empty secret.
   explicit Secret(Bytes key);
+  static Secret from_text(std::string_view key) { return Secret(bytes_at(key.data(), key.size())); }
   static Secret random();
 
   bool operator==(const Secret&) const = default;

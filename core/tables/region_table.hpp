@@ -1,39 +1,34 @@
-// fi_mr(3). A region is an entry in its domain's table: nothing is pinned here, and one key serves
-// every path.
+// The regions of a domain that peers may access, by key. One key serves every path. The fid_mr is
+// in ofi/memory_region.cpp.
 #pragma once
 
-#include <functional>
 #include <map>
-#include <memory>
 #include <optional>
 #include <unordered_map>
-#include <vector>
 
+#include "core/base/abi.hpp"
+#include "core/base/io_list.hpp"
 #include "core/base/observers.hpp"
-#include "core/hmem/locator.hpp"
-#include "core/object.hpp"
-#include "core/tables/pinned_region.hpp"
 
 namespace netshm {
 
-/// The part of a counter that a region needs.
-class CounterFid : public Fid<fid_cntr> {
+/// A counter, as regions and the engine see it. Thread-safe.
+class EventCounter {
  public:
   virtual void count(bool succeeded) = 0;
   virtual void count_many(uint64_t successes) = 0;
-
-  /// From now on it drives all endpoints of its domain, since any of them may move it.
-  virtual void follow_domain() = 0;
+  /// Wakes whoever sleeps on it, though it has not moved.
+  virtual void wake_sleepers() = 0;
 
  protected:
-  using Fid::Fid;
+  ~EventCounter() = default;
 };
 
 /// What is known of the pages behind a region's addresses.
 enum class Backing : uint8_t {
   may_change,  // the application may put others there, and we must follow
   stays,       // it has promised not to: FI_MR_ALLOCATED
-  ours,        // they are in a file of the domain's allocator, or of MovedMemory
+  ours,        // netshm has put them in a memfd: it allocated them, or moved them there
 };
 
 /// What a remote peer may do with a region. Contexts keep copies.
@@ -42,15 +37,16 @@ struct MrEntry {
   std::byte* start = nullptr;
   uint64_t size = 0;
   uint64_t first_address = 0;  // what a peer calls `start`
-  uint64_t access = 0;         // none while the region is disabled
-  CounterFid* writes = nullptr;
-  CounterFid* reads = nullptr;
+  uint64_t access = 0;         // FI_REMOTE_READ and FI_REMOTE_WRITE
+  EventCounter* writes = nullptr;
+  EventCounter* reads = nullptr;
   Place place = Place::host;
+  bool moved = false;  // see RegionMove
   Backing backing = Backing::may_change;
   RegionId pinned = RegionId::none;
 
   void count(bool written) const {
-    if (CounterFid* counter = written ? writes : reads) counter->count(true);
+    if (EventCounter* counter = written ? writes : reads) counter->count(true);
   }
 
   /// The memory behind a remote range, if all of it lies inside and allows `wanted`.
@@ -78,39 +74,38 @@ class RegionTable {
     ~Observer() = default;
   };
 
-  /// Without a `locator` all regions are on the host. For `moves`, see MovedMemory.
-  RegionTable(Object& domain, int mr_mode, const hmem::Locator* locator = nullptr,
-              bool moves = false);
+  explicit RegionTable(int mr_mode);
 
   int mode() const { return mode_; }
-  int open(const fi_mr_attr& attr, uint64_t flags, fid_mr** out);
-  /// The entry for access through `endpoint`, if there is one.
-  std::optional<MrEntry> find(uint64_t key, const fid* endpoint);
+  /// Whether the application has promised not to put other pages behind a region: FI_MR_ALLOCATED.
+  bool pages_stay() const { return pages_stay_; }
+  std::optional<MrEntry> find(uint64_t key);
   Observers<Observer>& observers() { return observers_; }
+
+  /// Fills in what the mode decides: the key, the first address and the backing. An entry without
+  /// remote access is not listed, so regions for local use may all ask for the same key.
+  void add(MrEntry& entry);
+  /// For an entry that add() has listed. Both wait until no context uses the old entry.
+  void set_counters(uint64_t key, EventCounter* writes, EventCounter* reads);
+  void remove(uint64_t key);
+  /// Has contexts drop their copies of the entry, and local peers their mappings of the region.
+  void announce(uint64_t key, bool closed);
+  /// Waits until no local peer has this CUDA allocation mapped.
+  void release_allocation(uint64_t allocation);
 
   /// The domain's allocator has mapped this memory, or is about to unmap it.
   void add_own_memory(MutableBytes memory);
   void remove_own_memory(MutableBytes memory);
 
-  /// Hears of each region on the host whose pages stay (FI_MR_ALLOCATED). The region keeps the
-  /// result. Set before the first is opened.
-  std::function<std::unique_ptr<PinnedRegion>(MutableBytes)> on_allocated;
-
  private:
-  class Region;
+  Backing backing_of(const MrEntry& entry) const;
+  void tell_observers(const auto& tell);
 
-  bool is_own_memory(MutableBytes memory) const;
-  void announce(uint64_t key, bool closed);
-  void release_allocation(uint64_t allocation);
-
-  Object& domain_;
   const int mode_;
   const bool pages_stay_;
-  const hmem::Locator* const locator_;
-  const bool moves_;
   Observers<Observer> observers_;  // its lock is taken before a context's, and lock_ after
   Lock lock_;
-  std::unordered_map<uint64_t, Region*> regions_;
+  std::unordered_map<uint64_t, MrEntry> regions_;
   std::map<uintptr_t, size_t> own_memory_;  // sizes, by start
 };
 

@@ -21,7 +21,6 @@ class EndpointSide {
   void bind(CompletionQueue& queue, uint64_t flags);
   void bind(Counter& counter, uint64_t flags);
   bool empty() const { return uses_.empty(); }
-  const Bindings& bindings() const { return bindings_; }
 
   /// From now on the context reports here. This comes before it starts, or events might be missed.
   void connect(Context& ctx);

@@ -4,7 +4,7 @@ namespace netshm {
 
 Endpoint::Endpoint(Domain& domain, const fi_info& info, void* context)
     : EndpointHandle(FI_CLASS_EP, domain, caps_of(info), context),
-      own_core_(std::make_unique<EndpointCore>(domain, info, &fid, 1)),
+      own_core_(std::make_unique<EndpointCore>(domain, info, 1)),
       ctx_(own_core_->ctx(0)),
       tx_(true),
       rx_(false) {

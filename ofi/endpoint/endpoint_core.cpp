@@ -18,13 +18,12 @@ size_t inject_size_of(const Domain& domain, const fi_info& info) {
   return asked > 0 ? asked : range.usual;
 }
 
-ContextConfig context_config(const Domain& domain, const fi_info& info, const fid* handle) {
+ContextConfig context_config(const Domain& domain, const fi_info& info) {
   const Settings& settings = domain.settings();
   const QueueSizes sizes = domain.composition().provider.queue_sizes(settings);
   const uint64_t orders =
       (info.tx_attr ? info.tx_attr->msg_order : 0) | (info.rx_attr ? info.rx_attr->msg_order : 0);
-  return {.endpoint = handle,
-          .caps = caps_of(info),
+  return {.caps = caps_of(info),
           .tx_size = sizes.transmit,
           .rx_size = sizes.receive,
           .unexpected_limit = settings.unexpected_limit,
@@ -36,7 +35,7 @@ ContextConfig context_config(const Domain& domain, const fi_info& info, const fi
 
 }  // namespace
 
-EndpointCore::EndpointCore(Domain& domain, const fi_info& info, const fid* handle, size_t contexts)
+EndpointCore::EndpointCore(Domain& domain, const fi_info& info, size_t contexts)
     : domain_(&domain),
       entry_inject_size_(inject_size_of(domain, info)),
       max_sizes_(kLargestSizes) {
@@ -54,7 +53,7 @@ EndpointCore::EndpointCore(Domain& domain, const fi_info& info, const fid* handl
     config_.name = *name;
   }
   paths_ = domain.provider().open(config_);
-  const ContextConfig config = context_config(domain, info, handle);
+  const ContextConfig config = context_config(domain, info);
   while (contexts_.size() < contexts) {
     contexts_.push_back(std::make_unique<Context>(config, domain.regions()));
   }
@@ -66,7 +65,7 @@ EndpointCore::~EndpointCore() {
 }
 
 bool EndpointCore::bind(const fid* other) {
-  if (auto* av = object_behind<AddressVector>(other)) {
+  if (auto* av = object_behind<AddressVectorHandle>(other)) {
     if (av_.get() == av) return true;
     if (av_ || &av->domain() != domain_.get()) {
       fail(FI_EINVAL, "fi_ep_bind: an endpoint takes one address vector, of its own domain");

@@ -16,14 +16,14 @@ namespace netshm {
 /// The paths are opened at once, so that the name is known; they answer peers from start() on.
 class EndpointCore {
  public:
-  EndpointCore(Domain& domain, const fi_info& info, const fid* handle, size_t contexts);
+  EndpointCore(Domain& domain, const fi_info& info, size_t contexts);
   ~EndpointCore();
 
   Domain& domain() const { return *domain_; }
   const char* entry_name() const { return domain_->composition().name; }
   Context& ctx(size_t index) const { return *contexts_[index]; }
   size_t contexts() const { return contexts_.size(); }
-  AddressVector* av() const { return av_.get(); }
+  AddressVectorHandle* av() const { return av_.get(); }
   /// The one bound to the endpoint, or else to the domain; or null.
   EventQueue* event_queue() const {
     return event_queue_ ? event_queue_.get() : domain_->event_queue();
@@ -58,7 +58,7 @@ class EndpointCore {
   size_t inject_ceiling() const { return paths_->inject_ceiling(entry_inject_size_); }
 
   Use<Domain> domain_;
-  Use<AddressVector> av_;
+  Use<AddressVectorHandle> av_;
   Use<EventQueue> event_queue_;
   EndpointConfig config_;
   const size_t entry_inject_size_;

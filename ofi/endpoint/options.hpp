@@ -2,7 +2,7 @@
 #pragma once
 
 #include "core/base/bytes.hpp"
-#include "core/object.hpp"
+#include "ofi/object.hpp"
 
 namespace netshm {
 

@@ -1,7 +1,7 @@
 #include "ofi/endpoint/request_check.hpp"
 
-#include "core/hints.hpp"
 #include "engine/completion_writer.hpp"
+#include "ofi/hints.hpp"
 
 namespace netshm {
 namespace {

@@ -1,8 +1,8 @@
 // Checking a data transfer call. Everything that is not on a fast path comes here once.
 #pragma once
 
-#include "core/object.hpp"
 #include "engine/request.hpp"
+#include "ofi/object.hpp"
 
 namespace netshm {
 

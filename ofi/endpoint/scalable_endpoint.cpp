@@ -27,7 +27,7 @@ ScalableEndpoint::ScalableEndpoint(Domain& domain, const fi_info& info, void* co
     : EndpointHandle(FI_CLASS_SEP, domain, caps_of(info), context),
       tx_opened_(contexts_in(info, &fi_ep_attr::tx_ctx_cnt)),
       rx_opened_(contexts_in(info, &fi_ep_attr::rx_ctx_cnt)),
-      own_core_(domain, info, &fid, std::max(tx_opened_.size(), rx_opened_.size())) {
+      own_core_(domain, info, std::max(tx_opened_.size(), rx_opened_.size())) {
   core_ = &own_core_;
   for (size_t i = 0; i < own_core_.contexts(); ++i) contexts_.push_back(&own_core_.ctx(i));
   set_default_flags(info.tx_attr, info.rx_attr);

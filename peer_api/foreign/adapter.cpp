@@ -1,6 +1,6 @@
 #include "peer_api/foreign/adapter.hpp"
 
-#include "core/object.hpp"
+#include "core/base/c_boundary.hpp"
 #include "peer_api/foreign/abi.hpp"
 
 namespace netshm::foreign {

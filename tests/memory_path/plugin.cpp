@@ -1,8 +1,8 @@
 // Makes the example path the libfabric provider "memory", with one entry.
-#include "core/hints.hpp"
-#include "core/object.hpp"
 #include "engine/progress_thread.hpp"
 #include "ofi/factory.hpp"
+#include "ofi/hints.hpp"
+#include "ofi/object.hpp"
 #include "tests/memory_path/path.hpp"
 
 #include <rdma/providers/fi_prov.h>

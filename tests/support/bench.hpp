@@ -14,36 +14,34 @@ void insist(bool condition, fmt::format_string<const Args&...> format, const Arg
 }
 
 /// An address vector and regions, which any number of contexts may share.
-class Bench : public Object {
+class Bench {
  public:
-  struct Closer {
-    void operator()(fid_mr* region) const { fi_close(&region->fid); }
+  /// Keeps a region in the table for as long as it lives.
+  struct Exposure {
+    RegionTable& table;
+    uint64_t key;
+    ~Exposure() { table.remove(key); }
   };
-  using Region = std::unique_ptr<fid_mr, Closer>;
+  using Region = std::unique_ptr<Exposure>;
 
-  explicit Bench(const AddressFormat& format) : av(*this, format, av_attr_, nullptr) {}
+  explicit Bench(const AddressFormat& format) : av(format) {}
 
   void insert(const Address& address) {
-    insist(fi_av_insert(&av, address.bytes().data(), 1, nullptr, 0, nullptr) == 1, "no address");
+    const std::byte* cursor = address.bytes().data();
+    av.change({true, av.format().parse_next(cursor).value()});
   }
   /// Peers address it from 0.
   Region expose(MutableBytes memory, uint64_t key) {
-    const iovec part{memory.data(), memory.size()};
-    fid_mr* region = nullptr;
-    regions.open({.mr_iov = &part,
-                  .iov_count = 1,
-                  .access = FI_REMOTE_READ | FI_REMOTE_WRITE,
-                  .requested_key = key},
-                 0, &region);
-    return Region(region);
+    MrEntry entry{.key = key,
+                  .start = memory.data(),
+                  .size = memory.size(),
+                  .access = FI_REMOTE_READ | FI_REMOTE_WRITE};
+    regions.add(entry);
+    return Region(new Exposure{regions, key});
   }
 
- private:
-  fi_av_attr av_attr_{};
-
- public:
   AddressVector av;
-  RegionTable regions{*this, FI_MR_ALLOCATED};
+  RegionTable regions{FI_MR_ALLOCATED};
 };
 
 /// A context whose completions are calls. They come with it locked.

@@ -7,8 +7,7 @@
 #include <type_traits>
 #include <utility>
 
-#include "core/base/abi.hpp"
-#include "core/base/log.hpp"
+#include "core/base/c_boundary.hpp"
 #include "core/os/cancellation.hpp"
 #include "core/os/descriptor.hpp"
 
@@ -82,21 +81,6 @@ class Use {
   T* target_ = nullptr;
 };
 
-/// Runs the body of a C entry point, which no exception may leave, but that of pthread_cancel.
-template <class Result, class Body>
-[[gnu::always_inline]] inline Result guarded(Body&& body) {
-  try {
-    return body();
-  } catch (const std::exception&) {
-    const int code = report_exception();
-    if constexpr (std::is_pointer_v<Result>) {
-      return nullptr;
-    } else {
-      return code;
-    }
-  }
-}
-
 /// What a C entry point does about pthread_cancel. See core/os/cancellation.hpp.
 enum class CallKind {
   control,   ///< puts it off until the call has returned
@@ -104,41 +88,47 @@ enum class CallKind {
   blocking,  ///< the same, but the thread may be cancelled while it waits
 };
 
-/// `entry<&Class::method>` converts to the C function that calls the method on its first argument.
-template <class Class, auto Method, CallKind Kind = CallKind::control>
-struct EntryPoint {
-  template <class Result, class Handle, class... Args>
-  using Function = Result (*)(Handle*, Args...);
+template <class Result, class... Args>
+using CFunction = Result (*)(Args...);
 
+/// `entry<function>` converts to a C function for one of libfabric's tables. The C function finds
+/// the object behind its first argument, and calls `function`: either a method of that object, or a
+/// free function that takes the object by reference.
+template <class Class, auto Function, CallKind Kind = CallKind::control>
+struct EntryPoint {
   template <class Result, class Handle, class... Args>
   static Result call(Handle* handle, Args... args) noexcept(Kind != CallKind::blocking) {
     struct Nothing {};
     [[maybe_unused]] const std::conditional_t<Kind == CallKind::control, NoCancellation, Nothing>
         guard;
-    auto* self = static_cast<Class*>(reinterpret_cast<typename Class::Handle*>(handle));
-    return guarded<Result>([&]()
-                               __attribute__((always_inline)) { return (self->*Method)(args...); });
+    auto& self = static_cast<Class&>(*reinterpret_cast<typename Class::Handle*>(handle));
+    return guarded<Result>([&]() __attribute__((always_inline)) {
+      if constexpr (std::is_member_pointer_v<decltype(Function)>) {
+        return (self.*Function)(args...);
+      } else {
+        return Function(self, args...);
+      }
+    });
   }
 
-  template <class Result, class Handle, class... Args>
-  constexpr operator Function<Result, Handle, Args...>() const {
-    return call<Result, Handle, Args...>;
+  template <class Result, class... Args>
+  constexpr operator CFunction<Result, Args...>() const {
+    return call;
   }
 };
 
 template <class Class, class Member>
 Class class_of(Member Class::*);
+template <class Result, class Class, class... Args>
+Class class_of(Result (*)(Class&, Args...));
 
-template <auto Method, CallKind Kind = CallKind::control>
-inline constexpr EntryPoint<decltype(class_of(Method)), Method, Kind> entry;
+template <auto Function, CallKind Kind = CallKind::control>
+inline constexpr EntryPoint<decltype(class_of(Function)), Function, Kind> entry;
 
 /// Converts to any C function, which then returns -FI_ENOSYS.
 inline constexpr struct Unsupported {
   template <class Result, class... Args>
-  using Function = Result (*)(Args...);
-
-  template <class Result, class... Args>
-  constexpr operator Function<Result, Args...>() const {
+  constexpr operator CFunction<Result, Args...>() const {
     return [](Args...) -> Result { return -FI_ENOSYS; };
   }
 } kUnsupported;
@@ -174,13 +164,6 @@ class Fid : public Object, public CFid {
 template <class Class>
 Class* object_behind(const void* handle) {
   return Fid<typename Class::Handle>::template behind<Class>(static_cast<const fid*>(handle));
-}
-
-/// Refuses a null pointer where a call needs an argument.
-template <class T>
-T& required(T* argument, const char* name) {
-  if (!argument) fail(FI_EINVAL, "the argument `{}` is null", name);
-  return *argument;
 }
 
 /// Attributes that may be left out altogether, as with libfabric's sockets.

@@ -1,4 +1,4 @@
-#include "core/hmem/offer.hpp"
+#include "ofi/hmem/offer.hpp"
 
 #include <link.h>
 

@@ -1,4 +1,4 @@
-#include "core/hints.hpp"
+#include "ofi/hints.hpp"
 
 #include <strings.h>
 
@@ -6,9 +6,9 @@
 #include <new>
 
 #include "core/base/log.hpp"
-#include "core/hmem/offer.hpp"
 #include "core/settings/settings.hpp"
 #include "core/settings/traffic_class.hpp"
+#include "ofi/hmem/offer.hpp"
 
 namespace netshm {
 namespace {
@@ -308,21 +308,6 @@ uint64_t caps_of(uint64_t caps) {
 
 uint64_t caps_of(const fi_info& info) {
   return caps_of(info.caps | or_empty(info.tx_attr).caps | or_empty(info.rx_attr).caps);
-}
-
-Ends ends_of(const Query& query, const AddressFormat& format) {
-  const auto given = [&](const void* raw, size_t size, const char* field) {
-    if (!raw) return Address{};
-    if (const auto address = format.parse(raw, size)) return *address;
-    fail(FI_ENODATA, "the hints' {} is in another format", field);
-  };
-  const fi_info& hints = or_empty(query.hints);
-  const bool named = query.node || query.service;
-  const bool names_source = named && query.flags & FI_SOURCE;
-  const Address resolved = named ? format.resolve(query.node, query.service) : Address{};
-  return {
-      names_source ? resolved : given(hints.src_addr, hints.src_addrlen, "src_addr"),
-      named && !names_source ? resolved : given(hints.dest_addr, hints.dest_addrlen, "dest_addr")};
 }
 
 char* c_string(std::string_view text) {

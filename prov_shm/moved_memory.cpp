@@ -1,4 +1,4 @@
-#include "core/moved_memory.hpp"
+#include "prov_shm/moved_memory.hpp"
 
 #include <fcntl.h>
 #include <pthread.h>
@@ -7,17 +7,22 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <list>
 #include <mutex>
 
-#include "core/base/abi.hpp"
-#include "core/base/log.hpp"
 #include "core/os/cancellation.hpp"
 #include "core/os/memory_map.hpp"
 
-namespace netshm {
+namespace netshm::shm {
 namespace {
 
-using PageRange = MovedMemory::Range;
+constexpr size_t kSmallestMovedRegion = kMiB;
+
+struct PageRange {
+  uintptr_t start;
+  uintptr_t end;
+  bool overlaps(const PageRange& other) const { return start < other.end && other.start < end; }
+};
 
 void* pointer_to(uintptr_t address) { return reinterpret_cast<void*>(address); }
 
@@ -195,20 +200,28 @@ void move_pages(MoveRegistry& registry, PageRange pages) {
   registry.moved.splice(registry.moved.end(), fresh);
 }
 
-}  // namespace
+class MovedMemory final : public RegionMove {
+ public:
+  MovedMemory(MutableBytes region, bool for_peers);
+  ~MovedMemory() override;
+
+ private:
+  std::list<PageRange>::iterator region_;
+};
 
 MovedMemory::MovedMemory(MutableBytes region, bool for_peers) {
   // Registered after the handlers of Descriptor, so a fork takes our mutex first, as we do.
   static std::once_flag once;
   std::call_once(once, pthread_atfork, copy_for_child, drop_copies_in_parent, take_copies_in_child);
-  const Range range{uintptr_t(region.data()), uintptr_t(region.data()) + region.size()};
+  const PageRange range{uintptr_t(region.data()), uintptr_t(region.data()) + region.size()};
   auto& registry = per_process<MoveRegistry>();
   const std::lock_guard guard(registry.mutex);
-  std::list<Range> fresh{range};
+  std::list<PageRange> fresh{range};
   const size_t page = page_size();
-  const Range pages{round_up(range.start, page), range.end / page * page};
-  if (for_peers && region.size() >= kLeastSize) succeeds([&] { move_pages(registry, pages); });
-  has_moved_ = std::ranges::any_of(registry.moved, [&](const MovedPages& each) {
+  const PageRange pages{round_up(range.start, page), range.end / page * page};
+  if (for_peers && region.size() >= kSmallestMovedRegion)
+    succeeds([&] { move_pages(registry, pages); });
+  has_moved = std::ranges::any_of(registry.moved, [&](const MovedPages& each) {
     return each.pages.overlaps(range) && each.pages.start <= pages.start &&
            pages.end <= each.pages.end;
   });
@@ -219,7 +232,7 @@ MovedMemory::MovedMemory(MutableBytes region, bool for_peers) {
 MovedMemory::~MovedMemory() {
   auto& registry = per_process<MoveRegistry>();
   const std::lock_guard guard(registry.mutex);
-  const Range range = *region_;
+  const PageRange range = *region_;
   registry.regions.erase(region_);
   registry.moved.remove_if([&](const MovedPages& each) {
     return each.pages.overlaps(range) && !registry.in_use(each.pages) && succeeds([&] {
@@ -231,4 +244,11 @@ MovedMemory::~MovedMemory() {
   });
 }
 
-}  // namespace netshm
+}  // namespace
+
+std::unique_ptr<RegionMove> move_region(MutableBytes region, bool for_peers,
+                                        const Settings& settings) {
+  return settings.shm_move_regions ? std::make_unique<MovedMemory>(region, for_peers) : nullptr;
+}
+
+}  // namespace netshm::shm
