@@ -7,8 +7,8 @@ constexpr size_t kResolverThreads = 8;
 constexpr uint8_t kHopLimit = 64;
 constexpr uint8_t kHighestEthernetPriority = 7;
 
-/// On Ethernet it is the priority, for which switches take the top bits of the traffic class. What
-/// a level means on InfiniBand is up to the site, so none is guessed.
+/// On Ethernet the service level is the priority, which switches take from the top bits of the
+/// traffic class. On InfiniBand each site gives the levels its own meaning, so we guess none.
 uint8_t service_level_for(const Port& port, uint8_t traffic_class, const Settings& settings) {
   if (!port.is_roce()) return settings.service_level.value_or(0);
   const uint8_t level = settings.service_level.value_or(traffic_class >> 5);
@@ -26,17 +26,10 @@ Adapter::Adapter(Port its_port, const Settings& settings)
       events_(context_->async_fd),
       domain_(created(ibv_alloc_pd(context()), "ibv_alloc_pd")),
       watcher_(context(), port, settings),
-      local_worker_(std::in_place, 1, settings),
-      resolver_(std::in_place, kResolverThreads, settings),
-      second_resolver_(std::in_place, kResolverThreads, settings),
-      registrar_(domain(), *local_worker_) {}
-
-Adapter::~Adapter() {
-  // Calls that are still under way use the other members.
-  second_resolver_.reset();
-  resolver_.reset();
-  local_worker_.reset();
-}
+      registrar_(domain(), local_worker_),
+      local_worker_(1, settings),
+      resolver_(kResolverThreads, settings),
+      second_resolver_(kResolverThreads, settings) {}
 
 Attachment::Attachment(Adapter& its_adapter, const Settings& settings)
     : adapter(its_adapter),

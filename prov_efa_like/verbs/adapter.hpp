@@ -8,38 +8,38 @@ namespace netshm::net::verbs {
 /// The open device of a port, with all that the contexts of a domain share. Thread-safe.
 class Adapter {
  public:
-  /// `settings` outlives it.
+  /// `settings` must outlive the adapter.
   Adapter(Port its_port, const Settings& settings);
-  ~Adapter();
 
   ibv_context* context() const { return context_.get(); }
   ibv_pd* domain() const { return domain_.get(); }
   PortState state() const { return watcher_.state(); }
 
   Registrar& registrar() { return registrar_; }
-  /// For calls that do not wait for the network. It has one thread, so memory that is let go is
+  /// Runs the calls that do not wait for the network. It has one thread, so that released memory is
   /// unpinned before more is pinned.
-  Worker& local_worker() { return *local_worker_; }
-  /// For calls that may wait for ARP.
-  Worker& resolver() { return *resolver_; }
-  /// The same for hosts that have been silent, which must not keep first contacts waiting.
-  Worker& second_resolver() { return *second_resolver_; }
+  Worker& local_worker() { return local_worker_; }
+  /// Runs the calls that may wait for ARP.
+  Worker& resolver() { return resolver_; }
+  /// Resolves a host again. Such hosts are often dead, and must not keep first contacts waiting.
+  Worker& second_resolver() { return second_resolver_; }
 
   const Port port;
 
  private:
-  const Owned<ibv_context, ibv_close_device> context_;
+  const OpenDevice context_;
   const BorrowedDescriptor commands_;
   const BorrowedDescriptor events_;
   const ProtectionDomain domain_;
   const PortWatcher watcher_;
-  std::optional<Worker> local_worker_;
-  std::optional<Worker> resolver_;
-  std::optional<Worker> second_resolver_;
   Registrar registrar_;
+  // The workers come last, because their destructors wait for calls that use the members above.
+  Worker local_worker_;
+  Worker resolver_;
+  Worker second_resolver_;
 };
 
-/// One context's place on an adapter: how it is woken, and how its packets are marked.
+/// What one context adds to an Adapter: the descriptors that wake it, and its packets' priority.
 class Attachment {
  public:
   /// Throws if the settings do not suit the port.

@@ -5,7 +5,7 @@ namespace {
 
 constexpr size_t kMostHandles = 16384;
 constexpr Duration kPauseAfterFailure = 100ms;
-constexpr Duration kErrorLifetime = 500ms;  // a call's hellos come more often than this
+constexpr Duration kErrorLifetime = 500ms;  // longer than the pause between hellos
 constexpr Duration kPauseBetweenRenewals = 1s;
 
 }  // namespace

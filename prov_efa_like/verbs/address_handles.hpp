@@ -14,8 +14,8 @@ using SharedHandle = std::shared_ptr<AddressHandle>;
 class AddressHandles {
  public:
   struct Entry {
-    SharedHandle handle;  // null until the first is made
-    Pending<SharedHandle> next;
+    SharedHandle handle;         // null until the first is made
+    Pending<SharedHandle> next;  // a handle that a worker is making
     Time asked_at = kAtOnce;
     int error = 0;  // of the last try, if that was recent
 
@@ -25,12 +25,12 @@ class AddressHandles {
 
   explicit AddressHandles(const Attachment& attachment) : attachment_(attachment) {}
 
-  /// Has a handle made if there is none; the doorbell rings when that ends. Throws if there is no
-  /// room for it.
+  /// If the entry has no handle, a worker starts to make one, and rings the doorbell when it is
+  /// done. Throws if there is no memory or no thread for that.
   const Entry& find(const UdAddress& peer, const PortState& state);
   /// Whether find() would give a handle.
   bool has(const UdAddress& peer, const PortState& state) noexcept;
-  /// Packets may not be reaching this port. Its handle serves until a new one is ready.
+  /// Resolves the peer's MAC address again. The old handle serves until the new one is ready.
   void renew(const UdAddress& peer) noexcept;
 
  private:

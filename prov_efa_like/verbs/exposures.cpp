@@ -86,7 +86,7 @@ void Exposures::on_release(SidebandChannel& channel, uint64_t ticket) {
           return true;
         });
   };
-  // If it cannot start, the peer asks again.
+  // If the deregistration cannot start, we confirm nothing, and the peer asks again.
   exposure->owes_confirmation = exposure->revocation || succeeds(start);
 }
 

@@ -6,28 +6,29 @@
 
 namespace netshm::net::verbs {
 
-/// The buffers that a context's peers may read. An RTS carries only a ticket, for which the
-/// receiver asks the keys when it is about to read. So the RTS need not wait for the registration,
-/// and a buffer that has been withdrawn is not read though its region stays registered.
+/// The buffers that a context's peers may read by RDMA. An RTS carries only a ticket, a number that
+/// names the buffer, and the receiver asks for the buffer's keys when it is about to read. The RTS
+/// therefore need not wait for the registration, and no read of a withdrawn buffer can start, even
+/// if its region stays registered.
 ///
-/// The application may reuse a buffer once its transfer has completed, so by then its own
-/// registration must be gone. The receiver therefore releases the ticket before it responds, which
-/// lets a worker deregister. Where it has not, remove() does so, and waits for the device.
+/// The application may reuse a buffer once its transfer has completed, so the buffer's registration
+/// must be gone by then. The receiver releases the ticket before it responds, which lets a worker
+/// deregister. If the receiver has not, remove() deregisters, and waits for the device.
 class Exposures {
  public:
   explicit Exposures(const Attachment& attachment) : attachment_(attachment) {}
 
-  /// Returns its ticket, or 0 if there is no room.
+  /// Returns the source's ticket, or 0 if there is no room.
   uint64_t add(SidebandChannel& channel, SingleCopySource& source) noexcept;
-  /// Returns the id of the link on which it may be being read, or 0.
+  /// Returns the id of the link on which the peer may still be reading the source, or 0.
   uint64_t remove(const SingleCopySource& source) noexcept;
 
   bool has_any_for(const SidebandChannel& channel) const;
   bool are_read_on(const RcLink& link) const;
 
-  /// Answers now, or in answer_waiting() once the buffer is registered.
+  /// Tells the peer the keys: now, or in answer_waiting() once the buffer is registered.
   void on_locate(const RcLink& link, uint64_t ticket);
-  /// The same, once the buffer is deregistered.
+  /// Confirms the release: now, or in answer_waiting() once the buffer is deregistered.
   void on_release(SidebandChannel& channel, uint64_t ticket);
   void answer_waiting(const std::list<RcLink>& links);
 

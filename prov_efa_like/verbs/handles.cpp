@@ -4,7 +4,8 @@
 #include <sys/mman.h>
 
 #include <array>
-#include <fstream>
+
+#include "core/os/memory_map.hpp"
 
 #ifdef NETSHM_HAVE_NUMA
 #include <numaif.h>
@@ -28,23 +29,20 @@ void prefer_node([[maybe_unused]] void* pages, [[maybe_unused]] size_t size,
 
 UnforkedMappings::Ranges UnforkedMappings::present() {
   Ranges ranges;
-  std::ifstream maps("/proc/self/maps");
-  for (std::string line; getline(maps, line);) {
-    if (line.find("/infiniband/uverbs") == std::string::npos) continue;
-    char* dash = nullptr;
-    const uintptr_t begin = std::strtoul(line.c_str(), &dash, 16);
-    ranges.emplace(begin, std::strtoul(dash + 1, nullptr, 16));
-  }
+  succeeds([&] {
+    for (const MemoryArea& area : memory_areas(0, UINTPTR_MAX)) {
+      if (area.name.find("/infiniband/uverbs") != std::string::npos)
+        ranges.emplace(area.start, area.size());
+    }
+  });
   return ranges;
 }
 
 UnforkedMappings::~UnforkedMappings() {
-  succeeds([this] {
-    for (const auto& range : present()) {
-      if (before_.contains(range)) continue;
-      madvise(reinterpret_cast<void*>(range.first), range.second - range.first, MADV_DONTFORK);
-    }
-  });
+  for (const auto& [start, size] : present()) {
+    if (!before_.contains({start, size}))
+      madvise(reinterpret_cast<void*>(start), size, MADV_DONTFORK);
+  }
 }
 
 CompletionChannel::CompletionChannel(ibv_context* context)

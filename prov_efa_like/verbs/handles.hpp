@@ -1,6 +1,6 @@
-// Owners of libibverbs' objects. A forked child never runs their destructors, because it leaves
-// its parent's fids alone; and it inherits neither their descriptors nor their mappings, which
-// would keep the objects alive in the kernel.
+// RAII owners of libibverbs' objects. A forked child never runs their destructors, because it does
+// not close its parent's fids. The child inherits neither their descriptors nor their mappings,
+// which would keep the objects alive in the kernel after the parent's death.
 #pragma once
 
 #include <infiniband/verbs.h>
@@ -20,6 +20,7 @@ struct Destroyer {
 template <class T, auto Destroy>
 using Owned = std::unique_ptr<T, Destroyer<Destroy>>;
 
+using OpenDevice = Owned<ibv_context, ibv_close_device>;
 using ProtectionDomain = Owned<ibv_pd, ibv_dealloc_pd>;
 using Registration = Owned<ibv_mr, ibv_dereg_mr>;
 using Completions = std::shared_ptr<ibv_cq>;
@@ -40,7 +41,8 @@ T* created(T* object, const char* call) {
   return object;
 }
 
-/// A descriptor that libibverbs closes here, and we in a child. Declare it after its object.
+/// Has a forked child close a descriptor that belongs to an object of libibverbs. Declare it after
+/// that object, which closes the descriptor in this process.
 class BorrowedDescriptor {
  public:
   explicit BorrowedDescriptor(int fd) : fd_(fd) {}
@@ -51,7 +53,7 @@ class BorrowedDescriptor {
   Descriptor fd_;
 };
 
-/// A child does not inherit what a driver maps from its device while this lives.
+/// A scope guard: a forked child will not inherit what a driver maps from its device in the scope.
 class UnforkedMappings {
  public:
   UnforkedMappings() = default;
@@ -59,13 +61,13 @@ class UnforkedMappings {
   ~UnforkedMappings();
 
  private:
-  using Ranges = std::set<std::pair<uintptr_t, uintptr_t>>;
+  using Ranges = std::set<std::pair<uintptr_t, size_t>>;
   static Ranges present();
 
   const Ranges before_ = present();
 };
 
-/// Tells, through one descriptor, of completions in the queues that it made. They keep it alive.
+/// One descriptor that signals completions on all queues from make_queue(), which keep it alive.
 class CompletionChannel : public std::enable_shared_from_this<CompletionChannel> {
  public:
   explicit CompletionChannel(ibv_context* context);
@@ -80,10 +82,10 @@ class CompletionChannel : public std::enable_shared_from_this<CompletionChannel>
   const BorrowedDescriptor fd_;
 };
 
-/// It keeps its completion queues alive, so it may outlive its context in the hands of a worker.
+/// Keeps its completion queues alive, because a Worker may hold it after its context has closed.
 class QueuePair {
  public:
-  /// It is null, with errno set, if the device refuses.
+  /// If the device refuses, get() is null and errno is set.
   QueuePair(ibv_pd* domain, Completions sends, Completions receives, ibv_qp_init_attr wanted);
 
   ibv_qp* get() const { return pair_.get(); }
@@ -97,7 +99,7 @@ class QueuePair {
   Owned<ibv_qp, ibv_destroy_qp> pair_;
 };
 
-/// Registered pages, on a NUMA node if that is not negative.
+/// Anonymous pages that are registered with the device. A negative NUMA `node` means any.
 class PinnedMemory {
  public:
   PinnedMemory(ibv_pd* domain, size_t size, int node);

@@ -13,7 +13,7 @@ struct LinkEnd {
   uint32_t queue_pair = 0;
   uint32_t sequence = 0;  // of its first packet; random, so that it also tells links apart
   uint32_t mtu = 0;       // an ibv_mtu
-  uint32_t reads = 0;     // that it serves at once
+  uint32_t reads = 0;     // how many RDMA reads this side serves at once
 
   bool operator==(const LinkEnd&) const = default;
 };
@@ -23,7 +23,7 @@ struct RemoteRange {
   uint64_t address = 0;
   uint64_t size = 0;
   uint32_t key = 0;
-  uint32_t transient = 0;  // it is registered for this transfer, and the reader must release it
+  uint32_t transient = 0;  // registered for this transfer alone, so the reader must release it
 };
 
 using RemoteRanges = std::array<RemoteRange, limits::kIovecs>;
@@ -32,10 +32,10 @@ struct LinkMessage {
   enum class Kind : uint64_t { request, accept, refuse, close, locate, located, release, released };
 
   Kind kind;
-  LinkEnd from;           // not in the last two kinds, which may outlive their link
-  LinkEnd to;             // nor in a request
-  uint64_t ticket = 0;    // in the last four kinds: the descriptor of an RTS
-  RemoteRanges ranges{};  // where that is located; empty if it cannot be read
+  LinkEnd from;           // unset in release and released, which may outlive their link
+  LinkEnd to;             // unset in those two, and in a request
+  uint64_t ticket = 0;    // from locate on: the descriptor of an RTS
+  RemoteRanges ranges{};  // in located: where the buffer is; empty if it cannot be read
 };
 
 static_assert(std::has_unique_object_representations_v<LinkMessage> && sizeof(LinkMessage) == 144);

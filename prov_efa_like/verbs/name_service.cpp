@@ -14,7 +14,7 @@ namespace {
 
 constexpr Duration kQuestionPause = 100ms;
 constexpr int kQuestions = 10;
-constexpr size_t kMessagesPerVisit = 64;
+constexpr size_t kMessagesPerRound = 64;
 constexpr size_t kMostAnsweringHosts = 65536;
 
 }  // namespace
@@ -28,11 +28,9 @@ NameService::NameService(uint16_t service, const Settings& settings) {
     if (socket_) break;
   }
   checked(fd(), "socket");
-  const int no = 0;
-  const int yes = 1;
-  setsockopt(fd(), IPPROTO_IPV6, IPV6_V6ONLY, &no, sizeof no);
-  setsockopt(fd(), IPPROTO_IPV6, IPV6_RECVERR, &yes, sizeof yes);
-  setsockopt(fd(), IPPROTO_IP, IP_RECVERR, &yes, sizeof yes);
+  udp::set_option(socket_, IPPROTO_IPV6, IPV6_V6ONLY, 0);
+  udp::set_option(socket_, IPPROTO_IPV6, IPV6_RECVERR, 1);
+  udp::set_option(socket_, IPPROTO_IP, IP_RECVERR, 1);
 
   ip::SocketAddress where;
   where.any.sa_family = family_;
@@ -67,12 +65,12 @@ Address NameService::ask_name(const std::vector<Address>& places) {
   Message question;
   store(question.quote.data(), random_word());
   for (int asked = 0; asked < kQuestions; ++asked) {
-    // The kernel takes an unspecified host for this one.
+    // The kernel sends to this host if the address is unspecified.
     for (const Address& place : places) asker.send(question, gid_of_ip(place), service);
     const Time deadline = Clock::now() + kQuestionPause;
     while (Clock::now() < deadline) {
       await_readable(asker.fd(), deadline);
-      asker.collect_icmp_errors();  // it may be about to start
+      asker.collect_icmp_errors();  // and ask again, as the server may be about to start
       Message answer;
       if (recv(asker.fd(), &answer, sizeof answer, 0) != sizeof answer) continue;
       if (answer.kind != Message::Kind::answer || answer.quote != question.quote) continue;
@@ -92,7 +90,7 @@ void NameService::ask_if_alive(const UdAddress& to, Bytes quote) noexcept {
 
 void NameService::serve(const UdAddress& name) {
   collect_icmp_errors();
-  for (size_t i = 0; i < kMessagesPerVisit; ++i) {
+  for (size_t i = 0; i < kMessagesPerRound; ++i) {
     Message message;
     ip::SocketAddress from;
     socklen_t from_size = sizeof from;
@@ -111,17 +109,17 @@ void NameService::serve(const UdAddress& name) {
 }
 
 void NameService::collect_icmp_errors() {
-  for (size_t i = 0; i < kMessagesPerVisit; ++i) {
+  for (size_t i = 0; i < kMessagesPerRound; ++i) {
     Message quoted;
     iovec part{&quoted, sizeof quoted};
     alignas(cmsghdr) std::array<char, 256> control;
     msghdr message{nullptr, 0, &part, 1, control.data(), control.size(), 0};
     const ssize_t size = recvmsg(fd(), &message, MSG_ERRQUEUE);
     if (size < 0) return;
-    const cmsghdr* report = CMSG_FIRSTHDR(&message);  // the socket asks for no other
+    const cmsghdr* report = CMSG_FIRSTHDR(&message);  // the error is the only control message
     if (size == sizeof quoted && report && quoted.kind == Message::Kind::question &&
         load<sock_extended_err>(CMSG_DATA(report)).ee_errno == ECONNREFUSED &&
-        answering_hosts_.contains(quoted.name.gid) && refused_.size() < kMessagesPerVisit) {
+        answering_hosts_.contains(quoted.name.gid) && refused_.size() < kMessagesPerRound) {
       refused_.push_back(quoted);
     }
   }

@@ -19,7 +19,7 @@ namespace netshm::net::verbs {
 ///   ICMP error, so it is believed only of a host that has answered before.
 class NameService {
  public:
-  /// On every address of the host. If `service` is 0, any port of the settings' range will do.
+  /// Binds to all of the host's addresses. If `service` is 0, any port of the settings' range does.
   NameService(uint16_t service, const Settings& settings);
 
   /// The name of the endpoint at one of these socket addresses. Throws if none answers.
@@ -29,7 +29,7 @@ class NameService {
   uint16_t service() const { return service_; }
 
   void ask_if_alive(const UdAddress& to, Bytes quote) noexcept;
-  /// Answers those who wait, and collects ICMP errors.
+  /// Answers the questions that have arrived, and collects ICMP errors.
   void serve(const UdAddress& name);
   bool has_icmp_errors() const { return !refused_.empty(); }
   std::optional<IcmpError> take_icmp_error();
@@ -40,7 +40,7 @@ class NameService {
     enum class Kind : uint64_t { question = 0x31'3f'6d'68'73'74'65'6e, answer };
 
     Kind kind = Kind::question;
-    std::array<std::byte, 24> quote{};  // the asker's, and echoed
+    std::array<std::byte, 24> quote{};  // chosen by the asker, and echoed in the answer
     UdAddress name;                     // of the endpoint that is asked, as far as it is known
   };
 

@@ -6,7 +6,6 @@
 #include <netpacket/packet.h>
 
 #include "core/base/abi.hpp"
-#include "prov_efa_like/udp/ip_address.hpp"
 #include "prov_efa_like/verbs/ud_address.hpp"
 
 namespace netshm::net::verbs {
@@ -36,7 +35,7 @@ std::optional<Gid> gid_made_of(const sockaddr* address) {
              first, mac[1], mac[2], 0xff, 0xfe, mac[3], mac[4], mac[5]};
 }
 
-/// Those of this network namespace, each with the index of its interface.
+/// The GIDs that this network namespace's addresses give, each with the index of its interface.
 std::set<std::pair<Gid, unsigned>> gids_of_interfaces() {
   ifaddrs* all = nullptr;
   checked(getifaddrs(&all), "getifaddrs");
@@ -55,14 +54,14 @@ PortTables::PortTables(ibv_context* context, uint8_t port) : context_(context), 
   verify(ibv_query_port(context, port, &link_), "ibv_query_port");
 }
 
-/// One by one, because the kernel cannot return the whole table of a device with many ports.
+/// We query single entries, as the kernel cannot return the table of a device with many ports.
 std::optional<ibv_gid_entry> PortTables::gid_at(uint32_t index) const {
   ibv_gid_entry entry{};
   if (ibv_query_gid_ex(context_, port_, index, &entry, 0) != 0) return {};
   return entry;
 }
 
-/// Containers that share a device see each other's GIDs.
+/// Containers that share a RoCE device see each other's GIDs, so this leaves the others' out.
 std::vector<ibv_gid_entry> PortTables::own_gids() const {
   std::vector<ibv_gid_entry> gids;
   for (int index = 0; index < std::min(link_.gid_tbl_len, kMostGids); ++index) {
@@ -100,7 +99,8 @@ std::optional<uint8_t> PortTables::find_gid(const ibv_gid_entry& chosen) const {
 }
 
 /// Two limited members cannot talk to each other, so a full membership is better.
-std::optional<Partition> PortTables::best_partition(std::optional<uint16_t> key) const {
+std::optional<Partition> PortTables::find_partition(std::optional<uint16_t> key) const {
+  if (is_roce()) return Partition{0, 0xffff};  // Ethernet has only the default partition
   std::optional<Partition> limited;
   for (uint16_t index = 0; index < link_.pkey_tbl_len; ++index) {
     __be16 entry = 0;
@@ -114,14 +114,8 @@ std::optional<Partition> PortTables::best_partition(std::optional<uint16_t> key)
   return limited;
 }
 
-std::optional<Partition> PortTables::find_partition(uint16_t key) const {
-  constexpr Partition kDefault{0, 0xffff};  // Ethernet has no other
-  return is_roce() ? kDefault : best_partition(key);
-}
-
 Partition PortTables::choose_partition(const Settings& settings) const {
-  const auto partition = is_roce() ? find_partition(0) : best_partition(settings.partition);
-  if (partition) return *partition;
+  if (const auto partition = find_partition(settings.partition)) return *partition;
   if (!settings.partition) fail(FI_ENODATA, "it is in no partition");
   fail(FI_EINVAL, "FI_NET_PKEY={:#x} names none of its partitions", *settings.partition);
 }

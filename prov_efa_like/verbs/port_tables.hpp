@@ -27,15 +27,14 @@ class PortTables {
   ibv_gid_entry choose_gid(const Settings& settings) const;
   Partition choose_partition(const Settings& settings) const;
 
-  /// Where an earlier choice is now.
+  /// These find an earlier choice at its present index. Without a `key`, any partition will do.
   std::optional<uint8_t> find_gid(const ibv_gid_entry& chosen) const;
-  std::optional<Partition> find_partition(uint16_t key) const;
+  std::optional<Partition> find_partition(std::optional<uint16_t> key) const;
 
  private:
   bool is_roce() const { return link_.link_layer == IBV_LINK_LAYER_ETHERNET; }
   std::optional<ibv_gid_entry> gid_at(uint32_t index) const;
   std::vector<ibv_gid_entry> own_gids() const;
-  std::optional<Partition> best_partition(std::optional<uint16_t> key) const;
 
   ibv_context* const context_;
   const uint8_t port_;

@@ -8,7 +8,7 @@
 namespace netshm::net::verbs {
 namespace {
 
-// An address may come back without an event, and the peer timeout has to be counted.
+// A port that is down is also polled: a GID may return without an event, and the outage is timed.
 constexpr Duration kLookWhileDown = 100ms;
 
 }  // namespace
@@ -20,7 +20,7 @@ PortWatcher::PortWatcher(ibv_context* context, const Port& port, const Settings&
       state_(PortState{port.address.lid, port.partition_index,
                        static_cast<uint8_t>(port.gid.gid_index)}) {
   checked(fcntl(context->async_fd, F_SETFL, O_NONBLOCK), "fcntl");
-  state_ = look();  // it may have changed before the device was opened
+  state_ = look();  // the port may have changed before the device was opened
   thread_ = start_background_thread("netshm-port", settings, [this] { watch(); });
 }
 
@@ -36,7 +36,7 @@ bool PortWatcher::read_events() const {
     alive &= event.event_type != IBV_EVENT_DEVICE_FATAL;
     ibv_ack_async_event(&event);
   }
-  return alive && errno != EIO;  // as when its driver has been unloaded
+  return alive && errno != EIO;  // EIO means that the driver has been unloaded
 }
 
 PortState PortWatcher::look() const {

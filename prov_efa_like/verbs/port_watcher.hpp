@@ -12,8 +12,8 @@ struct alignas(8) PortState {
   uint16_t lid = 0;
   uint16_t partition_index = 0;
   uint8_t gid_index = 0;
-  bool usable = true;    // it is active, and still has our GID and our partition
-  uint16_t failure = 0;  // FI_ENETDOWN once it has been unusable for the peer timeout, or FI_EIO
+  bool usable = true;    // the port is active, and still has our GID and our partition
+  uint16_t failure = 0;  // FI_EIO, or FI_ENETDOWN once unusable for the peer timeout
 
   /// Whether routes and queue pairs that were made under `other` still hold.
   bool routes_like(const PortState& other) const {

@@ -28,7 +28,7 @@ class DeviceList {
   Owned<ibv_device*, ibv_free_device_list> list_;
 };
 
-/// In bits a second. Both codes are single bits.
+/// In bits a second. The link's width and its speed are each coded as a single bit.
 size_t speed_of(const ibv_port_attr& link) {
   constexpr std::array<size_t, 5> kLanes = {1, 4, 8, 12, 2};
   constexpr std::array<size_t, 8> kLaneMegabits = {2'500,  5'000,  10'000, 10'000,
@@ -78,7 +78,7 @@ void add_port(std::vector<Port>& ports, ibv_context* context, Port port, const S
 }
 
 void add_device(std::vector<Port>& ports, ibv_device* device, const Settings& settings) {
-  const Owned<ibv_context, ibv_close_device> context(ibv_open_device(device));
+  const OpenDevice context(ibv_open_device(device));
   Port port{.device = device->name};
   if (!context || ibv_query_device(context.get(), &port.limits) != 0) {
     return log::info("net on {} is left out: {}", port.device, error_name(errno));
@@ -102,9 +102,9 @@ void protect_from_fork() {
   fail(FI_ENODATA, "a fork would corrupt its queues: it needs Linux 5.12, or RDMAV_FORK_SAFE=1");
 }
 
-/// Some RoCE devices have none, and no attribute says so.
+/// Throws if the port cannot make a UD queue pair. Some RoCE devices cannot, and do not say so.
 void try_ud_pair(const Port& port) {
-  const Owned<ibv_context, ibv_close_device> context(open_device_of(port));
+  const OpenDevice context = open_device_of(port);
   const ProtectionDomain domain(created(ibv_alloc_pd(context.get()), "ibv_alloc_pd"));
   const Completions queue(
       created(ibv_create_cq(context.get(), 2, nullptr, nullptr, 0), "ibv_create_cq"),
@@ -131,8 +131,7 @@ NicFacts Port::facts() const {
 
 std::vector<Port> list_ports(const char* domain, const Settings& settings) {
   std::vector<Port> ports;
-  // Starting libibverbs takes time, and may print, so it is left alone where it has nothing to
-  // open.
+  // Starting libibverbs takes time and may print, so we avoid it on a host without RDMA devices.
   if (access("/dev/infiniband", F_OK) != 0) return ports;
   const DeviceList devices;
   for (ibv_device* device : devices.all()) {
@@ -168,17 +167,18 @@ bool can_serve(const Port& port) {
 }
 
 bool may_register_buffers() {
-  // Under that protection a child lacks every registered page, which only the user can agree to.
+  // After ibv_fork_init a child lacks every registered page. Only the user may opt into that.
   if (!we_enabled_fork_safety) return true;
   log::info("RDMA read is off: it needs Linux 5.12, or RDMAV_FORK_SAFE=1");
   return false;
 }
 
-ibv_context* open_device_of(const Port& port) {
+OpenDevice open_device_of(const Port& port) {
   const UnforkedMappings unforked;
   const DeviceList devices;
   for (ibv_device* device : devices.all()) {
-    if (port.device == device->name) return created(ibv_open_device(device), "ibv_open_device");
+    if (port.device == device->name)
+      return OpenDevice(created(ibv_open_device(device), "ibv_open_device"));
   }
   fail(FI_ENODEV, "the device {} is gone", port.device);
 }

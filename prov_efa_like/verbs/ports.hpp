@@ -33,8 +33,7 @@ struct Port {
   NicFacts facts() const;
 };
 
-/// InfiniBand first, then RoCE with a routable GID, then the rest. A `domain` that is
-/// not null selects one.
+/// InfiniBand first, then RoCE with a routable GID, then the rest. `domain`, if given, picks one.
 std::vector<Port> list_ports(const char* domain, const Settings& settings);
 
 /// Whether an endpoint can be opened on the port; if not, a log line says why. On an old kernel it
@@ -43,6 +42,6 @@ bool can_serve(const Port& port);
 /// Whether the application's buffers can be registered with no harm to it or to its children.
 bool may_register_buffers();
 
-ibv_context* open_device_of(const Port& port);
+OpenDevice open_device_of(const Port& port);
 
 }  // namespace netshm::net::verbs

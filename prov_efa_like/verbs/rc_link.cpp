@@ -67,7 +67,7 @@ void RcLink::settle() {
     step_.reset();
     stage_ = !pair_ ? Stage::failed : stage_ == Stage::creating ? Stage::created : Stage::connected;
     if (pair_) ours_.queue_pair = pair_->get()->qp_num;
-    if (stage_ == Stage::created) requests = {};  // the first can leave now
+    if (stage_ == Stage::created) requests = {};  // the first request can leave now
   }
   if (stage_ != Stage::created || !theirs_) return;
   const ibv_qp_attr attr{
@@ -108,7 +108,7 @@ bool RcLink::prepare(Pull& pull, Time now) {
     return pull.target->error == 0;
   return !pull.preparing.expired(now, [&] {
     if (pull.source) return;
-    pull.must_release = true;  // the answer may be lost
+    pull.must_release = true;  // the peer may tell the keys, even if we never hear its answer
     send({.kind = LinkMessage::Kind::locate, .ticket = pull.ticket});
   });
 }
@@ -155,7 +155,7 @@ Time RcLink::advance(Pulls& ended, Time now) {
       continue;
     }
     ++prepared;
-    // A registration that has ended since prepare() looked has rung the doorbell.
+    // If the registration has failed since prepare() looked, the doorbell brings us back here.
     if (!pull->source || !pull->target->known() || pull->target->error != 0) {
       in_turn = false;
       due = std::min(due, pull->preparing.due());

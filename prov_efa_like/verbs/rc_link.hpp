@@ -11,7 +11,7 @@ namespace netshm::net::verbs {
 /// Paces a question that may be lost, and bounds the wait for its answer.
 class Retries {
  public:
-  /// Whether the wait is over. Otherwise it calls `ask` if that is due.
+  /// Returns true once all tries have gone unanswered. Until then, calls `ask` when a try is due.
   bool expired(Time now, const auto& ask) {
     if (now < due_) return false;
     if (count_ == kMost) return true;
@@ -29,7 +29,7 @@ class Retries {
   Time due_ = kAtOnce;
 };
 
-/// A fetch of `sink->expected` bytes. It is read once both sides have registered their memory.
+/// A fetch of `sink->expected` bytes. Its reads start once both sides have registered memory.
 struct Pull {
   SingleCopySink* sink;
   uint64_t ticket;
@@ -55,22 +55,21 @@ class RcLink {
 
   enum class Stage { creating, created, connecting, connected, failed };
 
-  /// Its completions carry `its_id`. It uses no packets above `mtu` bytes.
+  /// The link's completions carry `its_id`, and its packets have at most `mtu` bytes.
   RcLink(const Attachment& attachment, const Completions& completions, SidebandChannel& its_channel,
          uint64_t its_id, size_t mtu);
 
   Stage stage() const { return stage_; }
-  /// Whole once it is created.
+  /// The queue pair's number is filled in from Stage::created on.
   const LinkEnd& ours() const { return ours_; }
   const std::optional<LinkEnd>& theirs() const { return theirs_; }
   void connect(const LinkEnd& theirs) { theirs_ = theirs; }
-  /// Moves on to the next stage, if it can.
+  /// Takes the result of a worker's step, and starts to connect once both ends are known.
   void settle();
-  /// A message to the other end.
   void send(LinkMessage message) const;
 
   /// Prepares the first pulls, and posts the reads that there is room for. Pulls that cannot be
-  /// prepared move to `ended`. Returns when to call it again. It may leave the link failed.
+  /// prepared move to `ended`. Returns when to call again. The link may fail in this call.
   Time advance(Pulls& ended, Time now);
   void on_located(const LinkMessage& message, Pulls& ended);
   bool is_reading() const { return reads_ > 0; }
@@ -79,9 +78,9 @@ class RcLink {
   /// A read has failed, which halts the queue pair.
   void on_error() { stage_ = Stage::failed; }
 
-  /// Waits until the device can touch no memory for this link. That is slow, and ends its use.
+  /// Waits until the device can touch no memory for this link. This is slow, and fails the link.
   void halt();
-  /// Moves all pulls to `ended`, and halts if it is reading.
+  /// Moves all pulls to `ended`, and halts the link if reads are under way.
   void shut(Pulls& ended);
 
   SidebandChannel& channel;

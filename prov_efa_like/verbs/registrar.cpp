@@ -6,22 +6,22 @@ namespace netshm::net::verbs {
 namespace {
 
 constexpr unsigned kRemoteRead = IBV_ACCESS_REMOTE_READ;
-// Half of the ids stay free, so that one is soon found.
+// Half of the ids stay free, so that the search for a free one is short.
 constexpr size_t kMostRegions = 32768;
 
-// Of the whole process, so that a descriptor from one domain names nothing in another.
+// Shared by the whole process, so that a descriptor from one domain names nothing in another.
 std::atomic<uint16_t> last_region_id;
 
 uintptr_t start_of(MutableBytes memory) { return reinterpret_cast<uintptr_t>(memory.data()); }
 
-/// Keys can be guessed, and devices reuse them, so it is the address that keeps other peers out. It
-/// must lie in its huge page as the real one does.
+/// Keys can be guessed, and devices reuse them, so a random device address keeps other peers out.
+/// That address must have the same offset within a huge page as the real one.
 uint64_t secret_address_for(MutableBytes memory) {
   constexpr uint64_t kHugePage = 2 * kMiB;
   return (random_word() >> 8) / kHugePage * kHugePage + start_of(memory) % kHugePage;
 }
 
-/// Nothing if `range_of` gives nothing for a part.
+/// Maps each part of the buffer by `range_of`. Returns nothing if that fails for any part.
 std::optional<DeviceRanges> ranges_of(const IoList& buffer, const auto& range_of) {
   DeviceRanges ranges;
   for (size_t count = 0; const iovec& part : buffer.parts()) {
@@ -61,8 +61,8 @@ std::unique_ptr<PinnedRegion> Registrar::add_region(MutableBytes memory) {
   return hold;
 }
 
-/// It deregisters here and not on the worker, so that once fi_close has returned no peer can read
-/// the memory.
+/// Deregisters on the caller's thread and not on the worker, so that no peer can read the memory
+/// once fi_close has returned. A null `fresh` removes the region.
 void Registrar::replace(RegionId id, std::shared_ptr<Region> fresh) noexcept {
   std::unique_lock guard(mutex_);
   const auto place = regions_.find(id);
@@ -88,7 +88,7 @@ void Registrar::revoke(const DeviceRanges& ranges) {
   }
 }
 
-/// Null unless that region holds the part. The caller has the mutex.
+/// Null unless the region `id` contains `part`. The caller holds the mutex.
 std::shared_ptr<Registrar::Region> Registrar::region_of(RegionId id, MutableBytes part) const {
   const auto found = regions_.find(id);
   if (found == regions_.end()) return nullptr;
@@ -131,7 +131,7 @@ void Registrar::register_region(RegionId id, MutableBytes part, Access access) {
   }
   guard.lock();
   region->whole(access).range = std::move(range);
-  guard.unlock();  // before a region that was closed meanwhile goes
+  guard.unlock();  // a region that was closed meanwhile must be destroyed outside the mutex
 }
 
 DeviceRange Registrar::register_part(RegionId id, MutableBytes part, Access access) {

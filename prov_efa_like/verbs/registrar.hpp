@@ -13,8 +13,8 @@ struct DeviceRange {
   std::shared_ptr<Registration> registration;
   uint64_t address = 0;
   size_t size = 0;
-  uint32_t key = 0;      // the remote one of a source, and the local one of a target
-  bool lasting = false;  // the registration is a region's
+  uint32_t key = 0;      // the rkey of a source, or the lkey of a target
+  bool lasting = false;  // the registration is a whole region's, and outlasts the transfer
 };
 
 /// The parts of an IoList that are not empty.
@@ -22,12 +22,12 @@ using DeviceRanges = std::array<DeviceRange, limits::kIovecs>;
 
 /// Registers the application's buffers with the device. Thread-safe.
 ///
-/// A buffer is registered for its one transfer, so that no registration outlives its pages. Where
-/// the operation names a region whose pages stay, that region is registered instead: whole, at its
-/// first such transfer, and until it is closed.
+/// A buffer is registered for one transfer, so that no registration outlives its pages. If the
+/// operation names a memory region from add_region(), the whole region is registered instead, at
+/// its first such transfer and until it is closed.
 ///
-/// A peer that is told a source's key can read all of that registration. So a source names its
-/// region only in the response to an RMA read, whose initiator may read all of it anyway.
+/// A peer that is told a source's key can read the whole registration. Therefore a source names its
+/// region only in the response to an RMA read, whose initiator may read the whole region anyway.
 class Registrar {
  public:
   enum class Access { source, target };
@@ -37,10 +37,10 @@ class Registrar {
   /// The pages behind `memory` stay the same for as long as the result lives. Null if there are too
   /// many regions.
   std::unique_ptr<PinnedRegion> add_region(MutableBytes memory);
-  /// Known at once if all parts are in the buffer's region, and that has been registered.
+  /// Starts to register the buffer. The result is known at once if its region is registered.
   Pending<DeviceRanges> start(const IoList& buffer, Access access,
                               const std::shared_ptr<Doorbell>& doorbell);
-  /// Waits until no peer can read those of a source's ranges that are not `lasting`. That is slow.
+  /// Deregisters a source's ranges, except `lasting` ones, and waits for the device. This is slow.
   void revoke(const DeviceRanges& ranges);
 
  private:
@@ -67,9 +67,9 @@ class Registrar {
 
   ibv_pd* const domain_;
   Worker& worker_;
-  std::mutex mutex_;  // inside a context's lock, and never held during a call to the device
+  std::mutex mutex_;  // taken inside a context's lock; never held during a call to the device
   std::unordered_map<RegionId, std::shared_ptr<Region>> regions_;
-  std::mutex revoking_;  // held during that call, so that who comes second waits for its end
+  std::mutex revoking_;  // held while deregistering, so that a second caller waits for the first
 };
 
 }  // namespace netshm::net::verbs

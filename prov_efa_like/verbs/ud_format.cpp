@@ -7,7 +7,6 @@
 
 #include "core/base/abi.hpp"
 #include "core/base/log.hpp"
-#include "prov_efa_like/udp/ip_address.hpp"
 #include "prov_efa_like/verbs/name_service.hpp"
 
 namespace netshm::net::verbs {
@@ -28,10 +27,6 @@ std::optional<UdAddress> from_text(const char* node) {
 
 }  // namespace
 
-std::vector<Address> resolve_ip(const char* node, const char* service) {
-  return ip::resolve(AF_UNSPEC, node, service);
-}
-
 std::optional<Address> UdFormat::parse(const void* raw, size_t limit) const {
   if (limit < length()) return {};
   auto address = load<UdAddress>(raw);
@@ -51,7 +46,7 @@ bool UdFormat::is_text(const char* node) {
 }
 
 Address UdFormat::resolve(const char* node, const char* service) const {
-  if (!is_text(node)) return NameService::ask_name(resolve_ip(node, service));
+  if (!is_text(node)) return NameService::ask_name(ip::resolve(AF_UNSPEC, node, service));
   if (const auto address = from_text(node)) return address->packed();
   fail(FI_EINVAL, "\"{}\" is not of the form {}[GID]:QPN/LID/PKEY/PORT", node, kUdScheme);
 }

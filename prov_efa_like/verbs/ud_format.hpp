@@ -1,7 +1,5 @@
 #pragma once
 
-#include <vector>
-
 #include "prov_efa_like/verbs/ud_address.hpp"
 
 namespace netshm::net::verbs {
@@ -20,8 +18,5 @@ class UdFormat final : public AddressFormat {
  private:
   Address with_token_in_bytes(const Address& address) const override;
 };
-
-/// The socket addresses that `node` and `service` name. Throws if there is none.
-std::vector<Address> resolve_ip(const char* node, const char* service);
 
 }  // namespace netshm::net::verbs

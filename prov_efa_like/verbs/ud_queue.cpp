@@ -11,7 +11,7 @@ constexpr uint32_t kQueueKey = 0x4e53'5544;
 constexpr size_t kMostReceiveSlots = 512;
 constexpr size_t kFewestReceiveSlots = 16;
 constexpr size_t kMostHeld = 256;
-// An older datagram has been repeated by now, and would only spoil the measured round trip.
+// A datagram held for longer has been retransmitted, and would only spoil the measured round trip.
 constexpr Duration kLongestHold = 20ms;
 // A received datagram follows a routing header. After this gap, the datagram starts a cache line.
 constexpr size_t kRoutingHeader = sizeof(ibv_grh);
@@ -118,7 +118,7 @@ int UdQueue::send(const Burst& burst) noexcept {
   if (!has_room()) reap_sends();
   if (!has_room() || stopped_) return EAGAIN;
   const auto peer = UdAddress::from(burst.to);
-  // The first two numbers are the subnet's management, and the last is multicast.
+  // Queue pairs 0 and 1 are for the subnet's management, and 0xffffff is for multicast.
   if (peer.queue_pair < 2 || peer.queue_pair == 0xff'ffff) return EHOSTUNREACH;
   const PortState state = attachment_.adapter.state();
   if (!state.usable) return ENETDOWN;
@@ -143,7 +143,8 @@ int UdQueue::send_one(const Address& to, Bytes datagram) noexcept {
   return send({to, 0, datagram.size(), {&part, 1}, {&end, 1}});
 }
 
-/// So that a first contact need not wait to be repeated. Longer bursts count as lost.
+/// Keeps a lone datagram until its address handle is ready, so that a first hello need not wait for
+/// its retransmission. A burst of several datagrams is dropped.
 void UdQueue::hold(const Burst& burst) {
   if (burst.ends.size() > 1) return;
   if (held_.size() == kMostHeld) held_.pop_front();
@@ -185,7 +186,7 @@ int UdQueue::post(const Burst& burst, uint32_t queue_pair, const SharedHandle& h
     size_t size = 0;
     for (; part < burst.ends[i]; size += burst.parts[part++].iov_len) {
       const Bytes bytes = bytes_at(burst.parts[part].iov_base, burst.parts[part].iov_len);
-      if (size + bytes.size() > port_.mtu()) return EMSGSIZE;  // it would vanish without a word
+      if (size + bytes.size() > port_.mtu()) return EMSGSIZE;  // the device would drop it silently
       copy_bytes(start + size, bytes);
     }
     elements[i] = memory_->element(start, size);
@@ -222,7 +223,7 @@ void UdQueue::refill() {
   }
 }
 
-/// The slots of earlier arrivals are free again by now.
+/// May post the slots of earlier arrivals again, so their bytes must have been consumed.
 void UdQueue::fetch() {
   more_waiting_ = false;
   if (attachment_.adapter.state().partition_index != partition_index_)
@@ -256,7 +257,7 @@ std::span<const Arrival> UdQueue::receive() {
 bool UdQueue::arm() {
   ibv_req_notify_cq(receives_.get(), 0);
   reap_sends();
-  // What completed before the request raises no event.
+  // A receive that completed before ibv_req_notify_cq raises no event, so poll once more.
   if (fetched_ == 0) fetch();
   return fetched_ == 0 && !more_waiting_ && (!stopped_ || reset_ || broken_);
 }

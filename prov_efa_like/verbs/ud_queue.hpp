@@ -8,8 +8,8 @@
 namespace netshm::net::verbs {
 
 /// A UD queue pair with its packet buffers, which are registered once: a slot for each work
-/// request. A failed request stops a queue pair, so a worker then resets it. It keeps its number,
-/// and what it held counts as lost.
+/// request. A failed request stops the queue pair, and a worker then resets it. The queue pair
+/// keeps its number, and the datagrams that it held count as lost.
 class UdQueue {
  public:
   explicit UdQueue(const Attachment& attachment);
@@ -17,7 +17,7 @@ class UdQueue {
   uint32_t number() const { return pair_->get()->qp_num; }
   size_t longest_burst() const { return std::min(kBatch, send_slots_ / 2); }
   size_t receive_slots() const { return receive_slots_; }
-  /// Whether it has stopped and could not be reset.
+  /// Whether the queue pair has stopped and could not be reset.
   bool broken() const { return broken_; }
 
   // As in Device.
@@ -27,8 +27,8 @@ class UdQueue {
 
   /// Frees the slots of finished sends, and notices failed ones.
   void reap_sends();
-  /// An address may have moved to another MAC address, the peer's or ours. So this renews our
-  /// handle for the peer, and sends it our bare GID, on which it renews its handle for us.
+  /// The peer's IP address, or ours, may have moved to another MAC address. This renews our handle
+  /// for the peer, and sends a datagram of just our GID, which makes the peer renew its handle.
   void on_silence(const Address& peer) noexcept;
 
  private:
@@ -57,19 +57,19 @@ class UdQueue {
   const Attachment& attachment_;
   const Port& port_;
   const size_t slot_size_;
-  size_t receive_slots_ = 0;  // they come first
+  size_t receive_slots_ = 0;  // in memory_, these precede the send slots
   size_t send_slots_ = 0;
   size_t inline_limit_ = 0;
   std::optional<PinnedMemory> memory_;
   AddressHandles handles_;
-  std::vector<SharedHandle> handles_in_use_;  // by the send slot in which a burst ends
+  std::vector<SharedHandle> handles_in_use_;  // kept alive, by the last slot of each burst
   std::deque<Held> held_;
   Completions sends_;
   Completions receives_;
   std::shared_ptr<QueuePair> pair_;
   Pending<bool> reset_;
   uint16_t partition_index_;
-  uint64_t rings_ = 0;  // of the doorbell
+  uint64_t rings_ = 0;  // of the doorbell, as far as we have heard them
 
   uint64_t posted_ = 0;  // sends are numbered from 1
   uint64_t completed_ = 0;

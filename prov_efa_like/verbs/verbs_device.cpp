@@ -7,7 +7,7 @@
 namespace netshm::net::verbs {
 namespace {
 
-// Polling the queue pair needs no system call. What does need one waits for the next round.
+// Polling the queue pair needs no system call. The name service does, so it is served in rounds.
 constexpr Duration kRoundPeriod = 5ms;
 
 }  // namespace

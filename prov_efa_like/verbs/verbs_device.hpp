@@ -6,7 +6,7 @@
 
 namespace netshm::net::verbs {
 
-/// One context on a port: datagrams on a UD queue pair, and RDMA read for what is long.
+/// One context on a port: datagrams on a UD queue pair, and RDMA read for long payloads.
 class VerbsDevice final : public Device {
  public:
   VerbsDevice(Adapter& adapter, uint16_t service, const Settings& settings);

@@ -43,8 +43,8 @@ std::vector<Port> ports_for(const fi_info* info, const Settings& settings) {
   return list_ports(info && info->domain_attr ? info->domain_attr->name : nullptr, settings);
 }
 
-/// On RoCE, an IP address belongs to the port of its interface. On InfiniBand any will do that
-/// other hosts can reach.
+/// Whether the port suits a source IP address. On RoCE the address must be on the port's interface.
+/// On InfiniBand it may be on any interface but loopback.
 bool goes_with(const Port& port, const Address& ip_address) {
   const auto leads_there = [&](const Interface& interface) {
     return interface.has(ip_address) &&
@@ -54,10 +54,11 @@ bool goes_with(const Port& port, const Address& ip_address) {
 }
 
 std::vector<EntrySpec> entries_on(const std::vector<Port>& ports, Query query) {
-  // A source's node and service are ours to take, so there is nobody to ask for them.
+  // With FI_SOURCE, node and service say where we will listen, so no endpoint there can be asked.
   std::vector<Address> places;
   if (query.flags & FI_SOURCE && (query.node || query.service) && !UdFormat::is_text(query.node)) {
-    places = resolve_ip(std::exchange(query.node, nullptr), std::exchange(query.service, nullptr));
+    places = ip::resolve(AF_UNSPEC, std::exchange(query.node, nullptr),
+                         std::exchange(query.service, nullptr));
   }
   const Ends ends = ends_of(query, UdFormat());
   std::vector<EntrySpec> specs;
@@ -80,7 +81,7 @@ std::vector<EntrySpec> entries_on(const std::vector<Port>& ports, Query query) {
                      .address_format = FI_ADDR_IB_UD,
                      .source = source.packed(),
                      .destination = UdFormat().for_application(ends.destination),
-                     // Such a GID reaches no further than its own Ethernet segment.
+                     // A link-local GID reaches no further than its own Ethernet segment.
                      .last_resort = port.is_roce() && !is_routable(port.address.gid),
                      .pins_regions = true,
                      .make_nic = [port] { return describe_nic(port.facts()); }});
@@ -94,7 +95,7 @@ std::vector<EntrySpec> entries_on(const std::vector<Port>& ports, Query query) {
 std::vector<EntrySpec> verbs_entries(const Query& query, const Settings& settings,
                                      const InterfaceFilter& filter) {
   std::vector<verbs::Port> ports = verbs::ports_for(query.hints, settings);
-  // Before a destination is looked up in vain.
+  // Filter first: resolving a destination may take a second, which is wasted if no port is left.
   std::erase_if(ports, [&](const verbs::Port& port) {
     return !filter.place_of(port.domain, ip_bytes(bytes_of(port.address.gid))) ||
            !verbs::can_serve(port);

@@ -11,7 +11,7 @@ namespace netshm::net {
 
 std::vector<EntrySpec> verbs_entries(const Query& query, const Settings& settings,
                                      const InterfaceFilter& filter);
-/// Null if the entry is not a port's.
+/// Null if `info` describes a UDP interface, and not an RDMA port.
 std::unique_ptr<ProviderDomain> open_verbs_domain(const fi_info& info, const Settings& settings);
 
 #else

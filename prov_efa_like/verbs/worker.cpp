@@ -7,12 +7,12 @@
 namespace netshm::net::verbs {
 namespace {
 
-thread_local bool on_worker_thread = false;
+thread_local bool is_worker_thread = false;
 
 }  // namespace
 
 void Doorbell::ring() {
-  // Counted first, so that who drains the descriptor and then looks at the count misses no ring.
+  // The count comes first: a listener drains the descriptor and then reads it, and misses no ring.
   ++rings_;
   eventfd_write(fd(), 1);
 }
@@ -31,7 +31,7 @@ Worker::~Worker() {
   for (std::thread& thread : threads_) thread.join();
 }
 
-bool Worker::is_calling() { return on_worker_thread; }
+bool Worker::on_worker_thread() { return is_worker_thread; }
 
 int Worker::error_of(const std::function<void()>& call) noexcept {
   try {
@@ -53,6 +53,7 @@ void Worker::submit(std::function<void()> job) {
         threads_.reserve(most_threads_);
         threads_.push_back(start_background_thread("netshm-verbs", settings_, [this] { serve(); }));
       };
+      // Failing to add a thread matters only if there is none to run the job.
       threads_.empty() ? add_thread() : static_cast<void>(succeeds(add_thread));
     }
     jobs_.push_back(std::move(job));
@@ -61,7 +62,7 @@ void Worker::submit(std::function<void()> job) {
 }
 
 void Worker::serve() {
-  on_worker_thread = true;
+  is_worker_thread = true;
   for (;;) {
     std::unique_lock guard(mutex_);
     ++idle_;

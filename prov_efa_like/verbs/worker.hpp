@@ -14,12 +14,13 @@
 
 namespace netshm::net::verbs {
 
-/// Tells a context that a call has ended. Thread-safe.
+/// Tells a context that one of its calls on a Worker has ended. Thread-safe.
 class Doorbell {
  public:
   void ring();
-  /// Whether it has rung since the listener's last look, which is kept in `heard`.
+  /// Each listener counts the rings that it has `heard`. Returns whether there have been more.
   bool has_rung(uint64_t heard) const { return rings_.load(std::memory_order_acquire) != heard; }
+  /// As has_rung(), and brings `heard` up to date.
   bool take(uint64_t& heard) const {
     const uint64_t before = std::exchange(heard, rings_.load(std::memory_order_acquire));
     return before != heard;
@@ -36,15 +37,15 @@ class Doorbell {
 
 template <class T>
 struct Outcome {
-  /// Until this is true, the other fields are the worker's.
+  /// Until this is true, only the worker's thread may touch `error` and `value`.
   bool known() const { return ended.load(std::memory_order_acquire); }
 
   std::atomic<bool> ended = false;
-  int error = 0;  // of what the call threw
+  int error = 0;  // the code of the exception that the call threw
   T value{};
 };
 
-/// Dropping it cancels a call that has not begun.
+/// The future result of a call. Dropping it cancels the call, unless that has begun.
 template <class T>
 using Pending = std::shared_ptr<Outcome<T>>;
 
@@ -57,7 +58,7 @@ class Worker {
   /// Waits for the calls that have not been cancelled.
   ~Worker();
 
-  /// Throws if there is no memory or no thread for it.
+  /// Rings `doorbell` after the call. Throws if there is no memory, or no thread can be started.
   template <class Call, class T = std::invoke_result_t<Call>>
   Pending<T> start(std::shared_ptr<Doorbell> doorbell, Call call) {
     auto pending = std::make_shared<Outcome<T>>();
@@ -72,25 +73,24 @@ class Worker {
     return pending;
   }
 
-  /// Shares an object whose destructor is slow. Whoever lets go of it last leaves that to us.
+  /// Shares an object whose destructor is slow, and has that destructor run on a worker's thread.
   template <class T>
   std::shared_ptr<T> adopt(T object) {
     return {new T(std::move(object)), [this](T* unused) {
-              if (is_calling() || !succeeds([&] { submit([unused] { delete unused; }); }))
+              if (on_worker_thread() || !succeeds([&] { submit([unused] { delete unused; }); }))
                 delete unused;
             }};
   }
 
  private:
-  /// Whether the caller is a thread of any Worker.
-  static bool is_calling();
+  static bool on_worker_thread();
   static int error_of(const std::function<void()>& call) noexcept;
   void submit(std::function<void()> job);
   void serve();
 
   const size_t most_threads_;
   const Settings& settings_;
-  std::mutex mutex_;  // inside a context's lock, and never held during a job
+  std::mutex mutex_;  // taken inside a context's lock, and never held during a job
   std::condition_variable changed_;
   std::deque<std::function<void()>> jobs_;
   std::vector<std::thread> threads_;
