@@ -5,11 +5,6 @@
 
 namespace netshm::net {
 
-void NicDomain::set_names(std::string name, std::string fabric) {
-  name_ = std::move(name);
-  fabric_ = std::move(fabric);
-}
-
 std::vector<Rail> NicDomain::open_rails(const Address& wish, const Settings& settings) {
   std::vector<Rail> rails;
   rails.push_back({open_device(wish, settings), name_, fabric_});
@@ -25,7 +20,7 @@ std::vector<Rail> NicDomain::open_rails(const Address& wish, const Settings& set
 
 Token NicDomain::token_for(const Address& place, const EndpointConfig& wish) const {
   if (settings_.is_public) return Token::none;
-  // The application has kept the whole address of an earlier endpoint, and says that we are that.
+  // An application that passes an earlier endpoint's whole address reopens it, with its token.
   if (wish.name == place && is_secret(wish.name.token())) return wish.name.token();
   if (names_a_port(wish.name)) return Admission(wish.key, {}, settings_).lasting_token(place);
   return make_token(random_word(), place.bytes());
@@ -41,7 +36,7 @@ std::unique_ptr<ProviderEndpoint> NicDomain::open(const EndpointConfig& wish) {
     settings.dscp = *dscp;
     settings.traffic_class.reset();
   }
-  // An RDMA read would keep to one rail.
+  // An RDMA read would use only the first rail, so several rails carry everything in datagrams.
   if (!other_rails_.empty()) settings.rc_pool = 0;
   std::vector<std::vector<Rail>> contexts;
   std::vector<Address> locators;

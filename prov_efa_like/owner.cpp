@@ -5,35 +5,40 @@
 namespace netshm::net {
 namespace {
 
-/// The peer's domain, which the first endpoint opens. Thread-safe.
-class LazyPeer {
+class OwnerDomain final : public ProviderDomain {
  public:
-  LazyPeer(const Provider& provider, const Settings& settings)
-      : provider_(provider), settings_(settings) {}
+  OwnerDomain(const Provider& nic, const Provider& peer, const fi_info& info,
+              const Settings& settings)
+      : nic_(nic), peer_(peer), settings_(settings), nic_domain_(nic.open(info, settings)) {}
 
-  ProviderDomain& domain() {
+  const AddressFormat& format() const override { return nic_domain_->format(); }
+  std::unique_ptr<PinnedRegion> add_region(MutableBytes memory) override {
+    return nic_domain_->add_region(memory);
+  }
+  std::unique_ptr<ProviderEndpoint> open(const EndpointConfig& config) override;
+
+  InjectRange nic_range() const { return nic_.inject_range(settings_); }
+  /// Opens the peer provider's domain at the first call. Thread-safe.
+  ProviderDomain& peer_domain() {
     const std::lock_guard guard(mutex_);
-    if (!domain_) domain_ = provider_.open(fi_info{}, settings_);
-    return *domain_;
+    if (!peer_domain_) peer_domain_ = peer_.open(fi_info{}, settings_);
+    return *peer_domain_;
   }
 
  private:
-  const Provider& provider_;
+  const Provider& nic_;
+  const Provider& peer_;
   const Settings& settings_;
+  const std::unique_ptr<ProviderDomain> nic_domain_;
   std::mutex mutex_;
-  std::unique_ptr<ProviderDomain> domain_;
+  std::unique_ptr<ProviderDomain> peer_domain_;
 };
 
 class OwnerEndpoint final : public ProviderEndpoint {
  public:
-  OwnerEndpoint(ProviderEndpoint&& nic, const EndpointConfig& config, LazyPeer& peer,
-                const AddressFormat& format, InjectRange nic_range)
-      : ProviderEndpoint(std::move(nic)),
-        config_(config),
-        lazy_(peer),
-        format_(format),
-        nic_range_(nic_range) {
-    config_.name = name();  // the peer goes by the NIC's address
+  OwnerEndpoint(ProviderEndpoint&& nic, const EndpointConfig& config, OwnerDomain& domain)
+      : ProviderEndpoint(std::move(nic)), config_(config), domain_(domain) {
+    config_.name = name();  // the peer provider's endpoint takes the NIC's address
     config_.name_is_exact = config_.has_fallback = true;
     permit_shared_memory(config.shared_memory);
   }
@@ -48,46 +53,25 @@ class OwnerEndpoint final : public ProviderEndpoint {
   void permit_shared_memory(bool permitted) override {
     if (std::exchange(permitted_, permitted) == permitted) return;
     peer_.reset();
-    if (permitted && !succeeds([this] { peer_ = lazy_.domain().open(config_); })) {
-      log::warn("{} has no shared memory, and uses the NIC alone", format_.to_text(name()));
-    }
+    if (permitted && !succeeds([this] { peer_ = domain_.peer_domain().open(config_); }))
+      log::warn("{} has no shared memory, and uses the NIC alone",
+                domain_.format().to_text(name()));
   }
-  /// Without the peer, its smaller size no longer counts.
+  /// Without shared memory, the peer provider's smaller inject size is no limit.
   size_t inject_ceiling(size_t entry_size) const override {
-    return permitted_ ? entry_size : nic_range_.raised_to(entry_size);
+    return permitted_ ? entry_size : domain_.nic_range().raised_to(entry_size);
   }
 
  private:
   EndpointConfig config_;
-  LazyPeer& lazy_;
-  const AddressFormat& format_;
-  const InjectRange nic_range_;
+  OwnerDomain& domain_;
   bool permitted_ = false;
   std::unique_ptr<ProviderEndpoint> peer_;
 };
 
-class OwnerDomain final : public ProviderDomain {
- public:
-  OwnerDomain(const Provider& nic, const Provider& peer, const fi_info& info,
-              const Settings& settings)
-      : nic_(nic.open(info, settings)),
-        nic_range_(nic.inject_range(settings)),
-        peer_(peer, settings) {}
-
-  const AddressFormat& format() const override { return nic_->format(); }
-  std::unique_ptr<PinnedRegion> add_region(MutableBytes memory) override {
-    return nic_->add_region(memory);
-  }
-  std::unique_ptr<ProviderEndpoint> open(const EndpointConfig& config) override {
-    return std::make_unique<OwnerEndpoint>(std::move(*nic_->open(config)), config, peer_, format(),
-                                           nic_range_);
-  }
-
- private:
-  const std::unique_ptr<ProviderDomain> nic_;
-  const InjectRange nic_range_;
-  LazyPeer peer_;
-};
+std::unique_ptr<ProviderEndpoint> OwnerDomain::open(const EndpointConfig& config) {
+  return std::make_unique<OwnerEndpoint>(std::move(*nic_domain_->open(config)), config, *this);
+}
 
 }  // namespace
 

@@ -1,5 +1,5 @@
-// `net` as the owner of a peer: it makes the peer lazily, holds FI_OPT_SHARED_MEMORY_PERMITTED, and
-// negotiates the inject size. It knows its peer only by the contract in peer_api/.
+// `net` as the owner of a peer provider, in the sense of fi_peer(3). The owner opens that provider
+// when it is first needed, holds FI_OPT_SHARED_MEMORY_PERMITTED, and negotiates the inject size.
 #pragma once
 
 #include "peer_api/provider.hpp"
@@ -10,9 +10,9 @@ class Owner final : public Provider {
  public:
   constexpr Owner(const Provider& nic, const Provider& peer) : nic_(nic), peer_(peer) {}
 
-  /// What both can do.
+  /// The inject sizes that both providers support.
   InjectRange inject_range(const Settings& settings) const override;
-  /// Nothing of the peer's exists before the domain's first endpoint.
+  /// Opens only the NIC's domain. The first endpoint opens that of the peer provider.
   std::unique_ptr<ProviderDomain> open(const fi_info& info,
                                        const Settings& settings) const override;
 

@@ -1,7 +1,5 @@
 #include "prov_efa_like/provider.hpp"
 
-#include <map>
-
 #include "core/base/log.hpp"
 #include "prov_efa_like/discovery/rail_choice.hpp"
 #include "prov_efa_like/nic_domain.hpp"
@@ -11,7 +9,7 @@
 namespace netshm::net {
 namespace {
 
-// Whatever the MTU: a message is bytes of a stream.
+// The MTU does not limit the inject size, because a message may span datagrams.
 constexpr size_t kUsualNetInjectSize = 8192;
 
 std::vector<EntrySpec> every_entry(const Query& query, const Settings& settings,
@@ -34,16 +32,17 @@ std::unique_ptr<NicDomain> open_rail(const EntrySpec& spec, const Settings& sett
                      .src_addr = const_cast<std::byte*>(spec.source.bytes().data()),
                      .domain_attr = &attributes};
   auto rail = open_domain(info, settings);
-  rail->set_names(spec.domain, spec.fabric);
+  rail->set_fabric(spec.fabric);
   return rail;
 }
 
-void add_rails(NicDomain& domain, const std::string& name, const Settings& settings) {
+void add_rails(NicDomain& domain, const Settings& settings) {
+  const std::string& name = domain.name();
   const InterfaceFilter filter("FI_NET_RAILS", settings.rails);
   for (const EntrySpec& spec :
        rails_of(name, domain.format().length(), every_entry({}, settings, filter), settings)) {
     if (spec.domain == name) {
-      domain.set_names(name, spec.fabric);
+      domain.set_fabric(spec.fabric);
       continue;
     }
     try {
@@ -62,26 +61,13 @@ class NicProvider final : public Provider {
   std::unique_ptr<ProviderDomain> open(const fi_info& info,
                                        const Settings& settings) const override {
     auto domain = open_domain(info, settings);
-    const std::string name = info.domain_attr->name ? info.domain_attr->name : "";
-    domain->set_names(name, "");
-    if (!settings.rails.empty()) add_rails(*domain, name, settings);
+    if (!settings.rails.empty()) add_rails(*domain, settings);
     return domain;
   }
 };
 
-/// Those that the filter chooses, in its order.
-std::vector<EntrySpec> chosen(const std::vector<EntrySpec>& all, const InterfaceFilter& filter) {
-  std::multimap<size_t, const EntrySpec*> by_place;
-  for (const EntrySpec& spec : all) {
-    if (const auto place = place_of(spec, filter)) by_place.emplace(*place, &spec);
-  }
-  std::vector<EntrySpec> result;
-  result.reserve(by_place.size());
-  for (const auto& [place, spec] : by_place) result.push_back(*spec);
-  return result;
-}
-
-/// MPICH spreads ranks over all entries that have a PCI address, so those must reach each other.
+/// MPICH spreads ranks over all entries that have a PCI address. Ranks on different fabrics could
+/// not reach each other, so only the entries of the first fabric keep their PCI addresses.
 void hide_buses_of_other_fabrics(std::vector<EntrySpec>& specs) {
   for (EntrySpec& spec : specs) {
     if (!spec.make_nic || spec.fabric == specs.front().fabric) continue;
@@ -104,9 +90,10 @@ std::vector<EntrySpec> entries(const Query& query, const Settings& settings) {
   const InterfaceFilter filter("FI_NET_IFACE", settings.interfaces);
   std::vector<EntrySpec> all = every_entry(query, settings, filter);
   for (EntrySpec& spec : all) spec.extra_caps |= FI_REMOTE_COMM;
-  std::stable_partition(all.begin(), all.end(),
-                        [](const EntrySpec& spec) { return !spec.last_resort; });
-  all = chosen(all, filter);
+  std::erase_if(all, [&](const EntrySpec& spec) { return !place_of(spec, filter); });
+  std::ranges::stable_sort(all, {}, [&](const EntrySpec& spec) {
+    return std::pair(*place_of(spec, filter), spec.last_resort);
+  });
   if (all.empty() && !settings.interfaces.empty()) {
     log::warn("FI_NET_IFACE=\"{}\" leaves no interface that is up and suits the query",
               settings.interfaces);

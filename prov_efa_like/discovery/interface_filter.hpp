@@ -25,9 +25,9 @@ class InterfaceFilter {
   /// Throws an Error that names `setting` if an item makes no sense. An empty list chooses all.
   InterfaceFilter(std::string_view setting, std::string_view list);
 
-  /// The place of the first item that chooses this interface; nothing if it is left out.
+  /// The position in the list of the first item that chooses this interface, if any does.
   std::optional<size_t> place_of(const std::string& name, const IpBytes& address) const;
-  /// False if it is empty, or has nothing but exclusions.
+  /// False if the list is empty, or has nothing but exclusions.
   bool has_choices() const { return !chosen_.empty(); }
 
  private:

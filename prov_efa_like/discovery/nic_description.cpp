@@ -33,6 +33,7 @@ class NicDescription : public fid_nic {
     const NicDescription& self = behind(handle);
     return succeeds([&] { *static_cast<fid_nic**>(out) = self.copy(); }) ? 0 : -FI_ENOMEM;
   }
+  /// Copies `bus_` as it is now, because entries() may have cleared it.
   fid_nic* copy() const { return new NicDescription(facts_, bus_); }
   /// For `fi_info -v`.
   static int print(const ::fid* handle, char* out, size_t size) noexcept {

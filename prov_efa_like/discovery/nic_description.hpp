@@ -26,7 +26,7 @@ struct NicFacts {
 /// From text such as 0000:3b:00.1.
 std::optional<fi_pci_attr> parse_pci_address(const char* address);
 
-/// The `nic` of an fi_info. fi_freeinfo closes it, and fi_dupinfo copies it with FI_DUP.
+/// Makes the `nic` of an fi_info. fi_freeinfo closes it, and fi_dupinfo copies it with FI_DUP.
 fid_nic* describe_nic(const NicFacts& facts);
 
 }  // namespace netshm::net

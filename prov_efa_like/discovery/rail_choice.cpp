@@ -7,19 +7,13 @@
 namespace netshm::net {
 namespace {
 
-InterfaceFilter rail_filter(const Settings& settings) { return {"FI_NET_RAILS", settings.rails}; }
-
-std::optional<size_t> place_among_rails(const EntrySpec& spec, const InterfaceFilter& filter) {
-  // A list of exclusions chooses all the rest, but loopback leads to no other host.
-  if (spec.domain == "lo" && !filter.has_choices()) return {};
-  return place_of(spec, filter);
-}
-
 /// Moves the rails to the front, and returns how many there are.
-size_t put_rails_first(std::vector<EntrySpec>& specs, const InterfaceFilter& filter,
-                       bool keep_order) {
+size_t put_rails_first(std::vector<EntrySpec>& specs, const Settings& settings, bool keep_order) {
+  const InterfaceFilter filter("FI_NET_RAILS", settings.rails);
   const auto rank = [&](const EntrySpec& spec) {
-    const auto place = place_among_rails(spec, filter);
+    // A list of exclusions chooses all the rest, but loopback leads to no other host.
+    if (spec.domain == "lo" && !filter.has_choices()) return SIZE_MAX;
+    const auto place = place_of(spec, filter);
     return !place ? SIZE_MAX : keep_order ? 0 : *place;
   };
   std::ranges::stable_sort(specs, {}, rank);
@@ -29,14 +23,14 @@ size_t put_rails_first(std::vector<EntrySpec>& specs, const InterfaceFilter& fil
 }  // namespace
 
 std::optional<size_t> place_of(const EntrySpec& spec, const InterfaceFilter& filter) {
-  const bool has_gid = spec.address_format == FI_ADDR_IB_UD;  // a verbs address starts with it
+  const bool has_gid = spec.address_format == FI_ADDR_IB_UD;  // in the first 16 bytes
   const Bytes host = has_gid ? spec.source.bytes().first(16) : ip::host_of(spec.source);
   return filter.place_of(spec.domain, ip_bytes(host));
 }
 
 void merge_rails(std::vector<EntrySpec>& specs, const Query& query, const Settings& settings) {
   if (settings.rails.empty()) return;
-  const size_t rails = put_rails_first(specs, rail_filter(settings), !settings.interfaces.empty());
+  const size_t rails = put_rails_first(specs, settings, !settings.interfaces.empty());
   if (rails == 0) {
     log::warn("FI_NET_RAILS=\"{}\" names no interface that is up and suits the query",
               settings.rails);
@@ -60,7 +54,7 @@ void merge_rails(std::vector<EntrySpec>& specs, const Query& query, const Settin
 std::vector<EntrySpec> rails_of(std::string_view name, size_t address_size,
                                 std::vector<EntrySpec> all, const Settings& settings) {
   std::erase_if(all, [&](const EntrySpec& spec) { return spec.source.size() != address_size; });
-  all.resize(put_rails_first(all, rail_filter(settings), false));
+  all.resize(put_rails_first(all, settings, false));
   const auto own = std::ranges::find(all, name, &EntrySpec::domain);
   if (own == all.end()) return {};
   std::vector<EntrySpec> rails{*own};

@@ -1,4 +1,4 @@
-// FI_NET_RAILS: which interfaces or ports an endpoint uses together.
+// FI_NET_RAILS chooses the rails: the interfaces or RDMA ports that an endpoint uses together.
 #pragma once
 
 #include "core/hints.hpp"
@@ -6,15 +6,15 @@
 
 namespace netshm::net {
 
-/// The place of the first item that chooses the entry; nothing if it is left out.
+/// InterfaceFilter::place_of for an entry's domain and source address.
 std::optional<size_t> place_of(const EntrySpec& spec, const InterfaceFilter& filter);
 
-/// The rails of each address format become one entry, which is that of the first. It goes ahead of
-/// the interfaces that are no rails.
+/// Of the rails of each address format, keeps only the first one's entry, which stands for them
+/// all. Such entries go ahead of the interfaces that are not rails.
 void merge_rails(std::vector<EntrySpec>& specs, const Query& query, const Settings& settings);
 
-/// The rails of the domain `name`, whose addresses are `address_size` long, with its own first.
-/// None if it is no rail. `all` has every interface and port.
+/// Picks the rails of the domain `name` from `all` interfaces and ports, with the domain's own
+/// first. Their addresses have `address_size` bytes. Empty if the domain is not a rail.
 std::vector<EntrySpec> rails_of(std::string_view name, size_t address_size,
                                 std::vector<EntrySpec> all, const Settings& settings);
 
