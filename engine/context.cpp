@@ -42,6 +42,12 @@ void Context::start(AddressVector& av, std::vector<Transport*> transports, Sched
   {
     const Lock::Guard guard(lock());
     peers_.use(av);
+    for (Transport* each : transports) {
+      if (!device_p2p_) each->device_handles = nullptr;
+      if (each->device_handles) device_handles_ = each->device_handles;
+      if (each->windows) windows_ = each->windows;
+    }
+    if (windows_) windows_->start(target_);
   }
   try {
     av.observers().add(*this);
@@ -162,7 +168,7 @@ int Context::submit_locked(const Request& request, Peer& peer) {
 
 void Context::flush(fi_addr_t address) {
   Session* route = known_route(address);
-  if (route && route->is_open()) route->channel().flush(false);
+  if (route && route->is_open()) route->channel().flush(Flush::now);
 }
 
 size_t Context::send_room() const {
@@ -239,21 +245,9 @@ bool Context::region_changed(uint64_t key, bool closed) {
   return released;
 }
 
-bool Context::close_windows(std::optional<uint64_t> key) {
-  bool released = true;
-  for (Transport* each : transports()) released &= each->close_windows(key);
-  return released;
-}
-
-void Context::collect_accesses() {
-  for (Transport* each : transports()) each->collect_accesses();
-}
-
 bool Context::release_allocation(uint64_t allocation) {
   const Lock::Guard guard(lock());
-  bool released = true;
-  for (Transport* each : transports()) released &= each->release_allocation(allocation);
-  return released;
+  return !device_handles_ || device_handles_->release(allocation);
 }
 
 void Context::address_changed(const Address& address) {
@@ -375,7 +369,7 @@ netshm_stats Context::statistics() const {
 netshm_stats Context::statistics_locked() const {
   netshm_stats stats{};
   for (const Transport* each : transports())
-    (each->local ? stats.shm : stats.net) = each->statistics();
+    (each->traits.on_node ? stats.shm : stats.net) = each->statistics();
   stats.unexpected_messages = unexpected_.count();
   stats.unexpected_bytes = unexpected_.bytes();
   stats.posted_receives = receives().posted();
@@ -387,7 +381,7 @@ netshm_stats Context::statistics_locked() const {
 
 std::vector<netshm_rail_stats> Context::rail_statistics_locked() const {
   for (const Transport* each : transports()) {
-    if (!each->local) return each->rail_statistics();
+    if (!each->traits.on_node) return each->rail_statistics();
   }
   return {};
 }

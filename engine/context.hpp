@@ -115,7 +115,8 @@ class Context final : ProgressHandler::Work, AddressVector::Observer, RegionTabl
     if (!route || (!(completion.flags & kSilent) && completions_.tx_crowded())) [[unlikely]]
       return false;
     const uint64_t first = Frame::first_word(frame.kind, frame.flags, frame.length);
-    if (!route->sender.local() || completion.flags & FI_DELIVERY_COMPLETE) [[unlikely]]
+    if (!route->sender.path().completes_on_write || completion.flags & FI_DELIVERY_COMPLETE)
+        [[unlikely]]
       return send_tracked(route->sender, first, frame.tag, frame.data, payload, completion);
     return route->sender.send_now<Sender::Until::written>(
         first, frame.tag, frame.data, payload, message_cost(frame.length), {}, completion);
@@ -148,21 +149,26 @@ class Context final : ProgressHandler::Work, AddressVector::Observer, RegionTabl
   void set_screen(CollectiveScreen* screen) { matcher_.screen = screen; }
   /// As Matcher::screen_held.
   void screen_held() { matcher_.screen_held(); }
-  /// As Transport::close_windows.
-  bool close_windows(std::optional<uint64_t> key);
-  /// As Transport::collect_accesses. It comes before any change to what counts them.
-  void collect_accesses();
+  /// As TargetWindows::close.
+  bool close_windows(std::optional<uint64_t> key) { return !windows_ || windows_->close(key); }
+  /// Counts the accesses that peers have made through windows. Call it before changing a counter.
+  void collect_accesses() {
+    if (windows_) windows_->collect_counts();
+  }
 
   CompletionWriter& completions() { return completions_; }
   PeerTable& peers() { return peers_; }
   const PeerTable& peers() const { return peers_; }
   size_t send_room() const;
   bool has_transfers() const { return shared_.has_transfers(); }
-  /// Whether paths may copy from device to device.
-  void permit_device_p2p(bool permitted) { shared_.device_p2p = permitted; }
+  /// Before start(): whether paths may copy from device to device.
+  void permit_device_p2p(bool permitted) { device_p2p_ = permitted; }
   /// See ProgressHandler::has_foreign_owner.
   bool has_foreign_owner() const { return progress_.has_foreign_owner; }
-  void note_foreign_owner() { progress_.has_foreign_owner = true; }
+  void note_foreign_owner() {
+    progress_.has_foreign_owner = true;
+    target_.refuse_windows();  // its counters may be touched only inside its own calls
+  }
 
  private:
   bool finish_pending() override { return !do_pending(false) && tasks_.empty(); }
@@ -214,6 +220,9 @@ class Context final : ProgressHandler::Work, AddressVector::Observer, RegionTabl
   SessionTable sessions_;
 
   RegionTable& regions_;
+  TargetWindows* windows_ = nullptr;
+  DeviceHandles* device_handles_ = nullptr;
+  bool device_p2p_ = true;
   List<Task, &Task::hook> tasks_;
   const Duration peer_timeout_;
   std::optional<Drain> drain_;

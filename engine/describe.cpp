@@ -33,7 +33,7 @@ const char* wait_of(const Outbound& op) {
 
 std::string path_of(const Peer& peer) {
   if (peer.sessions.empty()) return peer.departed ? "closed" : "no channel";
-  if (peer.route ? peer.route->sender.local() : !peer.remote) return "shm";
+  if (peer.route ? peer.route->sender.path().on_node : !peer.remote) return "shm";
   return peer.detour ? text("net, not shm: {}", peer.detour) : "net";
 }
 

@@ -12,7 +12,7 @@
 
 #include "core/base/abi.hpp"
 #include "core/base/buffer.hpp"
-#include "peer_api/channel.hpp"
+#include "peer_api/single_copy.hpp"
 
 namespace netshm {
 

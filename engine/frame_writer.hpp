@@ -15,7 +15,7 @@ class FrameWriter {
 
   /// `op` owns the `body`, and may be null.
   void begin(const Frame& frame, const RequestHeader& request = {}, Outbound* op = nullptr,
-             const IoList& body = {}, bool zero_copy = false) {
+             const IoList& body = {}, WriteOptions options = {}) {
     NETSHM_ASSERT(!busy() && body.size() == frame.length);
     store(head_.data(), frame);
     if (frame.flags & Frame::kHasId) store(head_.data() + sizeof frame, request);
@@ -24,7 +24,7 @@ class FrameWriter {
     sent_ = 0;
     op_ = op;
     body_ = body;
-    zero_copy_ = zero_copy;
+    options_ = options;
   }
 
   /// Returns whether the rest of the frame went in.
@@ -33,7 +33,7 @@ class FrameWriter {
       const size_t of_head = std::min(sent_, head_size_);
       const Bytes head(head_.data() + of_head, head_size_ - of_head);
       const Bytes body = body_.run_at(sent_ - of_head);
-      const size_t taken = channel.write(head, body, zero_copy_);
+      const size_t taken = channel.write(head, body, options_);
       sent_ += taken;
       position_ += taken;
       if (taken < head.size() + body.size()) return false;
@@ -50,7 +50,7 @@ class FrameWriter {
     body_.gather(copy.data());
     body_ = IoList(copy.bytes());
     copy_ = std::move(copy);
-    zero_copy_ = false;
+    options_.zero_copy = false;
   }
   /// Gives the frame up, because the channel is.
   void abandon() {
@@ -72,7 +72,7 @@ class FrameWriter {
   size_t head_size_ = 0;
   uint64_t position_ = 0;
   Outbound* op_ = nullptr;
-  bool zero_copy_ = false;
+  WriteOptions options_;
   IoList body_;
   Buffer copy_;
   std::array<std::byte, kLongestHead> head_;

@@ -21,7 +21,7 @@ bool submit_atomic(Sender& sender, const Request& request) {
 }  // namespace
 
 bool submit(Sender& sender, const Request& request) {
-  if (!sender.local() || request.remote.size() != 1 || !request.on_host() ||
+  if (!sender.channel().windows || request.remote.size() != 1 || !request.on_host() ||
       request.completion.flags & FI_REMOTE_CQ_DATA) {
     return false;
   }

@@ -32,11 +32,12 @@ struct Access {
 template <class Touch>
 [[gnu::always_inline]] inline bool perform(Sender& sender, const Access& access,
                                            const CompletionContext& completion, Touch&& touch) {
-  if (!sender.local()) return false;
   Channel& channel = sender.channel();
-  const Window* window = channel.recent_window;
+  InitiatorWindows* windows = channel.windows;
+  if (!windows) return false;
+  const Window* window = windows->recent;
   if (!window || window->entry.key != access.range.key) [[unlikely]] {
-    window = channel.recent_window = channel.find_window(access.range.key);
+    window = windows->recent = windows->find(access.range.key);
     if (!window) return false;
   }
   const CompletionWriter& completions = sender.shared().completions;
@@ -48,13 +49,13 @@ template <class Touch>
     return false;
   }
   if (!window->enter()) [[unlikely]] {
-    channel.recent_window = nullptr;
+    windows->recent = nullptr;
     return false;
   }
   touch(*bytes);
   // An atomic instruction is its own fence.
   window->leave(access.rights, access.kind == (FI_RMA | FI_WRITE));
-  if (window->counted) channel.announce_access(*window);
+  if (window->counted) windows->announce_access(*window);
 
   netshm_path_stats& stats = channel.transport.stats;
   ++stats.tx_messages;

@@ -24,7 +24,8 @@ void ProgressHandler::start(std::vector<Transport*> transports, TransportHost& h
                             Scheduler& scheduler) {
   std::vector<Transport*> local;
   std::vector<Transport*> network;
-  for (Transport* each : transports) (each->local ? local : network).push_back(each);
+  for (Transport* each : transports)
+    (each->traits.polls_for_free ? local : network).push_back(each);
   {
     // These do not change while the scheduler knows us, so its thread reads them without the lock.
     const Lock::Guard guard(work_.lock());

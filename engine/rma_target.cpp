@@ -112,7 +112,7 @@ template <size_t kRanges>
   }
 }
 
-void RmaTarget::count_mapped(const MrEntry& region, uint64_t rights, uint64_t times) {
+void RmaTarget::count_accesses(const MrEntry& region, uint64_t rights, uint64_t times) noexcept {
   const Bindings& bound = completions_.rx;
   if (EventCounter* counter = rights & FI_REMOTE_READ ? bound.reads : bound.writes)
     counter->count_many(times);
@@ -121,7 +121,7 @@ void RmaTarget::count_mapped(const MrEntry& region, uint64_t rights, uint64_t ti
 }
 
 std::optional<SharedRegion> RmaTarget::shared_region(uint64_t key) {
-  const MrEntry* entry = entry_for(key);
+  const MrEntry* entry = refuses_windows_ ? nullptr : entry_for(key);
   if (!entry || entry->place != Place::host || (entry->access & rights_) == 0) return {};
   const Bindings& bound = completions_.rx;
   SharedRegion region{*entry, entry->reads || entry->writes || bound.reads || bound.writes};

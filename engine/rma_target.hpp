@@ -7,7 +7,7 @@ namespace netshm {
 
 /// The passive side of RMA and atomics. Every access, inline or not, takes the same steps: locate()
 /// checks all its ranges, then its bytes change, and then count() tells the counters.
-class RmaTarget final : Inbound::Consumer, Listener {
+class RmaTarget final : public TargetWindows::Regions, Inbound::Consumer, Listener {
  public:
   /// `rights` is what the endpoint's capabilities let peers do.
   RmaTarget(const CompletionWriter& completions, RegionTable& regions, const fid* /*endpoint*/,
@@ -18,9 +18,8 @@ class RmaTarget final : Inbound::Consumer, Listener {
   void on_inline(Sender& sender, const InlineRma& frame, Bytes payload);
   void on_request(Receiver& receiver, const Head& head);
 
-  // As TransportHost::region and accessed.
-  std::optional<SharedRegion> shared_region(uint64_t key);
-  void count_mapped(const MrEntry& region, uint64_t rights, uint64_t times);
+  /// Peers get no windows from now on.
+  void refuse_windows() { refuses_windows_ = true; }
 
   /// As RegionTable::Observer::region_changed.
   bool region_changed(uint64_t key, bool closed);
@@ -43,6 +42,8 @@ class RmaTarget final : Inbound::Consumer, Listener {
   bool locate(const Access<kRanges>& access, IoList& memory);
   template <size_t kRanges>
   void count(const Access<kRanges>& access);
+  std::optional<SharedRegion> shared_region(uint64_t key) override;
+  void count_accesses(const MrEntry& region, uint64_t rights, uint64_t times) noexcept override;
   const MrEntry* entry_for(uint64_t key);
   RegionId pinned_region(const RegionList& regions);
 
@@ -56,6 +57,7 @@ class RmaTarget final : Inbound::Consumer, Listener {
   RegionTable& regions_;
   const uint64_t rights_;
   bool served_ = false;
+  bool refuses_windows_ = false;
   // Copies, so that contexts on other threads share no lock.
   std::array<std::optional<MrEntry>, 61> recent_;
   List<Inbound, &Inbound::region_hook> writes_;

@@ -26,7 +26,7 @@ bool completes_when_written(const Outbound& op) {
 }  // namespace
 
 Sender::Sender(Shared& shared, Channel& channel, Peer& peer)
-    : local_(channel.transport.local),
+    : path_(channel.transport.traits),
       follows_sends_(shared.orders_rma),
       channel_(channel),
       stats_(channel.transport.stats),
@@ -44,7 +44,7 @@ Sender::Sender(Shared& shared, Channel& channel, Peer& peer)
 
 /// A handshake needs no stall timer: the peer's progress thread answers it.
 [[gnu::always_inline]] inline void Sender::await_local_peer() {
-  if (!local_ || stall_hook_.is_linked() || !open_) return;
+  if (!path_.polls_for_free || stall_hook_.is_linked() || !open_) return;
   shared_.awaiting_local.push_back(*this);
   heard_ = true;  // the peer gets a whole period
 }
@@ -77,9 +77,8 @@ template <Sender::Until kUntil>
   const size_t length = first >> 32;
   const uint64_t start = writer_.position();
   writer_.count(sizeof(Frame) + length);
-  if (!local_) {
-    channel_.more_follows = completion.flags & FI_MORE;
-    channel_.flush(true);
+  if (!path_.completes_on_write) {
+    channel_.flush(completion.flags & FI_MORE ? Flush::more_follows : Flush::soon);
   } else if (repeats_last(kind, completion)) {
     return;
   }
@@ -110,7 +109,7 @@ bool Sender::send_message_now(uint64_t first, uint64_t tag, uint64_t data, const
                               CompletionContext completion) {
   const size_t length = first >> 32;
   const Credit cost = message_cost(length);
-  if (local_) {
+  if (!path_.acknowledges_delivery && completion.flags & FI_DELIVERY_COMPLETE) {
     return send_now<Until::response>(first | Frame::first_word({}, Frame::kConfirm, 0), tag, data,
                                      payload, cost, {}, completion);
   }
@@ -187,8 +186,7 @@ bool Sender::submit(const Request& request) {
     op.copy = std::move(copy);
   }
   enqueue(op);
-  channel_.more_follows = flags & FI_MORE;
-  pump(true);
+  pump(flags & FI_MORE ? Flush::more_follows : Flush::soon);
   return true;
 }
 
@@ -231,8 +229,8 @@ void Sender::send_response(Outbound& response) {
 
 /// The network is left to pump(), so that the replies to one datagram leave together.
 bool Sender::write_control_now(uint64_t first, uint64_t tag, uint64_t data, Bytes payload) {
-  return local_ && open_ && !writer_.busy() &&
-         channel_.write_short(first, tag, data, payload.data());
+  return path_.completes_on_write && open_ && !writer_.busy() &&
+         channel_.write_short(first, tag, data, payload.data(), false);
 }
 
 void Sender::respond_in_order(int error, Buffer&& fetched) {
@@ -282,7 +280,7 @@ bool Sender::Shared::pump() {
   return wrote;
 }
 
-bool Sender::pump(bool may_hold) {
+bool Sender::pump(Flush when) {
   const uint32_t due = owed_.confirmations_due();
   const bool confirmed =
       due > 0 && write_control_now(Frame::first_word(Kind::response, Frame::kInline, 0), due, 0);
@@ -302,7 +300,7 @@ bool Sender::pump(bool may_hold) {
   fast_ = open_ && !full && requests_.empty() && unordered_reads_ + unordered_writes_ == 0;
   channel_.backlog = !requests_.empty() && protocol_for(requests_.front()) == Protocol::wait;
   if (writer_.position() == before) return confirmed;
-  channel_.flush(may_hold);
+  channel_.flush(when);
   return true;
 }
 
@@ -356,7 +354,8 @@ void Sender::begin_operation(Outbound& op) {
     credit_.on_shortage();
   }
   if (!eager) frame.flags |= Frame::kRts | Frame::kHasId;
-  if (local_ && op.completion.flags & FI_DELIVERY_COMPLETE && !(frame.flags & Frame::kHasId)) {
+  if (!path_.acknowledges_delivery && op.completion.flags & FI_DELIVERY_COMPLETE &&
+      !(frame.flags & Frame::kHasId)) {
     frame.flags |= Frame::kConfirm;
   }
   frame.length = eager ? static_cast<uint32_t>(op.source.size()) : 0;
@@ -376,15 +375,17 @@ void Sender::begin_operation(Outbound& op) {
     frame.data = op.error;
     stats_.tx_bytes += op.source.size();
   }
-  if (protocol == Protocol::rendezvous && may_copy_once(op.source)) {
+  SingleCopier* copier = channel_.transport.single_copier_for(op.source);
+  if (protocol == Protocol::rendezvous && copier) {
     const MutableBytes room =
         extras.subspan(frame.regions * sizeof(fi_rma_iov), kLongestDescriptor);
-    frame.descriptor = static_cast<uint8_t>(channel_.expose(op, room));
+    frame.descriptor = static_cast<uint8_t>(copier->expose(channel_, op, room));
     op.exposed = frame.descriptor > 0;
     op.peer_has_finished = false;
   }
 
-  writer_.begin(frame, op.request, &op, payload, !staged && !completes_when_written(op));
+  writer_.begin(frame, op.request, &op, payload,
+                {!staged && !completes_when_written(op), !completes_when_written(op)});
   op.queue_hook.unlink();
   op.stage = Stage::writing;
   op.start = writer_.position();
@@ -404,7 +405,7 @@ void Sender::begin_data(Outbound& op) {
     frame.data = op.error;
     op.streamed = op.cleared;
   }
-  writer_.begin(frame, {}, &op, piece, !staged);
+  writer_.begin(frame, {}, &op, piece, {!staged});
   op.queue_hook.unlink();
   op.stage = Stage::writing;
   op.end = writer_.end();
@@ -421,7 +422,7 @@ void Sender::on_written(Outbound& op) {
     in_order_.push_back(op);
   } else {
     op.stage = Stage::unacknowledged;
-    if (!local_) {
+    if (!path_.completes_on_write) {
       if (!completes_when_written(op)) return unacknowledged_.push_back(op);
       promised_end_ = op.end;
     }
@@ -455,7 +456,7 @@ Outbound& Sender::awaiting(uint64_t id) {
   heard_ = true;
   Outbound* op = shared_.outbounds.find(id);
   if (!op || op->sender != this || op->stage != Stage::awaiting ||
-      (!local_ && op->end > acknowledged_)) {
+      (path_.acknowledges_delivery && op->end > acknowledged_)) {
     throw Violation("a reply to nothing that waits for one");
   }
   op->peer_has_finished = true;
@@ -530,7 +531,7 @@ void Sender::fail(Outbound& op, const Failure& failure) {
 }
 
 void Sender::withdraw(Outbound& op) {
-  if (std::exchange(op.exposed, false)) channel_.withdraw(op);
+  if (std::exchange(op.exposed, false)) channel_.transport.single_copier->withdraw(op);
 }
 
 void Sender::drop(Outbound& op) {

@@ -26,9 +26,7 @@ class Sender {
   Shared& shared() const { return shared_; }
   Channel& channel() const { return channel_; }
   Peer& peer() const { return peer_; }
-  bool local() const { return local_; }
-  /// Whether the channel may be given this memory for a single copy.
-  bool may_copy_once(const IoList& memory) const;
+  const PathTraits& path() const { return path_; }
 
   /// The fast path: writes a request of one frame, without queueing it. The frame's first word is
   /// `first`. Returns false if it has done nothing.
@@ -78,7 +76,7 @@ class Sender {
   /// Has pump() called by the context.
   void schedule();
   /// Writes all that it can. Returns whether that was anything.
-  bool pump(bool may_hold = false);
+  bool pump(Flush when = Flush::now);
 
   /// The operation's source must not be read again. What was not sent yet fails with `error`.
   void cut(Outbound& op, int error) noexcept;
@@ -146,7 +144,7 @@ class Sender {
   void check_for_loss(const Failure& failure);
 
   bool fast_ = false;  // nothing stands before the next short request
-  const bool local_;
+  const PathTraits path_;
   bool open_ = false;
   bool follows_sends_;  // the next access must, by the endpoint's order or after a fenced send
   SendCredit credit_;
@@ -200,7 +198,6 @@ struct Sender::Shared {
   Pool<Inbound> inbounds;
   List<Sender, &Sender::ready_hook_> ready;           // have frames to write
   List<Sender, &Sender::stall_hook_> awaiting_local;  // may have requests pending on a local path
-  bool device_p2p = true;                             // FI_OPT_FI_HMEM_P2P
   int loss = 0;  // why the first promise was lost, if no error entry has said so
 
   bool has_transfers() const { return (outbounds.in_use() | inbounds.in_use()) != 0; }
@@ -209,10 +206,6 @@ struct Sender::Shared {
   /// Promises are lost. Unless their peer is gone, it logs that, and keeps the error for fi_close.
   void note_loss(const Failure& failure);
 };
-
-inline bool Sender::may_copy_once(const IoList& memory) const {
-  return memory.on_host() || (channel_.reaches_devices && shared_.device_p2p);
-}
 
 [[gnu::always_inline]] inline bool Sender::may_bypass(uint64_t flags) const {
   return pending_ == 0 &&
@@ -235,8 +228,8 @@ template <Sender::Until kUntil>
     if (is_full()) return false;
     shared_.outbounds.reserve();
   }
-  if (!fast_ || !credit_.covers(cost) || !channel_.write_short(first, tag, data, payload))
-      [[unlikely]]
+  if (!fast_ || !credit_.covers(cost) ||
+      !channel_.write_short(first, tag, data, payload, kUntil == Until::acknowledged)) [[unlikely]]
     return false;
   const size_t length = first >> 32;
   charge(cost, length);

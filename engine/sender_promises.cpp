@@ -21,7 +21,9 @@ bool needs_no_report(int error) {
 }  // namespace
 
 /// How much of the stream the peer gets even if we are gone.
-uint64_t Sender::delivered() const { return local_ ? writer_.position() : acknowledged_; }
+uint64_t Sender::delivered() const {
+  return path_.completes_on_write ? writer_.position() : acknowledged_;
+}
 
 /// Zero if all of the operation has been delivered. Otherwise it changes as that gets on.
 uint64_t Sender::backlog_of(const Outbound& op) const {

@@ -12,7 +12,7 @@ Session& session_of(PeerMember& member) { return static_cast<Session&>(member); 
 
 void note_paths(Peer& peer) {
   peer.remote = !peer.sessions.empty() && std::ranges::none_of(peer.sessions, [](PeerMember& each) {
-    return session_of(each).sender.local();
+    return session_of(each).sender.path().on_node;
   });
 }
 
@@ -31,7 +31,7 @@ Session* SessionTable::connect(Peer& peer, std::span<Transport* const> transport
     for (auto each = peer.sessions.rbegin(); each != peer.sessions.rend(); ++each) {
       if (&session_of(*each).channel().transport == transport) return &session_of(*each);
     }
-    if (!transport->local && peers_.av()->is_behind_firewall(peer.names.index)) {
+    if (!transport->traits.on_node && peers_.av()->is_behind_firewall(peer.names.index)) {
       fail(abi::kErrorFirewallAddress, "{} is behind a firewall, and has no connection to us",
            peers_.name_of(peer));
     }
@@ -131,11 +131,6 @@ void SessionTable::opened(Channel& channel, const PeerInfo& info) noexcept {
 
 void SessionTable::acknowledged(Channel& channel, uint64_t position) noexcept {
   channel.session->sender.on_acknowledged(position);
-}
-
-void SessionTable::pulled(SingleCopySink& sink, bool succeeded) noexcept {
-  auto& inbound = static_cast<Inbound&>(sink);
-  inbound.receiver->on_pulled(inbound, succeeded);
 }
 
 bool SessionTable::restarted(Channel& channel, Time born, bool may_replay) noexcept {

@@ -59,7 +59,7 @@ struct Outbound : SingleCopySource {
 };
 
 /// Bytes to receive. It lives on until the sender has had its response.
-struct Inbound : SingleCopySink {
+struct Inbound final : SingleCopySink {
   /// Whoever has said where the bytes go.
   class Consumer {
    public:
@@ -70,6 +70,9 @@ struct Inbound : SingleCopySink {
     ~Consumer() = default;
   };
   enum class Stage : uint8_t { filling, pulling, owes_cts, cleared, owes_response };
+
+  /// Passes the report on to its receiver.
+  void pulled(bool succeeded) noexcept override;
 
   Hook reply_hook;
   Hook session_hook;

@@ -6,6 +6,7 @@
 #include <unordered_map>
 
 #include "core/hmem/cuda.hpp"
+#include "peer_api/single_copy.hpp"
 #include "prov_shm/control.hpp"
 #include "prov_shm/link.hpp"
 
@@ -26,7 +27,7 @@ static_assert(sizeof(DeviceSource) <= kLongestDescriptor);
 /// Opening a handle is slow, so the sink keeps the mapping, under the allocation's id, which never
 /// repeats. But a mapping keeps its memory from being freed. So closing a region waits until the
 /// peers have unmapped it; and since memory need not be registered, an idle mapping ends by itself.
-class DeviceCopy {
+class DeviceCopy final : public DeviceHandles {
  public:
   static constexpr Duration kIdleLifetime = 250ms;
   enum class Outcome { pending, copied, failed };
@@ -36,8 +37,7 @@ class DeviceCopy {
   static std::optional<cuda::IpcAddress> address_of(const IoList& source);
   /// An exposure has ended, and the peer may have mapped it.
   void note_lent(Link& link, const IoList& source) noexcept;
-  /// As Transport::release_allocation.
-  bool release(uint64_t allocation);
+  bool release(uint64_t allocation) override;
 
   // The sink's side.
 

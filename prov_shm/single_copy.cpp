@@ -99,11 +99,11 @@ Progress progress_of(const SingleCopySink& sink) {
   return claims.front < sinks_share(sink.expected) ? Progress::own_pieces : Progress::others_pieces;
 }
 
-bool conclude_if_over(SingleCopySink& sink, TransportHost& host) {
+bool conclude_if_over(SingleCopySink& sink) {
   const Progress progress = progress_of(sink);
   if (progress != Progress::done && progress != Progress::failed) return false;
   sink.path_hook.unlink();
-  host.pulled(sink, progress == Progress::done);
+  sink.pulled(progress == Progress::done);
   return true;
 }
 
@@ -119,7 +119,8 @@ void blank(const IoList& target) {
 
 }  // namespace
 
-size_t SingleCopy::expose(Link& link, SingleCopySource& source, MutableBytes descriptor) {
+size_t SingleCopy::expose(Channel& channel, SingleCopySource& source,
+                          MutableBytes descriptor) noexcept {
   const bool on_host = source.source.on_host();
   const auto ipc = on_host ? std::nullopt : DeviceCopy::address_of(source.source);
   if (on_host ? !enabled_ || source.source.size() > kLongestTransfer : !ipc) return 0;
@@ -129,7 +130,7 @@ size_t SingleCopy::expose(Link& link, SingleCopySource& source, MutableBytes des
   if (free_.empty()) return 0;
   Exposure& exposure = free_.front();
   free_.pop_front();
-  exposure.link = &link;
+  exposure.link = &static_cast<Link&>(channel);
   exposure.source = &source;
   source.handle = static_cast<uint32_t>(&exposure - exposures_.data());
   layout_.slots[source.handle].state.store(
@@ -144,7 +145,7 @@ size_t SingleCopy::expose(Link& link, SingleCopySource& source, MutableBytes des
 }
 
 /// A sink that is reading a piece looks at the slot afterwards, and so learns that it has failed.
-void SingleCopy::withdraw(const SingleCopySource& source) {
+void SingleCopy::withdraw(SingleCopySource& source) noexcept {
   Exposure& exposure = exposures_[source.handle];
   stop(layout_.slots[source.handle], exposure.generation);
   if (!source.source.on_host()) devices.note_lent(*exposure.link, source.source);
@@ -153,7 +154,10 @@ void SingleCopy::withdraw(const SingleCopySource& source) {
   free_.push_back(exposure);
 }
 
-bool SingleCopy::pull(Link& link, SingleCopySink& sink) {
+bool SingleCopy::pull(SingleCopySink& sink) noexcept {
+  hint_.revoke();
+  if (!sink.target.on_host()) host_->set_timer(Clock::now() + DeviceCopy::kIdleLifetime);
+  Link& link = link_of(sink);
   const RemoteMemory source = source_of(sink);
   if (is_from_device(sink)) {
     const bool started = link.outbox.is_open() && source.slot < kCopySlots &&
@@ -180,7 +184,7 @@ bool SingleCopy::pull(Link& link, SingleCopySink& sink) {
   return true;
 }
 
-bool SingleCopy::abandon(SingleCopySink& sink) {
+bool SingleCopy::abandon(SingleCopySink& sink) noexcept {
   stop(slot_of(sink), source_of(sink).generation);
   if (is_from_device(sink)) {
     if (devices.is_writing(sink)) return false;
@@ -220,7 +224,7 @@ void SingleCopy::on_invitation(Link& link, Bytes invitation) {
   if (!exposure.hook.is_linked() && link.process.writable()) invited_.push_back(exposure);
 }
 
-void SingleCopy::read_piece(SingleCopySink& sink, TransportHost& host) {
+void SingleCopy::read_piece(SingleCopySink& sink) {
   const RemoteMemory source = source_of(sink);
   size_t index = 0;
   const auto claim = [&index](Claims& claims) {
@@ -236,7 +240,7 @@ void SingleCopy::read_piece(SingleCopySink& sink, TransportHost& host) {
   } else if (!is_still_exposed(sink)) {
     blank(piece);
   }
-  conclude_if_over(sink, host);
+  conclude_if_over(sink);
 }
 
 void SingleCopy::write_piece(Exposure& exposure) {
@@ -263,10 +267,10 @@ void SingleCopy::write_piece(Exposure& exposure) {
   if (!copied || index <= sinks_share(total)) exposure.hook.unlink();
 }
 
-bool SingleCopy::advance_on_device(SingleCopySink& sink, TransportHost& host) {
+bool SingleCopy::advance_on_device(SingleCopySink& sink) {
   if (!devices.has_started(sink) && !is_still_exposed(sink)) {  // so it may have been freed
     abandon(sink);
-    host.pulled(sink, false);
+    sink.pulled(false);
     return true;
   }
   const DeviceCopy::Outcome outcome = devices.advance(sink);
@@ -274,7 +278,7 @@ bool SingleCopy::advance_on_device(SingleCopySink& sink, TransportHost& host) {
   sink.path_hook.unlink();
   const bool exposed = is_still_exposed(sink);
   if (!exposed) succeeds([&] { blank(sink.target.slice(0, sink.expected)); });
-  host.pulled(sink, outcome == DeviceCopy::Outcome::copied && exposed);
+  sink.pulled(outcome == DeviceCopy::Outcome::copied && exposed);
   return true;
 }
 
@@ -284,30 +288,30 @@ bool SingleCopy::has_work() const {
   });
 }
 
-bool SingleCopy::poll(TransportHost& host) {
+bool SingleCopy::poll() {
   bool worked = false;
   SingleCopySink* oldest = nullptr;
   SingleCopySink* own = nullptr;
   for (auto next = pulls_.begin(); next != pulls_.end() && !own;) {
     SingleCopySink& sink = *next++;
     if (is_from_device(sink)) {
-      worked |= advance_on_device(sink, host);
+      worked |= advance_on_device(sink);
       continue;
     }
     const Progress progress = progress_of(sink);
     if (progress == Progress::own_pieces) own = &sink;
     if (!oldest && (own || progress == Progress::others_pieces)) oldest = &sink;
     if (progress == Progress::done || progress == Progress::failed)
-      worked |= conclude_if_over(sink, host);
+      worked |= conclude_if_over(sink);
   }
   // Our own halves come first, then those that we are invited to, then those that others neglect.
   const bool oldest_is_due = oldest && (oldest == own || overtaken_ == kMostOvertakes);
   if (oldest_is_due || (oldest && !own && invited_.empty())) {
     overtaken_ = 0;
-    read_piece(*oldest, host);
+    read_piece(*oldest);
   } else if (own || !invited_.empty()) {
     overtaken_ = oldest ? overtaken_ + 1 : 0;
-    own ? read_piece(*own, host) : write_piece(invited_.front());
+    own ? read_piece(*own) : write_piece(invited_.front());
   } else {
     return worked;
   }

@@ -16,15 +16,17 @@ namespace netshm::shm {
 ///
 /// Nothing here waits. A peer that is stopped with a piece claimed may yet write it, so until it
 /// goes on or dies, that pull neither ends nor can be abandoned.
-class SingleCopy {
+class SingleCopy final : public SingleCopier {
  public:
-  SingleCopy(Layout& layout, bool enabled) : layout_(layout), enabled_(enabled) {}
+  SingleCopy(Layout& layout, PollHint& hint, bool enabled)
+      : layout_(layout), hint_(hint), enabled_(enabled) {}
+  void start(TransportHost& host) { host_ = &host; }
 
-  // As in Channel.
-  size_t expose(Link& link, SingleCopySource& source, MutableBytes descriptor);
-  void withdraw(const SingleCopySource& source);
-  bool pull(Link& link, SingleCopySink& sink);
-  bool abandon(SingleCopySink& sink);
+  size_t expose(Channel& channel, SingleCopySource& source,
+                MutableBytes descriptor) noexcept override;
+  void withdraw(SingleCopySource& source) noexcept override;
+  bool pull(SingleCopySink& sink) noexcept override;
+  bool abandon(SingleCopySink& sink) noexcept override;
 
   void on_invitation(Link& link, Bytes invitation);
   /// Stops the link's pulls. Returns whether its peer is writing to none of them.
@@ -34,7 +36,7 @@ class SingleCopy {
   /// Whether there is more to do than to wait for the other side's last piece.
   bool has_work() const;
   /// Copies at most one piece. Returns whether anything happened.
-  bool poll(TransportHost& host);
+  bool poll();
 
   /// Does the copies between devices. Their slot only tells whether the source was withdrawn.
   DeviceCopy devices;
@@ -48,11 +50,13 @@ class SingleCopy {
     Hook hook;
   };
 
-  static void read_piece(SingleCopySink& sink, TransportHost& host);
-  bool advance_on_device(SingleCopySink& sink, TransportHost& host);
+  static void read_piece(SingleCopySink& sink);
+  bool advance_on_device(SingleCopySink& sink);
   void write_piece(Exposure& exposure);
 
   Layout& layout_;
+  PollHint& hint_;
+  TransportHost* host_ = nullptr;
   const bool enabled_;
   uint32_t overtaken_ = 0;           // pieces copied since the oldest pull had one
   std::vector<Exposure> exposures_;  // allocated by the first exposure

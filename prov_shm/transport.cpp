@@ -87,24 +87,9 @@ void ShmTransport::Connection::wake_peer() noexcept {
   if (state == State::open) send_control(socket, {.type = ControlMessage::Type::wake});
 }
 
-size_t ShmTransport::Connection::expose(SingleCopySource& source,
-                                        MutableBytes descriptor) noexcept {
-  return owner.single_copy_.expose(*this, source, descriptor);
-}
-
-void ShmTransport::Connection::withdraw(SingleCopySource& source) noexcept {
-  owner.single_copy_.withdraw(source);
-}
-
-bool ShmTransport::Connection::pull(SingleCopySink& sink) noexcept {
-  owner.rings_.revoke_hint();
-  if (!sink.target.on_host()) owner.host_->set_timer(Clock::now() + DeviceCopy::kIdleLifetime);
-  return owner.single_copy_.pull(*this, sink);
-}
-
 ShmTransport::ShmTransport(const EndpointConfig& config, uint8_t context, const Settings& settings)
-    : Transport(true),
-      single_copy_(layout(), !settings.shm_disable_cma),
+    : Transport({.on_node = true, .completes_on_write = true, .polls_for_free = true}),
+      single_copy_(layout(), hint, !settings.shm_disable_cma),
       grants_(memory_.segment, settings.shm_map_regions),
       rings_(memory_.segment, single_copy_, grants_, hint),
       identity_{{config.name, context},
@@ -117,13 +102,16 @@ ShmTransport::ShmTransport(const EndpointConfig& config, uint8_t context, const 
       peer_timeout_(settings.peer_timeout),
       maps_regions_(settings.shm_map_regions),
       listener_(unix_socket::listen_at(listener_name(identity_.name), SOCK_SEQPACKET)) {
+  single_copier = &single_copy_;
+  device_handles = &single_copy_.devices;
+  windows = &grants_;
   use_spare_descriptor(nullptr);
 }
 
 void ShmTransport::start(TransportHost& host) {
   host_ = &host;
   rings_.start(host);
-  grants_.start(host);
+  single_copy_.start(host);
   host.set_timer(kAtOnce);  // which listens, and tries again if it cannot
 }
 
@@ -140,7 +128,7 @@ bool ShmTransport::poll() { return rings_.poll_busy_ring() || poll_everything();
     next = ended_.begin();  // the engine may have ended others
     worked = true;
   }
-  if (single_copy_.busy()) worked |= single_copy_.poll(*host_);
+  if (single_copy_.busy()) worked |= single_copy_.poll();
   if (!single_copy_.busy() && ended_.empty()) rings_.give_hint();
   return worked;
 }
@@ -254,7 +242,7 @@ void ShmTransport::hear(Connection& connection, const ControlMessage& message,
     connection.note_sign_of_life();
     single_copy_.devices.hear(connection, message);
     if (single_copy_.devices.answer_unmaps()) host_->set_timer(Clock::now() + kRetryPeriod);
-    connection.windows.hear(message, file);
+    connection.mapped.hear(message, file);
     if (message.type == ControlMessage::Type::want_window)
       grants_.grant(connection, message.window.key, message.window.file);
     if (message.type == ControlMessage::Type::ping) {
@@ -268,6 +256,7 @@ void ShmTransport::hear(Connection& connection, const ControlMessage& message,
   if (!handshake.is_done()) return;
   if (!connection.session) host_->accepted(connection, handshake.peer_name());
   connection.state = Connection::State::open;
+  connection.windows = &connection.mapped;
   connection.state_hook.unlink();
   connection.note_sign_of_life();
   rings_.open(connection);
@@ -341,12 +330,13 @@ void ShmTransport::end(Connection& connection, int error, const char* cause) noe
   if (connection.state >= Connection::State::ended) return;
   connection.state = Connection::State::ended;
   connection.outbox.close();
-  connection.windows.clear();
+  connection.windows = nullptr;
+  connection.mapped.clear();
   connection.error = error;
   connection.cause = cause;
   connection.state_hook.unlink();
   ended_.push_back(connection);
-  rings_.revoke_hint();
+  hint.revoke();
   host_->request_poll(false);
 }
 

@@ -25,11 +25,6 @@ class ShmTransport final : public Transport {
   void on_event(int fd) override;
   Time on_timer(Time now) override;
   bool say_goodbye() override;
-  bool release_allocation(uint64_t allocation) override {
-    return single_copy_.devices.release(allocation);
-  }
-  bool close_windows(std::optional<uint64_t> key) override { return grants_.close(key); }
-  void collect_accesses() override { grants_.collect_counts(); }
 
   Layout& layout() const { return memory_.segment.layout(); }
 
@@ -48,18 +43,6 @@ class ShmTransport final : public Transport {
     void abort(int code, const char* reason) noexcept override { owner.end(*this, code, reason); }
     void probe() noexcept override;
     void wake_peer() noexcept override;
-    size_t expose(SingleCopySource& source, MutableBytes descriptor) noexcept override;
-    void withdraw(SingleCopySource& source) noexcept override;
-    bool pull(SingleCopySink& sink) noexcept override;
-    bool abandon(SingleCopySink& sink) noexcept override {
-      return owner.single_copy_.abandon(sink);
-    }
-    const Window* find_window(uint64_t key) noexcept override {
-      return state == State::open ? windows.find(key) : nullptr;
-    }
-    void announce_access(const Window& window) noexcept override {
-      windows.announce_access(window);
-    }
     void note_sign_of_life();
 
     ShmTransport& owner;
@@ -72,7 +55,7 @@ class ShmTransport final : public Transport {
     int error = 0;
     const char* cause = nullptr;
     Hook state_hook;
-    Windows windows{*this, owner.maps_regions_};
+    Windows mapped{*this, owner.maps_regions_};
   };
 
   bool poll_everything() noexcept;

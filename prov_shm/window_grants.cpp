@@ -47,7 +47,7 @@ void WindowGrants::grant(Link& link, uint64_t key, FileId wanted) noexcept {
   // Peers may have left their windows since those were closed.
   close_if([](const Grant& grant) { return grant.closing; });
   succeeds([&] {
-    if (const auto region = host_->region(key)) open(link, *region, wanted);
+    if (const auto region = regions_->shared_region(key)) open(link, *region, wanted);
   });
 }
 
@@ -106,7 +106,8 @@ void WindowGrants::collect(size_t index) {
   for (size_t use = 0; use < Gate::kUses.size(); ++use) {
     const uint64_t count = layout_.gates[index].counts[use];
     const uint64_t before = std::exchange(grant.collected[use], count);
-    if (count > before) host_->accessed(grant.region.entry, Gate::kUses[use], count - before);
+    if (count > before)
+      regions_->count_accesses(grant.region.entry, Gate::kUses[use], count - before);
   }
 }
 

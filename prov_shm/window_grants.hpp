@@ -15,24 +15,23 @@ namespace netshm::shm {
 ///
 /// Nothing here waits. A peer that is stopped inside a window may yet touch the region, so until it
 /// goes on or dies, that window does not finish closing.
-class WindowGrants {
+class WindowGrants final : public TargetWindows {
  public:
   /// `setting` is FI_SHM_MAP_REGIONS.
   WindowGrants(const Segment& segment, MappedFiles setting)
       : segment_(segment), layout_(segment.layout()), setting_(setting) {}
 
-  void start(TransportHost& host) { host_ = &host; }
+  void start(Regions& regions) override { regions_ = &regions; }
   /// Answers a request, on the progress thread. A refusal is silent: the peer goes on with frames.
   /// A descriptor of an application's file is passed only once the peer has `wanted` that file.
   void grant(Link& link, uint64_t key, FileId wanted = {}) noexcept;
 
-  /// As Transport::close_windows.
-  bool close(std::optional<uint64_t> key);
-  /// The same for all of one peer's. If it has hung up, none is left after this.
+  bool close(std::optional<uint64_t> key) override;
+  /// Closes all windows of one peer. If it has hung up, none is left after this.
   void close(const Link& link);
 
   /// Tells the counters of peers' accesses. Call it after clearing Layout::summary.
-  void collect_counts();
+  void collect_counts() override;
 
  private:
   struct Grant {
@@ -52,7 +51,7 @@ class WindowGrants {
   const Segment& segment_;
   Layout& layout_;
   const MappedFiles setting_;
-  TransportHost* host_ = nullptr;
+  Regions* regions_ = nullptr;
   std::vector<Grant> grants_;  // by gate
   uint64_t last_ticket_ = 0;
 };

@@ -18,7 +18,7 @@ constexpr uint64_t kFullPoll = 1ULL << 63;
 
 }  // namespace
 
-const Window* Windows::find(uint64_t key) {
+const Window* Windows::find(uint64_t key) noexcept {
   for (const Mapped& each : mapped_) {
     if (each.window.entry.key != key) continue;
     if (each.window.is_open()) return &each.window;
@@ -54,7 +54,7 @@ void Windows::note_miss(uint64_t key) {
 }
 
 /// Window::leave was a full fence, so a peer that clears its bit after our look sees the count.
-void Windows::announce_access(const Window& window) {
+void Windows::announce_access(const Window& window) noexcept {
   Layout& peer = link_.outbox.remote();
   const uint64_t bit = 1ULL << (window.gate - peer.gates.data()) % 64;
   if (peer.accessed & bit && peer.summary & kFullPoll) return;
@@ -116,12 +116,12 @@ void Windows::map(const WindowOffer& offer, const Descriptor& file) {
 }
 
 void Windows::drop(uint64_t key) {
-  link_.recent_window = nullptr;
+  recent = nullptr;
   mapped_.remove_if([key](const Mapped& each) { return each.window.entry.key == key; });
 }
 
 void Windows::clear() {
-  link_.recent_window = nullptr;
+  recent = nullptr;
   mapped_.clear();
 }
 

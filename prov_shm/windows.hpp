@@ -19,14 +19,13 @@ constexpr size_t kMostWindows = 64;
 /// answer. A request costs the peer about as much as a thousand accesses, so each one doubles the
 /// number of misses that the next needs: a job's first regions are mapped at once, and regions that
 /// are registered for one transfer cost nothing.
-class Windows {
+class Windows final : public InitiatorWindows {
  public:
   /// `setting` is FI_SHM_MAP_REGIONS.
   Windows(Link& link, MappedFiles setting) : link_(link), setting_(setting) {}
 
-  // As in Channel.
-  const Window* find(uint64_t key);
-  void announce_access(const Window& window);
+  const Window* find(uint64_t key) noexcept override;
+  void announce_access(const Window& window) noexcept override;
 
   /// Takes the messages that are for it. An offer that is of no use is dropped.
   void hear(const ControlMessage& message, const Descriptor& file) noexcept;

@@ -25,26 +25,28 @@ Connection::Connection(Transport& owner, Schedule& schedule, DeviceState& device
     eager_limit = reader->eager_limit();
 }
 
-size_t Connection::write(Bytes head, Bytes body, bool zero_copy) noexcept {
+size_t Connection::write(Bytes head, Bytes body, WriteOptions options) noexcept {
   return phase == Phase::established
-             ? stream.write(head, body, zero_copy && body.size() > kLongestCopiedPayload)
+             ? stream.write(head, body, options.zero_copy && body.size() > kLongestCopiedPayload)
              : 0;
 }
 
-bool Connection::write_short(uint64_t first, uint64_t second, uint64_t third,
-                             const void* payload) noexcept {
-  return write(bytes_of(std::array{first, second, third}), bytes_at(payload, first >> 32), false) >
-         0;
+bool Connection::write_short(uint64_t first, uint64_t second, uint64_t third, const void* payload,
+                             bool awaited) noexcept {
+  const std::array head{first, second, third};
+  return write(bytes_of(head), bytes_at(payload, first >> 32), {.awaited = awaited}) > 0;
 }
 
-void Connection::flush(bool may_hold) noexcept {
+void Connection::flush(Flush when) noexcept {
+  const bool may_hold = when != Flush::now;
+  const bool more_follows = when == Flush::more_follows;
   const Time now = device_state_.device.now();
   const bool follows = std::exchange(burst_poll_, schedule_.polls()) == schedule_.polls() &&
                        now - flushed_at_ < kBurstGap;
   burst_length_ = follows ? burst_length_ + 1 : 1;
   flushed_at_ = now;
   // FI_MORE says where a burst begins and ends, so there is no need to guess.
-  const bool told = std::exchange(told_of_more_, more_follows) || more_follows;
+  const bool told = may_hold && (std::exchange(told_of_more_, more_follows) || more_follows);
   const bool in_burst = told ? more_follows : burst_length_ > kUnheldMessages;
   if (may_hold && in_burst && stream.unsent() < stream.burst_size() / 2) {
     // The bytes leave with the next poll, or else by the progress thread.
@@ -101,26 +103,6 @@ void Connection::probe() noexcept {
 size_t Connection::consume(Bytes bytes) {
   credit_window = kCreditOnShortPath + kCreditPerByteInNetwork * stream.incoming_in_network();
   return schedule_.host().received(*this, bytes);
-}
-
-size_t Connection::expose(SingleCopySource& source, MutableBytes descriptor) noexcept {
-  RemoteReader* reader = device_state_.device.remote_reader();
-  return reader ? reader->expose(*this, source, descriptor) : 0;
-}
-
-bool Connection::pull(SingleCopySink& sink) noexcept {
-  RemoteReader* reader = device_state_.device.remote_reader();
-  if (!reader || !reader->pull(*this, sink)) return false;
-  schedule_.host().request_poll(false);
-  return true;
-}
-
-void Connection::withdraw(SingleCopySource& source) noexcept {
-  device_state_.device.remote_reader()->withdraw(source);
-}
-bool Connection::abandon(SingleCopySink& sink) noexcept {
-  device_state_.device.remote_reader()->abandon(sink);
-  return true;
 }
 
 void Connection::send_sideband(Bytes message) noexcept {

@@ -35,17 +35,13 @@ class Connection final : public SidebandChannel, public Stream::Consumer, public
   Connection(Transport& owner, Schedule& schedule, DeviceState& device_state,
              const ContextAddress& peer_name);
 
-  size_t write(Bytes head, Bytes body, bool zero_copy) noexcept override;
-  bool write_short(uint64_t first, uint64_t second, uint64_t third,
-                   const void* payload) noexcept override;
-  void flush(bool may_hold) noexcept override;
+  size_t write(Bytes head, Bytes body, WriteOptions options) noexcept override;
+  bool write_short(uint64_t first, uint64_t second, uint64_t third, const void* payload,
+                   bool awaited) noexcept override;
+  void flush(Flush when) noexcept override;
   void end_zero_copy() override { stream.end_zero_copy(); }
   void abort(int code, const char* reason) noexcept override;
   void probe() noexcept override;
-  size_t expose(SingleCopySource& source, MutableBytes descriptor) noexcept override;
-  void withdraw(SingleCopySource& source) noexcept override;
-  bool pull(SingleCopySink& sink) noexcept override;
-  bool abandon(SingleCopySink& sink) noexcept override;
   void send_sideband(Bytes message) noexcept override;
   const Address& locator() const override { return route.remote; }
   size_t largest_datagram() const override { return stream.largest_datagram(); }

@@ -21,14 +21,21 @@ bool has_working_device(Stream& stream) {
 
 NicTransport::NicTransport(std::vector<Rail> rails, const EndpointConfig& config, uint8_t context,
                            std::vector<Address> contexts, const Settings& settings)
-    : Transport(false),
+    : Transport({.acknowledges_delivery = true}),
       rails_(std::move(rails), settings.peer_timeout),
       device_(rails_[0].device.get()),
       reader_(device_->remote_reader()),
       reachability_(schedule_, *device_, settings),
       connections_(*this, schedule_, rails_[0].state, config.name),
       handshaker_({rails_, schedule_, connections_, reachability_}, config, context,
-                  std::move(contexts), settings) {}
+                  std::move(contexts), settings) {
+  single_copier = reader_;
+}
+
+void NicTransport::start(TransportHost& host) {
+  schedule_.start(host);
+  if (reader_) reader_->start(host);
+}
 
 Channel* NicTransport::connect(const ContextAddress& peer, const char*& /*why_not*/) {
   for (const Connection* other : connections_.named(peer)) {
@@ -60,7 +67,7 @@ bool NicTransport::poll() {
     if (schedule_.has_senders()) schedule_.host().writable();
     if (schedule_.has_senders()) transmit_waiting(device_->now());
   }
-  if (reader_) worked |= reader_->poll(schedule_.host());
+  if (reader_) worked |= reader_->poll();
   if (now >= schedule_.next_timer()) run_timers(now, false);
   for (; Scheduled* ended = schedule_.first_ended(); worked = true)
     connections_.remove(static_cast<Connection&>(*ended));

@@ -14,7 +14,7 @@ class NicTransport final : public Transport {
   NicTransport(std::vector<Rail> rails, const EndpointConfig& config, uint8_t context,
                std::vector<Address> contexts, const Settings& settings);
 
-  void start(TransportHost& host) override { schedule_.start(host); }
+  void start(TransportHost& host) override;
   Channel* connect(const ContextAddress& peer, const char*& why_not) override;
   bool poll() override;
   int wait_fd() const override { return rails_.fd(); }

@@ -18,23 +18,19 @@ class SidebandChannel : public Channel {
   using Channel::Channel;
 };
 
-/// Single-copy transfers, for a device that can read a peer's memory. The first four methods are
-/// those of Channel. Guarded by the context's lock.
-class RemoteReader {
+/// Single-copy transfers, for a device that can read a peer's memory. Its channels are all
+/// SidebandChannels. Guarded by the context's lock.
+class RemoteReader : public SingleCopier {
  public:
-  virtual size_t expose(SidebandChannel& channel, SingleCopySource& source,
-                        MutableBytes descriptor) noexcept = 0;
-  virtual void withdraw(SingleCopySource& source) noexcept = 0;
-  virtual bool pull(SidebandChannel& channel, SingleCopySink& sink) noexcept = 0;
-  virtual void abandon(SingleCopySink& sink) noexcept = 0;
+  virtual void start(TransportHost& host) = 0;
 
   /// Longer payloads go by rendezvous.
   virtual size_t eager_limit() const = 0;
   virtual void on_sideband(SidebandChannel& channel, Bytes message) noexcept = 0;
   /// The connection is gone, or leads to another incarnation now.
   virtual void forget(SidebandChannel& channel) noexcept = 0;
-  /// Reports to TransportHost::pulled. Returns whether anything happened.
-  virtual bool poll(TransportHost& host) = 0;
+  /// Reports the pulls that have ended. Returns whether anything happened.
+  virtual bool poll() = 0;
   /// When to poll at the latest, even if the device's descriptor stays quiet.
   virtual Time deadline() const = 0;
 

@@ -24,8 +24,8 @@ RcReader::~RcReader() {
   for (RcLink& link : links_) link.halt();
 }
 
-size_t RcReader::expose(SidebandChannel& channel, SingleCopySource& source,
-                        MutableBytes descriptor) noexcept {
+size_t RcReader::expose(Channel& to, SingleCopySource& source, MutableBytes descriptor) noexcept {
+  auto& channel = static_cast<SidebandChannel&>(to);
   if (!find(channel) && !has_room()) return 0;
   const uint64_t ticket = exposures_.add(channel, source);
   if (ticket == 0) return 0;
@@ -42,19 +42,21 @@ void RcReader::withdraw(SingleCopySource& source) noexcept {
   close(*link);
 }
 
-bool RcReader::pull(SidebandChannel& channel, SingleCopySink& sink) noexcept {
+bool RcReader::pull(SingleCopySink& sink) noexcept {
+  auto& channel = static_cast<SidebandChannel&>(*sink.channel);
   const NoCancellation guard;
   if (sink.descriptor_size != sizeof(uint64_t)) return false;
   const auto backoff = backoffs_.find(&channel);
   if (backoff != backoffs_.end() && Clock::now() < backoff->second.until) return false;
   RcLink* link = use(channel);
   due_ = kAtOnce;
-  return link && succeeds([&] {
-           link->pulls.push_back({&sink, load<uint64_t>(sink.descriptor.data())});
-         });
+  const auto ticket = load<uint64_t>(sink.descriptor.data());
+  if (!link || !succeeds([&] { link->pulls.push_back({&sink, ticket}); })) return false;
+  host_->request_poll(false);
+  return true;
 }
 
-void RcReader::abandon(SingleCopySink& sink) noexcept {
+bool RcReader::abandon(SingleCopySink& sink) noexcept {
   const NoCancellation guard;
   const auto fills_it = [&](const Pull& pull) { return pull.sink == &sink; };
   if (RcLink* link = find(static_cast<SidebandChannel&>(*sink.channel))) {
@@ -68,6 +70,7 @@ void RcReader::abandon(SingleCopySink& sink) noexcept {
   }
   ended_.remove_if(fills_it);
   releasing_.remove_if(fills_it);
+  return true;
 }
 
 void RcReader::forget(SidebandChannel& channel) noexcept {
@@ -259,7 +262,7 @@ void RcReader::advance(RcLink& link, Time now) {
   close(link);
 }
 
-bool RcReader::poll(TransportHost& host) {
+bool RcReader::poll() {
   const NoCancellation guard;
   follow_port();
   if (reading_) collect();
@@ -285,7 +288,7 @@ bool RcReader::poll(TransportHost& host) {
     SingleCopySink& sink = *ended_.front().sink;
     const bool succeeded = ended_.front().succeeded;
     ended_.pop_front();
-    host.pulled(sink, succeeded);
+    sink.pulled(succeeded);
   }
   return worked;
 }

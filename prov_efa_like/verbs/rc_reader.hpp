@@ -14,15 +14,16 @@ class RcReader final : public RemoteReader {
   RcReader(const Attachment& attachment, size_t pool_size);
   ~RcReader();
 
-  size_t expose(SidebandChannel& channel, SingleCopySource& source,
+  size_t expose(Channel& channel, SingleCopySource& source,
                 MutableBytes descriptor) noexcept override;
   void withdraw(SingleCopySource& source) noexcept override;
-  bool pull(SidebandChannel& channel, SingleCopySink& sink) noexcept override;
-  void abandon(SingleCopySink& sink) noexcept override;
+  bool pull(SingleCopySink& sink) noexcept override;
+  bool abandon(SingleCopySink& sink) noexcept override;
+  void start(TransportHost& host) override { host_ = &host; }
   size_t eager_limit() const override { return kLongestUnpinned; }
   void on_sideband(SidebandChannel& channel, Bytes bytes) noexcept override;
   void forget(SidebandChannel& channel) noexcept override;
-  bool poll(TransportHost& host) override;
+  bool poll() override;
   Time deadline() const override {
     return !ended_.empty() || attachment_.doorbell->has_rung(rings_) ? kAtOnce : due_;
   }
@@ -62,6 +63,7 @@ class RcReader final : public RemoteReader {
   void advance(RcLink& link, Time now);
 
   const Attachment& attachment_;
+  TransportHost* host_ = nullptr;
   const size_t pool_size_;
   const Completions completions_;
   Exposures exposures_;

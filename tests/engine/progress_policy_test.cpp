@@ -258,12 +258,12 @@ TEST_F(Policy, ASleeperThatWakesForNothingLocalReadsTheParkedNetwork) {
 }
 
 struct IdleTransport final : Transport {
-  explicit IdleTransport(bool is_local) : Transport(is_local) {}
+  explicit IdleTransport(bool polls_for_free) : Transport({.polls_for_free = polls_for_free}) {}
   void start(TransportHost&) override {}
   Channel* connect(const ContextAddress&, const char*&) override { return nullptr; }
   bool poll() override { return ++polls == 0; }
   Time arm() override { return kNever; }
-  int wait_fd() const override { return local; }
+  int wait_fd() const override { return traits.polls_for_free; }
   bool say_goodbye() override { return true; }
 
   uint64_t polls = 0;

@@ -90,7 +90,7 @@ void play(Script& script) {
       case 4: accomplice.act(script, hostile, 0); break;
       case 5: hostile.ctx.progress(); break;
       case 6: reader.ctx.arm(false); break;
-      default: hostile.link()->write({}, script.frame(), false);
+      default: hostile.link()->write({}, script.frame(), {});
     }
     if (script.below(4) != 0) reader.ctx.progress();
   }

@@ -24,7 +24,7 @@ class MemoryChannel final : public Channel {
   MemoryChannel(Transport& owner, TransportHost& host, const Hello& hello, Descriptor socket)
       : Channel(owner), host_(host), hello_(hello), socket_(std::move(socket)) {}
 
-  size_t write(Bytes head, Bytes body, bool /*zero_copy*/) noexcept override {
+  size_t write(Bytes head, Bytes body, WriteOptions /*options*/) noexcept override {
     size_t size = ours_->outgoing.write(head);
     if (size == head.size()) size += ours_->outgoing.write(body);
     full_ = size < head.size() + body.size();
@@ -138,7 +138,7 @@ class MemoryChannel final : public Channel {
 class MemoryTransport final : public Transport {
  public:
   MemoryTransport(const Hello& hello, const Secret& key)
-      : Transport(/*is_local=*/true),
+      : Transport({.on_node = true, .completes_on_write = true, .polls_for_free = true}),
         hello_(hello),
         key_(key),
         listener_(unix_socket::listen_at(socket_name(hello.name, hello.context), SOCK_STREAM)) {}
