@@ -21,7 +21,7 @@ Address reply_address(const Handshake& packet, const Address& locator, const Arr
 std::optional<ReceivedHandshake> ReceivedHandshake::parse(Bytes bytes, const Arrival& arrival,
                                                           const Device& device,
                                                           const AddressFormat& format) {
-  if (bytes.size() < Handshake::kRefusalSize) return {};
+  if (bytes.size() < offsetof(Handshake, from)) return {};
   ReceivedHandshake result;
   const Handshake& packet = result.packet;
   copy_bytes(&result.packet, bytes.first(std::min(bytes.size(), sizeof packet)));

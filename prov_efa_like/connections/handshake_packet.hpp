@@ -46,10 +46,6 @@ struct Handshake {
     is_public
   };
 
-  /// Every version keeps the fields up to `locator`, and can so refuse every other. A refusal has
-  /// this size in every version, and nothing is shorter.
-  static constexpr size_t kRefusalSize = 176;
-
   // Features. A receiver ignores those that it does not know.
   static constexpr uint32_t kEncrypts = 1;
   static constexpr uint32_t kHasAes = 2;
@@ -68,6 +64,7 @@ struct Handshake {
   uint64_t nonce = 0;   // the sender's for this connection
   uint64_t echo = 0;    // the receiver's
   WireAddress locator;  // the sender's device; in a redirect, the device of the context asked for
+  // Every version of the protocol keeps the fields above, so that it can refuse any other.
 
   WireAddress from;  // the sender's endpoint
   WireAddress to;    // where it sent this packet

@@ -106,9 +106,10 @@ void HandshakeWriter::reset(const ReceivedHandshake& inquiry) {
 
 void HandshakeWriter::refuse(const ReceivedHandshake& question, Handshake::Refusal reason) {
   if (question.route.remote.empty()) return;
-  // It bears no signature for a stranger to guess a secret from.
+  // A refusal is not signed, since a stranger could test guessed keys against a signature. It is no
+  // longer than the question, so that it cannot amplify traffic towards a forged source.
   const Handshake refusal{.type = PacketType::refusal,
-                          .size = Handshake::kRefusalSize,
+                          .size = std::min<uint16_t>(question.packet.size, sizeof(Handshake)),
                           .refusal = reason,
                           .nonce = question.packet.echo,
                           .echo = question.packet.nonce,

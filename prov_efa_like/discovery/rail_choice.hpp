@@ -1,7 +1,7 @@
 // FI_NET_RAILS chooses the rails: the interfaces or RDMA ports that an endpoint uses together.
 #pragma once
 
-#include "core/hints.hpp"
+#include "peer_api/entry.hpp"
 #include "prov_efa_like/discovery/interface_filter.hpp"
 
 namespace netshm::net {

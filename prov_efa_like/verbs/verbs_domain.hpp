@@ -1,7 +1,6 @@
 // The domains of `net` over InfiniBand and RoCE: one for each active port.
 #pragma once
 
-#include "core/hints.hpp"
 #include "peer_api/provider.hpp"
 #include "prov_efa_like/discovery/interface_filter.hpp"
 

@@ -78,27 +78,30 @@ TEST_F(FirstContact, AnotherVersionIsAClearError) {
   expect_refusal({}, {}, FI_EOPNOTSUPP, "version");
 }
 
-TEST_F(FirstContact, VersionOneGetsARefusalThatItCanReadAndNoLongerThanItsHello) {
+TEST_F(FirstContact, AVersionWithAShorterHelloGetsARefusalThatIsNoLonger) {
   world_.start(0);
   std::vector<Datagram> replies;
   world_.tap = [&](size_t, size_t, const Datagram& datagram) {
     replies.push_back(datagram);
     return false;
   };
-  Datagram hello = datagram_of({.type = PacketType::hello,
-                                .version = 1,
-                                .size = 176,
-                                .nonce = 77,
-                                .locator = net::WireAddress::of(World::address_of(1))});
-  hello.resize(176);
-  replay({hello});
+  for (const uint16_t size : {72, 176}) {
+    replies.clear();
+    Datagram hello = datagram_of({.type = PacketType::hello,
+                                  .version = kProtocolVersion + 1,
+                                  .size = size,
+                                  .nonce = 77,
+                                  .locator = net::WireAddress::of(World::address_of(1))});
+    hello.resize(size);
+    replay({hello});
+    ASSERT_EQ(replies.size(), 1);
+    ASSERT_EQ(replies[0].size(), size);
+    EXPECT_EQ(load<uint16_t>(&replies[0][2]), size);
+    EXPECT_EQ(load<uint8_t>(&replies[0][0]), 0x25);
+    EXPECT_EQ(load<uint8_t>(&replies[0][4]), 1);
+    EXPECT_EQ(load<uint64_t>(&replies[0][16]), 77);
+  }
   world_.tap = nullptr;
-  ASSERT_EQ(replies.size(), 1);
-  ASSERT_EQ(replies[0].size(), 176);
-  EXPECT_EQ(load<uint16_t>(&replies[0][2]), 176);
-  EXPECT_EQ(load<uint8_t>(&replies[0][0]), 0x25);
-  EXPECT_EQ(load<uint8_t>(&replies[0][4]), 1);
-  EXPECT_EQ(load<uint64_t>(&replies[0][16]), 77);
 }
 
 TEST_F(FirstContact, UnknownFeaturesAndExtensionsAreIgnored) {
