@@ -41,7 +41,7 @@ bool PathState::sample(const Flight::Outcome& outcome, const Feedback& feedback,
 }
 
 void PathState::learn(const Flight::Outcome& outcome, const Feedback& feedback, Time now) {
-  const CongestionControl::Conditions conditions{round_trip, size.segment(), now};
+  const Conditions conditions{round_trip, size.segment(), now};
   const bool sampled =
       outcome.echoed.size > 0 && feedback.is_prompt && sample(outcome, feedback, now);
   if (outcome.acked_packets > 0) {

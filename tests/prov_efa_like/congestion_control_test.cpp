@@ -18,7 +18,7 @@ class Window : public testing::Test {
     rounds(3, 0s);
   }
   size_t window() const { return control_.window(kSegment); }
-  CongestionControl::Conditions path() const { return {round_trip_, kSegment, now_}; }
+  Conditions path() const { return {round_trip_, kSegment, now_}; }
 
   /// In each, a share of the window is sent, waits in the queue for so long, and is acknowledged.
   void rounds(int count, Duration queue, bool marked = false, size_t share = 1) {
