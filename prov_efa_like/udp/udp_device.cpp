@@ -19,9 +19,6 @@ constexpr int kWideRange = 1024;  // of ports
 constexpr size_t kMostLocalAddresses = 1024;
 // Datagrams up to this size are gathered here: the kernel is slower at copying many short parts.
 constexpr size_t kLongestGathered = 4096;
-// While the connected socket is up, the first datagram of another peer waits no longer than either.
-constexpr Duration kMainSocketPause = 4us;
-constexpr uint32_t kMostArrivalsInPause = 16;
 
 /// The data path calls the kernel directly. libc's wrappers are cancellation points, which costs
 /// two atomic operations a call, and could end a thread that holds the context's lock. Returns 0 or
@@ -65,13 +62,6 @@ class SendOptions {
   size_t size_ = 0;
 };
 
-Address bound_address(const Descriptor& socket, const Address& wish) {
-  ip::SocketAddress bound;
-  socklen_t size = sizeof bound;
-  checked(getsockname(socket.get(), &bound.any, &size), "getsockname");
-  return ip::with_port(wish, bound.v4.sin_port);
-}
-
 }  // namespace
 
 SparePorts::SparePorts(const Address& host, const Settings& settings) {
@@ -86,16 +76,18 @@ SparePorts::SparePorts(const Address& host, const Settings& settings) {
 UdpDevice::UdpDevice(const Address& wish, size_t mtu, const Settings& settings,
                      const SparePorts& spares, bool wildcard)
     : socket_(udp::open(wildcard ? ip::with_wildcard_host(wish) : wish, settings)),
-      connected_(socket_, bound_address(socket_, wish), settings),
       spares_(spares),
       overhead_(ip::family_of(wish) == AF_INET ? 28 : 48),
       segments_(settings.offload && udp::set_option(socket_, SOL_UDP, UDP_SEGMENT, 0)),
       memory_(std::make_unique_for_overwrite<std::byte[]>((kBatch + 1) * kLongestArrival)) {
   const bool v4 = ip::family_of(wish) == AF_INET;
-  address_ = bound_address(socket_, wish);
+  ip::SocketAddress bound;
+  socklen_t size = sizeof bound;
+  checked(getsockname(fd(), &bound.any, &size), "getsockname");
+  address_ = ip::with_port(wish, bound.v4.sin_port);
   udp::prepare_to_receive(socket_, ip::family_of(wish), settings);
   int granted = 0;
-  socklen_t size = sizeof granted;
+  size = sizeof granted;
   checked(getsockopt(fd(), SOL_SOCKET, SO_RCVBUF, &granted, &size), "getsockopt");
 
   traits_.sizes = {std::min(mtu, kLongestIpPacket) - overhead_};
@@ -154,12 +146,10 @@ iovec UdpDevice::gather(const Burst& burst) {
 }
 
 int UdpDevice::send_once(int fd, const Burst& burst) {
-  ip::SocketAddress address(burst.to);
-  const bool connected = fd == connected_.fd();
-  sockaddr* to = connected ? nullptr : &address.any;
-  const auto to_size = static_cast<socklen_t>(connected ? 0 : burst.to.size());
+  ip::SocketAddress to(burst.to);
+  const auto to_size = static_cast<socklen_t>(burst.to.size());
   auto* parts = const_cast<iovec*>(burst.parts.data());
-  msghdr whole{to, to_size, parts, burst.parts.size()};
+  msghdr whole{&to, to_size, parts, burst.parts.size()};
 
   size_t first_size = 0;
   for (const iovec& part : burst.parts.first(burst.ends[0])) first_size += part.iov_len;
@@ -169,8 +159,8 @@ int UdpDevice::send_once(int fd, const Burst& burst) {
   if (first_size <= kLongestGathered || burst.contiguous) {
     gathered = gather(burst);
     if (burst.ends.size() == 1 && !names_source)
-      return call(SYS_sendto, fd, gathered.iov_base, gathered.iov_len, 0, to, to_size);
-    whole = {to, to_size, &gathered, 1};
+      return call(SYS_sendto, fd, gathered.iov_base, gathered.iov_len, 0, &to, to_size);
+    whole = {&to, to_size, &gathered, 1};
   }
   SendOptions options;
   if (names_source) options.add_source(*burst.from);
@@ -193,11 +183,7 @@ int UdpDevice::send_once(int fd, const Burst& burst) {
 }
 
 int UdpDevice::send(const Burst& burst) noexcept {
-  // The connected socket is bound to our own address, and so sends from no other.
-  const bool from_own_address = !traits_.wildcard || burst.from == &address_;
-  const int fd = burst.path > 0                                     ? spares_.fd(burst.path - 1)
-                 : from_own_address && connected_.carries(burst.to) ? connected_.fd()
-                                                                    : socket_.get();
+  const int fd = burst.path > 0 ? spares_.fd(burst.path - 1) : socket_.get();
   int error = send_once(fd, burst);
   if (error != 0 && error != EAGAIN && error != ENOBUFS) {
     // The error may be an ICMP error for an earlier datagram, to anyone.
@@ -250,13 +236,14 @@ Arrival UdpDevice::arrival_of(const mmsghdr& received, const timespec& now) {
 }
 
 /// Returns how many buffers were filled, or -1.
-int UdpDevice::fill_buffers(int fd) {
+int UdpDevice::fill_buffers() {
+  const int fd = socket_.get();
   // A backlog of short datagrams is worth a batch. Long ones are better taken singly, while they
   // are in the cache.
   if (short_arrivals_ >= 2)
     return static_cast<int>(syscall(SYS_recvmmsg, fd, messages_.data(), kBatch, 0, nullptr));
   msghdr& message = messages_[0].msg_hdr;
-  const bool plain = !details_.wanted() && !(traits_.wildcard && fd == socket_.get());
+  const bool plain = !details_.wanted() && !traits_.wildcard;
   const ssize_t size = plain ? syscall(SYS_recvfrom, fd, memory_.get(), kLongestArrival, 0,
                                        message.msg_name, &message.msg_namelen)
                              : syscall(SYS_recvmsg, fd, &message, 0);
@@ -265,12 +252,12 @@ int UdpDevice::fill_buffers(int fd) {
   return size < 0 ? -1 : 1;
 }
 
-[[gnu::always_inline]] inline std::span<const Arrival> UdpDevice::receive_from(int fd) {
-  int count = fill_buffers(fd);
+std::span<const Arrival> UdpDevice::receive() {
+  int count = fill_buffers();
   if (count < 0 && errno != EAGAIN) {
     // An ICMP error is reported ahead of the datagrams that came before it.
     may_have_icmp_errors_ = true;
-    count = fill_buffers(fd);
+    count = fill_buffers();
   }
   if (count <= 0) {
     short_arrivals_ = 0;
@@ -288,45 +275,11 @@ int UdpDevice::fill_buffers(int fd) {
   return {arrivals_.data(), static_cast<size_t>(count)};
 }
 
-/// It reads nothing, so that the connected socket's older datagrams can go first.
-bool UdpDevice::main_socket_is_quiet() {
-  if (connected_arrivals_ < kMostArrivalsInPause && now() < main_socket_due_) return true;
-  connected_arrivals_ = 0;
-  main_socket_due_ = now() + kMainSocketPause;
-  const int error = call(SYS_recvfrom, fd(), nullptr, 0, MSG_PEEK, nullptr, nullptr);
-  may_have_icmp_errors_ |= error != 0 && error != EAGAIN;
-  return error == EAGAIN;
-}
-
-std::span<const Arrival> UdpDevice::receive() {
-  if (connected_.connected()) {
-    if (connected_arrivals_ < kMostArrivalsInPause || main_socket_is_quiet()) {
-      const auto arrivals = receive_from(connected_.fd());
-      connected_arrivals_ += !arrivals.empty();
-      if (!arrivals.empty() || (!may_have_icmp_errors_ && main_socket_is_quiet())) return arrivals;
-    }
-    connected_.hang_up();
-  }
-  if (connected_.draining()) {
-    if (const auto arrivals = receive_from(connected_.fd()); !arrivals.empty()) return arrivals;
-    connected_.drained();
-  }
-  const auto arrivals = receive_from(fd());
-  if (arrivals.empty()) connected_.connect_if_due();
-  return arrivals;
-}
-
-bool UdpDevice::arm() {
-  connected_.hang_up();
-  return !may_have_icmp_errors_ && !connected_.draining();
-}
-
 std::optional<IcmpError> UdpDevice::take_icmp_error() {
   while (may_have_icmp_errors_) {
     alignas(cmsghdr) std::array<char, 256> control;
     msghdr message{nullptr, 0, buffers_.data(), 1, control.data(), control.size(), 0};
-    ssize_t size = recvmsg(fd(), &message, MSG_ERRQUEUE);
-    if (size < 0) size = recvmsg(connected_.fd(), &message, MSG_ERRQUEUE);
+    const ssize_t size = recvmsg(fd(), &message, MSG_ERRQUEUE);
     may_have_icmp_errors_ = size >= 0;
     for (cmsghdr* header = size >= 0 ? CMSG_FIRSTHDR(&message) : nullptr; header;
          header = CMSG_NXTHDR(&message, header)) {

@@ -8,7 +8,6 @@
 #include "core/os/descriptor.hpp"
 #include "core/settings/settings.hpp"
 #include "prov_efa_like/device/device.hpp"
-#include "prov_efa_like/udp/connected_socket.hpp"
 #include "prov_efa_like/udp/ip_address.hpp"
 
 namespace netshm::net {
@@ -60,7 +59,7 @@ class UdpDevice final : public Device {
   std::span<const Arrival> receive() override;
   std::optional<IcmpError> take_icmp_error() override;
   int fd() const override { return socket_.get(); }
-  bool arm() override;
+  bool arm() override { return !may_have_icmp_errors_; }
 
  private:
   static constexpr size_t kBatch = 16;
@@ -73,9 +72,7 @@ class UdpDevice final : public Device {
         bytes;
   };
 
-  int fill_buffers(int fd);
-  std::span<const Arrival> receive_from(int fd);
-  bool main_socket_is_quiet();
+  int fill_buffers();
   iovec gather(const Burst& burst);
   int send_once(int fd, const Burst& burst);
   int send_segmented(int fd, const msghdr& message);
@@ -83,9 +80,6 @@ class UdpDevice final : public Device {
   const Address* local_address(Bytes host);
 
   Descriptor socket_;
-  ConnectedSocket connected_;
-  Time main_socket_due_;
-  uint32_t connected_arrivals_ = 0;  // since the main socket was read
   const SparePorts& spares_;
   const size_t overhead_;  // of the IP and UDP headers
   bool segments_;

@@ -1,7 +1,6 @@
 // The domains of `net` over UDP: one for each address of each interface.
 #pragma once
 
-#include "core/hints.hpp"
 #include "peer_api/provider.hpp"
 
 namespace netshm::net {

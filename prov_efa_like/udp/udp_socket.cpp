@@ -41,7 +41,7 @@ void bind(const Descriptor& socket, const Address& address, const Settings& sett
   if (error != 0) fail(error, "cannot bind {}: {}", name(), error_name(error));
 }
 
-Descriptor open(const Address& address, const Settings& settings, const Descriptor* beside) {
+Descriptor open(const Address& address, const Settings& settings) {
   const int family = ip::family_of(address);
   auto socket = Descriptor::open([family] {
     return checked(::socket(family, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0), "socket");
@@ -57,21 +57,7 @@ Descriptor open(const Address& address, const Settings& settings, const Descript
     set_option(socket, IPPROTO_IPV6, IPV6_V6ONLY, 1);
   }
   set_option(socket, SOL_SOCKET, SO_SNDBUF, static_cast<int>(settings.socket_buffer));
-
-  // The port is open to sharing for this one call, and then only to our own user.
-  const auto share = [&](bool shared) {
-    if (!beside) return;
-    set_option(*beside, SOL_SOCKET, SO_REUSEPORT, shared);
-    set_option(socket, SOL_SOCKET, SO_REUSEPORT, shared);
-  };
-  share(true);
-  try {
-    bind(socket, address, settings);
-  } catch (const std::exception&) {
-    share(false);
-    throw;
-  }
-  share(false);
+  bind(socket, address, settings);
   return socket;
 }
 

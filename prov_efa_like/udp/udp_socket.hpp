@@ -7,10 +7,8 @@
 
 namespace netshm::net::udp {
 
-/// Bound to `address`, and set up to send. If `beside` is given, that has the address already, and
-/// shares it with this socket alone.
-Descriptor open(const Address& address, const Settings& settings,
-                const Descriptor* beside = nullptr);
+/// A socket that is bound to `address`, and set up to send.
+Descriptor open(const Address& address, const Settings& settings);
 
 /// Binds the socket to `address`. Port 0 stands for any of the settings' range, if they have one.
 void bind(const Descriptor& socket, const Address& address, const Settings& settings);
