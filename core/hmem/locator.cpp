@@ -131,12 +131,4 @@ Place Locator::of(const void* buffer, size_t size, const void* desc) const {
   return PinnedRegion::named_by(desc) != RegionId::none ? Place::host : detect(buffer);
 }
 
-Places Locator::of(std::span<const iovec> parts, void* const* descs) const {
-  Places places;
-  for (size_t i = 0; enabled_ && i < parts.size(); ++i) {
-    places.set(i, of(parts[i].iov_base, parts[i].iov_len, descs ? descs[i] : nullptr));
-  }
-  return places;
-}
-
 }  // namespace netshm::hmem

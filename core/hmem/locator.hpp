@@ -52,7 +52,13 @@ class Locator {
   bool is_plain(const void* desc) const { return !desc && !detects_; }
   Place of(const void* buffer, size_t size, const void* desc) const;
   /// `descs` may be null.
-  Places of(std::span<const iovec> parts, void* const* descs) const;
+  Places of(std::span<const iovec> parts, void* const* descs) const {
+    Places places;
+    for (size_t i = 0; i < parts.size() && enabled_; ++i) {
+      places.set(i, of(parts[i].iov_base, parts[i].iov_len, descs ? descs[i] : nullptr));
+    }
+    return places;
+  }
 
  private:
   Place place_for(unsigned iface, uint64_t device) const;

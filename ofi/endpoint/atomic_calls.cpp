@@ -2,8 +2,6 @@
 #include "ofi/endpoint/atomic_calls.hpp"
 
 #include "ofi/endpoint/calls.hpp"
-#include "ofi/endpoint/mapped_calls.hpp"
-#include "ofi/hmem/descriptors.hpp"
 
 namespace netshm {
 namespace {
@@ -25,8 +23,7 @@ std::span<const iovec> in_bytes(std::span<const fi_ioc> parts, size_t element, i
 ssize_t atomic_with(EndpointHandle& ep, Family family, const fi_msg_atomic& msg,
                     const fi_msg_fetch& fetch, const fi_msg_compare& compare, uint64_t flags) {
   const AtomicRequest request(family, msg, fetch, compare, flags);
-  if (!ep.domain().locator().meets_devices()) return ep.submit(request.get());
-  return ep.submit(located(request.get(), ep.domain(), {msg.desc, fetch.desc, compare.desc}));
+  return ep.submit(request.get(), {msg.desc, fetch.desc, compare.desc});
 }
 
 /// Where and what: the arguments that end every call without a descriptor.

@@ -2,7 +2,6 @@
 
 #include "ofi/endpoint/atomic_calls.hpp"
 #include "ofi/endpoint/calls.hpp"
-#include "ofi/hmem/descriptors.hpp"
 
 namespace netshm {
 namespace {
@@ -25,9 +24,18 @@ Triggers::Work transfer_work(Domain& domain, const fi_deferred_work& work, const
     counter->follow_domain();
     request.completion.listener = counter;
   }
-  Triggers::Work queued = endpoint.work_for(located(request, domain, descs), &work);
+  endpoint.locate(request, descs);
+  Triggers::Work queued = endpoint.work_for(request, &work);
   queued.reports_to = Use(counter);
   return queued;
+}
+
+template <class Op>
+Triggers::Work message_work(Domain& domain, const fi_deferred_work& work, const Op& op, Kind kind,
+                            bool receives) {
+  return transfer_work(domain, work, op.ep,
+                       request_of(as_tagged(op.msg), kind, receives, user_flags(op.flags)),
+                       {op.msg.desc});
 }
 
 template <class Op>
@@ -56,21 +64,16 @@ Triggers::Work deferred(Domain& domain, const fi_deferred_work& work) {
   const auto type = load<unsigned>(&work.op_type);
   switch (type) {
     case FI_OP_RECV:
-    case FI_OP_SEND:
-      return transfer_work(domain, work, op.msg->ep,
-                           request_of(op.msg->msg, type == FI_OP_RECV, op.msg->flags),
-                           {op.msg->msg.desc});
+    case FI_OP_SEND: return message_work(domain, work, *op.msg, Kind::message, type == FI_OP_RECV);
     case FI_OP_TRECV:
     case FI_OP_TSEND:
-      return transfer_work(domain, work, op.tagged->ep,
-                           request_of(op.tagged->msg, type == FI_OP_TRECV, op.tagged->flags),
-                           {op.tagged->msg.desc});
+      return message_work(domain, work, *op.tagged, Kind::tagged, type == FI_OP_TRECV);
     case FI_OP_READ:
     case FI_OP_WRITE:
-      return transfer_work(
-          domain, work, op.rma->ep,
-          request_of(op.rma->msg, type == FI_OP_READ ? Kind::read : Kind::write, op.rma->flags),
-          {op.rma->msg.desc});
+      return transfer_work(domain, work, op.rma->ep,
+                           request_of(op.rma->msg, type == FI_OP_READ ? Kind::read : Kind::write,
+                                      user_flags(op.rma->flags)),
+                           {op.rma->msg.desc});
     case FI_OP_ATOMIC: return atomic_work(domain, work, Family::plain, *op.atomic, {}, {});
     case FI_OP_FETCH_ATOMIC:
       return atomic_work(domain, work, Family::fetching, *op.fetch_atomic, op.fetch_atomic->fetch,

@@ -67,12 +67,12 @@ EndpointHandle::EndpointHandle(size_t fid_class, Domain& domain, uint64_t caps, 
     : Fid(fid_class, context), caps_(caps), domain_(&domain) {
   ops = &endpoint_ops;
   cm = &cm_ops;
-  msg = &message_ops;
-  tagged = &tagged_ops;
-  rma = &rma_ops;
-  atomic = &atomic_ops;
   domain.locator().settle();
-  if (domain.locator().meets_devices()) use_device_calls(*this);
+  const bool devices = domain.locator().meets_devices();
+  msg = &message_ops[devices];
+  tagged = &tagged_ops[devices];
+  rma = &rma_ops[devices];
+  atomic = &atomic_ops;
   const CollectiveCalls* calls = domain.composition().collectives;
   collective = calls ? calls->operations : &no_collectives;
 }
@@ -132,7 +132,6 @@ void EndpointHandle::check(Request& request) const {
     fail(FI_EOPBADSTATE, "this endpoint is not enabled for {}",
          request.receives ? "receiving" : "sending");
   }
-  (request.receives ? request.data_places : request.result_places).region = request.target_region;
   if (request.receives) return check_receive(request);
   check_transmit(request, core_->max_size(request.kind), core_->inject_size(request.kind));
 }
@@ -165,7 +164,25 @@ int EndpointHandle::start(const Request& request) {
                     request.data_places);
 }
 
-ssize_t EndpointHandle::submit(Request request) {
+void EndpointHandle::locate(Request& request, const Descriptors& descs) const {
+  const bool reads = request.kind == Kind::read;
+  if (const hmem::Locator& locator = domain_->locator(); locator.meets_devices()) {
+    request.data_places = locator.of(request.data, descs.local);
+    request.result_places = locator.of(request.result, reads ? descs.local : descs.result);
+    request.compare_places = locator.of(request.compare, descs.compare);
+  }
+  if (request.receives)
+    request.data_places.region = PinnedRegion::named_by(descs.local, request.data.size());
+  if (reads)
+    request.result_places.region = PinnedRegion::named_by(descs.local, request.result.size());
+}
+
+ssize_t EndpointHandle::submit(Request request, const Descriptors& descs) {
+  locate(request, descs);
+  return submit_located(std::move(request));
+}
+
+ssize_t EndpointHandle::submit_located(Request&& request) {
   check(request);
   const int result =
       request.completion.flags & FI_TRIGGER ? await_trigger(request) : start(request);
@@ -211,7 +228,7 @@ void EndpointHandle::note_refusal() {
                                                       uint64_t cq_data, void* context,
                                                       uint64_t flags) {
   const iovec whole{const_cast<void*>(buffer), size};
-  return submit({kind, false, {context, flags}, address, {&whole, 1}, tag, 0, cq_data});
+  return submit_located({kind, false, {context, flags}, address, {&whole, 1}, tag, 0, cq_data});
 }
 
 [[gnu::noinline]] ssize_t EndpointHandle::submit_receive(Kind kind, void* buffer, size_t size,
@@ -219,7 +236,7 @@ void EndpointHandle::note_refusal() {
                                                          uint64_t ignore, void* context,
                                                          uint64_t flags) {
   const iovec whole{buffer, size};
-  return submit({kind, true, {context, flags}, address, {&whole, 1}, tag, ignore});
+  return submit_located({kind, true, {context, flags}, address, {&whole, 1}, tag, ignore});
 }
 
 void EndpointHandle::abandon(const Request& request, const Failure& failure) {

@@ -49,11 +49,6 @@ uint64_t kind_flags(const Request& request) {
   }
 }
 
-uint64_t user_flags(uint64_t flags) {
-  allow_flags(flags, ~kSilent, "data transfer");
-  return flags;
-}
-
 void check_receive(Request& request) {
   check_flags(request);
   const uint64_t flags = request.completion.flags;

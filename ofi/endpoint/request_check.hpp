@@ -10,8 +10,11 @@ namespace netshm {
 constexpr uint64_t kInjectCall = FI_INJECT | kSilent;
 constexpr uint64_t kPeekFlags = FI_PEEK | FI_CLAIM | FI_DISCARD;
 
-/// What an application may pass as operation flags; the rest of the 64 bits are ours.
-uint64_t user_flags(uint64_t flags);
+/// Passes on an application's operation flags, but refuses the bit that we use for kSilent.
+inline uint64_t user_flags(uint64_t flags) {
+  allow_flags(flags, ~kSilent, "data transfer");
+  return flags;
+}
 
 /// The flags by which its completion says what kind of request it was.
 uint64_t kind_flags(const Request& request);
