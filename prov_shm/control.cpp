@@ -5,21 +5,14 @@
 #include "core/base/log.hpp"
 
 namespace netshm::shm {
-namespace {
-
-struct FileControl {
-  alignas(cmsghdr) std::array<char, CMSG_SPACE(sizeof(int))> bytes{};
-};
-
-}  // namespace
 
 int send_control(const Descriptor& socket, const ControlMessage& message, const Descriptor* file) {
   iovec content{const_cast<ControlMessage*>(&message), sizeof message};
   msghdr packet{.msg_iov = &content, .msg_iovlen = 1};
-  FileControl control;
+  alignas(cmsghdr) std::array<char, CMSG_SPACE(sizeof(int))> control{};
   if (file) {
-    packet.msg_control = control.bytes.data();
-    packet.msg_controllen = control.bytes.size();
+    packet.msg_control = control.data();
+    packet.msg_controllen = control.size();
     cmsghdr* header = CMSG_FIRSTHDR(&packet);
     *header = {CMSG_LEN(sizeof(int)), SOL_SOCKET, SCM_RIGHTS};
     store(CMSG_DATA(header), file->get());
@@ -29,9 +22,9 @@ int send_control(const Descriptor& socket, const ControlMessage& message, const 
 
 Heard receive_control(const Descriptor& socket, ControlMessage& message, Descriptor& file) {
   iovec content{&message, sizeof message};
-  FileControl control;
+  alignas(cmsghdr) std::array<char, CMSG_SPACE(sizeof(int))> control{};
   // Room for just one descriptor: the kernel closes any others.
-  msghdr packet{nullptr, 0, &content, 1, control.bytes.data(), CMSG_LEN(sizeof(int)), 0};
+  msghdr packet{nullptr, 0, &content, 1, control.data(), CMSG_LEN(sizeof(int)), 0};
   const ForkDelay until_the_file_is_ours;
   ssize_t size = recvmsg(socket.get(), &packet, MSG_CMSG_CLOEXEC);
   // A peer that left with a message unread resets us, ahead of what it had still sent.

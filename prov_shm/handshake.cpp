@@ -81,7 +81,7 @@ void Handshake::meet(const ControlMessage& message, const Descriptor& file) {
   link_.process.identify(unix_socket::credentials_of(link_.socket).pid, message.cookie,
                          message.cookie_address);
   peer_info_ = {std::max<uint64_t>(message.incarnation, 1), message.inject_size,
-                std::max(message.token, Token::none)};
+                stated_token(message.token)};
 }
 
 void Handshake::learn_name(const ControlMessage& message, const AddressFormat& format) {
@@ -89,8 +89,7 @@ void Handshake::learn_name(const ControlMessage& message, const AddressFormat& f
                            ? format.parse(message.name.data(), message.name_size)
                            : std::nullopt;
   if (!address || message.context >= limits::kContexts) throw Violation("a malformed name");
-  const ContextAddress name{address->with_token(std::max(message.token, Token::none)),
-                            message.context};
+  const ContextAddress name{address->with_token(stated_token(message.token)), message.context};
   if (link_.session && (name != peer_name_ || !name.address.may_be(peer_name_.address)))
     throw Violation("a caller with two names");
   peer_name_ = name;

@@ -1,29 +1,15 @@
 #include "prov_shm/segment.hpp"
 
 #include <fcntl.h>
-#include <linux/mempolicy.h>
 #include <sched.h>
-#include <sys/mman.h>
-#include <sys/resource.h>
-#include <sys/stat.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
-#include "core/base/abi.hpp"
 #include "core/base/log.hpp"
-#include "peer_api/channel.hpp"
+#include "core/os/memory_map.hpp"
+#include "prov_shm/shared_file.hpp"
 
 namespace netshm::shm {
 namespace {
-
-/// The policy belongs to the file, so it holds whichever process touches a page first.
-void prefer_own_node(void* memory) {
-  unsigned node = 0;
-  std::array<unsigned long, 16> nodes{};
-  if (getcpu(nullptr, &node) != 0 || node >= nodes.size() * 64) return;
-  nodes[node / 64] = 1UL << (node % 64);
-  syscall(SYS_mbind, memory, sizeof(Layout), MPOL_PREFERRED, nodes.data(), nodes.size() * 64, 0);
-}
 
 template <size_t kCount, class Prepare>
 std::optional<uint32_t> take_first_free(std::bitset<kCount>& used, Prepare prepare) {
@@ -37,16 +23,12 @@ std::optional<uint32_t> take_first_free(std::bitset<kCount>& used, Prepare prepa
 }  // namespace
 
 Segment::Segment()
-    : file_(Descriptor::open([] {
-        return checked(memfd_create("netshm", MFD_CLOEXEC | MFD_ALLOW_SEALING), "memfd_create");
-      })) {
-  if (rlimit size{}; getrlimit(RLIMIT_FSIZE, &size) == 0 && size.rlim_cur < sizeof(Layout)) {
-    fail(FI_ENOSPC, "RLIMIT_FSIZE is below the {} bytes of a shared segment", sizeof(Layout));
-  }
-  checked(ftruncate(file_.get(), sizeof(Layout)), "sizing shared memory");
-  checked(fcntl(file_.get(), F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL), "sealing");
-  mapping_ = Mapping(file_, sizeof(Layout));
-  prefer_own_node(mapping_.data());
+    : file_(make_sparse_sealed_file("netshm", sizeof(Layout))), mapping_(file_, sizeof(Layout)) {
+  // Every peer gets this descriptor, and must be unable to grow the file or to seal it further.
+  checked(fcntl(file_.get(), F_ADD_SEALS, F_SEAL_GROW | F_SEAL_SEAL), "sealing");
+  // The NUMA policy belongs to the file, so it also places the pages that a peer touches first.
+  if (unsigned node = 0; getcpu(nullptr, &node) == 0)
+    prefer_node(mapping_.data(), sizeof(Layout), static_cast<int>(node));
   if (!allocate(mapping_.data(), offsetof(Layout, controls)))
     checked(-1, "allocating shared memory");
 }
@@ -77,12 +59,8 @@ bool Segment::prepare_pool() {
 }
 
 Mapping Segment::map_peer(const Descriptor& file) {
-  struct stat status {};
-  const int seals = fcntl(file.get(), F_GET_SEALS);
-  if (seals < 0 || !(seals & F_SEAL_SHRINK) || fstat(file.get(), &status) != 0 ||
-      status.st_size != sizeof(Layout)) {
+  if (!cannot_shrink(file) || size_of_file(file) != sizeof(Layout))
     throw Violation("shared memory that is not a sealed segment of our layout");
-  }
   return {file, sizeof(Layout)};
 }
 

@@ -22,6 +22,16 @@ class Fifo {
   const T& front() const { return (*this)[0]; }
   T& back() { return (*this)[size() - 1]; }
 
+  /// As std::partition_point: the index of the first entry for which `is_before` is false.
+  size_t partition_point(auto is_before) const {
+    size_t index = 0;
+    for (size_t beyond = size(); index < beyond;) {
+      const size_t middle = (index + beyond) / 2;
+      is_before((*this)[middle]) ? index = middle + 1 : beyond = middle;
+    }
+    return index;
+  }
+
   /// Appends a slot for the caller to fill.
   T& push() {
     if (full()) [[unlikely]]
@@ -29,7 +39,6 @@ class Fifo {
     return slots_[tail_++ & (capacity_ - 1)];
   }
   void pop(size_t count = 1) { head_ += count; }
-  void truncate(size_t size) { tail_ = head_ + size; }
   /// Also moves back to the start of the array, whose lines are likely to be cached.
   void clear() { head_ = tail_ = 0; }
 

@@ -5,12 +5,12 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include <csignal>
 #include <memory>
 #include <system_error>
 
 #include "core/base/abi.hpp"
 #include "core/base/log.hpp"
+#include "core/os/signal_handler.hpp"
 
 namespace netshm {
 namespace {
@@ -41,16 +41,6 @@ void escape_real_time_priority(std::thread& thread) {
   pthread_setschedparam(thread.native_handle(), SCHED_OTHER, &priority);
 }
 
-/// A blocked fault kills the process, though the application's handler might have mended it.
-sigset_t all_signals_but_faults() {
-  sigset_t signals;
-  sigfillset(&signals);
-  for (const int fault : {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGTRAP, SIGSYS}) {
-    sigdelset(&signals, fault);
-  }
-  return signals;
-}
-
 /// One job's hosts may differ in their processors, so a list that misses them all fails no call.
 void pin(std::thread& thread, const char* name, const std::vector<unsigned>& cpus) {
   if (cpus.empty()) return;
@@ -67,7 +57,7 @@ std::thread start_background_thread(const char* name, const Settings& settings,
                                     std::function<void()> body) {
   const sigset_t blocked = all_signals_but_faults();
   sigset_t before;
-  pthread_sigmask(SIG_SETMASK, &blocked, &before);  // the new thread inherits this
+  pthread_sigmask(SIG_SETMASK, &blocked, &before);  // the new thread inherits this mask
   const std::unique_ptr<sigset_t, void (*)(sigset_t*)> restore(
       &before, [](sigset_t* mask) { pthread_sigmask(SIG_SETMASK, mask, nullptr); });
   std::thread thread;

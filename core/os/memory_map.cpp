@@ -1,8 +1,10 @@
 #include "core/os/memory_map.hpp"
 
 #include <fcntl.h>
+#include <linux/mempolicy.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
+#include <sys/syscall.h>
 #include <sys/sysmacros.h>
 #include <unistd.h>
 
@@ -79,7 +81,7 @@ bool overcommit_is_forbidden() {
   return std::ifstream("/proc/sys/vm/overcommit_memory").get() == '2';
 }
 
-Descriptor make_sealed_file(const char* name, size_t size) {
+Descriptor make_sparse_sealed_file(const char* name, size_t size) {
   // Beyond this limit, ftruncate would raise SIGXFSZ.
   if (rlimit most{}; getrlimit(RLIMIT_FSIZE, &most) == 0 && most.rlim_cur < size) {
     fail(FI_ENOMEM, "RLIMIT_FSIZE is below {} bytes of shareable memory", size);
@@ -89,12 +91,24 @@ Descriptor make_sealed_file(const char* name, size_t size) {
     return checked(memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING), "memfd_create");
   });
   checked(ftruncate(file.get(), static_cast<off_t>(size)), "sizing shareable memory");
+  checked(fcntl(file.get(), F_ADD_SEALS, F_SEAL_SHRINK), "sealing");
+  return file;
+}
+
+Descriptor make_sealed_file(const char* name, size_t size) {
+  Descriptor file = make_sparse_sealed_file(name, size);
   if (overcommit_is_forbidden() &&
       TEMP_FAILURE_RETRY(fallocate(file.get(), 0, 0, static_cast<off_t>(size))) != 0) {
     fail(FI_ENOMEM, "no room for {} bytes of shareable memory: {}", size, error_name(errno));
   }
-  checked(fcntl(file.get(), F_ADD_SEALS, F_SEAL_SHRINK), "sealing");
   return file;
+}
+
+void prefer_node(void* pages, size_t size, int node) {
+  std::array<unsigned long, 16> nodes{};
+  if (node < 0 || static_cast<size_t>(node) >= nodes.size() * 64) return;
+  nodes[node / 64] = 1UL << (node % 64);
+  syscall(SYS_mbind, pages, size, MPOL_PREFERRED, nodes.data(), nodes.size() * 64, 0);
 }
 
 }  // namespace netshm

@@ -34,8 +34,12 @@ std::vector<MemoryArea> memory_areas(uintptr_t start, uintptr_t end);
 /// host has reached its commit limit.
 bool overcommit_is_forbidden();
 
-/// A memfd of zeros that cannot shrink, and whose pages are allocated if they could be refused
-/// later. So no mapping of it can fault.
+/// A memfd of zeros that cannot shrink. It has no pages until they are touched or allocated.
+Descriptor make_sparse_sealed_file(const char* name, size_t size);
+/// The same, but no mapping of it can raise SIGBUS: without overcommit its pages are allocated now.
 Descriptor make_sealed_file(const char* name, size_t size);
+
+/// Asks that these pages come from one NUMA node. A negative node, or a refusal, changes nothing.
+void prefer_node(void* pages, size_t size, int node);
 
 }  // namespace netshm

@@ -2,7 +2,17 @@
 
 #include <unwind.h>
 
+#include <initializer_list>
+
 namespace netshm {
+
+sigset_t all_signals_but_faults() {
+  sigset_t signals;
+  sigfillset(&signals);
+  for (const int fault : {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGTRAP, SIGSYS})
+    sigdelset(&signals, fault);
+  return signals;
+}
 
 // The signal mask would not tell: a handler may leave it empty, and many threads block everything.
 bool in_signal_handler() noexcept {

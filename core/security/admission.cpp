@@ -7,7 +7,7 @@ namespace netshm {
 
 Admission::Admission(const Secret& key, Token token, const Settings& settings)
     : key_(key),
-      token_(std::max(token, Token::none)),
+      token_(stated_token(token)),
       user_key_file_(settings.user_key_file),
       user_key_(Secret::from_text(settings.user_key)) {}
 

@@ -16,6 +16,8 @@ enum class Token : uint64_t {
 };
 
 inline bool is_secret(Token token) { return token > Token::none; }
+/// For the token that an endpoint gives as its own. An endpoint that gives none is public.
+inline Token stated_token(Token token) { return is_secret(token) ? token : Token::none; }
 inline bool may_match(Token one, Token other) {
   return one == other || one == Token::unknown || other == Token::unknown;
 }
