@@ -17,7 +17,7 @@ int send_control(const Descriptor& socket, const ControlMessage& message, const 
     *header = {CMSG_LEN(sizeof(int)), SOL_SOCKET, SCM_RIGHTS};
     store(CMSG_DATA(header), file->get());
   }
-  return sendmsg(socket.get(), &packet, MSG_NOSIGNAL) < 0 ? errno : 0;
+  return uncancellably(sendmsg, socket.get(), &packet, MSG_NOSIGNAL) < 0 ? errno : 0;
 }
 
 Heard receive_control(const Descriptor& socket, ControlMessage& message, Descriptor& file) {

@@ -27,12 +27,12 @@ Doorbell::Doorbell()
 
 bool Doorbell::ring(uint64_t other) const {
   const unix_socket::Name name(BellName(other).get());
-  return sendto(fd(), nullptr, 0, MSG_NOSIGNAL, name.get(), name.size) == 0;
+  return uncancellably(sendto, fd(), nullptr, 0, MSG_NOSIGNAL, name.get(), name.size) == 0;
 }
 
 void Doorbell::silence() const {
   std::array<mmsghdr, 16> rings{};
-  recvmmsg(fd(), rings.data(), rings.size(), 0, nullptr);
+  uncancellably(recvmmsg, fd(), rings.data(), rings.size(), 0, nullptr);
 }
 
 }  // namespace netshm::shm

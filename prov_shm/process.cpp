@@ -48,7 +48,7 @@ bool Process::readable() {
 
 bool Process::hung_up() const {
   pollfd state{.fd = socket_.get(), .events = POLLRDHUP};
-  return poll(&state, 1, 0) > 0;
+  return uncancellably(poll, &state, 1, 0) > 0;
 }
 
 bool Process::recently_alive() {

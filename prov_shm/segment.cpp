@@ -34,6 +34,7 @@ Segment::Segment()
 }
 
 bool Segment::allocate(const void* start, size_t size) const {
+  const NoCancellation guard;
   const off_t offset =
       static_cast<const std::byte*>(start) - static_cast<std::byte*>(mapping_.data());
   return TEMP_FAILURE_RETRY(fallocate(file_.get(), 0, offset, static_cast<off_t>(size))) == 0 ||

@@ -7,6 +7,8 @@
 #include <span>
 #include <utility>
 
+#include "core/os/cancellation.hpp"
+
 namespace netshm {
 namespace {
 
@@ -26,7 +28,7 @@ void spin_for_sample() {
 
 void pause_for(Duration time) {
   const timespec pause{.tv_sec = 0, .tv_nsec = time / 1ns};
-  syscall(SYS_clock_nanosleep, CLOCK_MONOTONIC, 0, &pause, nullptr);
+  uncancellably(nanosleep, &pause, nullptr);
 }
 
 void Lock::enable_bias() {

@@ -1,10 +1,11 @@
-// pthread_cancel takes effect inside most system calls, by unwinding the stack. That must happen
-// only where a blocking call sleeps: anywhere else it would abort, or leave an operation half done.
+// pthread_cancel takes effect inside most of libc's system calls, by unwinding the stack. We allow
+// that only where a blocking call sleeps. Anywhere else it would abort the process, or leave an
+// operation half done.
 //
-// Putting it off costs two atomic instructions. Control calls do that once, on entry. The calls of
-// the data path cannot afford it, so there it is done around each system call instead, by the
-// wrappers in plugin/uncancellable.cpp. Those cannot reach into other libraries, so code that calls
-// one from the data path, as the verbs device does, holds a NoCancellation itself.
+// libfabric's control calls hold a NoCancellation throughout. Sends and polls cannot afford its two
+// atomic instructions, so whatever they can reach must guard each cancellation point itself, in
+// libc or in another library. Only the UDP device, which enters the kernel in every poll, uses
+// syscall(2) instead: libc's call with a guard takes 279 ns on an empty socket, against 262.
 #pragma once
 
 #include <pthread.h>
@@ -32,5 +33,11 @@ class NoCancellation {
  private:
   int before_ = PTHREAD_CANCEL_ENABLE;
 };
+
+/// Calls one function of libc under a NoCancellation.
+auto uncancellably(auto function, auto... arguments) {
+  const NoCancellation guard;
+  return function(arguments...);
+}
 
 }  // namespace netshm

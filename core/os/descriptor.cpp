@@ -41,7 +41,7 @@ void close_in_child() {
   for (size_t word = 0; word < owned_descriptors.size(); ++word) {
     if (owned_descriptors[word] == 0) continue;
     for (uint64_t bits = owned_descriptors[word].exchange(0); bits != 0; bits &= bits - 1) {
-      close(static_cast<int>(word * 64) + std::countr_zero(bits));
+      uncancellably(close, static_cast<int>(word * 64) + std::countr_zero(bits));
     }
   }
 }

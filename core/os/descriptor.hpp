@@ -8,6 +8,8 @@
 #include <memory>
 #include <utility>
 
+#include "core/os/cancellation.hpp"
+
 namespace netshm {
 
 /// How many forks lie between the process that loaded us and this one. Whatever was made under
@@ -44,9 +46,10 @@ const auto& made_once() {
   return current.compare_exchange_strong(known, fresh.get()) ? *fresh.release() : *known;
 }
 
-/// While one lives, fork() waits, for up to a second. It covers the few instructions in which a
-/// child would inherit something that it could not clean up. Do not wait under it.
-class [[nodiscard]] ForkDelay {
+/// While a ForkDelay lives, fork() waits for up to a second, and pthread_cancel stays pending. It
+/// covers the moments in which a child would inherit something that it could not clean up, such as
+/// a descriptor that is not yet in our table. Do not block while holding one.
+class [[nodiscard]] ForkDelay : NoCancellation {
  public:
   ForkDelay();
   ForkDelay(const ForkDelay&) = delete;

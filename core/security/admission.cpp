@@ -1,6 +1,7 @@
 #include "core/security/admission.hpp"
 
 #include "core/base/log.hpp"
+#include "core/os/cancellation.hpp"
 #include "core/security/user_key.hpp"
 
 namespace netshm {
@@ -13,6 +14,7 @@ Admission::Admission(const Secret& key, Token token, const Settings& settings)
 
 const Secret& Admission::user_key(bool may_create) {
   if (!user_key_.empty()) return user_key_;
+  const NoCancellation guard;
   try {
     user_key_ = Secret::from_text(may_create ? user_key::read_or_create(user_key_file_)
                                              : user_key::read(user_key_file_));

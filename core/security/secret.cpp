@@ -39,7 +39,7 @@ Secret::Secret(Bytes key) {
 
 Secret Secret::random() {
   Secret secret;
-  checked(getrandom(secret.key_.data(), secret.key_.size(), 0), "getrandom");
+  checked(uncancellably(getrandom, secret.key_.data(), secret.key_.size(), 0), "getrandom");
   return secret;
 }
 
