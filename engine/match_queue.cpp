@@ -7,11 +7,12 @@ namespace {
 
 // Stepping over this many entries is cheaper than indexing them.
 constexpr size_t kShortSearch = 8;
-// For receives whose mask has no room in the index. No other key has bits in common with its mask.
+// The one key of all receives whose mask is beyond kMostMasks. It cannot collide with a real key,
+// whose value has zeros wherever its mask has ones.
 constexpr IndexKey kOtherMasks{UINT64_MAX, UINT64_MAX};
 
-/// The first entry that `accept`s. Past the first few, `look_up` is asked: it returns nothing if it
-/// has no index to go by.
+/// The first entry for which `accept` is true. After kShortSearch entries, `look_up` answers from
+/// an index. If it has none and returns nullopt, the linear search goes on.
 template <class Queue, class Accept, class LookUp>
 typename Queue::pointer search(Queue& queue, Accept&& accept, LookUp&& look_up) noexcept {
   size_t steps = 0;
@@ -21,7 +22,7 @@ typename Queue::pointer search(Queue& queue, Accept&& accept, LookUp&& look_up) 
     try {
       if (const std::optional<typename Queue::pointer> found = look_up()) return *found;
     } catch (const std::bad_alloc&) {
-      // Without an index it is only slower.
+      // There is no memory for the index, but the linear search finds the same entry.
     }
   }
   return nullptr;
@@ -51,7 +52,8 @@ Receive* MatchQueue::search_receives(uint64_t tag, fi_addr_t sender) noexcept {
 }
 
 Receive* MatchQueue::look_up_receive(uint64_t tag, fi_addr_t sender) {
-  if (!receives_by_tag_.contains(receives_.front())) masks_.clear();  // then none is indexed
+  // Receives are indexed from the front, so if the first is not, no mask is in use any more.
+  if (!receives_by_tag_.contains(receives_.front())) masks_.clear();
   receives_by_tag_.catch_up(receives_, [this](const Receive& receive) {
     if (std::ranges::find(masks_, receive.ignore) == masks_.end()) {
       if (masks_.size() == kMostMasks) return kOtherMasks;

@@ -20,7 +20,8 @@ namespace netshm::abi {
 
 constexpr uint32_t kNewestApi = FI_VERSION(2, 6);
 
-// Of two providers with one name the higher version wins, and built-ins carry 100 * libfabric's.
+// Of two providers with one name, libfabric keeps that with the higher version. Its built-in ones
+// have 100 times libfabric's own major version.
 constexpr uint32_t kProviderVersion = FI_VERSION(1000, 1);
 
 constexpr int kMrBasic = 1;
@@ -60,7 +61,7 @@ struct MrDmaBuf {
   void* base_addr;
 };
 
-/// The end of fi_domain_attr. An application's has all of it from API 2.5.
+/// The last fields of fi_domain_attr. An application's struct has them all only from API 2.5.
 struct DomainAttrTail {
   size_t mr_cnt;
   uint32_t tclass;
@@ -82,7 +83,7 @@ struct CqErrorEntry {
   int prov_errno;
   void* err_data;
   size_t err_data_size;
-  fi_addr_t src_addr;  // an application's entry has this from API 1.20
+  fi_addr_t src_addr;  // an application's struct has this field only from API 1.20
 };
 
 }  // namespace netshm::abi

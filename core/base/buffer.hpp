@@ -11,7 +11,7 @@ namespace netshm {
 
 class BufferPool;
 
-/// Bytes taken from a BufferPool, which must outlive them.
+/// Bytes that return to their BufferPool when this is destroyed. The pool must outlive them.
 class Buffer {
  public:
   Buffer() = default;
@@ -56,7 +56,8 @@ class BufferPool {
   friend class Buffer;
   void give_back(MutableBytes bytes) noexcept;
 
-  std::array<void*, 64> free_{};  // by the logarithm of the footprint, linked through their starts
+  // A list of idle blocks for each log2 of the footprint. A block starts with the next's address.
+  std::array<void*, 64> free_{};
   size_t in_use_ = 0;
   size_t idle_ = 0;
 };

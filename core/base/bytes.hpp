@@ -38,7 +38,7 @@ void store(void* to, const T& value) {
   std::memcpy(to, &value, sizeof value);
 }
 
-/// Copies at most 32 bytes, without a call.
+/// Copies at most 32 bytes without calling memcpy, as a first and a last word that may overlap.
 [[gnu::always_inline]] inline void copy_short(void* to, Bytes from) {
   auto* out = static_cast<std::byte*>(to);
   const std::byte* in = from.data();
@@ -66,8 +66,8 @@ void store(void* to, const T& value) {
   std::memcpy(to, from.data(), from.size());
 }
 
-/// For memory that another thread may be watching. copy_bytes() stores some bytes twice, and so
-/// could undo what that thread does on seeing a flag. This moves a machine word in one step.
+/// Copies 1, 2, 4 or 8 bytes in one store, for a target that another thread polls as a flag.
+/// copy_bytes() stores some bytes twice, and could set a flag that the thread has just cleared.
 [[gnu::always_inline]] inline void copy_value(void* to, Bytes from) {
   if (from.size() == sizeof(uint64_t)) [[likely]]
     return store(to, load<uint64_t>(from.data()));

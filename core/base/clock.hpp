@@ -16,7 +16,7 @@ using Duration = Clock::duration;
 constexpr Time kNever = Time::max();
 constexpr Time kAtOnce = Time{};
 
-/// A libfabric timeout: milliseconds, and negative for none.
+/// Converts a libfabric timeout, which is in milliseconds, and negative for none.
 inline Time deadline_after(int timeout) {
   return timeout < 0 ? kNever : Clock::now() + std::chrono::milliseconds(timeout);
 }
@@ -27,7 +27,8 @@ class Patience {
  public:
   explicit Patience(Time now = {}) : last_look_(now) {}
 
-  /// The caller looks at least every `period` while it runs, so a longer gap counts as that.
+  /// A running process calls this at least once in each `period`. A longer gap between two calls
+  /// means that the process was stopped, and counts as one period.
   Duration waited(Time now, Duration period) {
     waited_ += std::clamp(now - last_look_, Duration::zero(), period);
     last_look_ = now;
@@ -42,8 +43,8 @@ class Patience {
 /// Waits for one descriptor to become readable. Returns false at the deadline or on a signal.
 bool await_readable(int fd, Time deadline);
 
-/// The same under the signal mask `mask`, if there is one, and with ppoll's result. This is the
-/// only place where pthread_cancel takes effect, so the caller holds no lock.
+/// The same under the signal mask `mask`, if there is one, and with ppoll's result. pthread_cancel
+/// can end the thread here, so the caller must hold no lock.
 int await_readable_cancellably(int fd, Time deadline, const sigset_t* mask);
 
 }  // namespace netshm

@@ -7,8 +7,9 @@
 
 namespace netshm {
 
-/// A queue of plain values in one array. Unlike std::deque it allocates only to grow, and nothing
-/// while it has never been used. Its users state the bound.
+/// A queue in a circular array. Unlike std::deque it allocates only to grow, and unlike
+/// boost::circular_buffer it wraps by a mask and never constructs or destroys a slot. It has no
+/// limit, so each user must bound its length.
 template <class T>
 class Fifo {
  public:

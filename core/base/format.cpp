@@ -1,4 +1,4 @@
-// The only file that compiles fmt's implementation, so that the others need just its small header.
+// The only file that compiles fmt's implementation, so that the others need only <fmt/core.h>.
 #include <fmt/format.h>
 
 #include "core/base/log.hpp"

@@ -12,7 +12,7 @@
 
 namespace netshm {
 
-/// Where a range of memory is. The processor may touch the host's alone; core/hmem/ knows the rest.
+/// Where a range of memory is. The CPU may touch only host memory; core/hmem/ has the other values.
 enum class Place : uint8_t { host };
 
 /// A region that a path keeps registered with its device. See core/tables/pinned_region.hpp.
@@ -29,7 +29,7 @@ class Places {
   std::array<Place, limits::kIovecs> places_{};
 
  public:
-  RegionId region = RegionId::none;  // that the operation has named for all parts
+  RegionId region = RegionId::none;  // holds all parts, if the operation's descriptors say so
 };
 
 /// A few ranges of memory, addressed as one run of bytes.
@@ -39,7 +39,7 @@ class IoList {
   IoList(const void* data, size_t size) { append(data, size); }
   IoList(const void* data, size_t size, Place place) { append(data, size, place); }
   explicit IoList(Bytes bytes) : IoList(bytes.data(), bytes.size()) {}
-  /// At most limits::kIovecs.
+  /// The caller has checked that there are at most limits::kIovecs parts.
   explicit IoList(std::span<const iovec> parts) {
     for (const iovec& part : parts) append(part.iov_base, part.iov_len);
   }
@@ -105,7 +105,7 @@ class IoList {
     }
   }
 
-  /// Copies all bytes out, and returns their end.
+  /// Copies all bytes to `to`, and returns the end of the copy.
   std::byte* gather(std::byte* to) const {
     NETSHM_ASSERT(on_host());
     for (const iovec& part : parts()) {

@@ -4,7 +4,7 @@
 
 namespace netshm {
 
-/// A place in one List. It leaves the list by `unlink()`, or when it is destroyed.
+/// Links an object into one List, until `unlink()` is called or the object is destroyed.
 using Hook =
     boost::intrusive::list_member_hook<boost::intrusive::link_mode<boost::intrusive::auto_unlink>>;
 

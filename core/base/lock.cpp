@@ -12,7 +12,7 @@
 namespace netshm {
 namespace {
 
-// Revoking a bias costs some microseconds, which this many cheap entries must have paid for.
+// Revoking a bias costs some microseconds, so a thread gets it only after so many entries in a row.
 constexpr uint32_t kStreakForBias = 512;
 
 std::atomic<const void*> never_biased = nullptr;  // the progress thread, once bias is enabled
@@ -46,7 +46,7 @@ bool Lock::held() const {
 Lock::Attempt::Attempt(Lock& lock, Duration patience) noexcept {
   NETSHM_ASSERT(!lock.held());
   const Time deadline = Clock::now() + patience;
-  // By the system clock, because ThreadSanitizer knows only that form.
+  // ThreadSanitizer recognises a timed lock only if its deadline is on the system clock.
   if (!lock.mutex_.try_lock_until(std::chrono::system_clock::now() + patience)) return;
   if (!lock.revoke_bias(deadline)) {
     lock.mutex_.unlock();
@@ -83,16 +83,17 @@ void Lock::leave_otherwise() noexcept {
   mutex_.unlock();
 }
 
-/// Returns false if the bias owner is still inside at the deadline. The next to come waits for it.
+/// Returns false if the bias owner is still inside at the deadline. `bias_owner_` then stays set,
+/// so that the next thread to take the mutex waits for the owner too.
 bool Lock::revoke_bias(Time deadline) {
   if (!bias_owner_) return true;
   bias_owner_->biased_to = nullptr;
-  // Should a seccomp filter have taken the call away since, time drains a store buffer too.
+  // A seccomp filter may have forbidden membarrier since. In 1 ms the owner's stores land anyway.
   if (!membarrier(MEMBARRIER_CMD_PRIVATE_EXPEDITED)) pause_for(1ms);
   for (unsigned spins = 0; bias_owner_->inside.load(std::memory_order_acquire); ++spins) {
     if (spins <= 2000) continue;
     if (Clock::now() >= deadline) return false;
-    pause_for(10us);  // we may have taken the owner's core
+    pause_for(10us);  // the owner may be waiting for our core
   }
   bias_owner_ = nullptr;
   return true;

@@ -1,10 +1,10 @@
 // A biased mutex: it costs two plain stores for as long as one thread alone uses it.
 //
 // A thread that takes the mutex many times in a row becomes its bias owner. The owner enters by
-// raising the flag in its slot and checking that it still has the bias: Dekker's handshake without
-// the fence. Any other thread revokes the bias, and supplies the missing fence from afar with
-// membarrier(2). So every threading model gets real exclusion, also from the progress thread, and
-// pays for it only where threads do meet.
+// raising the flag in its slot and checking that it still has the bias, which is Dekker's algorithm
+// without the fence. Any other thread first revokes the bias, and has membarrier(2) run the missing
+// fence on the owner's core. Every threading model thus gets real exclusion, also from the progress
+// thread, and pays for it only when two threads do use the lock.
 #pragma once
 
 #include <array>
@@ -20,7 +20,8 @@ namespace netshm {
 /// Not recursive.
 class Lock {
  public:
-  /// For a call that posts an operation, and holds no other lock. It waits for its turn.
+  /// Marks a guard whose caller posts an operation and holds no other lock. It may let a busier
+  /// thread go first; see turns.hpp.
   static constexpr struct ForWork {
   } kForWork{};
 
@@ -46,8 +47,8 @@ class Lock {
     Lock& lock_;
   };
 
-  /// A guard that gives up after `patience`. The progress thread serves many locks, so it must not
-  /// wait for a holder that is stuck, as in a signal handler.
+  /// A guard that gives up after `patience`. The progress thread serves all contexts, so it must
+  /// not wait for a thread that is stuck with one lock, for instance in a signal handler.
   class [[nodiscard]] Attempt {
    public:
     Attempt(Lock& lock, Duration patience) noexcept;
@@ -60,28 +61,29 @@ class Lock {
     Lock* lock_ = nullptr;
   };
 
-  /// Called by the progress thread when it starts: lets locks be biased, though never to the
-  /// caller. Until then, and where the kernel refuses membarrier, a Lock is a plain mutex.
+  /// The progress thread calls this as it starts, and any other thread can then become a bias
+  /// owner. Until then, and where the kernel refuses membarrier, a Lock is a plain mutex.
   static void enable_bias();
 
-  /// Whether this thread holds it. For assertions only.
+  /// Whether this thread holds the lock. For assertions only.
   bool held() const;
 
  private:
-  // A slot is never given to a second thread, so a former owner can only write its own flag.
+  // One thread's flag. A former owner may still raise it before noticing that the bias is gone, so
+  // a slot is never given to a second thread.
   struct Slot {
     [[gnu::always_inline]] bool try_enter() {
       const void* self = __builtin_thread_pointer();
       if (biased_to.load(std::memory_order_relaxed) != self) [[unlikely]]
         return false;
       inside.store(true, std::memory_order_relaxed);
-      std::atomic_signal_fence(std::memory_order_seq_cst);  // membarrier makes it a real one
+      std::atomic_signal_fence(std::memory_order_seq_cst);  // the revoker adds the CPU's fence
       if (biased_to.load(std::memory_order_acquire) == self) [[likely]]
         return true;
       leave();
       return false;
     }
-    void leave() { inside.store(false, std::memory_order_release); }  // publishes what was done
+    void leave() { inside.store(false, std::memory_order_release); }  // pairs with revoke_bias
 
     std::atomic<const void*> biased_to = nullptr;  // its thread, while that is the bias owner
     std::atomic<bool> inside = false;
@@ -100,10 +102,10 @@ class Lock {
   void count_entry();
 
   std::array<Slot, 4> slots_;
-  bool entered_otherwise_ = false;  // than by the first slot; only the holder uses it
-  Slot* entered_by_ = nullptr;      // a later slot, while its thread is inside
+  bool entered_otherwise_ = false;  // the holder came by the mutex, or by a slot after the first
+  Slot* entered_by_ = nullptr;      // that later slot; only the holder uses these two
   Turns turns_;
-  std::timed_mutex mutex_;  // guards the rest
+  std::timed_mutex mutex_;  // guards the members below
   Slot* bias_owner_ = nullptr;
   const void* last_holder_ = nullptr;
   uint32_t streak_ = 0;
@@ -116,7 +118,7 @@ class Lock {
 #endif
 };
 
-/// Unlike nanosleep(3), this is no cancellation point.
+/// Sleeps for less than a second. Unlike nanosleep(3), this is no cancellation point.
 void pause_for(Duration time);
 
 /// Calls `done` until it returns true, with short sleeps between the calls.
@@ -125,7 +127,7 @@ void retry_until(Done&& done) {
   for (unsigned tries = 0; !done(); ++tries) pause_for(tries < 2000 ? 50us : 1000us);
 }
 
-/// The same with `lock` held for each call, and never for a sleep.
+/// The same, with `lock` held during each call and released for each sleep.
 template <class Done>
 void retry_with(Lock& lock, Done&& done) {
   retry_until([&] {

@@ -24,7 +24,7 @@ namespace {
 std::array<std::atomic<const fi_provider*>, 5> speakers;  // one for each plugin
 std::atomic<bool> bypassing = false;
 
-/// Whether FI_LOG_PROV, a list of names or "^" and those to leave out, lets this one through.
+/// FI_LOG_PROV lists the providers that may log, or after a "^" those that may not.
 bool passes_filter(std::string_view name) {
   const std::string_view filter = setting_text("FI_LOG_PROV");
   if (filter.empty()) return true;

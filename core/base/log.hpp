@@ -28,8 +28,8 @@ enum class Level { warn, info };
 /// Lines go out under the name of the first attached provider that FI_LOG_PROV lets through.
 void attach(const fi_provider* provider);
 void detach_all();
-/// For when the log of the libfabric that loaded us is out of reach. Lines then go where that log
-/// goes, to stderr, if FI_LOG_LEVEL and FI_LOG_PROV ask for them.
+/// For a process in which our fi_log is not that of the libfabric that loaded us. We then write to
+/// stderr, as libfabric would, if FI_LOG_LEVEL and FI_LOG_PROV ask for the line.
 void bypass_libfabric();
 
 [[gnu::cold]] void write(Level level, fmt::string_view format, fmt::format_args arguments) noexcept;

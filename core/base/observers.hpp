@@ -6,7 +6,7 @@
 
 namespace netshm {
 
-/// Objects to call back. Once remove() has returned, no call to that one is under way.
+/// Objects to call back. Once remove() has returned, no thread is still calling the removed one.
 template <class T>
 class Observers {
  public:

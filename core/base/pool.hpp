@@ -9,7 +9,7 @@
 namespace netshm {
 
 /// Recycles objects, so that the steady state allocates nothing. Each has a small number by which
-/// a remote peer can name it. Its users state the bound. Not thread-safe.
+/// a remote peer can name it. Each user must bound how many it takes. Not thread-safe.
 template <class T>
 class Pool {
  public:
@@ -48,7 +48,7 @@ class Pool {
     return reinterpret_cast<const Slot*>(&object)->number;
   }
 
-  /// Null unless `number`, which may be anything, names an object in use.
+  /// Null unless `number` names an object in use. It may come from the wire unchecked.
   T* find(uint64_t number) const {
     if (number / kSlab >= slabs_.size()) return nullptr;
     Slot& slot = slabs_[number / kSlab][number % kSlab];

@@ -1,10 +1,10 @@
-// Threads that all send at full speed through one lock take it in long turns.
+// Threads that all post quickly through one lock take it in long turns.
 //
-// If the lock changes hands at every call, so do the cache lines behind it, and two threads do a
-// fifth of the work of one. So now and then a thread that is about to take the lock from another
-// first watches how fast that one works alone. If it is fast, the threads begin to wait for each
-// other, for a bounded time. They stop as soon as the one whose turn it is slows down, so a thread
-// that polls in vain, or works only now and then, keeps nobody waiting.
+// If the lock changes hands at every call, so do the cache lines that it guards. Now and then a
+// thread that is about to take the lock from another therefore makes a trial: it waits, and counts
+// the other's operations. While those come quickly, each handover waits, for at most kLongestWait.
+// A thread that only polls, or posts rarely, fails the trial and keeps nobody waiting. Two threads
+// with four peers get up to 2.7 times the rate; docs/threads.md also has the case that loses.
 #pragma once
 
 #include <atomic>
@@ -13,7 +13,7 @@
 
 namespace netshm {
 
-/// It only times the threads, and excludes none. So its atomics are relaxed, and may lose updates.
+/// This only delays threads, and the Lock excludes them. Its atomics may therefore lose updates.
 class Turns {
  public:
   static constexpr Duration kLongestWait = 256us;
@@ -25,7 +25,7 @@ class Turns {
   /// An operation has been posted.
   [[gnu::always_inline]] void note_work() { work_.store(work_.load(kRelaxed) + 1, kRelaxed); }
 
-  /// Comes before taking the lock. `pause` spins for kSample.
+  /// A thread calls this before it takes the lock. `pause` spins for kSample.
   template <class Pause>
   void await(const void* thread, Pause&& pause) {
     if (thread_.load(kRelaxed) == thread) return;
@@ -41,7 +41,7 @@ class Turns {
  private:
   static constexpr auto kRelaxed = std::memory_order_relaxed;
 
-  /// Returns whether the other thread was fast to the end.
+  /// Returns whether the other thread kept posting quickly for all of kLongestWait.
   template <class Pause>
   bool wait(Pause& pause) {
     for (Duration waited{}; waited < kLongestWait; waited += kSample) {

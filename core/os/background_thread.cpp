@@ -15,8 +15,8 @@
 namespace netshm {
 namespace {
 
-/// The thread shares cores with ranks that spin. With a short slice, Linux from 6.12 lets it
-/// preempt them when it wakes; older kernels ignore the wish, and do so for any sleeper.
+/// The thread shares cores with ranks that spin. From 6.12, Linux lets a thread with a short slice
+/// preempt them when it wakes. Older kernels ignore the slice, and favour any thread that wakes.
 void ask_for_prompt_wakeups() {
   struct {
     uint32_t size, policy;
@@ -28,9 +28,9 @@ void ask_for_prompt_wakeups() {
   if (sched_getscheduler(0) == SCHED_OTHER) syscall(SYS_sched_setattr, 0, &attributes, 0);
 }
 
-/// At the real-time priority that it has inherited, the thread would never run beside a rank that
-/// spins on its core. Where it may not be higher, an ordinary thread still gets the kernel's
-/// reserve.
+/// With the same real-time priority as a rank that spins on its core, the thread would never run.
+/// If we may not raise its priority, we make it an ordinary thread: the kernel reserves some time
+/// for those.
 void escape_real_time_priority(std::thread& thread) {
   const int policy = sched_getscheduler(0) & ~SCHED_RESET_ON_FORK;
   sched_param priority{};
@@ -41,7 +41,7 @@ void escape_real_time_priority(std::thread& thread) {
   pthread_setschedparam(thread.native_handle(), SCHED_OTHER, &priority);
 }
 
-/// One job's hosts may differ in their processors, so a list that misses them all fails no call.
+/// A job's hosts may have different CPUs, so a list that names none of this host's is only logged.
 void pin(std::thread& thread, const char* name, const std::vector<unsigned>& cpus) {
   if (cpus.empty()) return;
   std::array<cpu_set_t, limits::kCpus / CPU_SETSIZE> set{};

@@ -16,8 +16,8 @@ extern "C" [[gnu::weak, gnu::visibility("default")]] void __asan_handle_no_retur
 
 namespace netshm {
 
-/// AddressSanitizer is not told when pthread_cancel unwinds the stack, and would take the marks of
-/// the frames that were skipped for errors.
+/// AddressSanitizer is not told when pthread_cancel unwinds the stack. It would leave the unwound
+/// frames poisoned, and report an error when their memory is used again.
 inline void before_cancellation_point() {
   if (__asan_handle_no_return) __asan_handle_no_return();
 }

@@ -17,7 +17,7 @@
 namespace netshm {
 namespace {
 
-// One bit for each descriptor of ours: the child's handler may neither lock nor allocate.
+// One bit for each descriptor of ours, since a forked child's handler may not lock or allocate.
 constexpr int kTrackedDescriptors = 1 << 20;
 std::array<std::atomic<uint64_t>, kTrackedDescriptors / 64> owned_descriptors;
 std::atomic<unsigned> forks;
@@ -25,7 +25,7 @@ std::atomic<unsigned> forks;
 std::shared_timed_mutex fork_gate;
 thread_local bool holds_fork_gate;
 
-// The wait has a bound because a signal handler may fork, on a thread that is delaying forks.
+// The wait has a bound because a signal handler may fork on a thread that holds a ForkDelay.
 void prepare_fork() {
   holds_fork_gate =
       fork_gate.try_lock_until(std::chrono::system_clock::now() + std::chrono::seconds(1));
@@ -36,7 +36,7 @@ void resume_in_parent() {
 }
 
 void close_in_child() {
-  std::construct_at(&fork_gate);  // the threads that it knows of do not exist here
+  std::construct_at(&fork_gate);  // the threads that held it do not exist in the child
   ++forks;
   for (size_t word = 0; word < owned_descriptors.size(); ++word) {
     if (owned_descriptors[word] == 0) continue;

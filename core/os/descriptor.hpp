@@ -12,8 +12,8 @@
 
 namespace netshm {
 
-/// How many forks lie between the process that loaded us and this one. Whatever was made under
-/// another value belongs to an ancestor, and must be left alone.
+/// How many forks lie between the process that loaded us and this one. An object that was made at
+/// another depth belongs to an ancestor, and must be left alone.
 unsigned fork_depth();
 
 /// The one T of this process. A forked child makes its own. It is never destroyed, because
@@ -23,7 +23,7 @@ T& per_process() {
   struct Slot {
     T value;
     const unsigned depth = fork_depth();
-    Slot* ancestors = nullptr;  // so that they are not reported as leaks
+    Slot* ancestors = nullptr;  // keeps their slots reachable, for leak checkers
   };
   static std::atomic<Slot*> current = nullptr;
   Slot* known = current;
@@ -34,8 +34,8 @@ T& per_process() {
                                                              : known->value;
 }
 
-/// What `kMake` returns, kept for ever. Threads that race may each call it. A local static would
-/// make them wait instead, and so would hang a child that is forked meanwhile.
+/// The result of `kMake`, kept for ever. Threads that race may each call `kMake`. A local static
+/// would take a lock instead, and a child that was forked meanwhile would wait on it for ever.
 template <auto kMake>
 const auto& made_once() {
   using T = decltype(kMake());
@@ -59,15 +59,16 @@ class [[nodiscard]] ForkDelay : NoCancellation {
 class Descriptor {
  public:
   Descriptor() = default;
-  /// Takes over what `call` returns; a negative value leaves it empty, and errno as it is.
+  /// Owns the descriptor that `call` returns. If that is negative, the result is empty, and errno
+  /// is as `call` left it.
   template <class Call>
   static Descriptor open(Call&& call) {
     const ForkDelay until_it_is_ours;
     return Descriptor(call());
   }
-  /// For a descriptor that exists already.
+  /// Owns a descriptor that is open already. A fork before this call would have kept it.
   explicit Descriptor(int fd);
-  /// For one that is somebody else's, and is closed neither here nor in a forked child.
+  /// Refers to somebody else's descriptor, which is closed neither here nor in a forked child.
   static Descriptor borrow(int fd);
   Descriptor(Descriptor&& other) noexcept { *this = std::move(other); }
   Descriptor& operator=(Descriptor&& other) noexcept {
@@ -79,7 +80,7 @@ class Descriptor {
 
   int get() const { return fd_; }
   explicit operator bool() const { return fd_ >= 0; }
-  /// Leaves closing it to somebody else.
+  /// Gives the descriptor up without closing it.
   void release();
 
  private:
@@ -87,7 +88,7 @@ class Descriptor {
   bool borrowed_ = false;
 };
 
-/// A shared mapping of a file. Most hold other processes' bytes, so core dumps leave it out.
+/// A shared mapping of a file. It may hold other processes' bytes, so core dumps leave it out.
 class Mapping {
  public:
   Mapping() = default;

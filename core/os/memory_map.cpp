@@ -43,7 +43,7 @@ MemoryArea parse_area(const std::string& line) {
   return area;
 }
 
-/// The kernel lists separately what differs only in advice or policy.
+/// The kernel splits an area where only its madvise flags or NUMA policy differ. We join the parts.
 bool continues(const MemoryArea& first, const MemoryArea& second) {
   return first.end == second.start && first.protection == second.protection &&
          first.shared == second.shared && first.device == second.device &&

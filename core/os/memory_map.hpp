@@ -1,4 +1,4 @@
-// What lies behind this process's addresses, and files that can take its place.
+// This process's memory mappings, and the memfds in which it shares memory.
 #pragma once
 
 #include <sys/types.h>
@@ -27,7 +27,7 @@ struct MemoryArea {
   size_t size() const { return end - start; }
 };
 
-/// The areas between two addresses, in order and cut to fit. It throws where there is no /proc.
+/// The areas between two addresses, in order and clipped to them. Throws where there is no /proc.
 std::vector<MemoryArea> memory_areas(uintptr_t start, uintptr_t end);
 
 /// Whether vm.overcommit_memory is 2. The first touch of a memfd's page then raises SIGBUS if the

@@ -14,7 +14,7 @@ sigset_t all_signals_but_faults() {
   return signals;
 }
 
-// The signal mask would not tell: a handler may leave it empty, and many threads block everything.
+// The signal mask would not tell: it may be empty in a handler, and full outside one.
 bool in_signal_handler() noexcept {
   int interrupted = 0;
   _Unwind_Backtrace(

@@ -23,11 +23,11 @@ struct Users {
     all_are_mapped = count == UINT32_MAX;
   }
 
-  uid_t unmapped = 65534;  // a user namespace shows all that it does not map under this number
+  uid_t unmapped = 65534;  // the uid that a user namespace shows for every user it does not map
   bool all_are_mapped = false;
 };
 
-/// For a signal the kernel compares the true users. This needs Linux 6.5.
+/// To permit a signal, the kernel compares the users themselves, mapped or not. Needs Linux 6.5.
 bool may_signal_peer(const Descriptor& socket) {
   constexpr int kPeerPidfd = 77;  // SO_PEERPIDFD
   const Descriptor peer = Descriptor::open([&] {

@@ -1,5 +1,5 @@
 // Non-blocking Unix sockets in the abstract namespace. A name there has the scope of a network
-// namespace, needs no file system, and goes with the last descriptor.
+// namespace, needs no file system, and disappears when its socket is closed.
 #pragma once
 
 #include <sys/socket.h>
@@ -20,13 +20,14 @@ struct Name {
 };
 
 Descriptor make(int type);
-/// Bound, and listening unless it is a datagram socket.
+/// A socket that is bound to `name`, and listens unless it is a datagram socket.
 Descriptor listen_at(std::string_view name, int type);
-/// Empty, with errno set, if nobody calls.
+/// The result is empty, and errno is set, if no connection could be accepted.
 Descriptor accept_from(const Descriptor& listener);
-/// Of the process at the other end; a uid of -1 if they cannot be had.
+/// The credentials of the process at the other end. The uid is -1 if the kernel does not tell.
 ucred credentials_of(const Descriptor& socket);
-/// Whether that process is surely of our user. Equal numbers alone do not show it.
+/// Whether that process surely belongs to our user. Within a user namespace, two different users
+/// can appear under one uid.
 bool same_user(const Descriptor& socket);
 /// Reads from /proc what same_user() would otherwise read in its first call.
 void learn_users();

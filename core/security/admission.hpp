@@ -1,11 +1,12 @@
-// Who gets in, on every path. A caller signs with a secret that the listener can make too:
+// Who may connect, on every path. A caller signs with a secret that the listener can derive too:
 //
 //   the caller has                  it shows                    which is accepted by
 //   the endpoint's whole address    the token in that address   that endpoint alone
 //   only its host and port          the user's key              any endpoint of that user
 //   neither                         nothing                     a public endpoint
 //
-// An authorisation key is mixed into the first and the last, and takes the place of the user's key.
+// An authorisation key, if there is one, is mixed into the secret of the first and the last case,
+// and replaces the user's key in the second.
 #pragma once
 
 #include <optional>
@@ -18,13 +19,13 @@ namespace netshm {
 
 enum class Credential : uint8_t { none, token, user_key };
 
-/// What a handshake message is signed with, and the name under which it says so.
+/// The secret that signs a handshake message, and the kind of credential that the message names.
 struct Pass {
   Credential credential{};
   Secret secret;
 };
 
-/// One context's side of that. Guarded by the context's lock.
+/// One context's keys, as a caller and as a listener. Guarded by the context's lock.
 class Admission {
  public:
   /// `key` is the authorisation key, or empty. An endpoint without a secret `token` is public.
@@ -35,20 +36,20 @@ class Admission {
   Token token() const { return token_; }
   bool is_public() const { return token_ == Token::none; }
 
-  /// The pass to the endpoint that has `token`. If that is unknown, this may make the user's key.
+  /// Our pass to the endpoint with `token`. For Token::unknown this may create the user's key file.
   Pass pass_to(Token token);
   /// The pass that a caller who names `credential` must have, or nothing if none will do.
   std::optional<Pass> expected(Credential credential);
 
-  /// What to do when a peer refuses our call by host and port.
+  /// What to tell the user when a peer refuses us, and we know only its host and port.
   std::string advice() const;
 
-  /// A token for an endpoint at a port that its application has named. It is the same in each life
-  /// of the endpoint, so that a server can restart, unless the user has no key.
+  /// The token for an endpoint at a port that its application has named. It is derived from our
+  /// key, so that a server keeps its address when it restarts. Without any key it is random.
   Token lasting_token(const Address& place);
 
  private:
-  /// The file is read at the first need, so a job that passes whole addresses never touches it.
+  /// The key file is read only when needed, so a job that passes whole addresses never touches it.
   const Secret& user_key(bool may_create);
 
   const Secret key_;

@@ -24,7 +24,7 @@ std::array<unsigned char, crypto_aead_aes256gcm_NPUBBYTES> padded(uint64_t nonce
 }  // namespace
 
 bool Aead::has_aes() {
-  // sodium_init aborts if it finds no entropy. It asks getrandom first, so we do, and throw.
+  // sodium_init aborts if it finds no entropy. Trying getrandom first turns that into an exception.
   Secret::random();
   const ForkDelay or_the_child_inherits_it_locked;
   if (sodium_init() < 0) fail(FI_EIO, "libsodium does not start");

@@ -5,14 +5,14 @@
 
 namespace netshm {
 
-/// One key. Its user must never seal twice with one nonce.
+/// A cipher with one key. Its user must never seal twice with one nonce.
 class Aead {
  public:
   enum class Algorithm : uint8_t { chacha20_poly1305, aes256_gcm };
   static constexpr size_t kTagSize = 16;
 
-  /// Whether this CPU has the instructions without which libsodium has no AES-GCM. It also makes
-  /// libsodium choose its fast code, so call it before the first Aead. Throws without entropy.
+  /// Whether this CPU has the instructions that libsodium's AES-GCM needs. Call this before making
+  /// the first Aead, as it also has libsodium choose its fast code. Throws if there is no entropy.
   static bool has_aes();
 
   Aead(Algorithm algorithm, const Secret& key);

@@ -6,8 +6,8 @@
 #include "core/base/log.hpp"
 #include "core/os/descriptor.hpp"
 
-// These functions do without sodium_init, which aborts when it finds no entropy and would only pick
-// faster variants of them. Encryption needs those, so Aead::has_aes() calls it.
+// This file does not call sodium_init, which aborts when it finds no entropy and would only make
+// the hashing faster. Encryption does need the speed, so Aead::has_aes() calls it.
 
 namespace netshm {
 namespace {
@@ -43,7 +43,7 @@ Secret Secret::random() {
   return secret;
 }
 
-/// BLAKE2b mixes the size of its result in, so results of different sizes are unrelated.
+/// BLAKE2b mixes in the size of its result, so a signature and a derived key are unrelated.
 void Secret::hash(std::initializer_list<Bytes> parts, void* out, size_t size) const {
   crypto_generichash_state state;
   crypto_generichash_init(&state, key_.data(), key_.size(), size);

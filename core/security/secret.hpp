@@ -9,18 +9,18 @@
 
 namespace netshm {
 
-/// Unguessable, and never 0. It makes no system call after the first.
+/// An unguessable number, never 0. Only a process's first call enters the kernel.
 uint64_t random_word();
 
 /// A 128-bit keyed hash.
 struct Signature {
   std::array<uint64_t, 2> words{};
 
-  /// In constant time.
+  /// Takes the same time wherever the two differ, so that a forger learns nothing from it.
   bool operator==(const Signature& other) const;
 };
 
-/// A key for signing. Those who have no authorisation key all share the empty one.
+/// A key for signing. Endpoints without an authorisation key all use the empty secret.
 class Secret {
  public:
   Secret() = default;

@@ -7,7 +7,7 @@ namespace netshm {
 Token make_token(uint64_t bits, Bytes place) {
   constexpr unsigned kSecretBits = 52;
   const uint64_t secret = bits % (1ULL << kSecretBits);
-  // Never all zeros or all ones, so that no pointer and no small number passes for a token.
+  // The checksum is never all zeros or all ones, so no pointer or small number passes for a token.
   const uint64_t checksum = 1 + Secret().sign({bytes_of(secret), place}).words[0] % 0xffe;
   return Token{checksum << kSecretBits | secret};
 }

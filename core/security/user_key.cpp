@@ -41,7 +41,7 @@ void create(const std::string& path) {
   std::string draft = path + ".XXXXXX";
   const int file = mkostemp(draft.data(), O_CLOEXEC);
   if (file < 0) throw_errno("cannot create " + path);
-  errno = ENOSPC;  // which is what a short write means
+  errno = ENOSPC;  // a short write sets no errno, and means that the disk is full
   const bool made = write(file, line.data(), line.size()) == std::ssize(line) && fsync(file) == 0 &&
                     (link(draft.c_str(), path.c_str()) == 0 || errno == EEXIST);
   const int error = errno;

@@ -6,7 +6,7 @@
 
 namespace netshm::user_key {
 
-/// Where it is kept: `netshm/key` in the user's configuration folder. Empty if the user has none.
+/// `netshm/key` in the user's configuration folder; empty if the user has no such folder.
 std::string path();
 
 // These return the key's text, and throw std::runtime_error with a cause that names the file.

@@ -13,7 +13,7 @@
 namespace netshm {
 namespace {
 
-/// As taskset takes it: "3", or "0-3,8".
+/// Reads a list in the form that taskset takes: "3", or "0-3,8".
 std::optional<std::vector<unsigned>> parse_cpus(std::string_view list) {
   std::vector<unsigned> cpus;
   for (size_t start = 0; start <= list.size();) {
@@ -155,7 +155,7 @@ constexpr Setting kSettings[] = {
 };
 // clang-format on
 
-/// One end alone leaves the other open.
+/// If only one end of the range is set, the other is the furthest that makes sense.
 void complete_port_range(Settings& settings) {
   constexpr uint16_t kFirstUnprivilegedPort = 1024;
   if (settings.lowest_port == 0 && settings.highest_port == 0) return;
@@ -189,7 +189,7 @@ Settings Settings::from_environment() {
 void Settings::declare(const fi_provider& provider) {
   for (const Setting& setting : kSettings) {
     if (std::string_view(provider.name) != setting.provider) continue;
-    // All are strings to libfabric: we parse them ourselves, and it would log a key that it read.
+    // This is only for `fi_info -e`. We read the values ourselves, as libfabric would log our keys.
     fi_param_define(&provider, setting.name, FI_PARAM_STRING, "%s", setting.help);
   }
 }

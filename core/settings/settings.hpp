@@ -13,7 +13,7 @@ struct fi_provider;
 
 namespace netshm {
 
-/// In which files local peers map regions. A sealed one cannot shrink.
+/// FI_SHM_MAP_REGIONS: the files in which local peers may map a region. Sealed files cannot shrink.
 enum class MappedFiles : uint8_t { none, sealed, all };
 
 struct Settings {
@@ -24,7 +24,7 @@ struct Settings {
   Duration peer_timeout = 60s;  // zero for never
   std::string auth_key;
   std::string user_key;
-  std::string user_key_file;  // where to find that, if it is not set
+  std::string user_key_file;  // read if `user_key` is empty
   bool is_public = false;
   bool encrypt = false;
   Duration keepalive = 10s;  // zero for none
@@ -41,7 +41,7 @@ struct Settings {
   std::optional<uint8_t> service_level;
   std::optional<uint16_t> partition;
   size_t rc_pool = 16;
-  std::vector<unsigned> progress_cpus;  // empty for those of the thread that starts it
+  std::vector<unsigned> progress_cpus;  // empty to inherit the starting thread's CPUs
   std::optional<bool> yield;            // left to YieldPolicy if unset
   bool hmem_override = false;
   bool log_statistics = false;

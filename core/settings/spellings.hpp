@@ -10,14 +10,14 @@
 namespace netshm {
 
 std::string_view trimmed(std::string_view value);
-/// Also without a pair of quotes around it, which an environment file may have kept.
+/// Trims, and removes a pair of quotes around the value, which an environment file may have kept.
 std::string_view unquoted(std::string_view value);
 /// An environment variable's value, unquoted. It is empty if there is none.
 std::string_view setting_text(const char* variable);
 
-/// In any case of letters.
+/// Ignores the case of letters.
 bool is_one_of(std::string_view word, std::initializer_list<std::string_view> spellings);
-/// Whether there is more than commas and spaces.
+/// Whether the list has more than commas and spaces.
 bool has_items(std::string_view list);
 
 // These take the usual spellings, with spaces around them, and return nothing for any other text.

@@ -8,7 +8,7 @@ namespace netshm {
 
 constexpr uint8_t kLargestDscp = 63;
 
-/// The DSCP that a tclass of fi_endpoint(3) stands for, or nothing if it is none that we know.
+/// The DSCP that a tclass of fi_endpoint(3) stands for, or nothing for an unknown tclass.
 /// Labels get the nearest service class of RFC 4594.
 constexpr std::optional<uint8_t> dscp_of(uint32_t traffic_class) {
   switch (traffic_class) {
