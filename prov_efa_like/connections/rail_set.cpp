@@ -78,14 +78,4 @@ bool RailSet::arm() {
   return safe;
 }
 
-int RailSet::check_devices() {
-  int any = 0;
-  for (const auto& member : members_) {
-    const int failure = member->device->failure();
-    member->state.failed = failure != 0;
-    if (failure != 0) any = failure;
-  }
-  return any;
-}
-
 }  // namespace netshm::net

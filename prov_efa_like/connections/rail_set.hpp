@@ -49,8 +49,6 @@ class RailSet {
   /// As Device's, for all.
   int fd() const { return events_ ? events_.get() : members_.front()->device->fd(); }
   bool arm();
-  /// Sets DeviceState::failed of each, and returns the error of any that has.
-  int check_devices();
 
  private:
   std::vector<std::unique_ptr<Member>> members_;

@@ -1,17 +1,33 @@
 #pragma once
 
+#include <boost/intrusive/set.hpp>
+
+#include "core/base/list.hpp"
 #include "peer_api/transport.hpp"
 
 namespace netshm::net {
 
-/// A connection's places in its Schedule.
-struct Scheduled {
-  Hook send_hook;  // also for the list of those that have ended
-  Hook timer_hook;
+/// A connection's places in its Schedule. It leaves them all when it is destroyed.
+class Scheduled {
+  friend class Schedule;
+  friend bool operator<(const Scheduled& one, const Scheduled& other) {
+    return one.due_ < other.due_;
+  }
+  using TimerHook =
+      boost::intrusive::set_member_hook<boost::intrusive::link_mode<boost::intrusive::auto_unlink>,
+                                        boost::intrusive::optimize_size<true>>;
+
+  Hook send_hook_;  // also for the list of those that have ended
+  Hook ack_hook_;
+  TimerHook timer_hook_;
+  Time due_ = kNever;  // no later than the connection's deadline; kNever if it has no timer
 };
 
-/// What the next polls of a transport have to do. Connections put themselves on it, and the
-/// transport works it off, so a connection need not know its transport.
+/// What the next polls of a transport have to do. Connections put themselves on the schedule and
+/// the transport works it off, so no poll looks at a connection that has nothing to do.
+///
+/// The timers are sorted by time. Nearly every packet moves its connection's deadline, mostly to a
+/// later time. The timer then stays where it is, and is corrected when it has become the first.
 class Schedule {
  public:
   void start(TransportHost& host) { host_ = &host; }
@@ -20,51 +36,82 @@ class Schedule {
   void count_poll() { ++polls_; }
   uint64_t polls() const { return polls_; }
 
+  /// The connection has bytes to transmit.
   void add_sender(Scheduled& item) {
-    if (!item.send_hook.is_linked()) senders_.push_back(item);
+    if (!item.send_hook_.is_linked()) senders_.push_back(item);
   }
   bool has_senders() const { return !senders_.empty(); }
-  Scheduled& take_sender() {
-    Scheduled& first = senders_.front();
-    senders_.pop_front();
-    return first;
+  Scheduled* take_sender() { return take_first(senders_); }
+
+  /// The connection has received data, and may be delaying the acknowledgement.
+  void add_receiver(Scheduled& item) {
+    if (!item.ack_hook_.is_linked()) receivers_.push_back(item);
   }
+  Scheduled* take_receiver() { return take_first(receivers_); }
 
   void add_ended(Scheduled& item) {
-    item.send_hook.unlink();
+    item.send_hook_.unlink();
     ended_.push_back(item);
   }
-  /// It leaves the list when it is destroyed.
+  /// The connection stays the first until it is destroyed.
   Scheduled* first_ended() { return ended_.empty() ? nullptr : &ended_.front(); }
 
   void set_timer(Scheduled& item, Time deadline) {
-    if (deadline == kNever) return;
-    if (!item.timer_hook.is_linked()) timed_.push_back(item);
-    next_timer_ = std::min(next_timer_, deadline);
+    if (deadline < item.due_) move_timer(item, deadline);
   }
-  /// No later than the earliest.
+  /// No later than the earliest deadline.
   Time next_timer() const { return next_timer_; }
-  bool has_timers() const { return !timed_.empty(); }
-  /// Calls `visit` for each that has a timer. That returns the item's new deadline.
+  /// Calls `visit`, which returns a connection's new deadline, for each timer that has expired. It
+  /// goes on until the first timer is exact, so that a sleeper is not woken for a stale one.
   template <class Visit>
-  void visit_timers(Visit&& visit) {
+  void run_timers(Time now, Visit&& visit) {
     next_timer_ = kNever;
-    for (auto next = timed_.begin(); next != timed_.end();) {
-      Scheduled& item = *next++;
-      const Time deadline = visit(item);
-      if (deadline == kNever) item.timer_hook.unlink();
-      next_timer_ = std::min(next_timer_, deadline);
+    while (!timers_.empty()) {
+      Scheduled& first = *timers_.begin();
+      // A deadline that is still in the past waits for the next poll, which bounds this loop.
+      if (move_timer(first, std::max(visit(first), now + 1ns))) return;
     }
   }
 
+  /// When to poll at the latest.
   Time deadline() const { return senders_.empty() && ended_.empty() ? next_timer_ : kAtOnce; }
 
  private:
+  static Scheduled* take_first(auto& list) {
+    if (list.empty()) return nullptr;
+    Scheduled* first = &list.front();
+    list.pop_front();
+    return first;
+  }
+  /// Returns whether the timer is now the first.
+  bool move_timer(Scheduled& item, Time due) {
+    const auto first = timers_.begin();
+    const auto is_before_second = [&] {
+      const auto second = std::next(first);
+      return second == timers_.end() || due <= second->due_;
+    };
+    // The timer of a busy connection is usually the first and stays so, without any rebalancing.
+    if (due != kNever && item.due_ != kNever && &*first == &item && is_before_second()) {
+      next_timer_ = item.due_ = due;
+      return true;
+    }
+    item.timer_hook_.unlink();
+    item.due_ = due;
+    if (due != kNever) timers_.insert(timers_.begin(), item);
+    next_timer_ = timers_.empty() ? kNever : timers_.begin()->due_;
+    return due != kNever && &*timers_.begin() == &item;
+  }
+
   TransportHost* host_ = nullptr;
   uint64_t polls_ = 0;
   Time next_timer_ = kNever;
-  List<Scheduled, &Scheduled::send_hook> senders_, ended_;
-  List<Scheduled, &Scheduled::timer_hook> timed_;
+  List<Scheduled, &Scheduled::send_hook_> senders_, ended_;
+  List<Scheduled, &Scheduled::ack_hook_> receivers_;
+  boost::intrusive::multiset<
+      Scheduled,
+      boost::intrusive::member_hook<Scheduled, Scheduled::TimerHook, &Scheduled::timer_hook_>,
+      boost::intrusive::constant_time_size<false>>
+      timers_;
 };
 
 }  // namespace netshm::net

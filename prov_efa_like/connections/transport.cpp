@@ -9,12 +9,16 @@ constexpr int kMostIcmpErrorsPerPoll = 64;
 
 namespace {
 
-bool has_working_device(Stream& stream) {
-  bool any = false;
+/// Zero while any subflow that could carry the stream has a device that works.
+int failure_of_devices(Stream& stream) {
+  int failure = 0;
+  bool any_works = false;
   stream.for_each_subflow([&](const Subflow& each, State state) {
-    any |= state != State::unproven && !each.rail.failed;
+    const int error = each.rail.device.failure();
+    any_works |= state != State::unproven && error == 0;
+    if (error != 0) failure = error;
   });
-  return any;
+  return any_works ? 0 : failure;
 }
 
 }  // namespace
@@ -68,7 +72,7 @@ bool NicTransport::poll() {
     if (schedule_.has_senders()) transmit_waiting(device_->now());
   }
   if (reader_) worked |= reader_->poll();
-  if (now >= schedule_.next_timer()) run_timers(now, false);
+  if (now >= schedule_.next_timer()) run_timers(now);
   for (; Scheduled* ended = schedule_.first_ended(); worked = true)
     connections_.remove(static_cast<Connection&>(*ended));
   return worked;
@@ -143,6 +147,7 @@ void NicTransport::on_packet(DeviceState& rail, Bytes packet, const Arrival& arr
   }
   if (header.type == PacketType::data) [[likely]] {
     subflow->on_data(header, payload, connection, reception);
+    schedule_.add_receiver(connection);
   } else if (header.type == PacketType::sideband) {
     if (reader_) reader_->on_sideband(connection, payload);
   } else if (goodbye) {
@@ -179,18 +184,16 @@ void NicTransport::on_icmp_error(DeviceState& rail, const IcmpError& icmp, Time 
 }
 
 void NicTransport::transmit_waiting(Time now) {
-  while (schedule_.has_senders()) {
-    auto& connection = static_cast<Connection&>(schedule_.take_sender());
+  while (Scheduled* sender = schedule_.take_sender()) {
+    auto& connection = static_cast<Connection&>(*sender);
     if (connection.phase == Phase::established) connection.transmit(now);
   }
 }
 
-void NicTransport::run_timers(Time now, bool flush_acks) {
-  const int failure = rails_.check_devices();
-  schedule_.visit_timers([&](Scheduled& item) {
+void NicTransport::run_timers(Time now) {
+  schedule_.run_timers(now, [&](Scheduled& item) {
     auto& connection = static_cast<Connection&>(item);
-    if (flush_acks && connection.phase == Phase::established) connection.stream.flush_acks();
-    if (failure != 0 && !has_working_device(connection.stream))
+    if (const int failure = failure_of_devices(connection.stream))
       connection.end(Fate::lost, failure, "our own port has failed");
     if (connection.phase != Phase::over && now >= connection.deadline())
       on_deadline(connection, now);
@@ -229,7 +232,11 @@ Time NicTransport::deadline() const {
 
 Time NicTransport::arm() {
   transmit_waiting(device_->now());
-  if (schedule_.has_timers()) run_timers(device_->now(), true);
+  while (Scheduled* receiver = schedule_.take_receiver()) {
+    auto& connection = static_cast<Connection&>(*receiver);
+    if (connection.phase == Phase::established) connection.stream.flush_acks();
+  }
+  if (schedule_.next_timer() != kNever) run_timers(device_->now());
   return rails_.arm() ? deadline() : kAtOnce;
 }
 

@@ -36,7 +36,7 @@ class NicTransport final : public Transport {
                  const Reception& reception);
   void on_icmp_error(DeviceState& rail, const IcmpError& icmp, Time now);
   void transmit_waiting(Time now);
-  void run_timers(Time now, bool flush_acks);
+  void run_timers(Time now);
   void on_deadline(Connection& connection, Time now);
 
   RailSet rails_;

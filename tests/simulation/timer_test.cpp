@@ -1,4 +1,4 @@
-// Time in which we did not run, and devices that refuse to send.
+// Time in which we did not run, devices that refuse to send, and the cost of timers.
 #include <gtest/gtest.h>
 
 #include "tests/simulation/traffic.hpp"
@@ -96,6 +96,36 @@ TEST_F(Timers, ADeviceThatStaysBusyIsAskedEverLessOftenUntilTheTimeout) {
   EXPECT_TRUE(world_.run_until([&] { return outcomes_.failed > 0; }, kTimeout + 300ms));
   EXPECT_EQ(outcomes_.error, FI_ETIMEDOUT);
   EXPECT_LT(world_.refused_sends, 500);
+}
+
+/// The timers that are visited during 20 exchanges, while node 0 waits for so many silent peers.
+size_t timer_visits_beside(size_t silent_peers, Habit habit) {
+  Outcomes outcomes;
+  World world(1, 2 + silent_peers);
+  world.weather.icmp_errors = false;
+  Node& node = world.start(0, outcomes.watch());
+  Node& peer = world.start(1);
+  node.change_habit(habit);
+  for (size_t index = 2; index < 2 + silent_peers; ++index) node.send(index, {}, 0);
+  node.wake();
+  world.run_for(70ms);  // the next hellos are due after 127 ms
+  world.device_checks = 0;
+  for (int i = 0; i < 20; ++i) {
+    node.post({}, 0, nullptr);
+    peer.send(0, {}, 0);
+    peer.wake();
+    world.run_for(200us);
+  }
+  EXPECT_EQ(outcomes.received, 20);
+  return world.device_checks;
+}
+
+TEST(TimerCost, NeitherAnExpiryNorASleepVisitsIdleConnections) {
+  for (const Habit habit : {Habit::spins, Habit::sleeps}) {
+    const size_t visits = timer_visits_beside(10, habit);
+    EXPECT_GE(visits, 20);
+    EXPECT_EQ(timer_visits_beside(400, habit), visits);
+  }
 }
 
 }  // namespace

@@ -42,7 +42,10 @@ class SimulatedDevice final : public net::Device {
     return same_bytes(net::ip::host_of(one), net::ip::host_of(other));
   }
   Time now() const override { return world_.now() + (unplugged ? 1h : 0h); }
-  int failure() override { return unplugged ? FI_ESHUTDOWN : 0; }
+  int failure() override {
+    ++world_.device_checks;
+    return unplugged ? FI_ESHUTDOWN : 0;
+  }
   int fd() const override { return std::max(never_readable_.get(), 0); }
   bool readable() const { return !inbox_.empty() || !icmp_errors.empty(); }
 

@@ -182,6 +182,7 @@ class World {
   Dice dice;
   Weather weather;
   size_t refused_sends = 0;  // by Weather::busy
+  size_t device_checks = 0;  // a transport makes one for each connection whose timer it visits
   /// The port through which all datagrams for node 0 go, if there is one.
   std::optional<Bottleneck> bottleneck;
   Bottleneck::Counts at_bottleneck;
