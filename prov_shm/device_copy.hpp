@@ -5,9 +5,9 @@
 #include <set>
 #include <unordered_map>
 
-#include "core/hmem/cuda.hpp"
 #include "peer_api/single_copy.hpp"
 #include "prov_shm/control.hpp"
+#include "prov_shm/cuda_ipc.hpp"
 #include "prov_shm/link.hpp"
 
 namespace netshm::shm {

@@ -1,14 +1,11 @@
 #include "core/hmem/cuda.hpp"
 
 #include <atomic>
-#include <list>
 #include <map>
 #include <mutex>
 #include <vector>
 
 #include "core/base/log.hpp"
-#include "core/os/background_thread.hpp"
-#include "core/os/cancellation.hpp"
 #include "core/os/descriptor.hpp"
 
 namespace netshm::cuda {
@@ -33,76 +30,6 @@ struct Contexts {
   std::map<int, ContextHandle> primary;
 };
 
-Address address_of(const void* pointer) { return reinterpret_cast<Address>(pointer); }
-
-void check(Result result, const char* call) {
-  if (result != kSuccess) fail(hmem::kCopyFailed, "{}: {}", call, driver()->name_of(result));
-}
-
-/// Also exempts the thread from the application's capture of a graph, which would else fail our
-/// calls and be spoilt by them.
-class Current {
- public:
-  explicit Current(const ContextState& context) : result_(driver()->push_context(context.handle)) {
-    relaxed_ = driver()->exchange_capture_mode(&capture_mode_) == kSuccess;
-  }
-  Current(const Current&) = delete;
-  ~Current() {
-    if (relaxed_) driver()->exchange_capture_mode(&capture_mode_);
-    ContextHandle ours = nullptr;
-    if (result_ == kSuccess) driver()->pop_context(&ours);
-  }
-  void require() const { check(result_, "cuCtxPushCurrent"); }
-
- private:
-  const NoCancellation inside_the_driver_;
-  const Result result_;
-  int capture_mode_ = kCaptureModeRelaxed;  // and then the caller's
-  bool relaxed_ = false;
-};
-
-/// Closes IPC handles, on a thread that lives for as long as any are left.
-class Unmapper {
- public:
-  struct Item {
-    const ContextState* context;
-    Address start;
-
-    void close() const {
-      const Current current(*context);
-      driver()->close_ipc_handle(start);
-    }
-  };
-
-  /// If it throws, it has done nothing.
-  void add(Item item) {
-    const std::lock_guard guard(mutex_);
-    std::list<Item> fresh{item};
-    if (items_.empty())
-      start_background_thread("netshm-unmap", Settings::from_environment(), [this] {
-        run();
-      }).detach();
-    items_.splice(items_.end(), fresh);
-  }
-  size_t size() {
-    const std::lock_guard guard(mutex_);
-    return items_.size();
-  }
-
- private:
-  void run() {
-    for (std::unique_lock guard(mutex_); !items_.empty(); items_.pop_front()) {
-      const Item item = items_.front();
-      guard.unlock();
-      item.close();
-      guard.lock();
-    }
-  }
-
-  std::mutex mutex_;
-  std::list<Item> items_;
-};
-
 ContextState& state_of(ContextHandle handle) {
   unsigned long long id = 0;
   check(driver()->context_id(handle, &id), "cuCtxGetId");
@@ -121,13 +48,6 @@ ContextHandle primary_context(int ordinal) {
   check(driver()->device(&device, ordinal), "cuDeviceGet");
   check(driver()->retain_primary_context(&handle, device), "cuDevicePrimaryCtxRetain");
   return contexts.primary[ordinal] = handle;
-}
-
-ContextState& context_of(const void* pointer) {
-  const NoCancellation inside_the_driver;
-  const PointerInfo info = inspect(pointer);
-  if (info.memory_type == 0) fail(hmem::kCopyFailed, "{} is not CUDA memory any more", pointer);
-  return state_of(info.context ? info.context : primary_context(info.device));
 }
 
 /// The first device that may read and write this memory of cuMemMap's.
@@ -180,6 +100,27 @@ std::optional<Api> load_driver() {
 }
 
 }  // namespace
+
+void check(Result result, const char* call) {
+  if (result != kSuccess) fail(hmem::kCopyFailed, "{}: {}", call, driver()->name_of(result));
+}
+
+ContextState& context_of(const void* pointer) {
+  const NoCancellation inside_the_driver;
+  const PointerInfo info = inspect(pointer);
+  if (info.memory_type == 0) fail(hmem::kCopyFailed, "{} is not CUDA memory any more", pointer);
+  return state_of(info.context ? info.context : primary_context(info.device));
+}
+
+Current::Current(const ContextState& context) : result_(driver()->push_context(context.handle)) {
+  relaxed_ = driver()->exchange_capture_mode(&capture_mode_) == kSuccess;
+}
+
+Current::~Current() {
+  if (relaxed_) driver()->exchange_capture_mode(&capture_mode_);
+  ContextHandle ours = nullptr;
+  if (result_ == kSuccess) driver()->pop_context(&ours);
+}
 
 bool is_loaded() {
   void* library = dlopen(Api::kLibrary, RTLD_LAZY | RTLD_NOLOAD);
@@ -284,48 +225,6 @@ void Stream::wait() {
   if (!std::exchange(busy_, false)) return;
   const Current current(context_);
   check(driver()->synchronize_stream(handle_), "cuStreamSynchronize");
-}
-
-std::optional<IpcAddress> ipc_address_of(const void* pointer) noexcept {
-  try {
-    const Current current(context_of(pointer));
-    Address start = 0;
-    size_t size = 0;
-    check(driver()->address_range(&start, &size, address_of(pointer)), "cuMemGetAddressRange");
-    IpcAddress address{inspect(pointer).allocation, address_of(pointer) - start};
-    check(driver()->get_ipc_handle(&address.handle, start), "cuIpcGetMemHandle");
-    if (address.allocation != 0) return address;
-  } catch (const std::exception& error) {
-    log::info("device memory is staged through the host: {}", error.what());
-  }
-  return {};
-}
-
-IpcMapping::IpcMapping(const IpcHandle& handle, const void* own_memory)
-    : context_(context_of(own_memory)) {
-  const Current current(context_);
-  Address opened = 0;
-  if (const Result result = driver()->open_ipc_handle(&opened, handle, kIpcLazyPeerAccess)) {
-    log::info("device memory is staged through the host: cuIpcOpenMemHandle: {}",
-              driver()->name_of(result));
-    return;
-  }
-  start_ = opened;
-  Address first = 0;
-  size_t size = 0;
-  if (driver()->address_range(&first, &size, start_) == kSuccess) size_ = first + size - start_;
-}
-
-IpcMapping::~IpcMapping() {
-  if (start_ == 0) return;
-  const Unmapper::Item item{&context_, start_};
-  if (!succeeds([&] { per_process<Unmapper>().add(item); })) item.close();
-}
-
-size_t IpcMapping::unmapping() { return per_process<Unmapper>().size(); }
-
-bool IpcMapping::serves(const void* own_memory) const {
-  return &context_of(own_memory) == &context_;
 }
 
 }  // namespace netshm::cuda

@@ -5,6 +5,7 @@
 #include "core/base/abi.hpp"
 #include "core/base/bytes.hpp"
 #include "core/hmem/cuda_api.hpp"
+#include "core/os/cancellation.hpp"
 
 namespace netshm::hmem {
 
@@ -40,7 +41,29 @@ PointerInfo inspect(const void* pointer) noexcept;
 /// finish before they return. That may take as long as its kernels, so hold no lock.
 void make_copies_synchronous(const void* pointer);
 
+inline Address address_of(const void* pointer) { return reinterpret_cast<Address>(pointer); }
+/// Throws Error(kCopyFailed) unless the driver's `call` has succeeded.
+void check(Result result, const char* call);
+
 struct ContextState;
+/// The CUDA context of some device memory.
+ContextState& context_of(const void* pointer);
+
+/// Makes a context current for its own lifetime. It also exempts the thread from the application's
+/// capture of a graph. Such a capture would fail our calls, and be spoilt by them.
+class Current {
+ public:
+  explicit Current(const ContextState& context);
+  Current(const Current&) = delete;
+  ~Current();
+  void require() const { check(result_, "cuCtxPushCurrent"); }
+
+ private:
+  const NoCancellation inside_the_driver_;
+  const Result result_;
+  int capture_mode_ = kCaptureModeRelaxed;  // after the constructor, the caller's mode
+  bool relaxed_ = false;
+};
 
 /// Copies that run behind the caller's back, and wait for none of the application's work.
 class Stream {
@@ -69,36 +92,6 @@ class Stream {
   ContextState& context_;
   StreamHandle handle_ = nullptr;
   bool busy_ = false;
-};
-
-/// How another process on this host finds some of our device memory.
-struct IpcAddress {
-  uint64_t allocation;
-  uint64_t offset;
-  IpcHandle handle;
-};
-/// Nothing if the driver refuses, as it does for managed and pooled memory.
-std::optional<IpcAddress> ipc_address_of(const void* pointer) noexcept;
-
-/// Another process's allocation, in the context of some memory of ours.
-class IpcMapping {
- public:
-  /// It is empty if the driver refuses, as it does within one process.
-  IpcMapping(const IpcHandle& handle, const void* own_memory);
-  IpcMapping(const IpcMapping&) = delete;
-  IpcMapping& operator=(const IpcMapping&) = delete;
-  /// Unmapping waits for the application's kernels, so this leaves it to a thread.
-  ~IpcMapping();
-  /// How many of the process's mappings that thread has yet to unmap.
-  static size_t unmapping();
-
-  Bytes bytes() const { return bytes_at(reinterpret_cast<const void*>(start_), size_); }
-  bool serves(const void* own_memory) const;
-
- private:
-  ContextState& context_;
-  Address start_ = 0;
-  size_t size_ = 0;
 };
 
 }  // namespace netshm::cuda
