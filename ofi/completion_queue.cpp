@@ -37,7 +37,7 @@ CompletionQueue::CompletionQueue(Object& domain, DueWork& triggers, uint32_t api
                                  fi_cq_attr& attr, void* context,
                                  std::unique_ptr<CompletionOwner> owner)
     : Fid(FI_CLASS_CQ, context),
-      Waitable(checked_wait_kind(attr.wait_obj), attr.wait_set, &triggers),
+      Waitable(attr.wait_obj, attr.wait_set, &triggers),
       buffer_(attr.size, wait_object(), std::move(owner)),
       has_threshold_(load<unsigned>(&attr.wait_cond) == FI_CQ_COND_THRESHOLD),
       api_version_(api_version),

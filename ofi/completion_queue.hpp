@@ -9,7 +9,7 @@
 namespace netshm {
 
 /// fi_cq(3), over the engine's CompletionBuffer. Thread-safe.
-class CompletionQueue : public Fid<fid_cq>, public Waitable {
+class CompletionQueue final : public Fid<fid_cq>, public Waitable {
  public:
   CompletionQueue(Object& domain, DueWork& triggers, uint32_t api_version, fi_cq_attr& attr,
                   void* context, std::unique_ptr<CompletionOwner> owner);
@@ -19,9 +19,7 @@ class CompletionQueue : public Fid<fid_cq>, public Waitable {
   CompletionBuffer& buffer() { return buffer_; }
 
   bool has_news(Asker asker) override;
-  int control(int command, void* argument) override {
-    return control_wait(wait_object(), command, argument);
-  }
+  int control(int command, void* argument) override { return control_wait(command, argument); }
 
  private:
   ssize_t read(void* out, size_t count);

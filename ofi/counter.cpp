@@ -18,7 +18,7 @@ fi_ops_cntr Counter::counter_ops = {
 Counter::Counter(Object& domain, DueWork& triggers, DomainCounters& domain_counters,
                  const fi_cntr_attr& attr, void* context, Owner owner)
     : Fid(FI_CLASS_CNTR, context),
-      Waitable(checked_wait_kind(attr.wait_obj), attr.wait_set, &triggers),
+      Waitable(attr.wait_obj, attr.wait_set, &triggers),
       domain_counters_(domain_counters),
       owner_(std::move(owner)),
       domain_(&domain) {
@@ -128,10 +128,6 @@ int Counter::wait(uint64_t threshold, int timeout) {
 bool Counter::has_news(Asker asker) {
   const Lock::Guard guard(lock_);
   return std::exchange(asker == Asker::wait ? news_for_wait_ : news_for_poll_, false);
-}
-
-int Counter::control(int command, void* argument) {
-  return control_wait(wait_object(), command, argument);
 }
 
 }  // namespace netshm

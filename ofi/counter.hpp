@@ -6,7 +6,7 @@
 namespace netshm {
 
 /// fi_cntr(3). Thread-safe.
-class Counter : public Fid<fid_cntr>, public Waitable, public Listener, public EventCounter {
+class Counter final : public Fid<fid_cntr>, public Waitable, public Listener, public EventCounter {
  public:
   /// If set, it is another provider's counter, and takes our counts as in fi_peer(3).
   using Owner = std::function<void(bool succeeded)>;
@@ -46,7 +46,7 @@ class Counter : public Fid<fid_cntr>, public Waitable, public Listener, public E
 
   bool has_news(Asker asker) override;
   int close() override;
-  int control(int command, void* argument) override;
+  int control(int command, void* argument) override { return control_wait(command, argument); }
 
  private:
   struct Watch {

@@ -24,7 +24,7 @@ int Domain::bind(struct fid* other, uint64_t flags) {
   if (flags != 0) fail(FI_ENOSYS, "fi_domain_bind: registration is always synchronous");
   auto* queue = object_behind<EventQueue>(other);
   if (!queue || event_queue_) fail(FI_EINVAL, "fi_domain_bind: a domain takes one event queue");
-  event_queue_ = Use(queue);
+  event_queue_ = queue;
   return 0;
 }
 

@@ -13,7 +13,7 @@ fi_ops_eq EventQueue::eq_ops = {
 
 EventQueue::EventQueue(Object& fabric, const fi_eq_attr& attr, void* context)
     : Fid(FI_CLASS_EQ, context),
-      Waitable(checked_wait_kind(attr.wait_obj), attr.wait_set, nullptr),
+      Waitable(attr.wait_obj, attr.wait_set, nullptr),
       fabric_(&fabric),
       capacity_(std::max<size_t>(attr.size, 1024)) {
   allow_flags(attr.flags, FI_WRITE | FI_AFFINITY, "fi_eq_open");

@@ -8,7 +8,7 @@
 namespace netshm {
 
 /// fi_eq(3). It holds the events that it was sized for, and at least 1024. Thread-safe.
-class EventQueue : public Fid<fid_eq>, public Waitable {
+class EventQueue final : public Fid<fid_eq>, public Waitable {
  public:
   EventQueue(Object& fabric, const fi_eq_attr& attr, void* context);
   ~EventQueue() override { leave_wait_set(); }
@@ -17,9 +17,7 @@ class EventQueue : public Fid<fid_eq>, public Waitable {
   void post(uint32_t event, const fi_eq_entry& entry, const Failure* failure);
 
   bool has_news(Asker asker) override;
-  int control(int command, void* argument) override {
-    return control_wait(wait_object(), command, argument);
-  }
+  int control(int command, void* argument) override { return control_wait(command, argument); }
 
  private:
   struct Event {

@@ -27,13 +27,13 @@ int open_cq(Domain& domain, fi_cq_attr* attr, fid_cq** out, void* context) {
 }
 
 int open_counter(Domain& domain, fi_cntr_attr* attr, fid_cntr** out, void* context) {
-  auto owner = or_defaults(attr).flags & FI_PEER ? foreign::counter_owner(context) : nullptr;
-  return hand_out<Counter>(out, domain, domain.triggers(), domain.domain_counters(),
-                           or_defaults(attr), context, std::move(owner));
+  auto owner = or_empty(attr).flags & FI_PEER ? foreign::counter_owner(context) : nullptr;
+  return hand_out<Counter>(out, domain, domain.triggers(), domain.domain_counters(), or_empty(attr),
+                           context, std::move(owner));
 }
 
 int open_poll_set(Domain& domain, fi_poll_attr* attr, fid_poll** out) {
-  return hand_out<PollSet>(out, domain, or_defaults(attr));
+  return hand_out<PollSet>(out, domain, or_empty(attr));
 }
 
 int open_endpoint(Domain& domain, fi_info* info, fid_ep** out, void* context) {
@@ -121,7 +121,7 @@ int open_domain_with(Fabric& fabric, fi_info* info, fid_domain** out, uint64_t f
 }
 
 int open_event_queue(Fabric& fabric, fi_eq_attr* attr, fid_eq** out, void* context) {
-  return hand_out<EventQueue>(out, fabric, or_defaults(attr), context);
+  return hand_out<EventQueue>(out, fabric, or_empty(attr), context);
 }
 
 int open_wait_set(Fabric& fabric, fi_wait_attr* attr, fid_wait** out) {

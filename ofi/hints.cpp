@@ -103,12 +103,6 @@ void copy_auth_key(Attr& out, const Attr& asked, const char* field) {
   out.auth_key = c_copy<uint8_t>(bytes_at(asked.auth_key, asked.auth_key_size), out.auth_key_size);
 }
 
-template <class Attr>
-const Attr& or_empty(const Attr* attr) {
-  static const Attr empty{};
-  return attr ? *attr : empty;
-}
-
 uint64_t with_implied_caps(uint64_t asked) {
   if (asked & (kTwoSided | FI_COLLECTIVE) && !(asked & kMessageDirections)) {
     asked |= kMessageDirections;

@@ -41,8 +41,8 @@ class MemoryRegion final : public Fid<fid_mr> {
       fail(FI_EINVAL, "fi_mr_bind: the region already has a counter for these events");
     }
     counter->follow_domain();
-    if (flags & FI_REMOTE_WRITE) writes_ = Use(counter);
-    if (flags & FI_REMOTE_READ) reads_ = Use(counter);
+    if (flags & FI_REMOTE_WRITE) writes_ = counter;
+    if (flags & FI_REMOTE_READ) reads_ = counter;
     if (is_listed()) table().set_counters(key, writes_.get(), reads_.get());
     return 0;
   }

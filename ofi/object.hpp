@@ -2,10 +2,8 @@
 #pragma once
 
 #include <atomic>
-#include <cstring>
-#include <memory>
+#include <boost/smart_ptr/intrusive_ptr.hpp>
 #include <type_traits>
-#include <utility>
 
 #include "core/base/c_boundary.hpp"
 #include "core/os/cancellation.hpp"
@@ -48,38 +46,16 @@ class Object {
   bool inherited() const { return fork_depth_ != fork_depth(); }
 
  private:
-  template <class T>
-  friend class Use;
+  friend void intrusive_ptr_add_ref(Object* object) { ++object->users_; }
+  friend void intrusive_ptr_release(Object* object) { --object->users_; }
 
   std::atomic<int> users_ = 0;
   const unsigned fork_depth_ = fork_depth();
 };
 
-/// A pointer that makes fi_close of its target fail with -FI_EBUSY.
+/// A pointer that makes fi_close of its target fail with -FI_EBUSY. It never frees the target.
 template <class T>
-class Use {
- public:
-  Use() = default;
-  explicit Use(T* target) : target_(target) {
-    if (target_) ++target_->users_;
-  }
-  Use(const Use& other) : Use(other.target_) {}
-  Use& operator=(Use other) noexcept {
-    std::swap(target_, other.target_);
-    return *this;
-  }
-  ~Use() {
-    if (target_) --target_->users_;
-  }
-
-  T* get() const { return target_; }
-  T* operator->() const { return target_; }
-  T& operator*() const { return *target_; }
-  explicit operator bool() const { return target_ != nullptr; }
-
- private:
-  T* target_ = nullptr;
-};
+using Use = boost::intrusive_ptr<T>;
 
 /// What a C entry point does about pthread_cancel. See core/os/cancellation.hpp.
 enum class CallKind {
@@ -164,12 +140,6 @@ class Fid : public Object, public CFid {
 template <class Class>
 Class* object_behind(const void* handle) {
   return Fid<typename Class::Handle>::template behind<Class>(static_cast<const fid*>(handle));
-}
-
-/// Attributes that may be left out altogether, as with libfabric's sockets.
-template <class Attr>
-Attr or_defaults(const Attr* attr) {
-  return attr ? *attr : Attr{};
 }
 
 inline void allow_flags(uint64_t flags, uint64_t known, const char* call) {

@@ -12,15 +12,8 @@ namespace {
 Waitable* waitable_behind(const fid* handle) {
   if (auto* queue = object_behind<CompletionQueue>(handle)) return queue;
   if (auto* counter = object_behind<Counter>(handle)) return counter;
+  if (auto* set = object_behind<WaitSet>(handle)) return set;
   return object_behind<EventQueue>(handle);
-}
-
-/// Returns whether it is safe to sleep on a WaitSet or a Waitable, whose wait object is armed.
-template <class Source, class... Asker>
-bool ready_to_sleep(Source& source, Asker... asker) {
-  source.progress();
-  const bool idle = source.arm_contexts(true) != kAtOnce;
-  return !source.has_news(asker...) && idle;
 }
 
 }  // namespace
@@ -74,10 +67,11 @@ int PollSet::collect(void** contexts, int count) {
 
 int PollSet::add(struct fid* handle, uint64_t /*flags*/) {
   Waitable* waitable = waitable_behind(handle);
-  if (!waitable) fail(FI_EINVAL, "fi_poll_add: not a queue or counter of this provider");
+  if (!waitable || handle->fclass == FI_CLASS_WAIT)
+    fail(FI_EINVAL, "fi_poll_add: not a queue or counter of this provider");
   const Lock::Guard guard(lock_);
   if (std::ranges::find(members_, handle, &Member::handle) != members_.end()) return -FI_EALREADY;
-  members_.push_back({handle, waitable, Use(dynamic_cast<Object*>(waitable))});
+  members_.push_back({handle, waitable, dynamic_cast<Object*>(waitable)});
   return 0;
 }
 
@@ -92,9 +86,8 @@ int PollSet::remove(struct fid* handle, uint64_t /*flags*/) {
 int try_wait(std::span<fid* const> handles) {
   // All are armed before any is looked at: making progress on one may complete into another.
   for (const fid* handle : handles) {
-    auto* set = object_behind<WaitSet>(handle);
-    const Waitable* single = waitable_behind(handle);
-    WaitObject* wait = set ? &set->wait_object() : single ? single->wait_object() : nullptr;
+    const Waitable* waitable = waitable_behind(handle);
+    WaitObject* wait = waitable ? waitable->wait_object() : nullptr;
     if (!wait) fail(FI_EINVAL, "fi_trywait: an object that has no wait object of this provider");
     if (wait->kind() == FI_WAIT_YIELD) continue;
     wait->share_fd();  // whatever the caller does next, it is no sleep of ours
@@ -102,9 +95,10 @@ int try_wait(std::span<fid* const> handles) {
   }
   bool safe = true;
   for (const fid* handle : handles) {
-    auto* set = object_behind<WaitSet>(handle);
-    safe &= set ? ready_to_sleep(*set)
-                : ready_to_sleep(*waitable_behind(handle), Waitable::Asker::wait);
+    Waitable& waitable = *waitable_behind(handle);
+    waitable.progress();
+    safe &= waitable.arm_contexts(true) != kAtOnce;
+    safe &= !waitable.has_news(Waitable::Asker::wait);
   }
   return safe ? 0 : -FI_EAGAIN;
 }

@@ -12,7 +12,7 @@ void* ShareableMemory::allocate(size_t size) {
   void* memory = mapping.data();
   const std::lock_guard guard(mutex_);
   const auto added =
-      allocations_.emplace(memory, Allocation{std::move(file), std::move(mapping), Use(&domain_)});
+      allocations_.emplace(memory, Allocation{std::move(file), std::move(mapping), &domain_});
   // Should this fail, it is as good as a memfd that the application has sealed.
   succeeds([&] { regions_.add_own_memory(added.first->second.bytes()); });
   return memory;

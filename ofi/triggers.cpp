@@ -25,7 +25,7 @@ int Triggers::add(Counter& counter, uint64_t threshold, Work work) {
     const std::lock_guard guard(mutex_);
     if (by_context_.size() >= limits::kQueueSize) return -FI_EAGAIN;
     Queue& queue = queues_[{&counter, work.counts_errors}];
-    queue.counter = Use(&counter);
+    queue.counter = &counter;
     queue.counts_errors = work.counts_errors;
     ripen(queue);  // what the counter reached before now is nothing to the new work
     const Position position{threshold, next_serial_++};

@@ -31,16 +31,13 @@ class DueWork {
 /// and a way to sleep. Thread-safe.
 class Waitable {
  public:
-  Waitable(const Waitable&) = delete;
-  Waitable& operator=(const Waitable&) = delete;
-
   /// A context is driven until all its `binder`s have removed it. It must have started, and not
   /// be locked. If adding throws, it has done nothing.
   void add_context(Context& ctx, const void* binder);
   void remove_context(Context& ctx, const void* binder);
-  void progress();
+  virtual void progress();
   /// Changes whenever one of the contexts sends or receives anything.
-  uint64_t activity();
+  virtual uint64_t activity();
 
   void notify() {
     if (wait_) wait_->notify();
@@ -52,10 +49,10 @@ class Waitable {
   /// Null for FI_WAIT_NONE.
   WaitObject* wait_object() const { return wait_; }
   /// As Context::arm. Returns when to poll at the latest.
-  Time arm_contexts(bool wakes_for_room = false);
+  virtual Time arm_contexts(bool wakes_for_room);
 
  protected:
-  Waitable(fi_wait_obj kind, fid_wait* set, DueWork* triggers);
+  Waitable(const fi_wait_obj& kind, fid_wait* set, DueWork* triggers);
   ~Waitable();
   /// Have the wait set include this, once it is whole; and no longer, before it is torn down.
   void join_wait_set();
@@ -70,6 +67,8 @@ class Waitable {
     idle_polls_.note([this] { return activity(); });
   }
 
+  /// FI_GETWAIT and FI_GETWAITOBJ.
+  int control_wait(int command, void* argument);
   void require_wait_object() const;
   /// Makes progress and sleeps until `done`. Returns false after `timeout` milliseconds. It polls
   /// if there is no wait object: applications do wait on such counters, though fi_cntr(3) forbids
@@ -98,34 +97,24 @@ class Waitable {
 };
 
 /// fi_poll(3): one wait object for several waitables, each of which then drives them all.
-class WaitSet : public Fid<fid_wait> {
+class WaitSet final : public Fid<fid_wait>, public Waitable {
  public:
   WaitSet(Object& fabric, const fi_wait_attr& attr);
 
-  WaitObject& wait_object() { return wait_; }
   Observers<Waitable>& members() { return members_; }
-  void progress();
-  Time arm_contexts(bool wakes_for_room = false);
-  bool has_news();
-
-  int control(int command, void* argument) override;
+  void progress() override;
+  uint64_t activity() override;
+  Time arm_contexts(bool wakes_for_room) override;
+  bool has_news(Asker asker) override;
+  int control(int command, void* argument) override { return control_wait(command, argument); }
 
  private:
   int wait(int timeout);
-  uint64_t activity();
 
   static fi_ops_wait wait_ops;
 
   Use<Object> fabric_;
-  WaitObject wait_;
   Observers<Waitable> members_;
-  IdlePolls idle_polls_;
 };
-
-/// FI_GETWAIT and FI_GETWAITOBJ for an object that has `wait`, or none.
-int control_wait(WaitObject* wait, int command, void* argument);
-
-/// Refuses an unknown kind of wait object.
-fi_wait_obj checked_wait_kind(const fi_wait_obj& kind);
 
 }  // namespace netshm

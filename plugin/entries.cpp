@@ -41,8 +41,8 @@ Composition under_alias(const Alias& alias, const Settings& settings) {
 
 /// The hint prov_name without its exclusions, which libfabric has applied.
 std::string wanted_name(const Query& query) {
-  const fi_fabric_attr* attr = query.hints ? query.hints->fabric_attr : nullptr;
-  std::string name = attr && attr->prov_name ? attr->prov_name : "";
+  const char* asked = or_empty(or_empty(query.hints).fabric_attr).prov_name;
+  std::string name = asked ? asked : "";
   for (char& letter : name) letter = static_cast<char>(tolower(letter));
   // `netshm run` sets FI_PROVIDER to this list, and some clients copy that into their hints.
   if (name == "net,shm") return "net";
@@ -77,9 +77,8 @@ bool is_for(const Query& query, std::initializer_list<std::string_view> entries)
 
 /// Hints may hold an open fabric or domain, and then only its own entry will do.
 bool suits_open_objects(const Query& query, const Composition& composition, const EntrySpec& spec) {
-  const fi_info* hints = query.hints;
-  const void* open_domain = hints && hints->domain_attr ? hints->domain_attr->domain : nullptr;
-  const void* open_fabric = hints && hints->fabric_attr ? hints->fabric_attr->fabric : nullptr;
+  const void* open_domain = or_empty(or_empty(query.hints).domain_attr).domain;
+  const void* open_fabric = or_empty(or_empty(query.hints).fabric_attr).fabric;
   if (!open_domain && !open_fabric) return true;
   const Domain* domain = object_behind<Domain>(open_domain);
   const Fabric* fabric = domain ? &domain->fabric() : object_behind<Fabric>(open_fabric);
@@ -90,41 +89,15 @@ bool suits_open_objects(const Query& query, const Composition& composition, cons
 
 class EntryList {
  public:
-  explicit EntryList(const Query& query) : query_(query) {}
+  explicit EntryList(const Query& query, bool echoes_protocol = false)
+      : query_(query), echoes_protocol_(echoes_protocol) {}
 
   const Settings& settings() const { return settings_; }
 
   void add(const Composition& composition, std::vector<EntrySpec> specs) {
     for (EntrySpec& spec : specs) {
-      if (composition.name == kComposite) spec.fabric += kCompositeSuffix;
-      if (!suits_open_objects(query_, composition, spec)) {
-        log::info("{} on {} is left out: the hints' open fabric or domain is another's",
-                  composition.name, spec.domain);
-        continue;
-      }
-      spec.inject_size =
-          composition.provider.inject_range(settings_).raised_to(query_.inject_size());
-      if (composition.collectives) spec.extra_caps |= FI_COLLECTIVE;
-      // If lnx links us alone it takes our entry for its own, and then refuses any version but 1.
-      const bool for_lnx = query_.hints && query_.hints->caps & FI_PEER;
-      spec.protocol_version = for_lnx ? 1 : kProtocolVersion;
-      Info info = match(spec, query_, composition.name);
-      if (!info) continue;
-      // Open MPI's btl shares the domain of its mtl, and must address regions as that one does.
-      if (Domain* open = object_behind<Domain>(info->domain_attr->domain)) {
-        if (info->caps & FI_HMEM && !open->locator().enabled()) {
-          log::info("{} on {} is left out: the hints' open domain lacks FI_HMEM", composition.name,
-                    spec.domain);
-          continue;
-        }
-        info->domain_attr->mr_mode = open->regions().mode();
-      }
-      // libfabric appends the last name, which is that of the provider that it asked.
-      const std::string_view name = composition.name;
-      if (const size_t last = name.rfind(';'); last != std::string_view::npos) {
-        info->fabric_attr->prov_name = c_string(name.substr(0, last));
-      }
-      entries_.push_back(std::move(info));
+      complete(spec, composition);
+      if (Info info = entry_for(spec, composition)) entries_.push_back(std::move(info));
     }
   }
 
@@ -146,28 +119,50 @@ class EntryList {
   }
 
  private:
+  /// Adds what a provider cannot know, since it depends on the other parts of the entry.
+  void complete(EntrySpec& spec, const Composition& composition) const {
+    if (composition.name == kComposite) spec.fabric += kCompositeSuffix;
+    spec.inject_size = composition.provider.inject_range(settings_).raised_to(query_.inject_size());
+    if (composition.collectives) spec.extra_caps |= FI_COLLECTIVE;
+    const fi_info& hints = or_empty(query_.hints);
+    // If shm is all that lnx links, lnx takes our entry for its own, and refuses any version but 1.
+    spec.protocol_version = hints.caps & FI_PEER ? 1 : kProtocolVersion;
+    const fi_ep_attr& asked = or_empty(hints.ep_attr);
+    if (!echoes_protocol_ || asked.protocol == FI_PROTO_UNSPEC) return;
+    spec.stands_in_for = asked.protocol;
+    spec.protocol_version = std::max(spec.protocol_version, asked.protocol_version);
+  }
+
+  /// Null, with a log line, if the hints rule the entry out.
+  Info entry_for(const EntrySpec& spec, const Composition& composition) const {
+    const std::string_view name = composition.name;
+    if (!suits_open_objects(query_, composition, spec)) {
+      log::info("{} on {} is left out: the hints' open fabric or domain is another's", name,
+                spec.domain);
+      return nullptr;
+    }
+    Info info = match(spec, query_, name);
+    if (!info) return nullptr;
+    // Open MPI's btl shares the domain of its mtl, and must address regions as the mtl does.
+    if (Domain* open = object_behind<Domain>(info->domain_attr->domain)) {
+      if (info->caps & FI_HMEM && !open->locator().enabled()) {
+        log::info("{} on {} is left out: the hints' open domain lacks FI_HMEM", name, spec.domain);
+        return nullptr;
+      }
+      info->domain_attr->mr_mode = open->regions().mode();
+    }
+    // libfabric appends the last name, which is that of the provider that it asked.
+    if (const size_t last = name.rfind(';'); last != std::string_view::npos) {
+      info->fabric_attr->prov_name = c_string(name.substr(0, last));
+    }
+    return info;
+  }
+
   const Query& query_;
+  const bool echoes_protocol_;
   const Settings settings_ = Settings::from_environment();
   std::vector<Info> entries_;
 };
-
-/// The entries of one that stands in for another provider, in whichever protocol the hints name.
-int impersonate(const Alias& alias, const Query& query, fi_info** out) {
-  const fi_ep_attr asked = *query.hints->ep_attr;
-  fi_ep_attr any_protocol = asked;
-  any_protocol.protocol = FI_PROTO_UNSPEC;
-  any_protocol.protocol_version = 0;
-  fi_info hints = *query.hints;
-  hints.ep_attr = &any_protocol;
-  const int result =
-      alias_entries(alias, {query.version, query.node, query.service, query.flags, &hints}, out);
-  for (fi_info* entry = *out; entry; entry = entry->next) {
-    entry->ep_attr->protocol = asked.protocol;
-    entry->ep_attr->protocol_version =
-        std::max(entry->ep_attr->protocol_version, asked.protocol_version);
-  }
-  return result;
-}
 
 }  // namespace
 
@@ -202,11 +197,7 @@ int shm_entries(const Query& query, fi_info** out) {
 int alias_entries(const Alias& alias, const Query& query, fi_info** out) {
   *out = nullptr;
   if (!is_for(query, {alias.entry, alias.provider})) return -FI_ENODATA;
-  const fi_ep_attr* endpoint = query.hints ? query.hints->ep_attr : nullptr;
-  if (alias.echoes_protocol && endpoint && endpoint->protocol != FI_PROTO_UNSPEC) {
-    return impersonate(alias, query, out);
-  }
-  EntryList list(query);
+  EntryList list(query, alias.echoes_protocol);
   list.add_nic(under_alias(alias, list.settings()));
   return list.hand_over(out);
 }

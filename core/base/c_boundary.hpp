@@ -28,4 +28,11 @@ T& required(T* argument, const char* name) {
   return *argument;
 }
 
+/// For hints and attributes that an application may leave out: null reads as all zeros.
+template <class Attr>
+const Attr& or_empty(const Attr* attr) {
+  static const Attr empty{};
+  return attr ? *attr : empty;
+}
+
 }  // namespace netshm

@@ -26,7 +26,7 @@ Triggers::Work transfer_work(Domain& domain, const fi_deferred_work& work, const
   }
   endpoint.locate(request, descs);
   Triggers::Work queued = endpoint.work_for(request, &work);
-  queued.reports_to = Use(counter);
+  queued.reports_to = counter;
   return queued;
 }
 
@@ -48,7 +48,7 @@ Triggers::Work atomic_work(Domain& domain, const fi_deferred_work& work, atomics
 
 Triggers::Work counter_work(Domain& domain, const fi_deferred_work& work) {
   if (work.completion_cntr) fail(FI_EINVAL, "a counter operation has no completion counter");
-  const Use counter(&Counter::of(domain, work.op.cntr->cntr));
+  const Use<Counter> counter = &Counter::of(domain, work.op.cntr->cntr);
   counter->follow_domain();
   return {nullptr, &work, true,
           [counter, value = work.op.cntr->value, adds = work.op_type == FI_OP_CNTR_ADD] {

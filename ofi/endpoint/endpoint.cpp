@@ -9,6 +9,7 @@ Endpoint::Endpoint(Domain& domain, const fi_info& info, void* context)
       tx_(true),
       rx_(false) {
   core_ = own_core_.get();
+  contexts_ = {&ctx_};
   set_default_flags(info.tx_attr, info.rx_attr);
 }
 
@@ -20,6 +21,7 @@ Endpoint::Endpoint(EndpointHandle& parent, size_t index, const fi_tx_attr* tx, c
       opened_(&opened),
       ctx_(parent.core()->ctx(index)) {
   core_ = parent.core();
+  contexts_ = {&ctx_};
   set_default_flags(tx, rx);
   (tx ? tx_ : rx_).emplace(tx != nullptr);
   if (opened.exchange(true)) fail(FI_EBUSY, "context {} is open already", index);
@@ -34,7 +36,7 @@ int Endpoint::finish() {
   drop_triggered_work();
   tx_.reset();
   rx_.reset();
-  return parent_ ? 0 : Context::drain(std::array{&ctx_});
+  return parent_ ? 0 : Context::drain(contexts_);
 }
 
 std::vector<ReceiveQueue*> Endpoint::receive_queues() const {
@@ -80,7 +82,7 @@ int Endpoint::bind(struct fid* other, uint64_t flags) {
     if (enabled_) fail(FI_EOPBADSTATE, "fi_ep_bind: the endpoint has a receive queue already");
     bind_shared_receive(*receive);
   } else if (auto* transmit = object_behind<SharedTransmit>(other)) {
-    if (!enabled_) shared_transmit_ = Use(transmit);  // OpenSHMEM also closes that one first
+    if (!enabled_) shared_transmit_ = transmit;  // OpenSHMEM also closes that one first
   } else {
     fail(FI_EINVAL, "fi_ep_bind: this object cannot be bound to an endpoint");
   }

@@ -21,7 +21,6 @@ class Endpoint final : public EndpointHandle {
   void enable() override;
   int finish() override;
   std::vector<ReceiveQueue*> receive_queues() const override;
-  std::vector<Context*> contexts() const override { return {&ctx_}; }
   bool bind_queue_or_counter(const struct fid* other, uint64_t flags);
   /// Starts the context, unless it runs already, and makes all that is bound take effect.
   void attach_bindings();

@@ -11,7 +11,7 @@ constexpr std::array kLargestSizes = {limits::kMessageSize, limits::kMessageSize
 
 size_t inject_size_of(const Domain& domain, const fi_info& info) {
   const InjectRange range = domain.composition().provider.inject_range(domain.settings());
-  const size_t asked = info.tx_attr ? info.tx_attr->inject_size : 0;
+  const size_t asked = or_empty(info.tx_attr).inject_size;
   if (asked > range.ceiling) {
     fail(FI_EINVAL, "tx_attr->inject_size is {}, above the limit of {}", asked, range.ceiling);
   }
@@ -21,8 +21,7 @@ size_t inject_size_of(const Domain& domain, const fi_info& info) {
 ContextConfig context_config(const Domain& domain, const fi_info& info) {
   const Settings& settings = domain.settings();
   const QueueSizes sizes = domain.composition().provider.queue_sizes(settings);
-  const uint64_t orders =
-      (info.tx_attr ? info.tx_attr->msg_order : 0) | (info.rx_attr ? info.rx_attr->msg_order : 0);
+  const uint64_t orders = or_empty(info.tx_attr).msg_order | or_empty(info.rx_attr).msg_order;
   return {.caps = caps_of(info),
           .tx_size = sizes.transmit,
           .rx_size = sizes.receive,
@@ -46,7 +45,7 @@ EndpointCore::EndpointCore(Domain& domain, const fi_info& info, size_t contexts)
   config_.contexts = contexts;
   config_.inject_size = entry_inject_size_;
   config_.key = key_in(info.ep_attr, domain.key());
-  if (info.tx_attr) config_.traffic_class = info.tx_attr->tclass;
+  config_.traffic_class = or_empty(info.tx_attr).tclass;
   if (info.src_addr) {
     const auto name = domain.provider().format().parse(info.src_addr, info.src_addrlen);
     if (!name) fail(FI_EINVAL, "src_addr is not in this domain's format");
@@ -70,10 +69,10 @@ bool EndpointCore::bind(const fid* other) {
     if (av_ || &av->domain() != domain_.get()) {
       fail(FI_EINVAL, "fi_ep_bind: an endpoint takes one address vector, of its own domain");
     }
-    av_ = Use(av);
+    av_ = av;
   } else if (auto* queue = object_behind<EventQueue>(other)) {
     if (event_queue_ && event_queue_.get() != queue) fail(FI_EINVAL, "fi_ep_bind: a second EQ");
-    event_queue_ = Use(queue);
+    event_queue_ = queue;
   } else {
     return false;
   }

@@ -1,19 +1,31 @@
 #include "ofi/endpoint/handle.hpp"
 
 #include <climits>
-#include <cstdio>
 
-#include "ofi/completion_queue.hpp"
 #include "ofi/endpoint/options.hpp"
 #include "ofi/endpoint/stored_request.hpp"
 
 namespace netshm {
 
+static bool names_transmit_side(uint64_t flags) {
+  if (!(flags & FI_TRANSMIT) == !(flags & FI_RECV))
+    fail(FI_EINVAL, "give either FI_TRANSMIT or FI_RECV");
+  return flags & FI_TRANSMIT;
+}
+
 /// The same endpoint with other default flags.
 class EndpointHandle::Alias final : public EndpointHandle {
  public:
   Alias(EndpointHandle& original, uint64_t flags)
-      : EndpointHandle(original, flags), original_(&original) {
+      : EndpointHandle(original.fid.fclass, original.domain(), original.caps_,
+                       original.fid.context),
+        original_(&original) {
+    core_ = original.core_;
+    contexts_ = original.contexts_;
+    tx_flags_ = original.tx_flags_;
+    rx_flags_ = original.rx_flags_;
+    change_default_flags(flags);
+    set_routes(original.routes_);
     original.aliases_.push_back(this);
   }
   ~Alias() override {
@@ -27,7 +39,6 @@ class EndpointHandle::Alias final : public EndpointHandle {
   void enable() override { original_->enable(); }
   AddressVector* source_av() const override { return original_->source_av(); }
   std::vector<ReceiveQueue*> receive_queues() const override { return original_->receive_queues(); }
-  std::vector<Context*> contexts() const override { return original_->contexts(); }
 
   Use<EndpointHandle> original_;
 };
@@ -56,13 +67,6 @@ fi_ops_cm EndpointHandle::cm_ops = {
     .join = entry<&EndpointHandle::join>,
 };
 
-netshm_ops_stats EndpointHandle::stats_ops = {
-    .size = sizeof(netshm_ops_stats),
-    .read = entry<&EndpointHandle::read_statistics>,
-    .describe = entry<&EndpointHandle::describe>,
-    .read_rail = entry<&EndpointHandle::read_rail>,
-};
-
 EndpointHandle::EndpointHandle(size_t fid_class, Domain& domain, uint64_t caps, void* context)
     : Fid(fid_class, context), caps_(caps), domain_(&domain) {
   ops = &endpoint_ops;
@@ -76,17 +80,6 @@ EndpointHandle::EndpointHandle(size_t fid_class, Domain& domain, uint64_t caps, 
   const CollectiveCalls* calls = domain.composition().collectives;
   collective = calls ? calls->operations : &no_collectives;
 }
-
-EndpointHandle::EndpointHandle(EndpointHandle& original, uint64_t flags)
-    : EndpointHandle(original.fid.fclass, original.domain(), original.caps_, original.fid.context) {
-  core_ = original.core_;
-  tx_flags_ = original.tx_flags_;
-  rx_flags_ = original.rx_flags_;
-  change_default_flags(flags);
-  set_routes(original.routes_);
-}
-
-EndpointHandle::~EndpointHandle() = default;
 
 void EndpointHandle::drop_triggered_work() {
   domain_->triggers().remove_if(
@@ -118,13 +111,12 @@ void EndpointHandle::set_default_flags(const fi_tx_attr* tx, const fi_rx_attr* r
 }
 
 void EndpointHandle::change_default_flags(uint64_t flags) {
-  const uint64_t side = flags & (FI_TRANSMIT | FI_RECV);
-  if (side != FI_TRANSMIT && side != FI_RECV) fail(FI_EINVAL, "give either FI_TRANSMIT or FI_RECV");
-  const bool transmit = side == FI_TRANSMIT;
-  allow_flags(flags & ~side,
+  const bool transmit = names_transmit_side(flags);
+  flags &= ~(FI_TRANSMIT | FI_RECV);
+  allow_flags(flags,
               transmit ? kDefaultTxFlags | FI_TRIGGER | FI_FENCE : kDefaultRxFlags | FI_TRIGGER,
               "default operation flags");
-  (transmit ? tx_flags_ : rx_flags_) = flags & ~side;
+  (transmit ? tx_flags_ : rx_flags_) = flags;
 }
 
 void EndpointHandle::check(Request& request) const {
@@ -260,9 +252,7 @@ int EndpointHandle::control(int command, void* argument) {
       return 0;
     case FI_GETOPSFLAG: {
       uint64_t& flags = required(static_cast<uint64_t*>(argument), "arg");
-      if (!(flags & FI_TRANSMIT) == !(flags & FI_RECV))
-        fail(FI_EINVAL, "give either FI_TRANSMIT or FI_RECV");
-      flags = flags & FI_TRANSMIT ? tx_flags_ : rx_flags_;
+      flags = names_transmit_side(flags) ? tx_flags_ : rx_flags_;
       return 0;
     }
     case FI_ALIAS: {
@@ -351,56 +341,6 @@ int EndpointHandle::open_ops(const char* name, uint64_t flags, void** out, void*
   allow_flags(flags, 0, "fi_open_ops");
   required(out, "ops") = table;
   return 0;
-}
-
-int EndpointHandle::read_statistics(netshm_stats* out, size_t size) {
-  // Every field is a uint64_t that adds up over contexts, but for the round trip.
-  using Fields = std::array<uint64_t, sizeof(netshm_stats) / sizeof(uint64_t)>;
-  Fields sum{};
-  uint64_t longest_rtt = 0;
-  for (Context* ctx : contexts()) {
-    const netshm_stats stats = ctx->statistics();
-    std::ranges::transform(sum, std::bit_cast<Fields>(stats), sum.begin(), std::plus<>());
-    longest_rtt = std::max(longest_rtt, stats.net.rtt_ns);
-  }
-  auto total = std::bit_cast<netshm_stats>(sum);
-  total.net.rtt_ns = longest_rtt;
-  std::memset(&required(out, "stats"), 0, size);
-  std::memcpy(out, &total, std::min(size, sizeof total));
-  return 0;
-}
-
-int EndpointHandle::read_rail(size_t index, netshm_rail_stats* out, size_t size) {
-  std::vector<netshm_rail_stats> all;
-  for (Context* ctx : contexts()) {
-    const Lock::Guard guard(ctx->lock());
-    for (const netshm_rail_stats& rail : ctx->rail_statistics_locked()) {
-      const auto sum = std::ranges::find_if(
-          all, [&](const auto& each) { return std::string_view(each.name) == rail.name; });
-      if (sum == all.end()) {
-        all.push_back(rail);
-        continue;
-      }
-      sum->tx_bytes += rail.tx_bytes;
-      sum->rx_bytes += rail.rx_bytes;
-      sum->retransmissions += rail.retransmissions;
-      sum->rtt_ns = std::max(sum->rtt_ns, rail.rtt_ns);
-      sum->peers_up += rail.peers_up;
-      sum->peers_down += rail.peers_down;
-      sum->failovers += rail.failovers;
-    }
-  }
-  if (index >= all.size()) return -FI_ENOENT;
-  std::memset(&required(out, "stats"), 0, size);
-  std::memcpy(out, &all[index], std::min(size, sizeof *out));
-  return 0;
-}
-
-ssize_t EndpointHandle::describe(char* out, size_t size) {
-  std::string all;
-  for (Context* ctx : contexts()) all += ctx->describe();
-  if (size > 0) give_text(all.c_str(), &required(out, "text"), size);
-  return static_cast<ssize_t>(all.size());
 }
 
 }  // namespace netshm

@@ -6,7 +6,7 @@ namespace netshm {
 namespace {
 
 size_t contexts_in(const fi_info& info, size_t fi_ep_attr::*which) {
-  const size_t count = info.ep_attr ? info.ep_attr->*which : 1;
+  const size_t count = or_empty(info.ep_attr).*which;
   if (count > limits::kContexts) {
     fail(FI_EINVAL, "fi_scalable_ep: {} contexts are above the limit of {}", count,
          limits::kContexts);

@@ -18,12 +18,10 @@ class ScalableEndpoint final : public EndpointHandle {
   int open_tx_context(int index, fi_tx_attr* attr, fid_ep** out, void* context) override;
   int open_rx_context(int index, fi_rx_attr* attr, fid_ep** out, void* context) override;
   std::vector<ReceiveQueue*> receive_queues() const override;
-  std::vector<Context*> contexts() const override { return contexts_; }
 
   std::vector<std::atomic<bool>> tx_opened_;
   std::vector<std::atomic<bool>> rx_opened_;
   EndpointCore own_core_;
-  std::vector<Context*> contexts_;  // listed ahead of time, so that a close allocates nothing
 };
 
 }  // namespace netshm

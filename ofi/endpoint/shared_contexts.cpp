@@ -56,7 +56,7 @@ int SharedReceive::bind(struct fid* other, uint64_t flags) {
     fail(FI_EINVAL,
          "fi_ep_bind: a shared receive context takes only a queue for its cancellations");
   }
-  completions_ = Use(completions);
+  completions_ = completions;
   const Lock::Guard guard(queue_->lock);
   writer_.rx.queue = &completions->buffer();
   queue_->own_completions = &writer_;

@@ -34,7 +34,6 @@ class SharedReceive final : public EndpointHandle {
   void enable() override {}
   AddressVector* source_av() const override;
   std::vector<ReceiveQueue*> receive_queues() const override { return {queue_.get()}; }
-  std::vector<Context*> contexts() const override { return {}; }
 
   const bool foreign_;
   const std::shared_ptr<ReceiveQueue> queue_;
