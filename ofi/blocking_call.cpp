@@ -6,6 +6,7 @@
 #include <csignal>
 
 #include "core/os/cancellation.hpp"
+#include "core/os/signal_handler.hpp"
 
 namespace netshm {
 namespace {
@@ -15,12 +16,8 @@ constexpr unsigned kRoundsBetweenSignalChecks = 16;
 
 /// Returns the mask that was in force.
 sigset_t hold_signals_back() {
-  sigset_t held;
+  const sigset_t held = all_signals_but_faults();
   sigset_t before;
-  sigfillset(&held);
-  // A fault while these are blocked kills the process, whatever handler it has.
-  for (const int fault : {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGTRAP, SIGSYS})
-    sigdelset(&held, fault);
   pthread_sigmask(SIG_BLOCK, &held, &before);
   return before;
 }

@@ -67,7 +67,7 @@ void WaitObject::remove_source(int fd) {
 void WaitObject::wake() {
   if (!armed_.exchange(false)) return;
   ++rings_;
-  eventfd_write(event_.get(), 1);
+  uncancellably(eventfd_write, event_.get(), 1);
 }
 
 void WaitObject::arm() {
@@ -76,14 +76,15 @@ void WaitObject::arm() {
     open_descriptors();
   }
   eventfd_t count = 0;
-  if (rings_ > 0 && eventfd_read(event_.get(), &count) == 0) rings_ -= static_cast<int64_t>(count);
+  if (rings_ > 0 && uncancellably(eventfd_read, event_.get(), &count) == 0)
+    rings_ -= static_cast<int64_t>(count);
   armed_ = true;
 }
 
 void WaitObject::start_round(bool led) {
   const std::lock_guard guard(mutex_);
   led_ = led;
-  for (const Descriptor& follower : followers_) eventfd_write(follower.get(), 1);
+  for (const Descriptor& follower : followers_) uncancellably(eventfd_write, follower.get(), 1);
 }
 
 void WaitObject::lead(BlockingCall& call, const Preparation& prepare,
@@ -110,7 +111,7 @@ void WaitObject::follow(BlockingCall& call, const std::function<bool()>& done,
     guard.lock();
     spare_eventfds_.splice(spare_eventfds_.end(), followers_, own);
     eventfd_t rings = 0;
-    eventfd_read(own->get(), &rings);
+    uncancellably(eventfd_read, own->get(), &rings);
   }};
   if (!done()) call.sleep(own->get(), kNever);
 }

@@ -103,7 +103,7 @@ AddressJournal::~AddressJournal() {
 
 void AddressJournal::replay(const std::function<void(const Change&)>& apply) {
   JournalRecord record{};
-  while (pread(file_.get(), &record, sizeof record, replayed_) == sizeof record) {
+  while (uncancellably(pread, file_.get(), &record, sizeof record, replayed_) == sizeof record) {
     if (record.size > address_length_) fail(FI_EIO, "{} is damaged", path_);
     apply({record.insertion != 0,
            Address({record.address.data(), record.size}).with_token(record.token)});
