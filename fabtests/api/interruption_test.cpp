@@ -1,7 +1,9 @@
 // Signals and pthread_cancel.
 #include <pthread.h>
+#include <sys/syscall.h>
 
 #include <csignal>
+#include <fstream>
 #include <thread>
 
 #include "fabtests/api/sleeper.hpp"
@@ -48,11 +50,20 @@ class Blocked {
   explicit Blocked(const Block& block)
       : thread_([this, &block] {
           const std::shared_ptr<void> at_end(nullptr, [this](void*) { ended_ = true; });
-          started_ = true;
+          id_ = gettid();
           result_ = block(-1);
         }) {
-    idle_until("the thread", [this] { return started_.load(); });
+    idle_until("the thread", [this] { return id_ != 0; });
     std::this_thread::sleep_for(2ms);
+  }
+
+  // Once the thread has slept in the call, the call can miss no signal.
+  void await_sleep() const {
+    idle_until("the thread to sleep", [this] {
+      long call = -1;
+      std::ifstream("/proc/self/task/" + std::to_string(id_) + "/syscall") >> call;
+      return call == SYS_ppoll;
+    });
   }
 
   bool ended() const { return ended_; }
@@ -76,7 +87,7 @@ class Blocked {
   }
 
  private:
-  std::atomic<bool> started_ = false;
+  std::atomic<pid_t> id_ = 0;
   std::atomic<bool> ended_ = false;
   std::optional<ssize_t> result_;
   std::thread thread_;
@@ -121,6 +132,7 @@ TEST(Interruption, OneSignalIsEnoughWhileTrafficKeepsWakingTheReader) {
     };
     for (int round = 0; round < 5; ++round) {
       Blocked reader(all.read_cq);
+      reader.await_sleep();  // the progress thread would serve the writes without it
       for (int i = 0; i < 20; ++i) write();
       reader.signal();
       idle_until("the reader", [&] { return reader.ended() || (write(), progress(), false); });
