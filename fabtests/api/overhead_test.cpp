@@ -1,20 +1,24 @@
 // What the steady state must not do: allocate, or, over shared memory, call the kernel.
-// A program of its own, because it replaces malloc.
+// A program of its own, because it replaces malloc and epoll_wait.
 #include <linux/filter.h>
 #include <linux/seccomp.h>
+#include <sys/epoll.h>
 #include <sys/ioctl.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
 #include <atomic>
+#include <mutex>
 #include <thread>
 
 #include "fabtests/support/fabtest.hpp"
 
 namespace {
 std::atomic<uint64_t> allocations;
-}
+std::mutex progress_thread_awake;  // that thread holds it, except inside epoll_wait
+std::atomic<bool> progress_thread_seen;
+}  // namespace
 
 #pragma GCC visibility push(default)
 extern "C" {
@@ -28,6 +32,14 @@ void* calloc(size_t count, size_t size) { return ++allocations, __libc_calloc(co
 void* realloc(void* old, size_t size) { return ++allocations, __libc_realloc(old, size); }
 void* aligned_alloc(size_t alignment, size_t size) {
   return ++allocations, __libc_memalign(alignment, size);
+}
+
+// Only the progress thread calls it here.
+int epoll_wait(int fd, epoll_event* events, int count, int timeout) {
+  if (progress_thread_seen.exchange(true)) progress_thread_awake.unlock();
+  const int result = epoll_pwait(fd, events, count, timeout, nullptr);
+  progress_thread_awake.lock();
+  return result;
 }
 }
 #pragma GCC visibility pop
@@ -131,6 +143,13 @@ class SystemCallCounter {
   static inline std::atomic<uint64_t> count_;
 };
 
+// Whenever the progress thread takes a context's lock, it can cost the application's thread a few
+// system calls. On a loaded machine those are as many as a fault would add, so we keep it asleep.
+std::unique_lock<std::mutex> hold_progress_thread() {
+  idle_until("the progress thread", [] { return progress_thread_seen.load(); });
+  return std::unique_lock(progress_thread_awake);
+}
+
 TEST(Overhead, TheSteadyStateAllocatesNothing) {
   run_alone([] {
     const uint64_t at_start = allocations;
@@ -142,6 +161,17 @@ TEST(Overhead, TheSteadyStateAllocatesNothing) {
       traffic.rounds(200, {8, 3000, 30'000, 300'000});
       return allocations == before;
     });
+    // A pool may still grow now and then, and a peer asks ever more rarely to map the region. But
+    // an allocation in one of a few thousand transfers would show in nearly every stretch.
+    constexpr int kStretches = 12;
+    int allocating = 0;
+    for (int stretch = 0; stretch < kStretches; ++stretch) {
+      const uint64_t before = allocations;
+      traffic.rounds(100, {8, 3000, 30'000, 300'000});
+      traffic.rounds(1600, {8});
+      allocating += allocations != before;
+    }
+    EXPECT_LT(allocating, kStretches / 2) << "stretches of 10,000 transfers have allocated";
   });
 }
 
@@ -152,10 +182,20 @@ TEST(Overhead, SmallTransfersOverSharedMemoryMakeNoSystemCall) {
     traffic.rounds(2000, {8, 3000});
     const SystemCallCounter calls;
     ASSERT_EQ(calls.during([] { getppid(); }), 1U);
-    // The progress thread's visit may cost this thread a call; the transfers themselves must not.
+    // Beside the progress thread, only some stretches can be expected to be free of calls.
     wait_until("6,000 transfers without a system call", [&] {
       return calls.during([&] { traffic.rounds(600, {8, 3000}); }) == 0;
     });
+
+    const auto asleep = hold_progress_thread();
+    // The thread may have left a doorbell armed, or the network to be polled for 2 ms more.
+    for (int settling = 0; settling < 3; ++settling) {
+      std::this_thread::sleep_for(5ms);
+      traffic.rounds(600, {8, 3000});
+    }
+    // The only calls left are requests to map the region, whose intervals grow eightfold.
+    const uint64_t count = calls.during([&] { traffic.rounds(20'000, {8, 3000}); });
+    EXPECT_LE(count, 2U) << "system calls in 200,000 transfers";
   });
 }
 
@@ -165,7 +205,11 @@ TEST(Overhead, RegistrationMakesNoSystemCall) {
     Endpoint endpoint;
     const auto register_one = [&] { const Region region(endpoint.domain, 64); };
     register_one();
-    EXPECT_EQ(SystemCallCounter().during(register_one), 0U);
+    const auto asleep = hold_progress_thread();
+    const auto register_many = [&] {
+      for (int i = 0; i < 20'000; ++i) register_one();
+    };
+    EXPECT_EQ(SystemCallCounter().during(register_many), 0U);
   });
 }
 
