@@ -10,8 +10,8 @@ fi_addr_t new_collective_address() {
 fi_ops_av_set AddressSet::set_ops = {
     .size = sizeof(fi_ops_av_set),
     .set_union = entry<&AddressSet::unite>,
-    .intersect = entry<&AddressSet::intersect>,
-    .diff = entry<&AddressSet::subtract>,
+    .intersect = entry<&AddressSet::remove_by<false>>,
+    .diff = entry<&AddressSet::remove_by<true>>,
     .insert = entry<&AddressSet::insert>,
     .remove = entry<&AddressSet::remove>,
     .addr = entry<&AddressSet::get_address>,
@@ -76,16 +76,14 @@ int AddressSet::unite(const fid_av_set* other) {
   return 0;
 }
 
-int AddressSet::remove_by(const AddressSet& other, bool if_in_other) {
+template <bool kIfInOther>
+int AddressSet::remove_by(const fid_av_set* other) {
+  const auto& others = operand(other).present_;
   std::erase_if(members_, [&](fi_addr_t address) {
-    return other.present_.contains(address) == if_in_other && present_.erase(address) > 0;
+    return others.contains(address) == kIfInOther && present_.erase(address) > 0;
   });
   return 0;
 }
-
-int AddressSet::intersect(const fid_av_set* other) { return remove_by(operand(other), false); }
-
-int AddressSet::subtract(const fid_av_set* other) { return remove_by(operand(other), true); }
 
 int AddressSet::insert(fi_addr_t address) {
   if (av_->index_of(address) != address || !av_->find(address)) {

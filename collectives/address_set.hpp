@@ -22,8 +22,8 @@ class AddressSet final : public Fid<fid_av_set> {
 
  private:
   int unite(const fid_av_set* other);
-  int intersect(const fid_av_set* other);
-  int subtract(const fid_av_set* other);
+  template <bool kIfInOther>
+  int remove_by(const fid_av_set* other);
   int insert(fi_addr_t address);
   int remove(fi_addr_t address);
   int get_address(fi_addr_t* out);
@@ -31,7 +31,6 @@ class AddressSet final : public Fid<fid_av_set> {
   const AddressSet& operand(const fid_av_set* other) const;
   void append(fi_addr_t address);
   void append_range(fi_addr_t first, fi_addr_t last, uint64_t stride);
-  int remove_by(const AddressSet& other, bool if_in_other);
 
   static fi_ops_av_set set_ops;
 

@@ -232,8 +232,7 @@ class Planner {
 
   /// Afterwards a leader has at least its own slice reduced: from cut(node) to cut(node + 1). Small
   /// data is reduced whole.
-  template <class Cut>
-  void reduce_among_leaders(std::byte* data, Cut cut) {
+  void reduce_among_leaders(std::byte* data, auto cut) {
     if (cut(nodes_) <= kSmall) return allreduce_by_doubling(data, cut(nodes_));
     // Of two nodes, the ring starts as the doubling does.
     if (nodes_ > 2) allreduce_by_doubling(nullptr, 0);
@@ -272,38 +271,34 @@ class Planner {
     if (has_guest) out_.send(leader(node_ + core), data, size);
   }
 
-  template <class Cut>
-  MutableBytes slice(std::byte* data, Cut cut, size_t node) const {
+  MutableBytes slice(std::byte* data, auto cut, size_t node) const {
     return {data + cut(node % nodes_), data + cut(node % nodes_ + 1)};
+  }
+  /// One step of a ring: receives from the next leader, and sends to the previous one.
+  void pass_round_ring(MutableBytes coming, MutableBytes leaving) {
+    out_.receive(leader(node_ + 1), coming.data(), coming.size());
+    out_.send(leader(node_ + nodes_ - 1), leaving.data(), leaving.size());
+    out_.await_receives();
   }
 
   /// Each slice goes once round the ring, and ends at its node.
-  template <class Cut>
-  void reduce_by_ring(std::byte* data, Cut cut) {
+  void reduce_by_ring(std::byte* data, auto cut) {
     size_t longest = 0;
     for (size_t node = 0; node < nodes_; ++node) {
       longest = std::max(longest, slice(data, cut, node).size());
     }
     std::byte* inbox = out_.scratch(nodes_ > 1 ? longest : 0);
     for (size_t step = 1; step < nodes_; ++step) {
-      const MutableBytes leaving = slice(data, cut, node_ + step);
       const MutableBytes coming = slice(data, cut, node_ + step + 1);
-      out_.receive(leader(node_ + 1), inbox, coming.size());
-      out_.send(leader(node_ + nodes_ - 1), leaving.data(), leaving.size());
-      out_.await_receives();
+      pass_round_ring({inbox, coming.size()}, slice(data, cut, node_ + step));
       out_.combine(coming.data(), inbox, coming.size());
     }
     out_.await_all();
   }
 
-  template <class Cut>
-  void allgather_by_ring(std::byte* data, Cut cut) {
+  void allgather_by_ring(std::byte* data, auto cut) {
     for (size_t step = 0; step + 1 < nodes_; ++step) {
-      const MutableBytes leaving = slice(data, cut, node_ + step);
-      const MutableBytes coming = slice(data, cut, node_ + step + 1);
-      out_.receive(leader(node_ + 1), coming.data(), coming.size());
-      out_.send(leader(node_ + nodes_ - 1), leaving.data(), leaving.size());
-      out_.await_receives();
+      pass_round_ring(slice(data, cut, node_ + step + 1), slice(data, cut, node_ + step));
     }
   }
 

@@ -122,49 +122,35 @@ ssize_t broadcast(EndpointHandle& endpoint, void* buffer, size_t count, void* de
                context, {desc, desc}, root);
 }
 
-template <fi_collective_op Collective>
-ssize_t reduce_to_root(EndpointHandle& endpoint, const void* source, size_t count, void* desc,
-                       void* result, void* result_desc, fi_addr_t group, fi_addr_t root,
-                       fi_datatype datatype, fi_op op, uint64_t flags, void* context) {
-  return start(endpoint, group, {Collective, source, result, count, datatype, op, 0, flags},
-               context, {desc, result_desc}, root);
-}
-
-template <fi_collective_op Collective>
-ssize_t reduce_for_all(EndpointHandle& endpoint, const void* source, size_t count, void* desc,
-                       void* result, void* result_desc, fi_addr_t group, fi_datatype datatype,
-                       fi_op op, uint64_t flags, void* context) {
-  return start(endpoint, group, {Collective, source, result, count, datatype, op, 0, flags},
-               context, {desc, result_desc});
-}
-
-template <fi_collective_op Collective>
-ssize_t move_with_root(EndpointHandle& endpoint, const void* source, size_t count, void* desc,
-                       void* result, void* result_desc, fi_addr_t group, fi_addr_t root,
-                       fi_datatype datatype, uint64_t flags, void* context) {
-  return start(endpoint, group, {Collective, source, result, count, datatype, FI_NOOP, 0, flags},
-               context, {desc, result_desc}, root);
-}
-
-template <fi_collective_op Collective>
-ssize_t move_among_all(EndpointHandle& endpoint, const void* source, size_t count, void* desc,
-                       void* result, void* result_desc, fi_addr_t group, fi_datatype datatype,
-                       uint64_t flags, void* context) {
-  return start(endpoint, group, {Collective, source, result, count, datatype, FI_NOOP, 0, flags},
-               context, {desc, result_desc});
-}
+/// `Op` is fi_op for a reduction, and nothing for a collective that only moves data.
+template <fi_collective_op Collective, class... Op>
+struct DataCalls {
+  static ssize_t with_root(EndpointHandle& endpoint, const void* source, size_t count, void* desc,
+                           void* result, void* result_desc, fi_addr_t group, fi_addr_t root,
+                           fi_datatype datatype, Op... op, uint64_t flags, void* context) {
+    Arguments call{Collective, source, result, count, datatype, op...};
+    call.flags = flags;
+    return start(endpoint, group, call, context, {desc, result_desc}, root);
+  }
+  static ssize_t for_all(EndpointHandle& endpoint, const void* source, size_t count, void* desc,
+                         void* result, void* result_desc, fi_addr_t group, fi_datatype datatype,
+                         Op... op, uint64_t flags, void* context) {
+    return with_root(endpoint, source, count, desc, result, result_desc, group, FI_ADDR_NOTAVAIL,
+                     datatype, op..., flags, context);
+  }
+};
 
 fi_ops_collective operations = {
     .size = sizeof(fi_ops_collective),
     .barrier = call<barrier>,
     .broadcast = call<broadcast>,
-    .alltoall = call<move_among_all<FI_ALLTOALL>>,
-    .allreduce = call<reduce_for_all<FI_ALLREDUCE>>,
-    .allgather = call<move_among_all<FI_ALLGATHER>>,
-    .reduce_scatter = call<reduce_for_all<FI_REDUCE_SCATTER>>,
-    .reduce = call<reduce_to_root<FI_REDUCE>>,
-    .scatter = call<move_with_root<FI_SCATTER>>,
-    .gather = call<move_with_root<FI_GATHER>>,
+    .alltoall = call<DataCalls<FI_ALLTOALL>::for_all>,
+    .allreduce = call<DataCalls<FI_ALLREDUCE, fi_op>::for_all>,
+    .allgather = call<DataCalls<FI_ALLGATHER>::for_all>,
+    .reduce_scatter = call<DataCalls<FI_REDUCE_SCATTER, fi_op>::for_all>,
+    .reduce = call<DataCalls<FI_REDUCE, fi_op>::with_root>,
+    .scatter = call<DataCalls<FI_SCATTER>::with_root>,
+    .gather = call<DataCalls<FI_GATHER>::with_root>,
     .msg = kUnsupported,  // libfabric has no call that leads here
     .barrier2 = call<barrier_with>,
 };

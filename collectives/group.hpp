@@ -4,7 +4,6 @@
 #include <deque>
 
 #include "collectives/directory.hpp"
-#include "collectives/failures.hpp"
 #include "collectives/operation.hpp"
 #include "ofi/endpoint/handle.hpp"
 

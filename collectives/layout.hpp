@@ -32,7 +32,7 @@ class Layout {
   size_t nodes() const { return starts_.size() - 1; }
   size_t node_of(Rank rank) const { return node_of_[rank]; }
   std::span<const Rank> members_of(size_t node) const {
-    return packed().subspan(starts_[node], starts_[node + 1] - starts_[node]);
+    return std::span(packed_).subspan(starts_[node], starts_[node + 1] - starts_[node]);
   }
   Rank leader_of(size_t node) const { return packed_[starts_[node]]; }
   /// Who speaks for a node in an operation with a root.
@@ -40,11 +40,10 @@ class Layout {
     return node == node_of(root) ? root : leader_of(node);
   }
 
-  /// The ranks node by node, so that the data of a node is one run of bytes.
-  std::span<const Rank> packed() const { return packed_; }
+  /// The *packed* order lists the ranks node by node, so that a node's data is one run of bytes.
   bool packed_in_rank_order() const { return packed_in_rank_order_; }
   size_t place_of(Rank rank) const { return place_of_[rank]; }
-  /// Where a node starts in packed(). Takes nodes() too.
+  /// Where a node starts in the packed order. Takes nodes() too.
   size_t start_of(size_t node) const { return starts_[node]; }
 
   /// In a binary tree over the rank's node, under its leader.

@@ -9,20 +9,9 @@
 #include "core/os/signal_handler.hpp"
 
 namespace netshm {
-namespace {
 
-// A call that always finds work never really sleeps, and must still let signals in.
+// A call that keeps finding work never sleeps, and must still let signals in now and then.
 constexpr unsigned kRoundsBetweenSignalChecks = 16;
-
-/// Returns the mask that was in force.
-sigset_t hold_signals_back() {
-  const sigset_t held = all_signals_but_faults();
-  sigset_t before;
-  pthread_sigmask(SIG_BLOCK, &held, &before);
-  return before;
-}
-
-}  // namespace
 
 BlockingCall::BlockingCall(int timeout, OnSignal on_signal)
     : deadline_(timeout == 0 ? kAtOnce : deadline_after(timeout)), on_signal_(on_signal) {
@@ -37,7 +26,10 @@ BlockingCall::~BlockingCall() {
 
 bool BlockingCall::is_over() {
   if (deadline_ == kAtOnce) return true;
-  if (on_signal_ == OnSignal::returns && !callers_mask_) callers_mask_ = hold_signals_back();
+  if (on_signal_ == OnSignal::returns && !callers_mask_) {
+    const sigset_t held = all_signals_but_faults();
+    pthread_sigmask(SIG_BLOCK, &held, &callers_mask_.emplace());
+  }
   if (++rounds_ % kRoundsBetweenSignalChecks == 0) sleep(-1, kAtOnce);
   return interrupted_ || (deadline_ != kNever && Clock::now() >= deadline_);
 }

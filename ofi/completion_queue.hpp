@@ -1,8 +1,5 @@
 #pragma once
 
-#include <array>
-#include <string_view>
-
 #include "engine/completion_buffer.hpp"
 #include "ofi/waitable.hpp"
 

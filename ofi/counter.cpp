@@ -1,7 +1,5 @@
 #include "ofi/counter.hpp"
 
-#include "core/base/bytes.hpp"
-
 namespace netshm {
 
 fi_ops_cntr Counter::counter_ops = {
@@ -77,12 +75,6 @@ int Counter::close() {
 Counter::~Counter() {
   domain_counters_.remove(*this, *this);
   leave_wait_set();
-}
-
-Counter& Counter::of(const Object& domain, const fid_cntr* handle) {
-  auto* counter = object_behind<Counter>(handle);
-  if (!counter || &counter->domain() != &domain) fail(FI_EINVAL, "not a counter of this domain");
-  return *counter;
 }
 
 template <uint64_t Counter::Values::*Which>

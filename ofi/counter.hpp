@@ -15,9 +15,6 @@ class Counter final : public Fid<fid_cntr>, public Waitable, public Listener, pu
           const fi_cntr_attr& attr, void* context, Owner owner);
   ~Counter() override;
 
-  /// The counter behind an application's handle, which must be of this domain.
-  static Counter& of(const Object& domain, const fid_cntr* handle);
-
   const Object& domain() const { return *domain_; }
   void count(bool succeeded) final;
   void count_many(uint64_t successes) final;

@@ -37,6 +37,14 @@ class Domain : public Fid<fid_domain> {
 
   ProviderDomain& provider() const { return *provider_; }
 
+  /// The object behind an application's handle. Throws unless it is a `Class` of this domain.
+  template <class Class>
+  Class& own(const void* handle, const char* name) const {
+    auto* object = object_behind<Class>(handle);
+    if (!object || &object->domain() != this) fail(FI_EINVAL, "not {} of this domain", name);
+    return *object;
+  }
+
   int bind(struct fid* other, uint64_t flags) override;
   int control(int command, void* argument) override;
   int open_ops(const char* name, uint64_t flags, void** out, void* context) override;

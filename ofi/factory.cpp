@@ -1,6 +1,6 @@
 #include "ofi/factory.hpp"
 
-#include "ofi/endpoint/atomic_calls.hpp"
+#include "ofi/endpoint/calls.hpp"
 #include "ofi/endpoint/deferred_work.hpp"
 #include "ofi/endpoint/endpoint.hpp"
 #include "ofi/endpoint/scalable_endpoint.hpp"
@@ -55,21 +55,6 @@ int open_shared_tx(Domain& domain, fi_tx_attr* /*attr*/, fid_stx** out, void* co
 
 int open_shared_rx(Domain& domain, fi_rx_attr* attr, fid_ep** out, void* context) {
   return hand_out<SharedReceive>(out, domain, attr, context);
-}
-
-int query_atomic(Domain& /*domain*/, fi_datatype datatype, fi_op op, fi_atomic_attr* attr,
-                 uint64_t flags) {
-  if (flags & FI_TAGGED) return -FI_EOPNOTSUPP;
-  allow_flags(flags, FI_FETCH_ATOMIC | FI_COMPARE_ATOMIC, "fi_query_atomic");
-  if (flags == (FI_FETCH_ATOMIC | FI_COMPARE_ATOMIC)) {
-    fail(FI_EBADFLAGS, "fi_query_atomic: ask about one family at a time");
-  }
-  const auto family = flags & FI_COMPARE_ATOMIC ? atomics::Family::comparing
-                      : flags & FI_FETCH_ATOMIC ? atomics::Family::fetching
-                                                : atomics::Family::plain;
-  const int result = atomic_limit(family, datatype, op, &required(attr, "attr").count);
-  if (result == 0) attr->size = atomics::size_of(datatype);
-  return result;
 }
 
 int query_collective(Domain& domain, fi_collective_op collective, fi_collective_attr* attr,

@@ -163,7 +163,7 @@ class Registry final : Scheduler::Client {
 
 }  // namespace
 
-void Inspector::add(const InspectedEndpoint& endpoint) noexcept {
+void start_inspecting(const InspectedEndpoint& endpoint) noexcept {
   try {
     per_process<Registry>().add(endpoint);
   } catch (const std::exception& error) {
@@ -171,7 +171,7 @@ void Inspector::add(const InspectedEndpoint& endpoint) noexcept {
   }
 }
 
-void Inspector::withdraw(const InspectedEndpoint& endpoint) noexcept {
+void stop_inspecting(const InspectedEndpoint& endpoint) noexcept {
   succeeds([&] {
     per_process<Registry>().remove(endpoint);
     if (!endpoint.settings.log_statistics) return;

@@ -1,4 +1,6 @@
-// How the `netshm` command sees into a running process. docs/tool.md has the format.
+// How the `netshm` command sees into a running process. While the process has enabled endpoints,
+// its progress thread answers the same user and root on the abstract Unix socket
+// netshm-inspect.<pid>. docs/tool.md has the format.
 #pragma once
 
 #include <memory>
@@ -17,14 +19,9 @@ struct InspectedEndpoint {
   std::span<const std::unique_ptr<Context>> contexts;
 };
 
-/// Answers on the abstract Unix socket netshm-inspect.<pid>, to the same user and to root, for as
-/// long as the process has enabled endpoints. The progress thread does the work.
-class Inspector {
- public:
-  /// Never fails: an endpoint works without being seen.
-  static void add(const InspectedEndpoint& endpoint) noexcept;
-  /// Also logs the statistics, if FI_NET_STATS asks for that.
-  static void withdraw(const InspectedEndpoint& endpoint) noexcept;
-};
+/// Never fails, since an endpoint works without being seen.
+void start_inspecting(const InspectedEndpoint& endpoint) noexcept;
+/// Also logs the endpoint's statistics, if FI_NET_STATS asks for them.
+void stop_inspecting(const InspectedEndpoint& endpoint) noexcept;
 
 }  // namespace netshm

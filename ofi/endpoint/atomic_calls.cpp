@@ -1,6 +1,4 @@
 // fi_atomic(3).
-#include "ofi/endpoint/atomic_calls.hpp"
-
 #include "ofi/endpoint/calls.hpp"
 
 namespace netshm {
@@ -179,17 +177,28 @@ ssize_t compare_message(EndpointHandle& ep, const fi_msg_atomic* msg, const fi_i
 
 template <Family F>
 int valid_count(EndpointHandle& ep, fi_datatype datatype, fi_op op, size_t* count) {
-  const int result = atomic_limit(F, datatype, op, count);
-  if (result == 0 && ep.core())
-    *count = ep.core()->max_size(Kind::atomic) / atomics::size_of(datatype);
-  return result;
+  if (!atomics::valid(F, op, datatype)) return -FI_EOPNOTSUPP;
+  const size_t size = ep.core() ? ep.core()->max_size(Kind::atomic) : limits::kAtomicSize;
+  required(count, "count") = size / atomics::size_of(datatype);
+  return 0;
 }
 
 }  // namespace
 
-int atomic_limit(Family family, unsigned datatype, unsigned op, size_t* count) {
+int query_atomic(Domain& /*domain*/, fi_datatype datatype, fi_op op, fi_atomic_attr* attr,
+                 uint64_t flags) {
+  if (flags & FI_TAGGED) return -FI_EOPNOTSUPP;
+  allow_flags(flags, FI_FETCH_ATOMIC | FI_COMPARE_ATOMIC, "fi_query_atomic");
+  if (flags == (FI_FETCH_ATOMIC | FI_COMPARE_ATOMIC)) {
+    fail(FI_EBADFLAGS, "fi_query_atomic: ask about one family at a time");
+  }
+  const auto family = flags & FI_COMPARE_ATOMIC ? Family::comparing
+                      : flags & FI_FETCH_ATOMIC ? Family::fetching
+                                                : Family::plain;
+  fi_atomic_attr& result = required(attr, "attr");
   if (!atomics::valid(family, op, datatype)) return -FI_EOPNOTSUPP;
-  required(count, "count") = limits::kAtomicSize / atomics::size_of(datatype);
+  result.size = atomics::size_of(datatype);
+  result.count = limits::kAtomicSize / result.size;
   return 0;
 }
 

@@ -6,6 +6,7 @@
 // is, and so pays nothing for FI_HMEM.
 #pragma once
 
+#include "core/tables/atomics.hpp"
 #include "engine/mapped_access.hpp"
 #include "ofi/endpoint/handle.hpp"
 
@@ -18,6 +19,25 @@ inline constexpr auto call = entry<Function, CallKind::polling>;
 /// The Request of fi_sendmsg or a relative. It points into the arrays of `msg`.
 Request request_of(const fi_msg_tagged& msg, Kind kind, bool receives, uint64_t flags);
 Request request_of(const fi_msg_rma& msg, Kind kind, uint64_t flags);
+
+/// The Request of an atomic call, with its counts of elements turned into bytes.
+class AtomicRequest {
+ public:
+  AtomicRequest(atomics::Family family, const fi_msg_atomic& msg, const fi_msg_fetch& fetch,
+                const fi_msg_compare& compare, uint64_t flags);
+  AtomicRequest(const AtomicRequest&) = delete;
+  AtomicRequest& operator=(const AtomicRequest&) = delete;
+
+  const Request& get() const { return request_; }
+
+ private:
+  Request request_;
+  std::array<iovec, limits::kIovecs> operands_, comparands_, results_;
+  std::array<fi_rma_iov, limits::kIovecs> remote_;
+};
+
+int query_atomic(Domain& domain, fi_datatype datatype, fi_op op, fi_atomic_attr* attr,
+                 uint64_t flags);
 
 inline const fi_msg_tagged& as_tagged(const fi_msg_tagged& msg) { return msg; }
 inline fi_msg_tagged as_tagged(const fi_msg& msg) {

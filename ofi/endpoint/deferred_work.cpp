@@ -1,24 +1,17 @@
 #include "ofi/endpoint/deferred_work.hpp"
 
-#include "ofi/endpoint/atomic_calls.hpp"
 #include "ofi/endpoint/calls.hpp"
 
 namespace netshm {
 namespace {
 
-EndpointHandle& endpoint_of(const Domain& domain, const fid_ep* handle) {
-  auto* endpoint = object_behind<EndpointHandle>(handle);
-  if (!endpoint || &endpoint->domain() != &domain)
-    fail(FI_EINVAL, "not an endpoint of this domain");
-  return *endpoint;
-}
-
 /// Deferred work counts on its own completion counter, and on none of the endpoint's.
 Triggers::Work transfer_work(Domain& domain, const fi_deferred_work& work, const fid_ep* handle,
                              Request request, const Descriptors& descs) {
-  EndpointHandle& endpoint = endpoint_of(domain, handle);
+  auto& endpoint = domain.own<EndpointHandle>(handle, "an endpoint");
   endpoint.check(request);
-  Counter* counter = work.completion_cntr ? &Counter::of(domain, work.completion_cntr) : nullptr;
+  Counter* counter =
+      work.completion_cntr ? &domain.own<Counter>(work.completion_cntr, "a counter") : nullptr;
   request.completion.listener = &null_listener;
   if (counter) {
     counter->follow_domain();
@@ -48,7 +41,7 @@ Triggers::Work atomic_work(Domain& domain, const fi_deferred_work& work, atomics
 
 Triggers::Work counter_work(Domain& domain, const fi_deferred_work& work) {
   if (work.completion_cntr) fail(FI_EINVAL, "a counter operation has no completion counter");
-  const Use<Counter> counter = &Counter::of(domain, work.op.cntr->cntr);
+  const Use<Counter> counter = &domain.own<Counter>(work.op.cntr->cntr, "a counter");
   counter->follow_domain();
   return {nullptr, &work, true,
           [counter, value = work.op.cntr->value, adds = work.op_type == FI_OP_CNTR_ADD] {
@@ -92,7 +85,7 @@ Triggers::Work deferred(Domain& domain, const fi_deferred_work& work) {
 int control_deferred_work(Domain& domain, int command, void* argument) {
   const auto* work = static_cast<const fi_deferred_work*>(argument);
   if (command == FI_QUEUE_WORK) {
-    Counter& counter = Counter::of(domain, required(work, "work").triggering_cntr);
+    Counter& counter = domain.own<Counter>(required(work, "work").triggering_cntr, "a counter");
     Triggers::Work queued = deferred(domain, *work);
     queued.counts_errors = true;
     return domain.triggers().add(counter, work->threshold, std::move(queued));

@@ -63,13 +63,6 @@ bool Endpoint::bind_queue_or_counter(const struct fid* other, uint64_t flags) {
   return true;
 }
 
-void Endpoint::bind_shared_receive(SharedReceive& shared) {
-  if (shared_receive_ || parent_ || &shared.domain() != &domain()) {
-    fail(FI_EINVAL, "fi_ep_bind: an ordinary endpoint takes one shared context, of its own domain");
-  }
-  shared_receive_ = shared.serve(ctx_);
-}
-
 int Endpoint::bind(struct fid* other, uint64_t flags) {
   // A region may be bound at any time, and either way round.
   if (required(other, "bfid").fclass == FI_CLASS_MR) return other->ops->bind(other, &fid, flags);
@@ -80,7 +73,11 @@ int Endpoint::bind(struct fid* other, uint64_t flags) {
     if (enabled_) attach_bindings();
   } else if (auto* receive = object_behind<SharedReceive>(other)) {
     if (enabled_) fail(FI_EOPBADSTATE, "fi_ep_bind: the endpoint has a receive queue already");
-    bind_shared_receive(*receive);
+    if (shared_receive_ || parent_ || &receive->domain() != &domain()) {
+      fail(FI_EINVAL,
+           "fi_ep_bind: an ordinary endpoint takes one shared context, of its own domain");
+    }
+    shared_receive_ = receive->serve(ctx_);
   } else if (auto* transmit = object_behind<SharedTransmit>(other)) {
     if (!enabled_) shared_transmit_ = transmit;  // OpenSHMEM also closes that one first
   } else {

@@ -24,7 +24,6 @@ class Endpoint final : public EndpointHandle {
   bool bind_queue_or_counter(const struct fid* other, uint64_t flags);
   /// Starts the context, unless it runs already, and makes all that is bound take effect.
   void attach_bindings();
-  void bind_shared_receive(SharedReceive& shared);
 
   // The shared queue holds the context's lock, so it is let go of last.
   std::shared_ptr<ReceiveQueue> shared_receive_;

@@ -60,7 +60,7 @@ EndpointCore::EndpointCore(Domain& domain, const fi_info& info, size_t contexts)
 
 EndpointCore::~EndpointCore() {
   for (const auto& each : contexts_) domain_->domain_counters().remove(*each);
-  if (started_) Inspector::withdraw(*started_);
+  if (started_) stop_inspecting(*started_);
 }
 
 bool EndpointCore::bind(const fid* other) {
@@ -91,8 +91,10 @@ void EndpointCore::start() {
   }
   for (size_t i = 0; i < contexts(); ++i) ctx(i).start(*av_, paths_->transports(i), thread);
   for (const auto& each : contexts_) domain_->domain_counters().add(*each);
-  started_.emplace(InspectedEndpoint{entry_name(), name(), domain_->settings(), contexts_});
-  Inspector::add(*started_);
+  started_.emplace(InspectedEndpoint{domain_->composition().name,
+                                     domain_->provider().format().to_text(address()),
+                                     domain_->settings(), contexts_});
+  start_inspecting(*started_);
 }
 
 void EndpointCore::require_unstarted(const char* call) const {

@@ -5,7 +5,6 @@
 #include <vector>
 
 #include "engine/context.hpp"
-#include "ofi/composition.hpp"
 #include "ofi/domain.hpp"
 #include "ofi/hmem/device_options.hpp"
 #include "ofi/inspector.hpp"
@@ -19,8 +18,6 @@ class EndpointCore {
   EndpointCore(Domain& domain, const fi_info& info, size_t contexts);
   ~EndpointCore();
 
-  Domain& domain() const { return *domain_; }
-  const char* entry_name() const { return domain_->composition().name; }
   Context& ctx(size_t index) const { return *contexts_[index]; }
   size_t contexts() const { return contexts_.size(); }
   AddressVectorHandle* av() const { return av_.get(); }
@@ -28,7 +25,6 @@ class EndpointCore {
   EventQueue* event_queue() const {
     return event_queue_ ? event_queue_.get() : domain_->event_queue();
   }
-  std::string name() const { return domain_->provider().format().to_text(address()); }
   const Address& address() const { return paths_->name(); }
   /// As fi_getname gives it, with the token in its bytes.
   Address whole_address() const { return domain_->provider().format().for_application(address()); }

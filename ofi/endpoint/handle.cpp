@@ -205,8 +205,8 @@ int EndpointHandle::await_trigger(const Request& request) {
     fail(FI_ENOSYS, "the only trigger is FI_TRIGGER_THRESHOLD");
   }
   const fi_trigger_threshold& trigger = context.trigger.threshold;
-  return domain().triggers().add(Counter::of(domain(), trigger.cntr), trigger.threshold,
-                                 work_for(request, &context));
+  return domain().triggers().add(domain().own<Counter>(trigger.cntr, "a counter"),
+                                 trigger.threshold, work_for(request, &context));
 }
 
 void EndpointHandle::note_refusal() {
@@ -264,14 +264,6 @@ int EndpointHandle::control(int command, void* argument) {
     }
     default: return Object::control(command, argument);
   }
-}
-
-int EndpointHandle::open_tx_context(int /*index*/, fi_tx_attr*, fid_ep** /*out*/, void*) {
-  fail(FI_ENOSYS, "fi_tx_context: this is not a scalable endpoint");
-}
-
-int EndpointHandle::open_rx_context(int /*index*/, fi_rx_attr*, fid_ep** /*out*/, void*) {
-  fail(FI_ENOSYS, "fi_rx_context: this is not a scalable endpoint");
 }
 
 ssize_t EndpointHandle::cancel(void* context) {
