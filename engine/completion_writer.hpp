@@ -15,8 +15,18 @@ struct Bindings {
   EventCounter* writes = nullptr;
 };
 
-constexpr uint64_t completion_flags(Kind kind) {
-  return kind == Kind::message ? FI_MSG : FI_TAGGED;
+constexpr uint64_t message_flag(Kind kind) { return kind == Kind::message ? FI_MSG : FI_TAGGED; }
+
+constexpr uint64_t completion_flags(Kind kind) { return message_flag(kind); }
+
+/// The flags in the completion of a send or a one-sided request. Only an atomic needs `fetches`.
+constexpr uint64_t completion_flags(Kind kind, bool fetches) {
+  switch (kind) {
+    case Kind::write: return FI_RMA | FI_WRITE;
+    case Kind::read: return FI_RMA | FI_READ;
+    case Kind::atomic: return FI_ATOMIC | (fetches ? FI_READ : FI_WRITE);
+    default: return FI_SEND | message_flag(kind);
+  }
 }
 
 /// Turns the end of an operation into a completion and a count. Guarded by the context's lock.

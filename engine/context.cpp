@@ -1,7 +1,6 @@
 #include "engine/context.hpp"
 
 #include "engine/describe.hpp"
-#include "engine/mapped_access.hpp"
 
 namespace netshm {
 namespace {
@@ -18,12 +17,13 @@ bool is_injected(const Outbound& op) { return op.completion.flags & FI_INJECT; }
 Context::Context(const ContextConfig& config, RegionTable& regions)
     : own_queue_(config.rx_size),
       progress_(*this, config.automatic),
-      shared_{completions_,      peers_,           progress_, config.tx_size,
-              config.send_limit, config.orders_rma},
+      writers_(progress_),
+      senders_{{config.tx_size, config.send_limit}, completions_, config.orders_rma},
       credits_(unexpected_, completions_, config.unexpected_limit),
-      matcher_(shared_, peers_, unexpected_, own_queue_),
+      matcher_(completions_, progress_, peers_, unexpected_, own_queue_),
       target_(completions_, regions, config.endpoint, config.caps),
-      sessions_({shared_, credits_, matcher_, target_}, peers_),
+      sessions_({progress_, writers_, senders_, receive_pools_, credits_, matcher_, target_},
+                peers_),
       regions_(regions),
       peer_timeout_(config.peer_timeout) {
   completions_.source_errors = config.caps & FI_SOURCE_ERR;
@@ -72,14 +72,14 @@ bool Context::poll() {
 
 bool Context::do_pending(bool worked) {
   if (credits_.withholds()) credits_.resume();
-  if (!shared_.ready.empty()) worked |= shared_.pump();
+  if (!writers_.empty()) worked |= writers_.pump();
   List<Task, &Task::hook> due;
   for (due.swap(tasks_); !due.empty(); worked = true) {
     Task& task = due.front();
     due.pop_front();
     task.run();
   }
-  if (sessions_.take_losses()) worked = refused_ = true;
+  if (sessions_.take_endings()) worked = refused_ = true;
   if (worked && std::exchange(refused_, false)) {
     room_news_ = true;
     completions_.wake_senders();
@@ -115,7 +115,7 @@ bool Context::on_timer(ProgressHandler::Timer timer) {
     return sessions_.keepalive() || credits_.withholds();
   }
   bool again = false;
-  auto& senders = shared_.awaiting_local;
+  auto& senders = senders_.may_stall;
   for (auto next = senders.begin(); next != senders.end();) again |= next++->wake_peer_if_stalled();
   return again;
 }
@@ -156,7 +156,7 @@ int Context::submit_locked(const Request& request, Peer& peer) {
   NETSHM_ASSERT(lock().held());
   progress_.mark_busy();
   Sender& sender = sessions_.route_to(peer).sender;
-  if (!is_matched(request.kind) && mapped::submit(sender, request)) return 0;
+  if (!is_matched(request.kind) && mapped::submit(sender, completions_, request)) return 0;
   if (refuses_for_crowding() || !sender.submit(request)) {
     refused_ = true;
     return -FI_EAGAIN;
@@ -172,7 +172,8 @@ void Context::flush(fi_addr_t address) {
 }
 
 size_t Context::send_room() const {
-  return shared_.queue_size - std::min(shared_.queue_size, shared_.outbounds.in_use());
+  return senders_.pools.queue_size -
+         std::min(senders_.pools.queue_size, senders_.pools.outbounds.in_use());
 }
 
 // Taking buffers back.
@@ -180,7 +181,7 @@ size_t Context::send_room() const {
 /// Returns false while a local peer is writing to one of them.
 bool Context::cut_sinks(const std::function<bool(const Inbound&)>& chosen, const Failure& failure) {
   bool released = true;
-  shared_.inbounds.for_each([&](Inbound& sink) {
+  receive_pools_.inbounds.for_each([&](Inbound& sink) {
     if (!sink.consumer || !chosen(sink)) return;
     released &= sink.receiver->cut(sink, failure.error, sink.receive ? &failure : nullptr);
   });
@@ -192,10 +193,10 @@ bool Context::withdraw(const Listener& listener, const Failure& failure) {
     return receive.completion.listener == &listener;
   };
   receives().fail_if(is_its, failure);
-  shared_.outbounds.for_each([&](Outbound& op) {
+  senders_.pools.outbounds.for_each([&](Outbound& op) {
     if (op.completion.listener != &listener) return;
     op.completion.listener = &null_listener;
-    if (!is_injected(op)) op.sender->cut(op, failure.error);
+    if (!is_injected(op)) op.owner->cut(op, failure.error);
   });
   return cut_sinks([&](const Inbound& sink) { return sink.receive && is_its(*sink.receive); },
                    failure);
@@ -204,7 +205,7 @@ bool Context::withdraw(const Listener& listener, const Failure& failure) {
 void Context::forget(const Listener& listener) {
   const Lock::Guard guard(lock());
   receives().forget(listener);
-  shared_.outbounds.for_each([&](Outbound& op) {
+  senders_.pools.outbounds.for_each([&](Outbound& op) {
     if (op.completion.listener == &listener) op.completion.listener = &null_listener;
   });
 }
@@ -214,12 +215,12 @@ bool Context::unbind_locked(bool transmit_side) {
   const Failure closed(FI_ECANCELED, "the endpoint was closed");
   if (transmit_side) {
     completions_.tx = {};
-    shared_.outbounds.for_each([](Outbound& op) {
+    senders_.pools.outbounds.for_each([](Outbound& op) {
       if (!is_request(op.frame.kind)) return;
       // Nobody listens any more, not even should the context be opened again.
       op.completion = {nullptr, op.completion.flags & FI_INJECT, &null_listener};
       op.result.clear();
-      if (!is_injected(op) && op.error == 0) op.sender->cut(op, FI_ECANCELED);
+      if (!is_injected(op) && op.error == 0) op.owner->cut(op, FI_ECANCELED);
     });
     return cut_sinks([](const Inbound& sink) { return sink.frame.kind == Kind::response; }, closed);
   }
@@ -258,7 +259,7 @@ void Context::address_changed(const Address& address) {
 // Closing.
 
 bool Context::is_flushed() const {
-  return shared_.ready.empty() && std::ranges::all_of(transports(), &Transport::flushed);
+  return writers_.empty() && std::ranges::all_of(transports(), &Transport::flushed);
 }
 
 /// Polls the network too, whatever its budget. Returns whether there was work.
@@ -276,7 +277,7 @@ Time Context::drain_step(Time deadline) {
   if (drain_) {
     succeeds([this] { matcher_.refuse_all(); });
   } else {
-    drain_.emplace(peers_, peer_timeout_);
+    drain_.emplace(sessions_, peer_timeout_);
   }
   if (drain_->is_over(is_flushed())) return kNever;
   const Duration pause = drain_->after_poll(poll_while_closing(), deadline);
@@ -298,7 +299,7 @@ int Context::drain(std::span<Context* const> contexts) {
     for (Context* each : contexts) {
       const Lock::Guard guard(each->lock());
       next = std::min(next, each->drain_step(deadline));
-      if (loss == 0) loss = each->shared_.loss;
+      if (loss == 0) loss = each->sessions_.loss();
     }
     if (next == kNever) return -loss;
     pause_for(std::max(next - Clock::now(), drain_pause(0s)));
@@ -323,7 +324,7 @@ void Context::say_goodbye() {
   retry_with(lock(), [&] {
     // Receives stay posted when their source closes properly. If they wait for what we have lost,
     // they must fail, as they do after a death.
-    if (shared_.loss != 0) {
+    if (sessions_.loss() != 0) {
       progress_.flush_network();
       return true;
     }
@@ -373,7 +374,7 @@ netshm_stats Context::statistics_locked() const {
   stats.unexpected_messages = unexpected_.count();
   stats.unexpected_bytes = unexpected_.bytes();
   stats.posted_receives = receives().posted();
-  shared_.outbounds.for_each([&](const Outbound& op) {
+  senders_.pools.outbounds.for_each([&](const Outbound& op) {
     if (is_request(op.frame.kind)) stats.pending_sends += 1 + op.repeats;
   });
   return stats;
@@ -392,7 +393,7 @@ std::string Context::describe() const {
 }
 
 std::string Context::describe_locked() const {
-  return netshm::describe(peers_, shared_.outbounds, receives(), unexpected_);
+  return netshm::describe(peers_, senders_.pools.outbounds, receives(), unexpected_);
 }
 
 }  // namespace netshm

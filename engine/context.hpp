@@ -1,6 +1,7 @@
 #pragma once
 
 #include "engine/drain.hpp"
+#include "engine/mapped_access.hpp"
 #include "engine/session_table.hpp"
 
 namespace netshm {
@@ -82,6 +83,14 @@ class Context final : ProgressHandler::Work, AddressVector::Observer, RegionTabl
     leave();
     return true;
   }
+  /// The same for an access through a window. See mapped::perform.
+  template <class Touch>
+  [[gnu::always_inline]] bool access_mapped(fi_addr_t to, const mapped::Access& access,
+                                            const CompletionContext& completion, Touch&& touch) {
+    const Lock::Guard guard(lock(), Lock::kForWork);
+    Session* route = known_route(to);
+    return route && mapped::perform(route->sender, completions_, access, completion, touch);
+  }
   /// Any request but a receive. Returns 0 or -FI_EAGAIN, or throws.
   int submit(const Request& request);
 
@@ -115,11 +124,10 @@ class Context final : ProgressHandler::Work, AddressVector::Observer, RegionTabl
     if (!route || (!(completion.flags & kSilent) && completions_.tx_crowded())) [[unlikely]]
       return false;
     const uint64_t first = Frame::first_word(frame.kind, frame.flags, frame.length);
-    if (!route->sender.path().completes_on_write || completion.flags & FI_DELIVERY_COMPLETE)
-        [[unlikely]]
+    if (!route->sender.completes_on_write() || completion.flags & FI_DELIVERY_COMPLETE) [[unlikely]]
       return send_tracked(route->sender, first, frame.tag, frame.data, payload, completion);
-    return route->sender.send_now<Sender::Until::written>(
-        first, frame.tag, frame.data, payload, message_cost(frame.length), {}, completion);
+    return route->sender.send_now<Until::written>(first, frame.tag, frame.data, payload,
+                                                  message_cost(frame.length), {}, completion);
   }
   int submit_locked(const Request& request);
   /// The same, to a peer that need not be in the address vector.
@@ -144,7 +152,7 @@ class Context final : ProgressHandler::Work, AddressVector::Observer, RegionTabl
   /// local peer is writing to one of its buffers. After true, it hears of none of them.
   bool withdraw(const Listener& listener, const Failure& failure);
   /// For a listener that has heard of an inject's failure, and could not tell the application.
-  void note_loss(const Failure& failure) { shared_.note_loss(failure); }
+  void note_loss(const Failure& failure) { sessions_.note_loss(failure); }
   /// Null for none.
   void set_screen(CollectiveScreen* screen) { matcher_.screen = screen; }
   /// As Matcher::screen_held.
@@ -160,7 +168,9 @@ class Context final : ProgressHandler::Work, AddressVector::Observer, RegionTabl
   PeerTable& peers() { return peers_; }
   const PeerTable& peers() const { return peers_; }
   size_t send_room() const;
-  bool has_transfers() const { return shared_.has_transfers(); }
+  bool has_transfers() const {
+    return (senders_.pools.outbounds.in_use() | receive_pools_.inbounds.in_use()) != 0;
+  }
   /// Before start(): whether paths may copy from device to device.
   void permit_device_p2p(bool permitted) { device_p2p_ = permitted; }
   /// See ProgressHandler::has_foreign_owner.
@@ -173,9 +183,9 @@ class Context final : ProgressHandler::Work, AddressVector::Observer, RegionTabl
  private:
   bool finish_pending() override { return !do_pending(false) && tasks_.empty(); }
   [[gnu::always_inline]] bool watch_peers() override {
-    if (!shared_.has_transfers() && !credits_.withholds()) return false;
+    if (!has_transfers() && !credits_.withholds()) return false;
     progress_.start_timer(ProgressHandler::Timer::keepalive);
-    if (!shared_.awaiting_local.empty()) progress_.start_timer(ProgressHandler::Timer::stall);
+    if (!senders_.may_stall.empty()) progress_.start_timer(ProgressHandler::Timer::stall);
     return true;
   }
   bool served_rma() override { return target_.take_served(); }
@@ -197,8 +207,7 @@ class Context final : ProgressHandler::Work, AddressVector::Observer, RegionTabl
   void progress_fully(Reading* reading);
   void end_progress();
   bool has_pending() const {
-    return !shared_.ready.empty() || !tasks_.empty() || sessions_.has_losses() ||
-           credits_.withholds();
+    return !writers_.empty() || !tasks_.empty() || sessions_.has_endings() || credits_.withholds();
   }
   bool do_pending(bool worked);
   bool unbind_locked(bool transmit_side);
@@ -212,7 +221,9 @@ class Context final : ProgressHandler::Work, AddressVector::Observer, RegionTabl
   CompletionWriter completions_;
   ProgressHandler progress_;
   PeerTable peers_;
-  Sender::Shared shared_;
+  FrameWriter::Queue writers_;
+  Sender::Shared senders_;
+  ReceivePools receive_pools_;
   UnexpectedPool unexpected_;
   CreditPool credits_;
   Matcher matcher_;

@@ -21,7 +21,7 @@ Credit CreditPool::unspent(const Account& account) {
 }
 
 bool CreditPool::must_withhold(const Account& account) const {
-  return held_.count() >= limits::kUnexpected || account.sender_.debt() > kMostDebt ||
+  return held_.count() >= limits::kUnexpected || account.responder_.debt() > kMostDebt ||
          completions_.rx_crowded();
 }
 
@@ -38,8 +38,8 @@ void CreditPool::review(Account& account, Occasion occasion) {
   Credit left = unspent(account);
   account.overdraft_ -= std::min<int64_t>(left.bytes, 0);
   if (account.overdraft_ > kMostOverdraft || left.requests < -2 * kMostOverdraft) {
-    return account.sender_.channel().abort(FI_EIO,
-                                           "it broke the protocol: requests without credit");
+    return account.responder_.writer.channel.abort(
+        FI_EIO, "it broke the protocol: requests without credit");
   }
 
   // Half of the limit is kept for the payloads of those who have no credit.
@@ -47,7 +47,7 @@ void CreditPool::review(Account& account, Occasion occasion) {
               std::min(byte_limit_ / 2, unheld())};
   const Credit unreserved = free;
   (free -= reserved_) += account.reserved_;
-  const auto path_window = static_cast<int64_t>(account.sender_.channel().credit_window);
+  const auto path_window = static_cast<int64_t>(account.responder_.writer.channel.credit_window);
   const int64_t wanted =
       busy ? std::clamp(path_window, kFirstWindow, kLargestWindow) : kFirstWindow;
   const int64_t share = busy ? 2 : kFirstShare;
@@ -59,7 +59,7 @@ void CreditPool::review(Account& account, Occasion occasion) {
       at_least_zero({withhold ? 0 : window.requests - left.requests, window.bytes - left.bytes});
   const bool news = grant != Credit{} || window.bytes / 2 != account.half_.bytes;
   reserve(account, left += grant, window);
-  if (news || occasion == Occasion::shortage) account.sender_.grant(grant, window.bytes, false);
+  if (news || occasion == Occasion::shortage) account.responder_.grant(grant, window.bytes, false);
 
   account.idle_hook_.unlink();
   const auto crowded_out = [](int64_t got, int64_t pool) {
@@ -73,7 +73,7 @@ void CreditPool::review(Account& account, Occasion occasion) {
 
   if (!withhold) return account.withheld_hook_.unlink();
   if (!account.withheld_hook_.is_linked()) withheld_.push_back(account);
-  account.sender_.schedule();  // so that the context notices that it has work pending
+  account.responder_.writer.schedule();  // so that the context notices that it has work pending
 }
 
 void CreditPool::recall_longest_idle() {
@@ -81,7 +81,7 @@ void CreditPool::recall_longest_idle() {
   Account& account = by_idleness_.front();
   by_idleness_.pop_front();
   reserve(account, unspent(account), {kLeastRequestWindow, 0});
-  account.sender_.grant({}, 0, true);
+  account.responder_.grant({}, 0, true);
 }
 
 void CreditPool::on_refund(Account& account, Credit refund) {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "engine/sender.hpp"
+#include "engine/responder.hpp"
 #include "engine/unexpected.hpp"
 
 namespace netshm {
@@ -19,7 +19,7 @@ class CreditPool {
   /// What one session's peer has been granted.
   class Account {
    public:
-    explicit Account(Sender& sender) : sender_(sender) {}
+    explicit Account(Responder& responder) : responder_(responder) {}
 
    private:
     friend CreditPool;
@@ -27,7 +27,7 @@ class CreditPool {
     Credit half_;        // of the window
     Credit reserved_;    // what was unspent at the last review
     int64_t overdraft_ = 0;
-    Sender& sender_;
+    Responder& responder_;
     Hook idle_hook_;
     Hook withheld_hook_;
   };

@@ -17,8 +17,8 @@ const char* name_of(Kind kind) {
 const char* wait_of(const Outbound& op) {
   switch (op.stage) {
     case Outbound::Stage::queued:
-      if (!op.sender->is_open()) return "first contact";
-      return op.sender->channel().backlog ? "credit" : "earlier operations";
+      if (!op.owner->writer.is_open()) return "first contact";
+      return op.owner->writer.channel.backlog ? "credit" : "earlier operations";
     case Outbound::Stage::writing:
     case Outbound::Stage::streaming: return "room in the channel";
     case Outbound::Stage::unacknowledged: return "an acknowledgement";
@@ -33,7 +33,7 @@ const char* wait_of(const Outbound& op) {
 
 std::string path_of(const Peer& peer) {
   if (peer.sessions.empty()) return peer.departed ? "closed" : "no channel";
-  if (peer.route ? peer.route->sender.path().on_node : !peer.remote) return "shm";
+  if (peer.route ? peer.route->path().on_node : !peer.remote) return "shm";
   return peer.detour ? text("net, not shm: {}", peer.detour) : "net";
 }
 
@@ -51,14 +51,14 @@ std::string describe(const PeerTable& peers, const Pool<Outbound>& sends,
   };
   section([&](auto&& visit) { peers.for_each(visit); },
           [&](const Peer& peer) {
-            return text("peer {}: {}; its inject size {}; {} unexpected messages",
-                        peers.name_of(peer), path_of(peer), peer.info.inject_size, peer.unexpected);
+            return text("peer {}: {}; its inject size {}; {} unexpected messages", peer.to_text(),
+                        path_of(peer), peer.info.inject_size, peer.unexpected);
           });
   section([&](auto&& visit) { sends.for_each(visit); },
           [&](const Outbound& op) {
             return text("send: {} of {} bytes, tag {:#x}, context {}, to {} waits for {}{}",
                         name_of(op.frame.kind), op.request.size, op.frame.tag,
-                        op.completion.context, peers.name_of(op.sender->peer()), wait_of(op),
+                        op.completion.context, op.owner->peer.to_text(), wait_of(op),
                         op.repeats > 0 ? text(", as do {} more behind it", op.repeats) : "");
           });
   section([&](auto&& visit) { receives.for_each_receive(visit); },
@@ -77,7 +77,7 @@ std::string describe(const PeerTable& peers, const Pool<Outbound>& sends,
           [&](const Unexpected& message) {
             return text("unexpected: {} of {} bytes, tag {:#x}, from {}",
                         name_of(message.frame.kind), message.request.size, message.frame.tag,
-                        peers.name_of(*message.peer));
+                        message.peer->to_text());
           });
   return out;
 }

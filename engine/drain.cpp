@@ -12,23 +12,15 @@ constexpr Duration kMeasuringPeriod = 50ms;
 // A longer gap between two looks is time in which this process did not run.
 constexpr Duration kLongestDrainStep = 200ms;
 
-template <class Visit>
-void for_each_sender(PeerTable& peers, Visit&& visit) {
-  peers.for_each([&](Peer& peer) {
-    for (PeerMember& each : peer.sessions) visit(static_cast<Session&>(each).sender);
-  });
-}
-
 }  // namespace
 
-Drain::Drain(PeerTable& peers, Duration peer_timeout) : peers_(peers), peer_timeout_(peer_timeout) {
-  for_each_sender(peers_, [](Sender& sender) { sender.begin_drain(); });
+Drain::Drain(SessionTable& sessions, Duration peer_timeout)
+    : sessions_(sessions), peer_timeout_(peer_timeout) {
+  for (Session& each : sessions_.all()) each.promises.begin_drain();
 }
 
 bool Drain::has_promises() const {
-  bool any = false;
-  for_each_sender(peers_, [&](const Sender& sender) { any = any || sender.has_promises(); });
-  return any;
+  return std::ranges::any_of(sessions_.all(), [](Session& each) { return each.promises.any(); });
 }
 
 bool Drain::is_over(bool flushed) const {
@@ -52,17 +44,16 @@ bool Drain::has_stalled(Time now) {
   if (peer_timeout_ == 0s || now - measured_at_ < kMeasuringPeriod) return false;
   measured_at_ = now;
   uint64_t backlog = 0;
-  for_each_sender(peers_, [&](const Sender& sender) { backlog += sender.promised_backlog(); });
+  for (const Session& each : sessions_.all()) backlog += each.promises.backlog();
   if (std::exchange(backlog_, backlog) != backlog) since_progress_ = Patience(now);
   return since_progress_.waited(now, kLongestDrainStep) >= peer_timeout_;
 }
 
 void Drain::give_up(int error, const char* cause) {
   given_up_ = true;
-  for_each_sender(peers_, [&](Sender& sender) {
-    if (sender.has_promises())
-      sender.shared().note_loss(peers_.failure_of(sender.peer(), error, cause));
-  });
+  for (const Session& each : sessions_.all()) {
+    if (each.promises.any()) sessions_.note_loss(each.peer().failure(error, cause));
+  }
 }
 
 Time Hurry::deadline() {

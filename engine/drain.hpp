@@ -1,12 +1,10 @@
 // The wait with which an endpoint closes, or its process exits.
 //
-// A *promise* is what counts as sent though its peer does not have it yet: an inject, a send that
-// completed once it was copied, or the response to a request that has taken effect here. A drain
-// waits for the promises that there were when it began, for as long as any of them gets on, and
-// otherwise for the peer timeout. Other bytes that are on their way get one second.
+// A drain waits for the Promises that there were when it began, for as long as any of them gets on,
+// and otherwise for the peer timeout. Other bytes that are on their way get one second.
 #pragma once
 
-#include "engine/session.hpp"
+#include "engine/session_table.hpp"
 
 namespace netshm {
 
@@ -14,7 +12,7 @@ namespace netshm {
 class Drain {
  public:
   /// A `peer_timeout` of zero means never.
-  Drain(PeerTable& peers, Duration peer_timeout);
+  Drain(SessionTable& sessions, Duration peer_timeout);
 
   /// `flushed` says that the context has nothing left to write, and its paths nothing to repeat.
   bool is_over(bool flushed) const;
@@ -27,7 +25,7 @@ class Drain {
   bool has_stalled(Time now);
   void give_up(int error, const char* cause);
 
-  PeerTable& peers_;
+  SessionTable& sessions_;
   const Duration peer_timeout_;
   Time worked_at_ = Clock::now();
   Time measured_at_ = worked_at_;

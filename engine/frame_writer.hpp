@@ -1,102 +1,102 @@
 #pragma once
 
-#include "core/base/assert.hpp"
-#include "engine/transfer.hpp"
+#include "engine/progress_handler.hpp"
+#include "engine/staging.hpp"
 
 namespace netshm {
 
-/// Puts one frame at a time into a channel, in as many pieces as its room demands.
+/// Puts a session's frames into its channel: one at a time, in as many pieces as the room demands.
 class FrameWriter {
  public:
+  /// Whoever has frames to write.
+  class Source {
+   public:
+    /// Writes all that it can. Returns whether that was anything.
+    virtual bool pump() = 0;
+
+   protected:
+    ~Source() = default;
+  };
+  class Queue;
+
+  FrameWriter(Channel& to, Queue& queue, Source& from)
+      : channel(to), path(to.transport.traits), source(from), queue_(queue) {}
+
+  /// Has the source pumped at the end of the present or next poll.
+  void schedule();
+  void unschedule() { hook_.unlink(); }
+
+  void open() { open_ = true; }
+  bool is_open() const { return open_; }
+  /// Gives up the present frame, as the channel has ended.
+  void close();
+
   /// Where a frame's regions and descriptor go, before begin().
   MutableBytes after_request_header() {
     return MutableBytes(head_).subspan(sizeof(Frame) + sizeof(RequestHeader));
   }
-
   /// `op` owns the `body`, and may be null.
   void begin(const Frame& frame, const RequestHeader& request = {}, Outbound* op = nullptr,
-             const IoList& body = {}, WriteOptions options = {}) {
-    NETSHM_ASSERT(!busy() && body.size() == frame.length);
-    store(head_.data(), frame);
-    if (frame.flags & Frame::kHasId) store(head_.data() + sizeof frame, request);
-    head_size_ = head_size(frame);
-    size_ = head_size_ + frame.length;
-    sent_ = 0;
-    op_ = op;
-    body_ = body;
-    options_ = options;
-  }
-
+             const IoList& body = {}, WriteOptions options = {});
   /// Returns whether the rest of the frame went in.
-  bool write(Channel& channel) {
-    while (busy()) {
-      const size_t of_head = std::min(sent_, head_size_);
-      const Bytes head(head_.data() + of_head, head_size_ - of_head);
-      const Bytes body = body_.run_at(sent_ - of_head);
-      const size_t taken = channel.write(head, body, options_);
-      sent_ += taken;
-      position_ += taken;
-      if (taken < head.size() + body.size()) return false;
-    }
-    if (copy_.size() > 0) copy_ = {};
-    return true;
+  bool write();
+  bool busy() const { return sent_ < size_; }
+  /// The operation of the frame that has just gone in, or null.
+  Outbound* take_op();
+
+  /// Writes a control frame at once, or returns false. On a path that needs a flush it always
+  /// returns false, so that the replies to one datagram leave together from the next pump.
+  bool write_now(uint64_t first, uint64_t tag, uint64_t data, const void* payload = nullptr) {
+    return path.completes_on_write && open_ && !busy() &&
+           channel.write_short(first, tag, data, payload, false);
   }
-  /// A whole frame has gone in by Channel::write_short.
+  /// A frame of this size has gone in by Channel::write_short.
   void count(size_t size) { position_ += size; }
 
-  /// The body's memory must not be read again, but the header has promised its bytes.
-  void copy_body(BufferPool& pool) {
-    Buffer copy = pool.take(body_.size());
-    body_.gather(copy.data());
-    body_ = IoList(copy.bytes());
-    copy_ = std::move(copy);
-    options_.zero_copy = false;
-  }
-  /// Gives the frame up, because the channel is.
-  void abandon() {
-    sent_ = size_;
-    op_ = nullptr;
-  }
+  /// The operation's source must not be read again. The peer expects the payloads whose heads it
+  /// has, so these are copied. If there is no memory for that, the channel is aborted.
+  void stop_reading(const Outbound& op, BufferPool& copies) noexcept;
 
-  bool busy() const { return sent_ < size_; }
-  Outbound* op() const { return op_; }
-  Outbound* take_op() { return std::exchange(op_, nullptr); }
-  /// Bytes written so far. On a local path, this leaves out messages that complete at once.
+  /// Bytes written so far. On a path that completes on write, this leaves out the short frames that
+  /// nothing waits for.
   uint64_t position() const { return position_; }
   /// Where the present frame ends.
   uint64_t end() const { return position_ + size_ - sent_; }
 
+  Channel& channel;
+  const PathTraits path;
+  Source& source;
+  SendStaging staging;
+
  private:
+  bool open_ = false;
   size_t sent_ = 0;
   size_t size_ = 0;
   size_t head_size_ = 0;
   uint64_t position_ = 0;
   Outbound* op_ = nullptr;
   WriteOptions options_;
+  Queue& queue_;
+  Hook hook_;
   IoList body_;
   Buffer copy_;
   std::array<std::byte, kLongestHead> head_;
 };
 
-/// Shares a channel among classes of frames by their bytes, so that none starves another.
-template <size_t kLanes>
-class FairQueue {
+/// The sessions of one context that have frames to write.
+class FrameWriter::Queue {
  public:
-  /// The lane to serve next, of those that are `ready`; kLanes if none is.
-  size_t choose(const std::array<bool, kLanes>& ready) {
-    size_t best = kLanes;
-    for (size_t lane = 0; lane < kLanes; ++lane) {
-      served_[lane] = std::max(served_[lane], floor_);  // an idle lane saves nothing up
-      if (ready[lane] && (best == kLanes || served_[lane] < served_[best])) best = lane;
-    }
-    if (best < kLanes) floor_ = served_[best];
-    return best;
-  }
-  void served(size_t lane, size_t bytes) { served_[lane] += bytes; }
+  explicit Queue(ProgressHandler& progress) : progress_(progress) {}
+
+  bool empty() const { return due_.empty(); }
+  /// Pumps each once. Returns whether anything was written.
+  bool pump();
 
  private:
-  std::array<uint64_t, kLanes> served_{};
-  uint64_t floor_ = 0;
+  friend FrameWriter;
+
+  List<FrameWriter, &FrameWriter::hook_> due_;
+  ProgressHandler& progress_;
 };
 
 }  // namespace netshm

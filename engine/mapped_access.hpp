@@ -30,7 +30,8 @@ struct Access {
 /// Calls `touch` with the region's bytes, and completes the operation. Returns false if it has done
 /// nothing. The context is locked.
 template <class Touch>
-[[gnu::always_inline]] inline bool perform(Sender& sender, const Access& access,
+[[gnu::always_inline]] inline bool perform(Sender& sender, const CompletionWriter& completions,
+                                           const Access& access,
                                            const CompletionContext& completion, Touch&& touch) {
   Channel& channel = sender.channel();
   InitiatorWindows* windows = channel.windows;
@@ -40,7 +41,6 @@ template <class Touch>
     window = windows->recent = windows->find(access.range.key);
     if (!window) return false;
   }
-  const CompletionWriter& completions = sender.shared().completions;
   const size_t size = access.range.len;
   const auto bytes = window->entry.locate(access.range, access.rights);
   if (!bytes || size - 1 >= kLongestAccess || access.alignment > kWidestAtomic ||
@@ -66,7 +66,13 @@ template <class Touch>
   return true;
 }
 
+template <class Touch>
+[[gnu::always_inline]] inline bool perform(Sender& sender, const Access& access,
+                                           const CompletionContext& completion, Touch&& touch) {
+  return perform(sender, sender.completions(), access, completion, touch);
+}
+
 /// The same for any checked one-sided request.
-bool submit(Sender& sender, const Request& request);
+bool submit(Sender& sender, const CompletionWriter& completions, const Request& request);
 
 }  // namespace netshm::mapped

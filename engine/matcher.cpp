@@ -101,7 +101,7 @@ void Matcher::finished(Inbound& sink, const Failure* failure) {
     std::optional<Failure> withdrawn;
     if (!failure && sink.error != 0) {
       failure = &withdrawn.emplace(
-          peers_.failure_of(sender, sink.error, cause_of(sink.error, "it withdrew the message")));
+          sender.failure(sink.error, cause_of(sink.error, "it withdrew the message")));
     }
     return complete(*sink.receive, sink.frame, sink.request.size, sink.target, sender, failure);
   }
@@ -118,7 +118,7 @@ void Matcher::reserve(Unexpected& message) {
   if (message.receiver) message.receiver->reserve();
 }
 
-void Matcher::watch_sources() { shared_.progress.start_timer(ProgressHandler::Timer::keepalive); }
+void Matcher::watch_sources() { progress_.start_timer(ProgressHandler::Timer::keepalive); }
 
 /// The sink through which the message's bytes still arrive, or its sender gets its response, if
 /// any.
@@ -133,7 +133,7 @@ Inbound* Matcher::resume(Unexpected& message) {
   sink->consumer = nullptr;
   sink->target.clear();
   // Posting a receive does not end in Context::leave(), which would ask for this tick.
-  shared_.progress.need(ProgressHandler::Pace::slow);
+  progress_.need(ProgressHandler::Pace::slow);
   watch_sources();
   return sink;
 }
@@ -158,13 +158,13 @@ void Matcher::deliver(Unexpected& message, Receive& receive) {
       receiver.finish(*sink);
     }
     drop(message);
-    receiver.sender().pump();  // the peer waits
+    receiver.responder.writer.source.pump();  // the peer waits
     return;
   }
   std::optional<Failure> failure;
   if (message.error != 0) {
-    failure = peers_.failure_of(*message.peer, message.error,
-                                cause_of(message.error, "it left in mid-message"));
+    failure =
+        message.peer->failure(message.error, cause_of(message.error, "it left in mid-message"));
   }
   complete(receive, message.frame, message.request.size, room, *message.peer,
            failure ? &*failure : nullptr);
@@ -199,8 +199,7 @@ void Matcher::complete(Receive& receive, const Frame& frame, size_t size, const 
   } else if (room.size() == size) {
     writer.received(completion, entry, sender);
   } else {
-    Failure truncated =
-        peers_.failure_of(sender, FI_ETRUNC, "its message is longer than the buffer");
+    Failure truncated = sender.failure(FI_ETRUNC, "its message is longer than the buffer");
     truncated.overflow = size - room.size();
     writer.receive_failed(completion, entry, truncated);
   }

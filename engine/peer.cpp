@@ -2,6 +2,19 @@
 
 namespace netshm {
 
+std::string Peer::to_text() const {
+  const std::string address = format->to_text(name.address);
+  return name.context == 0 ? address : text("{} context {}", address, name.context);
+}
+
+Failure Peer::failure(int error, std::string_view cause) const noexcept {
+  try {
+    return {error, text("peer {}: {}", to_text(), cause)};
+  } catch (const std::exception&) {
+    return {error, cause};
+  }
+}
+
 Peer* PeerTable::resolve(fi_addr_t address) {
   if (Peer* peer = cached(address)) return peer;
   auto known = resolved_.find(address);
@@ -75,19 +88,6 @@ bool PeerTable::refresh(Peer& peer) {
   strangers_ += peer.stranger();
   forget_resolution(peer);  // its new entry may have led to an earlier holder of its port
   return true;
-}
-
-std::string PeerTable::name_of(const Peer& peer) const {
-  const std::string address = av_->format().to_text(peer.name.address);
-  return peer.name.context == 0 ? address : text("{} context {}", address, peer.name.context);
-}
-
-Failure PeerTable::failure_of(const Peer& peer, int error, std::string_view cause) const noexcept {
-  try {
-    return {error, text("peer {}: {}", name_of(peer), cause)};
-  } catch (const std::exception&) {
-    return {error, cause};
-  }
 }
 
 }  // namespace netshm

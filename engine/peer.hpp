@@ -25,6 +25,9 @@ struct Peer {
   Time posting_time() const { return remote ? Clock::now() : known_since; }
   /// For the application to insert.
   Address whole_address() const { return format->for_application(name.address); }
+  std::string to_text() const;
+  /// An error entry that names the peer and the cause.
+  Failure failure(int error, std::string_view cause) const noexcept;
 
   ContextAddress name;  // with the token of the endpoint that answered last, if any has
   AddressVector::Names names;
@@ -74,9 +77,7 @@ class PeerTable {
   /// One past the highest context of any peer so far.
   uint8_t contexts() const { return contexts_; }
   size_t strangers() const { return strangers_; }
-  std::string name_of(const Peer& peer) const;
-  /// An error entry that names the peer and the cause.
-  Failure failure_of(const Peer& peer, int error, std::string_view cause) const noexcept;
+  static std::string name_of(const Peer& peer) { return peer.to_text(); }
 
   /// `visit` may release the peer that it is given.
   template <class Visit>

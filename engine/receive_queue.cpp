@@ -73,7 +73,7 @@ int ReceiveQueue::peek(const Request& request, fi_addr_t source) {
     // No error data: some callers read this routine answer into an entry that they never cleared,
     // whose err_data then points anywhere.
     own->rx.queue->write_error({.context = request.completion.context,
-                                .flags = FI_RECV | completion_flags(request.kind),
+                                .flags = FI_RECV | message_flag(request.kind),
                                 .tag = request.tag},
                                Failure(FI_ENOMSG, 0, {}));
     return 0;
@@ -109,7 +109,7 @@ void ReceiveQueue::fail(Receive& receive, const Failure& failure) {
   const CompletionContext completion = receive.completion;
   const Completion entry{
       .context = completion.context,
-      .flags = FI_RECV | completion_flags(receive.kind) | (completion.flags & FI_MULTI_RECV),
+      .flags = FI_RECV | message_flag(receive.kind) | (completion.flags & FI_MULTI_RECV),
       .tag = receive.tag,
       .source = receive.source};
   destroy(receive);

@@ -1,9 +1,15 @@
 #pragma once
 
-#include "engine/sender.hpp"
+#include "engine/responder.hpp"
 #include "engine/unexpected.hpp"
 
 namespace netshm {
+
+/// The memory that the sessions of one context receive into. Credit bounds it.
+struct ReceivePools {
+  BufferPool buffers;
+  Pool<Inbound> inbounds;
+};
 
 /// The receiving half of a session. It brings each payload to its place, be it eager, pulled in a
 /// single copy, or sent after a CTS. An Inbound's consumer says what that place is: the Matcher for
@@ -13,13 +19,15 @@ namespace netshm {
 /// memory can be offered again.
 class Receiver final : Inbound::Consumer {
  public:
-  explicit Receiver(Sender& sender) : sender_(sender) {}
+  Receiver(ReceivePools& pools, ProgressHandler& progress, Outstanding& outstanding,
+           Responder& owed)
+      : responder(owed), pools_(pools), progress_(progress), outstanding_(outstanding) {}
 
-  Sender& sender() const { return sender_; }
-  Peer& peer() const { return sender_.peer(); }
+  Peer& peer() const { return outstanding_.peer; }
 
   /// After this the next open() cannot throw.
-  void reserve() { sender_.shared().inbounds.reserve(); }
+  void reserve() { pools_.inbounds.reserve(); }
+  Buffer take_buffer(size_t size) { return pools_.buffers.take(size); }
   Inbound& open(const Frame& frame, const RequestHeader& request, Inbound::Consumer* consumer);
   /// Fills `sink`, which has its target, from the frame at hand.
   void fill(Inbound& sink, const Head& head);
@@ -42,6 +50,7 @@ class Receiver final : Inbound::Consumer {
   bool has_operations() const { return !inbounds_.empty(); }
   void close(const Failure& failure);
 
+  Responder& responder;
   /// The unexpected messages that depend on this channel.
   List<Unexpected, &Unexpected::session_hook> unexpected;
 
@@ -52,7 +61,9 @@ class Receiver final : Inbound::Consumer {
 
   size_t payload_left_ = 0;
   Inbound* filling_ = nullptr;
-  Sender& sender_;
+  ReceivePools& pools_;
+  ProgressHandler& progress_;
+  Outstanding& outstanding_;
   List<Inbound, &Inbound::session_hook> inbounds_;
   ReceiveStaging staging_;
 };

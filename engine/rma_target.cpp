@@ -135,15 +135,14 @@ RmaTarget::Access<std::dynamic_extent> RmaTarget::access_of(const RegionList& re
   return {regions.all(), request.size, !reads, reads || (kind == Kind::atomic && request.fetches)};
 }
 
-void RmaTarget::on_inline(Sender& sender, const InlineRma& frame, Bytes payload) {
+void RmaTarget::on_inline(Responder& responder, const InlineRma& frame, Bytes payload) {
   check_inline(frame);
-  sender.shared().outbounds.reserve();
-  Buffer fetched = sender.shared().copies.take(frame.fetched_size());
+  Buffer fetched = responder.reserve(frame.fetched_size());
   const std::array<fi_rma_iov, 1> range{{{frame.address, frame.size(), frame.key}}};
   const Access<1> access{range, frame.size(), frame.kind != Kind::read,
                          (frame.flags & Frame::kFetches) != 0};
   IoList memory;
-  if (!locate(access, memory)) return sender.respond_in_order(FI_EACCES, {});
+  if (!locate(access, memory)) return responder.respond_in_order(FI_EACCES, {});
   if (memory.on_host()) [[likely]] {
     switch (frame.kind) {
       case Kind::write: copy_value(memory.start(), payload); break;
@@ -151,37 +150,35 @@ void RmaTarget::on_inline(Sender& sender, const InlineRma& frame, Bytes payload)
       default: apply_atomic(operation_of(frame, payload, fetched.data()), memory);
     }
   } else if (!access_device(frame, memory, payload, fetched.data())) {
-    return sender.respond_in_order(hmem::kCopyFailed, {});
+    return responder.respond_in_order(hmem::kCopyFailed, {});
   }
   count(access);
-  access.fetches ? sender.respond_in_order(0, std::move(fetched)) : sender.confirm();
+  access.fetches ? responder.respond_in_order(0, std::move(fetched)) : responder.confirm();
 }
 
 void RmaTarget::on_request(Receiver& receiver, const Head& head) {
-  Sender& sender = receiver.sender();
+  Responder& responder = receiver.responder;
   const Kind kind = head.frame.kind;
   const RequestHeader& request = head.request;
   RegionList regions;
   regions.assign(head.regions);
 
   if (kind == Kind::read) {
-    Outbound& response = sender.make_response(request.id, {});
+    Outbound& response = responder.make_response(request.id, 0);
     response.regions = regions;
     response.completion.listener = this;
     response.error = locate(access_of(regions, kind, request), response.source) ? 0 : FI_EACCES;
     if (response.error == 0) reads_.push_back(response);
     response.source.set_region(pinned_region(regions));
-    return sender.send_response(response);
+    return responder.send(response);
   }
 
   Buffer operands;
   Outbound* response = nullptr;
   if (kind == Kind::atomic) {
     check_atomic(head, regions);
-    operands = sender.shared().staging.take(head.frame.length);
-    if (request.fetches) {
-      response = &sender.make_response(request.id, sender.shared().copies.take(request.size));
-    }
+    operands = receiver.take_buffer(head.frame.length);
+    if (request.fetches) response = &responder.make_response(request.id, request.size);
   }
   Inbound& sink = receiver.open(head.frame, request, this);
   sink.regions = regions;
@@ -230,7 +227,7 @@ void RmaTarget::finish_atomic(Inbound& sink) {
   }
   if (!response) return;
   response->error = sink.error;
-  sink.receiver->sender().send_response(*response);
+  sink.receiver->responder.send(*response);
 }
 
 void RmaTarget::completed(void* response, int /*error*/, size_t /*size*/, uint64_t /*data*/) {
@@ -243,7 +240,7 @@ bool RmaTarget::region_changed(uint64_t key, bool closed) {
   if (!closed) return true;
   for (auto next = reads_.begin(); next != reads_.end();) {
     Outbound& response = *next++;
-    if (names_key(response.regions.all(), key)) response.sender->cut(response, FI_EACCES);
+    if (names_key(response.regions.all(), key)) response.owner->cut(response, FI_EACCES);
   }
   bool released = true;
   for (auto next = writes_.begin(); next != writes_.end();) {

@@ -15,7 +15,7 @@ class RmaTarget final : public TargetWindows::Regions, Inbound::Consumer, Listen
       : completions_(completions), regions_(regions), rights_(rights) {}
 
   // These two throw Violation.
-  void on_inline(Sender& sender, const InlineRma& frame, Bytes payload);
+  void on_inline(Responder& responder, const InlineRma& frame, Bytes payload);
   void on_request(Receiver& receiver, const Head& head);
 
   /// Peers get no windows from now on.

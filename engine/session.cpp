@@ -2,11 +2,26 @@
 
 namespace netshm {
 
+Session::Session(const Parts& parts, Channel& channel, Peer& peer)
+    : writer(channel, parts.writers, *this),
+      outstanding(parts.senders.pools, parts.senders.completions, writer, peer),
+      responder(parts.senders.pools, parts.receive_pools.inbounds, outstanding),
+      promises(outstanding, responder),
+      sender(parts.senders, outstanding, responder, promises),
+      receiver(parts.receive_pools, parts.progress, outstanding, responder),
+      account_(responder),
+      credits_(parts.credits),
+      matcher_(parts.matcher),
+      target_(parts.target),
+      peer_(peer),
+      stats_(channel.transport.stats),
+      parser_(parts.receive_pools.buffers) {}
+
 void Session::open(uint64_t incarnation) {
   stats_.peers += !is_open();
   incarnation_ = std::max<uint64_t>(incarnation, 1);
   sender.on_opened();
-  parts_.credits.open(account_);
+  credits_.open(account_);
 }
 
 [[gnu::noinline]] size_t Session::receive_frames(Bytes bytes) noexcept {
@@ -36,10 +51,10 @@ void Session::open(uint64_t incarnation) {
 
 void Session::on_inline(const Frame& frame, Bytes payload) {
   if (frame.kind == Kind::response) {
-    sender.on_response_in_order(frame.tag, remote_error(frame.data), payload);
+    outstanding.on_response_in_order(frame.tag, remote_error(frame.data), payload);
   } else {
     const auto access = std::bit_cast<InlineRma>(frame);
-    parts_.target.on_inline(sender, access, payload);
+    target_.on_inline(responder, access, payload);
     count_request(rma_cost(access.fetched_size()));
   }
   stats_.rx_bytes += payload.size();
@@ -54,31 +69,36 @@ void Session::on_head(const Head& head) {
     case Kind::cts: return sender.on_cts(frame, head.request);
     case Kind::data: return receiver.on_data(frame);
     case Kind::credit: return sender.on_credit(frame);
-    case Kind::refund: return parts_.credits.on_refund(account_, Credit::unpack(frame.tag));
+    case Kind::refund: return credits_.on_refund(account_, Credit::unpack(frame.tag));
     case Kind::write:
     case Kind::read:
-    case Kind::atomic: parts_.target.on_request(receiver, head); break;
+    case Kind::atomic: target_.on_request(receiver, head); break;
     default:
-      parts_.matcher.on_message(receiver, head,
-                                lacked_credit && parts_.credits.has_room_for(head.request.size));
+      matcher_.on_message(receiver, head,
+                          lacked_credit && credits_.has_room_for(head.request.size));
   }
   count_request(cost_of(frame, head.request));
-  if (lacked_credit) parts_.credits.on_shortage(account_);
+  if (lacked_credit) credits_.on_shortage(account_);
 }
 
 bool Session::replay() {
   if (receiver.has_operations() || !between_frames_ || !sender.replay()) return false;
-  parts_.matcher.orphan(receiver, FI_ECONNRESET);
-  parts_.credits.close(account_);
+  matcher_.orphan(receiver, FI_ECONNRESET);
+  credits_.close(account_);
   return true;
 }
 
-void Session::close(const Failure& failure) {
+bool Session::close(const Failure& failure) {
   receiver.close(failure);
-  parts_.matcher.orphan(receiver, failure.error);
-  sender.close(failure);
-  parts_.credits.close(account_);
+  matcher_.orphan(receiver, failure.error);
+  const bool breaks_promise = promises.would_break_unheard(matcher_.completions());
+  writer.close();
+  sender.on_closed();
+  outstanding.fail_all(failure);
+  NETSHM_ASSERT(responder.debt() == 0);
+  credits_.close(account_);
   stats_.peers -= is_open();
+  return breaks_promise;
 }
 
 }  // namespace netshm

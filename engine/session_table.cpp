@@ -12,7 +12,7 @@ Session& session_of(PeerMember& member) { return static_cast<Session&>(member); 
 
 void note_paths(Peer& peer) {
   peer.remote = !peer.sessions.empty() && std::ranges::none_of(peer.sessions, [](PeerMember& each) {
-    return session_of(each).sender.path().on_node;
+    return session_of(each).path().on_node;
   });
 }
 
@@ -22,7 +22,7 @@ void note_paths(Peer& peer) {
 
 Session& SessionTable::choose_route(Peer& peer) {
   peer.route = connect(peer, progress_.transports());
-  if (!peer.route) fail(FI_EHOSTUNREACH, "no path leads to {}", peers_.name_of(peer));
+  if (!peer.route) fail(FI_EHOSTUNREACH, "no path leads to {}", peer.to_text());
   return *peer.route;
 }
 
@@ -33,7 +33,7 @@ Session* SessionTable::connect(Peer& peer, std::span<Transport* const> transport
     }
     if (!transport->traits.on_node && peers_.av()->is_behind_firewall(peer.names.index)) {
       fail(abi::kErrorFirewallAddress, "{} is behind a firewall, and has no connection to us",
-           peers_.name_of(peer));
+           peer.to_text());
     }
     if (Channel* channel = transport->connect(peers_.listed_name(peer), peer.detour))
       return &attach(*channel, peer);
@@ -78,7 +78,8 @@ bool SessionTable::move_route(Session& from, std::span<Transport* const> transpo
 bool SessionTable::reroute_if_idle(Session& session) {
   Peer& peer = session.peer();
   if (!peer.may_reroute || peer.route != &session) return false;
-  if (rank_of(session) > 0 && (!session.is_open() || !session.sender.is_drained())) return true;
+  if (rank_of(session) > 0 && (!session.is_open() || !session.outstanding.is_drained()))
+    return true;
   peer.may_reroute = false;
   if (rank_of(session) > 0 && peer.reroutes++ < kMostReroutes) peer.route = nullptr;
   return false;
@@ -121,7 +122,7 @@ void SessionTable::opened(Channel& channel, const PeerInfo& info) noexcept {
   if (peer.route != &session || rank_of(session) == 0) return;
 
   // The peer may not have been up when the better paths were tried, and now it is.
-  if (!session.sender.has_started_any()) {
+  if (!session.outstanding.has_started_any()) {
     move_route(session, std::span(progress_.transports()).first(rank_of(session)));
   } else {
     peer.may_reroute = true;
@@ -130,13 +131,12 @@ void SessionTable::opened(Channel& channel, const PeerInfo& info) noexcept {
 }
 
 void SessionTable::acknowledged(Channel& channel, uint64_t position) noexcept {
-  channel.session->sender.on_acknowledged(position);
+  channel.session->outstanding.on_acknowledged(position);
 }
 
 bool SessionTable::restarted(Channel& channel, Time born, bool may_replay) noexcept {
   const Peer& peer = channel.session->peer();
-  fail_receives(peer, born,
-                peers_.failure_of(peer, FI_ECONNRESET, "it has restarted, or given us up"));
+  fail_receives(peer, born, peer.failure(FI_ECONNRESET, "it has restarted, or given us up"));
   return may_replay && channel.session->replay();
 }
 
@@ -148,7 +148,7 @@ void SessionTable::refused(Channel& channel, int error, const char* cause) noexc
   if (peer.route != &session || !move_route(session, others)) {
     return closed(channel, Fate::lost, error, cause);
   }
-  succeeds([&] { log::info("{} is not on shared memory: {}", peers_.name_of(peer), cause); });
+  succeeds([&] { log::info("{} is not on shared memory: {}", peer.to_text(), cause); });
   peer.detour = cause;
   peer.may_reroute |= error == FI_ENOMEM || error == FI_ETIMEDOUT;  // these may pass
   detach(session);
@@ -158,11 +158,11 @@ void SessionTable::closed(Channel& channel, Fate fate, int error, std::string_vi
   Session& session = *channel.session;
   Peer& peer = session.peer();
   const uint64_t incarnation = session.incarnation();
-  const Failure failure = peers_.failure_of(peer, error, cause);
-  if (fate == Fate::lost || (session.sender.has_operations() && !cause.empty())) {
+  const Failure failure = peer.failure(error, cause);
+  if (fate == Fate::lost || (!session.outstanding.all().empty() && !cause.empty())) {
     log::warn("{}", failure.text());
   }
-  session.close(failure);
+  if (session.close(failure)) note_loss(failure);
   detach(session);
 
   if (fate == Fate::lost) on_lost(peer, incarnation, failure);
@@ -173,7 +173,7 @@ void SessionTable::closed(Channel& channel, Fate fate, int error, std::string_vi
       succeeds([&] { peers_.obtain({peer.name.address}).departed = true; });
     }
   }
-  losses_ = true;
+  endings_ = true;
   progress_.mark_busy();
   peers_.release_if_unused(peer);
 }
@@ -206,6 +206,15 @@ void SessionTable::fail_receives(const Peer& peer, Time posted_before, const Fai
 
 void SessionTable::close_all() {
   while (!sessions_.empty()) closed(sessions_.front().channel(), Fate::replaced, FI_ESHUTDOWN, {});
+}
+
+void SessionTable::note_loss(const Failure& failure) {
+  // The first two say that the peer is gone: its endpoint is closed, or its process has ended. The
+  // last ends our own close, whose drain has already reported what it gave up.
+  const int error = failure.error;
+  if (error == FI_ECONNRESET || error == FI_ECONNREFUSED || error == FI_ESHUTDOWN) return;
+  log::warn("what counted as sent may be lost: {}", failure.text());
+  if (loss_ == 0) loss_ = error;
 }
 
 // Keepalive.
@@ -245,7 +254,7 @@ bool SessionTable::probe_sources() {
         [source](const Receive& receive) {
           return receive.source == source && receive.kind == Kind::collective;
         },
-        peers_.failure_of(*peer, FI_ECONNRESET, "it closed its endpoint"));
+        peer->failure(FI_ECONNRESET, "it closed its endpoint"));
   }
   return true;
 }

@@ -30,7 +30,6 @@ class SendStaging {
     streaming_ = nullptr;
     stream_.reset();
   }
-  void clear() { *this = {}; }
 
  private:
   std::unique_ptr<hmem::Reader> eager_, stream_;

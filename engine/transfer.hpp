@@ -6,8 +6,8 @@
 
 namespace netshm {
 
+class Outstanding;
 class Receiver;
-class Sender;
 struct Receive;
 struct Unexpected;
 
@@ -23,6 +23,12 @@ struct RegionList {
   std::array<fi_rma_iov, limits::kIovecs> ranges;
 };
 
+/// Whether the operation's flags let it complete as soon as the channel has a copy of it.
+constexpr bool has_inject_level(uint64_t flags) {
+  constexpr uint64_t kLevels = FI_INJECT_COMPLETE | FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE;
+  return (flags & kLevels) == FI_INJECT_COMPLETE;
+}
+
 /// Bytes to send: one of our requests, or the response to a peer's read or fetch.
 struct Outbound : SingleCopySource {
   enum class Stage : uint8_t {
@@ -35,10 +41,15 @@ struct Outbound : SingleCopySource {
     collecting,         // its response's bytes are arriving
   };
 
+  bool completes_when_copied() const {
+    return has_inject_level(completion.flags) && !(frame.flags & Frame::kHasId) &&
+           frame.length <= limits::kInjectSize;
+  }
+
   Hook queue_hook;
   Hook session_hook;
   Hook region_hook;
-  Sender* sender = nullptr;
+  Outstanding* owner = nullptr;
   Stage stage = Stage::queued;
   bool exposed = false;
   bool promised = false;   // a Drain waits for it

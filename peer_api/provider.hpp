@@ -71,7 +71,7 @@ class ProviderEndpoint {
   }
 
   // FI_OPT_SHARED_MEMORY_PERMITTED, which changes only before the transports start.
-  virtual bool shared_memory_permitted() const { return transports_.front()->local; }
+  virtual bool shared_memory_permitted() const { return transports_.front()->traits.on_node; }
   virtual void permit_shared_memory(bool permitted) {
     if (permitted == shared_memory_permitted()) return;
     fail(FI_EOPNOTSUPP, "FI_OPT_SHARED_MEMORY_PERMITTED cannot be {} on this entry", permitted);

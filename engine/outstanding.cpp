@@ -1,0 +1,155 @@
+#include "engine/outstanding.hpp"
+
+namespace netshm {
+
+using Stage = Outbound::Stage;
+
+void Outstanding::add_request(Outbound& op) {
+  const size_t copied = BufferPool::footprint(op.copy.size());
+  if (Outstanding* before = std::exchange(op.owner, this)) {
+    op.session_hook.unlink();
+    --before->pending_;
+    before->copied_ -= copied;
+  }
+  all_.push_back(op);
+  ++pending_;
+  copied_ += copied;
+}
+
+Outbound& Outstanding::add_response(Buffer&& room) {
+  Outbound& response = pools_.outbounds.take();
+  response.owner = this;
+  response.frame.kind = Kind::response;
+  response.request.id = Pool<Outbound>::number_of(response);
+  response.copy = std::move(room);
+  all_.push_back(response);
+  response_debt_ += rma_cost(response.copy.size()).requests;
+  return response;
+}
+
+void Outstanding::on_started(const Outbound& op) {
+  ++started_;
+  if (op.unordered) ++(op.frame.kind == Kind::read ? unordered_reads_ : unordered_writes_);
+}
+
+void Outstanding::on_written(Outbound& op) {
+  if (op.frame.flags & Frame::kHasId) {
+    op.stage = Stage::awaiting;
+  } else if (op.frame.flags & Frame::kConfirm) {
+    op.stage = Stage::awaiting_in_order;
+    in_order_.push_back(op);
+  } else {
+    op.stage = Stage::unacknowledged;
+    if (!writer.path.completes_on_write) {
+      if (!op.completes_when_copied()) return unacknowledged_.push_back(op);
+      completed_end_ = op.end;
+    }
+    complete(op, 0);
+  }
+}
+
+// What the path and the peer report.
+
+void Outstanding::on_acknowledged(uint64_t position) {
+  NETSHM_ASSERT(position >= acknowledged_ && position <= writer.position());
+  acknowledged_ = position;
+  while (!unacknowledged_.empty() && unacknowledged_.front().end <= position) {
+    complete(unacknowledged_.front(), 0);
+  }
+}
+
+void Outstanding::on_response_in_order(uint64_t count, int error, Bytes fetched) {
+  heard = true;
+  for (; count > 0; --count) {
+    if (in_order_.empty()) throw Violation("a response to more requests than there were");
+    Outbound& op = in_order_.front();
+    const int own_error = count == 1 ? error : 0;
+    const Bytes own_bytes = count == 1 ? fetched : Bytes();
+    if (own_bytes.size() != (op.request.fetches && own_error == 0 ? op.request.size : 0))
+      throw Violation("a response of the wrong size");
+    op.result.scatter(0, own_bytes);
+    complete(op, own_error);
+  }
+}
+
+Outbound& Outstanding::awaiting(uint64_t id) {
+  heard = true;
+  Outbound* op = pools_.outbounds.find(id);
+  // A reply that came before the acknowledgement would free a buffer that the path still reads.
+  if (!op || op->owner != this || op->stage != Stage::awaiting || op->end > delivered()) {
+    throw Violation("a reply to nothing that waits for one");
+  }
+  op->peer_has_finished = true;
+  return *op;
+}
+
+// Ending operations.
+
+void Outstanding::complete(Outbound& op, int error) {
+  if (error != 0) {
+    const char* cause = error == FI_EACCES ? "no region with this key allows this access there"
+                                           : cause_of(error, "the operation failed there");
+    return fail(op, peer.failure(error, cause));
+  }
+  withdraw(op);  // first, as another thread may read the completion at once, and reuse the buffer
+  if (is_request(op.frame.kind)) {
+    completions_.sent(op.completion, completion_flags(op.frame.kind, op.request.fetches),
+                      op.request.size);
+  } else if (op.completion.listener && op.error == 0) {
+    op.completion.listener->completed(&op, 0, op.request.size, 0);
+  }
+  drop(op);
+}
+
+void Outstanding::fail(Outbound& op, const Failure& failure) {
+  withdraw(op);
+  if (is_request(op.frame.kind)) {
+    completions_.send_failed(op.completion, completion_flags(op.frame.kind, op.request.fetches),
+                             failure);
+  }
+  drop(op);
+}
+
+void Outstanding::withdraw(Outbound& op) {
+  if (std::exchange(op.exposed, false)) writer.channel.transport.single_copier->withdraw(op);
+}
+
+void Outstanding::drop(Outbound& op) {
+  if (op.repeats > 0) {
+    --op.repeats;
+    return;
+  }
+  NETSHM_ASSERT(op.owner == this && !op.exposed);
+  NETSHM_ASSERT(op.stage != Stage::writing || !writer.busy());
+  if (is_request(op.frame.kind)) {
+    NETSHM_ASSERT(pending_ > 0 && started_ <= pending_);
+    if (pending_ > started_ || op.unordered) writer.schedule();  // the queue may have waited for it
+    --pending_;
+    started_ -= op.stage != Stage::queued;
+    copied_ -= BufferPool::footprint(op.copy.size());
+    if (op.unordered) --(op.frame.kind == Kind::read ? unordered_reads_ : unordered_writes_);
+  } else {
+    response_debt_ -= rma_cost(op.copy.size()).requests;
+  }
+  pools_.outbounds.give_back(op);
+}
+
+void Outstanding::cut(Outbound& op, int error) noexcept {
+  if (op.stage == Stage::queued && is_request(op.frame.kind)) {
+    return fail(op, Failure(error, "the operation was cancelled"));
+  }
+  withdraw(op);
+  op.error = error;
+  op.source.clear();
+  op.result.clear();
+  op.region_hook.unlink();
+  if (op.stage != Stage::queued) writer.stop_reading(op, pools_.copies);
+}
+
+void Outstanding::fail_all(const Failure& failure) {
+  while (!all_.empty()) fail(all_.front(), failure);
+  NETSHM_ASSERT(pending_ == 0 && started_ == 0 && copied_ == 0 && response_debt_ == 0);
+  NETSHM_ASSERT(unordered_reads_ == 0 && unordered_writes_ == 0);
+}
+
+}  // namespace netshm

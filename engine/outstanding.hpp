@@ -1,0 +1,159 @@
+#pragma once
+
+#include "core/base/pool.hpp"
+#include "engine/completion_writer.hpp"
+#include "engine/credit.hpp"
+#include "engine/frame_writer.hpp"
+
+namespace netshm {
+
+/// The memory that the sessions of one context send from.
+///
+/// Bounds: `queue_size` pending requests to one peer and twice that in all; `byte_limit` of copied
+/// payload, of which one peer may hold three quarters.
+struct SendPools {
+  const size_t queue_size;
+  const size_t byte_limit;
+  BufferPool copies;
+  Pool<Outbound> outbounds;
+};
+
+/// What a request waits for, once it is written.
+enum class Until : uint8_t { written, acknowledged, response };
+
+/// A session's requests and responses that have not ended. It sees each through to its completion,
+/// by the path's acknowledgements and the peer's replies. The Sender decides when they are written.
+class Outstanding {
+ public:
+  Outstanding(SendPools& pools, const CompletionWriter& completions, FrameWriter& frames, Peer& to)
+      : writer(frames), peer(to), pools_(pools), completions_(completions) {}
+
+  bool is_full() const {
+    return pending_ >= pools_.queue_size || pools_.outbounds.in_use() >= 2 * pools_.queue_size;
+  }
+  bool has_room_for_copies() const {
+    return pools_.copies.in_use() < pools_.byte_limit && copied_ < pools_.byte_limit / 4 * 3;
+  }
+
+  /// A request that waits in the Sender's queue. It may have been another session's.
+  void add_request(Outbound& op);
+  /// A response, which owns `room`.
+  Outbound& add_response(Buffer&& room);
+  /// A request that the fast path has written as one frame, whose first word is `first`. An
+  /// Outbound must have been reserved.
+  template <Until kUntil>
+  void add_written(uint64_t first, uint64_t tag, MutableBytes result,
+                   const CompletionContext& completion);
+  /// A request has left the Sender's queue.
+  void on_started(const Outbound& op);
+  /// All that can be written of it, until the peer replies, is in the channel.
+  void on_written(Outbound& op);
+
+  // What the path and the peer report. The last two throw Violation.
+
+  void on_acknowledged(uint64_t position);
+  /// Completes the oldest `count` of the requests whose responses come in order. `error` and
+  /// `fetched` are those of the last.
+  void on_response_in_order(uint64_t count, int error, Bytes fetched);
+  /// The operation that a response or a CTS names.
+  Outbound& awaiting(uint64_t id);
+
+  /// Ends an operation with what its peer has said: 0 or an error.
+  void complete(Outbound& op, int error);
+  void fail(Outbound& op, const Failure& failure);
+  /// The operation's source must not be read again. What was not sent yet fails with `error`.
+  void cut(Outbound& op, int error) noexcept;
+  /// The peer may no longer pull the source in a single copy.
+  void withdraw(Outbound& op);
+  void fail_all(const Failure& failure);
+
+  /// In the order of their submission.
+  auto& all() { return all_; }
+  const auto& all() const { return all_; }
+  bool has_requests() const { return pending_ > 0; }
+  bool has_started_any() const { return started_ > 0; }
+  /// Whether a request of this kind could take effect before an earlier, `unordered` one.
+  bool would_overtake(Kind kind) const {
+    return unordered_writes_ > 0 || (unordered_reads_ > 0 && kind != Kind::read);
+  }
+  /// Whether all requests have taken effect at the peer.
+  bool is_drained() const { return pending_ == 0 && acknowledged_ == writer.position(); }
+  /// How much of the stream the peer gets even if we die.
+  uint64_t delivered() const {
+    return writer.path.completes_on_write ? writer.position() : acknowledged_;
+  }
+  /// Where in the stream the last send ends that was completed before it was acknowledged.
+  uint64_t completed_end() const { return completed_end_; }
+  /// What the responses hold, in credit for requests.
+  int64_t response_debt() const { return response_debt_; }
+
+  FrameWriter& writer;
+  Peer& peer;
+  bool heard = false;  // set by each reply of the peer, and cleared by the stall timer
+
+ private:
+  bool repeats_last(Kind kind, const CompletionContext& completion);
+  void drop(Outbound& op);
+
+  uint32_t pending_ = 0;  // requests, of which `started_` have left the queue
+  uint32_t started_ = 0;
+  uint32_t unordered_reads_ = 0;
+  uint32_t unordered_writes_ = 0;
+  SendPools& pools_;
+  const CompletionWriter& completions_;
+  size_t copied_ = 0;  // bytes that the pending requests hold
+  int64_t response_debt_ = 0;
+  uint64_t acknowledged_ = 0;
+  uint64_t completed_end_ = 0;
+  List<Outbound, &Outbound::session_hook> all_;
+  List<Outbound, &Outbound::queue_hook> unacknowledged_, in_order_;
+};
+
+/// Nothing tells injected accesses apart, so a run of them needs only one Outbound.
+[[gnu::always_inline]] inline bool Outstanding::repeats_last(Kind kind,
+                                                             const CompletionContext& completion) {
+  constexpr uint32_t kMostRepeats = 255;
+  if (!(completion.flags & kSilent) || completion.listener || in_order_.empty()) return false;
+  Outbound& last = in_order_.back();
+  if (last.completion.flags != completion.flags || last.frame.kind != kind ||
+      last.completion.listener || last.repeats == kMostRepeats) {
+    return false;
+  }
+  ++last.repeats;
+  return true;
+}
+
+template <Until kUntil>
+[[gnu::always_inline]] inline void Outstanding::add_written(uint64_t first, uint64_t tag,
+                                                            MutableBytes result,
+                                                            const CompletionContext& completion) {
+  const auto kind = static_cast<Kind>(first & 0xff);
+  const size_t length = first >> 32;
+  if (kUntil == Until::response && writer.path.completes_on_write && repeats_last(kind, completion))
+    return;
+  Outbound& op = pools_.outbounds.take();
+  op.owner = this;
+  op.completion.context = completion.context;
+  op.completion.flags = completion.flags;
+  op.completion.listener = completion.listener;
+  op.frame.kind = kind;
+  op.frame.flags = static_cast<uint8_t>(first >> 8);
+  op.frame.length = static_cast<uint32_t>(length);
+  op.frame.tag = tag;
+  op.request.fetches = !result.empty();
+  op.request.size = std::max(length, result.size());
+  if (!result.empty()) op.result.append(result.data(), result.size());
+  op.end = writer.position();
+  op.start = op.end - sizeof(Frame) - length;
+  all_.push_back(op);
+  ++pending_;
+  ++started_;
+  if constexpr (kUntil == Until::response) {
+    op.stage = Outbound::Stage::awaiting_in_order;
+    in_order_.push_back(op);
+  } else {
+    on_written(op);
+  }
+}
+
+}  // namespace netshm

@@ -1,0 +1,52 @@
+#include "engine/promises.hpp"
+
+namespace netshm {
+namespace {
+
+bool counts_as_sent(const Outbound& op) {
+  if (is_request(op.frame.kind)) return op.completion.flags & FI_INJECT;
+  // A response with a listener is counted only when it has arrived. One that is in no queue still
+  // waits for the operands of its atomic.
+  const bool ready = op.stage != Outbound::Stage::queued || op.queue_hook.is_linked();
+  return ready && op.error == 0 && !op.completion.listener;
+}
+
+}  // namespace
+
+void Promises::on_answer() {
+  answered_end_ = outstanding_.writer.end();
+  if (!awaits_answers_) return;
+  promised_end_ = answered_end_;
+  awaits_answers_ = responder_.has_answers();
+}
+
+void Promises::begin_drain() {
+  promised_end_ = answered_end_;
+  awaits_answers_ = responder_.has_answers();
+  for (Outbound& op : outstanding_.all()) op.promised = counts_as_sent(op);
+}
+
+uint64_t Promises::backlog_of(const Outbound& op) const {
+  if (op.stage == Outbound::Stage::queued) return 1;
+  const bool all_cleared = op.cleared > 0 && op.streamed == op.cleared;
+  const uint64_t unsent =
+      op.frame.flags & Frame::kRts && !all_cleared ? 2 + op.request.size - op.streamed : 0;
+  return unsent + op.end - std::min(op.end, outstanding_.delivered());
+}
+
+uint64_t Promises::backlog() const {
+  const uint64_t end = std::max(promised_end_, outstanding_.completed_end());
+  uint64_t sum = end - std::min(end, outstanding_.delivered());
+  for (const Outbound& op : outstanding_.all()) sum += op.promised ? backlog_of(op) : 0;
+  return sum;
+}
+
+bool Promises::would_break_unheard(const CompletionWriter& completions) const {
+  // An inject has an error entry of its own, unless nobody listens any more.
+  return any() || std::ranges::any_of(outstanding_.all(), [&](const Outbound& op) {
+           return is_request(op.frame.kind) && counts_as_sent(op) && backlog_of(op) > 0 &&
+                  !completions.reports_failure_of(op.completion);
+         });
+}
+
+}  // namespace netshm
