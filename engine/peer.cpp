@@ -15,22 +15,31 @@ Failure Peer::failure(int error, std::string_view cause) const noexcept {
   }
 }
 
+void PeerTable::use(AddressVector& av) {
+  av_ = &av;
+  index_mask_ = av.index_of(UINT64_MAX);
+  context_shift_ = std::min(std::countr_one(index_mask_), 63);
+}
+
 Peer* PeerTable::resolve(fi_addr_t address) {
   if (Peer* peer = cached(address)) return peer;
-  auto known = resolved_.find(address);
-  if (known == resolved_.end()) {
-    const auto name = av_->find(address);
-    if (!name) return nullptr;
-    // Each question to a shared vector is a system call, and the index is known here.
-    Peer* const found = find(*name, av_->index_of(address));
-    Peer& peer = found ? *found : obtain(*name);
-    // Another index here means that the address vector is changing. A shared one does so
-    // unannounced.
-    if (peer.names.index != av_->index_of(address) || av_->shared()) return &peer;
-    known = resolved_.emplace(address, &peer).first;
-  }
-  recent_[slot_of(address)] = {address, known->second};
-  return known->second;
+  const auto name = av_->find(address);
+  if (!name) return nullptr;
+  // obtain() would ask the vector for the index, which for a shared vector is a system call.
+  const fi_addr_t index = av_->index_of(address);
+  Peer* const found = find(*name, index);
+  Peer& peer = found ? *found : obtain(*name);
+  // If the peer has another index, the vector is in the middle of a change. A shared vector changes
+  // without telling us, so its answers are never kept.
+  if (peer.names.index == index && !av_->shared()) slot_for(index, name->context) = &peer;
+  return &peer;
+}
+
+Peer*& PeerTable::slot_for(size_t index, size_t context) {
+  if (context > 0 && context >= by_context_.size()) by_context_.resize(context + 1);
+  std::vector<Peer*>& row = context == 0 ? by_index_ : by_context_[context];
+  if (index >= row.size()) row.resize(index + 1);
+  return row[index];
 }
 
 /// The peer that has this name's entry of the address vector, or if `index` is none, that stranger.
@@ -73,10 +82,8 @@ void PeerTable::release_if_unused(Peer& peer) {
 }
 
 void PeerTable::forget_resolution(const Peer& peer) {
-  if (peer.stranger()) return;
-  const fi_addr_t address = av_->with_context(peer.names.index, peer.name.context);
-  resolved_.erase(address);
-  recent_[slot_of(address)] = {};
+  if (!peer.stranger() && cached(av_->with_context(peer.names.index, peer.name.context)))
+    slot_for(peer.names.index, peer.name.context) = nullptr;
 }
 
 bool PeerTable::refresh(Peer& peer) {

@@ -1,8 +1,8 @@
 #pragma once
 
-#include <array>
 #include <string>
 #include <unordered_map>
+#include <vector>
 
 #include "core/tables/address_vector.hpp"
 #include "peer_api/owner.hpp"
@@ -48,14 +48,18 @@ struct Peer {
 /// anything refers to it. Guarded by the context's lock.
 class PeerTable {
  public:
-  void use(AddressVector& av) { av_ = &av; }
+  void use(AddressVector& av);
   /// Null until the context starts.
   AddressVector* av() const { return av_; }
 
-  /// Null unless `address` was resolved lately.
+  /// The fast path of resolve(). Null unless `address` was resolved since its entry last changed.
   [[gnu::always_inline]] Peer* cached(fi_addr_t address) const {
-    const Recent& recent = recent_[slot_of(address)];
-    return recent.address == address ? recent.peer : nullptr;
+    if (address < by_index_.size()) [[likely]]
+      return by_index_[address];
+    const size_t context = address >> context_shift_;
+    const size_t index = address & index_mask_;
+    const bool known = context < by_context_.size() && index < by_context_[context].size();
+    return known ? by_context_[context][index] : nullptr;
   }
   /// Null if the address vector lacks it.
   Peer* resolve(fi_addr_t address);
@@ -91,18 +95,15 @@ class PeerTable {
 
  private:
   Peer* find(const ContextAddress& name, fi_addr_t index);
+  Peer*& slot_for(size_t index, size_t context);
   void forget_resolution(const Peer& peer);
 
-  struct Recent {
-    fi_addr_t address = FI_ADDR_NOTAVAIL;
-    Peer* peer = nullptr;
-  };
-
-  // A receive context's index is in the top bits.
-  static uint8_t slot_of(fi_addr_t address) { return address ^ address >> 56 ^ address >> 48; }
-
-  std::array<Recent, 256> recent_;
-  std::unordered_map<fi_addr_t, Peer*> resolved_;
+  // The resolved peers by their index in the address vector: those of context 0, and those of each
+  // other context, whose number is in the top bits of an address.
+  std::vector<Peer*> by_index_;
+  std::vector<std::vector<Peer*>> by_context_;
+  int context_shift_ = 0;
+  uint64_t index_mask_ = 0;
   std::unordered_multimap<ContextAddress, Peer, ContextAddress::Hash> peers_;
   AddressVector* av_ = nullptr;
   size_t strangers_ = 0;
