@@ -37,8 +37,11 @@ class Receiver final : Inbound::Consumer {
   void finish(Inbound& sink);
 
   bool in_payload() const { return payload_left_ > 0; }
-  /// Returns how many of the bytes belong to the present frame.
+  /// Copies the payload of the present frame to its place. Returns how many of the bytes that is.
   size_t take_payload(Bytes bytes);
+  /// A path can put the payload there itself: see TransportHost::landing_place and landed.
+  MutableBytes landing_place() const;
+  void landed(size_t size);
   // These two throw Violation.
   void on_response(const Head& head);
   void on_data(const Frame& frame);

@@ -41,6 +41,11 @@ void Session::open(uint64_t incarnation) {
   return broken_ ? total : total - bytes.size();
 }
 
+void Session::landed(size_t size) noexcept {
+  receiver.landed(size);
+  between_frames_ = !receiver.in_payload();
+}
+
 [[gnu::always_inline]] inline size_t Session::take_frame(Bytes bytes) {
   if (const size_t size = parser_.idle() ? deliver_whole<false>(bytes) : 0) return size;
   return parser_.take(bytes, [this](const Frame& frame, Bytes head) {
