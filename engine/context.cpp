@@ -63,28 +63,39 @@ void Context::start(AddressVector& av, std::vector<Transport*> transports, Sched
 
 // Progress.
 
+/// The whole poll. progress() has a shortcut for when the first step is all that there is to do.
 bool Context::poll() {
   NETSHM_ASSERT(lock().held());
-  const bool worked = progress_.poll_transports();
+  // Arrivals and acknowledgements come back through SessionTable, and complete operations.
+  bool worked = progress_.poll_local();
+  progress_.run_timers_if_due();
+  worked |= progress_.poll_network_if_due(worked);
   fruitful_polls_ += worked;
   return has_pending() || refused_ ? do_pending(worked) : worked;
 }
 
+/// The second half of a poll: the work that the arrivals have caused.
 bool Context::do_pending(bool worked) {
   if (credits_.withholds()) credits_.resume();
-  if (!writers_.empty()) worked |= writers_.pump();
-  List<Task, &Task::hook> due;
-  for (due.swap(tasks_); !due.empty(); worked = true) {
-    Task& task = due.front();
-    due.pop_front();
-    task.run();
-  }
+  if (!writers_.empty()) worked |= writers_.pump();  // replies, credit and queued requests
+  worked |= !tasks_.empty();
+  run_tasks();  // the next steps of collectives
+  // A refused call may succeed after any progress, and also when a dead peer's sends have failed.
   if (sessions_.take_endings()) worked = refused_ = true;
   if (worked && std::exchange(refused_, false)) {
     room_news_ = true;
     completions_.wake_senders();
   }
   return worked;
+}
+
+void Context::run_tasks() {
+  List<Task, &Task::hook> due;
+  for (due.swap(tasks_); !due.empty();) {
+    Task& task = due.front();
+    due.pop_front();
+    task.run();
+  }
 }
 
 void Context::progress_fully(Reading* reading) {

@@ -210,6 +210,7 @@ class Context final : ProgressHandler::Work, AddressVector::Observer, RegionTabl
     return !writers_.empty() || !tasks_.empty() || sessions_.has_endings() || credits_.withholds();
   }
   bool do_pending(bool worked);
+  void run_tasks();
   bool unbind_locked(bool transmit_side);
   bool cut_sinks(const std::function<bool(const Inbound&)>& chosen, const Failure& failure);
   bool is_flushed() const;

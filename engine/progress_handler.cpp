@@ -91,17 +91,15 @@ uint64_t ProgressHandler::local_messages() const {
   return sum;
 }
 
-bool ProgressHandler::poll_flagged(bool worked) {
-  if (policy_.timers_handed_over()) run_timers();
-  if (!policy_.polls_network(worked, [this] { return now(); })) return worked;
-  bool network_worked = false;
-  for (Transport* each : network_) network_worked |= each->poll();
-  if (network_worked) {
+bool ProgressHandler::poll_network() {
+  bool worked = false;
+  for (Transport* each : network_) worked |= each->poll();
+  if (worked) {
     policy_.on_network_traffic();
   } else if (const uint64_t messages = local_messages(); policy_.wants_time(messages)) {
     try_resting(policy_.on_network_silence(now(), messages));
   }
-  return worked || network_worked;
+  return worked;
 }
 
 void ProgressHandler::try_resting(ProgressPolicy::Rest how) {

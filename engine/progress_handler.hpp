@@ -64,12 +64,20 @@ class ProgressHandler final : Scheduler::Client {
   bool is_idle() const { return idle_ != nullptr; }
   /// There is pending work, so polls cannot take the fast path.
   void mark_busy() { idle_ = nullptr; }
-  /// Returns whether anything happened.
-  [[gnu::always_inline]] bool poll_transports() {
+  // The steps of Context::poll. The first and the last return whether anything happened.
+  [[gnu::always_inline]] bool poll_local() {
     bool worked = false;
     for (Transport* local : local_) worked |= !local->hint.may_skip() && local->poll();
-    return policy_.has_flags() ? poll_flagged(worked) : worked;
+    return worked;
   }
+  void run_timers_if_due() {
+    if (policy_.timers_handed_over()) [[unlikely]]
+      run_timers();
+  }
+  bool poll_network_if_due(bool local_worked) {
+    return policy_.polls_network(local_worked, [this] { return now(); }) && poll_network();
+  }
+
   /// Ends an application's call. The progress thread must look after what it leaves behind.
   [[gnu::always_inline]] void leave(bool waits_for_peers, bool has_pending) {
     const bool unfinished = waits_for_peers || has_pending || automatic_;
@@ -111,7 +119,7 @@ class ProgressHandler final : Scheduler::Client {
   void schedule(Time when);
   void restart_timer(Timer timer);
   void run_timers();
-  bool poll_flagged(bool worked);
+  bool poll_network();
   void try_resting(ProgressPolicy::Rest how);
   Time arm(const std::vector<Transport*>& transports);
   bool watch_once(const std::vector<Transport*>& transports) noexcept;

@@ -283,7 +283,11 @@ class Handler : public testing::Test, public ProgressHandler::Work {
   }
 
   Lock& lock() const override { return lock_; }
-  bool poll() override { return handler.poll_transports(); }
+  bool poll() override {
+    const bool worked = handler.poll_local();
+    handler.run_timers_if_due();
+    return handler.poll_network_if_due(worked) || worked;
+  }
   bool finish_pending() override { return true; }
   bool watch_peers() override { return false; }
   bool served_rma() override { return false; }
