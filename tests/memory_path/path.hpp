@@ -1,23 +1,27 @@
 // The smallest useful path, written from the contract in peer_api/ alone. See docs/peers.md.
 //
-// A channel is two rings in shared memory, and a Unix socket. The caller sends the memory's file
-// over the socket, and the other answers with a byte. After that a byte is a doorbell, and a
-// hang-up is the channel's end. It has no fast paths, and waits for ever for a peer that is
-// stopped.
+// A channel is a Unix socket, so its bytes wait in the kernel's memory. Each side first sends a
+// hello, and a hang-up is the channel's end. It waits for ever for a peer that is stopped.
 #pragma once
 
-#include <sys/eventfd.h>
+#include <sys/epoll.h>
 
 #include <charconv>
 #include <list>
 
+#include "core/os/unix_socket.hpp"
 #include "peer_api/provider.hpp"
-#include "tests/memory_path/segment.hpp"
 
 namespace netshm::memory {
 
 /// An endpoint's name is a random number.
 inline uint64_t number_of(const Address& name) { return load<uint64_t>(name.bytes().data()); }
+
+struct Hello {
+  uint64_t name;
+  uint8_t context;
+  PeerInfo info;
+};
 
 class MemoryChannel final : public Channel {
  public:
@@ -25,161 +29,145 @@ class MemoryChannel final : public Channel {
       : Channel(owner), host_(host), hello_(hello), socket_(std::move(socket)) {}
 
   size_t write(Bytes head, Bytes body, WriteOptions /*options*/) noexcept override {
-    size_t size = ours_->outgoing.write(head);
-    if (size == head.size()) size += ours_->outgoing.write(body);
-    full_ = size < head.size() + body.size();
-    if (size > 0) wake_if_asleep();
+    size_t size = 0;
+    for (full_ = false; !full_ && !(head.empty() && body.empty());) {
+      const Bytes piece = body.first(std::min(body.size(), kLongestPacket - head.size()));
+      full_ = !send(Packet::stream, head, piece);
+      if (!full_) size += std::exchange(head, {}).size() + piece.size();
+      body = body.subspan(piece.size());
+    }
     return size;
   }
 
   void abort(int error, const char* cause) noexcept override {
     error_ = error;
     cause_ = cause;
-    host_.unwatch(fd());
     host_.request_poll(true);
   }
 
-  void wake_peer() noexcept override { send(fd(), "", 1, MSG_NOSIGNAL); }
-
-  int fd() const { return socket_.get(); }
-
   void call(const unix_socket::Name& peer) {
-    const Descriptor file = make_segment_file();
-    map(file, 0);
-    const bool called = ::connect(fd(), peer.get(), peer.size) == 0 &&
-                        unix_socket::same_user(socket_) && FileMessage().send(socket_, file);
-    if (!called) return abort(FI_ECONNREFUSED, "nobody answers at its address");
-    host_.watch(fd());
+    const bool called = ::connect(socket_.get(), peer.get(), peer.size) == 0 &&
+                        unix_socket::same_user(socket_) && send(Packet::hello, bytes_of(hello_));
+    if (!called) abort(FI_ECONNREFUSED, "nobody answers at its address");
   }
 
-  /// The handshake happens here, so that it ends even while the application is away.
-  void on_readable() {
-    Descriptor file;
-    const ssize_t size = FileMessage().receive(socket_, file);
-    if (size < 0 && errno == EAGAIN) return;
-    if (size <= 0) return abort(FI_ECONNRESET, "it hung up");
-    if (open_) return;
-    if (!ours_ && !answer(file)) return abort(FI_ECONNREFUSED, "we turned it away");
-    open_ = true;
-    host_.opened(*this, PeerInfo(theirs_->hello.info));
-  }
-
-  /// Returns whether any bytes came.
-  bool deliver() {
-    full_ = false;  // the engine writes again after this poll, if it has more
-    if (!has_bytes()) return false;
-    theirs_->outgoing.consume(host_.received(*this, theirs_->outgoing.unread()));
-    wake_if_asleep();
+  /// Takes one packet. Returns whether there was any.
+  bool receive() {
+    if (cause_) return false;
+    if (unread_.empty() && !read_packet()) return false;
+    if (!unread_.empty()) unread_ = unread_.subspan(host_.received(*this, unread_));
     return true;
   }
 
   /// Returns whether the channel is over. The engine has then been told.
   bool report_end() {
-    if (!cause_ || has_bytes()) return false;
-    if (open_) {
-      host_.closed(*this, theirs_->departed ? Fate::departed : Fate::lost, error_, cause_);
-    } else if (session) {
-      host_.refused(*this, error_, cause_);
+    if (!cause_ || !session) return cause_;
+    open_ ? host_.closed(*this, fate_, error_, cause_) : host_.refused(*this, error_, cause_);
+    return true;
+  }
+
+  /// Has `epoll` tell of the next packet, and of room. Returns false if there is work already.
+  bool arm(const Descriptor& epoll) {
+    epoll_event wanted{.events = std::exchange(full_, false) ? EPOLLIN | EPOLLOUT : EPOLLIN};
+    const int operation = std::exchange(watched_, true) ? EPOLL_CTL_MOD : EPOLL_CTL_ADD;
+    checked(epoll_ctl(epoll.get(), operation, socket_.get(), &wanted), "epoll_ctl");
+    return !cause_ && unread_.empty();
+  }
+
+  bool say_goodbye() { return send(Packet::goodbye) || errno != EAGAIN; }
+
+ private:
+  enum class Packet : uint8_t { hello, stream, goodbye };  // its first byte
+  static constexpr size_t kLongestPacket = 32 * kKiB;
+
+  static iovec part(Bytes bytes) { return {const_cast<std::byte*>(bytes.data()), bytes.size()}; }
+
+  bool send(Packet type, Bytes head = {}, Bytes body = {}) {
+    std::array parts{part(bytes_of(type)), part(head), part(body)};
+    const msghdr message{.msg_iov = parts.data(), .msg_iovlen = parts.size()};
+    return !cause_ && sendmsg(socket_.get(), &message, MSG_NOSIGNAL) > 0;
+  }
+
+  /// The rest of a payload goes straight to its place, and whatever follows it to `unread_`.
+  bool read_packet() {
+    Packet type{};
+    const MutableBytes place = open_ ? host_.landing_place(*this) : MutableBytes();
+    std::array parts{part(bytes_of(type)), part(place), part(buffer_)};
+    msghdr message{.msg_iov = parts.data(), .msg_iovlen = parts.size()};
+    const ssize_t size = recvmsg(socket_.get(), &message, 0);
+    if (size < 0) return false;
+    if (size == 0 || type == Packet::goodbye) {
+      if (size > 0) fate_ = Fate::departed;
+      abort(FI_ECONNRESET, size > 0 ? "it closed its endpoint" : "it hung up");
+    } else if (!open_) {
+      open(load<Hello>(buffer_.data()));
+    } else {
+      const size_t landed = std::min<size_t>(size - 1, place.size());
+      if (landed > 0) host_.landed(*this, landed);
+      unread_ = Bytes(buffer_).first(size - 1 - landed);
     }
     return true;
   }
 
-  /// Asks the peer for a doorbell. Returns false if there is work already.
-  bool arm() {
-    if (open_) ours_->asleep = true;
-    return !cause_ && !has_bytes() && !(full_ && ours_->outgoing.room() > 0);
-  }
-
-  void say_goodbye() {
-    if (ours_) ours_->departed = true;
-  }
-
- private:
-  void map(const Descriptor& file, size_t side) {
-    mapping_ = Mapping(file, sizeof(Segment));
-    Segment& segment = *static_cast<Segment*>(mapping_.data());
-    ours_ = &segment[side];
-    theirs_ = &segment[1 - side];
-    ours_->hello = hello_;
-  }
-
-  bool answer(const Descriptor& file) {
-    return succeeds([&] {
-      if (lseek(file.get(), 0, SEEK_END) != sizeof(Segment)) throw Violation("not a segment");
-      map(file, 1);
-      const ContextAddress peer{Address(bytes_of(theirs_->hello.name)), theirs_->hello.context};
-      if (!host_.admits(peer.address)) fail(FI_ECONNREFUSED, "there is no room for a caller");
-      host_.accepted(*this, peer);
-      wake_peer();
-    });
-  }
-
-  /// What a peer wrote before it hung up still counts. After any other failure nothing does.
-  bool has_bytes() const {
-    return open_ && (!cause_ || error_ == FI_ECONNRESET) && !theirs_->outgoing.unread().empty();
-  }
-
-  void wake_if_asleep() {
-    if (theirs_->asleep.exchange(false)) wake_peer();
+  void open(const Hello& theirs) {
+    if (!session) {
+      const ContextAddress peer{Address(bytes_of(theirs.name)), theirs.context};
+      if (!host_.admits(peer.address) || !succeeds([&] { host_.accepted(*this, peer); }))
+        return abort(FI_ECONNREFUSED, "we turned it away");
+      send(Packet::hello, bytes_of(hello_));
+    }
+    open_ = true;
+    host_.opened(*this, theirs.info);
   }
 
   TransportHost& host_;
   const Hello hello_;
   const Descriptor socket_;
-  Mapping mapping_;
-  Side* ours_ = nullptr;
-  Side* theirs_ = nullptr;
   bool open_ = false;
-  bool full_ = false;  // the last write was cut short
+  bool watched_ = false;
+  bool full_ = false;  // a write was cut short since the last arm()
+  Fate fate_ = Fate::lost;
   int error_ = 0;
   const char* cause_ = nullptr;  // set once the channel is to end
+  Bytes unread_;                 // of the buffer, which the engine has yet to take
+  std::array<std::byte, kLongestPacket> buffer_{};
 };
 
 class MemoryTransport final : public Transport {
  public:
   MemoryTransport(const Hello& hello, const Secret& key)
-      : Transport({.on_node = true, .completes_on_write = true, .polls_for_free = true}),
+      : Transport({.on_node = true, .completes_on_write = true}),
         hello_(hello),
         key_(key),
-        listener_(unix_socket::listen_at(socket_name(hello.name, hello.context), SOCK_STREAM)) {}
-
-  void start(TransportHost& host) override {
-    host_ = &host;
-    host.watch(listener_.get());
+        listener_(unix_socket::listen_at(socket_name(hello.name, hello.context), SOCK_SEQPACKET)) {
+    epoll_event callers{.events = EPOLLIN};
+    checked(epoll_ctl(epoll_.get(), EPOLL_CTL_ADD, listener_.get(), &callers), "epoll_ctl");
   }
 
+  void start(TransportHost& host) override { host_ = &host; }
+
   Channel* connect(const ContextAddress& peer, const char*& /*why_not*/) override {
-    MemoryChannel& channel = add(unix_socket::make(SOCK_STREAM));
-    const unix_socket::Name name(socket_name(number_of(peer.address), peer.context));
-    if (!succeeds([&] { channel.call(name); })) channel.abort(FI_ENOMEM, "we lack resources");
+    MemoryChannel& channel = add(unix_socket::make(SOCK_SEQPACKET));
+    channel.call(unix_socket::Name(socket_name(number_of(peer.address), peer.context)));
     return &channel;
   }
 
   bool poll() override {
+    Descriptor caller = unix_socket::accept_from(listener_);
+    if (caller && unix_socket::same_user(caller)) add(std::move(caller));
     bool busy = false;
-    for (MemoryChannel& channel : channels_) busy |= channel.deliver();
+    for (MemoryChannel& channel : channels_) busy |= channel.receive();
     return channels_.remove_if([](MemoryChannel& channel) { return channel.report_end(); }) || busy;
   }
 
-  void on_event(int fd) override {
-    if (fd == listener_.get()) succeeds([&] { accept(); });
-    for (MemoryChannel& channel : channels_) {
-      if (channel.fd() == fd) channel.on_readable();
-    }
-    eventfd_write(wake_up_.get(), 1);
-  }
-
   Time arm() override {
-    eventfd_t count = 0;
-    eventfd_read(wake_up_.get(), &count);
-    return std::ranges::all_of(channels_, &MemoryChannel::arm) ? kNever : kAtOnce;
+    const auto is_armed = [this](MemoryChannel& channel) { return channel.arm(epoll_); };
+    return std::ranges::all_of(channels_, is_armed) ? kNever : kAtOnce;
   }
 
-  int wait_fd() const override { return wake_up_.get(); }
-
+  int wait_fd() const override { return epoll_.get(); }
   bool say_goodbye() override {
-    for (MemoryChannel& channel : channels_) channel.say_goodbye();
-    return true;
+    return std::ranges::all_of(channels_, &MemoryChannel::say_goodbye);
   }
 
  private:
@@ -190,18 +178,16 @@ class MemoryTransport final : public Transport {
   }
 
   MemoryChannel& add(Descriptor socket) {
-    return channels_.emplace_back(*this, *host_, hello_, std::move(socket));
-  }
-
-  void accept() {
-    Descriptor socket = unix_socket::accept_from(listener_);
-    if (socket && unix_socket::same_user(socket)) host_->watch(add(std::move(socket)).fd());
+    MemoryChannel& channel = channels_.emplace_back(*this, *host_, hello_, std::move(socket));
+    channel.arm(epoll_);  // another thread may be asleep already
+    host_->request_poll(false);
+    return channel;
   }
 
   const Hello hello_;
   const Secret key_;
   const Descriptor listener_;
-  const Descriptor wake_up_ = make_eventfd();
+  const Descriptor epoll_ = make_epoll();
   TransportHost* host_ = nullptr;
   std::list<MemoryChannel> channels_;  // a list, since the engine points to them
 };
