@@ -10,7 +10,7 @@ namespace netshm::collectives {
 /// A coll_addr that nothing else in this process has had, and no address vector gives out.
 fi_addr_t new_collective_address();
 
-/// fi_av_set(3). As libfabric has it, the application keeps calls on one set apart.
+/// fi_av_set(3). Not thread-safe: libfabric leaves it to the application to serialise these calls.
 class AddressSet final : public Fid<fid_av_set> {
  public:
   AddressSet(AddressVectorHandle& av, const fi_av_set_attr& attr, void* context);

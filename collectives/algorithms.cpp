@@ -1,9 +1,9 @@
-// The algorithms. All have two levels: within a node, and among one member of each node.
+// The algorithms. All have two levels: within a node, and among the leaders, one for each node.
 //
 // Two rules hold throughout. Operands are combined in an order that the layout and the size fix,
-// and never in that of their arrival, so results repeat to the bit. And whom a member talks to
-// first does not depend on the size, so members whose counts differ meet and find out, where they
-// might otherwise wait for each other in different algorithms.
+// and never in that of their arrival, so results repeat to the bit. And the first member that a
+// member talks to does not depend on the size. Members whose counts differ therefore exchange a
+// message and notice the mismatch, and cannot wait for each other in different algorithms.
 #include "collectives/algorithms.hpp"
 
 #include <bit>
@@ -16,8 +16,7 @@ namespace {
 // Large data flows through a tree in segments, so that all its levels work at once.
 constexpr size_t kShortestSegment = 256 * kKiB;
 constexpr size_t kMostSegments = 64;
-// Above this, the copies of an all-to-all through the leaders cost more than the messages they
-// save.
+// Above this size, relaying an all-to-all through the leaders costs more than it saves.
 constexpr size_t kLargestRelayedShare = 256;
 
 class Planner {
@@ -120,7 +119,7 @@ class Planner {
       out_.await_receives();
       return distribute(shares);
     }
-    std::byte* packed = packed_room(const_cast<std::byte*>(source_));  // then it is only read
+    std::byte* packed = packed_room(const_cast<std::byte*>(source_));  // source_ is only read
     pack(packed, source_);
     for_other_nodes([&](size_t node) {
       out_.send(layout_.leader_of(node), packed + offset_of(node), bytes_of(node));
@@ -140,17 +139,17 @@ class Planner {
   bool leads() const { return self_ == local_.front(); }
   /// The leader of a node, counted round the ring of nodes.
   Rank leader(size_t node) const { return layout_.leader_of(node % nodes_); }
-  /// Of a node's shares, when all are packed.
+  /// Where a node's shares begin, when all shares lie in the packed order (see Layout).
   size_t offset_of(size_t node) const { return layout_.start_of(node) * share_; }
   size_t bytes_of(size_t node) const { return offset_of(node + 1) - offset_of(node); }
 
-  /// Each node starts with its next, so that they do not all turn to the same one.
+  /// Each node starts with the node after it, so that they do not all send to the same one at once.
   template <class Visit>
   void for_other_nodes(Visit visit) const {
     for (size_t step = 1; step < nodes_; ++step) visit((node_ + step) % nodes_);
   }
 
-  /// Visits at least one, even of nothing.
+  /// Calls visit(offset, length) for each segment, and once even if `size` is 0.
   template <class Visit>
   static void for_segments(size_t size, Visit visit) {
     const size_t length = segment_of(size);
@@ -163,7 +162,7 @@ class Planner {
     return std::min(size, round_up(size / kMostSegments + 1, kShortestSegment));
   }
 
-  /// Where all shares can lie node by node, given where they lie by rank.
+  /// Room for all shares in the packed order. That is `by_rank` itself if the two orders are equal.
   std::byte* packed_room(std::byte* by_rank) {
     return layout_.packed_in_rank_order() ? by_rank : out_.scratch(whole_);
   }
@@ -212,7 +211,7 @@ class Planner {
     return is_leaf(branch) ? nullptr : out_.scratch(size);
   }
 
-  /// Leaves the reduction of the subtree in `sum`, but at a leaf, and passes it on.
+  /// Reduces this member's subtree into `sum`, and sends it to the parent. A leaf just sends `own`.
   void reduce_up(const Branch& branch, const std::byte* own, std::byte* sum, size_t size) {
     const size_t room = segment_of(size);
     std::byte* inbox = out_.scratch(room * branch.children.size());
@@ -234,7 +233,8 @@ class Planner {
   /// data is reduced whole.
   void reduce_among_leaders(std::byte* data, auto cut) {
     if (cut(nodes_) <= kSmall) return allreduce_by_doubling(data, cut(nodes_));
-    // Of two nodes, the ring starts as the doubling does.
+    // An empty doubling round first keeps the second rule above. With two nodes the ring has the
+    // same first partner as the doubling, and needs no such round.
     if (nodes_ > 2) allreduce_by_doubling(nullptr, 0);
     reduce_by_ring(data, cut);
   }
@@ -302,7 +302,7 @@ class Planner {
     }
   }
 
-  /// Bruck's: a leader has the shares of the `have` nodes from its own on, and doubles that.
+  /// Bruck's algorithm: each round doubles `have`, the number of nodes whose shares a leader has.
   void allgather_by_doubling(std::byte* packed) {
     const auto for_runs = [&](size_t first, size_t count, auto visit) {
       const size_t end = std::min(first + count, nodes_);

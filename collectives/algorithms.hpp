@@ -16,7 +16,7 @@ struct Arguments {
   fi_collective_op collective;
   const void* source = nullptr;
   void* result = nullptr;
-  size_t count = 0;  // of one member's share
+  size_t count = 0;  // elements in a *share*, which is one member's part of the data
   fi_datatype datatype = FI_VOID;
   fi_op op = FI_NOOP;
   Rank root = 0;

@@ -22,7 +22,7 @@ IoList Buffers::at(const std::byte* start, size_t size) const {
 
 bool Buffers::advance(const Step& step, atomics::Kernel kernel, size_t element) {
   const size_t size = std::min(step.size - done_, hmem::kChunkSize);
-  // As in memmove, since a call may work in place.
+  // Like memmove, this goes backwards if it must, since a call may work in place.
   const size_t offset = step.to > step.from ? step.size - done_ - size : done_;
   const IoList to = at(step.to + offset, size);
   hmem::Chunk from;

@@ -16,13 +16,12 @@ class Buffers {
     return !at(step.to, step.size).on_host() || !at(step.from, step.size).on_host();
   }
 
-  /// Does one more chunk of a copy, or with a `kernel` of a combination. Returns whether that was
-  /// the last.
+  /// Copies one more chunk, or with a `kernel` combines it. Returns whether the step is complete.
   bool advance(const Step& step, atomics::Kernel kernel, size_t element);
 
  private:
   IoList source_, result_;
-  size_t done_ = 0;  // of the present step
+  size_t done_ = 0;  // bytes of the current step
 };
 
 }  // namespace netshm::collectives

@@ -9,7 +9,7 @@
 namespace netshm::collectives {
 namespace {
 
-/// Of one member's share. All shares together then still fit a message.
+/// The limit for one member's share. All shares together then still fit one message.
 constexpr size_t kLargestShare = limits::kMessageSize / kMostMembers;
 
 bool reduces(fi_collective_op collective) {
@@ -74,7 +74,7 @@ void locate_buffers(Arguments& call, bool is_root, const hmem::Locator& locator,
 int try_start(EndpointHandle& endpoint, fi_addr_t address, Arguments call, void* context,
               BufferDescriptors descs, fi_addr_t root) {
   Context& ctx = context_of(endpoint);
-  // Older manuals have a broadcast say FI_SEND or FI_RECV, which the root's address tells anyway.
+  // Older manuals tell a broadcast to pass FI_SEND or FI_RECV. We go by the root's address.
   allow_flags(call.flags,
               NETSHM_SYNC_ENTRY | NETSHM_SYNC_EXIT | FI_COMPLETION | FI_MORE | FI_SEND | FI_RECV |
                   FI_INJECT_COMPLETE | FI_TRANSMIT_COMPLETE,
@@ -108,7 +108,7 @@ ssize_t start(EndpointHandle& endpoint, fi_addr_t address, const Arguments& call
 }
 
 ssize_t barrier_with(EndpointHandle& endpoint, fi_addr_t group, uint64_t flags, void* context) {
-  flags &= ~(NETSHM_SYNC_ENTRY | NETSHM_SYNC_EXIT);  // it does both as it is
+  flags &= ~(NETSHM_SYNC_ENTRY | NETSHM_SYNC_EXIT);  // a barrier does both anyway
   return start(endpoint, group, {.collective = FI_BARRIER, .flags = flags}, context);
 }
 

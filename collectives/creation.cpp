@@ -11,7 +11,7 @@
 namespace netshm::collectives {
 namespace {
 
-// Series that are made in different ways start from different hashes.
+// The hash of a series (see directory.hpp) starts from how its groups are made.
 enum Origin : uint64_t { kJoined = 1, kLocal, kExchanged };
 
 /// What a member tells the others through the application's allgather.
@@ -26,13 +26,14 @@ struct Card {
 
 uint64_t hash_of(std::string_view text) { return mix(0, bytes_at(text.data(), text.size())); }
 
-/// All that an address tells of its node.
+/// A node label for the Layout, guessed from the part of the address before its port.
 uint64_t label_by_address(const AddressVectorHandle& av, const Address& address) {
   const std::string name = av.format().to_text(address);
   return hash_of(std::string_view(name).substr(0, name.rfind(':')));
 }
 
-/// Shared memory reaches the endpoints of one user in one network namespace of one kernel.
+/// The exact node label of this endpoint. Shared memory reaches the endpoints of one user in one
+/// network namespace of one kernel, so the label is a hash of those three.
 uint64_t own_label(const EndpointHandle& endpoint) {
   if (std::ranges::none_of(context_of(endpoint).transports(), &Transport::local))
     return Layout::kAlone;
@@ -51,7 +52,7 @@ void check_size(size_t size) {
   }
 }
 
-/// The series is a hash of the members' names, and the labels are what those names tell.
+/// The series is a hash of the members' addresses, and the labels are guessed from the addresses.
 Membership membership_of(const EndpointCore& core, std::vector<fi_addr_t> members, Origin origin) {
   check_size(members.size());
   AddressVectorHandle& av = *core.av();
@@ -97,7 +98,8 @@ std::vector<Card> exchange_cards(const EndpointHandle& endpoint, const netshm_gr
   return cards;
 }
 
-/// An address that is there already is not inserted again, so that one removal still removes it.
+/// Inserts a member's address unless it is there already. A second insertion would take a second
+/// fi_av_remove, of which the application knows nothing.
 fi_addr_t enter(AddressVectorHandle& av, const Card& card) {
   const Address name = av.format().parse(card.name.data(), card.name_size).value_or(Address());
   fi_addr_t address = av.names_of(name).index;

@@ -1,4 +1,5 @@
-// The three ways to a group. They differ in how the members come to agree on an id and a layout.
+// The three ways to make a group: fi_join_collective, and create_group with or without an
+// allgather. They differ in how the members agree on an id and a layout.
 #pragma once
 
 #include <netshm/collective.h>
@@ -7,7 +8,7 @@
 
 namespace netshm::collectives {
 
-/// The engine of an endpoint that can do collectives; throws for any other.
+/// The context of an endpoint that can do collectives. Throws for any other endpoint.
 Context& context_of(const EndpointHandle& endpoint);
 
 int join(EndpointHandle& endpoint, const fi_collective_addr& members, uint64_t flags, fid_mc** out,

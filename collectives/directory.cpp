@@ -34,16 +34,17 @@ std::optional<int> Directory::refusal_of(const Frame& frame, const Peer& sender)
     error = group->verdict_on(share);
   } else if (was_made(share.group)) {
     error = verdict_of_closed_group(share);
-    // Its sender may never wait for us, and so never inquire.
+    // The sender may never wait for us in this operation, and would then send no inquiry.
     answer(sender, share, Envelope::Type::failure, error);
   }
   if (error == 0) return {};
-  // A share that only lacked credit to be eager is dropped as quietly. Its sender would take an
-  // error for a loss.
+  // A share that came as a rendezvous only for lack of credit is dropped silently, as an eager one
+  // would be. Its sender would take an error to mean that the share was lost.
   return frame.flags & Frame::kMayBuffer ? 0 : error;
 }
 
-// A notice for a group that is yet to be made is dropped. Its operations will inquire.
+// A notice for a group that we have yet to make is dropped. That group's operations will learn the
+// same by their inquiries.
 void Directory::on_notice(const Frame& frame, const Peer& sender) {
   const Envelope notice = Envelope::of(frame);
   Entry* group = find_open(notice.group);

@@ -5,9 +5,9 @@
 // first group has the series' hash as its id, and each later one the next number. So no message
 // suits two groups, and one count tells which groups of a series have been made.
 //
-// An operation that waits sends inquiries to the members that it waits for. The directory answers
-// when the wait is in vain, also for a group that is long closed. The answer queues behind all
-// shares, so a receive that is still unmatched when it arrives will never be matched.
+// An operation that waits sends *inquiries* to the members that it waits for. A member's directory
+// answers only if nothing more will come, and does so even for a group that it closed long ago. The
+// answer is sent after all shares, so a receive that is unmatched when it arrives can be failed.
 #pragma once
 
 #include <map>
@@ -20,12 +20,12 @@ namespace netshm::collectives {
 /// Needs the context's lock, also to be destroyed.
 class Directory final : CollectiveScreen, Task {
  public:
-  /// An open group. Only on_keepalive() may send.
+  /// An open group. Only on_keepalive() may send: the other calls interrupt the context's work.
   class Entry {
    public:
-    /// Why this member will take no more shares of the envelope's operation, or 0.
+    /// The error for which this member takes no more shares of the envelope's operation, or 0.
     virtual int verdict_on(const Envelope& envelope) const = 0;
-    /// Returns why it will send the inquirer nothing more for that operation, or 0.
+    /// The error for which this member will send the inquirer no more for that operation, or 0.
     virtual int on_inquiry(const Envelope& inquiry, const Peer& sender) = 0;
     virtual void on_failure(const Envelope& notice, const Peer& sender) = 0;
     virtual void on_keepalive() = 0;
@@ -41,19 +41,20 @@ class Directory final : CollectiveScreen, Task {
 
   /// The id of the next group of this series. After this, advance() cannot throw.
   uint64_t next_id(uint64_t series) { return series + made_[series]; }
-  /// That group has been made.
+  /// Notes that the group with next_id() has been made.
   void advance(uint64_t series) { ++made_[series]; }
 
   void add(uint64_t id, Entry& group) { open_.emplace(id, &group); }
-  /// A member often closes a group because of its last failure. The others may not have heard of
-  /// that yet, and are to get its error, and not that of the close.
+  /// A member often closes a group because an operation has failed. Members that inquire about that
+  /// operation later must get its error, and not FI_ECANCELED, so `last` is remembered.
   void remove(uint64_t id, std::optional<LoneFailure> last) noexcept;
   bool is_open(uint64_t id) const { return open_.contains(id); }
-  /// Some shares that are held may have lost their operation.
+  /// Has the next poll drop the unexpected shares whose operation has failed or ended.
   void review_held();
 
  private:
-  static constexpr size_t kMostAnswers = 4096;  // that wait to be sent; an inquiry is repeated
+  static constexpr size_t kMostAnswers =
+      4096;  // unsent; if one is dropped, the inquiry comes again
 
   struct Answer {
     ContextAddress to;

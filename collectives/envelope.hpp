@@ -15,8 +15,8 @@ namespace netshm::collectives {
 struct Envelope {
   enum class Type : uint8_t {
     share,    // the detail is a signature of the sender's arguments
-    inquiry,  // the sender is still waiting for us in this operation; the detail is the same
-    no_more,  // answers that: the sender will send nothing more for it; the detail is a Blame
+    inquiry,  // the sender still waits for us in this operation; the detail is a signature
+    no_more,  // answers an inquiry: no share will follow; the detail is a Blame
     failure,  // the operation has failed; the detail is a Blame
   };
 
@@ -57,7 +57,7 @@ struct Envelope {
 /// Why an operation has failed.
 struct Blame {
   static constexpr unsigned kErrorBits = 12;
-  /// As the culprit of a notice: its sender, whose closed group no longer knows its rank.
+  /// The culprit is the notice's sender, which has closed the group and no longer knows its rank.
   static constexpr Rank kSender = 1 << 24;
 
   static Blame of(const Envelope& notice) {

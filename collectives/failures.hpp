@@ -21,7 +21,7 @@ struct LoneFailure {
 /// The operations of a group that have failed, here or at another member.
 class Failures {
  public:
-  /// Returns false if that was known.
+  /// Returns false if the failure was known already.
   bool record(uint64_t operation, const Blame& blame) noexcept;
   /// Why the operation has failed, if it has. It need not have started here.
   std::optional<Blame> verdict_on(uint64_t operation) const {
@@ -36,7 +36,8 @@ class Failures {
   }
 
  private:
-  /// The oldest is forgotten to make room. An operation that then waits learns by its inquiry.
+  /// The oldest failure is forgotten to make room. An operation that starts later and waits in vain
+  /// learns of the failure by its inquiry.
   static constexpr size_t kRemembered = 2 * kMostOperations;
 
   std::map<uint64_t, Blame> alone_;

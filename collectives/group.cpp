@@ -35,7 +35,8 @@ Group::~Group() {
 
 int Group::close() {
   if (inherited()) return 0;
-  const Use<EndpointHandle> endpoint = endpoint_;  // whose lock this is
+  const Use<EndpointHandle> endpoint =
+      endpoint_;  // keeps the context and its lock alive after we are freed
   Context& ctx = mailbox_.ctx();
   int result = 0;
   retry_with(ctx.lock(), [&] {
@@ -44,7 +45,8 @@ int Group::close() {
     while (!running_.empty()) {
       if (!running_.front().cancel()) return false;
     }
-    // To call all members would cost each pair a connection. The others learn when they call us.
+    // Only connected members are told, or every pair would need a connection. The others learn of
+    // the close when they send to us.
     if (self_ && !failures_.has_ended_by(next_number_))
       tell(Audience::connected, next_number_, {FI_ECANCELED, *self_});
     result = Object::close();
@@ -95,15 +97,14 @@ void Group::launch(const Arguments& call, void* context) {
   operation.run();
 }
 
-// Failures. The member that finds one tells all others, since they may be waiting for it.
-
+// The member that finds a failure tells all others, since they may be waiting for that member.
 void Group::failed(uint64_t operation, const Blame& blame, bool found_here) noexcept {
   end_reported_ |= ends_group(blame.error);
   if (record_failure(operation, blame) && found_here) tell(Audience::all, operation, blame);
   hub_.directory->review_held();
 }
 
-/// Returns whether it is news.
+/// Returns false if the failure was known already.
 bool Group::record_failure(uint64_t operation, const Blame& blame) noexcept {
   if (!failures_.record(operation, blame)) return false;
   for (Operation& each : running_) {
@@ -133,7 +134,7 @@ void Group::on_failure(const Envelope& notice, const Peer& sender) {
 int Group::verdict_on(const Envelope& envelope) const {
   const uint64_t operation = envelope.operation_near(next_number_);
   if (const auto verdict = failures_.verdict_on(operation)) return verdict->error;
-  // A member that still has business with an operation that is over here has other arguments.
+  // If a member sends or waits in an operation that has ended here, its arguments differ from ours.
   const uint64_t oldest_open = running_.empty() ? next_number_ : running_.front().number();
   return operation < oldest_open ? FI_EINVAL : 0;
 }

@@ -28,7 +28,7 @@ struct Hub final : CollectiveState {
 
   Context& ctx;
   BufferPool scratch;
-  /// By their own addresses, and by those of the sets that they were joined with.
+  /// By coll_addr. A joined group is also listed under the address of its set.
   boost::container::flat_map<fi_addr_t, Group*> groups;
   std::unique_ptr<Directory> directory;
 };
@@ -45,7 +45,7 @@ struct Membership {
 /// The fid_mc of a collective group. All but close() needs the context's lock.
 class Group final : public Fid<fid_mc>, public Operation::Host, Directory::Entry {
  public:
-  /// The next of its series, which the caller advances once nothing can fail any more.
+  /// Makes the next group of its series. The caller calls Directory::advance once nothing can fail.
   Group(EndpointHandle& endpoint, Membership membership, void* context);
   ~Group() override;
   /// Operations that are under way, and later ones, fail with FI_ECANCELED on all members.
@@ -88,7 +88,7 @@ class Group final : public Fid<fid_mc>, public Operation::Host, Directory::Entry
 
   State state_ = State::ready;
   EventQueue* events_ = nullptr;  // the endpoint keeps it open
-  bool end_reported_ = false;     // by an operation's error
+  bool end_reported_ = false;     // an operation's error has told the application of the end
   uint64_t next_number_ = 0;
   std::deque<Operation> operations_;
   List<Operation, &Operation::group_hook> running_, spare_;

@@ -24,8 +24,9 @@ class Layout {
   /// The label of a member that shares memory with nobody.
   static constexpr uint64_t kAlone = UINT64_MAX;
 
-  /// Members with equal labels form a node. If that is all of them there is no link to spare, and
-  /// each counts as a node, which saves the two hops through a leader.
+  /// Members with equal labels form a node, whose first member is its *leader*. If all labels are
+  /// equal there is no network traffic to save. Then each member counts as a node of its own, which
+  /// avoids the two hops through a leader.
   explicit Layout(std::span<const uint64_t> labels);
 
   size_t size() const { return packed_.size(); }
@@ -35,7 +36,7 @@ class Layout {
     return std::span(packed_).subspan(starts_[node], starts_[node + 1] - starts_[node]);
   }
   Rank leader_of(size_t node) const { return packed_[starts_[node]]; }
-  /// Who speaks for a node in an operation with a root.
+  /// The member that sends and receives for a node in an operation with a root.
   Rank head_of(size_t node, Rank root) const {
     return node == node_of(root) ? root : leader_of(node);
   }
@@ -46,9 +47,9 @@ class Layout {
   /// Where a node starts in the packed order. Takes nodes() too.
   size_t start_of(size_t node) const { return starts_[node]; }
 
-  /// In a binary tree over the rank's node, under its leader.
+  /// The rank's neighbours in a binary tree over its node, with the leader at the top.
   Branch within_node(Rank rank) const;
-  /// In a binary tree of such trees, which enters each node once.
+  /// The rank's neighbours in a tree with `root` at the top, which enters each node only once.
   Branch under_root(Rank rank, Rank root) const;
 
  private:

@@ -73,7 +73,7 @@ bool Mailbox::send(Rank to, const Envelope& share, Bytes bytes, const Completion
       .cq_data = share.data(),
       .data_places = places};
   if (ctx_.submit_locked(request) != 0) return false;
-  // The path may be holding it back for more of a burst, but what comes next is a wait.
+  // The path may hold the share back to coalesce a burst, but the schedule is about to wait.
   ctx_.flush(members_[to]);
   return true;
 }

@@ -23,8 +23,7 @@ inline uint64_t mix(uint64_t hash, Bytes bytes) {
 /// waits for a notice: a member that misses one learns the same by its next inquiry.
 void send_notice(Context& ctx, Peer& peer, const Envelope& notice) noexcept;
 
-/// Needs the context's lock, also to be destroyed. Sends return false when they must be tried
-/// again.
+/// Needs the context's lock, also to be destroyed. A send returns false if it must be tried again.
 class Mailbox final : Listener {
  public:
   Mailbox(Context& ctx, uint64_t id, std::vector<fi_addr_t> members);
@@ -47,15 +46,15 @@ class Mailbox final : Listener {
             Places places = {});
   void receive(Rank from, const Envelope& share, MutableBytes room,
                const CompletionContext& completion, Places places);
-  /// The error with which a share for this member was lost, or 0. No other share may follow a lost
-  /// one, since it could match the receive that waits for that.
+  /// The error with which a share for this member was lost, or 0. No share may follow a lost one,
+  /// since it could match the receive that waits for the lost one.
   int loss_to(Rank rank) const {
     if (losses_.empty()) [[likely]]
       return loss_to_all_;
     const auto found = losses_.find(rank);
     return found == losses_.end() ? loss_to_all_ : found->second;
   }
-  /// Leaves it to the endpoint's close to report those losses.
+  /// Has fi_close of the endpoint report the lost shares.
   void pass_on_losses() const;
 
   /// An error that names the member.
@@ -69,7 +68,7 @@ class Mailbox final : Listener {
   std::vector<fi_addr_t> members_;
   std::unordered_map<fi_addr_t, Rank> ranks_;
   std::unordered_map<Rank, int> losses_;
-  int loss_to_all_ = 0;  // for one that there was no memory to record
+  int loss_to_all_ = 0;  // set if there was no memory to record a loss in losses_
 };
 
 }  // namespace netshm::collectives

@@ -41,7 +41,7 @@ void Operation::run() {
       fail_here(error, group_.self(), cause_of(error, "it could not send or receive"));
     }
   }
-  // If a neighbour is still writing to a buffer, the end of that receive has us run again.
+  // withdraw() fails while a local peer writes to a buffer. When that receive ends, we run again.
   if (state_ == State::failing && group_.mailbox().ctx().withdraw(*this, {blame_.error, cause_})) {
     group_.failed(number(), blame_, found_here_);
     finish();
@@ -84,7 +84,7 @@ bool Operation::start_transfer(Step& step) {
     return true;
   }
   const IoList memory = buffers_.at(sending ? step.from : step.to, step.size);
-  // A copy spares the wait for an acknowledgement.
+  // An injected share is copied, so the operation need not wait for its acknowledgement.
   if (sending && step.size <= kSmall) {
     if (memory.on_host()) return mailbox.inject(step.peer, share_, {step.from, step.size});
     std::vector<std::byte> copy(step.size);
@@ -92,7 +92,7 @@ bool Operation::start_transfer(Step& step) {
     return mailbox.inject(step.peer, share_, copy);
   }
   const CompletionContext completion{&step, 0, this};
-  step.pending = true;  // first, as it may complete at once
+  step.pending = true;  // before it starts, as it may complete at once
   if (!sending) {
     ++receives_;
     mailbox.receive(step.peer, share_, {step.to, step.size}, completion, memory.places());
@@ -119,6 +119,7 @@ void Operation::completed(void* context, int error, size_t size, uint64_t data) 
   if (--unfinished == 0) group_.mailbox().ctx().defer(*this);
 }
 
+/// Inquires after 1, 2, 4 and 8 keepalives without a step, and then after every eighth.
 void Operation::on_keepalive() noexcept {
   if (std::exchange(next_at_keepalive_, next_) != next_) keepalives_ = 0;
   const uint64_t waited = keepalives_++;

@@ -6,20 +6,20 @@
 
 namespace netshm::collectives {
 
-/// One member's part of one collective, under way. Its group uses it again afterwards. Needs the
-/// context's lock.
+/// One member's part of one collective, under way. The group reuses the object afterwards.
+/// Needs the context's lock.
 ///
 /// Each message carries a signature of the sender's arguments as its remote CQ data. A receive is
 /// never longer than this member's own arguments allow, and fails unless the signatures are equal.
 class Operation final : Listener, Task {
  public:
-  /// Its group.
+  /// What an operation needs of its group.
   class Host {
    public:
     virtual Rank self() const = 0;
     virtual const Layout& layout() const = 0;
     virtual Mailbox& mailbox() = 0;
-    /// It has let go of its buffers. A failure that is `found_here` is news to the other members.
+    /// The operation has let go of its buffers. If `found_here`, the other members must be told.
     virtual void failed(uint64_t operation, const Blame& blame, bool found_here) noexcept = 0;
     virtual void finished(Operation& operation, const Failure* failure) noexcept = 0;
 
@@ -31,19 +31,19 @@ class Operation final : Listener, Task {
 
   /// Throws if there is no memory, and then nothing has happened.
   void prepare(const Arguments& call, uint64_t number, void* context);
-  /// Goes on as far as it can. At the end it tells its group, which may have it prepared anew.
+  /// Takes steps until one has to wait. After the last, it calls Host::finished.
   void run() override;
 
-  /// Asks the members that it has long been waiting for whether that is in vain.
+  /// Asks the members that the operation has long been waiting for whether their shares will come.
   void on_keepalive() noexcept;
-  /// Fails unless the inquirer's arguments are its own.
+  /// Fails the operation if the inquirer's arguments differ from ours.
   void on_inquiry(const Envelope& inquiry, Rank sender);
 
   /// These take effect in the next run().
   void fail_here(int error, Rank culprit, const char* cause);
   void fail_as_told(const Blame& blame);
-  /// Ends it now. Returns false, and must be called again, while a neighbour is writing to one of
-  /// its buffers.
+  /// Ends the operation now. Returns false, and must be called again, while a local peer is writing
+  /// to one of its buffers.
   bool cancel();
 
   uint64_t number() const { return share_.operation; }
@@ -55,7 +55,7 @@ class Operation final : Listener, Task {
   enum class State { running, failing, over };
 
   void completed(void* context, int error, size_t size, uint64_t data) override;
-  /// These return whether they are through.
+  /// These return false if the step must wait, or be tried again.
   bool take_steps();
   bool take(Step& step);
   bool start_transfer(Step& step);
@@ -65,7 +65,7 @@ class Operation final : Listener, Task {
   Schedule schedule_;
   Buffers buffers_;
   CompletionContext completion_;
-  Envelope share_{};  // of all its messages
+  Envelope share_{};  // the envelope of all its shares
   atomics::Kernel kernel_ = nullptr;
   size_t element_ = 0;
 

@@ -20,8 +20,8 @@ struct Step {
   bool pending = false;  // a send or a receive that has started and not ended
 };
 
-/// Steps start in order. Sends and receives then go on by themselves, and those between two members
-/// match in the order in which they started. It keeps its memory when it is cleared.
+/// Steps start in order. Sends and receives then proceed on their own, and those between two
+/// members match in the order in which they started. clear() keeps the capacity for the next plan.
 class Schedule {
  public:
   explicit Schedule(BufferPool& pool) : pool_(pool) {}

@@ -22,8 +22,8 @@ const fi_av_attr& checked_attributes(const fi_av_attr& attr) {
   return attr;
 }
 
-/// The name `steps` after `name`: an IP address counts up, and so does any other name's last
-/// number.
+/// The name that comes `steps` after `name`, for fi_av_insertsym. An IP address counts up as a
+/// whole, and any other name by the number at its end.
 std::string counted_up(const std::string& name, size_t steps) {
   if (steps == 0) return name;
   for (const int family : {AF_INET, AF_INET6}) {
@@ -89,7 +89,7 @@ int insert_range(Av& av, const char* node, size_t nodes, const char* service, si
   if (nodes > limits::kAddresses || services > limits::kAddresses) {
     fail(FI_EINVAL, "fi_av_insertsym: {} nodes of {} services are too many", nodes, services);
   }
-  if (nodes > 1) counted_up(node, 1);  // refuses the whole call if they cannot be counted
+  if (nodes > 1) counted_up(node, 1);  // throws before anything is inserted, if it cannot count
   if (services > 1) counted_up(service, 1);
   const auto nth = [&](size_t i) {
     return av.format().resolve(counted_up(node, i / services).c_str(),

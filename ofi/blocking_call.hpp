@@ -6,11 +6,11 @@
 
 namespace netshm {
 
-/// One call of fi_cq_sread or its like: its timeout, and what signals and pthread_cancel do to it.
+/// One call that waits, such as fi_cq_sread: its timeout, and the effect of signals and cancelling.
 ///
-/// Such a call may sleep and make progress many times, and a handler that ran between two sleeps
-/// would go unnoticed. So a call that returns on a signal holds signals back, and lets them in only
-/// while it sleeps. Each method is a cancellation point, so the caller holds no lock.
+/// Such a call sleeps and polls by turns, and would miss a signal whose handler ran between two
+/// sleeps. A call that must return on a signal therefore blocks signals except while it sleeps.
+/// Each method is a cancellation point, so the caller must hold no lock.
 class BlockingCall {
  public:
   enum class OnSignal { returns, goes_on };
@@ -21,15 +21,15 @@ class BlockingCall {
   BlockingCall& operator=(const BlockingCall&) = delete;
   ~BlockingCall();
 
-  /// Whether it must return with nothing. Asked before each sleep.
+  /// Whether the time is up or a signal has come. The caller asks before each sleep.
   bool is_over();
-  /// Until `fd` is readable, `limit` has come, or the call is over.
+  /// Sleeps until `fd` is readable, `limit` has come, or the call is over.
   void sleep(int fd, Time limit);
 
  private:
   const Time deadline_;
   const OnSignal on_signal_;
-  std::optional<sigset_t> callers_mask_;  // once signals are held back
+  std::optional<sigset_t> callers_mask_;  // set once we have blocked signals
   bool interrupted_ = false;
   unsigned rounds_ = 0;
 };

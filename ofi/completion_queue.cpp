@@ -10,7 +10,7 @@ namespace {
 // A reader that always finds entries must still drive its endpoints.
 constexpr uint32_t kMostReadsWithoutProgress = 64;
 
-// Each format is a prefix of the next.
+// The size of an entry in each fi_cq_format. Each format is a prefix of the next.
 constexpr std::array kStrides = {sizeof(fi_cq_entry), sizeof(fi_cq_msg_entry),
                                  sizeof(fi_cq_data_entry), sizeof(fi_cq_tagged_entry)};
 
@@ -59,10 +59,10 @@ CompletionQueue::CompletionQueue(Object& domain, DueWork& triggers, uint32_t api
   return result;
 }
 
-/// For a queue that has entries.
+/// fi_cq_read on a queue that has entries already. It usually takes them without a poll.
 [[gnu::noinline]] ssize_t CompletionQueue::read_waiting(void* out, size_t count,
                                                         fi_addr_t* sources) {
-  // Threads may race on the count of reads, which then only runs a little late.
+  // Threads may race on this count. At worst the next poll comes a few reads later.
   const uint32_t reads = reads_without_progress_.load(std::memory_order_relaxed) + 1;
   const bool drives = count == 0 || !out || reads > kMostReadsWithoutProgress;
   reads_without_progress_.store(drives ? 0 : reads, std::memory_order_relaxed);
@@ -71,6 +71,7 @@ CompletionQueue::CompletionQueue(Object& domain, DueWork& triggers, uint32_t api
   return take_waiting(out, count, sources, drives);
 }
 
+/// While the queue is empty, the poll writes its completions straight into the caller's array.
 [[gnu::always_inline]] inline ssize_t CompletionQueue::read_from(void* out, size_t count,
                                                                  fi_addr_t* sources) {
   if (!buffer_.empty() || !out) return read_waiting(out, count, sources);
@@ -98,7 +99,7 @@ CompletionQueue::CompletionQueue(Object& domain, DueWork& triggers, uint32_t api
 
 ssize_t CompletionQueue::read_error(fi_cq_err_entry* out, uint64_t /*flags*/) {
   const ssize_t result = take_error(&required(out, "buf"));
-  // MPI_Probe spins on peeks that find nothing, and never sees its queue empty.
+  // MPI_Probe spins on peeks that end in FI_ENOMSG. Its queue is never empty, but it is idle.
   if (result != 1 || out->err == FI_ENOMSG) read_nothing();
   return result;
 }
@@ -126,8 +127,8 @@ ssize_t CompletionQueue::take_error(fi_cq_err_entry* out) {
 ssize_t CompletionQueue::wait_from(void* out, size_t count, fi_addr_t* sources,
                                    const void* condition, int timeout) {
   require_wait_object();
-  // The pointer's value is the threshold. One that no queue can reach, such as the address of a
-  // number, is ignored, as fi_cq(3) allows.
+  // The threshold is the value of the pointer itself. If no queue can grow that long, as when the
+  // application passes the address of a number, we ignore the threshold, as fi_cq(3) allows.
   const auto asked = reinterpret_cast<size_t>(condition);
   const size_t threshold =
       has_threshold_ && asked > 0 && asked <= buffer_.crowd() ? std::min(asked, count) : 1;
@@ -138,7 +139,7 @@ ssize_t CompletionQueue::wait_from(void* out, size_t count, fi_addr_t* sources,
   }
   ssize_t result = -FI_EAGAIN;
   bool ended = false;
-  // Taking is part of the condition, as another thread may be after the same entries.
+  // `done` takes the entries itself, or another thread could take them after it has said yes.
   const auto done = [&] {
     if (ended) return true;
     bool enough = false;

@@ -35,7 +35,7 @@ class CompletionQueue final : public Fid<fid_cq>, public Waitable {
   }
   ssize_t take_waiting(void* out, size_t count, fi_addr_t* sources, bool drives);
   ssize_t take_error(fi_cq_err_entry* out);
-  /// An owner reads its peer's queue under a lock of its own.
+  /// Never yields for an fi_peer(3) owner, which reads its peer's queue with its own lock held.
   [[gnu::always_inline]] void read_nothing() {
     if (!buffer_.has_owner()) polled_in_vain();
   }
@@ -44,11 +44,11 @@ class CompletionQueue final : public Fid<fid_cq>, public Waitable {
   static fi_ops_cq cq_ops;
 
   CompletionBuffer buffer_;
-  size_t stride_ = 0;  // of the application's format
+  size_t stride_ = 0;  // the size of an entry in the application's format
   std::atomic<uint32_t> reads_without_progress_ = 0;
 
-  Lock lock_;          // guards these three, and is taken before the buffer's
-  Failure last_read_;  // what fi_cq_readerr has pointed to
+  Lock lock_;          // guards the next three, and is taken before the buffer's lock
+  Failure last_read_;  // the err_data of the last fi_cq_readerr points into this
   uint64_t signals_ = 0;
   bool signal_pending_ = false;
 

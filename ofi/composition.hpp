@@ -1,4 +1,5 @@
-// What an entry is made of. plugin/ chooses the parts, which nothing here may include.
+// What an entry of fi_getinfo is made of. plugin/ chooses the parts, so that ofi/ includes neither
+// the providers nor the collectives.
 #pragma once
 
 #include "ofi/address_vector.hpp"
@@ -15,7 +16,7 @@ struct CollectiveCalls {
   int (*join)(EndpointHandle& endpoint, const fi_collective_addr& members, uint64_t flags,
               fid_mc** out, void* context);
   int (*query)(fi_collective_op collective, fi_collective_attr& attr, uint64_t flags);
-  /// What fi_open_ops gives for that name.
+  /// fi_open_ops on an endpoint gives `extension` for `extension_name`.
   const char* extension_name;
   void* extension;
 };

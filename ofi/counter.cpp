@@ -35,7 +35,7 @@ void Counter::count(bool succeeded) {
 
 void Counter::count_many(uint64_t successes) {
   if (!owner_) return change(&Values::successes, successes, true);
-  // An owner takes them one by one, and the number is a peer's word.
+  // An owner counts one at a time. The number comes from a peer's shared memory, so we bound it.
   constexpr uint64_t kMostAtOnce = 1 << 24;
   for (uint64_t left = std::min(successes, kMostAtOnce); left > 0; --left) owner_(true);
 }
@@ -67,7 +67,8 @@ Counter::Values Counter::values() {
 }
 
 int Counter::close() {
-  // Another thread may be firing work that has counted here, and has yet to let go of us.
+  // Another thread may be starting triggered work that has just counted here, and still uses this
+  // counter. fire() waits for that thread, so the application gets no stray -FI_EBUSY.
   if (!inherited()) triggers().fire();
   return Object::close();
 }
@@ -80,14 +81,15 @@ Counter::~Counter() {
 template <uint64_t Counter::Values::*Which>
 uint64_t Counter::read() {
   succeeds([this] { progress(); });  // this call has no way to report an error
-  if (!owner_) polled_in_vain();     // which is so only if nothing has been sent or received
+  if (!owner_) polled_in_vain();     // it yields only if nothing has been sent or received
   return values().*Which;
 }
 
 template <uint64_t Counter::Values::*Which, bool Adds>
 int Counter::write(uint64_t value) {
   if constexpr (!Adds) {
-    // A full poll could complete operations that the caller means to count from here.
+    // Peers' accesses to mapped regions must be counted before the value is set. A full poll would
+    // do that too, but could complete operations that the caller means to count afterwards.
     contexts().for_each([](Context& ctx) {
       const Lock::Guard guard(ctx.lock());
       ctx.collect_accesses();

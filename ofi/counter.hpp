@@ -8,7 +8,7 @@ namespace netshm {
 /// fi_cntr(3). Thread-safe.
 class Counter final : public Fid<fid_cntr>, public Waitable, public Listener, public EventCounter {
  public:
-  /// If set, it is another provider's counter, and takes our counts as in fi_peer(3).
+  /// With FI_PEER, this passes each count on to the counter of the owner; see fi_peer(3).
   using Owner = std::function<void(bool succeeded)>;
 
   Counter(Object& domain, DueWork& triggers, DomainCounters& domain_counters,
@@ -22,23 +22,23 @@ class Counter final : public Fid<fid_cntr>, public Waitable, public Listener, pu
   /// From now on reading it drives every endpoint of the domain, since any of them may count here.
   void follow_domain() { domain_counters_.add(*this); }
   bool has_owner() const { return owner_ != nullptr; }
-  /// As the completion counter of deferred work.
+  /// Called when deferred work completes that has this as its completion counter.
   void completed(void* /*context*/, int error, size_t, uint64_t) final { count(error == 0); }
 
   struct Values {
     uint64_t successes = 0;
     uint64_t errors = 0;
-    /// Stops at the largest value, which an application may have set.
+    /// The sum saturates, since an application may have set either count to the maximum.
     uint64_t total() const { return successes + std::min(errors, UINT64_MAX - successes); }
     uint64_t towards_threshold(bool counts_errors) const {
       return counts_errors ? total() : successes;
     }
   };
   Values values();
-  /// Sets or adds, without running what that triggers.
+  /// Sets or adds. Triggered work that becomes due is only flagged, and starts later.
   void change(uint64_t Values::*which, uint64_t value, bool adds);
-  /// Has the triggers told as soon as that kind of count reaches `threshold`, if any. Returns the
-  /// highest that it has been since the last call, so that a reset loses no trigger.
+  /// Asks for DueWork::alert() once the successes, or with `counts_errors` the total, reach
+  /// `threshold`. Returns the highest value since the last call, so a reset loses no trigger.
   uint64_t watch(bool counts_errors, std::optional<uint64_t> threshold);
 
   bool has_news(Asker asker) override;
@@ -61,7 +61,7 @@ class Counter final : public Fid<fid_cntr>, public Waitable, public Listener, pu
 
   Lock lock_;
   Values values_;
-  std::array<Watch, 2> watches_;  // without errors, and with them
+  std::array<Watch, 2> watches_;  // indexed by `counts_errors`
   bool news_for_wait_ = false;
   bool news_for_poll_ = false;
   DomainCounters& domain_counters_;

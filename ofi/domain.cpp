@@ -36,7 +36,7 @@ int Domain::control(int command, void* argument) {
       required(raw.key, "key") = load<uint64_t>(&required(raw.raw_key, "raw_key"));
       return 0;
     }
-    case FI_UNMAP_KEY: return 0;  // mapping it took nothing
+    case FI_UNMAP_KEY: return 0;  // fi_mr_map_raw has allocated nothing
     default: return Object::control(command, argument);
   }
 }

@@ -22,12 +22,11 @@ class Domain : public Fid<fid_domain> {
   const std::string& name() const { return name_; }
   const Settings& settings() const { return settings_; }
   const Secret& key() const { return key_; }
-  /// Those of the entry that it was opened with.
   uint64_t caps() const { return caps_; }
   bool progresses_itself() const { return automatic_; }
   /// Whether another provider uses this domain as its peer, through fi_peer(3).
   bool has_foreign_owner() const { return has_foreign_owner_; }
-  /// The one bound to the domain, if any.
+  /// Null unless one is bound.
   EventQueue* event_queue() const { return event_queue_.get(); }
   hmem::Locator& locator() { return locator_; }
   const hmem::Locator& locator() const { return locator_; }

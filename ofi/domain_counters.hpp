@@ -10,9 +10,9 @@
 
 namespace netshm {
 
-/// The counters of regions and of deferred work. They are bound to no endpoint, yet any endpoint of
-/// the domain may move them, so they drive them all, and are woken by them all. Thread-safe; no
-/// context may be locked.
+/// The counters of regions and of deferred work. They are bound to no endpoint, but any endpoint of
+/// the domain may count on them. Reading such a counter therefore polls every context, and any
+/// context wakes a thread that sleeps on it. Thread-safe; the caller must hold no context's lock.
 class DomainCounters {
  public:
   void add(Context& ctx) {
@@ -26,7 +26,7 @@ class DomainCounters {
     for (Waitable* counter : counters_) counter->remove_context(ctx, this);
   }
 
-  /// A shared queue holds receives even while it serves no context.
+  /// Listed apart, since a shared receive queue can hold deferred receives while it has no context.
   Observers<ReceiveQueue>& shared_queues() { return shared_queues_; }
 
   void add(Waitable& counter) {
@@ -34,7 +34,7 @@ class DomainCounters {
     if (std::ranges::find(counters_, &counter) == counters_.end()) counters_.push_back(&counter);
     for (Context* ctx : contexts_) counter.add_context(*ctx, this);
   }
-  /// Operations that would have told `its_listener` go on, and tell nobody.
+  /// Operations that would have completed to `its_listener` go on, but report to nobody.
   void remove(Waitable& counter, const Listener& its_listener) {
     const std::lock_guard guard(mutex_);
     if (std::erase(counters_, &counter) == 0) return;

@@ -7,13 +7,13 @@
 
 namespace netshm {
 
-/// fi_eq(3). It holds the events that it was sized for, and at least 1024. Thread-safe.
+/// fi_eq(3). fi_eq_write can fill it to the size that was asked for, or to 1024. Thread-safe.
 class EventQueue final : public Fid<fid_eq>, public Waitable {
  public:
   EventQueue(Object& fabric, const fi_eq_attr& attr, void* context);
   ~EventQueue() override { leave_wait_set(); }
 
-  /// An event of ours, for which there is always room. With a failure it is an error event.
+  /// Adds an event of the provider's, even to a full queue. With a `failure` it is an error event.
   void post(uint32_t event, const fi_eq_entry& entry, const Failure* failure);
 
   bool has_news(Asker asker) override;

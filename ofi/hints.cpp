@@ -19,10 +19,10 @@ constexpr uint64_t kMessageDirections = FI_SEND | FI_RECV;
 constexpr uint64_t kRmaDirections = FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE;
 constexpr uint64_t kPrimaryCaps =
     kTwoSided | kOneSided | FI_DIRECTED_RECV | FI_NAMED_RX_CTX | FI_COLLECTIVE;
-// These cost nothing until they are used, so they come unasked.
+// These cost nothing until they are used, so every entry has them without being asked.
 constexpr uint64_t kFreeCaps = FI_MULTI_RECV | FI_SOURCE | FI_FENCE | FI_TRIGGER | FI_SHARED_AV |
                                FI_LOCAL_COMM | FI_REMOTE_COMM;
-// These change behaviour, and MPICH asks back for all that it is shown.
+// These change behaviour, and MPICH asks for every capability that a query without hints shows.
 constexpr uint64_t kOnlyIfAsked =
     FI_SOURCE_ERR | FI_AV_USER_ID | FI_PEER | FI_TAGGED_DIRECTED_RECV | FI_HMEM;
 constexpr uint64_t kCommonCaps =
@@ -40,7 +40,7 @@ constexpr uint64_t kDomainCaps =
 
 constexpr uint32_t kProtocol = (1U << 31) | 0x4e53;  // provider-specific, "NS"
 
-/// The hint that rules an entry out.
+/// Thrown by the checks below, with the hint that rules the entry out.
 struct Mismatch {
   std::string reason;
 };
@@ -60,13 +60,13 @@ uint64_t caps_within(uint64_t asked, uint64_t offered, const char* field) {
   throw Mismatch{text("{} asks for {} ({:#x})", field, names.data(), extra)};
 }
 
-/// Returns the limit, which is what the entry reports.
+/// Returns `limit` and not `asked`, since an entry reports all that it can do.
 size_t up_to(size_t asked, size_t limit, const char* field) {
   if (asked > limit) throw Mismatch{text("{} is {}, above the limit of {}", field, asked, limit)};
   return limit;
 }
 
-/// An enumerator up to `last`, or `otherwise` if the hints leave it open.
+/// Sets `out` to the enumerator in the hints, or to `otherwise` if they leave it open.
 template <class Enum>
 void choose(Enum& out, const Enum& asked, unsigned last, Enum otherwise, const char* field) {
   const auto value = load<unsigned>(&asked);  // a newer application knows more values than Enum has
@@ -122,7 +122,7 @@ uint64_t choose_caps(const fi_info& hints, uint64_t offered) {
   return with_implied_caps(caps) & offered;
 }
 
-/// A side's own hint narrows its primary capabilities and directions.
+/// The caps of tx_attr or rx_attr. A hint there narrows the primary capabilities and directions.
 uint64_t side_caps(uint64_t caps, uint64_t asked, uint64_t side) {
   if (asked & kPrimaryCaps) caps &= with_implied_caps(asked) | kFreeCaps | kOnlyIfAsked;
   return caps & side;
@@ -167,8 +167,8 @@ void fill(fi_ep_attr& out, const fi_ep_attr& asked, const EntrySpec& spec) {
   out.type = FI_EP_RDM;
   out.protocol_version =
       up_to(asked.protocol_version, spec.protocol_version, "ep_attr->protocol_version");
-  // tcp and shm call their limit SIZE_MAX, and ours too is beyond any buffer that a machine can
-  // hold.
+  // libfabric's tcp and shm report SIZE_MAX, and applications ask for that. We grant it, since our
+  // real limit is also beyond any buffer that a machine can hold.
   out.max_msg_size = asked.max_msg_size == SIZE_MAX
                          ? SIZE_MAX
                          : up_to(asked.max_msg_size, limits::kMessageSize, "ep_attr->max_msg_size");
@@ -186,8 +186,8 @@ void fill(fi_ep_attr& out, const fi_ep_attr& asked, const EntrySpec& spec) {
 int choose_mr_mode(int asked) {
   if (asked == abi::kMrBasic || asked == abi::kMrScalable) return asked;
   if (asked & abi::kMrBasic && !(asked & ~(abi::kMrBasic | FI_MR_LOCAL))) return abi::kMrBasic;
-  // Nobody wants FI_MR_LOCAL. Hints with it list what they can bear, and expect needless bits
-  // cleared.
+  // No application wants FI_MR_LOCAL. Hints that have it list every bit that the application can
+  // cope with, and expect the provider to clear those that it does not need.
   if (asked & FI_MR_LOCAL) return 0;
   // These three are FI_MR_BASIC spelt out, and GASNet-EX up to 2022 wants all of them or none.
   constexpr int kBasicBits = FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY;
@@ -207,7 +207,7 @@ void fill(fi_domain_attr& out, const fi_domain_attr& asked, const EntrySpec& spe
          "domain_attr->data_progress");
   choose(out.resource_mgmt, asked.resource_mgmt, FI_RM_ENABLED, FI_RM_ENABLED,
          "domain_attr->resource_mgmt");
-  // Left open, it stays so: that says that both types are there.
+  // If the hints leave the type open, so does the entry, which says that it has both types.
   choose(out.av_type, asked.av_type, FI_AV_TABLE, FI_AV_UNSPEC, "domain_attr->av_type");
   out.mr_mode = choose_mr_mode(asked.mr_mode);
   out.tclass = known_traffic_class(asked.tclass, "domain_attr->tclass");
@@ -248,11 +248,11 @@ void fill_counter_limits(fi_domain_attr& out) {
 
 /// For an entry whose hints ask for FI_HMEM.
 void choose_device_memory(fi_info& out, const fi_domain_attr& asked) {
-  // Descriptors spare us a question to the driver about every buffer, so we take them if offered.
-  // Another vendor's memory cannot be told from the host's without them.
+  // With descriptors we need not ask the CUDA driver about every buffer, so we take FI_MR_HMEM if
+  // it is offered. Without them, another vendor's memory cannot be told from the host's.
   const bool has_descriptors = asked.mr_mode & FI_MR_HMEM;
   if (has_descriptors) out.domain_attr->mr_mode |= FI_MR_HMEM;
-  const bool for_owner = out.caps & FI_PEER;  // which passes no override on
+  const bool for_owner = out.caps & FI_PEER;  // an owner passes no copy override on to its peers
   if (has_descriptors && !for_owner && Settings::from_environment().hmem_override) return;
   const std::optional<std::string> obstacle = hmem::obstacle();
   if (!obstacle) return;
@@ -262,7 +262,8 @@ void choose_device_memory(fi_info& out, const fi_domain_attr& asked) {
              "announces it with FI_NET_HMEM_OVERRIDE=yes, and offers FI_MR_HMEM",
              *obstacle)};
   }
-  // Without our entry an owner would take the built-in shm's, and fail because nobody can open it.
+  // If we left our entry out, the owner would choose that of libfabric's built-in shm. Opening it
+  // would fail, because fi_fabric for the name "shm" comes to us.
   log::info("shm serves its owner without FI_HMEM: {}", *obstacle);
   out.caps &= ~FI_HMEM;
 }

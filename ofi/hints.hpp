@@ -15,7 +15,7 @@ using Info = std::unique_ptr<fi_info, InfoDeleter>;
 /// Null, with a log line that names the field, if the hints rule the entry out.
 Info match(const EntrySpec& spec, const Query& query, std::string_view entry_name);
 
-/// What an endpoint made from `info` can do, with all that its capabilities leave open.
+/// What an endpoint made from `info` can do: the capabilities that it names, and those implied.
 uint64_t caps_of(const fi_info& info);
 uint64_t caps_of(uint64_t caps);
 
@@ -30,7 +30,7 @@ constexpr uint64_t kDefaultTxFlags =
 /// Applications give a sender's flags to receives too, where they mean nothing.
 constexpr uint64_t kDefaultRxFlags = FI_MULTI_RECV | kDefaultTxFlags;
 
-/// Orders that hold on every endpoint, and those for which operations may have to wait.
+/// kFreeOrders hold on every endpoint. To keep kRmaOrders, an operation may have to wait.
 constexpr uint64_t kFreeOrders = FI_ORDER_SAS | FI_ORDER_ATOMIC_RAR | FI_ORDER_ATOMIC_RAW |
                                  FI_ORDER_ATOMIC_WAR | FI_ORDER_ATOMIC_WAW;
 constexpr uint64_t kRmaOrders = FI_ORDER_RAR | FI_ORDER_RAW | FI_ORDER_RAS | FI_ORDER_WAR |

@@ -22,7 +22,7 @@ bool core_was_taken() {
   return std::exchange(seen, usage.ru_nivcsw) != usage.ru_nivcsw;
 }
 
-/// Event queues and wait sets have no domain whose settings they could use.
+/// FI_NET_YIELD, read for the whole process: event queues and wait sets have no domain to ask.
 std::optional<bool> forced_choice() {
   std::optional<bool> choice;
   succeeds([&] { choice = Settings::from_environment().yield; });

@@ -5,9 +5,8 @@
 
 namespace netshm {
 
-/// Counts the calls on one object that came to nothing, and gives up the core when the thread's
-/// YieldPolicy or FI_NET_YIELD says so. Threads may race on the count, which then runs a little
-/// off.
+/// Counts the calls on one object that found nothing, and yields the core when the thread's
+/// YieldPolicy or FI_NET_YIELD says so. Threads may race on the count, which need not be exact.
 class IdlePolls {
  public:
   /// The caller holds no lock. `activity` is asked now and then for a number that changes whenever

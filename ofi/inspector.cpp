@@ -11,9 +11,10 @@
 namespace netshm {
 namespace {
 
-// The progress thread has other duties, so it waits neither for a caller nor for a context.
+// The progress thread has other duties, so it never blocks on the caller or on a context's lock. It
+// comes back to an inspection at this interval.
 constexpr Duration kInspectionStep = 2ms;
-constexpr Duration kPatienceWithContext = 500ms;  // after this, the answer goes without it
+constexpr Duration kPatienceWithContext = 500ms;  // then the answer omits a locked context
 constexpr Duration kLongestInspection = 1s;
 // This keeps a flood of callers, or a lack of descriptors, from occupying the thread.
 constexpr Duration kPauseBetweenInspections = 10ms;
@@ -132,7 +133,7 @@ class Registry final : Scheduler::Client {
     return !unsent->erase(0, size).empty();
   }
 
-  /// Nothing if a context is in use, unless it `may_omit` those.
+  /// Returns nothing if another thread holds a context's lock, unless we `may_omit` that context.
   std::optional<std::string> answer(char question, bool may_omit) {
     std::string out = question == 's' ? "netshm-stats 1\n" : "";
     const std::lock_guard guard(mutex_);
@@ -152,7 +153,7 @@ class Registry final : Scheduler::Client {
     return out;
   }
 
-  std::mutex membership_mutex_;  // taken before the progress thread's; mutex_ after it
+  std::mutex membership_mutex_;  // taken before the progress thread's mutex, and mutex_ after
   std::mutex mutex_;
   std::vector<const InspectedEndpoint*> endpoints_;
   Descriptor listener_;

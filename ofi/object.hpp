@@ -1,4 +1,4 @@
-// The skin between libfabric's C tables and our classes.
+// How a C++ class becomes a fid, and its methods the C functions in libfabric's tables.
 #pragma once
 
 #include <atomic>
@@ -40,9 +40,10 @@ class Object {
 
  protected:
   Object() = default;
-  /// The last step of fi_close, which returns its result. The object goes even if that is an error.
+  /// The last step of fi_close, which passes the result on. The object is freed even on an error.
   virtual int finish() { return 0; }
-  /// Whether this is a forked child, and the object its parent's and still in use there.
+  /// Whether we are in a forked child and the parent made this object. The parent still uses its
+  /// sockets and shared memory, so the child must not tear them down.
   bool inherited() const { return fork_depth_ != fork_depth(); }
 
  private:
@@ -59,9 +60,9 @@ using Use = boost::intrusive_ptr<T>;
 
 /// What a C entry point does about pthread_cancel. See core/os/cancellation.hpp.
 enum class CallKind {
-  control,   ///< puts it off until the call has returned
-  polling,   ///< leaves that to each system call, as most such calls make none
-  blocking,  ///< the same, but the thread may be cancelled while it waits
+  control,   ///< disables cancellation until the call returns
+  polling,   ///< saves that cost, so each system call under it must guard itself
+  blocking,  ///< like `polling`, but the thread may be cancelled while it sleeps
 };
 
 template <class Result, class... Args>

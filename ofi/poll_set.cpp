@@ -84,13 +84,14 @@ int PollSet::remove(struct fid* handle, uint64_t /*flags*/) {
 }
 
 int try_wait(std::span<fid* const> handles) {
-  // All are armed before any is looked at: making progress on one may complete into another.
+  // Every wait object is armed before the first poll, since polling one object can complete an
+  // operation into another.
   for (const fid* handle : handles) {
     const Waitable* waitable = waitable_behind(handle);
     WaitObject* wait = waitable ? waitable->wait_object() : nullptr;
     if (!wait) fail(FI_EINVAL, "fi_trywait: an object that has no wait object of this provider");
     if (wait->kind() == FI_WAIT_YIELD) continue;
-    wait->share_fd();  // whatever the caller does next, it is no sleep of ours
+    wait->share_fd();  // the caller will sleep on the descriptor itself, outside our calls
     wait->arm();
   }
   bool safe = true;

@@ -13,7 +13,7 @@ void* ShareableMemory::allocate(size_t size) {
   const std::lock_guard guard(mutex_);
   const auto added =
       allocations_.emplace(memory, Allocation{std::move(file), std::move(mapping), &domain_});
-  // Should this fail, it is as good as a memfd that the application has sealed.
+  // If this fails the memory still works, and is treated like a memfd that the application sealed.
   succeeds([&] { regions_.add_own_memory(added.first->second.bytes()); });
   return memory;
 }

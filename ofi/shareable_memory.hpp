@@ -18,7 +18,7 @@ class ShareableMemory {
 
  private:
   struct Allocation {
-    Descriptor file;  // only while it is open can the memory be passed on
+    Descriptor file;  // kept open, to be passed to local peers
     Mapping mapping;
     Use<Object> domain;
 

@@ -4,8 +4,8 @@
 
 namespace netshm {
 
-constexpr Duration kTriggerPatience =
-    200us;  // before the progress thread fires in the application's place
+// If the application has not started due work after this long, the progress thread does.
+constexpr Duration kTriggerPatience = 200us;
 constexpr Duration kLongestTriggerBackoff = 10ms;
 
 Triggers::~Triggers() {
@@ -27,7 +27,7 @@ int Triggers::add(Counter& counter, uint64_t threshold, Work work) {
     Queue& queue = queues_[{&counter, work.counts_errors}];
     queue.counter = &counter;
     queue.counts_errors = work.counts_errors;
-    ripen(queue);  // what the counter reached before now is nothing to the new work
+    ripen(queue);  // a peak that the counter reached earlier must not start the new work
     const Position position{threshold, next_serial_++};
     const auto indexed = by_context_.emplace(std::pair(work.context, position), &queue).first;
     try {
@@ -41,7 +41,8 @@ int Triggers::add(Counter& counter, uint64_t threshold, Work work) {
   return 0;
 }
 
-/// Also leaves the counter watching for the next threshold.
+/// Work is *ripe* once its threshold has been reached. This moves such work to the threshold 0, and
+/// has the counter watch for the next threshold.
 void Triggers::ripen(Queue& queue) {
   for (uint64_t reached = 0;;) {
     const auto next = queue.waiting.lower_bound({1, 0});
@@ -77,7 +78,8 @@ void Triggers::fire() {
   } while (due_ && !stuck);
   tidy();
   if (!stuck) return;
-  // It does not stay due, or nobody could sleep until there is room.
+  // Some work got -FI_EAGAIN. The progress thread will retry it. If `due_` stayed set instead, no
+  // thread could sleep on a queue or counter until then.
   backoff_ = std::clamp(2 * backoff_, kTriggerPatience, kLongestTriggerBackoff);
   thread_.load()->schedule(*this, Clock::now() + backoff_);
 }

@@ -12,19 +12,19 @@ namespace netshm {
 
 /// fi_trigger(3): a domain's work that waits for counters, at most limits::kQueueSize pieces.
 ///
-/// Counters move under a context's lock, where no other context may be entered, so they only raise
-/// an alert. The next reader of a queue or counter fires the work, or else the progress thread
-/// does. The mutex here is taken before any context's lock.
+/// A counter changes while a context is locked, and no second context may be locked then. So the
+/// counter only calls alert(). The next thread that reads a queue or counter starts the work, or
+/// else the progress thread does. The mutex here is taken before any context's lock.
 class Triggers final : public DueWork, Scheduler::Client {
  public:
   struct Work {
-    const void* owner;    // the endpoint, whose closing drops it
-    const void* context;  // by which it is cancelled
-    bool counts_errors;   // towards the threshold
+    const void* owner;    // the endpoint; closing it drops the work
+    const void* context;  // what fi_cancel or FI_CANCEL_WORK names
+    bool counts_errors;   // whether errors count towards the threshold too
     /// Returns false to be tried again.
     std::function<bool()> start;
     std::function<void()> cancelled;
-    Use<Counter> reports_to;  // which stays open until the work has started
+    Use<Counter> reports_to;  // keeps the completion counter open until the work starts
   };
 
   Triggers() = default;
@@ -35,10 +35,10 @@ class Triggers final : public DueWork, Scheduler::Client {
 
   /// Returns 0 or -FI_EAGAIN.
   int add(Counter& counter, uint64_t threshold, Work work);
-  /// Drops the work with this context: that of `owner`, or else any. Returns whether there was
-  /// some. Only an owner is told, through `cancelled`.
+  /// Drops the work with this context, and returns whether there was any. Given an `owner`, it
+  /// drops only that endpoint's work, and calls Work::cancelled.
   bool cancel(const void* context, const void* owner = nullptr);
-  /// Drops work without a word. This looks at all of it.
+  /// Drops the chosen work without a completion. It takes time in proportion to all waiting work.
   void remove_if(const std::function<bool(const Work&, const Counter&)>& chosen);
 
  private:

@@ -42,7 +42,7 @@ void WaitObject::open_descriptors() {
 int WaitObject::share_fd() {
   const std::lock_guard guard(mutex_);
   open_descriptors();
-  if (!shared_.exchange(true)) armed_ = true;  // for those who poll it without fi_trywait
+  if (!shared_.exchange(true)) armed_ = true;  // an application may poll it without fi_trywait
   return epoll_.get();
 }
 
@@ -90,13 +90,13 @@ void WaitObject::start_round(bool led) {
 void WaitObject::lead(BlockingCall& call, const Preparation& prepare,
                       const std::function<bool()>& done) {
   const AtScopeEnd step_down{[this] {
-    // What we complete ourselves next need not ring, unless the application waits on the
-    // descriptor.
+    // This thread is awake again, so later completions need not write to the eventfd, unless the
+    // application also waits on the descriptor.
     if (!shared_) armed_ = false;
     start_round(false);
   }};
   arm();
-  start_round(true);  // followers that looked before we armed must look again
+  start_round(true);  // a follower that checked before arm() must check again
   const Time limit = prepare();
   if (limit != kAtOnce && !done()) call.sleep(epoll_.get(), limit);
 }

@@ -17,11 +17,11 @@ namespace netshm {
 /// What a thread sleeps on: one epoll descriptor over an eventfd and the descriptors of the
 /// contexts that feed it. The descriptors are made when first needed. Thread-safe.
 ///
-/// No wake-up is lost because a sleeper arms before it looks, and looks under the lock under which
-/// a writer has made its change before it calls notify().
+/// No wake-up is lost. A sleeper calls arm(), and then checks its condition under the queue's or
+/// counter's lock. A writer makes its change under the same lock, and then calls notify().
 class WaitObject final : public Wakeable {
  public:
-  /// Arms the contexts and looks. Returns when to look again: kAtOnce if there is news.
+  /// Arms the contexts. Returns when to poll at the latest, which is kAtOnce if there is work.
   using Preparation = std::function<Time()>;
 
   explicit WaitObject(fi_wait_obj kind) : kind_(kind) {}
@@ -37,8 +37,8 @@ class WaitObject final : public Wakeable {
   /// Clears old events, and has the next notify() make the descriptor readable.
   void arm();
 
-  /// Sleeps once, until there may be news or the call is over. `done` must not block; it is asked
-  /// again when another thread is the one that holds the descriptor.
+  /// Sleeps once, until there may be news or the call is over. `done` is the caller's condition,
+  /// which is checked once more just before the sleep. It must not block.
   void sleep(BlockingCall& call, const Preparation& prepare, const std::function<bool()>& done);
 
  private:
@@ -51,14 +51,15 @@ class WaitObject final : public Wakeable {
 
   const fi_wait_obj kind_;
   std::atomic<bool> shared_ = false;
-  std::atomic<int64_t> rings_ = 0;  // at least what the eventfd holds
+  std::atomic<int64_t> rings_ = 0;  // unread writes to event_, or more; 0 saves a read
 
   std::mutex mutex_;
   Descriptor epoll_;
   Descriptor event_;
   std::vector<int> sources_;
-  // Clearing the descriptor would rob other sleepers, so one leads and the others follow it. Each
-  // follower sleeps on an eventfd, since no signal ends the wait for a condition variable.
+  // A thread that clears the eventfd would take the wake-up from other sleepers. So only one, the
+  // leader, sleeps on epoll_, and it wakes the followers. Each follower sleeps on an eventfd of its
+  // own, because a signal would not end a wait on a condition variable.
   bool led_ = false;
   std::list<Descriptor> followers_;
   std::list<Descriptor> spare_eventfds_;

@@ -13,13 +13,13 @@ namespace netshm {
 class Context;
 class WaitSet;
 
-/// Triggered work, as the counters that it waits for and the readers that start it see it.
+/// The part of Triggers that counters and queues need: they flag work as due, and start it.
 class DueWork {
  public:
   /// A counter has reached a threshold. This may be called under any lock.
   virtual void alert() noexcept = 0;
   bool due() const { return due_.load(std::memory_order_relaxed); }
-  /// Starts what is due. No context may be locked.
+  /// Starts the work that is due. The caller must hold no context's lock.
   virtual void fire() = 0;
 
  protected:
@@ -27,12 +27,12 @@ class DueWork {
   std::atomic<bool> due_ = false;
 };
 
-/// What completion queues, counters and event queues share: the contexts that reading them drives,
-/// and a way to sleep. Thread-safe.
+/// What completion queues, counters, event queues and wait sets share: a way to sleep, and the
+/// contexts that they *drive*, which means that reading the object polls them. Thread-safe.
 class Waitable {
  public:
-  /// A context is driven until all its `binder`s have removed it. It must have started, and not
-  /// be locked. If adding throws, it has done nothing.
+  /// A context is driven until every `binder` that added it has removed it. The context must have
+  /// started, and must not be locked. If adding throws, nothing has changed.
   void add_context(Context& ctx, const void* binder);
   void remove_context(Context& ctx, const void* binder);
   virtual void progress();
@@ -42,24 +42,26 @@ class Waitable {
   void notify() {
     if (wait_) wait_->notify();
   }
-  /// Each asks on its own account: whether there is something to read, or a count has moved.
+  /// Whether there is something to read, or a count has changed. A change is reported once to
+  /// fi_wait or fi_trywait, and once to fi_poll.
   enum class Asker { wait, poll };
   virtual bool has_news(Asker asker) = 0;
 
   /// Null for FI_WAIT_NONE.
   WaitObject* wait_object() const { return wait_; }
-  /// As Context::arm. Returns when to poll at the latest.
+  /// Calls Context::arm for each context. Returns when to poll at the latest.
   virtual Time arm_contexts(bool wakes_for_room);
 
  protected:
   Waitable(const fi_wait_obj& kind, fid_wait* set, DueWork* triggers);
   ~Waitable();
-  /// Have the wait set include this, once it is whole; and no longer, before it is torn down.
+  /// A derived class joins at the end of its constructor and leaves in its destructor, since
+  /// another thread may call has_news() through the wait set at any time in between.
   void join_wait_set();
   void leave_wait_set();
 
   Observers<Context>& contexts() { return contexts_; }
-  /// Only of a domain's objects.
+  /// Event queues and wait sets belong to no domain, and must not call this.
   DueWork& triggers() const { return *triggers_; }
 
   /// An application's call is about to return with nothing. The caller holds no lock.
@@ -70,9 +72,8 @@ class Waitable {
   /// FI_GETWAIT and FI_GETWAITOBJ.
   int control_wait(int command, void* argument);
   void require_wait_object() const;
-  /// Makes progress and sleeps until `done`. Returns false after `timeout` milliseconds. It polls
-  /// if there is no wait object: applications do wait on such counters, though fi_cntr(3) forbids
-  /// it.
+  /// Polls and sleeps until `done`. Returns false after `timeout` milliseconds. Without a wait
+  /// object it spins, because applications wait on such counters although fi_cntr(3) forbids that.
   bool wait_until(int timeout, BlockingCall::OnSignal on_signal, const std::function<bool()>& done);
 
  private:
@@ -96,7 +97,7 @@ class Waitable {
   std::vector<Binding> bindings_;
 };
 
-/// fi_poll(3): one wait object for several waitables, each of which then drives them all.
+/// fi_poll(3): one wait object for several waitables. Waiting on any of them polls them all.
 class WaitSet final : public Fid<fid_wait>, public Waitable {
  public:
   WaitSet(Object& fabric, const fi_wait_attr& attr);

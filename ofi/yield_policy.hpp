@@ -1,14 +1,14 @@
 // When a thread that polls in vain gives up its core.
 //
-// With more ranks than cores, what a rank polls for must come from one that is not running, and the
-// kernel would let it spin for milliseconds. With a core each, every sched_yield is wasted. Only a
-// yield can tell the two apart, so a thread spins for a while first, and learns how long from what
-// its yields did:
+// With more ranks than cores, a rank often polls for a message from a rank that is not running, and
+// the kernel would let it spin for milliseconds. With a core for each rank, every sched_yield is
+// wasted. Only a yield can tell the two cases apart. So a thread spins for a while before it
+// yields, and learns how long from its last yield:
 //
-// - Nobody took the core: it spins twice as long next time, until yields cost next to nothing.
-// - Somebody did: it spins for a small part of the time that it was away. Among ranks that poll,
-//   that is no time at all. A busy stranger keeps the core for a whole time slice, and then the
-//   thread spins long enough for an answer from another core.
+// - If no other thread took the core, it spins twice as long next time.
+// - Otherwise it spins for a small fraction of the time that it was away. Another polling rank
+//   yields back at once, which leaves almost no spin. An unrelated busy process keeps the core for
+//   a whole time slice, which leaves a spin long enough for an answer from another core.
 #pragma once
 
 #include <algorithm>
@@ -20,7 +20,7 @@ namespace netshm {
 /// The decision alone, for one thread: it reads no clock and makes no system call.
 class YieldPolicy {
  public:
-  /// Time enough to look at each of a client's queues once.
+  /// Long enough for an application to read each of its queues once.
   static constexpr Duration kShortestSpin = 500ns;
   static constexpr Duration kLongestSpin = 128us;
 
@@ -38,8 +38,8 @@ class YieldPolicy {
     idle_since_ = returned;
   }
 
-  /// How many empty polls may pass before it is asked again, as asking takes a look at the clock.
-  /// A poll takes a microsecond at most.
+  /// How many empty polls may pass before should_yield() is asked again, since asking costs a read
+  /// of the clock. It assumes that a poll takes at most a microsecond.
   unsigned polls_between_questions() const {
     return static_cast<unsigned>(std::max<Duration>(spin_, 1us) / 1us);
   }

@@ -45,16 +45,16 @@ inline Ends ends_of(const Query& query, const AddressFormat& format) {
       named && !names_source ? resolved : given(hints.dest_addr, hints.dest_addrlen, "dest_addr")};
 }
 
-/// What tells one entry from the others.
+/// What a provider offers in one entry. All that is the same for every entry is in ofi/hints.cpp.
 struct EntrySpec {
   std::string fabric;
   std::string domain;
   uint32_t address_format = FI_FORMAT_UNSPEC;
   Address source;
   Address destination;
-  Address wildcard_source;    // if there is one, the entry shows it in the place of `source`
-  bool last_resort = false;   // it is listed after the others, unless the user chooses it
-  bool pins_regions = false;  // so it takes FI_MR_ALLOCATED wherever that is offered
+  Address wildcard_source;    // if set, the entry shows this in the place of `source`
+  bool last_resort = false;   // listed after the others, unless the user chooses it
+  bool pins_regions = false;  // the entry takes FI_MR_ALLOCATED if the hints offer it
   uint64_t extra_caps = 0;    // beside those that every entry has
   size_t inject_size = 0;
   size_t tx_size = limits::kQueueSize;

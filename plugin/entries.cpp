@@ -15,7 +15,8 @@ namespace netshm::plugin {
 namespace {
 
 constexpr std::string_view kComposite = "net;shm";
-// An entry that is passed back as hints must find itself, so the fabrics' names differ.
+// An entry that is passed back as hints must match only itself, so `net` and `net;shm` name their
+// fabrics differently.
 constexpr std::string_view kCompositeSuffix = "+shm";
 
 net::Owner make_owner() { return {net::provider(), shm::provider()}; }
@@ -31,8 +32,8 @@ Composition composite() {
 }
 Composition shm_alone() { return {"shm", shm::provider(), nullptr, shm::move_region}; }
 
-/// An alias has one entry for each domain, so FI_NET_SHM=0 changes that entry, and cannot remove
-/// it.
+/// An alias has only one entry for each domain. FI_NET_SHM=0 therefore takes shared memory out of
+/// that entry, where under our own names it removes the entry `net;shm`.
 Composition under_alias(const Alias& alias, const Settings& settings) {
   Composition composition = settings.use_shm ? composite() : nic_alone();
   composition.name = alias.entry;
@@ -61,7 +62,7 @@ bool is_for(const Query& query, std::initializer_list<std::string_view> entries)
     log::info("{} is left out: the hints' prov_name is \"{}\"", entry, wanted_name(query));
     return false;
   }
-  // We are complete as we are, and layering rxm or rxd on us would only add confusing entries.
+  // Our endpoints are FI_EP_RDM already. Layering rxm or rxd on them would only add entries.
   if (query.flags & abi::kCoreProvidersOnly) {
     log::info("{} is left out: a utility provider asks, and none is layered on netshm", entry);
     return false;
@@ -75,7 +76,7 @@ bool is_for(const Query& query, std::initializer_list<std::string_view> entries)
   return true;
 }
 
-/// Hints may hold an open fabric or domain, and then only its own entry will do.
+/// Hints may hold an open fabric or domain. Then only the entry that it was opened from matches.
 bool suits_open_objects(const Query& query, const Composition& composition, const EntrySpec& spec) {
   const void* open_domain = or_empty(or_empty(query.hints).domain_attr).domain;
   const void* open_fabric = or_empty(or_empty(query.hints).fabric_attr).fabric;
@@ -174,7 +175,7 @@ int net_entries(const Query& query, fi_info** out) {
 }
 
 int shm_entries(const Query& query, fi_info** out) {
-  // As a utility provider, we are asked about other providers' names too.
+  // "shm" is a utility provider (see reclassify.hpp), so it is also asked under other names.
   if (!is_for(query, {kComposite, "net", "shm"})) return -FI_ENODATA;
   EntryList list(query);
   if (asks_for(query, "net") || asks_for(query, kComposite)) {
@@ -203,7 +204,8 @@ int alias_entries(const Alias& alias, const Query& query, fi_info** out) {
 }
 
 int open_fabric(const fi_fabric_attr& attr, fid_fabric** out, void* context) {
-  // An owner's query also reaches the hidden built-in shm, whose entry then comes here.
+  // An fi_peer(3) owner's query also reaches libfabric's hidden, built-in shm. If the owner opens
+  // that entry, libfabric sends the call to us, since we have the same name.
   if (attr.prov_version != 0 && attr.prov_version != abi::kProviderVersion) {
     fail(FI_ENODATA, "fi_fabric: this entry is of another provider named {}", attr.prov_name);
   }

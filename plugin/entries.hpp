@@ -12,15 +12,15 @@ namespace netshm::plugin {
 int net_entries(const Query& query, fi_info** out);
 int shm_entries(const Query& query, fi_info** out);
 
-/// The composite under another name, from a folder of its own.
+/// The entry `net;shm` under another name. Its plugin is in a folder of its own.
 struct Alias {
   const char* provider;
   const char* entry;
-  bool echoes_protocol = false;  // a client with a table of names has each one's protocol in it
+  bool echoes_protocol = false;  // for clients whose table of providers also fixes a protocol
 };
 inline constexpr Alias kNetshm{"netshm", "netshm"};
 inline constexpr Alias kTcp{"tcp", "tcp", true};
-/// Before 1.18 tcp had no FI_EP_RDM of its own, so such tables have this name for it too.
+/// Before libfabric 1.18 tcp had no FI_EP_RDM of its own, so clients know it by this name too.
 inline constexpr Alias kTcpUnderRxm{"ofi_rxm", "tcp;ofi_rxm", true};
 
 int alias_entries(const Alias& alias, const Query& query, fi_info** out);

@@ -12,16 +12,18 @@
 namespace netshm::plugin {
 namespace {
 
-/// A program may have a libfabric built in, as MVAPICH does, and MPICH can. That copy loads us, but
-/// our own calls go to the system's, which nobody has started and which may be older.
+/// A program may have its own libfabric linked in, as MVAPICH does and MPICH can. That copy loads
+/// us, but our calls go to the system's copy, which nobody has initialised and which may be older.
 bool loaded_by_another_copy = false;
 
 bool our_libfabric_is_started() {
   char* unused = nullptr;
-  return fi_param_get_str(nullptr, "log_level", &unused) != -FI_ENOENT;  // it is defined first
+  return fi_param_get_str(nullptr, "log_level", &unused) !=
+         -FI_ENOENT;  // the first that it defines
 }
 
-/// The copy that asked reads all the fields that it knows, though ours allocated the entries.
+/// The libfabric that called us reads every field that it knows. Ours allocated the entries and may
+/// be older, so each fi_domain_attr is enlarged to the newest size.
 void widen_entries(fi_info*& entries) {
   constexpr size_t kNewest = offsetof(fi_domain_attr, mr_cnt) + sizeof(abi::DomainAttrTail);
   for (fi_info* entry = entries; entry; entry = entry->next) {
@@ -67,8 +69,9 @@ bool shm_registered = false;
 bool net_registered = false;
 
 fi_provider* introduce(fi_provider& provider) {
-  // libfabric skips a provider that is older than the version asked for, and MPICH asks for the
-  // runtime's. Its interface only ever grows, and says so by the sizes of its tables.
+  // libfabric skips a provider that is older than the version asked for, and MPICH asks for that of
+  // the running libfabric. Claiming it is safe: the interface only grows, and our tables state
+  // their sizes.
   provider.fi_version = std::max(abi::kNewestApi, fi_version());
   loaded_by_another_copy = !our_libfabric_is_started();
   if (loaded_by_another_copy) log::bypass_libfabric();
@@ -100,9 +103,9 @@ fi_provider* register_alias() {
 
 using namespace netshm::plugin;
 
-// A folder is loaded in reverse alphabetical order, so this comes first. See reclassify.hpp.
+// libfabric loads a folder in reverse alphabetical order, so "shm" comes first. See reclassify.hpp.
 fi_provider* netshm_register_shm() noexcept {
-  // libfabric would clean up a second copy at once, and so the first.
+  // If we registered twice, libfabric would call clean_up() for the duplicate, and stop us both.
   if (std::exchange(shm_registered, true)) return nullptr;
   if (net_registered) shm_provider.getinfo = get_info<shm_entries>;
   return introduce(shm_provider);

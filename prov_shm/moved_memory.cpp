@@ -104,7 +104,7 @@ struct MovedPages {
   PageRange pages;
   Descriptor file;
 
-  /// Of the pages that are still ours: the application may have unmapped some.
+  /// Copies the pages that are still mapped from our file. The application may have unmapped some.
   std::list<PrivateCopy> copy_out() const {
     struct stat status {};
     checked(fstat(file.get(), &status), "fstat");
@@ -131,7 +131,7 @@ struct MoveRegistry {
   }
 };
 
-// By the time that the child's handler runs, per_process() would give it a new registry.
+// The child's fork handler needs the parent's registry, and per_process() would make a new one.
 thread_local MoveRegistry* registry_at_fork;
 
 void copy_for_child() {
@@ -160,7 +160,7 @@ void take_copies_in_child() {
   registry_at_fork->mutex.unlock();
 }
 
-/// Null if they can move.
+/// Why these pages cannot move, or null if they can.
 const char* obstacle_to_moving(PageRange pages) {
   const std::vector<MemoryArea> areas = memory_areas(pages.start, pages.end);
   if (areas.size() != 1 || areas[0].size() != pages.end - pages.start)
@@ -210,7 +210,8 @@ class MovedMemory final : public RegionMove {
 };
 
 MovedMemory::MovedMemory(MutableBytes region, bool for_peers) {
-  // Registered after the handlers of Descriptor, so a fork takes our mutex first, as we do.
+  // These handlers are registered after those of Descriptor, so a fork takes our mutex before
+  // Descriptor's lock. Our own calls take them in the same order.
   static std::once_flag once;
   std::call_once(once, pthread_atfork, copy_for_child, drop_copies_in_parent, take_copies_in_child);
   const PageRange range{uintptr_t(region.data()), uintptr_t(region.data()) + region.size()};

@@ -10,7 +10,8 @@
 
 namespace netshm::hmem {
 
-/// The memory of a chunk. It is ours and not the driver's, so it survives cudaDeviceReset.
+/// The memory of a chunk. We allocate it and only pin it through the CUDA driver, so that it
+/// survives cudaDeviceReset.
 struct Block {
   struct alignas(4 * kKiB) Pages {
     std::array<std::byte, kChunkSize> bytes;
@@ -61,10 +62,10 @@ static void copy_by_override(const Memory& memory, Direction direction, const io
   }
 }
 
-/// Between a list and one run of host memory, which both must outlive it.
+/// A copy between a list of buffers and one run of host memory. Both must outlive it.
 class Copy {
  public:
-  /// The host memory may be that of a `block`.
+  /// `block` is given if `host` lies in one, so that the block can be pinned at its first use.
   void start(Direction direction, const IoList& list, std::byte* host, Block* block = nullptr) {
     const bool to_host = direction == Direction::to_host;
     for (size_t i = 0; i < list.parts().size(); host += list.parts()[i++].iov_len) {

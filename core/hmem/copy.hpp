@@ -11,15 +11,15 @@
 namespace netshm::hmem {
 
 constexpr size_t kChunkSize = 256 * kKiB;
-/// Of a process. Transfers that find them all in use get pageable ones.
+/// The limit for a process. A transfer that finds them all in use gets pageable chunks.
 constexpr size_t kMostPinnedChunks = 64;
 
-// As IoList's own, and complete on return.
+// Like the methods of IoList, but for any memory. The copy is complete on return.
 std::byte* gather(const IoList& from, std::byte* to);
 void scatter(const IoList& to, Bytes from);
 
-/// As atomics::apply. On a device it is atomic against this process's other calls of it, and not
-/// against kernels or other processes.
+/// Like atomics::apply. On a device it is atomic only against this process's other calls of this
+/// function, and not against kernels or other processes.
 void apply(atomics::Operation operation, const IoList& target);
 
 /// A staging buffer, and the one copy that may be under way to or from it.
@@ -44,7 +44,7 @@ class Reader {
  public:
   explicit Reader(const IoList& source) : source_(source) {}
 
-  /// Up to `most` further bytes, which stay until the next call. None crosses a chunk's end.
+  /// Up to `most` further bytes, all from one chunk. They stay valid until the next call.
   Bytes next(size_t most);
 
  private:
@@ -63,7 +63,7 @@ class Writer {
 
   /// Drops what does not fit.
   void append(Bytes bytes);
-  /// Returns when all has landed. It is the last call.
+  /// Returns once all bytes are in the target. No call may follow it.
   void finish();
 
  private:

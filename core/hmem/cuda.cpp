@@ -17,7 +17,7 @@ struct ContextState {
 
   const ContextHandle handle;
   std::vector<StreamHandle> idle_streams;
-  std::atomic<bool> early_copies_done = false;  // those from before it had CU_CTX_SYNC_MEMOPS
+  std::atomic<bool> early_copies_done = false;  // copies begun before CU_CTX_SYNC_MEMOPS was set
 };
 
 namespace {
@@ -53,7 +53,7 @@ ContextHandle primary_context(int ordinal) {
 /// The first device that may read and write this memory of cuMemMap's.
 std::optional<int> device_with_access(const void* pointer) {
   unsigned long long access = 0;
-  // The driver refuses other memory, and the first ordinal that is no device.
+  // The loop ends at once for other memory, and otherwise at the first ordinal that is no device.
   for (Location device{kLocationDevice, 0};
        device.id < kMostDevices &&
        driver()->access(&access, &device, address_of(pointer)) == kSuccess;
@@ -71,7 +71,8 @@ bool set_sync_memops(const ContextState& context, const void* pointer) {
   return driver()->set_pointer_attribute(&yes, kPointerSyncMemops, address_of(pointer)) == kSuccess;
 }
 
-/// The same for all copies that are begun in a context. Its flag waits for nothing, so we do.
+/// Makes every copy in a context synchronous. Setting the context's flag does not wait for the
+/// copies that are under way, so we wait for them here.
 void set_sync_memops(ContextState& context) {
   const Current current(context);
   current.require();

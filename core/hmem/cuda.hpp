@@ -19,26 +19,26 @@ namespace netshm::cuda {
 
 /// Whether anybody in this process has loaded a driver.
 bool is_loaded();
-/// Loads the driver on the first call. Null if there is none. All below needs it.
+/// Loads the driver on the first call. Null if there is none; then nothing below may be called.
 const Api* driver();
 
 struct PointerInfo {
-  /// Whether it is for the driver to copy.
+  /// Whether only the driver can copy this memory.
   bool on_device() const { return memory_type != 0 && memory_type != kHostMemory; }
 
   ContextHandle context = nullptr;  // none for memory from a pool or from cuMemMap
   unsigned memory_type = 0;         // none if the driver does not know the address
   int device = 0;
   unsigned long long allocation = 0;  // never repeats in a process
-  Result result = kSuccess;           // of the question
+  Result result = kSuccess;           // of cuPointerGetAttributes
 };
 /// Host memory that cuMemMap has given to a device counts as that device's, since the processor
 /// need not have access to it.
 PointerInfo inspect(const void* pointer) noexcept;
 
 /// cudaMemcpy and cudaMemset may return before their bytes have landed, and our streams do not wait
-/// for them. This waits for those that the application has begun on this memory, and has later ones
-/// finish before they return. That may take as long as its kernels, so hold no lock.
+/// for them. This waits for the application's copies to this memory, and makes its later ones
+/// synchronous. The wait can last as long as the application's kernels, so hold no lock.
 void make_copies_synchronous(const void* pointer);
 
 inline Address address_of(const void* pointer) { return reinterpret_cast<Address>(pointer); }
@@ -65,10 +65,10 @@ class Current {
   bool relaxed_ = false;
 };
 
-/// Copies that run behind the caller's back, and wait for none of the application's work.
+/// A CUDA stream for asynchronous copies, which wait for none of the application's work.
 class Stream {
  public:
-  /// In the context of that memory.
+  /// Uses the CUDA context of `device_memory`.
   explicit Stream(const void* device_memory);
   Stream(const Stream&) = delete;
   Stream& operator=(const Stream&) = delete;

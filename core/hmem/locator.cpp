@@ -12,7 +12,7 @@
 namespace netshm::hmem {
 namespace {
 
-// A row is written once, before the count that includes it.
+// Readers take no lock: a row is written once, before row_count grows to include it.
 std::array<Memory, 256> rows;
 std::atomic<size_t> row_count = 1;
 
@@ -93,7 +93,7 @@ Place Locator::detect(const void* buffer) const {
 }
 
 Place Locator::of_region(const struct fi_mr_attr& attr, iovec memory, uint64_t flags) const {
-  // Without the capability `iface` means nothing, and older applications' attributes end before it.
+  // Without FI_HMEM `iface` means nothing, and an older application's fi_mr_attr ends before it.
   if (!enabled_ || flags & FI_HMEM_HOST_ALLOC || attr.iov_count == 0) return Place::host;
   try {
     return copyable_place(attr, memory);

@@ -1,6 +1,7 @@
 // FI_HMEM: where a buffer is. A Place (core/base/io_list.hpp) is an index into one table for the
-// process, which only grows, and a region's descriptor is the address of its row. So descriptors
-// need no lock, and those of other providers, which lnx passes on, are told apart unread.
+// process, which only grows. A region's descriptor is the address of its row in that table. Using a
+// descriptor therefore takes no lock, and we recognise another provider's descriptor, which lnx may
+// pass us, without dereferencing it.
 #pragma once
 
 #include <atomic>
@@ -16,14 +17,14 @@ struct Memory {
 
   unsigned iface = FI_HMEM_SYSTEM;
   uint64_t device = 0;
-  // The application's, or null if we copy it ourselves.
+  // The application's copy override, or null if we copy this memory ourselves.
   decltype(fi_hmem_override_ops::copy_from_hmem_iov) copy_from = nullptr;
   decltype(fi_hmem_override_ops::copy_to_hmem_iov) copy_to = nullptr;
 };
 
 const Memory& memory_at(Place place);
 void* descriptor_of(Place place);
-/// Whether it is for us to call the CUDA driver on it.
+/// Whether we copy this memory through the CUDA driver.
 inline bool is_cuda(Place place) { return place != Place::host && !memory_at(place).copy_from; }
 
 /// Tells where the buffers of one domain are. Thread-safe, once an endpoint exists.
@@ -42,13 +43,14 @@ class Locator {
   bool meets_devices() const {
     return has_cuda_ || (enabled_ && (has_override() || serves_owner_));
   }
-  /// An endpoint relies on meets_devices(), so it must not change any more.
+  /// Forbids a later override, because an endpoint has chosen its tables by meets_devices().
   void settle() { settled_ = true; }
 
-  /// Refuses memory that we cannot copy. An owner would fail its application's registration for
-  /// that, though the memory may never be sent to a neighbour, so there only its copies fail.
+  /// Throws for memory that we cannot copy. Under an fi_peer(3) owner the registration succeeds and
+  /// only the copies fail: the owner would fail its application's call, although the memory may
+  /// never be sent to a local peer.
   Place of_region(const struct fi_mr_attr& attr, iovec memory, uint64_t flags) const;
-  /// Whether a buffer is on the host, for all that can be told without a call.
+  /// Whether a buffer is known to be on the host without a call of of().
   bool is_plain(const void* desc) const { return !desc && !detects_; }
   Place of(const void* buffer, size_t size, const void* desc) const;
   /// `descs` may be null.
@@ -65,7 +67,7 @@ class Locator {
   Place detect(const void* buffer) const;
   Place copyable_place(const struct fi_mr_attr& attr, iovec memory) const;
 
-  // An owner that has asked for FI_HMEM registers device memory, even if we did not grant it.
+  // An owner that asked for FI_HMEM registers device memory with us, even if we refused it.
   const bool serves_owner_;
   const bool enabled_;
   const bool has_cuda_;

@@ -11,8 +11,8 @@
 namespace netshm {
 
 /// An endpoint's name. Its bytes say where the endpoint is, and are normalised so that equal places
-/// have equal bytes. Only they are compared, hashed, printed and sent. Its token, which fi_getname
-/// gives too, is kept apart.
+/// have equal bytes. Only the bytes are compared, hashed, printed and sent. The token (see
+/// core/security/token.hpp) is kept beside them, although fi_getname gives both as one.
 class Address {
  public:
   static constexpr size_t kCapacity = 95;
@@ -90,8 +90,8 @@ class AddressFormat {
   }
   /// Either may be null. Throws Error if they name nothing.
   virtual Address resolve(const char* node, const char* service) const = 0;
-  /// In the form of fi_av_straddr, which `resolve` accepts as a node. Texts end up in logs, so
-  /// this has no token.
+  /// The form of fi_av_straddr, which `resolve` accepts as a node. It has no token, as logs show
+  /// it.
   virtual std::string to_text(const Address& address) const = 0;
 
  private:

@@ -14,8 +14,8 @@
 namespace netshm {
 namespace {
 
-// Byte locks, which a killed process gives up: one to set up or remove the file, one shared by its
-// users.
+// Two bytes of the file serve as locks, which the kernel releases if a process is killed. A process
+// holds the first while it sets up or removes the file, and every user shares the second.
 constexpr off_t kSetUpByte = 0;
 constexpr off_t kUsersByte = 1;
 
@@ -76,7 +76,7 @@ AddressJournal::AddressJournal(const std::string& name, size_t address_length, b
     checked(ftruncate(file_.get(), 0), "ftruncate");
     checked(write(file_.get(), &ours, sizeof ours), "writing a named address vector");
   }
-  try_lock(kUsersByte, F_RDLCK);  // only a holder of the file lock could be in the way
+  try_lock(kUsersByte, F_RDLCK);  // cannot fail while we hold the set-up lock
   JournalHeader theirs;
   if (pread(file_.get(), &theirs, sizeof theirs, 0) != sizeof theirs || theirs != ours) {
     fail(FI_EINVAL, "the address vector \"{}\" has another version or address format", name);
@@ -85,7 +85,8 @@ AddressJournal::AddressJournal(const std::string& name, size_t address_length, b
   try_lock(kSetUpByte, F_UNLCK);
 }
 
-// Returns with the file lock. The last user may remove the file between our opening and locking it.
+// Returns with the set-up lock held. It tries again if the last user has removed the file between
+// our opening and locking it.
 void AddressJournal::open_file(bool read_only) {
   for (;;) {
     const int flags = O_RDWR | O_APPEND | O_CLOEXEC | (read_only ? 0 : O_CREAT);

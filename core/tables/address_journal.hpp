@@ -9,11 +9,11 @@
 namespace netshm {
 
 /// What makes a named address vector shared: a file of insertions and removals, which each process
-/// replays into its own table. As a table numbers deterministically, all agree. The file is private
+/// replays into its own table. Tables number deterministically, so all agree. The file is private
 /// to the user, holds at most 16 Mi changes, and goes when its last user closes. Not thread-safe.
 ///
-/// Engines replay it under their locks, so neither that nor a change waits for another process: the
-/// kernel orders appends, and a file's size covers only what has been written.
+/// replay() runs under a context's lock, so neither it nor append() may wait for another process.
+/// They need no file lock: the kernel orders appends, and a file's size covers only whole writes.
 class AddressJournal {
  public:
   struct Change {

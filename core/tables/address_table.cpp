@@ -42,7 +42,8 @@ void AddressTable::grow() {
   slots_.reserve(capacity * stride_);
   uses_.reserve(capacity);
   auto old = std::exchange(buckets_, std::vector<uint32_t>(capacity * 2, kVacant));
-  // From a vacant bucket on, the entries of one place come in the order of their insertion.
+  // Starting at a vacant bucket keeps the entries of one place in the order of their insertion, on
+  // which bucket_of() relies.
   std::rotate(old.begin(), std::ranges::find(old, kVacant), old.end());
   for (const uint32_t index : old) {
     if (index != kVacant) put_in_vacant_bucket(index);

@@ -13,9 +13,9 @@ namespace netshm {
 /// 21 to 29 bytes. An address inserted twice keeps its number until it is removed twice. The
 /// lowest free number is always used first. Not thread-safe.
 ///
-/// Endpoints that have had the same port differ in their tokens, and have a number each. An address
-/// without a token shares the number of the last of them. An entry takes the first token that it is
-/// given, and keeps it, so that it never leads to a later endpoint.
+/// Endpoints that have used the same port one after another differ in their tokens, and get a
+/// number each. An address without a token gets the number of the last one inserted. An entry keeps
+/// the first token that it is given, so that its number never comes to mean a later endpoint.
 class AddressTable {
  public:
   explicit AddressTable(size_t address_length) : stride_(sizeof(Token) + 1 + address_length) {}

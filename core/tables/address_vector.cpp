@@ -79,7 +79,7 @@ fi_addr_t AddressVector::change(const AddressJournal::Change& change, const fi_a
       fail(FI_ENOSPC, "fi_av_insert: rx_ctx_bits leaves no bits for another address");
     }
     if (flags_ & FI_READ) {
-      // A reader may only ask for the number that a writer gave.
+      // With FI_READ, an insertion only looks up the index that a writing process has given.
       if (!change.insertion || table_.find(change.address) == FI_ADDR_NOTAVAIL) {
         fail(FI_EACCES, "this address vector was opened with FI_READ");
       }

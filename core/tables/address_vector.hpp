@@ -14,13 +14,13 @@ namespace netshm {
 /// The table behind a fid_av (ofi/address_vector.hpp), of either type. Thread-safe.
 class AddressVector {
  public:
-  /// What an address goes by: `index` in calls, `source` in completions.
+  /// An address is `index` in calls, and `source` in completions. The latter may be a user id.
   struct Names {
     fi_addr_t index = FI_ADDR_NOTAVAIL;
     fi_addr_t source = FI_ADDR_NOTAVAIL;
   };
 
-  /// Endpoints remember what they looked up, and are told when that may have changed.
+  /// Contexts cache their lookups, and are told when the entry of an address may have changed.
   class Observer {
    public:
     virtual void address_changed(const Address& address) = 0;
@@ -36,7 +36,7 @@ class AddressVector {
 
   const AddressFormat& format() const { return format_; }
   Observers<Observer>& observers() { return observers_; }
-  /// Whether other processes change it too, of which no observer is told.
+  /// Whether other processes change it too. Observers are not told of their changes.
   bool shared() const { return journal_ != nullptr; }
 
   /// `address` without the receive context that fi_rx_addr put there.
@@ -46,7 +46,7 @@ class AddressVector {
   }
   std::optional<ContextAddress> find(fi_addr_t address);
   Names names_of(const Address& address);
-  /// Whether it was inserted with FI_FIREWALL_ADDR, and so must not be called.
+  /// Whether the address was inserted with FI_FIREWALL_ADDR, so that we must not connect to it.
   bool is_behind_firewall(fi_addr_t index);
   /// One past the highest index ever used.
   size_t extent();
@@ -66,7 +66,7 @@ class AddressVector {
   const int context_bits_;
   const uint64_t index_mask_;
   const uint64_t flags_;
-  Observers<Observer> observers_;  // its lock is taken before an engine's, and lock_ after
+  Observers<Observer> observers_;  // its lock is taken before a context's, and lock_ after
 
   Lock lock_;
   AddressTable table_;

@@ -131,7 +131,7 @@ void apply_to_word(Kernel combine_one, const Operation& operation, std::byte* el
 /// The commonest operation has an instruction of its own.
 template <class Word>
 void add_words(Operation& operation, MutableBytes target) {
-  const Operation given = operation;  // in registers: memory is read anew after each addition
+  const Operation given = operation;  // a copy stays in registers across the atomic additions
   for (size_t at = 0; at < target.size(); at += sizeof(Word)) {
     const Word old = __atomic_fetch_add(reinterpret_cast<Word*>(&target[at]),
                                         load<Word>(given.operand + at), __ATOMIC_SEQ_CST);

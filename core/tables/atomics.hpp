@@ -11,7 +11,7 @@ namespace netshm::atomics {
 using Kernel = void (*)(std::byte* target, const std::byte* operand, const std::byte* compare,
                         size_t count);
 
-/// Null unless the pair, which may be any two numbers, is valid.
+/// Null if the operation is not defined for the datatype. Any two numbers may be passed.
 Kernel kernel_for(unsigned op, unsigned datatype);
 
 /// A power of two, or 0 for a datatype that we do not have.

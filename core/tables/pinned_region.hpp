@@ -1,6 +1,6 @@
-// A path that pins memory may keep a region's registration for many transfers. It serves only the
-// operations that name that region, by its descriptor or its key. An address alone proves nothing:
-// an application's own cache may keep a region open after its memory has been freed and reused.
+// A path that pins memory may keep a region's registration for many transfers. The registration
+// serves only operations that name the region, by its descriptor or its key. A matching address
+// proves nothing: an application's cache may keep a region open after its memory has been reused.
 #pragma once
 
 #include <atomic>
@@ -16,7 +16,7 @@ constexpr size_t kLongestUnpinned = 64 * kKiB;
 class PinnedRegion {
  public:
   virtual ~PinnedRegion() = default;
-  /// Other pages may be at its addresses now.
+  /// fi_mr_refresh: other pages may be at the region's addresses now.
   virtual void refresh() = 0;
 
   /// What fi_mr_desc gives.
@@ -26,8 +26,8 @@ class PinnedRegion {
     const size_t index = uintptr_t(descriptor) - uintptr_t(descriptors_.data());
     return index < descriptors_.size() ? RegionId(index) : RegionId::none;
   }
-  /// The region that all `count` of them name, if there is one. A process that pins nothing may
-  /// leave even the pointer to them unset.
+  /// The region that all `count` descriptors name, if any. The array is read only once the process
+  /// has pinned a region, because other applications may pass an uninitialised pointer.
   static RegionId named_by(void* const* descriptors, size_t count) {
     const bool agree = in_use_.load(std::memory_order_relaxed) && descriptors && count > 0 &&
                        count <= limits::kIovecs &&
@@ -42,7 +42,8 @@ class PinnedRegion {
 
  private:
   static inline std::atomic<bool> in_use_;
-  static inline std::array<std::byte, size_t{UINT16_MAX} + 1> descriptors_;  // never touched
+  static inline std::array<std::byte, size_t{UINT16_MAX} + 1>
+      descriptors_;  // only the addresses are used
 };
 
 }  // namespace netshm

@@ -17,7 +17,7 @@ class EventCounter {
  public:
   virtual void count(bool succeeded) = 0;
   virtual void count_many(uint64_t successes) = 0;
-  /// Wakes whoever sleeps on it, though it has not moved.
+  /// Wakes the threads that sleep on the counter, although its value has not changed.
   virtual void wake_sleepers() = 0;
 
  protected:
@@ -26,8 +26,8 @@ class EventCounter {
 
 /// What is known of the pages behind a region's addresses.
 enum class Backing : uint8_t {
-  may_change,  // the application may put others there, and we must follow
-  stays,       // it has promised not to: FI_MR_ALLOCATED
+  may_change,  // the application may map other pages there at any time
+  stays,       // the application has promised to keep the pages: FI_MR_ALLOCATED
   ours,        // netshm has put them in a memfd: it allocated them, or moved them there
 };
 
@@ -64,10 +64,10 @@ class RegionTable {
  public:
   class Observer {
    public:
-    /// The copy of this key's MrEntry is stale. If `closed`, its memory must not be touched again:
-    /// this then returns false, and is called again, while a local peer is at work there.
+    /// The observer's copy of this key's MrEntry is stale. If `closed`, the memory must not be
+    /// touched again. Returns false, to be called again, while a local peer is accessing it.
     virtual bool region_changed(uint64_t key, bool closed) = 0;
-    /// As Transport::release_allocation.
+    /// Has local peers unmap this CUDA allocation. Returns false, to be called again, until then.
     virtual bool release_allocation(uint64_t allocation) = 0;
 
    protected:

@@ -24,7 +24,7 @@ ssize_t atomic_with(EndpointHandle& ep, Family family, const fi_msg_atomic& msg,
   return ep.submit(request.get(), {msg.desc, fetch.desc, compare.desc});
 }
 
-/// Where and what: the arguments that end every call without a descriptor.
+/// The target and the operation: the last arguments of each call that takes no fi_msg_atomic.
 struct Aim {
   fi_addr_t peer;
   uint64_t address;
@@ -57,8 +57,8 @@ template <Family F>
   return access_mapped(ep, aim.peer, access, {aim.context, flags}, apply);
 }
 
-/// The fast path, for a call with one buffer of each kind. Adding one 64-bit integer, as counters
-/// and locks do, is a single instruction.
+/// The fast path on a mapped region, for a call with one buffer of each kind. Counters and locks
+/// add one 64-bit integer, so that case is inlined as a single instruction.
 template <Family F>
 [[gnu::always_inline]] inline bool apply_mapped(EndpointHandle& ep, const Aim& aim, size_t count,
                                                 const void* operand, const void* compare,

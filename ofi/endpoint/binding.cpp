@@ -47,7 +47,7 @@ void EndpointSide::connect(Context& ctx) {
   const Lock::Guard guard(ctx.lock());
   ctx.collect_accesses();
   (transmit_ ? ctx.completions().tx : ctx.completions().rx) = bindings_;
-  // Peers with a window would not know of a new counter.
+  // A local peer that has a region mapped does not know of the new counter, and must map it anew.
   if (!transmit_ && (bindings_.reads || bindings_.writes)) ctx.close_windows({});
   if (foreign_) ctx.note_foreign_owner();
 }

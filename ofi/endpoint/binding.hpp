@@ -14,17 +14,18 @@ class EndpointSide {
   EndpointSide& operator=(const EndpointSide&) = delete;
   ~EndpointSide() { disconnect(); }
 
-  /// Each takes what `flags` says of this direction, and ignores the rest. Both directions are
-  /// asked for room first, so that a refusal binds nothing.
+  /// Each heeds the flags of this direction, and ignores the rest. The caller asks both directions
+  /// for room before it binds either, so that a refused fi_ep_bind binds nothing.
   void require_room_for(const CompletionQueue& queue, uint64_t flags) const;
   void require_room_for(const Counter& counter, uint64_t flags) const;
   void bind(CompletionQueue& queue, uint64_t flags);
   void bind(Counter& counter, uint64_t flags);
   bool empty() const { return uses_.empty(); }
 
-  /// From now on the context reports here. This comes before it starts, or events might be missed.
+  /// Has the context report to this queue and these counters. It must come before the context
+  /// starts, or the first events could be missed.
   void connect(Context& ctx);
-  /// From now on reading here, or from `events`, drives the context, which must have started.
+  /// From now on reading the queue, a counter or `events` polls the context, which has started.
   void drive(EventQueue* events);
   /// Also makes the context let go of this direction's buffers.
   void disconnect();
@@ -37,7 +38,7 @@ class EndpointSide {
 
   const bool transmit_;
   Bindings bindings_;
-  bool foreign_ = false;  // one of them is that of a foreign owner
+  bool foreign_ = false;  // the queue or a counter belongs to an fi_peer(3) owner
   Context* ctx_ = nullptr;
   std::vector<Use<Object>> uses_;
   std::vector<Waitable*> waitables_;

@@ -94,7 +94,7 @@ int control_deferred_work(Domain& domain, int command, void* argument) {
     return domain.triggers().cancel(&required(work, "work")) ? 0 : -FI_ENOENT;
   }
   const fid_cntr* only = work ? work->triggering_cntr : nullptr;
-  // Triggered calls, which do not count errors, are not the deferred queue's to flush.
+  // FI_FLUSH_WORK spares calls made with FI_TRIGGER, which are the work that counts no errors.
   domain.triggers().remove_if([only](const auto& queued, const Counter& counter) {
     return queued.counts_errors && (!only || only == &counter);
   });

@@ -31,7 +31,8 @@ Endpoint::~Endpoint() {
   if (opened_) *opened_ = false;
 }
 
-/// A scalable endpoint goes on delivering for a context that is closed, and waits in its own close.
+/// Closing a context of a scalable endpoint does not wait for its sends. They go on, and the close
+/// of the scalable endpoint waits for them.
 int Endpoint::finish() {
   drop_triggered_work();
   tx_.reset();
@@ -79,7 +80,8 @@ int Endpoint::bind(struct fid* other, uint64_t flags) {
     }
     shared_receive_ = receive->serve(ctx_);
   } else if (auto* transmit = object_behind<SharedTransmit>(other)) {
-    if (!enabled_) shared_transmit_ = transmit;  // OpenSHMEM also closes that one first
+    // OpenSHMEM, which binds it late, also closes it first, so a late one must not count as in use.
+    if (!enabled_) shared_transmit_ = transmit;
   } else {
     fail(FI_EINVAL, "fi_ep_bind: this object cannot be bound to an endpoint");
   }
@@ -99,7 +101,7 @@ void Endpoint::enable() {
   const std::lock_guard guard(binding_mutex_);
   if (enabled_) return;
   if (!core_->av()) fail(FI_ENOAV, "fi_enable: no address vector is bound");
-  // A passive target of RMA, which only its regions' counters or its peers hear from, needs none.
+  // A passive target of RMA needs no queue or counter, since it starts no operation.
   const bool reports = (tx_ && !tx_->empty()) || (rx_ && !rx_->empty());
   if (!reports && !parent_ && caps() & (FI_MSG | FI_TAGGED | FI_READ | FI_WRITE)) {
     fail(FI_ENOCQ, "fi_enable: no completion queue or counter is bound");

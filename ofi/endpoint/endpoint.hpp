@@ -10,7 +10,7 @@ class Endpoint final : public EndpointHandle {
  public:
   Endpoint(Domain& domain, const fi_info& info, void* context);
   /// The transmit context `index` of `parent` if `tx` is given, else its receive context. `opened`
-  /// is the parent's note that this context is in use.
+  /// is the parent's flag that this context is open.
   Endpoint(EndpointHandle& parent, size_t index, const fi_tx_attr* tx, const fi_rx_attr* rx,
            std::atomic<bool>& opened, void* context);
   ~Endpoint() override;
@@ -25,14 +25,14 @@ class Endpoint final : public EndpointHandle {
   /// Starts the context, unless it runs already, and makes all that is bound take effect.
   void attach_bindings();
 
-  // The shared queue holds the context's lock, so it is let go of last.
+  // The context's lock is part of the shared queue, so this member must be destroyed last.
   std::shared_ptr<ReceiveQueue> shared_receive_;
   Use<SharedTransmit> shared_transmit_;
   Use<EndpointHandle> parent_;
   std::atomic<bool>* opened_ = nullptr;
   std::unique_ptr<EndpointCore> own_core_;
   Context& ctx_;
-  std::mutex binding_mutex_;  // over binding and enabling
+  std::mutex binding_mutex_;  // held by fi_ep_bind and fi_enable
   std::optional<EndpointSide> tx_;
   std::optional<EndpointSide> rx_;
   bool enabled_ = false;

@@ -11,8 +11,8 @@
 
 namespace netshm {
 
-/// What the handles of one endpoint share: its name, its options, and its contexts.
-/// The paths are opened at once, so that the name is known; they answer peers from start() on.
+/// What the handles of one endpoint share: its name, its options, and its contexts. The constructor
+/// opens the paths, so that fi_getname works at once. They answer peers only after start().
 class EndpointCore {
  public:
   EndpointCore(Domain& domain, const fi_info& info, size_t contexts);
@@ -21,14 +21,14 @@ class EndpointCore {
   Context& ctx(size_t index) const { return *contexts_[index]; }
   size_t contexts() const { return contexts_.size(); }
   AddressVectorHandle* av() const { return av_.get(); }
-  /// The one bound to the endpoint, or else to the domain; or null.
+  /// The event queue of the endpoint, or else that of the domain, or null.
   EventQueue* event_queue() const {
     return event_queue_ ? event_queue_.get() : domain_->event_queue();
   }
   const Address& address() const { return paths_->name(); }
   /// As fi_getname gives it, with the token in its bytes.
   Address whole_address() const { return domain_->provider().format().for_application(address()); }
-  /// Null until the first group. Guarded by the context's lock.
+  /// Null until the first collective group is made. Guarded by the context's lock.
   std::unique_ptr<CollectiveState>& collective_state() { return collective_state_; }
   size_t inject_size(Kind kind) const { return inject_sizes_[slot_of(kind)]; }
   size_t max_size(Kind kind) const { return max_sizes_[slot_of(kind)]; }
@@ -64,7 +64,7 @@ class EndpointCore {
   DeviceOptions device_options_{domain_->locator()};
   std::unique_ptr<ProviderEndpoint> paths_;  // it outlives the contexts
   std::mutex start_mutex_;
-  std::atomic<bool> configured_ = false;  // a context may be using the transports
+  std::atomic<bool> configured_ = false;  // start() has begun, so the options are fixed
   std::optional<InspectedEndpoint> started_;
   std::vector<std::unique_ptr<Context>> contexts_;
   std::unique_ptr<CollectiveState> collective_state_;

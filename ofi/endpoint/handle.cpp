@@ -211,7 +211,7 @@ int EndpointHandle::await_trigger(const Request& request) {
 
 void EndpointHandle::note_refusal() {
   const Context* ctx = routes_.transmit ? routes_.transmit : routes_.receiving_context;
-  if (ctx && ctx->has_foreign_owner()) return;  // which calls under a lock of its own
+  if (ctx && ctx->has_foreign_owner()) return;  // an owner holds its lock, so we must not yield
   refusals_.note([ctx] { return ctx ? ctx->activity() : 0; });
 }
 
@@ -283,7 +283,7 @@ int EndpointHandle::get_option(int level, int name, void* value, size_t* size) {
 }
 
 int EndpointHandle::set_option(int level, int name, const void* value, size_t size) {
-  // lnx offers every option to all its peers, and gives up on any refusal but -FI_ENOSYS.
+  // lnx passes every option to all its peers, and gives up on any refusal but -FI_ENOSYS.
   const int unknown = caps_ & FI_PEER ? -FI_ENOSYS : -FI_ENOPROTOOPT;
   if (level != FI_OPT_ENDPOINT) return unknown;
   if (name != FI_OPT_MIN_MULTI_RECV) {

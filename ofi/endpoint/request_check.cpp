@@ -25,8 +25,9 @@ size_t checked_size(std::span<const iovec> parts) {
   return size;
 }
 
-/// Leaves the flags that count. libfabric's own providers look only at those that they need, so
-/// applications pass others too: those of the opposite direction, and the kind of the call.
+/// Drops the flags that mean nothing here, and refuses unknown ones. libfabric's own providers
+/// ignore flags that they do not need, so applications also pass those of the opposite direction,
+/// and those that name the kind of the call.
 void check_flags(Request& request) {
   constexpr uint64_t kKinds = FI_MSG | FI_TAGGED | FI_RMA | FI_ATOMIC | FI_SEND | FI_RECV |
                               FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE;

@@ -1,4 +1,4 @@
-// Checking a data transfer call. Everything that is not on a fast path comes here once.
+// The checks of a data transfer call. Every call that leaves the fast paths passes them once.
 #pragma once
 
 #include "engine/request.hpp"
@@ -18,7 +18,7 @@ inline uint64_t user_flags(uint64_t flags) {
 
 /// The flags by which its completion says what kind of request it was.
 uint64_t kind_flags(const Request& request);
-/// These two drop the flags that mean nothing to the request, and throw Error.
+/// These two throw if the request is bad, and drop the flags that mean nothing to it.
 void check_receive(Request& request);
 void check_transmit(Request& request, size_t max_size, size_t inject_size);
 

@@ -4,8 +4,8 @@
 
 namespace netshm {
 
-/// One address with many contexts. The transmit and the receive context of one index are the two
-/// sides of one engine; contexts share nothing.
+/// fi_scalable_ep: one address with many contexts. The transmit and the receive context of one
+/// index are the two sides of one Context. Contexts of different indices share nothing.
 class ScalableEndpoint final : public EndpointHandle {
  public:
   ScalableEndpoint(Domain& domain, const fi_info& info, void* context);

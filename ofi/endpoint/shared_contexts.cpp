@@ -37,12 +37,14 @@ std::shared_ptr<ReceiveQueue> SharedReceive::serve(Context& ctx) {
     fail(FI_EINVAL, "fi_ep_bind: a receive context with FI_PEER serves one endpoint");
   }
   ctx.share(*queue_);
-  // efa closes its context before the endpoint, so only an ordinary one counts as in use.
+  // efa closes its receive context before the endpoint, so one with FI_PEER must not count as in
+  // use. For any other, the returned pointer holds a Use of it.
   if (foreign_) return queue_;
   return {std::make_shared<Use<SharedReceive>>(this), queue_.get()};
 }
 
-// Called with the queue's lock held. Its endpoints have to number their peers alike.
+// The caller holds the queue's lock. Any endpoint's address vector will do, since the endpoints
+// that share a queue have to number their peers alike.
 AddressVector* SharedReceive::source_av() const {
   for (const MessageHolder* holder : queue_->holders()) {
     if (holder->av()) return holder->av();

@@ -25,7 +25,7 @@ class SharedReceive final : public EndpointHandle {
   SharedReceive(Domain& domain, const fi_rx_attr* attr, void* context);
   ~SharedReceive() override;
 
-  /// Has `engine` take its receives from here. The result must outlive the context.
+  /// Has `ctx` take its receives from here. The result must outlive `ctx`.
   std::shared_ptr<ReceiveQueue> serve(Context& ctx);
 
   int bind(struct fid* other, uint64_t flags) override;

@@ -13,7 +13,7 @@ int give_statistics(const Stats& stats, Stats* out, size_t size) {
 }
 
 int read_statistics(EndpointHandle& ep, netshm_stats* out, size_t size) {
-  // Every field is a uint64_t that adds up over contexts, but for the round trip.
+  // Every field is a uint64_t that adds up over contexts. Of round trips we give the longest.
   using Fields = std::array<uint64_t, sizeof(netshm_stats) / sizeof(uint64_t)>;
   Fields sum{};
   uint64_t longest_rtt = 0;

@@ -6,7 +6,7 @@
 namespace netshm {
 namespace {
 
-/// libfabric's own variable, which overrules the option.
+/// FI_HMEM_DISABLE_P2P is libfabric's own variable, and overrules the option.
 bool environment_forbids_p2p() {
   const std::string_view value = setting_text("FI_HMEM_DISABLE_P2P");
   if (value.empty()) return false;
@@ -35,7 +35,8 @@ int DeviceOptions::set(int name, const void* value, size_t size) {
     const bool permitted = option_value<uint8_t>(value, size) != 0;
     if (permitted && !locator_.has_cuda() && !locator_.has_override())
       fail(FI_EINVAL, "FI_OPT_CUDA_API_PERMITTED: there is no CUDA driver");
-    // Also without a driver, where the manual has -FI_EINVAL: the NCCL plugin gives up on that.
+    // We answer -FI_EOPNOTSUPP even if there is no driver. The manual has -FI_EINVAL for that case,
+    // but the NCCL plugin gives up on that code.
     if (!permitted && (locator_.calls_cuda() || !locator_.has_override())) {
       fail(FI_EOPNOTSUPP,
            "FI_OPT_CUDA_API_PERMITTED: doing without the CUDA driver takes "

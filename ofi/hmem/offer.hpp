@@ -1,5 +1,6 @@
-// Whether fi_getinfo may grant FI_HMEM. The capability names no vendor, and middleware that gets it
-// stops staging for good. So it is granted only if we can copy whatever the process may pass us.
+// Whether fi_getinfo may grant FI_HMEM. The capability names no vendor, and middleware that is
+// granted it stops copying device buffers to the host itself. So we grant it only if we can copy
+// all device memory that the process may pass us.
 #pragma once
 
 #include <optional>
@@ -7,12 +8,11 @@
 
 namespace netshm::hmem {
 
-/// Why the process's device memory may be of a kind that we cannot copy ourselves; nothing if we
-/// can. It loads the CUDA driver.
+/// A reason to fear device memory that we cannot copy, if there is one. It loads the CUDA driver.
 std::optional<std::string> obstacle();
 
-/// Whether a query without hints shows FI_HMEM. That takes a process that has loaded the driver,
-/// so that programs without a GPU neither load it nor pay for the capability.
+/// Whether a query without hints shows FI_HMEM. It does only if the process has loaded the CUDA
+/// driver already, so that programs without a GPU neither load it nor pay for the capability.
 bool is_offered_unasked();
 
 }  // namespace netshm::hmem

@@ -10,7 +10,7 @@
 
 namespace netshm::foreign {
 
-/// An owner is built with the library that runs it, whatever API version it asks for.
+/// An owner is part of the running libfabric, so the version of that decides its layouts.
 inline bool owners_speak_our_layout() { return fi_version() >= FI_VERSION(2, 3); }
 
 /// What an owner passes as the context of the call that opens our side.

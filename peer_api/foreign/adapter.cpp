@@ -35,8 +35,8 @@ class OwnersCq final : public CompletionOwner {
   Cq& cq_;
 };
 
-/// Matches through a fid_peer_srx. It is that context's table of peer operations too, which is how
-/// an entry leads back to it.
+/// Matches through the owner's fid_peer_srx. This object is also that context's table of peer
+/// operations, so a callback finds it from entry->srx->peer_ops.
 class OwnersSrx final : public ReceiveOwner, SrxPeerOps {
  public:
   OwnersSrx(Srx& srx, const hmem::Locator& locator)
@@ -74,8 +74,7 @@ class OwnersSrx final : public ReceiveOwner, SrxPeerOps {
   void sources_changed() override { srx_.owner_ops->for_each_unknown_source(&srx_, source_of); }
 
  private:
-  /// The owner cuts a multi-receive buffer up, and reports its release when the last entry is
-  /// freed.
+  /// FI_MULTI_RECV is not passed on: the owner cuts up such a buffer, and reports its release.
   Entry receive_in(RxEntry& entry) const {
     const std::span<const iovec> buffers(entry.buffers, std::min(entry.count, limits::kIovecs));
     return {&entry,
