@@ -2,33 +2,42 @@
 
 namespace netshm::net {
 
-// A burst is messages this close together with no poll between them. Its first leaves at once,
-// so a lone message never waits.
+using SubflowState = Multipath::State;
+
 constexpr Duration kBurstGap = 20us;
-constexpr uint32_t kUnheldMessages = 1;
+constexpr Ending kProcessEnded{Fate::lost, FI_ECONNRESET, "its process ended"};
 
 // Credit must cover what is in the network several times over: a payload may be charged twice its
 // size, credit is renewed when half is spent, and the congestion window needs room to grow.
 constexpr size_t kCreditOnShortPath = 512 * kKiB;
 constexpr size_t kCreditPerByteInNetwork = 6;
 
-Connection::Connection(Transport& owner, Schedule& schedule, DeviceState& device_state,
-                       const ContextAddress& peer_name)
-    : SidebandChannel(owner),
-      name(peer_name),
-      route{peer_name.address},
-      stream(device_state, route),
-      peer_token(peer_name.address.token()),
-      schedule_(schedule),
-      device_state_(device_state) {
-  if (const RemoteReader* reader = device_state.device.remote_reader())
-    eager_limit = reader->eager_limit();
+bool BurstDetector::on_flush(Flush when, uint64_t poll, Time now) {
+  const bool follows = std::exchange(poll_, poll) == poll && now - flushed_at_ < kBurstGap;
+  flushed_at_ = now;
+  if (when == Flush::now) return false;
+  // FI_MORE says where a burst begins and ends, so there is no need to guess.
+  const bool more_follows = when == Flush::more_follows;
+  return std::exchange(told_of_more_, more_follows) ? more_follows : more_follows || follows;
 }
 
+Connection::Connection(Transport& owner, Schedule& schedule, NatTraversal& traversal,
+                       DeviceState& first_rail, const ContextAddress& peer_name)
+    : SidebandChannel(owner),
+      name(peer_name),
+      reachability(traversal, stream, peer_name.address),
+      stream(first_rail, reachability.route()),
+      schedule_(schedule),
+      device_(first_rail.device),
+      peer_{peer_name.address.token()} {
+  if (const RemoteReader* reader = device_.remote_reader()) eager_limit = reader->eager_limit();
+}
+
+// Sending.
+
 size_t Connection::write(Bytes head, Bytes body, WriteOptions options) noexcept {
-  return phase == Phase::established
-             ? stream.write(head, body, options.zero_copy && body.size() > kLongestCopiedPayload)
-             : 0;
+  if (!is_established()) return 0;
+  return stream.write(head, body, options.zero_copy && body.size() > kLongestCopiedPayload);
 }
 
 bool Connection::write_short(uint64_t first, uint64_t second, uint64_t third, const void* payload,
@@ -38,24 +47,14 @@ bool Connection::write_short(uint64_t first, uint64_t second, uint64_t third, co
 }
 
 void Connection::flush(Flush when) noexcept {
-  const bool may_hold = when != Flush::now;
-  const bool more_follows = when == Flush::more_follows;
-  const Time now = device_state_.device.now();
-  const bool follows = std::exchange(burst_poll_, schedule_.polls()) == schedule_.polls() &&
-                       now - flushed_at_ < kBurstGap;
-  burst_length_ = follows ? burst_length_ + 1 : 1;
-  flushed_at_ = now;
-  // FI_MORE says where a burst begins and ends, so there is no need to guess.
-  const bool told = may_hold && (std::exchange(told_of_more_, more_follows) || more_follows);
-  const bool in_burst = told ? more_follows : burst_length_ > kUnheldMessages;
-  if (may_hold && in_burst && stream.unsent() < stream.burst_size() / 2) {
-    // The bytes leave with the next poll, or else by the progress thread.
-    if (phase == Phase::established) schedule_.add_sender(*this);
+  const Time now = device_.now();
+  if (bursts_.on_flush(when, schedule_.polls(), now) && stream.unsent() < stream.burst_size() / 2) {
+    // The bytes leave with the application's next poll, or else with the progress thread's.
+    if (is_established()) schedule_.add_sender(*this);
     return schedule_.host().request_poll(true);
   }
   transmit(now);
-  // The gap is the application's. If our own call counted, a slow one would prevent all bursts.
-  if (may_hold) flushed_at_ = device_state_.device.now();
+  if (when != Flush::now) bursts_.on_transmitted(device_.now());
 }
 
 void Connection::transmit(Time now) noexcept {
@@ -64,23 +63,63 @@ void Connection::transmit(Time now) noexcept {
   watch();
 }
 
-void Connection::abort(int code, const char* reason) noexcept { end(Fate::lost, code, reason); }
-
-void Connection::end(Fate how, int code, const char* why) noexcept {
-  if (phase == Phase::over) return;
-  phase = Phase::over;
-  resend_at = kNever;
-  fate = how;
-  error = code;
-  cause = why;
-  schedule_.add_ended(*this);
-  schedule_.host().request_poll(false);
+void Connection::send_sideband(Bytes message) noexcept {
+  if (is_established()) stream.lead().send_control(PacketType::sideband, message);
 }
 
-void Connection::end_superseded(uint64_t incarnation) noexcept {
-  if (incarnation == peer_incarnation)
-    return end(Fate::replaced, FI_ECONNABORTED, "it has given us up");
-  end(Fate::replaced, FI_ECONNRESET, "it has restarted");
+// Receiving.
+
+void Connection::on_packet(const DeviceState& rail, Bytes packet, const Arrival& arrival,
+                           const Reception& reception) {
+  const auto header = load<PacketHeader>(packet.data());
+  if (header.type < PacketType::data || header.type > PacketType::path_response) return;
+  const bool goodbye = header.type == PacketType::close || header.type == PacketType::closed;
+  if (!is_established() && !(goodbye && phase_ == Phase::closing)) return;
+
+  Subflow* const subflow = stream.subflow_for(header);
+  if (!subflow || &subflow->rail != &rail) return;
+
+  Bytes payload = packet.subspan(sizeof header);
+  if (PacketCipher* cipher = subflow->cipher()) [[unlikely]] {
+    const std::optional<Bytes> plain = cipher->open(packet);
+    if (!plain) return;
+    payload = *plain;
+  }
+  if (!stream.admit(header, reception.now)) return;
+  if (subflow == &stream.first() && reachability.concerns(header, arrival.source)) [[unlikely]] {
+    // On a new route, the reply to a probe shows what was lost on the old one.
+    if (is_established() && reachability.on_packet(header, arrival, reception.now))
+      probe_now(reception.now);
+    if (is_reachability(header.type)) return;
+  }
+
+  if (stream.on_header(header, payload, reception)) {
+    schedule_.host().acknowledged(*this, stream.acked());
+    if (!stream.flushed()) schedule_.add_sender(*this);
+  }
+  if (header.type == PacketType::data) [[likely]] {
+    subflow->on_data(header, payload, *this, reception);
+    schedule_.add_receiver(*this);
+  } else if (header.type == PacketType::sideband) {
+    if (RemoteReader* reader = device_.remote_reader()) reader->on_sideband(*this, payload);
+  } else if (goodbye) {
+    if (header.type == PacketType::close) subflow->send_control(PacketType::closed);
+    return end({Fate::departed, FI_ECONNRESET, "it closed its endpoint"});
+  }
+  schedule_.set_timer(*this, deadline());
+}
+
+size_t Connection::consume(Bytes bytes) {
+  credit_window = kCreditOnShortPath + kCreditPerByteInNetwork * stream.incoming_in_network();
+  return schedule_.host().received(*this, bytes);
+}
+
+// Whether the peer is still there.
+
+void Connection::probe() noexcept {
+  if (!is_established()) return;
+  stream.keep_alive(device_.now());
+  if (stream.deadline() != kNever) watch();
 }
 
 void Connection::probe_now(Time now) {
@@ -89,24 +128,118 @@ void Connection::probe_now(Time now) {
 }
 
 void Connection::ask_if_alive() const {
-  const PacketHeader quote{.connection = outgoing_id};
-  device_state_.device.ask_if_alive(route.remote, bytes_of(quote));
+  device_.ask_if_alive(locator(), bytes_of(PacketHeader{.connection = outgoing_id()}));
 }
 
-void Connection::probe() noexcept {
-  if (phase != Phase::established) return;
-  const Time now = device_state_.device.now();
-  stream.keep_alive(now);
-  if (stream.deadline() != kNever) watch();
+Verdict Connection::defend_name(Time now) {
+  if (contest_.on_claim(now)) probe_now(now);
+  return contest_.decide(peer_, stream.heard_at(), now);
 }
 
-size_t Connection::consume(Bytes bytes) {
-  credit_window = kCreditOnShortPath + kCreditPerByteInNetwork * stream.incoming_in_network();
-  return schedule_.host().received(*this, bytes);
+void Connection::on_icmp_error(const DeviceState& rail, const IcmpError& icmp, Time now) {
+  bool in_use = false;
+  stream.for_each_subflow([&](Subflow& each, SubflowState state) {
+    if (&each.rail != &rail) return;
+    if (icmp.error == EMSGSIZE) each.limit_datagrams(icmp.largest, now);
+    in_use |= state == SubflowState::up;
+  });
+  const bool refused = icmp.error == ECONNREFUSED;
+  if (call() && icmp.error != EMSGSIZE) {
+    const auto failure =
+        refused ? call_->on_unreachable(FI_ECONNREFUSED, "nothing listens at its port", now)
+                : call_->on_unreachable(FI_EHOSTUNREACH, "it is unreachable", now);
+    if (failure) end(*failure);
+  } else if (refused && in_use) {
+    on_port_unreachable(now);
+  }
 }
 
-void Connection::send_sideband(Bytes message) noexcept {
-  if (phase == Phase::established) stream.lead().send_control(PacketType::sideband, message);
+void Connection::on_port_unreachable(Time now) {
+  if (!is_established() || reachability.time_to_disprove_icmp() == 0s) return end(kProcessEnded);
+  // The probe repeats until the peer answers, and each repeat has on_timer() look at the doubt.
+  if (reachability.begin_doubt(now)) probe_now(now);
+}
+
+void Connection::check_devices() {
+  int failure = 0;
+  bool any_works = false;
+  stream.for_each_subflow([&](const Subflow& each, SubflowState state) {
+    const int error = each.rail.device.failure();
+    any_works |= state != SubflowState::unproven && error == 0;
+    if (error != 0) failure = error;
+  });
+  if (!any_works) end({Fate::lost, failure, "our own port has failed"});
+}
+
+bool Connection::on_timer(Time now) {
+  if (phase_ == Phase::closing) {
+    send_close(now);
+    return false;
+  }
+  const Stream::Health health = stream.on_timer(now, *this);
+  if (health == Stream::Health::dead) {
+    end({Fate::lost, FI_ETIMEDOUT, "it has been silent for FI_NET_PEER_TIMEOUT"});
+  } else if (health == Stream::Health::stuck) {
+    end({Fate::lost, FI_ETIMEDOUT,
+         "it answers probes, but no data has reached it for FI_NET_PEER_TIMEOUT"});
+  }
+  if (reachability.doubt_has_expired(now)) end(kProcessEnded);
+  return health == Stream::Health::unanswered;
+}
+
+// The phases.
+
+void Connection::establish(const PeerIdentity& peer, std::unique_ptr<PacketCipher> cipher,
+                           Subflow::Terms terms, Time now) {
+  phase_ = Phase::established;
+  call_.reset();
+  peer_ = peer;
+  cipher_ = std::move(cipher);
+  terms.cipher = cipher_.get();
+  stream.establish(outgoing_id(), terms, now);
+}
+
+void Connection::start_over() {
+  if (RemoteReader* reader = device_.remote_reader()) reader->forget(*this);
+  phase_ = Phase::opening;
+  nonce_ = random_word();
+  peer_ = {.token = peer_.token, .nonce = peer_.nonce};
+  contest_ = {};
+  reachability.start_over(name.address);
+}
+
+void Connection::close(Time now) {
+  if (phase_ == Phase::opening) end({Fate::replaced, FI_ESHUTDOWN, "we closed"});
+  if (!is_established()) return;
+  phase_ = Phase::closing;
+  reachability.stop_keepalives();
+  send_close(now);
+  watch();
+}
+
+/// A close carries our last acknowledgement, so it is repeated until it is answered. Every other
+/// one takes path 0, which alone hears ICMP errors.
+void Connection::send_close(Time now) {
+  const auto path = closes_sent_ % 2 ? std::optional(0U) : std::nullopt;
+  stream.for_each_subflow([&](Subflow& each, SubflowState state) {
+    if (state != SubflowState::unproven) each.send_control(PacketType::close, {}, 0, path);
+  });
+  close_due_ = now + stream.lead().liveness().backoff(closes_sent_++ / 2);
+}
+
+void Connection::end(const Ending& ending) noexcept {
+  if (std::exchange(phase_, Phase::over) == Phase::over) return;
+  ending_ = ending;
+  close_due_ = kNever;
+  reachability.stop_keepalives();
+  schedule_.add_ended(*this);
+  schedule_.host().request_poll(false);
+}
+
+void Connection::end_superseded(uint64_t incarnation) noexcept {
+  end(incarnation == peer_.incarnation
+          ? Ending{Fate::replaced, FI_ECONNABORTED, "it has given us up"}
+          : Ending{Fate::replaced, FI_ECONNRESET, "it has restarted"});
 }
 
 }  // namespace netshm::net

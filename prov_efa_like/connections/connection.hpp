@@ -1,38 +1,51 @@
 #pragma once
 
-#include "core/security/admission.hpp"
-#include "prov_efa_like/connections/schedule.hpp"
+#include "prov_efa_like/connections/call.hpp"
+#include "prov_efa_like/connections/peer_identity.hpp"
+#include "prov_efa_like/connections/reachability.hpp"
 #include "prov_efa_like/device/remote_reader.hpp"
-#include "prov_efa_like/reliable/stream.hpp"
 
 namespace netshm::net {
 
-/// A channel over the NIC: it puts the engine's frames on a Stream, and holds back a burst of small
-/// ones so that they share datagrams. Handshaker opens it, and Reachability keeps its route.
-class Connection final : public SidebandChannel, public Stream::Consumer, public Scheduled {
+/// Guesses whether the application is sending a burst: messages close together, with no poll
+/// between them. The first message is never part of one, so a lone message never waits.
+class BurstDetector {
  public:
-  enum class Phase : uint8_t { calling, established, closing, over };
+  /// Returns whether another message is likely to follow at once. `poll` counts the polls so far.
+  bool on_flush(Flush when, uint64_t poll, Time now);
+  /// The gap to the next message starts here. If the time of our own system call counted, a slow
+  /// call would prevent all bursts.
+  void on_transmitted(Time now) { flushed_at_ = now; }
 
-  /// How the peer came by its name; see name_claims.hpp.
-  struct Identity {
-    uint64_t alias = 0;       // tells apart the addresses by which it may know us; 0 for our own
-    uint64_t advertised = 0;  // a hash of its own name, which differs if we called it by an alias
-    bool unproven = false;    // it called from elsewhere than the address that it advertises
-    Time contested_since;
-    Time last_contested;
-  };
+ private:
+  uint64_t poll_ = 0;  // these three as of the last flush
+  Time flushed_at_;
+  bool told_of_more_ = false;
+};
 
-  /// The state of Reachability.
-  struct Reach {
-    bool behind_nat = false;    // we are
-    uint32_t peer_nat_ms = 0;   // if the peer is, the period of its keepalives
-    PacketNumber moved_by = 0;  // the path response that last changed the route
-    Time next_challenge;
-    Time unreachable_since;  // the first ICMP error since we last heard from the peer
-    Patience doubt{Time()};  // since then
-  };
+/// The ids in a connection's packets, under which ConnectionTable finds it. While we are calling,
+/// both are the connection's nonce.
+class ConnectionIds {
+ protected:
+  uint64_t outgoing_id() const { return outgoing_id_; }
 
-  Connection(Transport& owner, Schedule& schedule, DeviceState& device_state,
+ private:
+  friend class ConnectionTable;
+  uint64_t incoming_id_ = 0;
+  uint64_t outgoing_id_ = 0;
+};
+
+/// A channel over the NIC: it carries the engine's frames on a Stream, and holds back a burst of
+/// small frames so that they share datagrams. Handshaker opens it.
+///
+///   opening --establish()--> established --close()--> closing       end() leads from any phase
+///      ^--------start_over()------'                                 to `over`
+class Connection final : public SidebandChannel,
+                         public Stream::Consumer,
+                         public Scheduled,
+                         public ConnectionIds {
+ public:
+  Connection(Transport& owner, Schedule& schedule, NatTraversal& traversal, DeviceState& first_rail,
              const ContextAddress& peer_name);
 
   size_t write(Bytes head, Bytes body, WriteOptions options) noexcept override;
@@ -40,69 +53,86 @@ class Connection final : public SidebandChannel, public Stream::Consumer, public
                    bool awaited) noexcept override;
   void flush(Flush when) noexcept override;
   void end_zero_copy() override { stream.end_zero_copy(); }
-  void abort(int code, const char* reason) noexcept override;
+  void abort(int error, const char* cause) noexcept override { end({Fate::lost, error, cause}); }
   void probe() noexcept override;
   void send_sideband(Bytes message) noexcept override;
-  const Address& locator() const override { return route.remote; }
+  const Address& locator() const override { return reachability.route().remote; }
   size_t largest_datagram() const override { return stream.largest_datagram(); }
   size_t consume(Bytes bytes) override;
 
+  /// Null unless we are calling the peer.
+  Call* call() const { return phase_ == Phase::opening ? call_.get() : nullptr; }
+  bool is_established() const { return phase_ == Phase::established; }
+  bool is_over() const { return phase_ == Phase::over; }
+  const Ending& ending() const { return ending_; }
+  uint64_t nonce() const { return nonce_; }
+  const PeerIdentity& peer() const { return peer_; }
+  /// False if `address` names another of the endpoints that have had the peer's port.
+  bool may_lead_to(const Address& address) const { return may_match(peer_.token, address.token()); }
+
+  void begin_call(std::unique_ptr<Call> call) { call_ = std::move(call); }
+  /// `cipher` is null unless we encrypt.
+  void establish(const PeerIdentity& peer, std::unique_ptr<PacketCipher> cipher,
+                 Subflow::Terms terms, Time now);
+  /// Prepares a new handshake with the restarted peer, which will get all unacknowledged bytes.
+  void start_over();
+  /// Tells the peer that we close on purpose.
+  void close(Time now);
+  /// The next poll tells the engine, and destroys the connection.
+  void end(const Ending& ending) noexcept;
+  /// The peer, which now has this incarnation, no longer knows the connection.
+  void end_superseded(uint64_t incarnation) noexcept;
+  /// Another caller claims the peer's name, and cannot prove it.
+  Verdict defend_name(Time now);
+
   void transmit(Time now) noexcept;
-  /// Probes the peer until it answers, however lately it has been heard.
-  void probe_now(Time now);
-  /// For a device that gets no ICMP errors.
+  /// For a packet with our incoming id, which has not been authenticated yet.
+  void on_packet(const DeviceState& rail, Bytes packet, const Arrival& arrival,
+                 const Reception& reception);
+  void on_icmp_error(const DeviceState& rail, const IcmpError& icmp, Time now);
+  void on_port_unreachable(Time now);
+  /// Has a device that gets no ICMP errors check in its own way whether the peer's process lives.
   void ask_if_alive() const;
-  /// It has sent something, and its deadline may have come closer.
+  /// Inquiries take the device's paths in turn.
+  unsigned next_inquiry_path() { return inquiries_++; }
+
+  /// Sets the timer and asks for a poll. Call it after anything that may bring deadline() closer.
   void watch() {
     schedule_.set_timer(*this, deadline());
     schedule_.host().request_poll(false);
   }
-  /// The next poll tells the engine, and destroys the connection. `why` must outlive it.
-  void end(Fate how, int code, const char* why) noexcept;
-  /// The peer, which now has this incarnation, no longer knows the connection.
-  void end_superseded(uint64_t incarnation) noexcept;
-  Time deadline() const { return phase == Phase::established ? stream.deadline() : resend_at; }
+  [[gnu::always_inline]] Time deadline() const {
+    return is_established() ? stream.deadline() : call() ? call_->hello_due() : close_due_;
+  }
+  /// Ends the connection if none of the devices that could carry its stream works.
+  void check_devices();
+  /// The deadline has passed, and we are not calling. Returns whether a probe went unanswered.
+  bool on_timer(Time now);
 
-  /// False if it is for another of the endpoints that have had the peer's port.
-  bool may_lead_to(const Address& address) const { return may_match(peer_token, address.token()); }
-
-  const ContextAddress& name;  // the table's key for it
-  Route route;
-  std::unique_ptr<PacketCipher> cipher;  // if we encrypt
+  const ContextAddress& name;  // the connection's key in its table
+  Reachability reachability;
   Stream stream;
-  Phase phase = Phase::calling;
-
-  Token peer_token;  // while calling, that of the address which the application gave
-  Pass pass;         // with which we sign our handshake packets
-  uint64_t nonce = 0;
-  uint64_t peer_nonce = 0;
-  uint64_t peer_incarnation = 0;
-  uint64_t cookie = 0;
-  // The ids in its packets, under which the table finds it. While calling, both are its nonce.
-  uint64_t incoming_id = 0;
-  uint64_t outgoing_id = 0;
-  Patience patience;        // since the first hello
-  Duration round_trip{};    // of the handshake
-  Time resend_at = kNever;  // a hello or a close
-  uint32_t attempts = 0;
-  uint8_t path = 0;
-
-  // Why it is over; while calling, why it may soon be.
-  Fate fate = Fate::lost;
-  int error = 0;
-  const char* cause = nullptr;
-
-  Identity identity;
-  Reach reach;
-  Hook keepalive_hook;
 
  private:
+  enum class Phase : uint8_t { opening, established, closing, over };
+
+  /// Probes the peer until it answers, however lately it has been heard.
+  void probe_now(Time now);
+  void send_close(Time now);
+
   Schedule& schedule_;
-  DeviceState& device_state_;
-  uint64_t burst_poll_ = 0;  // the poll after which the present burst began
-  uint32_t burst_length_ = 0;
-  bool told_of_more_ = false;  // at the last flush
-  Time flushed_at_;
+  Device& device_;  // the first rail's
+  Phase phase_ = Phase::opening;
+  uint8_t inquiries_ = 0;
+  uint32_t closes_sent_ = 0;
+  BurstDetector bursts_;
+  std::unique_ptr<Call> call_;
+  std::unique_ptr<PacketCipher> cipher_;
+  uint64_t nonce_ = random_word();
+  PeerIdentity peer_;
+  NameContest contest_;
+  Time close_due_ = kNever;
+  Ending ending_;
 };
 
 }  // namespace netshm::net

@@ -5,16 +5,14 @@
 namespace netshm::net {
 
 Connection& ConnectionTable::add(const ContextAddress& name) {
-  const uint64_t nonce = random_word();
   const auto place = by_name_.emplace(name, nullptr);
   try {
     place->second =
-        std::make_unique<Connection>(transport_, schedule_, device_state_, place->first);
+        std::make_unique<Connection>(transport_, schedule_, traversal_, first_rail_, place->first);
   } catch (const std::exception&) {
     by_name_.erase(place);
     throw;
   }
-  place->second->nonce = nonce;
   return *place->second;
 }
 
@@ -23,20 +21,20 @@ void ConnectionTable::set_ids(Connection& connection, uint64_t incoming, uint64_
     table[to] = &connection;
     if (id != to) table.erase(std::exchange(id, to));
   };
-  move(by_incoming_id_, connection.incoming_id, incoming);
-  move(by_outgoing_id_, connection.outgoing_id, outgoing);
+  move(by_incoming_id_, connection.incoming_id_, incoming);
+  move(by_outgoing_id_, connection.outgoing_id_, outgoing);
 }
 
 void ConnectionTable::remove(Connection& connection) {
-  NETSHM_ASSERT(connection.phase == Connection::Phase::over);
+  NETSHM_ASSERT(connection.is_over());
   TransportHost& host = schedule_.host();
+  const Ending& ending = connection.ending();
   std::string cause;
-  succeeds(
-      [&] { cause = text("{} (we are {})", connection.cause, host.format().to_text(own_name_)); });
-  if (connection.session) host.closed(connection, connection.fate, connection.error, cause);
-  if (RemoteReader* reader = device_state_.device.remote_reader()) reader->forget(connection);
-  by_incoming_id_.erase(connection.incoming_id);
-  by_outgoing_id_.erase(connection.outgoing_id);
+  succeeds([&] { cause = text("{} (we are {})", ending.cause, host.format().to_text(own_name_)); });
+  if (connection.session) host.closed(connection, ending.fate, ending.error, cause);
+  if (RemoteReader* reader = first_rail_.device.remote_reader()) reader->forget(connection);
+  by_incoming_id_.erase(connection.incoming_id_);
+  by_outgoing_id_.erase(connection.outgoing_id_);
   last_found_ = nullptr;
   auto place = by_name_.equal_range(connection.name).first;
   while (place->second.get() != &connection) ++place;

@@ -7,28 +7,29 @@
 namespace netshm::net {
 
 /// Owns the connections of one transport, and finds them by id and by the peer's name. A name has
-/// several only if the peer knows this endpoint by several addresses.
+/// several connections only if the peer knows this endpoint by several addresses.
 class ConnectionTable {
  public:
-  ConnectionTable(Transport& transport, Schedule& schedule, DeviceState& device_state,
-                  const Address& own_name)
+  ConnectionTable(Transport& transport, Schedule& schedule, NatTraversal& traversal,
+                  DeviceState& first_rail, const Address& own_name)
       : transport_(transport),
         schedule_(schedule),
-        device_state_(device_state),
+        traversal_(traversal),
+        first_rail_(first_rail),
         own_name_(own_name) {}
 
-  /// It has a fresh nonce, and no ids yet.
+  /// The new connection has no ids until set_ids().
   Connection& add(const ContextAddress& name);
   void set_ids(Connection& connection, uint64_t incoming, uint64_t outgoing);
   /// Reports a connection that is over to the engine, and destroys it.
   void remove(Connection& connection);
 
   Connection* find(uint64_t incoming_id) {
-    if (last_found_ && last_found_->incoming_id == incoming_id) return last_found_;
+    if (last_found_ && last_found_->incoming_id_ == incoming_id) return last_found_;
     const auto found = by_incoming_id_.find(incoming_id);
     return found == by_incoming_id_.end() ? nullptr : last_found_ = found->second;
   }
-  /// The one that sent the packet which an ICMP error quotes.
+  /// Finds the connection that sent the packet which an ICMP error quotes.
   Connection* find_sender(uint64_t outgoing_id) const {
     const auto found = by_outgoing_id_.find(outgoing_id);
     return found == by_outgoing_id_.end() ? nullptr : found->second;
@@ -43,7 +44,8 @@ class ConnectionTable {
  private:
   Transport& transport_;
   Schedule& schedule_;
-  DeviceState& device_state_;
+  NatTraversal& traversal_;
+  DeviceState& first_rail_;
   const Address own_name_;
   Connection* last_found_ = nullptr;
   std::unordered_map<uint64_t, Connection*> by_incoming_id_;

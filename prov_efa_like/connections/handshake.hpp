@@ -7,57 +7,47 @@
 //                         <-  welcome(its own nonce)
 //
 // A hello is signed with the caller's pass (core/security/admission.hpp), and so is the challenge.
-// The second hello and the welcome then tell each side's own token, and all later packets are
-// signed by those.
+// The second hello and the welcome then tell each side's own token. From the welcome on, a
+// handshake packet is signed with its receiver's token.
 //
 // The cookie shows that the caller receives at the address that its packets come from. It also
 // covers the connection that the listener has with that name, so an old hello cannot replace a
 // newer one. The connection's ids and its encryption keys are keyed hashes of both nonces: a
-// replayed handshake gets a fresh nonce, and so other ids. They are the same from either side, so
-// two who call each other at once end up with one connection.
+// replayed handshake meets a fresh nonce, and gets other ids. Both sides compute the same ids,
+// whoever called, so two who call each other at once end up with one connection.
 //
-// An inquiry asks a silent peer whether it still knows us. If not, it says reset; another endpoint
-// at its port cannot check the signature, and sends a refusal.
+// An inquiry asks a silent peer whether it still knows us. If not, the peer says reset. Another
+// endpoint at its port cannot check the signature, and sends a refusal.
 #pragma once
 
 #include "peer_api/provider.hpp"
 #include "prov_efa_like/connections/connection_table.hpp"
 #include "prov_efa_like/connections/handshake_writer.hpp"
-#include "prov_efa_like/connections/reachability.hpp"
 #include "prov_efa_like/connections/refusals.hpp"
 
 namespace netshm::net {
 
 class Handshaker {
  public:
-  /// What it works on. The transport owns these.
-  struct Parts {
-    const RailSet& rails;
-    Schedule& schedule;
-    ConnectionTable& connections;
-    Reachability& reachability;
-  };
-
   /// `contexts` has the device address of each of the endpoint's contexts.
-  Handshaker(const Parts& parts, const EndpointConfig& config, uint8_t context,
-             std::vector<Address> contexts, const Settings& settings);
+  Handshaker(const RailSet& rails, Schedule& schedule, ConnectionTable& connections,
+             const EndpointConfig& config, uint8_t context, std::vector<Address> contexts,
+             const Settings& settings, Duration keepalive_period);
 
-  void call(Connection& connection, Time now);
-  /// The timer of a connection that is calling has expired.
-  void repeat_hello(Connection& connection, Time now) { send_hello(connection, now, 0); }
-  /// The network says that a hello did not arrive.
-  static void on_unreachable(Connection& connection, int error, const char* cause, Time now);
-  /// The peer is silent. It may have restarted, and then knows neither our id nor whom to tell.
+  /// `round_trip` is that of an earlier connection to the peer, if there was one.
+  void call(Connection& connection, Time now, Duration round_trip = {});
+  /// Also for the timer of a connection that is calling.
+  void send_hello(Connection& connection, Time now, uint32_t echoed_age_us = 0);
+  /// Sends an inquiry to a silent peer. If that has restarted, it ignores our other packets.
   void ask_if_known(Connection& connection);
 
   void on_packet(Bytes bytes, const Arrival& arrival, Time now);
   void stop_listening() { listening_ = false; }
 
  private:
-  void send_hello(Connection& connection, Time now, uint32_t echoed_age_us);
   bool authenticate(ReceivedHandshake& received);
   Connection* call_answered_by(const Handshake& reply) const;
-  Connection* connection_meant_by(const Handshake& reply) const;
+  Connection* inquirer_answered_by(const Handshake& reply) const;
   void on_refusal(const Handshake& refusal, Time now);
   void on_challenge(const ReceivedHandshake& reply, Time now);
   void on_welcome(const ReceivedHandshake& welcome, Time now);
@@ -73,15 +63,13 @@ class Handshaker {
   }
   bool agrees_on_encryption(const Handshake& theirs) const;
   std::unique_ptr<PacketCipher> cipher_for(const Connection& connection, const Handshake& theirs);
-  void establish(Connection& connection, const ReceivedHandshake& theirs, bool we_called, Time now);
+  void establish(Connection& connection, const ReceivedHandshake& theirs, Time now);
   Connection* supersede(Connection& connection, const ReceivedHandshake& theirs, Time now);
 
   const RailSet& rails_;
-  DeviceState& device_state_;  // these two of the first rail
-  Device& device_;
+  Device& device_;  // the first rail's
   Schedule& schedule_;
   ConnectionTable& connections_;
-  Reachability& reachability_;
 
   const uint8_t context_;
   const std::vector<Address> contexts_;

@@ -77,4 +77,14 @@ bool ReceivedHandshake::authenticate(const Pass& candidate) {
   return true;
 }
 
+PeerIdentity ReceivedHandshake::identity() const {
+  const bool calls_us = packet.type == PacketType::hello;
+  return {.token = sender.address.token(),
+          .nonce = packet.nonce,
+          .incarnation = packet.incarnation,
+          .advertised = ContextAddress::Hash()(sender),
+          .alias = calls_us ? alias : 0,
+          .unproven = calls_us && name_unproven()};
+}
+
 }  // namespace netshm::net

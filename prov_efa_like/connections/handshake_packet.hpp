@@ -2,6 +2,7 @@
 #pragma once
 
 #include "core/security/admission.hpp"
+#include "prov_efa_like/connections/peer_identity.hpp"
 #include "prov_efa_like/device/device.hpp"
 #include "prov_efa_like/device/route.hpp"
 #include "prov_efa_like/reliable/packet.hpp"
@@ -112,6 +113,8 @@ struct ReceivedHandshake {
 
   /// Whether it comes from elsewhere than its locator, so that nothing vouches for its name.
   bool name_unproven() const { return route.remote != locator; }
+  /// For the hello or the welcome that establishes a connection.
+  PeerIdentity identity() const;
 
   Handshake packet;
   Address locator;

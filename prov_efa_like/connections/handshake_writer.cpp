@@ -2,11 +2,12 @@
 
 namespace netshm::net {
 
-HandshakeWriter::HandshakeWriter(const RailSet& rails, const EndpointConfig& config,
-                                 uint8_t context, uint32_t features, Duration keepalive_period)
+HandshakeWriter::HandshakeWriter(const RailSet& rails, Admission& admission,
+                                 const EndpointConfig& config, uint8_t context, uint32_t features,
+                                 Duration keepalive_period)
     : device_state_(rails[0].state),
+      admission_(admission),
       other_rails_(rails.advertised().subspan(1)),
-      token_(config.name.token()),
       born_(device_state_.device.now()),
       common_{
           .from_context = context,
@@ -37,12 +38,13 @@ Handshake HandshakeWriter::packet(PacketType type, unsigned path) const {
 
 Handshake HandshakeWriter::packet_of(const Connection& connection, PacketType type,
                                      unsigned path) const {
-  Handshake result = packet(type, connection.route.single_path ? 0 : path);
+  const bool single_path = connection.reachability.route().single_path;
+  Handshake result = packet(type, single_path ? 0 : path);
   result.to_context = connection.name.context;
-  result.nonce = connection.nonce;
-  if (type != PacketType::hello) result.echo = connection.peer_nonce;
-  result.flags = static_cast<uint8_t>((connection.reach.behind_nat ? Handshake::kBehindNat : 0) |
-                                      (connection.route.single_path ? Handshake::kSinglePath : 0));
+  result.nonce = connection.nonce();
+  if (type != PacketType::hello) result.echo = connection.peer().nonce;
+  if (connection.reachability.behind_nat()) result.flags |= Handshake::kBehindNat;
+  if (single_path) result.flags |= Handshake::kSinglePath;
   return result;
 }
 
@@ -61,7 +63,7 @@ int HandshakeWriter::send(Handshake packet, const Pass& pass, const Route& route
   packet.size += rails.size_bytes();
   packet.credential = pass.credential;
   if (packet.tells_token())
-    packet.masked_token = static_cast<uint64_t>(token_) ^ packet.mask_by(pass.secret);
+    packet.masked_token = static_cast<uint64_t>(admission_.token()) ^ packet.mask_by(pass.secret);
   packet.signature = packet.signature_by(pass.secret, std::as_bytes(rails));
   std::array<std::byte, sizeof packet + kMostRails * sizeof(WireRail)> datagram;
   store(datagram.data(), packet);
@@ -69,20 +71,22 @@ int HandshakeWriter::send(Handshake packet, const Pass& pass, const Route& route
   return device_state_.send(route, packet.path, Bytes(datagram).first(packet.size));
 }
 
-int HandshakeWriter::hello(const Connection& connection, unsigned path, uint32_t echoed_age_us) {
-  Handshake hello = packet_of(connection, PacketType::hello, path);
-  hello.cookie = connection.cookie;
+int HandshakeWriter::hello(const Connection& connection, uint32_t echoed_age_us) {
+  const Call& call = *connection.call();
+  Handshake hello = packet_of(connection, PacketType::hello, call.next_path());
+  hello.cookie = call.cookie();
   hello.echoed_age_us = echoed_age_us;
-  return send(hello, connection.pass, connection.route, other_rails_);
+  return send(hello, call.pass(), connection.reachability.route(), other_rails_);
 }
 
 void HandshakeWriter::welcome(const Connection& connection, unsigned path) {
-  send(packet_of(connection, PacketType::welcome, path), connection.pass, connection.route,
-       other_rails_);
+  send(packet_of(connection, PacketType::welcome, path),
+       admission_.pass_to(connection.peer().token), connection.reachability.route(), other_rails_);
 }
 
 void HandshakeWriter::inquiry(const Connection& connection, unsigned path) {
-  send(packet_of(connection, PacketType::inquiry, path), connection.pass, connection.route);
+  send(packet_of(connection, PacketType::inquiry, path),
+       admission_.pass_to(connection.peer().token), connection.reachability.route());
 }
 
 void HandshakeWriter::challenge(const ReceivedHandshake& hello, uint64_t cookie) {

@@ -9,26 +9,26 @@ namespace netshm::net {
 /// Puts what this context says of itself into handshake packets, signs them and sends them.
 class HandshakeWriter {
  public:
-  HandshakeWriter(const RailSet& rails, const EndpointConfig& config, uint8_t context,
-                  uint32_t features, Duration keepalive_period);
+  HandshakeWriter(const RailSet& rails, Admission& admission, const EndpointConfig& config,
+                  uint8_t context, uint32_t features, Duration keepalive_period);
 
-  /// Since this incarnation began.
+  /// The time since this incarnation began.
   Duration age(Time now) const { return now - born_; }
-  /// Zero if `reply` does not tell.
+  /// The round trip that `reply` shows by its echo of our age, or zero if it has none.
   Duration round_trip_of(const Handshake& reply, Time now) const;
 
   /// Returns an error as Device::send does.
-  int hello(const Connection& connection, unsigned path, uint32_t echoed_age_us);
+  int hello(const Connection& connection, uint32_t echoed_age_us);
   void welcome(const Connection& connection, unsigned path);
   void inquiry(const Connection& connection, unsigned path);
 
-  // These answer a packet, are signed as that was, and keep nothing.
+  // These answer a packet and keep no state. All but a refusal are signed as that packet was.
   void challenge(const ReceivedHandshake& hello, uint64_t cookie);
   void redirect(const ReceivedHandshake& hello, const Address& locator);
   void reset(const ReceivedHandshake& inquiry);
   void refuse(const ReceivedHandshake& question, Handshake::Refusal reason);
 
-  /// For a packet that answers `question` at once.
+  /// The `echoed_age_us` of a packet that answers `question` at once.
   static uint32_t echoed_age_of(const Handshake& question) {
     return std::max(static_cast<uint32_t>(question.age_ns / 1000), 1U);
   }
@@ -41,8 +41,8 @@ class HandshakeWriter {
            std::span<const WireRail> rails = {});
 
   DeviceState& device_state_;
+  Admission& admission_;
   const std::span<const WireRail> other_rails_;
-  const Token token_;
   const Time born_;
   const Handshake common_;  // the fields that never change
 };

@@ -10,7 +10,7 @@ namespace {
 constexpr Duration kSilenceOfQuietRail = 500us;
 constexpr Duration kPauseOfQuietRail = 40us;
 
-/// Rails of one network pair up, and then the others, each in the order of their lists.
+/// Pairs rails of the same network first and then the rest, each time in the order of the lists.
 std::vector<std::pair<size_t, size_t>> match_rails(std::span<const WireRail> left,
                                                    std::span<const WireRail> right) {
   std::vector<std::pair<size_t, size_t>> pairs;
@@ -62,6 +62,7 @@ std::vector<RailPair> RailSet::pair_with(const ReceivedHandshake& theirs, bool g
   return pairs;
 }
 
+/// A poll of a rail can cost a system call, so a quiet rail is polled only now and then.
 bool RailSet::is_due(Member& rail, Time now) {
   if (now - rail.arrived_at < kSilenceOfQuietRail) return true;
   if (now < rail.look_at) return false;
@@ -72,7 +73,7 @@ bool RailSet::is_due(Member& rail, Time now) {
 bool RailSet::arm() {
   bool safe = true;
   for (const auto& member : members_) {
-    member->look_at = kAtOnce;  // it may be the one that ends the sleep
+    member->look_at = kAtOnce;  // any rail may end the sleep, so the next poll looks at all
     safe &= member->device->arm();
   }
   return safe;

@@ -13,7 +13,7 @@ struct Rail {
   std::string network;  // the name of its fabric
 };
 
-/// A context's rails. The first has the context's address, and all handshakes. Without
+/// A context's rails. The first has the context's address, and carries all handshakes. Without
 /// FI_NET_RAILS it is the only one.
 class RailSet {
  public:
@@ -23,7 +23,7 @@ class RailSet {
 
     DeviceState state;
     Time arrived_at;  // of the last datagram
-    Time look_at;     // while it is quiet
+    Time look_at;     // the next poll of a quiet rail
   };
 
   RailSet(std::vector<Rail> rails, Duration peer_timeout);
@@ -31,30 +31,40 @@ class RailSet {
   size_t size() const { return members_.size(); }
   Member& operator[](size_t index) const { return *members_[index]; }
 
-  /// What a hello or a welcome says of them. The first is not sent, but for its network.
+  /// What a hello or a welcome says of the rails. The first is in the packet's own fields.
   std::span<const WireRail> advertised() const { return advertised_; }
-  /// The subflows beside the first. Both sides get the same list if just one `goes_first`.
+  /// The subflows beside the first. Both sides get the same list, as exactly one `goes_first`.
   std::vector<RailPair> pair_with(const ReceivedHandshake& theirs, bool goes_first) const;
 
-  /// The rail of the last arrival, which every poll looks at first.
-  Member& busiest() const { return *busiest_; }
-  /// Whether a poll looks at this other one too. That can cost a system call, so a rail that is
-  /// quiet has it only now and then.
-  static bool is_due(Member& rail, Time now);
-  void on_arrival(Member& rail, Time now) {
-    rail.arrived_at = now;
-    busiest_ = &rail;
+  /// Calls `poll_one` for each rail that is worth a look, and returns whether anything arrived.
+  /// `poll_one` returns the same for its rail, and sets `now`.
+  bool poll(const Time& now, const auto& poll_one) {
+    const Member* first = busiest_;
+    const auto poll_rail = [&](Member& rail) {
+      if (!poll_one(rail.state)) return false;
+      rail.arrived_at = now;
+      busiest_ = &rail;
+      return true;
+    };
+    bool arrived = poll_rail(*busiest_);
+    for (size_t i = 0; size() > 1 && i < size(); ++i) {
+      if (members_[i].get() != first && is_due(*members_[i], now))
+        arrived |= poll_rail(*members_[i]);
+    }
+    return arrived;
   }
 
-  /// As Device's, for all.
+  /// As in Device, for all rails together.
   int fd() const { return events_ ? events_.get() : members_.front()->device->fd(); }
   bool arm();
 
  private:
+  static bool is_due(Member& rail, Time now);
+
   std::vector<std::unique_ptr<Member>> members_;
   std::vector<WireRail> advertised_;
-  Member* busiest_;
-  Descriptor events_;  // if there are several
+  Member* busiest_;    // the rail of the last arrival, which every poll looks at first
+  Descriptor events_;  // an epoll set, if there are several rails
 };
 
 }  // namespace netshm::net

@@ -1,66 +1,114 @@
 // Keeps established connections reachable through NATs and stateful firewalls.
 //
-// Keepalives. Those forget a flow that is idle. The side that called sends a keepalive at once,
-// which the peer answers from another port. A firewall that admits only replies drops that answer;
-// if it arrives, no more keepalives are sent. Behind a NAT they go on regardless. While any such
-// answer is missing, the side that is called does the same: a peer that has restarted can call
-// through the flow of an older connection.
+// Keepalives. NATs and firewalls forget a flow that is idle. The side that called sends a keepalive
+// at once, which the peer answers from another port. A firewall that admits only replies drops that
+// answer; if it arrives, no more keepalives are sent. Behind a NAT they go on regardless. While any
+// such answer is missing, a context also sends keepalives to those who call it, because a restarted
+// peer may have called through the flow of an older connection.
 //
 // A changed mapping. A packet from a new source is taken, but our own go there only once that
 // address has echoed a challenge. The challenge is no longer than the packet that caused it.
 //
-// ICMP errors. "Port unreachable" ends a connection at once, unless it may come from a NAT that has
-// lost its mapping or from a firewall on one of several rails, or the connection is encrypted and
-// the error, which is not, may be forged.
+// ICMP errors. "Port unreachable" ends a connection at once, with three exceptions: it may come
+// from a NAT that has lost its mapping, it may come from a firewall on one of several rails, and
+// on an encrypted connection it may be forged. The peer then has a while to answer a probe.
 //
 // Keepalives and changed mappings concern the first subflow alone.
 #pragma once
 
 #include "core/settings/settings.hpp"
-#include "prov_efa_like/connections/connection.hpp"
+#include "prov_efa_like/connections/schedule.hpp"
+#include "prov_efa_like/reliable/stream.hpp"
 
 namespace netshm::net {
 
+class NatTraversal;
+
+/// One connection's route, and what is known of the NATs on it.
 class Reachability {
  public:
-  Reachability(Schedule& schedule, const Device& device, const Settings& settings);
+  Reachability(NatTraversal& traversal, Stream& stream, const Address& remote)
+      : traversal_(traversal), stream_(stream), route_{remote} {}
 
-  /// Zero if we send none.
-  Duration keepalive_period() const { return period_; }
+  const Route& route() const { return route_; }
+  /// Whether we are behind a NAT, as the peer sees us.
+  bool behind_nat() const { return behind_nat_; }
 
-  /// `we_called` if our own hello may have opened the way for the peer's packets.
-  void on_established(Connection& connection, bool we_called, Time now);
+  // What the handshake finds out.
+  void set_route(const Route& route) { route_ = route; }
+  void on_challenge(const Address* local, bool behind_nat);
+  /// `we_called` if our own hello may have opened a firewall for the peer's packets.
+  /// `peer_keepalive_ms` is the peer's period if it is behind a NAT, and otherwise 0.
+  void on_established(bool we_called, uint32_t peer_keepalive_ms, Time now);
+  /// Forgets all that it has learnt, for a new handshake.
+  void start_over(const Address& remote);
+  void stop_keepalives() { keepalive_hook_.unlink(); }
+
   /// Whether on_packet() has to see this authentic packet.
-  static bool concerns(const Connection& connection, const PacketHeader& head, Bytes source) {
-    return is_reachability(head.type) || (!comes_from(source, connection.route.remote) &&
-                                          (head.path == 0 || connection.route.single_path));
+  bool concerns(const PacketHeader& head, Bytes source) const {
+    return is_reachability(head.type) ||
+           (!comes_from(source, route_.remote) && (head.path == 0 || route_.single_path));
   }
-  void on_packet(Connection& connection, const PacketHeader& head, const Arrival& arrival,
-                 Time now);
-  /// Sends the keepalives that are due. Returns when to call it again.
-  Time on_timer(Time now);
+  /// Returns whether the route has changed.
+  bool on_packet(const PacketHeader& head, const Arrival& arrival, Time now);
 
-  static void on_port_unreachable(Connection& connection, Time now);
-  /// Ends the connection if the peer has been silent for long enough after such an error.
-  static void check_port_unreachable(Connection& connection, Time now);
+  /// How long the peer has to disprove a "port unreachable". Zero if we believe one at once.
+  Duration time_to_disprove_icmp() const;
+  /// Returns false if an earlier error is still in doubt.
+  bool begin_doubt(Time now);
+  /// Whether that time has passed without a packet from the peer.
+  bool doubt_has_expired(Time now);
 
  private:
+  friend NatTraversal;
+
   static bool comes_from(Bytes source, const Address& address) {
     return source.empty() || std::memcmp(source.data(), address.bytes().data(), source.size()) == 0;
   }
+  bool is_in_doubt() const { return doubt_since_ >= stream_.heard_at(); }
+  void send_bare(PacketType type, uint64_t offset, const Route& route, uint8_t path = 0);
+  void send_keepalive() { send_bare(PacketType::keepalive, !behind_nat_, route_); }
+  bool on_new_source(const PacketHeader& head, const Route& source, Time now);
 
-  void start_keepalives(Connection& connection, Time now);
-  void on_new_source(Connection& connection, const PacketHeader& head, const Route& route,
-                     Time now);
-  uint64_t token_for(const Connection& connection, const Address& source, Time now) const;
+  NatTraversal& traversal_;
+  Stream& stream_;
+  Route route_;
+  bool behind_nat_ = false;
+  uint32_t peer_keepalive_ms_ = 0;
+  PacketNumber moved_by_ = 0;  // the path response that last changed the route
+  Time next_challenge_;
+  Time doubt_since_;  // the first "port unreachable" since we last heard from the peer
+  Patience doubt_;
+  Hook keepalive_hook_;
+};
 
-  Schedule& schedule_;
-  const Device& device_;
+/// What the Reachability objects of one transport share. All keepalives leave together, so that a
+/// sleeping process wakes once in a period, however many peers it has.
+class NatTraversal {
+ public:
+  NatTraversal(const Schedule& schedule, const Device& device, const Settings& settings);
+
+  /// Zero if we send no keepalives.
+  Duration keepalive_period() const { return period_; }
+  const AddressFormat& format() const { return schedule_.host().format(); }
+  /// The token of a path challenge. It changes with time.
+  uint64_t token_for(uint64_t connection, const Address& source, Time now) const;
+
+  /// Returns whether the new connection has been given keepalives.
+  bool on_established(Reachability& connection, bool we_called, Time now);
+  void start_keepalives(Reachability& connection, Time now);
+  /// The peer's keepalive reply has passed, so no firewall stands on this connection's route.
+  void on_open_route(Reachability& connection);
+  /// Sends the keepalives if they are due. Returns when to call it again.
+  Time on_timer(Time now);
+
+ private:
+  const Schedule& schedule_;
   const Duration period_;
   const Secret token_key_ = Secret::random();
   bool suspects_firewall_ = false;  // in front of us
   Time keepalives_due_ = kNever;
-  List<Connection, &Connection::keepalive_hook> kept_alive_;
+  List<Reachability, &Reachability::keepalive_hook_> kept_alive_;
 };
 
 }  // namespace netshm::net

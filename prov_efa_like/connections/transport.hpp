@@ -6,8 +6,8 @@ namespace netshm::net {
 
 /// One context's path over its NICs: it sorts datagrams to connections, and runs their timers.
 ///
-/// Calls point down this list: NicTransport, Handshaker, Reachability and ConnectionTable,
-/// Connection, Schedule and RailSet, Stream, Multipath, Subflow, Device.
+/// Calls point down this list: NicTransport, Handshaker, ConnectionTable, Connection, Call and
+/// Reachability, Schedule and RailSet, Stream, Multipath, Subflow, Device.
 class NicTransport final : public Transport {
  public:
   /// `contexts` has the device address of each of the endpoint's contexts.
@@ -19,8 +19,8 @@ class NicTransport final : public Transport {
   bool poll() override;
   int wait_fd() const override { return rails_.fd(); }
   Time arm() override;
-  /// Keepalives are seconds apart, so they do not count as a deadline of the polls.
-  Time on_timer(Time /*now*/) override { return reachability_.on_timer(device_->now()); }
+  /// Sends the keepalives. They are seconds apart, and stay out of deadline() so polling can rest.
+  Time on_timer(Time /*now*/) override { return traversal_.on_timer(device_->now()); }
   bool flushed() const override;
   bool say_goodbye() override;
   netshm_path_stats statistics() const override;
@@ -30,20 +30,17 @@ class NicTransport final : public Transport {
   Time deadline() const;
 
  private:
-  bool poll_rail(RailSet::Member& rail, Time& now);
-  void on_datagrams(DeviceState& rail, const Arrival& arrival, Time now);
-  void on_packet(DeviceState& rail, Bytes packet, const Arrival& arrival,
-                 const Reception& reception);
-  void on_icmp_error(DeviceState& rail, const IcmpError& icmp, Time now);
-  void transmit_waiting(Time now);
-  void run_timers(Time now);
-  void on_deadline(Connection& connection, Time now);
+  bool poll_rail(DeviceState& rail, Time& now);
+  void on_datagrams(const DeviceState& rail, const Arrival& arrival, Time now);
+  void on_icmp_error(const DeviceState& rail, const IcmpError& icmp, Time now);
+  void transmit_waiting();
+  [[gnu::noinline]] void run_timers(Time now);
 
   RailSet rails_;
   Device* const device_;  // the first rail's
   RemoteReader* const reader_;
   Schedule schedule_;
-  Reachability reachability_;
+  NatTraversal traversal_;
   ConnectionTable connections_;
   Handshaker handshaker_;
 };
