@@ -72,7 +72,7 @@ bool ReceivedHandshake::authenticate(const Pass& candidate) {
   if (packet.tells_token()) {
     // Whatever it says, it cannot pass for "whoever is there".
     const Token token{packet.masked_token ^ packet.mask_by(pass.secret)};
-    sender.address = sender.address.with_token(std::max(token, Token::none));
+    sender.address = sender.address.with_token(stated_token(token));
   }
   return true;
 }

@@ -3,29 +3,9 @@
 #include <fcntl.h>
 #include <sys/mman.h>
 
-#include <array>
-
 #include "core/os/memory_map.hpp"
 
-#ifdef NETSHM_HAVE_NUMA
-#include <numaif.h>
-#endif
-
 namespace netshm::net::verbs {
-namespace {
-
-void prefer_node([[maybe_unused]] void* pages, [[maybe_unused]] size_t size,
-                 [[maybe_unused]] int node) {
-#ifdef NETSHM_HAVE_NUMA
-  // libnuma's allocators would print when a container forbids this.
-  std::array<unsigned long, 16> nodes{};
-  if (node < 0 || static_cast<size_t>(node) >= nodes.size() * 64) return;
-  nodes[node / 64] = 1UL << (node % 64);
-  mbind(pages, size, MPOL_PREFERRED, nodes.data(), nodes.size() * 64, 0);
-#endif
-}
-
-}  // namespace
 
 UnforkedMappings::Ranges UnforkedMappings::present() {
   Ranges ranges;

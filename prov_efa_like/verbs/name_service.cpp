@@ -5,6 +5,7 @@
 
 #include "core/base/abi.hpp"
 #include "core/base/log.hpp"
+#include "core/os/cancellation.hpp"
 #include "core/security/secret.hpp"
 #include "prov_efa_like/udp/ip_address.hpp"
 #include "prov_efa_like/udp/udp_socket.hpp"
@@ -54,7 +55,7 @@ void NameService::send(const Message& message, const Gid& host, uint16_t service
   }
   // The first call may only report an ICMP error for an earlier message.
   for (int calls = 0; calls < 2; ++calls) {
-    if (sendto(fd(), &message, sizeof message, 0, &to.any, sizeof to) >= 0) return;
+    if (uncancellably(sendto, fd(), &message, sizeof message, 0, &to.any, sizeof to) >= 0) return;
   }
 }
 
