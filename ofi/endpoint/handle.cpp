@@ -234,12 +234,13 @@ void EndpointHandle::note_refusal() {
 void EndpointHandle::abandon(const Request& request, const Failure& failure) {
   if (!request.receives) {
     const Lock::Guard guard(routes_.transmit->lock());
-    return routes_.transmit->completions().send_failed(request.completion, kind_flags(request),
-                                                       failure);
+    return routes_.transmit->completions().send_failed(
+        request.completion, completion_flags(request.kind, !request.result.empty()), failure);
   }
   const Lock::Guard guard(routes_.receive->lock);
   if (const CompletionWriter* writer = routes_.receive->completions()) {
-    writer->receive_failed(request.completion, {request.completion.context, kind_flags(request)},
+    writer->receive_failed(request.completion,
+                           {request.completion.context, FI_RECV | message_flag(request.kind)},
                            failure);
   }
 }

@@ -1,6 +1,5 @@
 #include "ofi/endpoint/request_check.hpp"
 
-#include "engine/completion_writer.hpp"
 #include "ofi/hints.hpp"
 
 namespace netshm {
@@ -40,15 +39,6 @@ void check_flags(Request& request) {
 }
 
 }  // namespace
-
-uint64_t kind_flags(const Request& request) {
-  switch (request.kind) {
-    case Kind::write: return FI_RMA | FI_WRITE;
-    case Kind::read: return FI_RMA | FI_READ;
-    case Kind::atomic: return FI_ATOMIC | (request.result.empty() ? FI_WRITE : FI_READ);
-    default: return completion_flags(request.kind) | (request.receives ? FI_RECV : FI_SEND);
-  }
-}
 
 void check_receive(Request& request) {
   check_flags(request);

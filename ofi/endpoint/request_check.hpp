@@ -16,8 +16,6 @@ inline uint64_t user_flags(uint64_t flags) {
   return flags;
 }
 
-/// The flags by which its completion says what kind of request it was.
-uint64_t kind_flags(const Request& request);
 /// These two throw if the request is bad, and drop the flags that mean nothing to it.
 void check_receive(Request& request);
 void check_transmit(Request& request, size_t max_size, size_t inject_size);
