@@ -35,8 +35,8 @@ uint64_t label_by_address(const AddressVectorHandle& av, const Address& address)
 /// The exact node label of this endpoint. Shared memory reaches the endpoints of one user in one
 /// network namespace of one kernel, so the label is a hash of those three.
 uint64_t own_label(const EndpointHandle& endpoint) {
-  if (std::ranges::none_of(context_of(endpoint).transports(), &Transport::local))
-    return Layout::kAlone;
+  const auto is_on_node = [](const Transport* each) { return each->traits.on_node; };
+  if (std::ranges::none_of(context_of(endpoint).transports(), is_on_node)) return Layout::kAlone;
   std::string boot;
   struct stat network {};
   if (!(std::ifstream("/proc/sys/kernel/random/boot_id") >> boot) ||

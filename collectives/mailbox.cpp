@@ -93,7 +93,7 @@ Failure Mailbox::failure_of(Rank rank, int error, std::string_view cause) const 
   Failure failure(error, cause);
   succeeds([&] {
     const Peer* peer = peer_of(rank);
-    const std::string name = peer ? ctx_.peers().name_of(*peer) : "unknown";
+    const std::string name = peer ? peer->to_text() : "unknown";
     failure = {error, text("member {} ({}) of a collective: {}", rank, name, cause)};
   });
   return failure;

@@ -17,8 +17,6 @@ struct Bindings {
 
 constexpr uint64_t message_flag(Kind kind) { return kind == Kind::message ? FI_MSG : FI_TAGGED; }
 
-constexpr uint64_t completion_flags(Kind kind) { return message_flag(kind); }
-
 /// The flags in the completion of a send or a one-sided request. Only an atomic needs `fetches`.
 constexpr uint64_t completion_flags(Kind kind, bool fetches) {
   switch (kind) {

@@ -21,7 +21,7 @@ Context::Context(const ContextConfig& config, RegionTable& regions)
       senders_{{config.tx_size, config.send_limit}, completions_, config.orders_rma},
       credits_(unexpected_, completions_, config.unexpected_limit),
       matcher_(completions_, progress_, peers_, unexpected_, own_queue_),
-      target_(completions_, regions, config.endpoint, config.caps),
+      target_(completions_, regions, config.caps),
       sessions_({progress_, writers_, senders_, receive_pools_, credits_, matcher_, target_},
                 peers_),
       regions_(regions),

@@ -7,7 +7,6 @@
 namespace netshm {
 
 struct ContextConfig {
-  const fid* endpoint = nullptr;  // what regions are bound to
   uint64_t caps = 0;
   size_t tx_size = limits::kQueueSize;
   size_t rx_size = limits::kQueueSize;

@@ -66,12 +66,6 @@ template <class Touch>
   return true;
 }
 
-template <class Touch>
-[[gnu::always_inline]] inline bool perform(Sender& sender, const Access& access,
-                                           const CompletionContext& completion, Touch&& touch) {
-  return perform(sender, sender.completions(), access, completion, touch);
-}
-
 /// The same for any checked one-sided request.
 bool submit(Sender& sender, const CompletionWriter& completions, const Request& request);
 

@@ -81,7 +81,6 @@ class PeerTable {
   /// One past the highest context of any peer so far.
   uint8_t contexts() const { return contexts_; }
   size_t strangers() const { return strangers_; }
-  static std::string name_of(const Peer& peer) { return peer.to_text(); }
 
   /// `visit` may release the peer that it is given.
   template <class Visit>

@@ -10,8 +10,7 @@ namespace netshm {
 class RmaTarget final : public TargetWindows::Regions, Inbound::Consumer, Listener {
  public:
   /// `rights` is what the endpoint's capabilities let peers do.
-  RmaTarget(const CompletionWriter& completions, RegionTable& regions, const fid* /*endpoint*/,
-            uint64_t rights)
+  RmaTarget(const CompletionWriter& completions, RegionTable& regions, uint64_t rights)
       : completions_(completions), regions_(regions), rights_(rights) {}
 
   // These two throw Violation.

@@ -17,7 +17,6 @@ class Sender {
   Sender(Shared& shared, Outstanding& outstanding, Responder& responder, Promises& promises);
 
   Channel& channel() const { return channel_; }
-  const CompletionWriter& completions() const { return completions_; }
   bool completes_on_write() const { return completes_on_write_; }
 
   /// The fast path: writes a request of one frame, without queueing it. The frame's first word is

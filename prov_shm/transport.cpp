@@ -188,7 +188,8 @@ void ShmTransport::dial(Connection& connection, Duration waited) {
   try {
     const unix_socket::Name name(listener_name(connection.dialed));
     connection.socket = unix_socket::make(SOCK_SEQPACKET);
-    error = ::connect(connection.socket.get(), name.get(), name.size) == 0 ? 0 : errno;
+    error =
+        uncancellably(::connect, connection.socket.get(), name.get(), name.size) == 0 ? 0 : errno;
   } catch (const std::exception& failure) {
     log::info("{}", failure.what());
   }

@@ -73,9 +73,7 @@ template <class Touch>
       [[unlikely]] {
     return false;
   }
-  const Lock::Guard guard(ctx->lock(), Lock::kForWork);
-  const Peer* peer = ctx->peers().cached(address);
-  return peer && peer->route && mapped::perform(peer->route->sender, access, completion, touch);
+  return ctx->access_mapped(address, access, completion, touch);
 }
 
 }  // namespace netshm
