@@ -171,10 +171,10 @@ void EndpointHandle::locate(Request& request, const Descriptors& descs) const {
 
 ssize_t EndpointHandle::submit(Request request, const Descriptors& descs) {
   locate(request, descs);
-  return submit_located(std::move(request));
+  return submit_located(request);
 }
 
-ssize_t EndpointHandle::submit_located(Request&& request) {
+ssize_t EndpointHandle::submit_located(Request& request) {
   check(request);
   const int result =
       request.completion.flags & FI_TRIGGER ? await_trigger(request) : start(request);
@@ -220,7 +220,8 @@ void EndpointHandle::note_refusal() {
                                                       uint64_t cq_data, void* context,
                                                       uint64_t flags) {
   const iovec whole{const_cast<void*>(buffer), size};
-  return submit_located({kind, false, {context, flags}, address, {&whole, 1}, tag, 0, cq_data});
+  Request request{kind, false, {context, flags}, address, {&whole, 1}, tag, 0, cq_data};
+  return submit_located(request);
 }
 
 [[gnu::noinline]] ssize_t EndpointHandle::submit_receive(Kind kind, void* buffer, size_t size,
@@ -228,7 +229,8 @@ void EndpointHandle::note_refusal() {
                                                          uint64_t ignore, void* context,
                                                          uint64_t flags) {
   const iovec whole{buffer, size};
-  return submit_located({kind, true, {context, flags}, address, {&whole, 1}, tag, ignore});
+  Request request{kind, true, {context, flags}, address, {&whole, 1}, tag, ignore};
+  return submit_located(request);
 }
 
 void EndpointHandle::abandon(const Request& request, const Failure& failure) {
