@@ -7,8 +7,8 @@
 
 namespace netshm {
 
-/// How the collectives decide on those of their messages that no receive waits for. The calls come
-/// with the context's lock and in the middle of other work, so they must defer all sending.
+/// Lets the collectives decide what becomes of their messages that no receive waits for. It is
+/// called with the context's lock and in the middle of other work, so it must defer all sending.
 class CollectiveScreen {
  public:
   /// A message with this bit in its tag is never held, not even by a context that has no screen.

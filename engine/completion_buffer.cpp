@@ -11,7 +11,8 @@ void CompletionBuffer::expect_entries() {
   failures_.reserve(8);
 }
 
-/// Returns false if the entry has been dealt with in another way.
+/// Returns false if the entry needs no room: it has gone to the owner, or is lost for lack of
+/// memory.
 bool CompletionBuffer::make_room(Completion entry) noexcept {
   if (owner_) {
     owner_->write(entry, nullptr);

@@ -51,9 +51,9 @@ struct Reading {
   fi_addr_t* sources;
 };
 
-/// The entries of a completion queue. It grows rather than overrun. Once it is crowded, its
-/// contexts accept no more work until it is read, so it is bounded by that and by what they had
-/// accepted. Thread-safe.
+/// The entries of a completion queue. It grows and does not overrun. Once it is *crowded*, its
+/// contexts accept no more work until it is read, so it holds at most crowd() entries and those of
+/// the work that was accepted before. Thread-safe.
 class CompletionBuffer {
  public:
   /// With an `owner`, all entries go there. Either pointer may be null.
@@ -62,7 +62,8 @@ class CompletionBuffer {
         sleeper_(sleeper),
         owner_(std::move(owner)) {}
 
-  /// Makes the first room, so that a queue that is never bound costs next to nothing.
+  /// Allocates the first entries. This waits for fi_ep_bind, so an unused queue costs next to
+  /// nothing.
   void expect_entries();
 
   [[gnu::always_inline]] void write(const Completion& entry) noexcept {

@@ -189,7 +189,7 @@ size_t Context::send_room() const {
 
 // Taking buffers back.
 
-/// Returns false while a local peer is writing to one of them.
+/// Takes back the targets of the chosen sinks. Returns false while a local peer is writing to one.
 bool Context::cut_sinks(const std::function<bool(const Inbound&)>& chosen, const Failure& failure) {
   bool released = true;
   receive_pools_.inbounds.for_each([&](Inbound& sink) {
@@ -228,7 +228,7 @@ bool Context::unbind_locked(bool transmit_side) {
     completions_.tx = {};
     senders_.pools.outbounds.for_each([](Outbound& op) {
       if (!is_request(op.frame.kind)) return;
-      // Nobody listens any more, not even should the context be opened again.
+      // No completion may come of it, even if the application binds this context again.
       op.completion = {nullptr, op.completion.flags & FI_INJECT, &null_listener};
       op.result.clear();
       if (!is_injected(op) && op.error == 0) op.owner->cut(op, FI_ECANCELED);
@@ -284,7 +284,8 @@ bool Context::poll_while_closing() noexcept {
 /// Returns when to take the next step, or kNever if the drain is over.
 Time Context::drain_step(Time deadline) {
   if (!progress_.started()) return kNever;
-  // Only a close that has to wait refuses messages, since its refusals take time to deliver too.
+  // Arriving messages are refused only from the second step on. A close that is over at once would
+  // otherwise have to wait for its own refusals to be delivered.
   if (drain_) {
     succeeds([this] { matcher_.refuse_all(); });
   } else {
@@ -297,7 +298,7 @@ Time Context::drain_step(Time deadline) {
   return drain_->is_over(is_flushed()) ? kNever : Clock::now() + pause;
 }
 
-// While this thread sleeps, the progress thread serves each packet and doorbell as it comes.
+// While the closing thread sleeps, the progress thread serves each packet and doorbell as it comes.
 int Context::drain(std::span<Context* const> contexts) {
   for (Context* each : contexts) {
     each->unbind(true);
@@ -321,7 +322,8 @@ Time Context::on_exit(Time deadline) {
   // The application's buffers and queues may be gone by now.
   unbind_locked(true);
   unbind_locked(false);
-  // Another context of this process may be draining towards us, and there are no more ticks.
+  // Another context of this process may be waiting for our acknowledgements, and at exit the
+  // progress thread polls only here.
   if (!has_foreign_owner()) poll_while_closing();
   const Time next = drain_step(deadline);
   progress_.flush_network();
@@ -333,8 +335,8 @@ void Context::say_goodbye() {
   Patience total(Clock::now());
   Patience silence = total;
   retry_with(lock(), [&] {
-    // Receives stay posted when their source closes properly. If they wait for what we have lost,
-    // they must fail, as they do after a death.
+    // A peer keeps its directed receives posted after our goodbye. If they wait for messages that
+    // we have lost they must fail, so we then leave without one, as a dead process does.
     if (sessions_.loss() != 0) {
       progress_.flush_network();
       return true;

@@ -38,18 +38,19 @@ class Context final : ProgressHandler::Work, AddressVector::Observer, RegionTabl
   /// 0, or the negated error with which a promise was lost to a peer that is not known to be gone.
   static int drain(std::span<Context* const> contexts);
 
-  /// It guards everything.
+  /// The one lock that guards all of the context. Contexts that share a receive queue share it too.
   Lock& lock() const override { return matcher_.queue().lock; }
 
   // These take the lock.
 
   /// Before start(): takes receives from a shared queue, and with them its lock.
   void share(ReceiveQueue& queue);
-  /// The transports, in their order of preference, must outlive the context. It may be called
-  /// again, and then does what an exception has left undone.
+  /// The transports, in their order of preference, must outlive the context. If this throws, a
+  /// second call finishes the start.
   void start(AddressVector& av, std::vector<Transport*> transports, Scheduler& scheduler);
 
-  /// Completions for the queue of `reading` go straight there.
+  /// An application's poll. Completions for the queue that `reading` reads go straight to its
+  /// array.
   [[gnu::always_inline]] void progress(Reading* reading = nullptr) {
     const Lock::Guard guard(lock());
     Transport* local = progress_.begin_poll();
@@ -63,7 +64,7 @@ class Context final : ProgressHandler::Work, AddressVector::Observer, RegionTabl
       end_progress();
   }
 
-  /// The fast path of a send. Returns false, having done nothing, unless it is on its way.
+  /// The fast path of a send. If it returns false it has done nothing, and submit() must follow.
   [[gnu::always_inline]] bool send_short(fi_addr_t address, const Frame& frame, const void* payload,
                                          const CompletionContext& completion) {
     const Lock::Guard guard(lock(), Lock::kForWork);
@@ -93,16 +94,16 @@ class Context final : ProgressHandler::Work, AddressVector::Observer, RegionTabl
   /// Any request but a receive. Returns 0 or -FI_EAGAIN, or throws.
   int submit(const Request& request);
 
-  /// Prepares for the application to sleep on the transports' descriptors. Returns when it must
-  /// poll at the latest. One that sleeps in a poll(2) of its own `ignores_deadline`. One that
-  /// may be a refused sender `wakes_for_room`; our own blocking calls do not, and leave it that
-  /// news.
+  /// Prepares for the application to sleep on the transports' descriptors, and returns when it must
+  /// poll at the latest. If it may sleep in a poll(2) of its own, it `ignores_deadline`, and the
+  /// progress thread keeps the time. Only fi_trywait `wakes_for_room`: it gets kAtOnce if a send
+  /// that had -FI_EAGAIN may now succeed. fi_cq_sread leaves `room_news_` set for that fi_trywait.
   Time arm(bool ignores_deadline, bool wakes_for_room = false);
   /// Unbinds one side's queue and counters, and returns its buffers to the application.
   void unbind(bool transmit_side);
-  /// The sends and receives of `listener` go on, and it hears of none of them.
+  /// The sends and receives of `listener` go on, but it is not told when they complete.
   void forget(const Listener& listener);
-  /// Changes whenever it sends or receives anything. The fast paths pay nothing for that.
+  /// A number that changes whenever anything is sent or received. It is made of existing counts.
   uint64_t activity() const {
     const Lock::Guard guard(lock());
     return fruitful_polls_ + progress_.local_messages();
@@ -131,7 +132,8 @@ class Context final : ProgressHandler::Work, AddressVector::Observer, RegionTabl
   int submit_locked(const Request& request);
   /// The same, to a peer that need not be in the address vector.
   int submit_locked(const Request& request, Peer& peer);
-  /// Whether a call must be refused until the completion queue is read, which is then news of room.
+  /// Whether a call must be refused until the completion queue is read. If so, arm() will report
+  /// room once the queue has been read.
   bool refuses_for_crowding() {
     if (!completions_.tx_crowded()) [[likely]]
       return false;
@@ -147,14 +149,14 @@ class Context final : ProgressHandler::Work, AddressVector::Observer, RegionTabl
   /// Ends an application's call: the progress thread must look after what stays unfinished.
   void leave() { progress_.leave(watch_peers(), has_pending()); }
   void defer(Task& task);
-  /// Ends the sends and receives of `listener`. Returns false, and must be called again, while a
-  /// local peer is writing to one of its buffers. After true, it hears of none of them.
+  /// Ends the sends and receives of `listener`, which is not called again. Returns false, and must
+  /// be repeated, while a local peer is writing to one of its buffers.
   bool withdraw(const Listener& listener, const Failure& failure);
   /// For a listener that has heard of an inject's failure, and could not tell the application.
   void note_loss(const Failure& failure) { sessions_.note_loss(failure); }
   /// Null for none.
   void set_screen(CollectiveScreen* screen) { matcher_.screen = screen; }
-  /// As Matcher::screen_held.
+  /// Has the screen decide anew on the collectives' messages that are held.
   void screen_held() { matcher_.screen_held(); }
   /// As TargetWindows::close.
   bool close_windows(std::optional<uint64_t> key) { return !windows_ || windows_->close(key); }
@@ -188,9 +190,8 @@ class Context final : ProgressHandler::Work, AddressVector::Observer, RegionTabl
     return true;
   }
   bool served_rma() override { return target_.take_served(); }
-  void on_event() override {
-    completions_.wake_senders();
-  }  // it may be the room that one waits for
+  /// A handshake may have made the room that a sleeping sender waits for.
+  void on_event() override { completions_.wake_senders(); }
   bool on_timer(ProgressHandler::Timer timer) override;
   Time on_exit(Time deadline) override;
   void address_changed(const Address& address) override;
@@ -237,11 +238,11 @@ class Context final : ProgressHandler::Work, AddressVector::Observer, RegionTabl
   List<Task, &Task::hook> tasks_;
   const Duration peer_timeout_;
   std::optional<Drain> drain_;
-  uint64_t fruitful_polls_ = 0;  // but for those of the fast path
+  uint64_t fruitful_polls_ = 0;  // polls that did anything, outside the fast path
   uint32_t submissions_since_poll_ = 0;
   bool refused_ = false;      // a call has had -FI_EAGAIN
-  bool room_news_ = false;    // and may now succeed
-  bool crowded_out_ = false;  // it was the completion queue that had no room
+  bool room_news_ = false;    // such a call may now succeed
+  bool crowded_out_ = false;  // the cause was a crowded completion queue
 };
 
 }  // namespace netshm

@@ -24,7 +24,7 @@ struct Credit {
 };
 
 constexpr int64_t kHeaderCost = 256;
-/// A payload this short is part of its header as far as limits go.
+/// A payload this short needs no byte credit: the cost of its header covers it.
 constexpr size_t kTinyPayload = 64;
 /// A sender keeps this much request credit when the rest is recalled.
 constexpr int64_t kLeastRequestWindow = 16 * kHeaderCost;
@@ -54,18 +54,20 @@ class SendCredit {
     if (cost.bytes > 0) left_.bytes -= cost.bytes;
   }
 
-  /// Grows with every request, and with nothing else.
+  /// Request credit spent so far. It grows with every request, so it also tells whether one was
+  /// sent.
   int64_t spent() const { return granted_ - left_.requests; }
   bool allows_request() const { return left_.requests > 0; }
   bool allows_eager(size_t size) const {
     return size <= kTinyPayload || footprint_of(size) <= left_.bytes;
   }
-  /// The peer sends a credit frame when half of its window is spent, and when we have gone short.
+  /// Whether it is worth waiting for byte credit. The peer sends a credit frame when half of its
+  /// window is spent, and after on_shortage().
   bool expects_credit_for(size_t size) const {
     return 2 * footprint_of(size) <= window_ || shortage_ == Shortage::told;
   }
-  /// A message goes as an RTS for lack of credit. Those behind it wait for the peer's answer to
-  /// that, and follow suit only if it grants nothing.
+  /// A message goes as an RTS for lack of credit. The messages behind it wait for the peer's next
+  /// credit frame, and go as RTS too only if that grants no bytes.
   void on_shortage() {
     if (shortage_ == Shortage::none) shortage_ = Shortage::told;
   }

@@ -5,7 +5,7 @@ namespace {
 
 constexpr int64_t kFirstWindow = 64 * kKiB;
 constexpr int64_t kLargestWindow = 256 * kMiB;
-// A new peer gets at most this fraction of what is free, and a busy one half.
+// A new peer gets at most 1/64 of the free credit, and a busy peer half of it.
 constexpr int64_t kFirstShare = 64;
 constexpr int64_t kMostDebt = 4 * kMiB;
 
@@ -91,7 +91,7 @@ void CreditPool::on_refund(Account& account, Credit refund) {
   }
   Credit window = account.half_;
   reserve(account, left -= refund, window += account.half_);
-  // The refund may have crossed a new grant, whose window the peer now counts on.
+  // The refund may have crossed a new grant. The peer then waits for that window to be filled up.
   if (account.above_half_.requests <= 0 || account.above_half_.bytes < 0)
     review(account, Occasion::spending);
 }

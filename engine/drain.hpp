@@ -8,7 +8,7 @@
 
 namespace netshm {
 
-/// Of one context. Needs its lock.
+/// The drain of one context. It needs that context's lock.
 class Drain {
  public:
   /// A `peer_timeout` of zero means never.
@@ -49,7 +49,7 @@ class Hurry {
   bool in_handler_ = false;
 };
 
-/// A waiter that has been `idle` for long looks less often, at most an eighth of that time late.
+/// How long to sleep between two looks: an eighth of the time for which nothing has happened.
 constexpr Duration drain_pause(Duration idle) { return std::clamp<Duration>(idle / 8, 50us, 20ms); }
 
 }  // namespace netshm

@@ -78,7 +78,8 @@ class LazyIndex {
   static Entry& entry_of(const IndexNode& node) { return *static_cast<Entry*>(node.entry); }
 
  private:
-  /// So there are at most twice as many keys as the queue has had entries at once.
+  /// Removes the keys without entries. At most twice as many keys remain as the queue has had
+  /// entries.
   void purge() {
     std::erase_if(chains_, [](const auto& item) { return item.second.empty(); });
     purge_at_ = 2 * chains_.size() + 64;

@@ -10,7 +10,7 @@ namespace netshm::mapped {
 
 /// The call holds the context's lock while it copies, so longer accesses go in pieces, as frames.
 constexpr size_t kLongestAccess = 16 * kMiB;
-/// Wider atomics take a lock of the target's process.
+/// Wider atomics need a lock in the target's process, so they go as frames.
 constexpr size_t kWidestAtomic = sizeof(uint64_t);
 
 struct Access {

@@ -82,7 +82,8 @@ void Matcher::hold(Receiver& receiver, const Head& head, bool may_buffer, void* 
     copy_bytes(message.payload.data(), head.descriptor);
   } else {
     Inbound& sink = receiver.open(head.frame, head.request, this);
-    // One of the two responds: the sink on arrival, or for FI_MATCH_COMPLETE the later match.
+    // The sender gets one response: from the sink when the bytes are here, or, for an eager message
+    // with FI_MATCH_COMPLETE, from the later match.
     (rts ? message.frame : sink.frame).flags &= ~Frame::kHasId;
     sink.unexpected = &message;
     sink.target = IoList(message.payload.bytes());
@@ -120,8 +121,8 @@ void Matcher::reserve(Unexpected& message) {
 
 void Matcher::watch_sources() { progress_.start_timer(ProgressHandler::Timer::keepalive); }
 
-/// The sink through which the message's bytes still arrive, or its sender gets its response, if
-/// any.
+/// Returns the sink through which the message's bytes still arrive or its sender gets its response.
+/// Null if the message needs neither.
 Inbound* Matcher::resume(Unexpected& message) {
   if (!message.receiver) return nullptr;
   Inbound* sink = message.arriving;
@@ -132,7 +133,7 @@ Inbound* Matcher::resume(Unexpected& message) {
   }
   sink->consumer = nullptr;
   sink->target.clear();
-  // Posting a receive does not end in Context::leave(), which would ask for this tick.
+  // Posting a receive does not call Context::leave(), so we ask for the progress thread here.
   progress_.need(ProgressHandler::Pace::slow);
   watch_sources();
   return sink;
@@ -158,7 +159,7 @@ void Matcher::deliver(Unexpected& message, Receive& receive) {
       receiver.finish(*sink);
     }
     drop(message);
-    receiver.responder.writer.source.pump();  // the peer waits
+    receiver.responder.writer.source.pump();  // the peer waits for this CTS or response
     return;
   }
   std::optional<Failure> failure;

@@ -12,12 +12,12 @@
 
 namespace netshm {
 
-/// The decision alone. Guarded by the context's lock.
+/// It decides, and has no clock or transport of its own. Guarded by the context's lock.
 class NetworkBudget {
  public:
   static constexpr int kSilencePerPause = 8;
   static constexpr Duration kLongestPause = 50us;
-  /// Neither local work nor a caller that slows down keeps the network waiting for more polls.
+  /// However busy the local path is, and however slow the caller, the network is polled this often.
   static constexpr uint32_t kMostPollsSkipped = 32;
 
   /// The fast path: whether this poll is so early in a pause that the clock need not be read.

@@ -46,13 +46,13 @@ Peer*& PeerTable::slot_for(size_t index, size_t context) {
 Peer* PeerTable::find(const ContextAddress& name, fi_addr_t index) {
   Peer* found = nullptr;
   for_each_at(name, [&](Peer& peer) {
-    // With another token it may still share the entry. The vector is asked, as it may have changed
-    // since the peer was last refreshed.
+    // A peer with another token may still share the entry. The vector is asked, as it may have
+    // changed since the peer was last refreshed.
     if (peer.name.address.token() != name.address.token() &&
         (index == FI_ADDR_NOTAVAIL || av_->names_of(peer.name.address).index != index)) {
       return;
     }
-    // An entry without a token covers all who have had the port, and leads to the latest.
+    // An entry without a token fits every endpoint that has had the port, and means the latest.
     if (!found || peer.known_since > found->known_since) found = &peer;
   });
   return found;

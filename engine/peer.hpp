@@ -19,9 +19,11 @@ struct PeerMember {
 
 /// A remote context that this one has had to do with.
 struct Peer {
+  /// A *stranger* has called us, and is not in the address vector.
   bool stranger() const { return names.index == FI_ADDR_NOTAVAIL; }
-  /// For a receive that is directed here, and must fail if the peer has restarted since. A restart
-  /// over the network is learnt of late, so that needs the clock, which is too slow on-node.
+  /// The time to record for a receive that is directed at this peer, which must fail if the peer
+  /// has restarted since. News of a restart comes late over the network, so that needs the clock.
+  /// On-node the news is prompt, and the clock too slow.
   Time posting_time() const { return remote ? Clock::now() : known_since; }
   /// For the application to insert.
   Address whole_address() const { return format->for_application(name.address); }
@@ -35,13 +37,13 @@ struct Peer {
   Session* route = nullptr;  // all requests take one session, so their order holds
   List<PeerMember, &PeerMember::peer_hook> sessions;  // several, if both sides called at once
   PeerInfo info;
-  Time known_since;  // that incarnation
+  Time known_since;  // when we first met the incarnation in `info`
   uint32_t unexpected = 0;
-  bool remote = false;       // it has sessions, and none is local
+  bool remote = false;       // it has sessions, and none is on-node
   bool departed = false;     // it closed properly, and has not come back
   bool may_reroute = false;  // a better path is worth another try, once the route is idle
   uint8_t reroutes = 0;
-  const char* detour = nullptr;  // why it is not on the first path
+  const char* detour = nullptr;  // why its route is not on the preferred path
 };
 
 /// A peer costs nothing here until first contact, and stays while it is in the address vector or
@@ -72,7 +74,7 @@ class PeerTable {
     for (auto next = peers_.find(place); next != peers_.end() && next->first == place;)
       visit(next++->second);
   }
-  /// The name by which to call it: that which the application has given.
+  /// The name by which to call the peer: that of its entry in the address vector, with that token.
   ContextAddress listed_name(const Peer& peer) const;
   void release_if_unused(Peer& peer);
 

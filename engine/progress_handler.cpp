@@ -5,11 +5,12 @@
 namespace netshm {
 namespace {
 
-// Other contexts wait for the progress thread too.
+// A visit is short, as one progress thread serves all contexts.
 constexpr int kPollsPerVisit = 16;
 constexpr Duration kLockPatience = 5ms;
-// At exit, a lock that is held this many times in a row will not be let go. A signal handler has
-// probably interrupted its holder. In an ordinary exit the holder may only be waiting for a core.
+// At exit we give a context up after failing this often in a row to get its lock. If a signal
+// handler has called exit, it has probably interrupted the lock's holder, who will never go on. In
+// an ordinary exit the holder may only be waiting for a core, so we try for longer.
 constexpr unsigned kMostFailedExitsInHandler = 20;
 constexpr unsigned kMostFailedExits = 200;
 constexpr int kNoEvent = -1;
@@ -73,7 +74,7 @@ void ProgressHandler::run_timers() {
   const Time time = now();
   if (policy_.take_if_due(Timer::transports, time)) {
     for (Transport* each : transports_) {
-      Time next = time + ProgressPolicy::kKeepalivePeriod;  // if it throws
+      Time next = time + ProgressPolicy::kKeepalivePeriod;  // stays if the call below throws
       succeeds([&] { next = each->on_timer(time); });
       set_timer(Timer::transports, next);
     }
@@ -150,8 +151,9 @@ void ProgressHandler::on_tick(Time now) {
 void ProgressHandler::on_readable(int fd) {
   const ProgressPolicy::Step step = policy_.on_readable(now());
   if (!waits_on(transports_, fd)) return visit(fd);
-  // Even a spent watch would slow each arrival. It goes before the flag is raised, because from
-  // then on the application may park the network again, with a new watch.
+  // A descriptor in the thread's epoll set slows each arrival, even after its one event has fired.
+  // It is removed before unpark(), because after that the application may park the network again,
+  // and we would remove the new watch.
   if (!step.visit) scheduler_->unwatch(fd);
   if (waits_on(network_, fd)) policy_.unpark();
   step.visit ? visit(kNoEvent) : schedule(step.next_tick);
@@ -163,7 +165,7 @@ void ProgressHandler::visit(int fd) {
   if (!started_) return;
   policy_.begin_visit();
   bool expects_local_work = false;
-  Time deadline = now() + ProgressPolicy::kSlowTick;  // if it throws
+  Time deadline = now() + ProgressPolicy::kSlowTick;  // stays if the call below throws
   succeeds([&] {
     if (fd != kNoEvent) {
       for (Transport* each : transports_) each->on_event(fd);
@@ -181,7 +183,7 @@ Time ProgressHandler::poll_and_watch(bool& expects_local_work) {
   while (polls < kPollsPerVisit && work_.poll()) ++polls;
   const bool finished = polls < kPollsPerVisit && work_.finish_pending();
   const bool waits = work_.watch_peers();
-  const bool served = work_.served_rma();  // so the next access need not stall first
+  const bool served = work_.served_rma();  // then more accesses will probably follow
   expects_local_work = !local_.empty() && (automatic_ || waits || served);
   if (!finished) return kAtOnce;
 

@@ -9,8 +9,10 @@
 
 namespace netshm {
 
-/// Polls and arms a context's transports as its ProgressPolicy says, for the application and on
-/// the progress thread. It needs the context's lock, except where it says otherwise.
+/// Polls and arms a context's transports as its ProgressPolicy says, for the application and on the
+/// progress thread. Transports that poll for free are `local` here, and the others the `network`;
+/// progress_policy.hpp explains *visits* and *parking*. It needs the context's lock, except where
+/// it says otherwise.
 class ProgressHandler final : Scheduler::Client {
  public:
   using Pace = ProgressPolicy::Pace;
@@ -42,14 +44,14 @@ class ProgressHandler final : Scheduler::Client {
   /// `automatic` is FI_PROGRESS_AUTO.
   ProgressHandler(Work& work, bool automatic) : work_(work), automatic_(automatic) {}
 
-  /// These two without the lock. If start() throws, it may be called again after stop().
+  /// Call these two without the lock. If start() throws, it may be called again after stop().
   void start(std::vector<Transport*> transports, TransportHost& host, Scheduler& scheduler);
   void stop();
 
   bool started() const { return started_; }
   /// In the order of preference.
   const std::vector<Transport*>& transports() const { return transports_; }
-  /// How many the local transports have sent and received.
+  /// The number of messages that the local transports have sent and received.
   uint64_t local_messages() const;
   Time now() const { return scheduler_ ? scheduler_->now() : Clock::now(); }
 
@@ -78,7 +80,8 @@ class ProgressHandler final : Scheduler::Client {
     return policy_.polls_network(local_worked, [this] { return now(); }) && poll_network();
   }
 
-  /// Ends an application's call. The progress thread must look after what it leaves behind.
+  /// Ends an application's call. If work is unfinished, it asks the progress thread to look in case
+  /// the application does not come back.
   [[gnu::always_inline]] void leave(bool waits_for_peers, bool has_pending) {
     const bool unfinished = waits_for_peers || has_pending || automatic_;
     if (unfinished || policy_.network_unwatched()) need(Pace::slow);
@@ -107,8 +110,9 @@ class ProgressHandler final : Scheduler::Client {
   void watch(int fd) { scheduler_->watch(*this, fd, false); }
   void unwatch(int fd) { scheduler_->unwatch(fd); }
 
-  /// Another provider has lent its queues or counters, and locks them only around its own calls for
-  /// progress. So no other call polls, and the progress thread does only handshakes and timers.
+  /// Another provider has lent us its queues or counters, and locks them only around its own calls
+  /// for progress. So only those calls may poll, and the progress thread does just handshakes and
+  /// timers.
   bool has_foreign_owner = false;
 
  private:

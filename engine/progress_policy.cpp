@@ -7,7 +7,8 @@ namespace netshm {
 void ProgressPolicy::on_arm(uint64_t local_messages) {
   on_poll();
   budget_.end_pause();
-  // If nothing local has woken a sleeper, it may be the parked network, which it would never read.
+  // A sleeper that has moved no local message since its last sleep may have been woken by the
+  // parked network. Its polls would skip that, so it would wake for ever.
   if (std::exchange(local_messages_at_arm_, local_messages) == local_messages) unpark();
 }
 
@@ -23,7 +24,7 @@ ProgressPolicy::Rest ProgressPolicy::on_network_silence(Time now, uint64_t local
   if (!(parks || watches) || now < next_rest_) return Rest::none;
   next_rest_ = now + kSilenceBeforeParking;
   if (!parks) return Rest::watched;
-  budget_.end_pause();  // the poll that follows the flag must not be skipped
+  budget_.end_pause();  // the first poll after unpark() must read the network
   return Rest::parked;
 }
 
@@ -47,8 +48,8 @@ void ProgressPolicy::look_for_application() {
 }
 
 ProgressPolicy::Step ProgressPolicy::on_tick(Time now) {
-  // A call that found asked_ set has scheduled no tick of its own, and may have done so just before
-  // we clear it here. So clearing it always owes one more tick.
+  // A call that finds `asked_` set schedules no tick of its own, and one may have come just before
+  // we clear it here. So whenever it was set, one more tick follows.
   const Pace asked = asked_.exchange(Pace::none);
   visit_owed_ |= asked != Pace::none;
   look_for_application();
@@ -57,7 +58,7 @@ ProgressPolicy::Step ProgressPolicy::on_tick(Time now) {
   Time next = first_timer_.load(kRelaxed);
   if (now >= next) {
     if (!present_ || asleep || flags_.fetch_or(kTimers) & kTimers) return {true, kNever};
-    next = now + kSlowTick;  // in case that poll was its last
+    next = now + kSlowTick;  // in case the application polls no more
   } else if (!asleep && visit_owed_ && (asked == Pace::none || !present_)) {
     return {true, kNever};
   }
@@ -79,13 +80,13 @@ Time ProgressPolicy::on_failed_visit(Time now) {
 void ProgressPolicy::begin_visit() {
   visiting_ = true;
   budget_.end_pause();
-  asleep_at_.store(kAwake, kRelaxed);  // we may change what a sleeper has reckoned with
+  asleep_at_.store(kAwake, kRelaxed);  // the visit may move a sleeper's deadline
 }
 
 Time ProgressPolicy::end_visit(Time now, Time deadline, bool expects_local_work) {
   visiting_ = false;
   asked_.store(Pace::none, kRelaxed);
-  // The doorbell was left alone, so we must see whether the application stays.
+  // Local peers were not asked to wake us, so we must check that the application goes on polling.
   if (expects_local_work && present_) deadline = std::min(deadline, now + kSlowTick);
   visit_owed_ = deadline != kNever;
   return std::min(deadline, first_timer_.load(kRelaxed));

@@ -29,13 +29,15 @@ class ProgressPolicy {
     keepalive,   // probes the peers that anything waits for
   };
 
-  // An absence is noticed within two ticks, and held data must leave within a millisecond.
+  // The thread notices within two ticks that the application has stopped polling. Bytes that a path
+  // holds back for a burst must leave within a millisecond.
   static constexpr Duration kSlowTick = 2ms;
   static constexpr Duration kFastTick = 350us;
   static constexpr Duration kSleeperTick = 50ms;
   static constexpr Duration kStallPeriod = 2ms;
   static constexpr Duration kKeepalivePeriod = 200ms;
-  // Waking through the thread is slow, but small against the silence that came before.
+  // A datagram to a parked network waits for the thread to wake. That delay is small against the
+  // silence that came before it.
   static constexpr Duration kSilenceBeforeParking = 2ms;
   static constexpr Duration kSilenceBeforeWatching = 20ms;
 
@@ -46,16 +48,17 @@ class ProgressPolicy {
   // With the context's lock.
 
   void on_poll() { polls_.store(polls_.load(kRelaxed) + 1, kRelaxed); }
-  /// The application is about to sleep on all that the thread would, and to poll when it wakes.
+  /// The application is about to sleep on every descriptor that the thread would watch, and will
+  /// poll when it wakes. So the thread need not visit.
   void on_sleep() { asleep_at_.store(polls_.load(kRelaxed), kRelaxed); }
   /// The application arms the transports, having moved so many local messages in all.
   void on_arm(uint64_t local_messages);
   /// Work is left behind. Returns whether a tick of this pace has yet to be scheduled.
   bool needs_tick(Pace pace) {
-    asleep_at_.store(kAwake, kRelaxed);  // a sleeper has not reckoned with this work
+    asleep_at_.store(kAwake, kRelaxed);  // a sleeper will not wake for this new work
     if (asked_.load(kRelaxed) >= pace || visiting_) [[likely]]
       return false;
-    asked_.store(pace);  // ordered before the look at the scheduler, whose tick may be under way
+    asked_.store(pace);  // not relaxed: a tick under way must see it, or we its end
     return true;
   }
 
@@ -63,7 +66,8 @@ class ProgressPolicy {
   bool has_flags() const { return flags_.load(kRelaxed) != 0; }
   bool network_parked() const { return !(flags_.load(kRelaxed) & kNetwork); }
   bool network_unwatched() const { return flags_.load(kRelaxed) & kUnwatched; }
-  /// Whether this poll may pass over the flags all the same.
+  /// Whether this poll may take the fast path although a flag is set, as the network's budget is
+  /// spent.
   bool skips_flags() { return !timers_handed_over() && budget_.skips(); }
   /// As NetworkBudget::polls.
   template <class Now>
@@ -74,9 +78,9 @@ class ProgressPolicy {
   enum class Rest : uint8_t { none, watched, parked };
   /// The network was polled in vain. Returns whether to call on_network_silence().
   bool wants_time(uint64_t local_messages) { return budget_.wants_time(local_messages); }
-  /// Returns what to try, which takes a network without a deadline.
+  /// Returns how the network may rest. It does so only if its transport has no deadline.
   Rest on_network_silence(Time now, uint64_t local_messages);
-  /// Comes before the watch, which may fire at once.
+  /// Call this before the thread starts to watch, as its event may unpark the network at once.
   void rest(Rest how) { flags_.fetch_and(how == Rest::parked ? ~kAwakeNetwork : ~kUnwatched); }
 
   bool is_set(Timer timer) const { return timers_[size_t(timer)] != kNever; }
@@ -87,7 +91,7 @@ class ProgressPolicy {
   bool take_if_due(Timer timer, Time now);
 
   void begin_visit();
-  /// Whether a visit has local peers ring the doorbell, which costs them a system call.
+  /// Whether a visit asks local peers to wake us when they write, which costs them a system call.
   bool arms_doorbell(bool expects_local_work) const { return expects_local_work && !present_; }
   /// `deadline` is that of the transports. Returns the time of the next tick.
   Time end_visit(Time now, Time deadline, bool expects_local_work);
@@ -103,7 +107,7 @@ class ProgressPolicy {
   Step on_tick(Time now);
   /// A transport's descriptor is readable.
   Step on_readable(Time now);
-  /// The lock was not to be had.
+  /// The thread could not get the context's lock. Returns when to try again.
   Time on_failed_visit(Time now);
 
   /// By anybody. The network is polled, and no longer counts as watched.
@@ -112,10 +116,10 @@ class ProgressPolicy {
   }
 
  private:
-  // Most atomics only time the visits. The context's lock orders what a visit then does.
+  // Most atomics only decide when a visit happens. The context's lock orders what it then does.
   static constexpr auto kRelaxed = std::memory_order_relaxed;
-  static constexpr uint8_t kNetwork = 1;    // it is not parked
-  static constexpr uint8_t kTimers = 2;     // they are due, and the next poll is to run them
+  static constexpr uint8_t kNetwork = 1;    // the network is not parked
+  static constexpr uint8_t kTimers = 2;     // timers are due, for the next poll to run
   static constexpr uint8_t kUnwatched = 4;  // the thread does not watch the network
   static constexpr uint8_t kAwakeNetwork = kNetwork | kUnwatched;
   static constexpr uint64_t kAwake = UINT64_MAX;

@@ -66,7 +66,8 @@ ProgressThread::ProgressThread()
           [] { return checked(timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC), "timerfd_create"); })) {
   epoll_event alarm{.events = EPOLLIN};
   checked(epoll_ctl(events_.get(), EPOLL_CTL_ADD, timer_.get(), &alarm), "epoll_ctl");
-  // A process with threads cannot change its user namespace, so this is read once, under no lock.
+  // A process with threads cannot change its user namespace, so its map of users is read once here,
+  // and not later under a context's lock.
   unix_socket::learn_users();
   thread_ =
       start_background_thread("netshm-progress", Settings::from_environment(), [this] { loop(); });
@@ -74,7 +75,7 @@ ProgressThread::ProgressThread()
 
 void ProgressThread::add(Client& client) {
   const std::lock_guard guard(mutex_);
-  if (client.id == 0) client.id = ++last_id_;  // one that comes back keeps its watches
+  if (client.id == 0) client.id = ++last_id_;  // its watches name it by this id
   clients_.emplace(client.id, &client);
 }
 
@@ -88,11 +89,12 @@ void ProgressThread::schedule(Client& client, Time when) noexcept {
   do {
     if (due <= when) return;
   } while (!client.due.compare_exchange_weak(due, when));
-  // Sequentially consistent with run_due_clients: it sees our time, or we see that it may not have.
+  // Sequentially consistent with run_due_clients(): either it sees our `due`, or we see a later
+  // `wake_at_` and set the timer ourselves.
   if (when < wake_at_.load()) wake_by(when);
 }
 
-// By a timer, so that a later wish does not wake the thread just to have it sleep again.
+// It sets a timer, so that a time in the future does not wake the thread now.
 void ProgressThread::wake_by(Time when) noexcept {
   const std::lock_guard guard(timer_mutex_);
   if (when >= timer_at_) return;

@@ -119,7 +119,8 @@ void ReceiveQueue::fail(Receive& receive, const Failure& failure) {
 int ReceiveQueue::cancel(void* context) {
   Receive* receive = of(Kind::tagged).find_posted(context);
   if (!receive) receive = of(Kind::message).find_posted(context);
-  // Too late, or never posted: fi_cancel(3) has the operation's own completion tell.
+  // It is no error if there is none: by fi_cancel(3), the operation's own completion tells the
+  // outcome.
   if (receive) fail(*receive, Failure(FI_ECANCELED, "the receive was cancelled"));
   return 0;
 }

@@ -47,8 +47,8 @@ class Receiver final : Inbound::Consumer {
   void on_data(const Frame& frame);
   void on_pulled(Inbound& sink, bool succeeded);
 
-  /// The sink's target must not be written again; a `failure` is for its consumer. Returns false,
-  /// and must be called again, while a local peer is in the middle of writing there.
+  /// The sink's target must not be written again. If there is a `failure`, its consumer is told.
+  /// Returns false, and must be called again, while a local peer is in the middle of writing there.
   bool cut(Inbound& sink, int error, const Failure* failure = nullptr);
   bool has_operations() const { return !inbounds_.empty(); }
   void close(const Failure& failure);

@@ -38,7 +38,7 @@ void check_inline(const InlineRma& frame) {
 int apply_atomic(atomics::Operation operation, const IoList& memory) {
   if (!memory.on_host()) [[unlikely]]
     return succeeds([&] { hmem::apply(operation, memory); }) ? 0 : hmem::kCopyFailed;
-  // Between atomic instructions, the operands' cache lines would come from the peer one by one.
+  // Each atomic instruction waits for earlier loads, so the operands would come line by line.
   for (size_t at = kCacheLine; operation.operand && at < memory.size(); at += kCacheLine)
     __builtin_prefetch(operation.operand + at);
   for (const iovec& part : memory.parts()) {
@@ -100,7 +100,8 @@ template <size_t kRanges>
   return false;
 }
 
-// An endpoint counts a fetching atomic as a read, and a region as a write if it is one.
+// The endpoint's counters take a fetching atomic for a read. A region's take it for a write if it
+// changes the memory.
 template <size_t kRanges>
 [[gnu::always_inline]] inline void RmaTarget::count(const Access<kRanges>& access) {
   const Bindings& bound = completions_.rx;

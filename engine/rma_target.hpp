@@ -57,7 +57,7 @@ class RmaTarget final : public TargetWindows::Regions, Inbound::Consumer, Listen
   const uint64_t rights_;
   bool served_ = false;
   bool refuses_windows_ = false;
-  // Copies, so that contexts on other threads share no lock.
+  // Copies of recent entries, so that contexts on other threads do not share the table's lock.
   std::array<std::optional<MrEntry>, 61> recent_;
   List<Inbound, &Inbound::region_hook> writes_;
   List<Outbound, &Outbound::region_hook> reads_;

@@ -13,13 +13,13 @@ class Scheduler {
   class Client {
    public:
     virtual void on_tick(Time now) = 0;
-    /// The descriptor may have been closed, or be another one by now.
+    /// The descriptor may have been closed since, and its number may belong to another by now.
     virtual void on_readable(int /*fd*/) {}
     /// The process is ending. Returns when to call it again, or kNever if the client has finished.
     /// There is a `deadline` only if a signal handler has called exit.
     virtual Time on_exit(Time /*deadline*/) { return kNever; }
 
-    // The scheduler's.
+    // For the scheduler's own use.
     std::atomic<Time> due = kNever;
     uint32_t id = 0;
 

@@ -73,8 +73,8 @@ bool SessionTable::move_route(Session& from, std::span<Transport* const> transpo
   return true;
 }
 
-/// With nothing under way, the next request can choose its route anew without overtaking any.
-/// Returns whether that is still to be done.
+/// Drops a route that may not be the best one, once nothing is under way on it: the next request
+/// can then choose anew without overtaking any. Returns whether to try again later.
 bool SessionTable::reroute_if_idle(Session& session) {
   Peer& peer = session.peer();
   if (!peer.may_reroute || peer.route != &session) return false;
@@ -150,7 +150,7 @@ void SessionTable::refused(Channel& channel, int error, const char* cause) noexc
   }
   succeeds([&] { log::info("{} is not on shared memory: {}", peer.to_text(), cause); });
   peer.detour = cause;
-  peer.may_reroute |= error == FI_ENOMEM || error == FI_ETIMEDOUT;  // these may pass
+  peer.may_reroute |= error == FI_ENOMEM || error == FI_ETIMEDOUT;  // temporary causes
   detach(session);
 }
 
@@ -168,7 +168,8 @@ void SessionTable::closed(Channel& channel, Fate fate, int error, std::string_vi
   if (fate == Fate::lost) on_lost(peer, incarnation, failure);
   if (fate == Fate::departed && incarnation == peer.info.incarnation) {
     peer.departed = true;
-    // A directed receive probes its source's context 0, which would else be called and found dead.
+    // Keepalive probes context 0 of a directed receive's source. Unless that context counts as
+    // departed too, it would be called, found dead, and the receive would fail.
     if (peer.name.context != 0 && !peer.stranger()) {
       succeeds([&] { peers_.obtain({peer.name.address}).departed = true; });
     }
@@ -243,7 +244,7 @@ bool SessionTable::probe_sources() {
   for (const fi_addr_t source : *sources) {
     Peer* peer = resolve(source);
     if (!peer) continue;
-    // It cannot be called, so the receive waits for it to call.
+    // A peer behind a firewall cannot be called, so the receive waits for its call.
     if (peer->sessions.empty() && peers_.av()->is_behind_firewall(peer->names.index)) continue;
     if (!peer->departed) {
       route_to(*peer).channel().probe();
@@ -278,7 +279,7 @@ void SessionTable::on_address_changed(const Address& address) {
     bool has_messages = false;
     peers_.for_each_at(
         place, [&](Peer& peer) { has_messages |= peers_.refresh(peer) && peer.unexpected > 0; });
-    if (has_messages) parts_.matcher.queue().sources_changed();  // which may release peers
+    if (has_messages) parts_.matcher.queue().sources_changed();  // this may release peers
     peers_.for_each_at(place, [this](Peer& peer) { peers_.release_if_unused(peer); });
   }
 }

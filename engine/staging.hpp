@@ -12,7 +12,7 @@ inline const char* cause_of(int error, const char* otherwise) {
   return error == hmem::kCopyFailed ? hmem::kCopyFailedCause : otherwise;
 }
 
-/// One sender's. What it returns stays until that frame is written.
+/// What it returns stays valid until that frame is written.
 class SendStaging {
  public:
   /// The payload of an eager frame.
@@ -36,7 +36,7 @@ class SendStaging {
   const Outbound* streaming_ = nullptr;
 };
 
-/// One receiver's. It holds bytes of one sink at a time.
+/// It holds the bytes of one sink at a time.
 class ReceiveStaging {
  public:
   /// The bytes that follow those that the sink has received.

@@ -53,8 +53,8 @@ struct Outbound : SingleCopySource {
   Stage stage = Stage::queued;
   bool exposed = false;
   bool promised = false;   // a Drain waits for it
-  bool unordered = false;  // takes effect later than its place in the stream
-  uint32_t repeats = 0;    // further inline RMAs that it stands for
+  bool unordered = false;  // a read or a rendezvous write, which later frames can pass
+  uint32_t repeats = 0;    // further inline accesses that share this Outbound
   int error = 0;           // why its source may no longer be read
   uint32_t sink = 0;       // after the CTS: the peer's id for it
   Frame frame{};
@@ -63,18 +63,19 @@ struct Outbound : SingleCopySource {
   IoList result;
   Buffer copy;  // holds the source, if the caller's buffer was ours for the call alone
   CompletionContext completion;
-  uint64_t start = 0;  // the places in the stream of its first and last frames
+  uint64_t start = 0;  // in the stream: the start of its first frame, and the end of its last
   uint64_t end = 0;
   size_t cleared = 0;  // bytes that the CTS asks for
   size_t streamed = 0;
 };
 
-/// Bytes to receive. It lives on until the sender has had its response.
+/// Bytes to receive, called a *sink*. It lives on until the sender has had its response.
 struct Inbound final : SingleCopySink {
-  /// Whoever has said where the bytes go.
+  /// The part that has chosen the target.
   class Consumer {
    public:
-    /// They have arrived, or `sink.error` says why not. `failure` is set if we have given them up.
+    /// The bytes have arrived, or `sink.error` says why not. `failure` is set if we gave the sink
+    /// up.
     virtual void finished(Inbound& sink, const Failure* failure) = 0;
 
    protected:

@@ -30,7 +30,7 @@ struct InjectRange {
   static InjectRange from(std::optional<size_t> setting, size_t usual) {
     return {setting.value_or(usual), setting.value_or(limits::kInjectSize)};
   }
-  /// The size that it offers to one who needs `wanted`, which may be less than that.
+  /// The size that it offers to an owner that needs `wanted`. The offer may fall short.
   size_t raised_to(size_t wanted) const { return std::min(std::max(usual, wanted), ceiling); }
 };
 

@@ -12,7 +12,8 @@ namespace {
 
 constexpr Duration kRetryPeriod = 2ms;
 constexpr Duration kLongestRetryPeriod = 100ms;
-// Handshakes and silent peers are looked at every 100 and 200 ms. A longer gap is our own absence.
+// Handshakes are checked every 100 ms, and silent peers every 200 ms. In a longer gap this process
+// did not run, so that time does not count against the peer.
 constexpr Duration kLongestLook = 250ms;
 // Without a NIC, a peer that does not listen yet has this long to start.
 constexpr Duration kStartingGrace = 300ms;
@@ -68,8 +69,8 @@ void ShmTransport::Connection::note_sign_of_life() {
   pinged_at.reset();
 }
 
-/// A death shows as a hang-up, so this is only for a peer that is stopped. A ping wakes its
-/// progress thread, and is therefore rare.
+/// A dead peer hangs up, so this is only for a peer that is stopped. Pings are rare, as each wakes
+/// the peer's progress thread.
 void ShmTransport::Connection::probe() noexcept {
   const Duration timeout = owner.peer_timeout_;
   if (state != State::open || timeout == 0s) return;
@@ -112,7 +113,7 @@ void ShmTransport::start(TransportHost& host) {
   host_ = &host;
   rings_.start(host);
   single_copy_.start(host);
-  host.set_timer(kAtOnce);  // which listens, and tries again if it cannot
+  host.set_timer(kAtOnce);  // on_timer() starts to listen, and retries if that fails
 }
 
 // Moving bytes.
@@ -134,7 +135,8 @@ bool ShmTransport::poll() { return rings_.poll_busy_ring() || poll_everything();
 }
 
 Time ShmTransport::arm() {
-  // Only here is the doorbell silenced, so whoever else sleeps on it is never left unarmed.
+  // The doorbell is drained only here, right before it is armed again, so another thread that
+  // sleeps on it cannot miss a ring.
   memory_.doorbell.silence();
   for (Outbox& outbox : memory_.blocked) outbox.ring.ask_for_room();
   const Time deadline = rings_.arm();
@@ -224,7 +226,7 @@ void ShmTransport::accept_callers() {
     if (Descriptor socket = unix_socket::accept_from(listener_)) {
       Connection& connection = add_connection();
       connection.socket = std::move(socket);
-      if (admit(connection)) hear_next(connection);  // which tells who it is
+      if (admit(connection)) hear_next(connection);  // its first message says who it is
       host_->set_timer(Clock::now() + kLongestRetryPeriod);
     } else if (errno == EAGAIN) {
       return;
@@ -272,7 +274,8 @@ void ShmTransport::on_event(int fd) {
   for (int round = 0; round < kMostMessagesPerEvent && hear_next(connection);) ++round;
 }
 
-/// Returns whether there may be more. If not, the connection may be gone.
+/// Takes one control message. Returns whether there may be more; if not, the connection may be
+/// gone.
 bool ShmTransport::hear_next(Connection& connection) {
   ControlMessage message;
   Descriptor file;
@@ -305,7 +308,7 @@ Time ShmTransport::on_timer(Time now) {
   Duration next = listening_ ? Duration::max() : kLongestRetryPeriod;
   if (single_copy_.devices.expire(now)) next = std::min(next, DeviceCopy::kIdleLifetime);
   if (single_copy_.devices.answer_unmaps()) next = kRetryPeriod;
-  bool may_speak = true;  // what holds up one message would hold up the rest
+  bool may_speak = true;  // once a send fails for lack of memory, the rest would too
   for (auto following = opening_.begin(); following != opening_.end();) {
     Connection& connection = *following++;
     const Duration waited = connection.silence.waited(now, kLongestLook);
@@ -326,7 +329,7 @@ Time ShmTransport::on_timer(Time now) {
 
 // Ending links.
 
-/// A later poll tells the engine.
+/// Marks the link as ended. A later poll tells the engine.
 void ShmTransport::end(Connection& connection, int error, const char* cause) noexcept {
   if (connection.state >= Connection::State::ended) return;
   connection.state = Connection::State::ended;
@@ -342,7 +345,7 @@ void ShmTransport::end(Connection& connection, int error, const char* cause) noe
 }
 
 void ShmTransport::report_end(Connection& connection) {
-  // What it has written, it has reported as sent.
+  // The ring is read to its end first, as the peer has completed the sends that are in it.
   rings_.close(connection, true);
   grants_.close(connection);
   if (connection.session && connection.handshake.is_done()) {
