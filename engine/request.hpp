@@ -44,7 +44,6 @@ struct Request {
   std::span<const iovec> compare;
   uint8_t op = 0;
   uint8_t datatype = 0;
-  RegionId target_region = RegionId::none;  // that the descriptors of a receive or a read name
   Places data_places, result_places, compare_places;
 
   bool on_host() const {
