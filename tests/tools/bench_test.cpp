@@ -39,15 +39,25 @@ TEST(Contenders, ShareAProcessWhereTheirEnvironmentsAgree) {
   }
 }
 
-TEST(Assignments, NameTheirModifiersWhereAnOlderServerRefusesThem) {
-  Assignment sent{.contender = Contender::parse("net,label=x"), .ranks = 2};
-  EXPECT_EQ(unpack(sent.encode())[0], "netshm-bench 1");
-  sent.contender = Contender::parse("net,more,crowd=3,memory=cuda,busy=local");
-  auto fields = unpack(sent.encode());
-  EXPECT_EQ(fields[0], "netshm-bench 1+cuda,busy=local,crowd=3,more");
-  EXPECT_EQ(Assignment::decode(pack(fields)).encode(), sent.encode());
-  fields[0] += ",FI_PROVIDER_PATH=/elsewhere";
-  EXPECT_THROW(Assignment::decode(pack(fields)), std::runtime_error);
+TEST(Assignments, CarryTheirModifiers) {
+  for (const char* text : {"net,more,crowd=3,memory=cuda,busy=local", "net,memory=shared"}) {
+    const Assignment sent{.contender = Contender::parse(text), .ranks = 2};
+    const Assignment received = Assignment::decode(sent.encode());
+    EXPECT_EQ(received.encode(), sent.encode());
+    EXPECT_EQ(received.contender.traffic_modifiers(), sent.contender.traffic_modifiers());
+    EXPECT_EQ(received.contender.on_gpu, sent.contender.on_gpu);
+  }
+}
+
+TEST(Assignments, OfAnotherProtocolOrWithTooLargeACrowdAreRefused) {
+  Assignment sent{.contender = Contender::parse("net"), .ranks = 2};
+  for (const char* other : {"netshm-bench 1", "netshm-bench 2,FI_PROVIDER_PATH=/elsewhere"}) {
+    auto fields = unpack(sent.encode());
+    fields[0] = other;
+    EXPECT_THROW(Assignment::decode(pack(fields)), std::runtime_error) << other;
+  }
+  sent.contender.crowd = Contender::kLargestCrowd + 1;
+  EXPECT_THROW(Assignment::decode(sent.encode()), std::runtime_error);
 }
 
 TEST(Assignments, TravelWithoutTheirSettings) {
@@ -88,7 +98,7 @@ struct Leader : BatchWorkload {
   std::vector<uint64_t> told;
 };
 
-TEST(Batches, EndOnceInARoundAsEveryServerExpects) {
+TEST(Batches, EndTheWarmUpAndTheMeasuredTurnOnceEach) {
   auto ends = socket_pair();
   const Channel to_driver(std::move(ends.first));
   const Channel to_rank(std::move(ends.second));
@@ -96,7 +106,7 @@ TEST(Batches, EndOnceInARoundAsEveryServerExpects) {
   const Rank rank({.parameters = {.duration = Seconds(1e-4)}, .ranks = 2}, Sites(), to_driver);
   Leader leader(rank);
   leader.run(8);
-  EXPECT_EQ(std::ranges::count(leader.told, 0), 1);
+  EXPECT_EQ(std::ranges::count(leader.told, 0), 2);
   EXPECT_EQ(leader.told.back(), 0);
 }
 

@@ -18,12 +18,8 @@ Sample BatchWorkload::run(size_t size) {
     return {.entry = entry()};
   }
   begin(size);
-  if (leads()) {
-    // The warm-up. To the second rank, which may be a server of any release, it is all one turn.
-    lead_for(rank_.parameters.duration / 4);
-    take_turn_values();
-    take_sample();
-  }
+  take_turn(rank_.parameters.duration / 4);  // the warm-up, whose sample is dropped
+  take_sample();
   take_turn(rank_.parameters.duration);
   Sample sample = take_sample();
   rank_.barrier([this] { idle(); });
@@ -47,7 +43,7 @@ std::vector<double> BatchWorkload::take_turn(Seconds duration) {
 
 Sample BatchWorkload::take_sample() { return {take_figures(), entry(), take_path()}; }
 
-void BatchWorkload::lead_for(Seconds duration) {
+void BatchWorkload::lead_turn(Seconds duration) {
   const auto end = after(duration);
   for (bool more = true; more;) {
     before_batch();
@@ -59,11 +55,7 @@ void BatchWorkload::lead_for(Seconds duration) {
     if (now - start < kShortBatch) next_steps_ = std::min(2 * next_steps_, kLongestBatch);
     more = now < end;
   }
-}
-
-void BatchWorkload::lead_turn(Seconds duration) {
-  lead_for(duration);
-  tell(0);
+  tell(0);  // the turn is over
   hear();
 }
 

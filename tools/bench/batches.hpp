@@ -50,8 +50,6 @@ class BatchWorkload : public Workload {
   const Rank& rank_;
 
  private:
-  void lead_for(Seconds duration);
-  /// Also tells the partner that the turn is over.
   void lead_turn(Seconds duration);
   void follow();
 

@@ -13,8 +13,6 @@
 namespace netshm::tool {
 namespace {
 
-constexpr size_t kLargestCrowd = 1024;
-
 bool strip_prefix(std::string_view& text, std::string_view prefix) {
   if (!lower_case(std::string(text)).starts_with(prefix)) return false;
   text.remove_prefix(prefix.size());
@@ -22,6 +20,7 @@ bool strip_prefix(std::string_view& text, std::string_view prefix) {
 }
 
 size_t parse_crowd(const std::string& text) {
+  constexpr size_t kLargestCrowd = Contender::kLargestCrowd;
   const auto crowd = parse_number<size_t>(text);
   if (crowd && *crowd <= kLargestCrowd) return *crowd;
   throw UsageError(fmt::format("crowd= takes a number up to {}, not '{}'", kLargestCrowd, text));

@@ -20,6 +20,7 @@ inline const char* name_of(Operation operation) {
 struct Contender {
   /// A peer on this host, or one that forbids shared memory and so is reached over the NIC.
   enum class Neighbour { kNone, kLocal, kRemote };
+  static constexpr size_t kLargestCrowd = 1024;
 
   /// "[builtin:]PROVIDER[,MODIFIER]...", "ucx[,MODIFIER]..." or "exec:LABEL=COMMAND".
   static Contender parse(const std::string& text);

@@ -14,7 +14,8 @@
 namespace netshm::tool {
 namespace {
 
-constexpr std::string_view kProtocol = "netshm-bench 1";
+// It changes whenever an Assignment or the frames that follow it do.
+constexpr const char* kProtocol = "netshm-bench 2";
 
 template <class Number>
 Number decode_number(const std::string& text) {
@@ -77,30 +78,15 @@ void run_jobs(const Rank& rank, const Channel& driver) {
   }
 }
 
-/// A server that does not know a modifier must refuse it, and not measure something else.
-std::string protocol_for(const Contender& contender) {
-  std::string protocol = std::string(kProtocol) + (contender.on_gpu ? "+cuda" : "");
-  for (const std::string& modifier : contender.traffic_modifiers()) protocol += ',' + modifier;
-  return protocol;
-}
-
-/// A contender that has only what the protocol's name tells.
-Contender decode_protocol(const std::string& protocol) {
-  Contender contender =
-      Contender::parse("any" + protocol.substr(std::min(protocol.find(','), protocol.size())));
-  contender.on_gpu = protocol.starts_with(std::string(kProtocol) + "+cuda");
-  if (protocol != protocol_for(contender)) {
-    throw std::runtime_error(fmt::format("this server speaks {} only", kProtocol));
-  }
-  return contender;
-}
-
 }  // namespace
 
 std::string Assignment::encode() const {
   const auto text = [](auto number) { return fmt::to_string(number); };
-  return pack({protocol_for(contender), contender.provider, text(int{contender.builtin}),
-               text(static_cast<int>(contender.idle_peer)), parameters.test,
+  return pack({kProtocol, contender.provider, text(int{contender.builtin}),
+               text(static_cast<int>(contender.idle_peer)),
+               text(static_cast<int>(contender.busy_peer)), text(contender.crowd),
+               text(int{contender.on_gpu}), text(int{contender.shareable}),
+               text(int{contender.more}), parameters.test,
                text(static_cast<int>(parameters.operation)), text(parameters.max_size),
                text(parameters.count), text(parameters.window), text(parameters.duration.count()),
                text(int{parameters.verify}), text(index), text(ranks), text(site)});
@@ -111,11 +97,18 @@ Assignment Assignment::decode(std::string_view bytes) {
   size_t next = 0;
   const auto text = [&] { return fields.at(next++); };
   const auto number = [&] { return decode_number<size_t>(text()); };
-  Contender contender = decode_protocol(fields.empty() ? "" : text());
-  contender.provider = text();
-  contender.builtin = number() != 0;
-  contender.idle_peer = static_cast<Contender::Neighbour>(number());
-  Assignment result{.contender = std::move(contender),
+  if (fields.empty() || text() != kProtocol) {
+    throw std::runtime_error(
+        fmt::format("this server speaks {} only: install the same netshm on both", kProtocol));
+  }
+  Assignment result{.contender = {.provider = text(),
+                                  .builtin = number() != 0,
+                                  .idle_peer = static_cast<Contender::Neighbour>(number()),
+                                  .busy_peer = static_cast<Contender::Neighbour>(number()),
+                                  .crowd = number(),
+                                  .on_gpu = number() != 0,
+                                  .shareable = number() != 0,
+                                  .more = number() != 0},
                     .parameters = {.test = text(),
                                    .operation = static_cast<Operation>(number()),
                                    .max_size = number(),
@@ -128,7 +121,7 @@ Assignment Assignment::decode(std::string_view bytes) {
                     .site = number(),
                     .spans_hosts = true};
   if (result.site >= Sites().size() || result.index >= result.ranks ||
-      result.parameters.window == 0) {
+      result.parameters.window == 0 || result.contender.crowd > Contender::kLargestCrowd) {
     throw std::runtime_error("the client's request makes no sense");
   }
   return result;

@@ -7,6 +7,7 @@
 #include <optional>
 #include <regex>
 
+#include "tools/run/open_mpi_program.hpp"
 #include "tools/support/posix.hpp"
 #include "tools/support/text.hpp"
 
@@ -55,10 +56,9 @@ std::vector<std::string> exports_in_files(Command& words) {
 std::optional<std::string> open_mpi_4_parameter(const std::string& name) {
   if (const char* value = getenv(("OMPI_MCA_" + name).c_str())) return value;
   const std::regex assignment(name + R"(\s*=\s*(.*?)\s*)");
-  const std::filesystem::path prefix = find_program("orterun").parent_path().parent_path();
   for (const std::filesystem::path& file :
        {std::filesystem::path(environment("HOME")) / ".openmpi/mca-params.conf",
-        (prefix == "/usr" ? "/etc/openmpi" : prefix / "etc") / "openmpi-mca-params.conf"}) {
+        configuration_folder_of(find_program("orterun")) / "openmpi-mca-params.conf"}) {
     for (const std::string& line : lines_without_comments(file)) {
       if (std::smatch match; std::regex_match(line, match, assignment)) return match[1];
     }

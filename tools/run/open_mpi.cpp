@@ -114,10 +114,9 @@ class Job {
   void note_launcher(const std::filesystem::path& file, LibraryVersion version) {
     versions_.insert(version);
     launchers_.insert(file);
-    const std::filesystem::path prefix = file.parent_path().parent_path();
     for (const char* name : {"openmpi-mca-params.conf", "openmpi-mca-params-override.conf",
                              "prte-mca-params.conf", "pmix-mca-params.conf"}) {
-      note_text_of((prefix == "/usr" ? "/etc/openmpi" : prefix / "etc") / name);
+      note_text_of(configuration_folder_of(file) / name);
     }
   }
 

@@ -84,6 +84,11 @@ bool says_nothing_of_the_program(const Path& library) {
 
 }  // namespace
 
+Path configuration_folder_of(const Path& launcher) {
+  const Path prefix = launcher.parent_path().parent_path();
+  return prefix == "/usr" ? "/etc/openmpi" : prefix / "etc";
+}
+
 std::optional<LibraryVersion> version_of_launcher(const Path& file) {
   if (file.filename() != "orterun" && file.stem() != "mpirun") return {};
   const Path prefix = file.parent_path().parent_path();

@@ -17,6 +17,9 @@ inline constexpr LibraryVersion kOpenMpi_5{40, 40, 0};
 /// Nothing unless the file, whose links have been followed, is Open MPI's mpirun.
 std::optional<LibraryVersion> version_of_launcher(const std::filesystem::path& file);
 
+/// The folder of the site's parameter files, for the Open MPI that this launcher belongs to.
+std::filesystem::path configuration_folder_of(const std::filesystem::path& launcher);
+
 class OpenMpiProgram {
  public:
   /// Nothing unless the file is a program that is linked to Open MPI, itself or through a library.
