@@ -140,7 +140,7 @@ void add_run(CLI::App& app, Exit& status) {
   command->callback([options, &status] { status = run(*options); });
 }
 
-/// Only `run` has it called, so the help leaves it out.
+/// `netshm restore` is started only by `netshm run`, so the help leaves it out.
 void add_restore(CLI::App& app, Exit&) {
   auto words = std::make_shared<Command>();
   CLI::App* command = app.add_subcommand("restore")->group("");

@@ -81,7 +81,8 @@ void raise_descriptor_limit() {
   setrlimit(RLIMIT_NOFILE, &limit);
 }
 
-/// Finds a wrong name before a long run, and leaves an existing file as it is.
+/// Refuses an unwritable path before a long run and not after it. An existing file is left as it
+/// is.
 void check_writable(const std::string& path) {
   if (path.empty()) return;
   const std::filesystem::path file = std::filesystem::absolute(path);
@@ -128,7 +129,8 @@ Exit bench(const BenchArguments& arguments) {
   const auto render = arguments.format == "json"  ? to_json
                       : arguments.format == "csv" ? to_csv
                                                   : to_table;
-  // The files come first, as a closed pipe ends the process. A full disk still leaves the print.
+  // Write the files first, since printing to a closed pipe ends the process. Print even if they
+  // fail.
   try {
     if (!arguments.json_file.empty()) save(arguments.json_file, to_json(report));
     if (!arguments.svg_file.empty()) save(arguments.svg_file, to_svg(report));

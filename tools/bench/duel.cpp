@@ -34,10 +34,10 @@ std::vector<Sample> Duel::alternate_for(Seconds duration) {
   double before = measure_handoff();
   do {
     for (Side& side : sides_) {
-      // The others have had the caches, and this provider may have handed over to its own thread.
+      // The other contenders have filled the caches, and this one's progress thread may be active.
       if (sides_.size() > 1) side.batches.warm_up();
       side.turns.push_back({.values = side.batches.take_turn(turn)});
-      // The last word of a turn may not leave unless its sender keeps that provider going.
+      // The message that ends a turn may not leave unless its sender goes on polling that provider.
       rank_.handoff->meet(rank_.index, idle_of(side));
     }
     const double now = measure_handoff();

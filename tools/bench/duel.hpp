@@ -1,7 +1,8 @@
 // Contenders in one pair of processes, which take turns of about a millisecond.
 //
 // The speed of a machine drifts, most of all when its cores gain or lose a common cache. So only
-// neighbouring turns can be compared, and each turn is filed under the hand-off between the cores.
+// neighbouring turns can be compared. Each turn records the *hand-off*: how long a cache line then
+// took from one core to the other, which tells "near" cores, with a common cache, from "far" ones.
 #pragma once
 
 #include <list>

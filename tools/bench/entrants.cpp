@@ -45,7 +45,7 @@ void Entrants::run_round(std::span<Result> point) {
   } catch (const std::exception&) {
     dismiss();
     if (able.size() > 1 && find_culprits(able, point)) return run_round(point);
-    // Several that fail only together are all reported: another try might hide a rare fault.
+    // If contenders fail only when run together, report them all: a retry might hide a rare fault.
     for (const size_t member : able) mark_failed(point[member], std::current_exception());
   }
 }

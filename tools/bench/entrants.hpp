@@ -30,7 +30,7 @@ class Entrants {
 
   std::vector<Sample> run(const Members& members, size_t size);
   void start_team(const Members& members);
-  /// Runs each alone, and marks those that fail so. Tells whether any did.
+  /// Runs each suspect alone, and marks those that fail. Returns whether any did.
   bool find_culprits(const Members& suspects, std::span<Result> point);
   /// Runs the command of an "exec:" contender.
   Sample ask(const std::string& command, size_t size) const;

@@ -51,7 +51,7 @@ bool Handoff::agree(size_t index, bool answer, const std::function<void()>& idle
 
 double Handoff::measure(size_t index) {
   constexpr int kRoundTrips = 16;
-  std::vector<double> times(5);  // their median is proof against an interrupt
+  std::vector<double> times(5);  // an interrupt spoils one, but not their median
   for (double& time : times) {
     const auto start = Clock::now();
     for (int i = 0; i < kRoundTrips; ++i) {

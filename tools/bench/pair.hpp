@@ -19,7 +19,7 @@ class PairWorkload : public BatchWorkload {
 
   Domain domain_;
   Endpoint endpoint_;
-  Neighbours neighbours_;  ///< before the peers, so that a crowd comes before the partner
+  Neighbours neighbours_;  ///< made first, so that a crowd has connected before the partner does
   std::vector<fi_addr_t> peers_;
   fi_addr_t partner_ = FI_ADDR_UNSPEC;
 

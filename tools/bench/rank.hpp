@@ -42,7 +42,7 @@ class Rank : public Assignment {
   const std::string& interface() const { return sites_[site].interface; }
   /// Whether the two sites have the same core, so that a rank must not spin.
   bool shares_its_core() const { return !spans_hosts && sites_[0].core == sites_[1].core; }
-  /// This process in the part of another contender.
+  /// A copy of this rank that runs another contender.
   Rank as(const Contender& other) const;
 
   /// Returns what each rank passed. It calls `idle` while it waits, or sleeps if there is none.

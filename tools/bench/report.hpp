@@ -12,16 +12,16 @@ namespace netshm::tool {
 /// The lower and the upper quartile.
 using Spread = std::array<double, 2>;
 
-/// Of rounds or of turns.
+/// Sums up one figure over rounds, or over turns.
 struct Summary {
   double value = 0;  ///< their median
   std::optional<Spread> spread;
-  /// The median of the first contender's figures, each divided by its neighbour among these.
+  /// The median ratio of the first contender's figure to this one's, in the same round or turn.
   std::optional<double> ratio;
   std::optional<Spread> ratio_spread;
 };
 
-/// Of the turns during which the cores were near each other, or of those when they were far.
+/// Sums up the turns on near cores, or those on far cores; see is_near().
 /// For a contender in other processes than the first, the ratio is that of the two medians.
 struct TurnSummary : Summary {
   size_t turns = 0;

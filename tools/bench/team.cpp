@@ -46,7 +46,8 @@ Team::Team(const std::vector<Contender>& contenders, const Parameters& parameter
 Team::~Team() {
   channels_.clear();
   if (!in_order_) {
-    // All at once: those that still spin would keep the others from ending.
+    // Signal all ranks before waiting for any: one that still spins would keep the core from the
+    // rest.
     for (const Child& child : children_) child.signal(SIGTERM);
   }
   const auto deadline = after(Seconds(in_order_ ? 5 : 1));

@@ -20,7 +20,7 @@ void find_ucx_function(void* library, const char* name, Function& function) {
 
 UcxLibrary UcxLibrary::load() {
   setenv("UCX_TLS", "sm,self", /*overwrite=*/1);  // it would pick the machine's own interface
-  // Its hooks on memory and signals would reach the other contenders of this process.
+  // UCX's hooks on memory and signals would also affect the other contenders in this process.
   setenv("UCX_MEM_EVENTS", "no", /*overwrite=*/0);
   setenv("UCX_ERROR_SIGNALS", "", /*overwrite=*/0);
   setenv("UCX_LOG_FILE", "stderr", /*overwrite=*/0);  // the results go to stdout

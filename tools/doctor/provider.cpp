@@ -51,7 +51,7 @@ Finding plugin_path(std::string& folder) {
     return Finding::ok("plugin path", fmt::format("FI_PROVIDER_PATH offers net;shm as {}",
                                                   fmt::join(names, " and ")));
   }
-  // Ours goes first, which every libfabric reads.
+  // Our folder goes first, because Intel's libfabric reads no other.
   const auto best = std::filesystem::path(folder).replace_filename(best_plugins().folder);
   return Finding::warning("plugin path", "FI_PROVIDER_PATH does not lead other programs to netshm",
                           fmt::format("export FI_PROVIDER_PATH={}{}{}   (or use netshm run)",
@@ -66,7 +66,7 @@ Finding provider_filter(const std::string& path) {
   const bool excludes = filter[0] == '^';
   const auto names = split(filter.substr(excludes), ',');
   auto offered = names_on(path);
-  if (offered.empty()) offered.emplace_back(best_plugins().provider);  // once that is mended
+  if (offered.empty()) offered.emplace_back(best_plugins().provider);  // once the path is mended
   const bool named = std::ranges::any_of(names, [&](const std::string& name) {
     const std::string provider =
         is_entry_name(name) ? kUsualPlugins.provider : name.substr(0, name.find(';'));
@@ -91,7 +91,7 @@ Finding library_version() {
       fmt::format("if an entry is missing, use {}", format_version(kNewestTested)));
 }
 
-/// Only programs that meet by host and port need it.
+/// Only programs that find each other by host and port need the user's key.
 Finding users_key() {
   constexpr const char* kTopic = "user's key";
   if (!setting_text("FI_NET_USER_KEY").empty()) return Finding::ok(kTopic, "from FI_NET_USER_KEY");

@@ -29,7 +29,7 @@ bool is_of_mpich(const std::string& word) {
   if (program.filename() == "mpiexec.hydra") return true;
   if (head_of(program, 4) != "\177ELF") return false;
   const std::string head = head_of(program, kLibraryNamesEnd);
-  // Built from pieces, or this program would find itself.
+  // The names are built from pieces, or netshm's own binary would contain them and pass for MPICH.
   return std::ranges::any_of(std::array{"ch.so", ".so.12"}, [&](const char* suffix) {
     return head.find(std::string("libmpi") + suffix) != std::string::npos;
   });

@@ -86,8 +86,9 @@ void disguise_variables(const VariableNames& names) {
   setenv("OMPI_MCA_orte_fork_agent", agent.c_str(), 1);
 }
 
-/// Its documented list, mca_base_env_list, may not be mixed with -x. The one into which it gathers
-/// the -x lines of files may. So we join the first if the user has one, and else fill the second.
+/// Open MPI 4 refuses its documented mca_base_env_list together with -x, but accepts the internal
+/// list in which it gathers the -x lines of files. If the user has the documented list we add to
+/// it, and otherwise we fill the internal one.
 void tell_open_mpi_4(const VariableNames& names, std::span<std::string> arguments, Command within) {
   constexpr const char* kList = "OMPI_MCA_mca_base_env_list";
   constexpr const char* kListFromFiles = "OMPI_MCA_mca_base_env_list_internal";
@@ -137,7 +138,7 @@ void tell_hydra(const VariableNames& names, std::span<std::string> arguments, Co
   }
 }
 
-/// So does srun, unless --export or the batch job's own narrows that.
+/// srun passes on everything too, unless --export or the batch job's own narrows that.
 void tell_slurm(const VariableNames& names, std::span<std::string> arguments) {
   const auto widened = [&](const std::string& list) {
     if (strcasecmp(list.c_str(), "ALL") == 0) return list;

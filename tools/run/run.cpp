@@ -51,8 +51,8 @@ const Plugins& offer_plugins_named(const std::string& name) {
       fmt::format("the plugins are neither in {} nor on FI_PROVIDER_PATH", plugin_folder(plugins)));
 }
 
-/// So that hosts which share no home folder share the key. If this one has none, the job gets its
-/// own.
+/// Puts the user's key into the environment, for hosts that share no home folder. If this host can
+/// have no key file, the job gets a new key of its own.
 void carry_user_key(bool verbose) {
   if (!setting_text("FI_NET_USER_KEY").empty()) return;
   std::string key;
@@ -70,7 +70,8 @@ Command prepare(const RunOptions& options, const Register& users) {
   std::set<std::string> names = select_netshm(options, offer_plugins_named(options.name));
   setenv("FI_NET_REPORT", users.path().c_str(), 1);
   carry_user_key(options.verbose);
-  // A launcher's list names only what exists, and to us an empty setting is none.
+  // A script may set these later, but a launcher forwards only variables that exist now. Creating
+  // them empty does no harm, since the provider ignores an empty setting.
   const std::regex setting("FI_(NET|SHM)_[A-Z0-9_]+");
   for (const std::string& word : words_within(options.command)) {
     if (std::regex_match(word, setting)) setenv(word.c_str(), "", 0);

@@ -18,7 +18,7 @@ class KnownSettings {
   }
   /// Whether libfabric or one of its own providers reads it, when netshm does not hide that one.
   bool is_built_in(const std::string& name) const { return built_in_.contains(name); }
-  /// Whether a plugin reads it. Of the names that look ours, those are ours.
+  /// Whether any plugin reads the variable. If looks_ours() holds too, that plugin is netshm.
   bool is_plugins(const std::string& name) const {
     return with_plugins_.count(name) > built_in_.count(name);
   }

@@ -11,7 +11,8 @@ namespace {
 
 constexpr uint64_t kBulkTag = 1;
 constexpr uint64_t kPingTag = 2;
-constexpr uint64_t kMoreToCome = UINT64_MAX;  // otherwise a ping is the last, and counts the bulk
+// Every ping carries this but the last, which carries the number of bulk messages.
+constexpr uint64_t kMoreToCome = UINT64_MAX;
 
 class Loaded final : public Workload {
  public:

@@ -153,10 +153,10 @@ void become_ordinary(const Rank& rank) {
   constexpr rlimit kUsualLimit{1024, 1024};
   check_errno(setrlimit(RLIMIT_NOFILE, &kUsualLimit), "setrlimit");
   constexpr uid_t kNobody = 65534;
-  // Where that is refused, we are root of a user namespace only, and have no such exemption.
+  // If setgid is refused, we are root only of a user namespace, which is not exempt.
   if (geteuid() != 0 || setgroups(0, nullptr) != 0 || setgid(kNobody) != 0) return;
   check_errno(setuid(kNobody), "setuid");
-  prctl(PR_SET_DUMPABLE, 1);  // the change of user has reset both
+  prctl(PR_SET_DUMPABLE, 1);  // setuid has reset this and the next
   prctl(PR_SET_PDEATHSIG, SIGKILL);
 }
 

@@ -79,7 +79,7 @@ class TransferWorkload : public PairWorkload {
   uint64_t remote_base_ = 0;
   uint64_t remote_key_ = 0;
   uint64_t filled_ = 0;   ///< messages so far, at this size
-  uint64_t checked_ = 0;  ///< likewise
+  uint64_t checked_ = 0;  ///< how many of them have been verified
 };
 
 }  // namespace netshm::tool

@@ -17,7 +17,8 @@ UcxTransfer::UcxTransfer(const Rank& rank, size_t window, Waiting)
       full_window_(window),
       half_(whole_pages(std::max<size_t>(rank.parameters.max_size, 1))) {
   if (rank.parameters.verify) throw Unavailable("UCX's payloads are not verified");
-  // Its shared memory would cross network namespaces, and pass for a network.
+  // UCX's shared memory works across network namespaces, and would be reported as a network's
+  // speed.
   if (rank.sites()[0].netns != rank.sites()[1].netns) {
     throw Unavailable("UCX runs within a host only");
   }

@@ -6,7 +6,7 @@
 namespace netshm::tool::replay {
 namespace {
 
-/// That of the first query, in all but MPICH from 5.0.2.
+/// The API version of the first query, in every one of them but MPICH from 5.0.2.
 constexpr uint32_t kNoVersion = 0;
 
 /// Each looks at everything first, without hints, and then asks for all that it was shown.

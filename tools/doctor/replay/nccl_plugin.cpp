@@ -28,7 +28,7 @@ fi_info& choose_nccl_entry(Rank& rank) {
   return rank.find_entry(query_of_nccl(FI_VERSION(1, 6), false));
 }
 
-/// A provider that cannot do without CUDA's calls costs it GPUDirect. Any other error ends it.
+/// The plugin gives up GPUDirect if the provider needs CUDA's calls, and stops at any other error.
 void forbid_cuda_calls(fid_ep* ep) {
   const bool no = false;
   const int result =

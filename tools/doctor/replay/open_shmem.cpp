@@ -7,7 +7,7 @@
 namespace netshm::tool::replay {
 
 void open_shmem(Rank& rank) {
-  constexpr int kTimeout = 10'000;  // it has none
+  constexpr int kTimeout = 10'000;  // OpenSHMEM itself waits for ever
   fi_info& entry = rank.find_entry(
       {FI_VERSION(1, 5),
        "net",

@@ -30,7 +30,7 @@ Info ask_with(const Query& query, std::span<const Demand> demands) {
   return nullptr;
 }
 
-/// Each demand is added to those that were met, which finds the ones that clash as well.
+/// Adds the demands one by one, and so also finds those that fail only together with earlier ones.
 std::string why_refused(const Query& query) {
   if (!ask_with(query, {})) return "there is no entry at all for it";
   std::vector<Demand> met;
