@@ -14,7 +14,7 @@ void ChunkPool::reclaim(uint32_t index) {
 bool ChunkPool::borrow(Borrower& borrower) {
   if (!segment_.prepare_pool()) return false;
   const bool only_its_own = borrower.chunks >= kMostChunksPerLink;
-  // What is known of the readers is tried first: to look is to take a line from them.
+  // The first pass uses the readers' last known positions. Fetching a new one costs a cache miss.
   for (const bool look : {false, true}) {
     const Borrower* looked_at = nullptr;
     for (uint32_t step = 0; step < kChunks; ++step) {

@@ -27,7 +27,7 @@ Heard receive_control(const Descriptor& socket, ControlMessage& message, Descrip
   msghdr packet{nullptr, 0, &content, 1, control.data(), CMSG_LEN(sizeof(int)), 0};
   const ForkDelay until_the_file_is_ours;
   ssize_t size = recvmsg(socket.get(), &packet, MSG_CMSG_CLOEXEC);
-  // A peer that left with a message unread resets us, ahead of what it had still sent.
+  // If the peer left one of our messages unread, ECONNRESET comes before its own last messages.
   if (size < 0 && errno == ECONNRESET) size = recvmsg(socket.get(), &packet, MSG_CMSG_CLOEXEC);
   if (size < 0 && (errno == EAGAIN || errno == EINTR || errno == ENOMEM)) return Heard::nothing;
   if (size <= 0) return Heard::hang_up;

@@ -1,5 +1,5 @@
 // What two contexts say over their Unix socket: the handshake (handshake.hpp), and afterwards the
-// few things that must reach a progress thread. The socket's hang-up tells of a close or a death.
+// few things that must reach a progress thread. The socket hangs up when the peer closes or dies.
 #pragma once
 
 #include "core/os/descriptor.hpp"
@@ -9,7 +9,7 @@
 
 namespace netshm::shm {
 
-/// Tells a file from all others on the host.
+/// Identifies a file on this host.
 struct FileId {
   uint64_t device = 0;
   uint64_t inode = 0;
@@ -17,8 +17,8 @@ struct FileId {
   bool operator==(const FileId&) const = default;
 };
 
-/// A part of a region, and the file that holds it. A request has only the key, and the file if the
-/// initiator wants a descriptor of it.
+/// A part of a region that the initiator may map (peer_api/window.hpp), and the file that holds it.
+/// A `want_window` message sets only `key`, and also `file` if it asks for that file's descriptor.
 struct WindowOffer {
   uint64_t key = 0;
   uint64_t ticket = 0;
@@ -28,7 +28,7 @@ struct WindowOffer {
   uint64_t access = 0;
   uint32_t gate = 0;
   uint16_t counted = 0;
-  uint16_t withheld = 0;  // the file is an application's, and comes only on request
+  uint16_t withheld = 0;  // the file is the application's, so its descriptor comes only on request
   FileId file;
 };
 
@@ -58,12 +58,12 @@ struct ControlMessage {
   Type type{};
   Refusal refusal{};
   uint8_t context = 0;
-  uint32_t ring = 0;  // the one that the receiver of this message is to write
+  uint32_t ring = 0;  // the ring of the sender's segment that the receiver is to write
   uint64_t inject_size = 0;
   uint64_t incarnation = 0;
   uint64_t doorbell = 0;
   // In `unmap` and `unmapped`, the cookie is a CUDA allocation's id.
-  uint64_t cookie = 0;  // found at cookie_address in the sender's process, and in no other
+  uint64_t cookie = 0;  // a random word at cookie_address in the sender's process; see Process
   uint64_t cookie_address = 0;
   uint64_t nonce = 0;
   Signature proof;
@@ -80,10 +80,10 @@ int send_control(const Descriptor& socket, const ControlMessage& message,
                  const Descriptor* file = nullptr);
 
 enum class Heard { nothing, message, hang_up };
-/// A message of another version or size comes back as a refusal for its version.
+/// A message of another version or size is turned into a refusal with Refusal::version.
 Heard receive_control(const Descriptor& socket, ControlMessage& message, Descriptor& file);
 
-/// The name at which a context listens. Its scope is that in which the address is unique.
+/// The name of a context's listening socket. Its scope is a network namespace, like an IP's.
 std::string listener_name(const ContextAddress& name);
 
 }  // namespace netshm::shm

@@ -13,7 +13,7 @@ struct IpcAddress {
 /// Nothing if the driver refuses, as it does for managed and pooled memory.
 std::optional<IpcAddress> ipc_address_of(const void* pointer) noexcept;
 
-/// Another process's allocation, in the context of some memory of ours.
+/// Another process's allocation, mapped into the CUDA context that holds `own_memory`.
 class IpcMapping {
  public:
   /// It is empty if the driver refuses, as it does within one process.

@@ -66,7 +66,7 @@ void DeviceCopy::forget(const Link& link) {
   std::erase_if(unanswered_, [&link](const Key& key) { return key.second == &link; });
 }
 
-/// A refusal is cached too, as an empty mapping, which ends however much it is used.
+/// The driver's refusal is cached as an empty mapping. That expires even if it is used.
 std::shared_ptr<cuda::IpcMapping> DeviceCopy::map(Link& link, const cuda::IpcAddress& address,
                                                   const void* target) {
   const Key key{address.allocation, &link};

@@ -12,7 +12,7 @@
 
 namespace netshm::shm {
 
-/// The descriptor of a source on a device. Its size tells it from that of host memory.
+/// An RTS's descriptor for device memory. The sink tells it from one for host memory by its size.
 struct DeviceSource {
   uint32_t slot;
   uint16_t generation;
@@ -22,11 +22,11 @@ struct DeviceSource {
 static_assert(sizeof(DeviceSource) <= kLongestDescriptor);
 
 /// Single copies from one range of CUDA memory to another, through the source's IPC handle.
-/// Whatever this declines is staged through the host.
+/// A transfer that this class declines is staged through host memory.
 ///
 /// Opening a handle is slow, so the sink keeps the mapping, under the allocation's id, which never
-/// repeats. But a mapping keeps its memory from being freed. So closing a region waits until the
-/// peers have unmapped it; and since memory need not be registered, an idle mapping ends by itself.
+/// repeats. But a mapping keeps the source's memory from being freed, so closing a region waits
+/// until the peers have unmapped it. As memory need not be registered, idle mappings expire too.
 class DeviceCopy final : public DeviceHandles {
  public:
   static constexpr Duration kIdleLifetime = 250ms;
@@ -35,14 +35,14 @@ class DeviceCopy final : public DeviceHandles {
   // The source's side.
 
   static std::optional<cuda::IpcAddress> address_of(const IoList& source);
-  /// An exposure has ended, and the peer may have mapped it.
+  /// Remembers, as a transfer ends, that the peer may have mapped the source's allocation.
   void note_lent(Link& link, const IoList& source) noexcept;
   bool release(uint64_t allocation) override;
 
   // The sink's side.
 
   bool pull(Link& link, const SingleCopySink& sink) noexcept;
-  /// Unless it is pending, the pull is forgotten.
+  /// Starts or checks the copy. Any outcome but `pending` also ends the pull.
   Outcome advance(const SingleCopySink& sink) noexcept;
   bool has_started(const SingleCopySink& sink) const { return pulls_.at(&sink).stream.has_value(); }
   /// Whether the device is still writing the target. If not, abandon() may follow.
@@ -52,13 +52,13 @@ class DeviceCopy final : public DeviceHandles {
   bool expire(Time now);
 
   void hear(Link& link, const ControlMessage& message);
-  /// Tells the peers who have asked that their allocations are unmapped. Returns whether to call
-  /// again, as some are not yet.
+  /// Answers the peers' requests to unmap. Returns true, and must be called again, while the
+  /// unmapping is still under way.
   bool answer_unmaps();
   void forget(const Link& link);
 
  private:
-  using Key = std::pair<uint64_t, const Link*>;  // an allocation, and who has it or has mapped it
+  using Key = std::pair<uint64_t, const Link*>;  // an allocation's id, and the link to the peer
 
   struct Cached {
     std::shared_ptr<cuda::IpcMapping> mapping;
@@ -75,7 +75,7 @@ class DeviceCopy final : public DeviceHandles {
                                         const void* target);
   static void look_at(Pull& pull) noexcept;
 
-  std::map<Key, std::optional<Time>> lent_;  // and when the peer was asked to unmap it
+  std::map<Key, std::optional<Time>> lent_;  // with the time of our request to unmap it
   std::multimap<Key, Cached> cache_;         // one for each of our CUDA contexts
   std::set<Key> unanswered_;                 // requests to unmap
   std::unordered_map<const SingleCopySink*, Pull> pulls_;

@@ -8,7 +8,7 @@
 namespace netshm::shm {
 namespace {
 
-/// Made without allocating, as ringing cannot fail.
+/// A doorbell's socket name. It is made without allocating, because ring() must not throw.
 class BellName {
  public:
   explicit BellName(uint64_t id)

@@ -4,15 +4,15 @@
 
 namespace netshm::shm {
 
-/// What a sleeping context waits on: a datagram socket with a random name. One descriptor rings
-/// all peers and is rung by all, however many there are.
+/// What a sleeping context waits on: a datagram socket with a random name. A peer *rings* it, by
+/// sending an empty datagram. One socket serves both directions, for any number of peers.
 class Doorbell {
  public:
   Doorbell();
 
   int fd() const { return socket_.get(); }
   uint64_t id() const { return id_; }
-  /// Returns false if the kernel had no room for the ring.
+  /// Returns false if the kernel had no room for the datagram.
   bool ring(uint64_t other) const;
   void silence() const;
 

@@ -3,7 +3,7 @@
 namespace netshm::shm {
 namespace {
 
-/// After any other error of a send, the socket has a refusal or a hang-up for us.
+/// Whether a send is worth repeating. After any other error, we will read a refusal or a hang-up.
 bool is_shortage(int error) {
   return error == ETOOMANYREFS || error == EAGAIN || error == ENOBUFS || error == ENOMEM;
 }
@@ -106,7 +106,7 @@ void Handshake::refuse(ControlMessage::Refusal reason) {
   }
 }
 
-/// Returns whether a caller can get in with that credential.
+/// Sets `pass_` to what a caller with this credential must have. Returns false if none will do.
 bool Handshake::expect_pass(Credential credential) {
   const std::optional<Pass> pass = self_.admission.expected(credential);
   if (pass) pass_ = *pass;

@@ -1,18 +1,18 @@
 // How two contexts make a link, over a Unix socket.
 //
 //   caller                      listener
-//   hello      ->                            these two only with an authorisation key: nobody
-//              <-  challenge                 hands over memory to one who has not shown it
+//   hello      ->                            these two only with an authorisation key, so that
+//              <-  challenge                 no memory goes to a peer that has not proved it
 //   join       ->                            with the caller's memfd and a ring in it
 //              <-  welcome, or refusal       the same for the listener
-//   ready      ->                            now neither side can fail to map the other's
+//   ready      ->                            both sides have now mapped the other's memfd
 //
-// The join shows the caller's pass (core/security/admission.hpp). Both sides are of one user, so
-// without an authorisation key that needs no challenge: it only has to keep honest callers from the
-// wrong job.
+// The join is signed with the caller's pass (core/security/admission.hpp). Without an authorisation
+// key it needs no challenge: both sides belong to one user, and the signature only has to keep an
+// honest caller out of the wrong job.
 //
-// A join can be held up, as descriptors in flight are limited. The caller then says `calling`, so
-// that the listener does not call back meanwhile.
+// The kernel limits the descriptors that a user has in flight, so a join may have to wait. The
+// caller then sends `calling`, which keeps the listener from making a second link meanwhile.
 #pragma once
 
 #include "peer_api/provider.hpp"
@@ -26,11 +26,11 @@ constexpr const char* kNoResources = "one of us is out of descriptors, memory or
 /// One link's handshake. If it fails, it aborts the link.
 class Handshake {
  public:
-  /// What a context shows of itself.
+  /// What all handshakes of one context tell their peers.
   struct Identity {
     ContextAddress name;
     Admission admission;
-    bool names_have_tokens;  // they are those of our owner
+    bool names_have_tokens;  // true under an owner such as `net`, whose addresses we use
     PeerInfo info;
     const Outbox::Shared& memory;
     RingPoller& rings;
@@ -39,13 +39,13 @@ class Handshake {
 
   Handshake(Link& link, Identity& self) : link_(link), self_(self) {}
 
-  /// The link's socket is connected to the listener of `peer`.
+  /// Starts as the caller, once the link's socket is connected to the listener of `peer`.
   void call(const ContextAddress& peer);
   /// Throws a Violation if the message is malformed, and any other error for a shortage.
   void hear(const ControlMessage& message, const Descriptor& file, const AddressFormat& format);
   void refuse(ControlMessage::Refusal reason);
 
-  /// Descriptors in flight count against the user, so at start-up many messages have to wait.
+  /// Whether the kernel had no room for our last message, so that speak() must be called again.
   bool owes_message() const { return owes_message_; }
   /// Sends the message that goes with the present state.
   void speak();

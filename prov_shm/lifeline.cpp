@@ -33,7 +33,7 @@ struct OwnLifeline {
 
 const Descriptor& Lifeline::hold() {
   const auto& own = per_process<OwnLifeline>();
-  // It is held already, unless this is the first call or the progress thread is a new one.
+  // We hold the mutex already, unless this is the first call or the progress thread is a new one.
   if (pthread_mutex_trylock(own.mutex()) == EOWNERDEAD) pthread_mutex_consistent(own.mutex());
   return own.file;
 }

@@ -1,6 +1,8 @@
-// A store to a dead process's memory would succeed, and the hang-up of its socket takes a while to
-// be heard. So a process that grants windows holds a robust mutex in a page of its own, which its
-// peers map. The kernel marks that mutex before anybody can learn of the death in another way.
+// A *lifeline* is a shared page that tells at once whether a process has died.
+//
+// A store to a dead process's mapped region would succeed, and its socket's hang-up comes too late.
+// A process whose regions are mapped therefore holds a robust mutex in this page. The kernel marks
+// the mutex before anybody can learn of the death in another way, and each access checks the mark.
 #pragma once
 
 #include <atomic>
@@ -10,10 +12,11 @@
 
 namespace netshm::shm {
 
-/// A peer's page.
+/// Our mapping of a peer's lifeline.
 class Lifeline {
  public:
-  /// This process's page. The caller must be the progress thread, which outlives all contexts.
+  /// Locks this process's own lifeline, and returns its file. Only the progress thread may call
+  /// this: the mutex is marked when its holder ends, and that thread outlives all contexts.
   static const Descriptor& hold();
 
   /// Throws unless the file is such a page.

@@ -21,7 +21,7 @@ Address address_of(const std::string& name) {
 
 /// fi_av(3) asks for an array of pointers to strings, but libfabric's own shm takes the strings
 /// back to back, so applications do both. No pointer into user space starts with seven non-zero
-/// bytes, and a shorter string does not point at mapped memory.
+/// bytes, and a shorter string does not point at mapped memory. Returns null for a string.
 const char* pointer_at(const std::byte* cursor) {
   if (strnlen(reinterpret_cast<const char*>(cursor), 7) == 7) return nullptr;
   const char* pointer = load<const char*>(cursor);

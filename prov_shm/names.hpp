@@ -13,10 +13,10 @@ class NameFormat final : public AddressFormat {
   Address resolve(const char* node, const char* service) const override;
   std::string to_text(const Address& address) const override;
 
-  /// The name for an endpoint that wishes for `wish`, which may be empty. A wish that starts with
-  /// fi_shm:// is only a stem, and is made unique.
+  /// The name for an endpoint that asks for `wish`, which may be empty. A wish that starts with
+  /// fi_shm:// is only a stem, and gets a random suffix.
   static Address name_for(const Address& wish);
-  /// What an endpoint that has said nothing wishes for.
+  /// The stem of an endpoint that asks for no name.
   static Address default_stem();
 };
 

@@ -8,12 +8,12 @@
 namespace netshm::shm {
 namespace {
 
-// No pid is freed and handed out again this fast.
+// One look at the socket is good for this long, because no pid is freed and reused so fast.
 constexpr Duration kAliveFor = 1ms;
 
 bool copy_with(decltype(process_vm_readv) copy, pid_t pid, const IoList& local,
                const IoList& remote) {
-  errno = EFAULT;  // what a short copy means
+  errno = EFAULT;  // a short copy sets no errno, and means a fault
   return copy(pid, local.parts().data(), local.parts().size(), remote.parts().data(),
               remote.parts().size(), 0) == static_cast<ssize_t>(local.size());
 }
@@ -21,7 +21,7 @@ bool copy_with(decltype(process_vm_readv) copy, pid_t pid, const IoList& local,
 }  // namespace
 
 void let_peers_copy() {
-  // A process can name only one tracer, so it names all. EINVAL means that there is no Yama.
+  // A process can name only one tracer, so we allow any. EINVAL means that there is no Yama.
   if (prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY, 0, 0, 0) != 0 && errno != EINVAL)
     log::warn("FI_SHM_PTRACER has no effect: prctl: {}", error_name(errno));
 }
@@ -62,7 +62,7 @@ bool Process::recently_alive() {
 bool Process::read(const IoList& local, const IoList& remote) {
   if (!readable()) return false;
   if (copy_with(process_vm_readv, pid_, local, remote)) return recently_alive();
-  if (errno != EFAULT) pid_ = 0;  // a fault is about these pages alone
+  if (errno != EFAULT) pid_ = 0;  // after a mere fault, other pages can still be copied
   return false;
 }
 

@@ -11,17 +11,17 @@ namespace netshm::shm {
 /// Lifts Yama's rule that only a process's ancestors may copy to and from it.
 void let_peers_copy();
 
-/// The process at the other end of a channel, as far as copying to and from it goes.
+/// Copies to and from the process at the other end of a link.
 ///
-/// Its pid may be 0, or somebody else's, across namespaces and forks. So the pid is used only after
-/// the peer's random cookie has been read back through it, and only while the socket shows that
-/// the peer has not ended and freed it.
+/// Across pid namespaces and forks, the socket may give us a pid of 0, or another process's. We use
+/// the pid only once we have read the peer's random cookie through it, and only while the socket is
+/// up, since a dead peer's pid can be reused.
 class Process {
  public:
   explicit Process(const Descriptor& socket) : socket_(socket) {}
 
   void identify(pid_t pid, uint64_t cookie, uint64_t cookie_address);
-  /// Learnt by trying. Seccomp or Yama may refuse at any time, and on either side alone.
+  /// We learn this by trying. Seccomp or Yama may refuse at any time, and in one direction alone.
   bool readable();
   bool writable() { return may_write_ && readable(); }
 

@@ -20,12 +20,12 @@ class Segment {
 
   /// Nothing if there is no ring or no memory left.
   std::optional<uint32_t> take_ring();
-  /// Only once its writer has hung up.
+  /// The ring's writer must have hung up, or it could write into the next link's ring.
   void give_back_ring(uint32_t index) { used_.reset(index); }
   /// The same two for the large rings.
   std::optional<uint32_t> take_large_ring();
   void give_back_large_ring(uint32_t index) { large_used_.reset(index); }
-  /// Returns whether the pool may be written.
+  /// These allocate the pages of the pool or of a gate, and return false if there is no memory.
   bool prepare_pool();
   bool prepare_gate(uint32_t index) const { return allocate(&layout().gates[index], sizeof(Gate)); }
 

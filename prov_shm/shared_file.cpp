@@ -16,7 +16,7 @@
 namespace netshm::shm {
 namespace {
 
-/// It does not wait for the server of a network file system.
+/// Unlike stat, this does not wait for the server of a network file system.
 FileId id_at(int directory, const char* path) {
   struct statx status {};
   const int flags = AT_EMPTY_PATH | AT_STATX_DONT_SYNC;
@@ -26,7 +26,7 @@ FileId id_at(int directory, const char* path) {
   return {makedev(status.stx_dev_major, status.stx_dev_minor), status.stx_ino};
 }
 
-/// Looks before it opens, since opening a device has effects, and after, since the path may change.
+/// Checks the id first, as opening a device has effects, and afterwards, as the path may change.
 Descriptor open_by_name(const char* path, FileId id, bool writable) {
   if (id_at(AT_FDCWD, path) != id) return {};
   Descriptor file = Descriptor::open([&] {
@@ -35,7 +35,7 @@ Descriptor open_by_name(const char* path, FileId id, bool writable) {
   return id_of(file) == id ? std::move(file) : Descriptor();
 }
 
-/// A file of huge pages faults when the pool is empty, whatever its seals.
+/// This excludes a memfd of huge pages, which raises SIGBUS once the host has none left.
 bool is_in_memory(const Descriptor& file) {
   struct statfs system {};
   return fstatfs(file.get(), &system) == 0 && system.f_type == TMPFS_MAGIC;

@@ -15,16 +15,16 @@ namespace netshm::shm {
 struct SharedFile {
   Descriptor file;
   FileId id;
-  MutableBytes part;  // of the region: the longest run of it that the file holds
+  MutableBytes part;  // the longest run of the region that the file holds
   uint64_t offset;    // of that part in the file
 };
 
-/// If peers may map none, the log says why.
+/// The file through which peers may map the region. If there is none, the log says why.
 std::optional<SharedFile> find_shared_file(const MrEntry& region, MappedFiles setting);
 
-/// Nothing if this process has no descriptor of the file. The result is empty if those that it has
-/// do not allow such a mapping. The application may close it at any time, so check id_of() after
-/// using it. Throws where there is no /proc.
+/// One of the application's descriptors of the file. Gives nullopt if there is none, and an empty
+/// Descriptor if none has the access that the mapping needs. The application may close it at any
+/// time, so check id_of() after using it. Throws where there is no /proc.
 std::optional<Descriptor> borrow_descriptor(FileId id, bool writable);
 
 /// Zeros for anything but a regular file.
@@ -33,7 +33,7 @@ FileId id_of(const Descriptor& file);
 bool cannot_shrink(const Descriptor& file);
 /// 0 for anything but a regular file.
 uint64_t size_of_file(const Descriptor& file);
-/// A mapping of it must start and end at multiples of this.
+/// A mapping of the file must start and end at multiples of this.
 size_t page_size_of(const Descriptor& file);
 
 }  // namespace netshm::shm

@@ -12,12 +12,12 @@ struct Claims {
   uint64_t front : 22;
   uint64_t back : 22;
   uint64_t generation : 16;  // tells the slot's present use from earlier ones
-  uint64_t writing : 1;      // the source is at a piece
+  uint64_t writing : 1;      // the source is writing a piece
   uint64_t stopped : 1;      // no more may be claimed
   uint64_t unused : 2;
 };
 
-/// Both the descriptor of a source and an invitation: a slot, and memory of the one who says this.
+/// A slot, and a buffer: in an RTS the source's buffer, and in an invitation the sink's.
 struct RemoteMemory {
   uint32_t slot;
   uint16_t generation;
@@ -36,7 +36,7 @@ static_assert(sizeof(RemoteMemory) <= kLongestDescriptor);
 
 constexpr size_t kLongestPiece = 512 * kKiB;
 constexpr size_t kLongestTransfer = kLongestPiece << 21;
-// Newer transfers may go first, but the oldest has at least one piece in this many.
+// Newer transfers may copy so many pieces in a row before the oldest gets one.
 constexpr uint32_t kMostOvertakes = 4;
 
 size_t piece_size(size_t total) {
@@ -107,8 +107,8 @@ bool conclude_if_over(SingleCopySink& sink) {
   return true;
 }
 
-/// For what was read from a source that was withdrawn meanwhile, and so may belong to that memory's
-/// next use. Only device memory can make it throw.
+/// Zeroes what we read from a source that was withdrawn meanwhile: its application may have put
+/// other data there already. This can throw only for device memory.
 void blank(const IoList& target) {
   static const std::array<std::byte, 64 * kKiB> zeros{};
   for (size_t at = 0; at < target.size(); at += zeros.size()) {
@@ -259,7 +259,7 @@ void SingleCopy::write_piece(Exposure& exposure) {
   const bool copied = exposure.link->process.write(piece_of(exposure.source->source, total, index),
                                                    piece_of(exposure.sink, total, index));
   update(slot, exposure.generation, [copied](Claims& claims) {
-    claims.back += !copied;  // the sink may fare better
+    claims.back += !copied;  // give a failed piece back, for the sink to read
     claims.writing = 0;
     return true;
   });
@@ -268,7 +268,7 @@ void SingleCopy::write_piece(Exposure& exposure) {
 }
 
 bool SingleCopy::advance_on_device(SingleCopySink& sink) {
-  if (!devices.has_started(sink) && !is_still_exposed(sink)) {  // so it may have been freed
+  if (!devices.has_started(sink) && !is_still_exposed(sink)) {  // the source may have been freed
     abandon(sink);
     sink.pulled(false);
     return true;
@@ -304,7 +304,8 @@ bool SingleCopy::poll() {
     if (progress == Progress::done || progress == Progress::failed)
       worked |= conclude_if_over(sink);
   }
-  // Our own halves come first, then those that we are invited to, then those that others neglect.
+  // First read our half of a pull, then write for a sink that has invited us, and only then read
+  // the half of a source that is not writing it.
   const bool oldest_is_due = oldest && (oldest == own || overtaken_ == kMostOvertakes);
   if (oldest_is_due || (oldest && !own && invited_.empty())) {
     overtaken_ = 0;

@@ -9,13 +9,14 @@ namespace netshm::shm {
 
 /// Single-copy transfers between processes, by both sides at once.
 ///
-/// The source is exposed under a slot in its segment. The sink cuts it into pieces, reads them from
-/// the front, and invites the source to write them from the back. Each piece is claimed in the
-/// slot, so a side that is away delays nobody: the sink then takes them all. While both are there,
-/// each keeps to its half, so a buffer that is used again stays in one core's cache.
+/// The sender (the *source*) exposes its buffer under a slot of its segment. The receiver (the
+/// *sink*) cuts the buffer into pieces, reads them from the front, and invites the source to write
+/// them from the back. Each side claims a piece in the slot before copying it, so the sink can take
+/// all pieces if the source is not polling. While both poll, each keeps to its half, so that a
+/// buffer that is used again stays in one core's cache.
 ///
-/// Nothing here waits. A peer that is stopped with a piece claimed may yet write it, so until it
-/// goes on or dies, that pull neither ends nor can be abandoned.
+/// No call blocks. A source that is stopped with a piece claimed may yet write it, so until it goes
+/// on or dies, that pull can neither end nor be abandoned.
 class SingleCopy final : public SingleCopier {
  public:
   SingleCopy(Layout& layout, PollHint& hint, bool enabled)
@@ -29,7 +30,7 @@ class SingleCopy final : public SingleCopier {
   bool abandon(SingleCopySink& sink) noexcept override;
 
   void on_invitation(Link& link, Bytes invitation);
-  /// Stops the link's pulls. Returns whether its peer is writing to none of them.
+  /// Stops the link's pulls. Returns false while the peer or a device still writes a target.
   bool quiesce(const Link& link);
 
   bool busy() const { return !pulls_.empty() || !invited_.empty(); }
@@ -46,7 +47,7 @@ class SingleCopy final : public SingleCopier {
     Link* link = nullptr;
     const SingleCopySource* source = nullptr;
     uint16_t generation = 0;
-    IoList sink;  // in the other process, once invited
+    IoList sink;  // the target in the other process, once that has invited us
     Hook hook;
   };
 

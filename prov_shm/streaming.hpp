@@ -1,8 +1,8 @@
 // Whether a link's pooled bytes go through the caches, or past them.
 //
-// The reader has a copy of each line from the last time that it was used. Between cores with a
-// cache in common it is cheap to take that back, and ordinary stores are best. Between other cores,
-// as on two dies of an EPYC, it takes several times as long as non-temporal ("streaming") stores.
+// The reader's core still caches each line of the pool from its last use, and an ordinary store
+// must take the line back. That is cheap between cores with a common cache. Between others, as on
+// two dies of an EPYC, it takes several times as long as a non-temporal ("streaming") store.
 // Neither a virtual machine nor a rank that is not pinned can tell which case holds, so the writer
 // times a trial of each way now and then.
 #pragma once
@@ -34,7 +34,7 @@ inline void copy_streaming(std::byte* to, Bytes from) { copy_bytes(to, from); }
 inline void await_stores() {}
 #endif
 
-/// How to write the next piece of kShortestStreamed bytes or more. The decision alone.
+/// Decides how to write the next piece of kShortestStreamed bytes or more. The Outbox times it.
 class StreamingChoice {
  public:
   static constexpr uint32_t kPiecesPerTrial = 64;
@@ -46,9 +46,9 @@ class StreamingChoice {
   void on_trial(size_t bytes, Duration time) {
     const float sample = static_cast<float>(time.count()) / static_cast<float>(bytes);
     float& cost = streams() ? streamed_ : cached_;
-    // A page fault or an interrupt only ever adds time, so a rise is believed slowly.
+    // A page fault or an interrupt only ever adds time, so one trial may raise the cost by half.
     cost = cost > 0 ? std::min(sample, cost * 1.5F) : sample;
-    // Streaming must also make up for the reader's longer way, to memory.
+    // Streaming must win by a margin, because the reader then has to fetch the bytes from memory.
     streaming_wins_ = streamed_ > 0 && cached_ > 1.75F * streamed_;
   }
   void next() { ++pieces_; }

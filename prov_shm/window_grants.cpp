@@ -19,7 +19,7 @@ bool WindowGrants::close_if(Chosen&& chosen) {
     uint64_t word = grant.ticket;
     const bool inside =
         !gate.word.compare_exchange_strong(word, 0) && word == (grant.ticket | Gate::kInside);
-    // This only has the peer unmap it. If the message is lost, its next access does that.
+    // The message only makes the peer unmap the window. If it is lost, its next access does so.
     if (!std::exchange(grant.closing, true) && !link.hung_up) {
       send_control(link.socket, {.type = ControlMessage::Type::window_closed,
                                  .window = {grant.region.entry.key}});
@@ -44,14 +44,14 @@ void WindowGrants::close(const Link& link) {
 
 void WindowGrants::grant(Link& link, uint64_t key, FileId wanted) noexcept {
   if (setting_ == MappedFiles::none) return;
-  // Peers may have left their windows since those were closed.
+  // Free the gates of closing windows, whose peers may have finished their accesses by now.
   close_if([](const Grant& grant) { return grant.closing; });
   succeeds([&] {
     if (const auto region = regions_->shared_region(key)) open(link, *region, wanted);
   });
 }
 
-/// A request may have crossed its answer, so one that is repeated keeps its gate.
+/// A repeated request may have crossed our first answer, so it gets the same gate again.
 std::optional<uint32_t> WindowGrants::gate_for(Link& link, const SharedRegion& region) {
   const auto same = std::ranges::find_if(grants_, [&](const Grant& grant) {
     return grant.link == &link && grant.region.entry.key == region.entry.key && !grant.closing;
@@ -87,7 +87,7 @@ void WindowGrants::open(Link& link, const SharedRegion& region, FileId wanted) {
       .withheld = entry.backing != Backing::ours && wanted != shared->id,
       .file = shared->id};
   using Type = ControlMessage::Type;
-  // If either is lost, the peer asks again.
+  // If either message is lost, the peer asks again.
   if (send_control(link.socket, {.type = Type::lifeline}, &Lifeline::hold()) == 0)
     send_control(link.socket, {.type = Type::window, .window = offer},
                  offer.withheld ? nullptr : &shared->file);

@@ -13,7 +13,7 @@ namespace netshm::shm {
 /// The target's side of mapped regions: the windows that a context's peers have on its regions, one
 /// for each Gate of its segment.
 ///
-/// Nothing here waits. A peer that is stopped inside a window may yet touch the region, so until it
+/// No call blocks. A peer that is stopped inside an access may yet touch the region, so until it
 /// goes on or dies, that window does not finish closing.
 class WindowGrants final : public TargetWindows {
  public:
@@ -30,7 +30,7 @@ class WindowGrants final : public TargetWindows {
   /// Closes all windows of one peer. If it has hung up, none is left after this.
   void close(const Link& link);
 
-  /// Tells the counters of peers' accesses. Call it after clearing Layout::summary.
+  /// Adds the peers' accesses to the regions' counters. Call this after clearing Layout::summary.
   void collect_counts() override;
 
  private:

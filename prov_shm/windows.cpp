@@ -7,13 +7,13 @@ namespace netshm::shm {
 namespace {
 
 constexpr uint32_t kMostMissesForRequest = 4096;
-// New keys take one entry for so long that the others reach their request, also where many keys are
-// used in turn.
+// When `missed_` is full, so many new keys in a row evict the same entry. The keys in the other
+// entries then stay long enough to reach their request, even if many keys are used in turn.
 constexpr uint32_t kEvictionsPerEntry = 4 * kMostMissesForRequest;
-// The request may have been lost, or its key may since have gone to another region.
+// A request is repeated, since it may have been lost, or its key may have gone to another region.
 constexpr uint32_t kLeastMissesForRepeat = 1024;
 constexpr uint32_t kMostMissesForRepeat = 1 << 20;
-// Any bit of the summary makes the peer's next poll a full one. No ring has this one.
+// A bit of Layout::summary that stands for no ring. Like any other, it makes the peer poll fully.
 constexpr uint64_t kFullPoll = 1ULL << 63;
 
 }  // namespace
@@ -53,7 +53,8 @@ void Windows::note_miss(uint64_t key) {
   send_control(link_.socket, {.type = ControlMessage::Type::want_window, .window = {key}});
 }
 
-/// Window::leave was a full fence, so a peer that clears its bit after our look sees the count.
+/// If the bits are set already, the peer has yet to clear them, and reads the counts after that. It
+/// will see ours, because Window::leave was a full fence.
 void Windows::announce_access(const Window& window) noexcept {
   Layout& peer = link_.outbox.remote();
   const uint64_t bit = 1ULL << (window.gate - peer.gates.data()) % 64;

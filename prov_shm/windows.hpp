@@ -10,15 +10,15 @@
 
 namespace netshm::shm {
 
-/// Of one link, in each direction.
+/// The limit for one link, in each direction. peer_api/window.hpp explains windows and gates.
 constexpr size_t kMostWindows = 64;
 
 /// The initiator's side of mapped regions: one link's windows on its peer's regions.
 ///
-/// It asks for a window when the engine has missed it often enough, and nobody waits for the
-/// answer. A request costs the peer about as much as a thousand accesses, so each one doubles the
-/// number of misses that the next needs: a job's first regions are mapped at once, and regions that
-/// are registered for one transfer cost nothing.
+/// A *miss* is an access to a region that has no window, and so goes as a frame. After enough
+/// misses we ask for a window, without waiting for the answer. A request costs the peer about as
+/// much as a thousand accesses, so each one doubles the misses that the next needs: a job's first
+/// regions are mapped at once, and regions that are registered for one transfer cost nothing.
 class Windows final : public InitiatorWindows {
  public:
   /// `setting` is FI_SHM_MAP_REGIONS.
@@ -27,7 +27,7 @@ class Windows final : public InitiatorWindows {
   const Window* find(uint64_t key) noexcept override;
   void announce_access(const Window& window) noexcept override;
 
-  /// Takes the messages that are for it. An offer that is of no use is dropped.
+  /// Handles the control messages about windows, and ignores the rest. It drops an unusable offer.
   void hear(const ControlMessage& message, const Descriptor& file) noexcept;
   void clear();
 

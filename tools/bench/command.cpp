@@ -81,8 +81,7 @@ void raise_descriptor_limit() {
   setrlimit(RLIMIT_NOFILE, &limit);
 }
 
-/// Refuses an unwritable path before a long run and not after it. An existing file is left as it
-/// is.
+/// Refuses an unwritable path before a long run. An existing file is left as it is.
 void check_writable(const std::string& path) {
   if (path.empty()) return;
   const std::filesystem::path file = std::filesystem::absolute(path);
@@ -129,8 +128,7 @@ Exit bench(const BenchArguments& arguments) {
   const auto render = arguments.format == "json"  ? to_json
                       : arguments.format == "csv" ? to_csv
                                                   : to_table;
-  // Write the files first, since printing to a closed pipe ends the process. Print even if they
-  // fail.
+  // Write the files first, as printing to a closed pipe ends the process. Print even if they fail.
   try {
     if (!arguments.json_file.empty()) save(arguments.json_file, to_json(report));
     if (!arguments.svg_file.empty()) save(arguments.svg_file, to_svg(report));

@@ -46,8 +46,7 @@ Team::Team(const std::vector<Contender>& contenders, const Parameters& parameter
 Team::~Team() {
   channels_.clear();
   if (!in_order_) {
-    // Signal all ranks before waiting for any: one that still spins would keep the core from the
-    // rest.
+    // Signal all ranks before waiting for any: one that still spins would hold up the rest.
     for (const Child& child : children_) child.signal(SIGTERM);
   }
   const auto deadline = after(Seconds(in_order_ ? 5 : 1));

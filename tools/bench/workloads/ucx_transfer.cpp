@@ -17,8 +17,7 @@ UcxTransfer::UcxTransfer(const Rank& rank, size_t window, Waiting)
       full_window_(window),
       half_(whole_pages(std::max<size_t>(rank.parameters.max_size, 1))) {
   if (rank.parameters.verify) throw Unavailable("UCX's payloads are not verified");
-  // UCX's shared memory works across network namespaces, and would be reported as a network's
-  // speed.
+  // UCX's shared memory works across network namespaces, and would pass for the network here.
   if (rank.sites()[0].netns != rank.sites()[1].netns) {
     throw Unavailable("UCX runs within a host only");
   }
