@@ -5,6 +5,7 @@
 
 #include <filesystem>
 #include <fstream>
+#include <thread>
 
 #include "fabtests/faults/scenes.hpp"
 
@@ -261,6 +262,22 @@ TEST_F(Admission, EachStepThatTheErrorNamesWorks) {
   meet_by_host_and_port([&] { set("FI_NET_PUBLIC", "1"); }, live_nowhere);
   const auto authorised = [&] { set("FI_NET_AUTH_KEY", "sesame"); };
   meet_by_host_and_port(authorised, authorised);
+}
+
+TEST_F(Admission, ASendThatMakesAndReadsTheKeyIsNoCancellationPoint) {
+  run_alone([this] {
+    live_in("user");
+    const Exposed server;
+    Endpoint client({.threading = FI_THREAD_SAFE});
+    const fi_addr_t to = insert_host_and_port(client, server.name());
+    bool returned = false;
+    std::thread([&] {
+      pthread_cancel(pthread_self());
+      returned = fi_tinject(client, nullptr, 0, to, 0) == 0;
+    }).join();
+    EXPECT_TRUE(returned);
+    EXPECT_TRUE(fs::exists(key_file("user")));
+  });
 }
 
 TEST_F(Admission, AKeyThatCannotBeUsedIsNamedWithTheCause) {
