@@ -36,8 +36,9 @@ Connection::Connection(Transport& owner, Schedule& schedule, NatTraversal& trave
 // Sending.
 
 size_t Connection::write(Bytes head, Bytes body, WriteOptions options) noexcept {
-  if (!is_established()) return 0;
-  return stream.write(head, body, options.zero_copy && body.size() > kLongestCopiedPayload);
+  return is_established()
+             ? stream.write(head, body, options.zero_copy && body.size() > kLongestCopiedPayload)
+             : 0;
 }
 
 bool Connection::write_short(uint64_t first, uint64_t second, uint64_t third, const void* payload,

@@ -5,6 +5,7 @@
 namespace netshm::net {
 
 Connection& ConnectionTable::add(const ContextAddress& name) {
+  // The entry comes first, because the connection refers to its key.
   const auto place = by_name_.emplace(name, nullptr);
   try {
     place->second =

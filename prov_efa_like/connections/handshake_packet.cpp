@@ -5,8 +5,8 @@
 namespace netshm::net {
 namespace {
 
-/// A reply goes to the datagram's source, whatever the packet says. Nobody reads a spare port,
-/// though, so what comes from one is answered at the locator, if that is on the same host.
+/// A reply goes to the datagram's source, whatever the packet says. The ports of paths other than 0
+/// only send, so a packet from one is answered at the locator, if that is on the same host.
 Address reply_address(const Handshake& packet, const Address& locator, const Arrival& arrival,
                       const Device& device, const AddressFormat& format) {
   if (arrival.source.empty()) return locator;
@@ -70,7 +70,7 @@ bool ReceivedHandshake::authenticate(const Pass& candidate) {
   }
   pass = candidate;
   if (packet.tells_token()) {
-    // Whatever it says, it cannot pass for "whoever is there".
+    // A peer must not claim Token::unknown, which would match every address at its port.
     const Token token{packet.masked_token ^ packet.mask_by(pass.secret)};
     sender.address = sender.address.with_token(stated_token(token));
   }

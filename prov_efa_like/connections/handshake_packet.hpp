@@ -29,9 +29,9 @@ struct WireRail {
   WireAddress address;
 };
 
-/// An extension may follow it, which the size and the signature cover: first a WireRail for each of
-/// `rails`, then whatever later features add. A reply has none until its receiver has returned a
-/// cookie, so none amplifies traffic.
+/// An extension may follow this packet, and the size and the signature cover it: first a WireRail
+/// for each of `rails`, then whatever later features add. Only a caller that has returned a cookie
+/// gets a reply with an extension, so no reply amplifies traffic towards a forged source.
 struct Handshake {
   enum class Refusal : uint8_t {
     none,
@@ -52,7 +52,7 @@ struct Handshake {
   static constexpr uint32_t kHasAes = 2;
 
   // Flags.
-  static constexpr uint8_t kBehindNat = 1;   // the challenge went to an address that is not ours
+  static constexpr uint8_t kBehindNat = 1;  // the peer sent its challenge to an address not our own
   static constexpr uint8_t kSinglePath = 2;  // see Route
 
   PacketType type{};
@@ -62,35 +62,35 @@ struct Handshake {
   uint8_t path = 0;
   uint8_t from_context = 0;
   uint8_t to_context = 0;
-  uint64_t nonce = 0;   // the sender's for this connection
-  uint64_t echo = 0;    // the receiver's
+  uint64_t nonce = 0;   // the sender's nonce for this connection
+  uint64_t echo = 0;    // the receiver's nonce
   WireAddress locator;  // the sender's device; in a redirect, the device of the context asked for
   // Every version of the protocol keeps the fields above, so that it can refuse any other.
 
   WireAddress from;  // the sender's endpoint
-  WireAddress to;    // where it sent this packet
+  WireAddress to;    // the address to which the sender sent this packet
   uint64_t cookie = 0;
   uint64_t incarnation = 0;
   uint64_t age_ns = 0;  // of that incarnation
   uint32_t largest_datagram = 0;
   uint32_t inject_size = 0;
   uint32_t window = 0;
-  uint32_t echoed_age_us = 0;  // of the packet that this answers at once, or 0: gives a round trip
+  uint32_t echoed_age_us = 0;  // the age in the packet just answered, or 0; gives a round trip
   uint32_t features = 0;
   uint32_t keepalive_ms = 0;  // the sender's period, if it turns out to need keepalives
   uint8_t flags = 0;
-  uint8_t rails = 0;  // the sender's other devices
+  uint8_t rails = 0;  // how many more devices the sender has
   Credential credential{};
   uint8_t unused = 0;
   uint32_t network = 0;       // of the locator, as in WireRail
-  uint64_t masked_token = 0;  // the sender's own, if tells_token()
+  uint64_t masked_token = 0;  // the sender's token, if tells_token()
   Signature signature;        // of all before it and the extension, by the secret of `credential`
 
-  /// A first hello does not, since anybody may have taken the port that it goes to.
+  /// A first hello carries no token, since anybody may have taken the port that it goes to.
   bool tells_token() const {
     return type == PacketType::welcome || (type == PacketType::hello && cookie != 0);
   }
-  /// Only those who could have signed the packet can take this off `masked_token`.
+  /// `masked_token` is the token xor this mask, which only holders of the signing key can compute.
   uint64_t mask_by(const Secret& key) const {
     return key.sign({bytes_of("mask"), bytes_of(nonce)}).words[0];
   }
@@ -102,16 +102,16 @@ struct Handshake {
 
 static_assert(std::has_unique_object_representations_v<Handshake> && sizeof(Handshake) == 248);
 
-/// A well-formed handshake packet. It comes from anybody until `authenticate` has said otherwise.
+/// A well-formed handshake packet. Until authenticate() has succeeded, anybody may have sent it.
 struct ReceivedHandshake {
-  /// Nothing if it is malformed.
+  /// Returns nothing if the packet is malformed.
   static std::optional<ReceivedHandshake> parse(Bytes bytes, const Arrival& arrival,
                                                 const Device& device, const AddressFormat& format);
 
-  /// Whether it is signed with `candidate`. If so, that is now `pass`, and `sender` has its token.
+  /// Whether the packet is signed with `candidate`. If so, sets `pass` and the token of `sender`.
   bool authenticate(const Pass& candidate);
 
-  /// Whether it comes from elsewhere than its locator, so that nothing vouches for its name.
+  /// Whether the packet comes from elsewhere than its locator, so nothing vouches for the name.
   bool name_unproven() const { return route.remote != locator; }
   /// For the hello or the welcome that establishes a connection.
   PeerIdentity identity() const;
@@ -124,9 +124,8 @@ struct ReceivedHandshake {
   Pass pass;
   ContextAddress sender;
   Address destination;
-  uint64_t alias = 0;  // a hash of `destination`, or 0 if that is our device's own address
-  /// If the sender has several: the locator's, and then the others. Their addresses are
-  /// well-formed.
+  uint64_t alias = 0;  // tells our addresses apart: a hash of `destination`, or 0 for our own
+  /// Empty unless the sender has several rails. The locator's is first, and all are well-formed.
   std::vector<WireRail> rails;
 };
 

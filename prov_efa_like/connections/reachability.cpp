@@ -16,7 +16,9 @@ void Reachability::on_challenge(const Address* local, bool behind_nat) {
 
 void Reachability::on_established(bool we_called, uint32_t peer_keepalive_ms, Time now) {
   peer_keepalive_ms_ = peer_keepalive_ms;
-  if (traversal_.on_established(*this, we_called, now) && !behind_nat_) send_keepalive();
+  traversal_.suspects_firewall_ |= we_called;
+  if (traversal_.suspects_firewall_) traversal_.start_keepalives(*this, now);
+  if (keepalive_hook_.is_linked() && !behind_nat_) send_keepalive();  // tests for a firewall
 }
 
 void Reachability::start_over(const Address& remote) {
@@ -33,11 +35,14 @@ void Reachability::send_bare(PacketType type, uint64_t offset, const Route& rout
 }
 
 bool Reachability::on_packet(const PacketHeader& head, const Arrival& arrival, Time now) {
-  const auto source = traversal_.format().parse(arrival.source.data(), arrival.source.size());
+  const AddressFormat& format = traversal_.schedule_.host().format();
+  const auto source = format.parse(arrival.source.data(), arrival.source.size());
   if (!source) return false;
   const bool is_new = *source != route_.remote;
   if (head.type == PacketType::keepalive_reply) {
-    if (is_new && !behind_nat_) traversal_.on_open_route(*this);
+    if (!is_new || behind_nat_) return false;
+    stop_keepalives();
+    traversal_.suspects_firewall_ = !traversal_.kept_alive_.empty();
   } else if (is_new) {
     return on_new_source(head, {*source, arrival.local, true}, now);
   } else if (head.type == PacketType::keepalive) {
@@ -54,7 +59,9 @@ bool Reachability::on_packet(const PacketHeader& head, const Arrival& arrival, T
 /// A challenge leaves no state but its token, so forged sources cannot displace a genuine one.
 bool Reachability::on_new_source(const PacketHeader& head, const Route& source, Time now) {
   const auto token_at = [&](Time time) {
-    return traversal_.token_for(stream_.id(), source.remote, time);
+    const std::array<uint64_t, 2> scope{uint64_t(time.time_since_epoch() / kTokenLife),
+                                        stream_.id()};
+    return traversal_.token_key_.sign({bytes_of(scope), source.remote.bytes()}).words[0];
   };
   if (head.type == PacketType::path_response) {
     if (head.number <= moved_by_) return false;
@@ -97,28 +104,12 @@ NatTraversal::NatTraversal(const Schedule& schedule, const Device& device, const
               : settings.peer_timeout > 0s ? std::min(settings.keepalive, settings.peer_timeout / 4)
                                            : settings.keepalive) {}
 
-uint64_t NatTraversal::token_for(uint64_t connection, const Address& source, Time now) const {
-  const int64_t period = now.time_since_epoch() / kTokenLife;
-  return token_key_.sign({bytes_of(period), bytes_of(connection), source.bytes()}).words[0];
-}
-
-bool NatTraversal::on_established(Reachability& connection, bool we_called, Time now) {
-  suspects_firewall_ |= we_called;
-  if (suspects_firewall_) start_keepalives(connection, now);
-  return connection.keepalive_hook_.is_linked();
-}
-
 void NatTraversal::start_keepalives(Reachability& connection, Time now) {
   if (period_ == 0s || connection.keepalive_hook_.is_linked()) return;
   kept_alive_.push_back(connection);
   if (keepalives_due_ != kNever) return;
   keepalives_due_ = now + period_;
   schedule_.host().set_timer(keepalives_due_);
-}
-
-void NatTraversal::on_open_route(Reachability& connection) {
-  connection.stop_keepalives();
-  suspects_firewall_ = !kept_alive_.empty();
 }
 
 Time NatTraversal::on_timer(Time now) {

@@ -40,7 +40,7 @@ class Reachability {
   /// `we_called` if our own hello may have opened a firewall for the peer's packets.
   /// `peer_keepalive_ms` is the peer's period if it is behind a NAT, and otherwise 0.
   void on_established(bool we_called, uint32_t peer_keepalive_ms, Time now);
-  /// Forgets all that it has learnt, for a new handshake.
+  /// Forgets the route and its NATs, for a new handshake.
   void start_over(const Address& remote);
   void stop_keepalives() { keepalive_hook_.unlink(); }
 
@@ -54,9 +54,9 @@ class Reachability {
 
   /// How long the peer has to disprove a "port unreachable". Zero if we believe one at once.
   Duration time_to_disprove_icmp() const;
-  /// Returns false if an earlier error is still in doubt.
+  /// A "port unreachable" has come. Returns false if an earlier one is still in doubt.
   bool begin_doubt(Time now);
-  /// Whether that time has passed without a packet from the peer.
+  /// Whether time_to_disprove_icmp() has passed since the error, with no packet from the peer.
   bool doubt_has_expired(Time now);
 
  private:
@@ -90,23 +90,18 @@ class NatTraversal {
 
   /// Zero if we send no keepalives.
   Duration keepalive_period() const { return period_; }
-  const AddressFormat& format() const { return schedule_.host().format(); }
-  /// The token of a path challenge. It changes with time.
-  uint64_t token_for(uint64_t connection, const Address& source, Time now) const;
-
-  /// Returns whether the new connection has been given keepalives.
-  bool on_established(Reachability& connection, bool we_called, Time now);
-  void start_keepalives(Reachability& connection, Time now);
-  /// The peer's keepalive reply has passed, so no firewall stands on this connection's route.
-  void on_open_route(Reachability& connection);
   /// Sends the keepalives if they are due. Returns when to call it again.
   Time on_timer(Time now);
 
  private:
+  friend Reachability;
+
+  void start_keepalives(Reachability& connection, Time now);
+
   const Schedule& schedule_;
   const Duration period_;
-  const Secret token_key_ = Secret::random();
-  bool suspects_firewall_ = false;  // in front of us
+  const Secret token_key_ = Secret::random();  // for path challenges
+  bool suspects_firewall_ = false;             // in front of us
   Time keepalives_due_ = kNever;
   List<Reachability, &Reachability::keepalive_hook_> kept_alive_;
 };

@@ -22,9 +22,9 @@ void Refusals::refuse_stranger(const ReceivedHandshake& question, Time now) {
     refuse(question, Refusal::key, "it lacks our authorisation key, or wants another endpoint",
            now);
   } else if (credential == Credential::token) {
-    writer_.refuse(question, Refusal::token);  // it wants an earlier holder of our port
+    writer_.refuse(question, Refusal::token);  // the caller wants an earlier holder of our port
   } else if (credential == Credential::user_key && admission_.is_public()) {
-    writer_.refuse(question, Refusal::is_public);  // and it will call again without a key
+    writer_.refuse(question, Refusal::is_public);  // the caller will try again without a key
   } else {
     refuse(question, Refusal::user_key,
            "it has neither our whole address nor our user's key; see FI_NET_USER_KEY", now);

@@ -16,10 +16,10 @@ class Refusals {
   /// Also logs `why`, at most once a second.
   void refuse(const ReceivedHandshake& question, Handshake::Refusal reason, const char* why,
               Time now);
-  /// For a question that is signed with no pass to us.
+  /// For a hello or an inquiry whose signature we cannot verify.
   void refuse_stranger(const ReceivedHandshake& question, Time now);
 
-  /// An FI_* code, and a cause that lives as long as we do.
+  /// The FI_* code of a refused call, and a cause that lives as long as this object.
   std::pair<int, const char*> error_for(Handshake::Refusal refusal);
 
  private:

@@ -65,7 +65,7 @@ bool RcReader::abandon(SingleCopySink& sink) noexcept {
       close(*link);  // a posted read can be cancelled only with its queue pair
     } else if (pull != link->pulls.end()) {
       link->pulls.erase(pull);
-      due_ = kAtOnce;  // others may have waited behind it
+      due_ = kAtOnce;  // other pulls may have waited behind this one
     }
   }
   ended_.remove_if(fills_it);
@@ -77,7 +77,7 @@ void RcReader::forget(SidebandChannel& channel) noexcept {
   const NoCancellation guard;
   if (RcLink* link = find(channel)) cut(*link);
   backoffs_.erase(&channel);
-  // The others go back to waiting at the next poll.
+  // This channel's pulls await no release any more. The next poll moves the others back.
   ended_.splice(ended_.end(), releasing_);
   for (Pull& pull : ended_) pull.must_release &= &pull.channel() != &channel;
 }
@@ -109,7 +109,8 @@ RcLink* RcReader::use(SidebandChannel& channel) {
   return succeeds(add) ? &links_.back() : nullptr;
 }
 
-/// Datagrams forget a narrow hop after a while, so repeated failures count as a sign of one too.
+/// The datagram size grows back some time after a hop with a small MTU was found, so repeated
+/// failures of RC count as a sign of such a hop too.
 size_t RcReader::mtu_for(const SidebandChannel& channel) const {
   const auto backoff = backoffs_.find(&channel);
   const bool doubtful = backoff != backoffs_.end() && backoff->second.failures > 1;
@@ -135,7 +136,7 @@ void RcReader::cut(RcLink& link) {
 }
 
 void RcReader::close(RcLink& link) {
-  // If this is lost, the peer's next question gets the same answer.
+  // If this message is lost, the peer's next request or locate is answered afresh.
   if (link.theirs()) link.send({link.owes_answer && !link.accepted ? Kind::refuse : Kind::close});
   cut(link);
 }
@@ -193,7 +194,7 @@ void RcReader::on_released(const SidebandChannel& channel, uint64_t ticket) {
   ended_.splice(ended_.end(), releasing_, pull);
 }
 
-/// If no answer comes, the pull is reported all the same, and its source deregisters then.
+/// If no answer comes, the pull is reported anyway, and the peer deregisters on our response.
 void RcReader::ask_for_releases(Time now) {
   for (auto next = releasing_.begin(); next != releasing_.end();) {
     const auto pull = next++;
@@ -277,7 +278,7 @@ bool RcReader::poll() {
     ask_for_releases(now);
   }
   const bool worked = !ended_.empty();
-  // One at a time, because the engine may call us back.
+  // Each pull leaves the list before it is reported, because the engine may call abandon().
   while (!ended_.empty()) {
     if (ended_.front().must_release) {
       ended_.front().target.reset();

@@ -4,11 +4,11 @@
 
 namespace netshm::net::verbs {
 
-/// RDMA read over a bounded pool of links. Whatever goes wrong here only ends a pull, whose bytes
-/// then come in datagrams.
+/// RDMA read over a bounded pool of RcLinks. A failure here only ends a pull, whose bytes then come
+/// in datagrams.
 ///
-/// Who wants to read sends a request with its end until the peer accepts or refuses. A peer has one
-/// link at most, which serves both directions, so two requests that cross make one link.
+/// The side that wants to read repeats a request with its LinkEnd until the peer accepts or
+/// refuses. A peer has at most one link, for both directions, so two requests that cross make one.
 class RcReader final : public RemoteReader {
  public:
   RcReader(const Attachment& attachment, size_t pool_size);
@@ -28,11 +28,11 @@ class RcReader final : public RemoteReader {
     return !ended_.empty() || attachment_.doorbell->has_rung(rings_) ? kAtOnce : due_;
   }
 
-  /// The next completion makes the channel readable. Those before it show in deadline().
+  /// Has the next completion make the device's descriptor readable, and collects earlier ones.
   void arm();
 
  private:
-  /// A peer to which RC has failed. Each try may stall a message, so they grow rare.
+  /// For a peer to which RC has failed. Each new try may stall a message, so the pauses grow.
   struct Backoff {
     unsigned failures = 0;
     Time until;
@@ -41,18 +41,18 @@ class RcReader final : public RemoteReader {
   RcLink* find(const SidebandChannel& channel);
   RcLink* least_recently_used_idle();
   bool has_room() { return links_.size() < pool_size_ || least_recently_used_idle(); }
-  /// The channel's link, which is made if need be. Null if there is no room for it.
+  /// The channel's link, which is made if need be. Null if the pool has no room.
   RcLink* use(SidebandChannel& channel);
   size_t mtu_for(const SidebandChannel& channel) const;
   void back_off(const RcLink& link) noexcept;
 
-  /// For a link whose other end is gone.
+  /// Removes a link whose other end is gone, and fails its pulls.
   void drop(RcLink& link);
-  /// For one whose other end may still be reading.
+  /// As drop(), but first stops the reads that the other end may still be making.
   void cut(RcLink& link);
-  /// Tells the peer too.
+  /// As cut(), and tells the peer.
   void close(RcLink& link);
-  /// Ends the pulls of a link that is not accepted. It stays, for the next pull to ask again.
+  /// Fails the pulls of a link that is not accepted. The link stays, and the next pull asks again.
   void give_up(RcLink& link);
 
   void on_request(SidebandChannel& channel, const LinkEnd& theirs);
@@ -69,12 +69,12 @@ class RcReader final : public RemoteReader {
   Exposures exposures_;
   std::list<RcLink> links_;  // the most recently used is last
   std::unordered_map<const SidebandChannel*, Backoff> backoffs_;
-  Pulls releasing_;  // have ended, and wait for their sources to be deregistered: see Exposures
+  Pulls releasing_;  // ended, and waiting for the peer to deregister the source: see Exposures
   Pulls ended_;
   PortState port_state_ = attachment_.adapter.state();
   Time due_ = kNever;
   bool reading_ = false;
-  uint64_t rings_ = 0;  // of the doorbell
+  uint64_t rings_ = 0;  // of the doorbell, as far as we have heard them
   uint64_t last_link_id_ = 0;
 };
 
