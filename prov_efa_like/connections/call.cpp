@@ -31,6 +31,27 @@ bool Call::on_challenge(uint64_t cookie, uint64_t incarnation) {
   return true;
 }
 
+Ending Call::on_refusal(Handshake::Refusal refusal, const Admission& admission) {
+  using enum Handshake::Refusal;
+  const auto lost = [](int error, const char* cause) { return Ending{Fate::lost, error, cause}; };
+  // A listener that has no authorisation key cannot tell that we have one.
+  if (!admission.key().empty() && (refusal == token || refusal == user_key)) refusal = key;
+  switch (refusal) {
+    case version: return lost(FI_EOPNOTSUPP, "its wire protocol has another version");
+    case key:
+      return lost(FI_EACCES,
+                  "its authorisation key is not ours, or another endpoint has its port now");
+    case token: return lost(FI_ECONNREFUSED, "it is gone, and another endpoint has its port");
+    case user_key: return lost(FI_EACCES, (advice_ = admission.advice()).c_str());
+    case context: return lost(FI_EINVAL, "it has no such context");
+    case encryption: return lost(FI_EACCES, kEncryptionDiffers);
+    case name: return lost(FI_EADDRINUSE, "it has another peer with our address");
+    case address:
+      return lost(FI_EADDRNOTAVAIL, "the endpoint there has another address, and no wildcard");
+    default: return lost(FI_ECONNREFUSED, "it takes no more peers");
+  }
+}
+
 std::optional<Ending> Call::on_unreachable(int error, const char* cause, Time now) {
   unreachable_ = Ending{Fate::lost, error, cause};
   if (patience_.waited(now, kLongestPauseInCall) < kStartingGraceOnNic) return {};

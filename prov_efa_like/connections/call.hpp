@@ -1,11 +1,14 @@
 #pragma once
 
-#include "core/security/admission.hpp"
 #include "peer_api/transport.hpp"
+#include "prov_efa_like/connections/handshake_packet.hpp"
 
 namespace netshm::net {
 
-/// Why a connection is over, as TransportHost::closed reports it. `cause` outlives the connection.
+constexpr const char* kEncryptionDiffers = "only one of us has set FI_NET_ENCRYPT";
+
+/// Why a connection is over, as TransportHost::closed reports it. `cause` is a literal, or a string
+/// of the connection's Call.
 struct Ending {
   Fate fate = Fate::lost;
   int error = 0;
@@ -40,6 +43,7 @@ class Call {
   bool on_challenge(uint64_t cookie, uint64_t incarnation);
   /// The peer is a public endpoint, which takes only this pass.
   void on_public_peer(const Pass& pass) { pass_ = pass; }
+  Ending on_refusal(Handshake::Refusal refusal, const Admission& admission);
 
   // These return an Ending if the call has failed. A `timeout` of zero means never.
   std::optional<Ending> on_unreachable(int error, const char* cause, Time now);
@@ -55,6 +59,7 @@ class Call {
   uint32_t attempts_ = 0;  // hellos since the last reply
   unsigned path_ = 0;
   std::optional<Ending> unreachable_;  // the last error that the network has reported since then
+  std::string advice_;
 };
 
 }  // namespace netshm::net

@@ -1,7 +1,6 @@
 #include "prov_efa_like/connections/handshake.hpp"
 
 #include "core/base/assert.hpp"
-#include "prov_efa_like/connections/name_claims.hpp"
 
 namespace netshm::net {
 namespace {
@@ -9,10 +8,56 @@ namespace {
 using Refusal = Handshake::Refusal;
 
 constexpr Duration kCookieLife = 8s;  // a cookie is accepted for up to twice that
+constexpr Duration kPauseBetweenWarnings = 1s;
 constexpr Ending kOutOfMemory{Fate::replaced, FI_ENOMEM, "we are out of memory"};
 
 uint32_t own_features(bool encrypt) {
   return encrypt ? Handshake::kEncrypts | (Aead::has_aes() ? Handshake::kHasAes : 0) : 0;
+}
+
+/// Whether the caller is the peer of `other`, and has come by another of our addresses.
+bool is_same_peer(const ReceivedHandshake& hello, const Connection& other, const Device& device) {
+  const PeerIdentity& peer = other.peer();
+  if (peer.alias == hello.alias || peer.incarnation != hello.packet.incarnation) return false;
+  return other.locator() == hello.route.remote ||
+         (peer.unproven && hello.name_unproven() &&
+          device.same_host(other.locator(), hello.route.remote));
+}
+
+/// `namesakes` are the connections whose peers have the caller's name. Returns the one that the
+/// hello would open or replace, if any.
+Connection* incumbent_for(const ReceivedHandshake& hello, std::span<Connection* const> namesakes) {
+  Connection* unanswered_call = nullptr;
+  for (Connection* each : namesakes) {
+    if (each->peer().alias == hello.alias) return each;
+    if (each->call() && each->call()->cookie() == 0) unanswered_call = each;
+  }
+  return unanswered_call;
+}
+
+/// Applies the rules of peer_identity.hpp to a hello with a valid cookie. Granting the name ends
+/// the connections of its other holders, except the incumbent.
+Verdict judge_claim(const ReceivedHandshake& hello, std::span<Connection* const> namesakes,
+                    const Device& device, Time now) {
+  const auto is_rival = [&](const Connection& other) {
+    return other.is_established() && !is_same_peer(hello, other, device);
+  };
+  for (Connection* other : namesakes) {
+    if (!hello.name_unproven()) break;
+    // Somebody else has just answered our call at that address.
+    const Call* call = other->call();
+    if (call && call->cookie() != 0 && call->challenger() != hello.packet.incarnation)
+      return Verdict::undecided;
+    // A caller that receives at the holder's own address has taken its place.
+    if (!is_rival(*other) || other->locator() == hello.route.remote) continue;
+    if (const Verdict verdict = other->defend_name(now); verdict != Verdict::granted)
+      return verdict;
+  }
+  const Connection* incumbent = incumbent_for(hello, namesakes);
+  for (Connection* other : namesakes) {
+    if (other != incumbent && is_rival(*other)) other->end_superseded(hello.packet.incarnation);
+  }
+  return Verdict::granted;
 }
 
 }  // namespace
@@ -48,7 +93,7 @@ void Handshaker::on_packet(Bytes bytes, const Arrival& arrival, Time now) {
   }
   if (!authenticate(*received)) {
     if (packet.type == PacketType::hello || packet.type == PacketType::inquiry)
-      refusals_.refuse_stranger(*received, now);
+      refuse_stranger(*received, now);
     return;
   }
   switch (packet.type) {
@@ -130,8 +175,7 @@ void Handshaker::on_refusal(const Handshake& refusal, Time now) {
     connection->call()->on_public_peer(admission_.pass_to(Token::none));
     return send_hello(*connection, now);
   }
-  const auto [error, cause] = refusals_.error_for(refusal.refusal);
-  connection->end({Fate::lost, error, cause});
+  connection->end(connection->call()->on_refusal(refusal.refusal, admission_));
 }
 
 /// Also for a redirect.
@@ -217,14 +261,12 @@ bool Handshaker::check_cookie(const ReceivedHandshake& hello, const Connection* 
 
 void Handshaker::accept(const ReceivedHandshake& hello, std::span<Connection* const> namesakes,
                         Time now) {
-  if (!agrees_on_encryption(hello.packet)) {
-    return refusals_.refuse(hello, Refusal::encryption,
-                            refusals_.error_for(Refusal::encryption).second, now);
-  }
+  if (!agrees_on_encryption(hello.packet))
+    return refuse_and_warn(hello, Refusal::encryption, kEncryptionDiffers, now);
   const Verdict verdict = judge_claim(hello, namesakes, device_, now);
   if (verdict == Verdict::undecided) return;
   if (verdict == Verdict::refused)
-    return refusals_.refuse(hello, Refusal::name, "a living peer has that address", now);
+    return refuse_and_warn(hello, Refusal::name, "a living peer has that address", now);
 
   Connection* connection = incumbent_for(hello, namesakes);
   if (connection && !connection->call()) connection = supersede(*connection, hello, now);
@@ -236,6 +278,33 @@ void Handshaker::accept(const ReceivedHandshake& hello, std::span<Connection* co
   const bool single_path = hello.name_unproven() || hello.alias != 0;
   connection->reachability.set_route({hello.route.remote, hello.route.local, single_path});
   establish(*connection, hello, now);
+}
+
+void Handshaker::refuse_and_warn(const ReceivedHandshake& question, Refusal reason, const char* why,
+                                 Time now) {
+  writer_.refuse(question, reason);
+  if (now < next_warning_ || question.route.remote.empty()) return;
+  next_warning_ = now + kPauseBetweenWarnings;
+  const AddressFormat& format = schedule_.host().format();
+  log::warn("peer {}, calling from {}, is refused: {}", format.to_text(question.sender.address),
+            format.to_text(question.route.remote), why);
+}
+
+/// For a hello or an inquiry whose signature we cannot verify.
+void Handshaker::refuse_stranger(const ReceivedHandshake& question, Time now) {
+  const Credential credential = question.packet.credential;
+  if (!admission_.key().empty()) {
+    refuse_and_warn(question, Refusal::key,
+                    "it lacks our authorisation key, or wants another endpoint", now);
+  } else if (credential == Credential::token) {
+    writer_.refuse(question, Refusal::token);  // the caller wants an earlier holder of our port
+  } else if (credential == Credential::user_key && admission_.is_public()) {
+    writer_.refuse(question, Refusal::is_public);  // the caller will try again without a key
+  } else {
+    refuse_and_warn(question, Refusal::user_key,
+                    "it has neither our whole address nor our user's key; see FI_NET_USER_KEY",
+                    now);
+  }
 }
 
 // Both.
@@ -311,8 +380,7 @@ void Handshaker::on_reset(const ReceivedHandshake& reset, Time now) {
   if (connection->peer().advertised == hash(reset.sender)) {
     if (supersede(*connection, reset, now)) call(*connection, now, connection->stream.round_trip());
   } else if (connection->peer().advertised != hash(connection->name)) {
-    // We called a forwarded port, which may now lead to another endpoint. As with an ICMP error,
-    // we cannot be sure.
+    // We called a forwarded port, so another name counts as an ICMP "port unreachable".
     connection->on_port_unreachable(now);
   }
 }

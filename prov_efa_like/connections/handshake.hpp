@@ -23,7 +23,6 @@
 #include "peer_api/provider.hpp"
 #include "prov_efa_like/connections/connection_table.hpp"
 #include "prov_efa_like/connections/handshake_writer.hpp"
-#include "prov_efa_like/connections/refusals.hpp"
 
 namespace netshm::net {
 
@@ -56,6 +55,9 @@ class Handshaker {
   void on_hello(const ReceivedHandshake& hello, Time now);
   bool check_cookie(const ReceivedHandshake& hello, const Connection* incumbent, Time now);
   void accept(const ReceivedHandshake& hello, std::span<Connection* const> namesakes, Time now);
+  void refuse_and_warn(const ReceivedHandshake& question, Handshake::Refusal reason,
+                       const char* why, Time now);
+  void refuse_stranger(const ReceivedHandshake& question, Time now);
 
   uint64_t id_of(uint64_t nonce, uint64_t other_nonce, Token receivers) const;
   uint64_t incoming_id_of(const Handshake& packet) const {
@@ -77,8 +79,8 @@ class Handshaker {
   const Secret cookie_key_ = Secret::random();
   const uint32_t features_;
   HandshakeWriter writer_;
-  Refusals refusals_{admission_, writer_, schedule_};
   std::unique_ptr<PacketCipher::Buffers> cipher_buffers_;  // if we encrypt
+  Time next_warning_;
   bool listening_ = true;
 };
 

@@ -65,12 +65,12 @@ class Schedule {
   /// goes on until the first timer is exact, so that a sleeper is not woken for a stale one.
   template <class Visit>
   void run_timers(Time now, Visit&& visit) {
-    next_timer_ = kNever;
     while (!timers_.empty()) {
       Scheduled& first = *timers_.begin();
       // A deadline that is still in the past waits for the next poll, which bounds this loop.
       if (move_timer(first, std::max(visit(first), now + 1ns))) return;
     }
+    next_timer_ = kNever;
   }
 
   /// When to poll at the latest.

@@ -4,8 +4,7 @@
 
 namespace netshm::net::verbs {
 
-/// RDMA read over a bounded pool of RcLinks. A failure here only ends a pull, whose bytes then come
-/// in datagrams.
+/// RDMA read over a bounded pool of RcLinks. After any failure, a pull's bytes come in datagrams.
 ///
 /// The side that wants to read repeats a request with its LinkEnd until the peer accepts or
 /// refuses. A peer has at most one link, for both directions, so two requests that cross make one.
