@@ -7,7 +7,8 @@ namespace netshm::net {
 
 const Provider& provider();
 
-/// One for each interface or port that suits the query, the best first; but for the inject size.
+/// An entry for each interface or port that suits the query, the best first. The caller fills in
+/// the inject size, which depends on the peer provider too.
 std::vector<EntrySpec> entries(const Query& query, const Settings& settings);
 
 }  // namespace netshm::net

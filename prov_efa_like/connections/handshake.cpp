@@ -44,7 +44,7 @@ Verdict judge_claim(const ReceivedHandshake& hello, std::span<Connection* const>
   };
   for (Connection* other : namesakes) {
     if (!hello.name_unproven()) break;
-    // Somebody else has just answered our call at that address.
+    // Another incarnation has just answered our own call to that name, so the caller must wait.
     const Call* call = other->call();
     if (call && call->cookie() != 0 && call->challenger() != hello.packet.incarnation)
       return Verdict::undecided;
@@ -178,7 +178,7 @@ void Handshaker::on_refusal(const Handshake& refusal, Time now) {
   connection->end(connection->call()->on_refusal(refusal.refusal, admission_));
 }
 
-/// Also for a redirect.
+/// Takes a challenge or a redirect, and answers it with a new hello.
 void Handshaker::on_challenge(const ReceivedHandshake& reply, Time now) {
   const Handshake& packet = reply.packet;
   Connection& connection = *call_answered_by(packet);
@@ -222,7 +222,7 @@ void Handshaker::on_hello(const ReceivedHandshake& hello, Time now) {
                             device_.on_host_of(contexts_[packet.to_context], hello.destination));
   }
   std::vector<Connection*> namesakes = connections_.named(hello.sender);
-  // This hello does not answer a call of ours to an earlier holder of the caller's port.
+  // If we are calling an earlier holder of the caller's port, this hello must not open that call.
   std::erase_if(namesakes, [&](const Connection* each) {
     return each->call() && !each->may_lead_to(hello.sender.address);
   });
@@ -307,7 +307,7 @@ void Handshaker::refuse_stranger(const ReceivedHandshake& question, Time now) {
   }
 }
 
-// Both.
+// Both sides.
 
 /// Each direction has its own id, and computing that takes the token of the direction's receiver.
 /// Whoever takes over a dead peer's port thus learns no id from our packets that we would accept.

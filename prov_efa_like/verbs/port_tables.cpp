@@ -14,7 +14,7 @@ namespace {
 // A route names its source GID in one byte.
 constexpr int kMostGids = 256;
 
-/// Lower is better.
+/// The order in which we prefer GIDs: lower is better.
 int rank_of(const ibv_gid_entry& entry) {
   const auto gid = load<Gid>(&entry.gid);
   const bool version_2 = entry.gid_type == IBV_GID_TYPE_ROCE_V2;
