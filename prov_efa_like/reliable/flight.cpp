@@ -8,24 +8,9 @@ namespace {
 constexpr PacketNumber kOvertakenForLoss = 3;
 constexpr size_t kMostPresumedLost = 1024;
 
-/// The index of the first entry for which `is_before` is false.
-template <class T>
-size_t partition_point(const Fifo<T>& entries, auto is_before) {
-  size_t index = 0;
-  for (size_t beyond = entries.size(); index < beyond;) {
-    const size_t middle = (index + beyond) / 2;
-    if (is_before(entries[middle])) {
-      index = middle + 1;
-    } else {
-      beyond = middle;
-    }
-  }
-  return index;
-}
-
 template <class T>
 void for_each_numbered(Fifo<T>& entries, Range numbers, auto visit) {
-  size_t i = partition_point(entries, [&](const T& entry) { return entry.number < numbers.begin; });
+  size_t i = entries.partition_point([&](const T& entry) { return entry.number < numbers.begin; });
   for (; i < entries.size() && entries[i].number < numbers.end; ++i) visit(entries[i]);
 }
 
@@ -51,7 +36,7 @@ void Flight::acked(Packet& packet, PacketNumber echo, Outcome& outcome) {
 /// There must be room for it.
 void Flight::add_lost(Range bytes) {
   if (bytes.size() == 0) return;
-  const size_t at = partition_point(lost_, [&](Range each) { return each.begin < bytes.begin; });
+  const size_t at = lost_.partition_point([&](Range each) { return each.begin < bytes.begin; });
   if (at > 0 && lost_[at - 1].end == bytes.begin) {
     lost_[at - 1].end = bytes.end;
     return;
@@ -101,11 +86,11 @@ void Flight::note_overtaking(const Acknowledgement& ack, Time now, const Outcome
   if (ack.echo > packets_.front().number) {
     // The echoed packet may be one that we no longer remember. Then an earlier one stands for it.
     const size_t count =
-        partition_point(packets_, [&](const Packet& packet) { return packet.number <= ack.echo; });
+        packets_.partition_point([&](const Packet& packet) { return packet.number <= ack.echo; });
     overtake(ack.echo, std::max(packets_[count - 1].sent, outcome.echoed.sent));
   }
   const size_t probed =
-      partition_point(packets_, [&](const Packet& packet) { return packet.sent < ack.probed_at; });
+      packets_.partition_point([&](const Packet& packet) { return packet.sent < ack.probed_at; });
   if (probed > 0) overtake(packets_[probed - 1].number + 1, ack.probed_at);
 }
 

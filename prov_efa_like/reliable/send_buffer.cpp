@@ -66,14 +66,7 @@ void SendBuffer::release_before(uint64_t position) {
 
 SendBuffer::Reader::Reader(const SendBuffer& buffer, uint64_t position)
     : buffer_(buffer), position_(position) {
-  for (size_t beyond = buffer.pieces_.size(); index_ < beyond;) {
-    const size_t middle = (index_ + beyond) / 2;
-    if (buffer.pieces_[middle].end <= position) {
-      index_ = middle + 1;
-    } else {
-      beyond = middle;
-    }
-  }
+  index_ = buffer.pieces_.partition_point([=](const Piece& each) { return each.end <= position; });
 }
 
 }  // namespace netshm::net

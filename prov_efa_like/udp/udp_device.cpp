@@ -279,7 +279,7 @@ std::optional<IcmpError> UdpDevice::take_icmp_error() {
   while (may_have_icmp_errors_) {
     alignas(cmsghdr) std::array<char, 256> control;
     msghdr message{nullptr, 0, buffers_.data(), 1, control.data(), control.size(), 0};
-    const ssize_t size = recvmsg(fd(), &message, MSG_ERRQUEUE);
+    const ssize_t size = uncancellably(recvmsg, fd(), &message, MSG_ERRQUEUE);
     may_have_icmp_errors_ = size >= 0;
     for (cmsghdr* header = size >= 0 ? CMSG_FIRSTHDR(&message) : nullptr; header;
          header = CMSG_NXTHDR(&message, header)) {
