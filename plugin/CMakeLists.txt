@@ -11,12 +11,10 @@ endif()
 
 function(add_provider_library name)
   add_library(${name} STATIC ${sources} entries.cpp)
-  foreach(library VERBS NUMA)
-    if(${library}_FOUND)
-      target_link_libraries(${name} PUBLIC PkgConfig::${library})
-      target_compile_definitions(${name} PRIVATE NETSHM_HAVE_${library})
-    endif()
-  endforeach()
+  if(VERBS_FOUND)
+    target_link_libraries(${name} PUBLIC PkgConfig::VERBS)
+    target_compile_definitions(${name} PRIVATE NETSHM_HAVE_VERBS)
+  endif()
   target_link_libraries(${name} PUBLIC PkgConfig::FABRIC PkgConfig::SODIUM Boost::headers
                                        Threads::Threads ${CMAKE_DL_LIBS})
   target_include_directories(${name} SYSTEM PUBLIC

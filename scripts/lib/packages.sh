@@ -7,7 +7,7 @@
 # shellcheck disable=SC2034 # the lists are for the scripts that source this file
 {
   BUILD_PACKAGES=(g++ cmake ninja-build pkg-config libfabric-dev libfabric-bin libboost1.81-dev
-    libfmt-dev libnuma-dev libibverbs-dev libsodium-dev valgrind
+    libfmt-dev libibverbs-dev libsodium-dev valgrind
     libcli11-dev nlohmann-json3-dev)
   HOSTS_PACKAGES=(iproute2 nftables)
   TEST_PACKAGES=("${HOSTS_PACKAGES[@]}" jq libgtest-dev libgmock-dev spin openmpi-bin libopenmpi-dev
