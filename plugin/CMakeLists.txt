@@ -60,11 +60,7 @@ endforeach()
 set_source_files_properties(${PROJECT_SOURCE_DIR}/core/base/format.cpp PROPERTIES
                             UNITY_GROUP "" SKIP_UNITY_BUILD_INCLUSION ON COMPILE_DEFINITIONS FMT_HEADER_ONLY)
 
-add_library(netshm SHARED registration.cpp uncancellable.cpp)
-file(STRINGS uncancellable.cpp wrapped REGEX "^NETSHM_UNCANCELLABLE")
-list(TRANSFORM wrapped REPLACE "^[^(]*\\(([a-z0-9_]+),.*" "LINKER:--wrap=\\1")
-target_link_options(netshm PRIVATE ${wrapped})
-set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS uncancellable.cpp)
+add_library(netshm SHARED registration.cpp)
 target_link_libraries(netshm PRIVATE netshm_objects)
 # It is never unloaded: objects that an application has left open still point into it.
 target_link_options(netshm PRIVATE LINKER:-z,nodelete LINKER:--as-needed
