@@ -12,16 +12,17 @@ void ChunkPool::reclaim(uint32_t index) {
 }
 
 bool ChunkPool::borrow(Borrower& borrower) {
-  if (!segment_.prepare_pool()) return false;
+  if (!has_pages_ && !segment_.prepare(segment_.layout().pool)) return false;
+  has_pages_ = true;
   const bool only_its_own = borrower.chunks >= kMostChunksPerLink;
   // The first pass uses the readers' last known positions. Fetching a new one costs a cache miss.
   for (const bool look : {false, true}) {
     const Borrower* looked_at = nullptr;
     for (uint32_t step = 0; step < kChunks; ++step) {
       const uint32_t index = (next_ + step) % kChunks;
-      if (Borrower* holder = chunks_[index].borrower; only_its_own && holder != &borrower) {
-        continue;
-      } else if (holder) {
+      Borrower* holder = chunks_[index].borrower;
+      if (only_its_own && holder != &borrower) continue;
+      if (holder) {
         if (look && std::exchange(looked_at, holder) != holder) holder->ring.refresh();
         if (holder->ring.lines_consumed() < chunks_[index].needed_until) continue;
         reclaim(index);

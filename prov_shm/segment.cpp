@@ -9,18 +9,6 @@
 #include "prov_shm/shared_file.hpp"
 
 namespace netshm::shm {
-namespace {
-
-template <size_t kCount, class Prepare>
-std::optional<uint32_t> take_first_free(std::bitset<kCount>& used, Prepare prepare) {
-  uint32_t index = 0;
-  while (index < kCount && used[index]) ++index;
-  if (index == kCount || !prepare(index)) return {};
-  used.set(index);
-  return index;
-}
-
-}  // namespace
 
 Segment::Segment()
     : file_(make_sparse_sealed_file("netshm", sizeof(Layout))), mapping_(file_, sizeof(Layout)) {
@@ -39,24 +27,6 @@ bool Segment::allocate(const void* start, size_t size) const {
       static_cast<const std::byte*>(start) - static_cast<std::byte*>(mapping_.data());
   return TEMP_FAILURE_RETRY(fallocate(file_.get(), 0, offset, static_cast<off_t>(size))) == 0 ||
          errno == EOPNOTSUPP || errno == ENOSYS;
-}
-
-std::optional<uint32_t> Segment::take_ring() {
-  return take_first_free(used_, [this](uint32_t index) {
-    return allocate(&layout().rings[index], sizeof layout().rings[index]) &&
-           allocate(&layout().controls[index], sizeof(RingControl));
-  });
-}
-
-std::optional<uint32_t> Segment::take_large_ring() {
-  return take_first_free(large_used_, [this](uint32_t index) {
-    return allocate(&layout().large_rings[index], sizeof layout().large_rings[index]);
-  });
-}
-
-bool Segment::prepare_pool() {
-  if (!pool_ready_) pool_ready_ = allocate(layout().pool.data(), layout().pool.size());
-  return pool_ready_;
 }
 
 Mapping Segment::map_peer(const Descriptor& file) {

@@ -59,7 +59,7 @@ std::optional<uint32_t> WindowGrants::gate_for(Link& link, const SharedRegion& r
   if (same != grants_.end()) return same - grants_.begin();
   if (size_t(std::ranges::count(grants_, &link, &Grant::link)) >= kMostWindows) return {};
   const size_t index = std::ranges::find(grants_, nullptr, &Grant::link) - grants_.begin();
-  if (index == kGates || !segment_.prepare_gate(index)) return {};
+  if (index == kGates || !segment_.prepare(layout_.gates[index])) return {};
   if (index == grants_.size()) grants_.emplace_back();
   grants_[index] = {&link, region, last_ticket_ += Gate::kTicketStep};
   Gate& gate = layout_.gates[index];

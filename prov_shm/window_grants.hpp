@@ -24,7 +24,7 @@ class WindowGrants final : public TargetWindows {
   void start(Regions& regions) override { regions_ = &regions; }
   /// Answers a request, on the progress thread. A refusal is silent: the peer goes on with frames.
   /// A descriptor of an application's file is passed only once the peer has `wanted` that file.
-  void grant(Link& link, uint64_t key, FileId wanted = {}) noexcept;
+  void grant(Link& link, uint64_t key, FileId wanted) noexcept;
 
   bool close(std::optional<uint64_t> key) override;
   /// Closes all windows of one peer. If it has hung up, none is left after this.
