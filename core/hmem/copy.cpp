@@ -5,47 +5,24 @@
 
 #include "core/base/log.hpp"
 #include "core/hmem/locator.hpp"
-#include "core/os/cancellation.hpp"
 #include "core/os/descriptor.hpp"
 
 namespace netshm::hmem {
 
 /// The memory of a chunk. We allocate it and only pin it through the CUDA driver, so that it
 /// survives cudaDeviceReset.
-struct Block {
-  struct alignas(4 * kKiB) Pages {
-    std::array<std::byte, kChunkSize> bytes;
-  };
-  std::unique_ptr<Pages> pages;
+struct Chunk::Block {
+  alignas(4 * kKiB) std::array<std::byte, kChunkSize> bytes;
   bool pooled = false;  // it is never freed, so it may be pinned
   bool pinned = false;
+  Block* next_idle = nullptr;
 };
 
-class BlockPool {
- public:
-  BlockPool() { idle_.reserve(kMostPinnedChunks); }
-
-  Block take() {
-    const std::lock_guard guard(mutex_);
-    if (idle_.empty()) {
-      return {std::make_unique_for_overwrite<Block::Pages>(), made_++ < kMostPinnedChunks};
-    }
-    Block block = std::move(idle_.back());
-    idle_.pop_back();
-    return block;
-  }
-  void give_back(Block block) {
-    const std::lock_guard guard(mutex_);
-    if (block.pooled) idle_.push_back(std::move(block));
-  }
-
- private:
-  std::mutex mutex_;
-  std::vector<Block> idle_;
-  size_t made_ = 0;
+struct BlockPool {
+  std::mutex mutex;
+  Chunk::Block* idle = nullptr;
+  size_t made = 0;
 };
-
-enum class Direction { to_host, from_host };
 
 static void copy_by_override(const Memory& memory, Direction direction, const iovec& part,
                              std::byte* host) {
@@ -62,45 +39,38 @@ static void copy_by_override(const Memory& memory, Direction direction, const io
   }
 }
 
-/// A copy between a list of buffers and one run of host memory. Both must outlive it.
-class Copy {
- public:
-  /// `block` is given if `host` lies in one, so that the block can be pinned at its first use.
-  void start(Direction direction, const IoList& list, std::byte* host, Block* block = nullptr) {
-    const bool to_host = direction == Direction::to_host;
-    for (size_t i = 0; i < list.parts().size(); host += list.parts()[i++].iov_len) {
-      const iovec& part = list.parts()[i];
-      void* to = to_host ? host : part.iov_base;
-      const Bytes from = bytes_at(to_host ? part.iov_base : host, part.iov_len);
-      if (list.place(i) == Place::host || from.empty()) {
-        copy_bytes(to, from);
-      } else if (!is_cuda(list.place(i))) {
-        copy_by_override(memory_at(list.place(i)), direction, part, host);
-      } else {
-        cuda::Stream& stream = streams_[i].emplace(part.iov_base);
-        if (block && block->pooled && !std::exchange(block->pinned, true)) {
-          stream.pin(block->pages->bytes);
-        }
-        to_host ? stream.copy_to_host(to, from) : stream.copy_to_device(to, from);
-      }
+/// Starts a copy between a list of buffers and one run of host memory. `block` is given if `host`
+/// lies in one, so that the block can be pinned at its first use.
+static void start_copy(Chunk::Streams& streams, Direction direction, const IoList& list,
+                       std::byte* host, Chunk::Block* block) {
+  const bool to_host = direction == Direction::to_host;
+  for (size_t i = 0; i < list.parts().size(); host += list.parts()[i++].iov_len) {
+    const iovec& part = list.parts()[i];
+    void* to = to_host ? host : part.iov_base;
+    const Bytes from = bytes_at(to_host ? part.iov_base : host, part.iov_len);
+    if (list.place(i) == Place::host || from.empty()) {
+      copy_bytes(to, from);
+    } else if (!is_cuda(list.place(i))) {
+      copy_by_override(memory_at(list.place(i)), direction, part, host);
+    } else {
+      cuda::Stream& stream = streams[i].emplace(part.iov_base);
+      if (block && block->pooled && !std::exchange(block->pinned, true)) stream.pin(block->bytes);
+      to_host ? stream.copy_to_host(to, from) : stream.copy_to_device(to, from);
     }
   }
+}
 
-  void wait() {
-    for (std::optional<cuda::Stream>& stream : streams_) {
-      if (stream) stream->wait();
-      stream.reset();
-    }
+static void finish_copy(Chunk::Streams& streams) {
+  for (std::optional<cuda::Stream>& stream : streams) {
+    if (stream) stream->wait();
+    stream.reset();
   }
-
- private:
-  std::array<std::optional<cuda::Stream>, limits::kIovecs> streams_;
-};
+}
 
 static void copy_now(Direction direction, const IoList& list, std::byte* host) {
-  Copy copy;
-  copy.start(direction, list, host);
-  copy.wait();
+  Chunk::Streams streams;
+  start_copy(streams, direction, list, host, nullptr);
+  finish_copy(streams);
 }
 
 std::byte* gather(const IoList& from, std::byte* to) {
@@ -133,37 +103,32 @@ void apply(atomics::Operation operation, const IoList& target) {
   }
 }
 
-struct Chunk::State {
-  ~State() {
-    copy.reset();
-    per_process<BlockPool>().give_back(std::move(block));
-  }
-
-  Block block = per_process<BlockPool>().take();
-  std::optional<Copy> copy{std::in_place};
-};
-
-Chunk::Chunk() = default;
-Chunk::~Chunk() = default;
-
 std::byte* Chunk::data() {
-  if (!state_) state_ = std::make_unique<State>();
-  return state_->block.pages->bytes.data();
+  if (block_) return block_->bytes.data();
+  auto& pool = per_process<BlockPool>();
+  const std::lock_guard guard(pool.mutex);
+  if (pool.idle) {
+    block_.reset(std::exchange(pool.idle, pool.idle->next_idle));
+  } else {
+    block_.reset(new Block);
+    block_->pooled = pool.made++ < kMostPinnedChunks;
+  }
+  return block_->bytes.data();
 }
 
-void Chunk::start_filling(const IoList& from) {
+void Chunk::GiveBack::operator()(Block* block) const {
+  if (!block->pooled) return delete block;
+  auto& pool = per_process<BlockPool>();
+  const std::lock_guard guard(pool.mutex);
+  block->next_idle = std::exchange(pool.idle, block);
+}
+
+void Chunk::start(Direction direction, const IoList& list) {
   std::byte* host = data();
-  state_->copy->start(Direction::to_host, from, host, &state_->block);
+  start_copy(streams_, direction, list, host, block_.get());
 }
 
-void Chunk::start_draining(const IoList& to) {
-  std::byte* host = data();
-  state_->copy->start(Direction::from_host, to, host, &state_->block);
-}
-
-void Chunk::wait() {
-  if (state_) state_->copy->wait();
-}
+void Chunk::wait() { finish_copy(streams_); }
 
 Bytes Reader::next(size_t most) {
   const size_t within = taken_ % kChunkSize;

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 
 #include "core/base/io_list.hpp"
 #include "core/hmem/cuda.hpp"
@@ -22,21 +23,30 @@ void scatter(const IoList& to, Bytes from);
 /// function, and not against kernels or other processes.
 void apply(atomics::Operation operation, const IoList& target);
 
+enum class Direction { to_host, from_host };
+
 /// A staging buffer, and the one copy that may be under way to or from it.
 class Chunk {
  public:
-  Chunk();
-  ~Chunk();
+  struct Block;
+  /// A stream for each part of the list that the CUDA driver is copying.
+  using Streams = std::array<std::optional<cuda::Stream>, limits::kIovecs>;
 
   /// kChunkSize bytes, allocated by the first call.
   std::byte* data();
-  void start_filling(const IoList& from);
-  void start_draining(const IoList& to);
+  void start_filling(const IoList& from) { start(Direction::to_host, from); }
+  void start_draining(const IoList& to) { start(Direction::from_host, to); }
   void wait();
 
  private:
-  struct State;
-  std::unique_ptr<State> state_;
+  struct GiveBack {
+    void operator()(Block* block) const;
+  };
+
+  void start(Direction direction, const IoList& list);
+
+  std::unique_ptr<Block, GiveBack> block_;
+  Streams streams_;  // destroyed first, which waits for the copy
 };
 
 /// Reads a buffer from start to end. The next chunk is on its way while one is being used.

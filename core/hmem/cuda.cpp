@@ -187,30 +187,24 @@ void Stream::pin(MutableBytes memory) noexcept {
   if (result != kSuccess) log::info("cuMemHostRegister: {}", driver()->name_of(result));
 }
 
-template <class Call>
-void Stream::enqueue(const char* name, Call&& call) {
+void Stream::enqueue(const char* name, auto copy, auto to, auto from, size_t size) {
   const Current current(context_);
   current.require();
-  check(call(*driver()), name);
+  check(copy(to, from, size, handle_), name);
   busy_ = true;
 }
 
 void Stream::copy_to_host(void* to, Bytes from) {
-  enqueue("cuMemcpyDtoHAsync", [&](const Api& api) {
-    return api.copy_to_host(to, address_of(from.data()), from.size(), handle_);
-  });
+  enqueue("cuMemcpyDtoHAsync", driver()->copy_to_host, to, address_of(from.data()), from.size());
 }
 
 void Stream::copy_to_device(void* to, Bytes from) {
-  enqueue("cuMemcpyHtoDAsync", [&](const Api& api) {
-    return api.copy_to_device(address_of(to), from.data(), from.size(), handle_);
-  });
+  enqueue("cuMemcpyHtoDAsync", driver()->copy_to_device, address_of(to), from.data(), from.size());
 }
 
 void Stream::copy_on_device(void* to, Bytes from) {
-  enqueue("cuMemcpyDtoDAsync", [&](const Api& api) {
-    return api.copy_on_device(address_of(to), address_of(from.data()), from.size(), handle_);
-  });
+  enqueue("cuMemcpyDtoDAsync", driver()->copy_on_device, address_of(to), address_of(from.data()),
+          from.size());
 }
 
 bool Stream::done() {

@@ -86,8 +86,7 @@ class Stream {
   void wait();
 
  private:
-  template <class Call>
-  void enqueue(const char* name, Call&& call);
+  void enqueue(const char* name, auto copy, auto to, auto from, size_t size);
 
   ContextState& context_;
   StreamHandle handle_ = nullptr;
