@@ -21,6 +21,7 @@ constexpr size_t kSmallestMovedRegion = kMiB;
 struct PageRange {
   uintptr_t start;
   uintptr_t end;
+  size_t size() const { return end - start; }
   bool overlaps(const PageRange& other) const { return start < other.end && other.start < end; }
 };
 
@@ -60,23 +61,22 @@ void copy_touched_pages(PageRange pages, const Descriptor& file) {
   }
 }
 
-/// Private pages with the content of an area of a file, ready to take that area's place.
-class PrivateCopy {
+/// Pages that are mapped elsewhere first, and then take the place of a range all at once. An mmap
+/// with MAP_FIXED would not do: if it fails, it may leave nothing in the range.
+class Replacement {
  public:
-  explicit PrivateCopy(const MemoryArea& area)
-      : place_(pointer_to(area.start)),
-        size_(area.size()),
-        pages_(mmap(nullptr, size_, PROT_READ | PROT_WRITE,
-                    MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0)) {
+  Replacement(PageRange place, int flags, int fd)
+      : place_(place), pages_(mmap(nullptr, place.size(), PROT_READ | PROT_WRITE, flags, fd, 0)) {
     checked(pages_ == MAP_FAILED ? -1 : 0, "mmap");
   }
-  PrivateCopy(const PrivateCopy&) = delete;
-  ~PrivateCopy() {
-    if (pages_) munmap(pages_, size_);
+  Replacement(const Replacement&) = delete;
+  ~Replacement() {
+    if (pages_) munmap(pages_, place_.size());
   }
 
+  /// Copies in what the file holds of `area`, and takes on that area's protection.
   void fill(const Descriptor& file, const MemoryArea& area) {
-    const uint64_t end = area.offset + size_;
+    const uint64_t end = area.offset + area.size();
     for (uint64_t at = area.offset; at < end;) {
       const off_t data = lseek(file.get(), static_cast<off_t>(at), SEEK_DATA);
       if (data < 0 && errno == ENXIO) break;  // only a hole is left
@@ -84,19 +84,19 @@ class PrivateCopy {
       at = std::min<uint64_t>(checked(lseek(file.get(), data, SEEK_HOLE), "lseek"), end);
       transfer_all(pread, file, uintptr_t(pages_) + (from - area.offset), at - from, from);
     }
-    checked(mprotect(pages_, size_, area.protection), "mprotect");
+    checked(mprotect(pages_, area.size(), area.protection), "mprotect");
   }
 
   bool take_place() noexcept {
-    if (mremap(pages_, size_, size_, MREMAP_MAYMOVE | MREMAP_FIXED, place_) == MAP_FAILED)
+    if (mremap(pages_, place_.size(), place_.size(), MREMAP_MAYMOVE | MREMAP_FIXED,
+               pointer_to(place_.start)) == MAP_FAILED)
       return false;
     pages_ = nullptr;
     return true;
   }
 
  private:
-  void* const place_;
-  const size_t size_;
+  const PageRange place_;
   void* pages_;
 };
 
@@ -105,14 +105,15 @@ struct MovedPages {
   Descriptor file;
 
   /// Copies the pages that are still mapped from our file. The application may have unmapped some.
-  std::list<PrivateCopy> copy_out() const {
+  std::list<Replacement> copy_out() const {
     struct stat status {};
     checked(fstat(file.get(), &status), "fstat");
-    std::list<PrivateCopy> copies;
+    constexpr int kPrivate = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
+    std::list<Replacement> copies;
     for (const MemoryArea& area : memory_areas(pages.start, pages.end)) {
       if (area.inode == status.st_ino && area.device == status.st_dev &&
           area.offset == area.start - pages.start) {
-        copies.emplace_back(area).fill(file, area);
+        copies.emplace_back(PageRange{area.start, area.end}, kPrivate, -1).fill(file, area);
       }
     }
     return copies;
@@ -124,7 +125,7 @@ struct MoveRegistry {
   std::mutex mutex;
   std::list<PageRange> regions;
   std::list<MovedPages> moved;
-  std::list<PrivateCopy> for_child;
+  std::list<Replacement> for_child;
 
   bool in_use(const PageRange& pages) const {
     return std::ranges::any_of(regions, [&](const auto& each) { return each.overlaps(pages); });
@@ -144,7 +145,7 @@ void copy_for_child() {
     if (succeeds([&] { registry.for_child.splice(registry.for_child.end(), each.copy_out()); }))
       continue;
     log::warn("a moved region could not be copied, so a forked child will not have it");
-    madvise(pointer_to(each.pages.start), each.pages.end - each.pages.start, MADV_DONTFORK);
+    madvise(pointer_to(each.pages.start), each.pages.size(), MADV_DONTFORK);
   }
 }
 
@@ -156,14 +157,14 @@ void drop_copies_in_parent() {
 
 void take_copies_in_child() {
   if (!registry_at_fork) return;
-  for (PrivateCopy& copy : registry_at_fork->for_child) copy.take_place();
+  for (Replacement& copy : registry_at_fork->for_child) copy.take_place();
   registry_at_fork->mutex.unlock();
 }
 
 /// Why these pages cannot move, or null if they can.
 const char* obstacle_to_moving(PageRange pages) {
   const std::vector<MemoryArea> areas = memory_areas(pages.start, pages.end);
-  if (areas.size() != 1 || areas[0].size() != pages.end - pages.start)
+  if (areas.size() != 1 || areas[0].size() != pages.size())
     return "it is not one kind of memory throughout";
   const MemoryArea& area = areas[0];
   if (area.inode != 0 || area.protection != (PROT_READ | PROT_WRITE))
@@ -181,7 +182,7 @@ const char* obstacle_to_moving(PageRange pages) {
 }
 
 void move_pages(MoveRegistry& registry, PageRange pages) {
-  const size_t size = pages.end - pages.start;
+  const size_t size = pages.size();
   const char* obstacle =
       registry.in_use(pages) ? "another region overlaps it" : obstacle_to_moving(pages);
   if (obstacle) return log::info("a region of {} bytes is not moved: {}", size, obstacle);
@@ -189,14 +190,8 @@ void move_pages(MoveRegistry& registry, PageRange pages) {
   const Descriptor& file =
       fresh.emplace_back(MovedPages{pages, make_sealed_file("netshm region", size)}).file;
   copy_touched_pages(pages, file);
-  // Mapped elsewhere first, because a failing mmap with MAP_FIXED may leave nothing there.
-  void* shared = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_SHARED, file.get(), 0);
-  checked(shared == MAP_FAILED ? -1 : 0, "mmap");
-  if (mremap(shared, size, size, MREMAP_MAYMOVE | MREMAP_FIXED, pointer_to(pages.start)) ==
-      MAP_FAILED) {
-    munmap(shared, size);
+  if (!Replacement(pages, MAP_SHARED, file.get()).take_place())
     fail(FI_ENOMEM, "a region of {} bytes is not moved: mremap has failed", size);
-  }
   registry.moved.splice(registry.moved.end(), fresh);
 }
 
@@ -237,7 +232,7 @@ MovedMemory::~MovedMemory() {
   registry.regions.erase(region_);
   registry.moved.remove_if([&](const MovedPages& each) {
     return each.pages.overlaps(range) && !registry.in_use(each.pages) && succeeds([&] {
-             for (PrivateCopy& copy : each.copy_out()) {
+             for (Replacement& copy : each.copy_out()) {
                if (!copy.take_place())
                  fail(FI_ENOMEM, "a moved region stays shared: mremap has failed");
              }
