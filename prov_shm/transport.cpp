@@ -35,9 +35,8 @@ bool crowds_application(const Descriptor& socket) {
 
 /// For a socket that has hung up: whether its other end is still open, so that the peer lives.
 bool is_half_closed(const Descriptor& socket) {
-  const NoCancellation guard;
   pollfd state{.fd = socket.get()};
-  return poll(&state, 1, 0) == 0;
+  return uncancellably(poll, &state, 1, 0) == 0;
 }
 
 /// With no descriptor left, a caller cannot even be turned away, so the process keeps one spare.
@@ -169,9 +168,7 @@ Channel* ShmTransport::connect(const ContextAddress& peer, const char*& why_not)
     destroy(connection);
     return nullptr;
   }
-  const bool retries =
-      connection.state == Connection::State::dialing || connection.handshake.owes_message();
-  host_->set_timer(Clock::now() + (retries ? kRetryPeriod : kLongestRetryPeriod));
+  host_->set_timer(Clock::now() + (connection.needs_retry() ? kRetryPeriod : kLongestRetryPeriod));
   return &connection;
 }
 
@@ -320,9 +317,7 @@ Time ShmTransport::on_timer(Time now) {
       connection.handshake.speak();
       may_speak = !connection.handshake.owes_message();
     }
-    const bool retries =
-        connection.state == Connection::State::dialing || connection.handshake.owes_message();
-    next = std::min(next, retries ? retry_period(waited) : kLongestRetryPeriod);
+    next = std::min(next, connection.needs_retry() ? retry_period(waited) : kLongestRetryPeriod);
   }
   return next == Duration::max() ? kNever : now + next;
 }

@@ -44,14 +44,15 @@ class ShmTransport final : public Transport {
     void probe() noexcept override;
     void wake_peer() noexcept override;
     void note_sign_of_life();
+    bool needs_retry() const { return state == State::dialing || handshake.owes_message(); }
 
     ShmTransport& owner;
     State state = State::dialing;
     ContextAddress dialed;
     Handshake handshake;
-    Patience silence{Clock::now()};     // until it opens, the time since it began
-    std::optional<Duration> pinged_at;  // of that silence
-    uint32_t position_at_probe = 0;
+    Patience silence{Clock::now()};     // since the peer's last sign of life, or the first dial
+    std::optional<Duration> pinged_at;  // how long that silence was when we sent a ping
+    uint32_t position_at_probe = 0;     // of its ring; a record since then is a sign of life
     int error = 0;
     const char* cause = nullptr;
     Hook state_hook;
