@@ -75,9 +75,9 @@ class DeviceCopy final : public DeviceHandles {
                                         const void* target);
   static void look_at(Pull& pull) noexcept;
 
-  std::map<Key, std::optional<Time>> lent_;  // with the time of our request to unmap it
-  std::multimap<Key, Cached> cache_;         // one for each of our CUDA contexts
-  std::set<Key> unanswered_;                 // requests to unmap
+  std::map<Key, std::optional<Time>> lent_;  // with the time when we asked the peer to unmap it
+  std::multimap<Key, Cached> cache_;         // a mapping for each CUDA context that uses it
+  std::set<Key> unanswered_;                 // peers' requests to unmap
   std::unordered_map<const SingleCopySink*, Pull> pulls_;
   size_t copying_ = 0;
 };

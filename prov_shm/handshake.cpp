@@ -24,7 +24,8 @@ void Handshake::advance(State state) {
 }
 
 Signature Handshake::proof(bool by_caller, const ContextAddress& listener) const {
-  // Without a challenge, the caller has not heard the listener's nonce.
+  // Without a challenge, the caller has not heard the listener's nonce, so both take it as 0. The
+  // XOR and the maximum stand for the two nonces, and come out alike on either side.
   const uint64_t own = has_key() || state_ == State::sent_join ? nonce_ : 0;
   const uint64_t nonces = own ^ peer_nonce_;
   const uint64_t larger = std::max(own, peer_nonce_);
@@ -74,6 +75,7 @@ void Handshake::speak() {
   owes_message_ = is_shortage(error);
 }
 
+/// Takes in what a join or a welcome tells of the peer, and maps its segment.
 void Handshake::meet(const ControlMessage& message, const Descriptor& file) {
   if (!file) fail(FI_ENOMEM, "no descriptor was left for a peer's shared memory");
   if (message.ring >= kRings) throw Violation("a malformed handshake message");

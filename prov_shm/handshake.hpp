@@ -85,7 +85,7 @@ class Handshake {
   bool owes_message_ = false;
   const uint64_t nonce_ = random_word();
   uint64_t peer_nonce_ = 0;
-  Pass pass_;  // the caller's
+  Pass pass_;  // what the caller signs with; a listener derives the same
   ContextAddress peer_name_;
   PeerInfo peer_info_;
 };

@@ -8,7 +8,7 @@
 namespace netshm::shm {
 namespace {
 
-// One look at the socket is good for this long, because no pid is freed and reused so fast.
+// After we have seen the socket up, we trust the pid for this long: none is reused so fast.
 constexpr Duration kAliveFor = 1ms;
 
 bool copy_with(decltype(process_vm_readv) copy, pid_t pid, const IoList& local,

@@ -21,7 +21,7 @@ class Process {
   explicit Process(const Descriptor& socket) : socket_(socket) {}
 
   void identify(pid_t pid, uint64_t cookie, uint64_t cookie_address);
-  /// We learn this by trying. Seccomp or Yama may refuse at any time, and in one direction alone.
+  /// Only trying tells: seccomp or Yama may refuse copies at any time, and in one direction alone.
   bool readable();
   bool writable() { return may_write_ && readable(); }
 

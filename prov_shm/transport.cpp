@@ -172,7 +172,7 @@ Channel* ShmTransport::connect(const ContextAddress& peer, const char*& why_not)
   return &connection;
 }
 
-/// The peer's own call, if it has come first. A pair then needs one link and not two.
+/// The connection on which `peer` is calling us, if any. Using it spares the pair a second link.
 ShmTransport::Connection* ShmTransport::call_from(const ContextAddress& peer) {
   if (listening_ && await_readable(listener_.get(), kAtOnce)) accept_callers();
   const auto found = std::ranges::find_if(opening_, [&](const Connection& each) {

@@ -15,7 +15,8 @@ namespace {
 // Revoking a bias costs some microseconds, so a thread gets it only after so many entries in a row.
 constexpr uint32_t kStreakForBias = 512;
 
-std::atomic<const void*> never_biased = nullptr;  // the progress thread, once bias is enabled
+// The progress thread, which never becomes a bias owner. While this is null, no thread does.
+std::atomic<const void*> never_biased = nullptr;
 
 bool membarrier(int command) { return syscall(SYS_membarrier, command, 0, 0) == 0; }
 

@@ -25,7 +25,7 @@ namespace log {
 
 enum class Level { warn, info };
 
-/// Lines go out under the name of the first attached provider that FI_LOG_PROV lets through.
+/// Lines go out under the name of the provider attached last that FI_LOG_PROV lets through.
 void attach(const fi_provider* provider);
 void detach_all();
 /// For a process in which our fi_log is not that of the libfabric that loaded us. We then write to
