@@ -18,7 +18,7 @@ fi_ops_av_set AddressSet::set_ops = {
 };
 
 AddressSet::AddressSet(AddressVectorHandle& av, const fi_av_set_attr& attr, void* context)
-    : Fid(FI_CLASS_AV_SET, context), av_(&av) {
+    : Fid(FI_CLASS_AV_SET, context, &av), av_(av) {
   ops = &set_ops;
   // Every set can do everything, so naming some collectives saves nothing.
   allow_flags(attr.flags,
@@ -57,15 +57,15 @@ void AddressSet::append(fi_addr_t address) {
 }
 
 void AddressSet::append_range(fi_addr_t first, fi_addr_t last, uint64_t stride) {
-  const size_t extent = av_->extent();
+  const size_t extent = av_.extent();
   for (fi_addr_t next = first; next <= last && next < extent; next += std::min(stride, extent)) {
-    if (av_->find(next)) append(next);
+    if (av_.find(next)) append(next);
   }
 }
 
 const AddressSet& AddressSet::operand(const fid_av_set* other) const {
   const auto* set = object_behind<AddressSet>(other);
-  if (!set || set->av_.get() != av_.get()) {
+  if (!set || !set->is_child_of(av_)) {
     fail(FI_EINVAL, "`src` is not a set of the same address vector");
   }
   return *set;
@@ -86,7 +86,7 @@ int AddressSet::remove_by(const fid_av_set* other) {
 }
 
 int AddressSet::insert(fi_addr_t address) {
-  if (av_->index_of(address) != address || !av_->find(address)) {
+  if (av_.index_of(address) != address || !av_.find(address)) {
     fail(FI_EINVAL, "fi_av_set_insert: {:#x} is not in the address vector", address);
   }
   if (present_.contains(address)) fail(FI_EINVAL, "fi_av_set_insert: {:#x} is a member", address);

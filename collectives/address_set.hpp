@@ -15,7 +15,6 @@ class AddressSet final : public Fid<fid_av_set> {
  public:
   AddressSet(AddressVectorHandle& av, const fi_av_set_attr& attr, void* context);
 
-  const AddressVectorHandle& av() const { return *av_; }
   const std::vector<fi_addr_t>& members() const { return members_; }
   fi_addr_t address() const { return address_; }
   Bytes key() const { return key_; }
@@ -34,7 +33,7 @@ class AddressSet final : public Fid<fid_av_set> {
 
   static fi_ops_av_set set_ops;
 
-  Use<AddressVectorHandle> av_;
+  AddressVectorHandle& av_;
   const fi_addr_t address_ = new_collective_address();
   std::vector<std::byte> key_;
   std::vector<fi_addr_t> members_;

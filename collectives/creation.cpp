@@ -145,7 +145,7 @@ int join(EndpointHandle& endpoint, const fi_collective_addr& members, uint64_t f
   fid_mc*& result = required(out, "mc");
   allow_flags(flags, FI_SEND | FI_RECV, "fi_join_collective");
   const auto* set = object_behind<AddressSet>(members.set);
-  if (!set || &set->av() != core.av()) {
+  if (!set || !set->is_child_of(*core.av())) {
     fail(FI_EINVAL, "fi_join_collective: `set` is not a set of the endpoint's address vector");
   }
   EventQueue* events = core.event_queue();

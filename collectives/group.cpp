@@ -10,8 +10,8 @@ Hub::~Hub() {
 }
 
 Group::Group(EndpointHandle& endpoint, Membership membership, void* context)
-    : Fid(FI_CLASS_MC, context),
-      endpoint_(&endpoint),
+    : Fid(FI_CLASS_MC, context, &endpoint),
+      endpoint_(endpoint),
       hub_(Hub::of(endpoint)),
       self_(membership.self),
       labels_(std::move(membership.labels)),
@@ -35,8 +35,8 @@ Group::~Group() {
 
 int Group::close() {
   if (inherited()) return 0;
-  const Use<EndpointHandle> endpoint =
-      endpoint_;  // keeps the context and its lock alive after we are freed
+  // We are freed with the context's lock held, so the endpoint must stay open until we return.
+  const Use<EndpointHandle> endpoint = &endpoint_;
   Context& ctx = mailbox_.ctx();
   int result = 0;
   retry_with(ctx.lock(), [&] {

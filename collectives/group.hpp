@@ -78,7 +78,7 @@ class Group final : public Fid<fid_mc>, public Operation::Host, Directory::Entry
   void conclude_join(const Failure* failure);
   void launch(const Arguments& call, void* context);
 
-  Use<EndpointHandle> endpoint_;
+  EndpointHandle& endpoint_;
   Hub& hub_;
   const std::optional<Rank> self_;
   std::vector<uint64_t> labels_;

@@ -154,9 +154,8 @@ abi::AvOps av_ops = {
 AddressVectorHandle::AddressVectorHandle(Object& domain, std::string_view domain_name,
                                          const AddressFormat& format, fi_av_attr& attr,
                                          SetOpener set_opener, void* context)
-    : Fid(FI_CLASS_AV, context),
+    : Fid(FI_CLASS_AV, context, &domain),
       AddressVector(format, checked_attributes(attr), domain_name),
-      domain_(&domain),
       set_opener_(set_opener) {
   ops = reinterpret_cast<fi_ops_av*>(&av_ops);
   if (attr.type == FI_AV_UNSPEC) attr.type = FI_AV_TABLE;

@@ -15,14 +15,12 @@ class AddressVectorHandle final : public Fid<fid_av>, public AddressVector {
   AddressVectorHandle(Object& domain, std::string_view domain_name, const AddressFormat& format,
                       fi_av_attr& attr, SetOpener set_opener, void* context);
 
-  const Object& domain() const { return *domain_; }
   int bind(struct fid* other, uint64_t flags) override;
   int open_set(fi_av_set_attr* attr, fid_av_set** out, void* context) {
     return set_opener_ ? set_opener_(*this, required(attr, "attr"), out, context) : -FI_ENOSYS;
   }
 
  private:
-  Use<Object> domain_;
   const SetOpener set_opener_;
   std::vector<fi_addr_t> map_;  // a named AV's map_addr, where applications read the n-th address
 };

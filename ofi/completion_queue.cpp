@@ -36,12 +36,10 @@ fi_ops_cq CompletionQueue::cq_ops = {
 CompletionQueue::CompletionQueue(Object& domain, DueWork& triggers, uint32_t api_version,
                                  fi_cq_attr& attr, void* context,
                                  std::unique_ptr<CompletionOwner> owner)
-    : Fid(FI_CLASS_CQ, context),
-      Waitable(attr.wait_obj, attr.wait_set, &triggers),
+    : Fid(FI_CLASS_CQ, context, &domain, attr.wait_obj, attr.wait_set, &triggers),
       buffer_(attr.size, wait_object(), std::move(owner)),
       has_threshold_(load<unsigned>(&attr.wait_cond) == FI_CQ_COND_THRESHOLD),
-      api_version_(api_version),
-      domain_(&domain) {
+      api_version_(api_version) {
   allow_flags(attr.flags, FI_AFFINITY | (buffer_.has_owner() ? FI_PEER : 0), "fi_cq_open");
   if (load<unsigned>(&attr.format) > FI_CQ_FORMAT_TAGGED)
     fail(FI_EINVAL, "fi_cq_open: unknown format");

@@ -6,17 +6,15 @@
 namespace netshm {
 
 /// fi_cq(3), over the engine's CompletionBuffer. Thread-safe.
-class CompletionQueue final : public Fid<fid_cq>, public Waitable {
+class CompletionQueue final : public Fid<fid_cq, Waitable> {
  public:
   CompletionQueue(Object& domain, DueWork& triggers, uint32_t api_version, fi_cq_attr& attr,
                   void* context, std::unique_ptr<CompletionOwner> owner);
   ~CompletionQueue() override { leave_wait_set(); }
 
-  const Object& domain() const { return *domain_; }
   CompletionBuffer& buffer() { return buffer_; }
 
   bool has_news(Asker asker) override;
-  int control(int command, void* argument) override { return control_wait(command, argument); }
 
  private:
   ssize_t read(void* out, size_t count);
@@ -54,7 +52,6 @@ class CompletionQueue final : public Fid<fid_cq>, public Waitable {
 
   const bool has_threshold_;
   const uint32_t api_version_;
-  Use<Object> domain_;
 };
 
 /// fi_cq_strerror and fi_eq_strerror: `message`, in the caller's buffer if there is one.

@@ -15,11 +15,9 @@ fi_ops_cntr Counter::counter_ops = {
 
 Counter::Counter(Object& domain, DueWork& triggers, DomainCounters& domain_counters,
                  const fi_cntr_attr& attr, void* context, Owner owner)
-    : Fid(FI_CLASS_CNTR, context),
-      Waitable(attr.wait_obj, attr.wait_set, &triggers),
+    : Fid(FI_CLASS_CNTR, context, &domain, attr.wait_obj, attr.wait_set, &triggers),
       domain_counters_(domain_counters),
-      owner_(std::move(owner)),
-      domain_(&domain) {
+      owner_(std::move(owner)) {
   allow_flags(attr.flags, owner_ ? FI_PEER : 0, "fi_cntr_open");
   if (load<unsigned>(&attr.events) != FI_CNTR_EVENTS_COMP) {
     fail(FI_ENOSYS, "fi_cntr_open: only FI_CNTR_EVENTS_COMP can be counted");

@@ -6,7 +6,7 @@
 namespace netshm {
 
 /// fi_cntr(3). Thread-safe.
-class Counter final : public Fid<fid_cntr>, public Waitable, public Listener, public EventCounter {
+class Counter final : public Fid<fid_cntr, Waitable>, public Listener, public EventCounter {
  public:
   /// With FI_PEER, this passes each count on to the counter of the owner; see fi_peer(3).
   using Owner = std::function<void(bool succeeded)>;
@@ -15,7 +15,6 @@ class Counter final : public Fid<fid_cntr>, public Waitable, public Listener, pu
           const fi_cntr_attr& attr, void* context, Owner owner);
   ~Counter() override;
 
-  const Object& domain() const { return *domain_; }
   void count(bool succeeded) final;
   void count_many(uint64_t successes) final;
   void wake_sleepers() final { notify(); }
@@ -43,7 +42,6 @@ class Counter final : public Fid<fid_cntr>, public Waitable, public Listener, pu
 
   bool has_news(Asker asker) override;
   int close() override;
-  int control(int command, void* argument) override { return control_wait(command, argument); }
 
  private:
   struct Watch {
@@ -66,7 +64,6 @@ class Counter final : public Fid<fid_cntr>, public Waitable, public Listener, pu
   bool news_for_poll_ = false;
   DomainCounters& domain_counters_;
   const Owner owner_;
-  Use<Object> domain_;
 };
 
 }  // namespace netshm

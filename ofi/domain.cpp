@@ -9,8 +9,8 @@ netshm_ops_memory Domain::memory_ops = {
 };
 
 Domain::Domain(Fabric& fabric, const fi_info& info, void* context)
-    : Fid(FI_CLASS_DOMAIN, context),
-      fabric_(&fabric),
+    : Fid(FI_CLASS_DOMAIN, context, &fabric),
+      fabric_(fabric),
       name_(info.domain_attr->name ? info.domain_attr->name : ""),
       key_(key_in(info.domain_attr, Secret::from_text(settings_.auth_key))),
       caps_(caps_of(info)),

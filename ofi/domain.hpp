@@ -17,8 +17,8 @@ namespace netshm {
 /// paths, so a peer that comes late sees all that came before it.
 class Domain : public Fid<fid_domain> {
  public:
-  const Fabric& fabric() const { return *fabric_; }
-  const Composition& composition() const { return fabric_->composition(); }
+  const Fabric& fabric() const { return fabric_; }
+  const Composition& composition() const { return fabric_.composition(); }
   const std::string& name() const { return name_; }
   const Settings& settings() const { return settings_; }
   const Secret& key() const { return key_; }
@@ -40,7 +40,7 @@ class Domain : public Fid<fid_domain> {
   template <class Class>
   Class& own(const void* handle, const char* name) const {
     auto* object = object_behind<Class>(handle);
-    if (!object || &object->domain() != this) fail(FI_EINVAL, "not {} of this domain", name);
+    if (!object || !object->is_child_of(*this)) fail(FI_EINVAL, "not {} of this domain", name);
     return *object;
   }
 
@@ -58,7 +58,7 @@ class Domain : public Fid<fid_domain> {
 
   static netshm_ops_memory memory_ops;
 
-  Use<Fabric> fabric_;
+  const Fabric& fabric_;
   Use<EventQueue> event_queue_;
   const Settings settings_ = Settings::from_environment();
   const std::string name_;

@@ -12,9 +12,7 @@ fi_ops_eq EventQueue::eq_ops = {
 };
 
 EventQueue::EventQueue(Object& fabric, const fi_eq_attr& attr, void* context)
-    : Fid(FI_CLASS_EQ, context),
-      Waitable(attr.wait_obj, attr.wait_set, nullptr),
-      fabric_(&fabric),
+    : Fid(FI_CLASS_EQ, context, &fabric, attr.wait_obj, attr.wait_set, nullptr),
       capacity_(std::max<size_t>(attr.size, 1024)) {
   allow_flags(attr.flags, FI_WRITE | FI_AFFINITY, "fi_eq_open");
   ops = &eq_ops;

@@ -8,7 +8,7 @@
 namespace netshm {
 
 /// fi_eq(3). fi_eq_write can fill it to the size that was asked for, or to 1024. Thread-safe.
-class EventQueue final : public Fid<fid_eq>, public Waitable {
+class EventQueue final : public Fid<fid_eq, Waitable> {
  public:
   EventQueue(Object& fabric, const fi_eq_attr& attr, void* context);
   ~EventQueue() override { leave_wait_set(); }
@@ -17,7 +17,6 @@ class EventQueue final : public Fid<fid_eq>, public Waitable {
   void post(uint32_t event, const fi_eq_entry& entry, const Failure* failure);
 
   bool has_news(Asker asker) override;
-  int control(int command, void* argument) override { return control_wait(command, argument); }
 
  private:
   struct Event {
@@ -38,7 +37,6 @@ class EventQueue final : public Fid<fid_eq>, public Waitable {
 
   static fi_ops_eq eq_ops;
 
-  Use<Object> fabric_;
   const size_t capacity_;
   Lock lock_;
   std::deque<Event> events_;

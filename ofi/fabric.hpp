@@ -11,7 +11,7 @@ namespace netshm {
 class Fabric : public Fid<fid_fabric> {
  public:
   Fabric(const Composition& composition, const char* name, fi_ops_fabric& table, void* context)
-      : Fid(FI_CLASS_FABRIC, context), composition_(composition), name_(name) {
+      : Fid(FI_CLASS_FABRIC, context, nullptr), composition_(composition), name_(name) {
     ops = &table;
   }
 

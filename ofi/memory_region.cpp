@@ -10,8 +10,8 @@ constexpr uint64_t kRemoteAccess = FI_REMOTE_READ | FI_REMOTE_WRITE;
 class MemoryRegion final : public Fid<fid_mr> {
  public:
   MemoryRegion(Domain& domain, const struct fi_mr_attr& attr, MutableBytes memory, Place place)
-      : Fid(FI_CLASS_MR, attr.context),
-        domain_(&domain),
+      : Fid(FI_CLASS_MR, attr.context, &domain),
+        domain_(domain),
         entry_{.key = attr.requested_key,
                .start = memory.data(),
                .size = memory.size(),
@@ -63,22 +63,22 @@ class MemoryRegion final : public Fid<fid_mr> {
   }
 
  private:
-  RegionTable& table() const { return domain_->regions(); }
+  RegionTable& table() const { return domain_.regions(); }
   bool is_listed() const { return entry_.access != 0; }
 
   /// shm may move the pages, and that must be over before a NIC may pin them.
   void offer_to_paths(MutableBytes memory) {
-    if (const auto move = domain_->composition().move_region) {
-      move_ = move(memory, is_listed(), domain_->settings());
+    if (const auto move = domain_.composition().move_region) {
+      move_ = move(memory, is_listed(), domain_.settings());
     }
     entry_.moved = move_ && move_->has_moved;
-    if (table().pages_stay()) pinned_ = domain_->provider().add_region(memory);
+    if (table().pages_stay()) pinned_ = domain_.provider().add_region(memory);
     if (!pinned_) return;
     entry_.pinned = pinned_->id;
     mem_desc = pinned_->descriptor();
   }
 
-  Use<Domain> domain_;
+  Domain& domain_;
   MrEntry entry_;  // as it was registered
   std::unique_ptr<RegionMove> move_;
   std::unique_ptr<PinnedRegion> pinned_;

@@ -11,12 +11,18 @@
 
 namespace netshm {
 
+/// A pointer that makes fi_close of its target fail with -FI_EBUSY. It never frees the target.
+template <class T>
+using Use = boost::intrusive_ptr<T>;
+
 /// What every fid can do. Methods refuse by throwing Error.
 class Object {
  public:
   Object(const Object&) = delete;
   Object& operator=(const Object&) = delete;
   virtual ~Object() = default;
+
+  bool is_child_of(const Object& other) const { return parent_.get() == &other; }
 
   virtual int close() {
     if (inherited()) return 0;
@@ -39,24 +45,22 @@ class Object {
   }
 
  protected:
-  Object() = default;
+  /// `parent` is what this is opened from, and cannot be closed before it. Only a fabric has none.
+  explicit Object(Object* parent) : parent_(parent) {}
   /// The last step of fi_close, which passes the result on. The object is freed even on an error.
   virtual int finish() { return 0; }
-  /// Whether we are in a forked child and the parent made this object. The parent still uses its
-  /// sockets and shared memory, so the child must not tear them down.
+  /// Whether we are in a forked child and an ancestor made this object. That process still uses
+  /// its sockets and shared memory, so the child must not tear them down.
   bool inherited() const { return fork_depth_ != fork_depth(); }
 
  private:
   friend void intrusive_ptr_add_ref(Object* object) { ++object->users_; }
   friend void intrusive_ptr_release(Object* object) { --object->users_; }
 
+  const Use<Object> parent_;
   std::atomic<int> users_ = 0;
   const unsigned fork_depth_ = fork_depth();
 };
-
-/// A pointer that makes fi_close of its target fail with -FI_EBUSY. It never frees the target.
-template <class T>
-using Use = boost::intrusive_ptr<T>;
 
 /// What a C entry point does about pthread_cancel. See core/os/cancellation.hpp.
 enum class CallKind {
@@ -111,8 +115,8 @@ inline constexpr struct Unsupported {
 } kUnsupported;
 
 /// An Object that is also the C structure `CFid`, such as fid_cq, which applications hold.
-template <class CFid>
-class Fid : public Object, public CFid {
+template <class CFid, class Base = Object>
+class Fid : public Base, public CFid {
  public:
   using Handle = CFid;
 
@@ -125,7 +129,10 @@ class Fid : public Object, public CFid {
   }
 
  protected:
-  Fid(size_t fid_class, void* context) : CFid{} { this->fid = {fid_class, context, &fid_ops}; }
+  Fid(size_t fid_class, void* context, Object* parent, const auto&... more_for_base)
+      : Base(parent, more_for_base...), CFid{} {
+    this->fid = {fid_class, context, &fid_ops};
+  }
 
  private:
   static inline fi_ops fid_ops = {
@@ -140,7 +147,7 @@ class Fid : public Object, public CFid {
 
 template <class Class>
 Class* object_behind(const void* handle) {
-  return Fid<typename Class::Handle>::template behind<Class>(static_cast<const fid*>(handle));
+  return Class::template behind<Class>(static_cast<const fid*>(handle));
 }
 
 inline void allow_flags(uint64_t flags, uint64_t known, const char* call) {

@@ -25,8 +25,7 @@ fi_ops_poll PollSet::poll_ops = {
     .poll_del = entry<&PollSet::remove>,
 };
 
-PollSet::PollSet(Object& domain, const fi_poll_attr& attr)
-    : Fid(FI_CLASS_POLL, nullptr), domain_(&domain) {
+PollSet::PollSet(Object& domain, const fi_poll_attr& attr) : Fid(FI_CLASS_POLL, nullptr, &domain) {
   allow_flags(attr.flags, 0, "fi_poll_open");
   ops = &poll_ops;
 }
@@ -71,7 +70,7 @@ int PollSet::add(struct fid* handle, uint64_t /*flags*/) {
     fail(FI_EINVAL, "fi_poll_add: not a queue or counter of this provider");
   const Lock::Guard guard(lock_);
   if (std::ranges::find(members_, handle, &Member::handle) != members_.end()) return -FI_EALREADY;
-  members_.push_back({handle, waitable, dynamic_cast<Object*>(waitable)});
+  members_.push_back({handle, waitable});
   return 0;
 }
 

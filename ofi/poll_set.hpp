@@ -13,8 +13,7 @@ class PollSet : public Fid<fid_poll> {
  private:
   struct Member {
     const struct fid* handle;
-    Waitable* waitable;
-    Use<Object> use;
+    Use<Waitable> waitable;
   };
 
   int poll(void** contexts, int count);
@@ -25,7 +24,6 @@ class PollSet : public Fid<fid_poll> {
 
   static fi_ops_poll poll_ops;
 
-  Use<Object> domain_;
   Lock lock_;
   std::vector<Member> members_;
   size_t first_ = 0;  // rotates, so that a short array starves no member

@@ -29,7 +29,7 @@ class DueWork {
 
 /// What completion queues, counters, event queues and wait sets share: a way to sleep, and the
 /// contexts that they *drive*, which means that reading the object polls them. Thread-safe.
-class Waitable {
+class Waitable : public Object {
  public:
   /// A context is driven until every `binder` that added it has removed it. The context must have
   /// started, and must not be locked. If adding throws, nothing has changed.
@@ -51,10 +51,12 @@ class Waitable {
   WaitObject* wait_object() const { return wait_; }
   /// Calls Context::arm for each context. Returns when to poll at the latest.
   virtual Time arm_contexts(bool wakes_for_room);
+  /// FI_GETWAIT and FI_GETWAITOBJ.
+  int control(int command, void* argument) override;
 
  protected:
-  Waitable(const fi_wait_obj& kind, fid_wait* set, DueWork* triggers);
-  ~Waitable();
+  Waitable(Object* parent, const fi_wait_obj& kind, fid_wait* set, DueWork* triggers);
+  ~Waitable() override;
   /// A derived class joins at the end of its constructor and leaves in its destructor, since
   /// another thread may call has_news() through the wait set at any time in between.
   void join_wait_set();
@@ -69,8 +71,6 @@ class Waitable {
     idle_polls_.note([this] { return activity(); });
   }
 
-  /// FI_GETWAIT and FI_GETWAITOBJ.
-  int control_wait(int command, void* argument);
   void require_wait_object() const;
   /// Polls and sleeps until `done`. Returns false after `timeout` milliseconds. Without a wait
   /// object it spins, because applications wait on such counters although fi_cntr(3) forbids that.
@@ -98,7 +98,7 @@ class Waitable {
 };
 
 /// fi_poll(3): one wait object for several waitables. Waiting on any of them polls them all.
-class WaitSet final : public Fid<fid_wait>, public Waitable {
+class WaitSet final : public Fid<fid_wait, Waitable> {
  public:
   WaitSet(Object& fabric, const fi_wait_attr& attr);
 
@@ -107,14 +107,12 @@ class WaitSet final : public Fid<fid_wait>, public Waitable {
   uint64_t activity() override;
   Time arm_contexts(bool wakes_for_room) override;
   bool has_news(Asker asker) override;
-  int control(int command, void* argument) override { return control_wait(command, argument); }
 
  private:
   int wait(int timeout);
 
   static fi_ops_wait wait_ops;
 
-  Use<Object> fabric_;
   Observers<Waitable> members_;
 };
 

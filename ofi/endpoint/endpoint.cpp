@@ -48,7 +48,7 @@ std::vector<ReceiveQueue*> Endpoint::receive_queues() const {
 bool Endpoint::bind_queue_or_counter(const struct fid* other, uint64_t flags) {
   const auto bind_both = [&](auto& object, uint64_t events) {
     allow_flags(flags, events | FI_SELECTIVE_COMPLETION, "fi_ep_bind");
-    if (&object.domain() != &domain()) fail(FI_EDOMAIN, "fi_ep_bind: an object of another domain");
+    if (!object.is_child_of(domain())) fail(FI_EDOMAIN, "fi_ep_bind: an object of another domain");
     if (tx_) tx_->require_room_for(object, flags);
     if (rx_) rx_->require_room_for(object, flags);
     if (tx_) tx_->bind(object, flags);
@@ -74,7 +74,7 @@ int Endpoint::bind(struct fid* other, uint64_t flags) {
     if (enabled_) attach_bindings();
   } else if (auto* receive = object_behind<SharedReceive>(other)) {
     if (enabled_) fail(FI_EOPBADSTATE, "fi_ep_bind: the endpoint has a receive queue already");
-    if (shared_receive_ || parent_ || &receive->domain() != &domain()) {
+    if (shared_receive_ || parent_ || !receive->is_child_of(domain())) {
       fail(FI_EINVAL,
            "fi_ep_bind: an ordinary endpoint takes one shared context, of its own domain");
     }

@@ -35,9 +35,7 @@ ContextConfig context_config(const Domain& domain, const fi_info& info) {
 }  // namespace
 
 EndpointCore::EndpointCore(Domain& domain, const fi_info& info, size_t contexts)
-    : domain_(&domain),
-      entry_inject_size_(inject_size_of(domain, info)),
-      max_sizes_(kLargestSizes) {
+    : domain_(domain), entry_inject_size_(inject_size_of(domain, info)), max_sizes_(kLargestSizes) {
   if (info.ep_attr && info.ep_attr->type != FI_EP_RDM && info.ep_attr->type != FI_EP_UNSPEC) {
     fail(FI_EINVAL, "ep_attr->type is not FI_EP_RDM");
   }
@@ -59,14 +57,14 @@ EndpointCore::EndpointCore(Domain& domain, const fi_info& info, size_t contexts)
 }
 
 EndpointCore::~EndpointCore() {
-  for (const auto& each : contexts_) domain_->domain_counters().remove(*each);
+  for (const auto& each : contexts_) domain_.domain_counters().remove(*each);
   if (started_) stop_inspecting(*started_);
 }
 
 bool EndpointCore::bind(const fid* other) {
   if (auto* av = object_behind<AddressVectorHandle>(other)) {
     if (av_.get() == av) return true;
-    if (av_ || &av->domain() != domain_.get()) {
+    if (av_ || !av->is_child_of(domain_)) {
       fail(FI_EINVAL, "fi_ep_bind: an endpoint takes one address vector, of its own domain");
     }
     av_ = av;
@@ -90,10 +88,10 @@ void EndpointCore::start() {
     each->permit_device_p2p(device_options_.permits_p2p());
   }
   for (size_t i = 0; i < contexts(); ++i) ctx(i).start(*av_, paths_->transports(i), thread);
-  for (const auto& each : contexts_) domain_->domain_counters().add(*each);
-  started_.emplace(InspectedEndpoint{domain_->composition().name,
-                                     domain_->provider().format().to_text(address()),
-                                     domain_->settings(), contexts_});
+  for (const auto& each : contexts_) domain_.domain_counters().add(*each);
+  started_.emplace(InspectedEndpoint{domain_.composition().name,
+                                     domain_.provider().format().to_text(address()),
+                                     domain_.settings(), contexts_});
   start_inspecting(*started_);
 }
 
@@ -107,14 +105,14 @@ int EndpointCore::get_name(void* out, size_t* size) const {
 
 int EndpointCore::set_name(const void* name, size_t size) {
   require_unstarted("fi_setname");
-  const auto parsed = name ? domain_->provider().format().parse(name, size) : std::nullopt;
+  const auto parsed = name ? domain_.provider().format().parse(name, size) : std::nullopt;
   if (!parsed) fail(FI_EINVAL, "fi_setname: the address is not in this domain's format");
   if (parsed->may_be(address())) return 0;
   EndpointConfig renamed = config_;
   renamed.name = *parsed;
   renamed.name_is_exact = true;
   renamed.shared_memory = paths_->shared_memory_permitted();
-  paths_ = domain_->provider().open(renamed);
+  paths_ = domain_.provider().open(renamed);
   return 0;
 }
 

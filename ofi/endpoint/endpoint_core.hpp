@@ -23,11 +23,11 @@ class EndpointCore {
   AddressVectorHandle* av() const { return av_.get(); }
   /// The event queue of the endpoint, or else that of the domain, or null.
   EventQueue* event_queue() const {
-    return event_queue_ ? event_queue_.get() : domain_->event_queue();
+    return event_queue_ ? event_queue_.get() : domain_.event_queue();
   }
   const Address& address() const { return paths_->name(); }
   /// As fi_getname gives it, with the token in its bytes.
-  Address whole_address() const { return domain_->provider().format().for_application(address()); }
+  Address whole_address() const { return domain_.provider().format().for_application(address()); }
   /// Null until the first collective group is made. Guarded by the context's lock.
   std::unique_ptr<CollectiveState>& collective_state() { return collective_state_; }
   size_t inject_size(Kind kind) const { return inject_sizes_[slot_of(kind)]; }
@@ -53,7 +53,7 @@ class EndpointCore {
   void require_unstarted(const char* call) const;
   size_t inject_ceiling() const { return paths_->inject_ceiling(entry_inject_size_); }
 
-  Use<Domain> domain_;
+  Domain& domain_;
   Use<AddressVectorHandle> av_;
   Use<EventQueue> event_queue_;
   EndpointConfig config_;
@@ -61,7 +61,7 @@ class EndpointCore {
   Sizes inject_sizes_{};
   std::array<bool, 4> inject_size_chosen_{};
   Sizes max_sizes_{};
-  DeviceOptions device_options_{domain_->locator()};
+  DeviceOptions device_options_{domain_.locator()};
   std::unique_ptr<ProviderEndpoint> paths_;  // it outlives the contexts
   std::mutex start_mutex_;
   std::atomic<bool> configured_ = false;  // start() has begun, so the options are fixed

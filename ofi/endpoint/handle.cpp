@@ -68,7 +68,7 @@ fi_ops_cm EndpointHandle::cm_ops = {
 };
 
 EndpointHandle::EndpointHandle(size_t fid_class, Domain& domain, uint64_t caps, void* context)
-    : Fid(fid_class, context), caps_(caps), domain_(&domain) {
+    : Fid(fid_class, context, &domain), caps_(caps), domain_(domain) {
   ops = &endpoint_ops;
   cm = &cm_ops;
   domain.locator().settle();
@@ -82,7 +82,7 @@ EndpointHandle::EndpointHandle(size_t fid_class, Domain& domain, uint64_t caps, 
 }
 
 void EndpointHandle::drop_triggered_work() {
-  domain_->triggers().remove_if(
+  domain_.triggers().remove_if(
       [this](const auto& work, const Counter&) { return work.owner == this; });
 }
 
@@ -158,7 +158,7 @@ int EndpointHandle::start(const Request& request) {
 
 void EndpointHandle::locate(Request& request, const Descriptors& descs) const {
   const bool reads = request.kind == Kind::read;
-  if (const hmem::Locator& locator = domain_->locator(); locator.meets_devices()) {
+  if (const hmem::Locator& locator = domain_.locator(); locator.meets_devices()) {
     request.data_places = locator.of(request.data, descs.local);
     request.result_places = locator.of(request.result, reads ? descs.local : descs.result);
     request.compare_places = locator.of(request.compare, descs.compare);
@@ -270,7 +270,7 @@ int EndpointHandle::control(int command, void* argument) {
 }
 
 ssize_t EndpointHandle::cancel(void* context) {
-  if (domain_->triggers().cancel(context, this)) return 0;
+  if (domain_.triggers().cancel(context, this)) return 0;
   if (!routes_.receive) return 0;  // a send that was accepted always runs its course
   const Lock::Guard guard(routes_.receive->lock);
   return routes_.receive->cancel(context);
@@ -321,7 +321,7 @@ int EndpointHandle::set_name(void* name, size_t size) {
 }
 
 int EndpointHandle::join(const void* address, uint64_t flags, fid_mc** out, void* context) {
-  const CollectiveCalls* calls = domain_->composition().collectives;
+  const CollectiveCalls* calls = domain_.composition().collectives;
   if (!calls || !(flags & FI_COLLECTIVE)) return -FI_ENOSYS;  // there is no multicast
   const auto& members = required(static_cast<const fi_collective_addr*>(address), "addr");
   return calls->join(*this, members, flags & ~FI_COLLECTIVE, out, context);
@@ -329,7 +329,7 @@ int EndpointHandle::join(const void* address, uint64_t flags, fid_mc** out, void
 
 int EndpointHandle::open_ops(const char* name, uint64_t flags, void** out, void* /*context*/) {
   const std::string_view wanted = &required(name, "name");
-  const CollectiveCalls* calls = domain_->composition().collectives;
+  const CollectiveCalls* calls = domain_.composition().collectives;
   void* table = wanted == NETSHM_OPS_STATS ? &stats_ops : nullptr;
   if (calls && wanted == calls->extension_name) table = calls->extension;
   if (!table) return -FI_ENOSYS;

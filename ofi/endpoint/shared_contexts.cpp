@@ -5,7 +5,7 @@
 namespace netshm {
 
 SharedTransmit::SharedTransmit(Domain& domain, void* context)
-    : Fid(FI_CLASS_STX_CTX, context), domain_(&domain) {
+    : Fid(FI_CLASS_STX_CTX, context, &domain) {
   static fi_ops_ep none = {sizeof(fi_ops_ep), kUnsupported, kUnsupported, kUnsupported,
                            kUnsupported,      kUnsupported, kUnsupported, kUnsupported};
   ops = &none;

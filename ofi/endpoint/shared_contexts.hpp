@@ -13,9 +13,6 @@ class SharedTransmit final : public Fid<fid_stx> {
   int control(int command, void* argument) override {
     return command == FI_ENABLE ? 0 : Object::control(command, argument);
   }
-
- private:
-  Use<Domain> domain_;
 };
 
 /// fi_srx_context: one receive queue for several endpoints. A receive completes at the endpoint
