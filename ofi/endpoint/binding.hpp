@@ -1,47 +1,45 @@
 #pragma once
 
-#include "ofi/completion_queue.hpp"
-#include "ofi/counter.hpp"
-#include "ofi/endpoint/endpoint_core.hpp"
+#include "ofi/domain.hpp"
 
 namespace netshm {
 
-/// The queue and counters that are bound to one direction of an endpoint.
-class EndpointSide {
+/// The completion queues and counters that are bound to an endpoint. A context of a scalable
+/// endpoint has only one direction, and ignores the flags of the other.
+class EndpointBindings {
  public:
-  explicit EndpointSide(bool transmit) : transmit_(transmit) {}
-  EndpointSide(const EndpointSide&) = delete;
-  EndpointSide& operator=(const EndpointSide&) = delete;
-  ~EndpointSide() { disconnect(); }
+  EndpointBindings(const Domain& domain, bool transmits, bool receives)
+      : domain_(domain), transmits_(transmits), receives_(receives) {}
 
-  /// Each heeds the flags of this direction, and ignores the rest. The caller asks both directions
-  /// for room before it binds either, so that a refused fi_ep_bind binds nothing.
-  void require_room_for(const CompletionQueue& queue, uint64_t flags) const;
-  void require_room_for(const Counter& counter, uint64_t flags) const;
-  void bind(CompletionQueue& queue, uint64_t flags);
-  void bind(Counter& counter, uint64_t flags);
-  bool empty() const { return uses_.empty(); }
+  bool transmits() const { return transmits_; }
+  bool receives() const { return receives_; }
+  bool empty() const { return waitables_.empty(); }
 
-  /// Has the context report to this queue and these counters. It must come before the context
-  /// starts, or the first events could be missed.
+  /// Takes a completion queue or a counter; returns false for anything else. If it throws, it has
+  /// bound nothing.
+  bool bind(const fid* other, uint64_t flags);
+  /// Has the context report to these queues and counters. It must come before the context starts,
+  /// or the first events could be missed.
   void connect(Context& ctx);
-  /// From now on reading the queue, a counter or `events` polls the context, which has started.
+  /// From now on reading a queue, a counter or `events` polls the context, which has started.
   void drive(EventQueue* events);
-  /// Also makes the context let go of this direction's buffers.
+  /// Lets go of the queues and counters, and makes the context let go of the application's buffers.
   void disconnect();
 
  private:
-  using Slot = EventCounter* Bindings::*;
+  uint64_t events_in(uint64_t flags, uint64_t known, const Object& object) const;
+  void bind(CompletionQueue& queue, uint64_t flags);
+  void bind(Counter& counter, uint64_t flags);
 
-  bool is_meant_by(uint64_t flags) const { return flags & (transmit_ ? FI_TRANSMIT : FI_RECV); }
-  std::vector<Slot> counters_meant_by(uint64_t flags) const;
-
-  const bool transmit_;
-  Bindings bindings_;
-  bool foreign_ = false;  // the queue or a counter belongs to an fi_peer(3) owner
+  const Domain& domain_;
+  const bool transmits_;
+  const bool receives_;
+  Bindings tx_;
+  Bindings rx_;
+  uint64_t counted_events_ = 0;
+  bool foreign_ = false;  // a queue or a counter belongs to an fi_peer(3) owner
   Context* ctx_ = nullptr;
-  std::vector<Use<Object>> uses_;
-  std::vector<Waitable*> waitables_;
+  std::vector<Use<Waitable>> waitables_;
 };
 
 }  // namespace netshm

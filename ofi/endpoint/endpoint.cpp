@@ -6,8 +6,7 @@ Endpoint::Endpoint(Domain& domain, const fi_info& info, void* context)
     : EndpointHandle(FI_CLASS_EP, domain, caps_of(info), context),
       own_core_(std::make_unique<EndpointCore>(domain, info, 1)),
       ctx_(own_core_->ctx(0)),
-      tx_(true),
-      rx_(false) {
+      bindings_(domain, true, true) {
   core_ = own_core_.get();
   contexts_ = {&ctx_};
   set_default_flags(info.tx_attr, info.rx_attr);
@@ -19,11 +18,11 @@ Endpoint::Endpoint(EndpointHandle& parent, size_t index, const fi_tx_attr* tx, c
                      context),
       parent_(&parent),
       opened_(&opened),
-      ctx_(parent.core()->ctx(index)) {
+      ctx_(parent.core()->ctx(index)),
+      bindings_(domain(), tx != nullptr, tx == nullptr) {
   core_ = parent.core();
   contexts_ = {&ctx_};
   set_default_flags(tx, rx);
-  (tx ? tx_ : rx_).emplace(tx != nullptr);
   if (opened.exchange(true)) fail(FI_EBUSY, "context {} is open already", index);
 }
 
@@ -35,33 +34,13 @@ Endpoint::~Endpoint() {
 /// of the scalable endpoint waits for them.
 int Endpoint::finish() {
   drop_triggered_work();
-  tx_.reset();
-  rx_.reset();
+  bindings_.disconnect();
   return parent_ ? 0 : Context::drain(contexts_);
 }
 
 std::vector<ReceiveQueue*> Endpoint::receive_queues() const {
-  if (!rx_) return {};
+  if (!bindings_.receives()) return {};
   return {&ctx_.receives()};
-}
-
-bool Endpoint::bind_queue_or_counter(const struct fid* other, uint64_t flags) {
-  const auto bind_both = [&](auto& object, uint64_t events) {
-    allow_flags(flags, events | FI_SELECTIVE_COMPLETION, "fi_ep_bind");
-    if (!object.is_child_of(domain())) fail(FI_EDOMAIN, "fi_ep_bind: an object of another domain");
-    if (tx_) tx_->require_room_for(object, flags);
-    if (rx_) rx_->require_room_for(object, flags);
-    if (tx_) tx_->bind(object, flags);
-    if (rx_) rx_->bind(object, flags);
-  };
-  if (auto* queue = object_behind<CompletionQueue>(other)) {
-    bind_both(*queue, FI_TRANSMIT | FI_RECV);
-  } else if (auto* counter = object_behind<Counter>(other)) {
-    bind_both(*counter, FI_SEND | FI_RECV | FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE);
-  } else {
-    return false;
-  }
-  return true;
 }
 
 int Endpoint::bind(struct fid* other, uint64_t flags) {
@@ -70,7 +49,7 @@ int Endpoint::bind(struct fid* other, uint64_t flags) {
   const std::lock_guard guard(binding_mutex_);
   // fi_endpoint(3) has all binding come before fi_enable. Sandia OpenSHMEM binds its counters and
   // its transmit context afterwards, which libfabric's own providers allow.
-  if (bind_queue_or_counter(other, flags) || core_->bind(other)) {
+  if (bindings_.bind(other, flags) || core_->bind(other)) {
     if (enabled_) attach_bindings();
   } else if (auto* receive = object_behind<SharedReceive>(other)) {
     if (enabled_) fail(FI_EOPBADSTATE, "fi_ep_bind: the endpoint has a receive queue already");
@@ -89,12 +68,11 @@ int Endpoint::bind(struct fid* other, uint64_t flags) {
 }
 
 void Endpoint::attach_bindings() {
-  if (tx_) tx_->connect(ctx_);
-  if (rx_) rx_->connect(ctx_);
+  bindings_.connect(ctx_);
   core_->start();
-  EventQueue* events = caps() & FI_COLLECTIVE ? core_->event_queue() : nullptr;
-  if (tx_) tx_->drive(events);
-  if (rx_) rx_->drive(nullptr);
+  // An application that waits for fi_join_collective reads only the event queue.
+  const bool joins = caps() & FI_COLLECTIVE && bindings_.transmits();
+  bindings_.drive(joins ? core_->event_queue() : nullptr);
 }
 
 void Endpoint::enable() {
@@ -102,15 +80,14 @@ void Endpoint::enable() {
   if (enabled_) return;
   if (!core_->av()) fail(FI_ENOAV, "fi_enable: no address vector is bound");
   // A passive target of RMA needs no queue or counter, since it starts no operation.
-  const bool reports = (tx_ && !tx_->empty()) || (rx_ && !rx_->empty());
-  if (!reports && !parent_ && caps() & (FI_MSG | FI_TAGGED | FI_READ | FI_WRITE)) {
+  if (bindings_.empty() && !parent_ && caps() & (FI_MSG | FI_TAGGED | FI_READ | FI_WRITE)) {
     fail(FI_ENOCQ, "fi_enable: no completion queue or counter is bound");
   }
   attach_bindings();
   enabled_ = true;
-  const bool receives = rx_ && !ctx_.receives().owner();
-  set_routes(
-      {tx_ ? &ctx_ : nullptr, receives ? &ctx_.receives() : nullptr, receives ? &ctx_ : nullptr});
+  const bool receives = bindings_.receives() && !ctx_.receives().owner();
+  set_routes({bindings_.transmits() ? &ctx_ : nullptr, receives ? &ctx_.receives() : nullptr,
+              receives ? &ctx_ : nullptr});
 }
 
 }  // namespace netshm

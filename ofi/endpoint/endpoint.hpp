@@ -21,7 +21,6 @@ class Endpoint final : public EndpointHandle {
   void enable() override;
   int finish() override;
   std::vector<ReceiveQueue*> receive_queues() const override;
-  bool bind_queue_or_counter(const struct fid* other, uint64_t flags);
   /// Starts the context, unless it runs already, and makes all that is bound take effect.
   void attach_bindings();
 
@@ -33,8 +32,7 @@ class Endpoint final : public EndpointHandle {
   std::unique_ptr<EndpointCore> own_core_;
   Context& ctx_;
   std::mutex binding_mutex_;  // held by fi_ep_bind and fi_enable
-  std::optional<EndpointSide> tx_;
-  std::optional<EndpointSide> rx_;
+  EndpointBindings bindings_;
   bool enabled_ = false;
 };
 
