@@ -1,5 +1,7 @@
 #include "ofi/domain.hpp"
 
+#include "core/os/memory_map.hpp"
+
 namespace netshm {
 
 netshm_ops_memory Domain::memory_ops = {
@@ -50,12 +52,28 @@ int Domain::open_ops(const char* name, uint64_t flags, void** out, void* /*conte
 
 int Domain::allocate_memory(size_t size, void** out) {
   void*& memory = required(out, "memory");
-  memory = memory_.allocate(size);
+  if (size == 0) fail(FI_EINVAL, "an allocation of shareable memory cannot be empty");
+  Descriptor file = make_sealed_file("netshm memory", size);
+  Mapping mapping(file, size);
+  mapping.include_in_core_dumps();
+  void* start = mapping.data();
+  const std::lock_guard guard(allocations_mutex_);
+  const auto added =
+      allocations_.emplace(start, Allocation{std::move(file), std::move(mapping), this});
+  // If this fails the memory still works, and is treated like a memfd that the application sealed.
+  succeeds([&] { regions_.add_own_memory(added.first->second.bytes()); });
+  memory = start;
   return 0;
 }
 
 int Domain::release_memory(void* memory) {
-  if (!inherited()) memory_.release(memory);
+  if (!memory || inherited()) return 0;
+  const std::lock_guard guard(allocations_mutex_);
+  const auto found = allocations_.find(memory);
+  if (found == allocations_.end())
+    fail(FI_EINVAL, "{:#x} is not an allocation of this domain", uintptr_t(memory));
+  regions_.remove_own_memory(found->second.bytes());
+  allocations_.erase(found);
   return 0;
 }
 

@@ -2,13 +2,14 @@
 
 #include <netshm/memory.h>
 
+#include <unordered_map>
+
 #include "core/hmem/locator.hpp"
 #include "core/tables/region_table.hpp"
 #include "ofi/domain_counters.hpp"
 #include "ofi/event_queue.hpp"
 #include "ofi/fabric.hpp"
 #include "ofi/hints.hpp"
-#include "ofi/shareable_memory.hpp"
 #include "ofi/triggers.hpp"
 
 namespace netshm {
@@ -53,6 +54,15 @@ class Domain : public Fid<fid_domain> {
   Domain(Fabric& fabric, const fi_info& info, void* context);
 
  private:
+  /// Memory from the allocator of <netshm/memory.h>.
+  struct Allocation {
+    Descriptor file;  // kept open, to be passed to local peers
+    Mapping mapping;
+    Use<Object> domain;
+
+    MutableBytes bytes() const { return {static_cast<std::byte*>(mapping.data()), mapping.size()}; }
+  };
+
   int allocate_memory(size_t size, void** out);
   int release_memory(void* memory);
 
@@ -68,7 +78,8 @@ class Domain : public Fid<fid_domain> {
   const bool has_foreign_owner_;
   hmem::Locator locator_;
   RegionTable regions_;
-  ShareableMemory memory_{*this, regions_};
+  std::mutex allocations_mutex_;
+  std::unordered_map<void*, Allocation> allocations_;
   Triggers triggers_;
   DomainCounters domain_counters_;
   const std::unique_ptr<ProviderDomain> provider_;
