@@ -172,10 +172,7 @@ int open_set(AddressVectorHandle& av, const fi_av_set_attr& attr, fid_av_set** o
 
 }  // namespace
 
-const CollectiveCalls& calls() {
-  static const CollectiveCalls all{&operations,           open_set,  join, query,
-                                   NETSHM_OPS_COLLECTIVE, &extension};
-  return all;
-}
+constinit const CollectiveCalls kCalls{&operations,           open_set,  join, query,
+                                       NETSHM_OPS_COLLECTIVE, &extension};
 
 }  // namespace netshm::collectives

@@ -5,6 +5,6 @@
 namespace netshm::collectives {
 
 /// For the Composition of an entry that has collectives.
-const CollectiveCalls& calls();
+extern const CollectiveCalls kCalls;
 
 }  // namespace netshm::collectives

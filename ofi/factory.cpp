@@ -1,7 +1,6 @@
 #include "ofi/factory.hpp"
 
 #include "ofi/endpoint/calls.hpp"
-#include "ofi/endpoint/deferred_work.hpp"
 #include "ofi/endpoint/endpoint.hpp"
 #include "ofi/endpoint/scalable_endpoint.hpp"
 #include "ofi/endpoint/shared_contexts.hpp"
@@ -36,17 +35,14 @@ int open_poll_set(Domain& domain, fi_poll_attr* attr, fid_poll** out) {
   return hand_out<PollSet>(out, domain, or_empty(attr));
 }
 
+template <class Class>
 int open_endpoint(Domain& domain, fi_info* info, fid_ep** out, void* context) {
-  return hand_out<Endpoint>(out, domain, required(info, "info"), context);
+  return hand_out<Class>(out, domain, required(info, "info"), context);
 }
 
 int open_endpoint_with(Domain& domain, fi_info* info, fid_ep** out, uint64_t flags, void* context) {
   allow_flags(flags, 0, "fi_endpoint2");
-  return open_endpoint(domain, info, out, context);
-}
-
-int open_scalable(Domain& domain, fi_info* info, fid_ep** out, void* context) {
-  return hand_out<ScalableEndpoint>(out, domain, required(info, "info"), context);
+  return open_endpoint<Endpoint>(domain, info, out, context);
 }
 
 int open_shared_tx(Domain& domain, fi_tx_attr* /*attr*/, fid_stx** out, void* context) {
@@ -67,8 +63,8 @@ fi_ops_domain domain_ops = {
     .size = sizeof(fi_ops_domain),
     .av_open = entry<open_av>,
     .cq_open = entry<open_cq>,
-    .endpoint = entry<open_endpoint>,
-    .scalable_ep = entry<open_scalable>,
+    .endpoint = entry<open_endpoint<Endpoint>>,
+    .scalable_ep = entry<open_endpoint<ScalableEndpoint>>,
     .cntr_open = entry<open_counter>,
     .poll_open = entry<open_poll_set>,
     .stx_ctx = entry<open_shared_tx>,
@@ -113,19 +109,13 @@ int open_wait_set(Fabric& fabric, fi_wait_attr* attr, fid_wait** out) {
   return hand_out<WaitSet>(out, fabric, required(attr, "attr"));
 }
 
-int try_waiting(Fabric& /*fabric*/, struct fid** handles, int count) {
-  if (count < 0) fail(FI_EINVAL, "fi_trywait: a negative count");
-  if (count > 0) required(handles, "fids");
-  return try_wait({handles, static_cast<size_t>(count)});
-}
-
 fi_ops_fabric fabric_ops = {
     .size = sizeof(fi_ops_fabric),
     .domain = entry<open_domain>,
     .passive_ep = kUnsupported,
     .eq_open = entry<open_event_queue>,
     .wait_open = entry<open_wait_set>,
-    .trywait = entry<try_waiting, CallKind::polling>,
+    .trywait = entry<try_wait, CallKind::polling>,
     .domain2 = entry<open_domain_with>,
 };
 

@@ -212,30 +212,20 @@ void fill(fi_domain_attr& out, const fi_domain_attr& asked, const EntrySpec& spe
   out.mr_mode = choose_mr_mode(asked.mr_mode);
   out.tclass = known_traffic_class(asked.tclass, "domain_attr->tclass");
 
-  struct Limit {
-    size_t fi_domain_attr::*field;
-    size_t value;
-    const char* name;
-  };
-  static constexpr Limit kLimits[] = {
-      {&fi_domain_attr::mr_key_size, 8, "domain_attr->mr_key_size"},
-      {&fi_domain_attr::cq_data_size, 8, "domain_attr->cq_data_size"},
-      {&fi_domain_attr::cq_cnt, limits::kObjects, "domain_attr->cq_cnt"},
-      {&fi_domain_attr::ep_cnt, limits::kObjects, "domain_attr->ep_cnt"},
-      {&fi_domain_attr::cntr_cnt, limits::kObjects, "domain_attr->cntr_cnt"},
-      {&fi_domain_attr::tx_ctx_cnt, limits::kObjects, "domain_attr->tx_ctx_cnt"},
-      {&fi_domain_attr::rx_ctx_cnt, limits::kObjects, "domain_attr->rx_ctx_cnt"},
-      {&fi_domain_attr::max_ep_tx_ctx, limits::kContexts, "domain_attr->max_ep_tx_ctx"},
-      {&fi_domain_attr::max_ep_rx_ctx, limits::kContexts, "domain_attr->max_ep_rx_ctx"},
-      {&fi_domain_attr::max_ep_stx_ctx, limits::kObjects, "domain_attr->max_ep_stx_ctx"},
-      {&fi_domain_attr::max_ep_srx_ctx, limits::kObjects, "domain_attr->max_ep_srx_ctx"},
-      {&fi_domain_attr::mr_iov_limit, 1, "domain_attr->mr_iov_limit"},
-      {&fi_domain_attr::mr_cnt, limits::kRegions, "domain_attr->mr_cnt"},
-      {&fi_domain_attr::max_err_data, limits::kErrorData, "domain_attr->max_err_data"},
-  };
-  for (const Limit& limit : kLimits) {
-    out.*limit.field = up_to(asked.*limit.field, limit.value, limit.name);
-  }
+  out.mr_key_size = up_to(asked.mr_key_size, 8, "domain_attr->mr_key_size");
+  out.cq_data_size = up_to(asked.cq_data_size, 8, "domain_attr->cq_data_size");
+  out.cq_cnt = up_to(asked.cq_cnt, limits::kObjects, "domain_attr->cq_cnt");
+  out.ep_cnt = up_to(asked.ep_cnt, limits::kObjects, "domain_attr->ep_cnt");
+  out.cntr_cnt = up_to(asked.cntr_cnt, limits::kObjects, "domain_attr->cntr_cnt");
+  out.tx_ctx_cnt = up_to(asked.tx_ctx_cnt, limits::kObjects, "domain_attr->tx_ctx_cnt");
+  out.rx_ctx_cnt = up_to(asked.rx_ctx_cnt, limits::kObjects, "domain_attr->rx_ctx_cnt");
+  out.max_ep_tx_ctx = up_to(asked.max_ep_tx_ctx, limits::kContexts, "domain_attr->max_ep_tx_ctx");
+  out.max_ep_rx_ctx = up_to(asked.max_ep_rx_ctx, limits::kContexts, "domain_attr->max_ep_rx_ctx");
+  out.max_ep_stx_ctx = up_to(asked.max_ep_stx_ctx, limits::kObjects, "domain_attr->max_ep_stx_ctx");
+  out.max_ep_srx_ctx = up_to(asked.max_ep_srx_ctx, limits::kObjects, "domain_attr->max_ep_srx_ctx");
+  out.mr_iov_limit = up_to(asked.mr_iov_limit, 1, "domain_attr->mr_iov_limit");
+  out.mr_cnt = up_to(asked.mr_cnt, limits::kRegions, "domain_attr->mr_cnt");
+  out.max_err_data = up_to(asked.max_err_data, limits::kErrorData, "domain_attr->max_err_data");
   copy_auth_key(out, asked, "domain_attr->auth_key_size");
 }
 

@@ -82,7 +82,10 @@ int PollSet::remove(struct fid* handle, uint64_t /*flags*/) {
   return 0;
 }
 
-int try_wait(std::span<fid* const> handles) {
+int try_wait(Fabric& /*fabric*/, fid** fids, int count) {
+  if (count < 0) fail(FI_EINVAL, "fi_trywait: a negative count");
+  if (count > 0) required(fids, "fids");
+  const std::span<fid* const> handles(fids, count);
   // Every wait object is armed before the first poll, since polling one object can complete an
   // operation into another.
   for (const fid* handle : handles) {

@@ -1,6 +1,7 @@
 // fi_poll(3): poll sets and fi_trywait.
 #pragma once
 
+#include "ofi/fabric.hpp"
 #include "ofi/waitable.hpp"
 
 namespace netshm {
@@ -30,6 +31,6 @@ class PollSet : public Fid<fid_poll> {
   IdlePolls idle_polls_;
 };
 
-int try_wait(std::span<fid* const> handles);
+int try_wait(Fabric& fabric, fid** fids, int count);
 
 }  // namespace netshm

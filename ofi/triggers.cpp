@@ -84,6 +84,7 @@ void Triggers::fire() {
   thread_.load()->schedule(*this, Clock::now() + backoff_);
 }
 
+/// Drops the queues that are empty, so that their counters can be closed.
 void Triggers::tidy() {
   std::erase_if(queues_, [](auto& item) {
     const Queue& queue = item.second;
@@ -108,10 +109,8 @@ bool Triggers::cancel(const void* context, const void* owner) {
     if (owner && work->second.cancelled) work->second.cancelled();
     erase(*queue, work);
     found = true;
-    if (!queue->waiting.empty()) continue;
-    queue->counter->watch(queue->counts_errors, {});
-    queues_.erase({queue->counter.get(), queue->counts_errors});
   }
+  if (found) tidy();
   return found;
 }
 

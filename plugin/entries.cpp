@@ -24,11 +24,9 @@ const Provider& net_with_shm() { return made_once<make_owner>(); }
 
 // `net` alone takes part in moving regions too, or another domain might move pages that it has
 // pinned.
-Composition nic_alone() {
-  return {"net", net::provider(), &collectives::calls(), shm::move_region};
-}
+Composition nic_alone() { return {"net", net::provider(), &collectives::kCalls, shm::move_region}; }
 Composition composite() {
-  return {"net;shm", net_with_shm(), &collectives::calls(), shm::move_region};
+  return {"net;shm", net_with_shm(), &collectives::kCalls, shm::move_region};
 }
 Composition shm_alone() { return {"shm", shm::provider(), nullptr, shm::move_region}; }
 

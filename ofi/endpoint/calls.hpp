@@ -38,6 +38,8 @@ class AtomicRequest {
 
 int query_atomic(Domain& domain, fi_datatype datatype, fi_op op, fi_atomic_attr* attr,
                  uint64_t flags);
+/// FI_QUEUE_WORK, FI_CANCEL_WORK and FI_FLUSH_WORK: the same transfers, deferred.
+int control_deferred_work(Domain& domain, int command, void* argument);
 
 inline const fi_msg_tagged& as_tagged(const fi_msg_tagged& msg) { return msg; }
 inline fi_msg_tagged as_tagged(const fi_msg& msg) {

@@ -1,5 +1,4 @@
-#include "ofi/endpoint/deferred_work.hpp"
-
+// fi_trigger(3): from deferred work requests to a domain's Triggers.
 #include "ofi/endpoint/calls.hpp"
 
 namespace netshm {

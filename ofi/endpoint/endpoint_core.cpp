@@ -35,15 +35,16 @@ ContextConfig context_config(const Domain& domain, const fi_info& info) {
 }  // namespace
 
 EndpointCore::EndpointCore(Domain& domain, const fi_info& info, size_t contexts)
-    : domain_(domain), entry_inject_size_(inject_size_of(domain, info)), max_sizes_(kLargestSizes) {
+    : domain_(domain),
+      config_{.contexts = contexts,
+              .inject_size = inject_size_of(domain, info),
+              .key = key_in(info.ep_attr, domain.key()),
+              .traffic_class = or_empty(info.tx_attr).tclass},
+      max_sizes_(kLargestSizes) {
   if (info.ep_attr && info.ep_attr->type != FI_EP_RDM && info.ep_attr->type != FI_EP_UNSPEC) {
     fail(FI_EINVAL, "ep_attr->type is not FI_EP_RDM");
   }
-  inject_sizes_.fill(entry_inject_size_);
-  config_.contexts = contexts;
-  config_.inject_size = entry_inject_size_;
-  config_.key = key_in(info.ep_attr, domain.key());
-  config_.traffic_class = or_empty(info.tx_attr).tclass;
+  inject_sizes_.fill(config_.inject_size);
   if (info.src_addr) {
     const auto name = domain.provider().format().parse(info.src_addr, info.src_addrlen);
     if (!name) fail(FI_EINVAL, "src_addr is not in this domain's format");
@@ -97,10 +98,6 @@ void EndpointCore::start() {
 
 void EndpointCore::require_unstarted(const char* call) const {
   if (configured_) fail(FI_EOPBADSTATE, "{}: fi_enable has been called already", call);
-}
-
-int EndpointCore::get_name(void* out, size_t* size) const {
-  return whole_address().copy_out(out, required(size, "addrlen")) ? 0 : -FI_ETOOSMALL;
 }
 
 int EndpointCore::set_name(const void* name, size_t size) {

@@ -38,7 +38,6 @@ class EndpointCore {
   /// May be called again, also after it has failed.
   void start();
 
-  int get_name(void* out, size_t* size) const;
   int set_name(const void* name, size_t size);
   int get_option(int name, void* value, size_t* size) const;
   int set_option(int name, const void* value, size_t size);
@@ -51,13 +50,12 @@ class EndpointCore {
   }
   void permit_shared_memory(bool permitted);
   void require_unstarted(const char* call) const;
-  size_t inject_ceiling() const { return paths_->inject_ceiling(entry_inject_size_); }
+  size_t inject_ceiling() const { return paths_->inject_ceiling(config_.inject_size); }
 
   Domain& domain_;
   Use<AddressVectorHandle> av_;
   Use<EventQueue> event_queue_;
   EndpointConfig config_;
-  const size_t entry_inject_size_;
   Sizes inject_sizes_{};
   std::array<bool, 4> inject_size_chosen_{};
   Sizes max_sizes_{};

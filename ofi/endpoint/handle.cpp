@@ -313,7 +313,8 @@ ssize_t EndpointHandle::tx_size_left() {
 }
 
 int EndpointHandle::get_name(void* out, size_t* size) {
-  return core_ ? core_->get_name(out, size) : -FI_ENOSYS;
+  if (!core_) return -FI_ENOSYS;
+  return core_->whole_address().copy_out(out, required(size, "addrlen")) ? 0 : -FI_ETOOSMALL;
 }
 
 int EndpointHandle::set_name(void* name, size_t size) {
