@@ -21,6 +21,14 @@ IoList Buffers::at(const std::byte* start, size_t size) const {
 }
 
 bool Buffers::advance(const Step& step, atomics::Kernel kernel, size_t element) {
+  if (at(step.to, step.size).on_host() && at(step.from, step.size).on_host()) {
+    if (kernel) {
+      kernel(step.to, step.from, nullptr, step.size / element);
+    } else {
+      std::memmove(step.to, step.from, step.size);
+    }
+    return true;
+  }
   const size_t size = std::min(step.size - done_, hmem::kChunkSize);
   // Like memmove, this goes backwards if it must, since a call may work in place.
   const size_t offset = step.to > step.from ? step.size - done_ - size : done_;

@@ -88,9 +88,10 @@ int Group::start(const Arguments& call, void* context) {
 }
 
 void Group::launch(const Arguments& call, void* context) {
-  if (spare_.empty()) spare_.push_back(operations_.emplace_back(*this, hub_.scratch));
+  if (spare_.empty())
+    spare_.push_back(operations_.emplace_back(*this, mailbox_, self(), hub_.scratch));
   Operation& operation = spare_.front();
-  operation.prepare(call, next_number_, context);
+  operation.prepare(call, layout_, next_number_, context);
   spare_.pop_front();
   running_.push_back(operation);
   if (const auto verdict = failures_.verdict_on(next_number_++)) operation.fail_as_told(*verdict);

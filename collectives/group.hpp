@@ -58,15 +58,14 @@ class Group final : public Fid<fid_mc>, public Operation::Host, Directory::Entry
 
   /// Throws unless this endpoint is a member, and has joined.
   void require_usable() const;
-  Rank self() const override { return self_.value_or(0); }
-  const Layout& layout() const override { return layout_; }
-  Mailbox& mailbox() override { return mailbox_; }
-  void failed(uint64_t operation, const Blame& blame, bool found_here) noexcept override;
-  void finished(Operation& operation, const Failure* failure) noexcept override;
+  Rank self() const { return self_.value_or(0); }
+  const Mailbox& mailbox() const { return mailbox_; }
 
  private:
   enum class State { joining, ready, failed };
 
+  void failed(uint64_t operation, const Blame& blame, bool found_here) noexcept override;
+  void finished(Operation& operation, const Failure* failure) noexcept override;
   int verdict_on(const Envelope& envelope) const override;
   int on_inquiry(const Envelope& inquiry, const Peer& sender) override;
   void on_failure(const Envelope& notice, const Peer& sender) override;

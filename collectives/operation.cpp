@@ -20,12 +20,13 @@ uint64_t signature_of(const Arguments& call) {
 
 }  // namespace
 
-void Operation::prepare(const Arguments& call, uint64_t number, void* context) {
+void Operation::prepare(const Arguments& call, const Layout& layout, uint64_t number,
+                        void* context) {
   schedule_.clear();
-  plan(call, group_.layout(), group_.self(), schedule_);
-  buffers_ = {call, group_.layout().size()};
+  plan(call, layout, self_, schedule_);
+  buffers_ = {call, layout.size()};
   completion_ = {context, call.flags & FI_COMPLETION};
-  share_ = {Envelope::Type::share, group_.mailbox().id(), number, signature_of(call)};
+  share_ = {Envelope::Type::share, mailbox_.id(), number, signature_of(call)};
   kernel_ = atomics::kernel_for(call.op, call.datatype);
   element_ = atomics::size_of(call.datatype);
   state_ = State::running;
@@ -38,11 +39,11 @@ void Operation::run() {
       if (take_steps()) return finish();
     } catch (const std::exception&) {
       const int error = -report_exception();
-      fail_here(error, group_.self(), cause_of(error, "it could not send or receive"));
+      fail_here(error, self_, cause_of(error, "it could not send or receive"));
     }
   }
   // withdraw() fails while a local peer writes to a buffer. When that receive ends, we run again.
-  if (state_ == State::failing && group_.mailbox().ctx().withdraw(*this, {blame_.error, cause_})) {
+  if (state_ == State::failing && mailbox_.ctx().withdraw(*this, {blame_.error, cause_})) {
     group_.failed(number(), blame_, found_here_);
     finish();
   }
@@ -56,51 +57,40 @@ bool Operation::take_steps() {
 }
 
 bool Operation::take(Step& step) {
-  if (const bool combines = step.action == Step::Action::combine;
-      (combines || step.action == Step::Action::copy) && buffers_.touches_device(step)) {
-    if (buffers_.advance(step, combines ? kernel_ : nullptr, element_)) return true;
-    group_.mailbox().ctx().defer(*this);
-    return false;
-  }
-  switch (step.action) {
-    case Step::Action::await_receives: return receives_ == 0;
-    case Step::Action::await_all: return receives_ + sends_ == 0;
-    case Step::Action::copy: std::memmove(step.to, step.from, step.size); return true;
-    case Step::Action::combine:
-      kernel_(step.to, step.from, nullptr, step.size / element_);
-      return true;
-    default:
-      if (start_transfer(step)) return true;
-      group_.mailbox().ctx().defer(*this);
-      return false;
-  }
+  using Action = Step::Action;
+  if (step.action == Action::await_receives) return receives_ == 0;
+  if (step.action == Action::await_all) return receives_ + sends_ == 0;
+  const bool done = step.action == Action::copy      ? buffers_.advance(step, nullptr, element_)
+                    : step.action == Action::combine ? buffers_.advance(step, kernel_, element_)
+                                                     : start_transfer(step);
+  if (!done) mailbox_.ctx().defer(*this);  // no completion would run us again
+  return done;
 }
 
 bool Operation::start_transfer(Step& step) {
-  Mailbox& mailbox = group_.mailbox();
   const bool sending = step.action == Step::Action::send;
-  if (const int error = sending ? mailbox.loss_to(step.peer) : 0) [[unlikely]] {
+  if (const int error = sending ? mailbox_.loss_to(step.peer) : 0) [[unlikely]] {
     fail_here(error, step.peer, "an earlier share has not reached it");
     return true;
   }
   const IoList memory = buffers_.at(sending ? step.from : step.to, step.size);
   // An injected share is copied, so the operation need not wait for its acknowledgement.
   if (sending && step.size <= kSmall) {
-    if (memory.on_host()) return mailbox.inject(step.peer, share_, {step.from, step.size});
+    if (memory.on_host()) return mailbox_.inject(step.peer, share_, {step.from, step.size});
     std::vector<std::byte> copy(step.size);
     hmem::gather(memory, copy.data());
-    return mailbox.inject(step.peer, share_, copy);
+    return mailbox_.inject(step.peer, share_, copy);
   }
   const CompletionContext completion{&step, 0, this};
   step.pending = true;  // before it starts, as it may complete at once
   if (!sending) {
     ++receives_;
-    mailbox.receive(step.peer, share_, {step.to, step.size}, completion, memory.places());
+    mailbox_.receive(step.peer, share_, {step.to, step.size}, completion, memory.places());
     return true;
   }
   ++sends_;
   const bool started =
-      mailbox.send(step.peer, share_, {step.from, step.size}, completion, memory.places());
+      mailbox_.send(step.peer, share_, {step.from, step.size}, completion, memory.places());
   sends_ -= !started;
   return started;
 }
@@ -116,7 +106,7 @@ void Operation::completed(void* context, int error, size_t size, uint64_t data) 
   } else if (error != 0) {
     fail_here(error, step.peer, cause_of(error, "it is gone, or has given up"));
   }
-  if (--unfinished == 0) group_.mailbox().ctx().defer(*this);
+  if (--unfinished == 0) mailbox_.ctx().defer(*this);
 }
 
 /// Inquires after 1, 2, 4 and 8 keepalives without a step, and then after every eighth.
@@ -126,15 +116,14 @@ void Operation::on_keepalive() noexcept {
   const bool doubled = std::has_single_bit(waited);
   if (state_ != State::running || waited == 0 || !(doubled || waited % kKeepalivesPerInquiry == 0))
     return;
-  Mailbox& mailbox = group_.mailbox();
   Envelope inquiry = share_;
   inquiry.type = Envelope::Type::inquiry;
   for (const Step& step : schedule_.steps().first(next_)) {
-    Peer* peer = step.pending ? mailbox.peer_of(step.peer) : nullptr;
+    Peer* peer = step.pending ? mailbox_.peer_of(step.peer) : nullptr;
     if (step.pending && !peer) return fail_here(FI_EINVAL, step.peer, "its address was removed");
     // Inquiries must not pile up for a member that is stopped, and takes none.
     if (peer && (doubled || !peer->route || !peer->route->sender.has_queued()))
-      send_notice(mailbox.ctx(), *peer, inquiry);
+      send_notice(mailbox_.ctx(), *peer, inquiry);
   }
 }
 
@@ -156,11 +145,11 @@ void Operation::fail_as_told(const Blame& blame) {
   cause_ = ends_group(blame.error) ? "it is gone, or has closed the group"
                                    : "the operation has failed there, as a member reports";
   found_here_ = false;
-  group_.mailbox().ctx().defer(*this);
+  mailbox_.ctx().defer(*this);
 }
 
 bool Operation::cancel() {
-  fail_here(FI_ECANCELED, group_.self(), "it closed the group");
+  fail_here(FI_ECANCELED, self_, "it closed the group");
   run();
   return state_ == State::over;
 }
@@ -169,7 +158,7 @@ void Operation::finish() {
   hook.unlink();
   schedule_.clear();
   if (std::exchange(state_, State::over) == State::running) return group_.finished(*this, nullptr);
-  const Failure failure = group_.mailbox().failure_of(blame_.culprit, blame_.error, cause_);
+  const Failure failure = mailbox_.failure_of(blame_.culprit, blame_.error, cause_);
   log::warn("{}: {}", failure.text(), error_name(failure.error));
   group_.finished(*this, &failure);
 }

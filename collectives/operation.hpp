@@ -13,12 +13,9 @@ namespace netshm::collectives {
 /// never longer than this member's own arguments allow, and fails unless the signatures are equal.
 class Operation final : Listener, Task {
  public:
-  /// What an operation needs of its group.
+  /// How an operation reports to its group.
   class Host {
    public:
-    virtual Rank self() const = 0;
-    virtual const Layout& layout() const = 0;
-    virtual Mailbox& mailbox() = 0;
     /// The operation has let go of its buffers. If `found_here`, the other members must be told.
     virtual void failed(uint64_t operation, const Blame& blame, bool found_here) noexcept = 0;
     virtual void finished(Operation& operation, const Failure* failure) noexcept = 0;
@@ -27,10 +24,11 @@ class Operation final : Listener, Task {
     ~Host() = default;
   };
 
-  Operation(Host& group, BufferPool& pool) : group_(group), schedule_(pool) {}
+  Operation(Host& group, Mailbox& mailbox, Rank self, BufferPool& pool)
+      : group_(group), mailbox_(mailbox), self_(self), schedule_(pool) {}
 
   /// Throws if there is no memory, and then nothing has happened.
-  void prepare(const Arguments& call, uint64_t number, void* context);
+  void prepare(const Arguments& call, const Layout& layout, uint64_t number, void* context);
   /// Takes steps until one has to wait. After the last, it calls Host::finished.
   void run() override;
 
@@ -62,6 +60,8 @@ class Operation final : Listener, Task {
   void finish();
 
   Host& group_;
+  Mailbox& mailbox_;
+  const Rank self_;
   Schedule schedule_;
   Buffers buffers_;
   CompletionContext completion_;
