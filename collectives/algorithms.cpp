@@ -137,6 +137,7 @@ class Planner {
 
  private:
   bool leads() const { return self_ == local_.front(); }
+  size_t own_index() const { return layout_.place_of(self_) - layout_.start_of(node_); }
   /// The leader of a node, counted round the ring of nodes.
   Rank leader(size_t node) const { return layout_.leader_of(node % nodes_); }
   /// Where a node's shares begin, when all shares lie in the packed order (see Layout).
@@ -179,10 +180,9 @@ class Planner {
 
   /// Brings `size` bytes of each member of this node together.
   void collect(std::byte* all, const std::byte* own, size_t size) {
-    const size_t own_index = layout_.place_of(self_) - layout_.start_of(node_);
-    out_.copy(all + own_index * size, own, size);
+    out_.copy(all + own_index() * size, own, size);
     for (size_t i = 0; i < local_.size(); ++i) {
-      if (i != own_index) out_.receive(local_[i], all + i * size, size);
+      if (i != own_index()) out_.receive(local_[i], all + i * size, size);
     }
     out_.await_receives();
   }
@@ -192,8 +192,7 @@ class Planner {
     for (size_t i = 0; i < local_.size(); ++i) {
       if (local_[i] != self_) out_.send(local_[i], shares + i * share_, share_);
     }
-    const size_t own_index = layout_.place_of(self_) - layout_.start_of(node_);
-    out_.copy(result_, shares + own_index * share_, share_);
+    out_.copy(result_, shares + own_index() * share_, share_);
   }
 
   void send_down(const Branch& branch, std::byte* data, size_t size) {

@@ -164,7 +164,7 @@ int join(EndpointHandle& endpoint, const fi_collective_addr& members, uint64_t f
   const uint64_t series = membership.series = mix(membership.series, set->key());
   auto group = std::make_unique<Group>(endpoint, std::move(membership), context);
   group->join(*events, label);
-  Hub::of(endpoint).directory->advance(series);
+  Hub::of(endpoint).directory.advance(series);
   ctx.leave();
   result = group.release();
   return 0;
@@ -181,7 +181,7 @@ int create_group(EndpointHandle& endpoint, const netshm_group_attr& attr, fid_mc
     fail(FI_EINVAL, "create_group: this endpoint is not member {}", attr.rank);
   }
   const Lock::Guard guard(ctx.lock());
-  Directory& directory = *Hub::of(endpoint).directory;
+  Directory& directory = Hub::of(endpoint).directory;
   const uint64_t series = membership.series;
   if (directory.is_open(directory.next_id(series) - 1)) {
     fail(FI_EADDRINUSE, "create_group: these members have a group {} already", attr.id);

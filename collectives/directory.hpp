@@ -17,7 +17,7 @@
 
 namespace netshm::collectives {
 
-/// Needs the context's lock, also to be destroyed.
+/// The caller holds the context's lock. Only the destructor takes it itself.
 class Directory final : CollectiveScreen, Task {
  public:
   /// An open group. Only on_keepalive() may send: the other calls interrupt the context's work.
@@ -37,7 +37,11 @@ class Directory final : CollectiveScreen, Task {
   explicit Directory(Context& ctx) : ctx_(ctx) { ctx_.set_screen(this); }
   Directory(const Directory&) = delete;
   Directory& operator=(const Directory&) = delete;
-  ~Directory() { ctx_.set_screen(nullptr); }
+  ~Directory() {
+    const Lock::Guard guard(ctx_.lock());
+    ctx_.set_screen(nullptr);
+    hook.unlink();  // so that no poll runs us as a Task
+  }
 
   /// The id of the next group of this series. After this, advance() cannot throw.
   uint64_t next_id(uint64_t series) { return series + made_[series]; }

@@ -4,11 +4,6 @@
 
 namespace netshm::collectives {
 
-Hub::~Hub() {
-  const Lock::Guard guard(ctx.lock());
-  directory.reset();
-}
-
 Group::Group(EndpointHandle& endpoint, Membership membership, void* context)
     : Fid(FI_CLASS_MC, context, &endpoint),
       endpoint_(endpoint),
@@ -16,18 +11,17 @@ Group::Group(EndpointHandle& endpoint, Membership membership, void* context)
       self_(membership.self),
       labels_(std::move(membership.labels)),
       layout_(labels_),
-      mailbox_(hub_.ctx, hub_.directory->next_id(membership.series),
-               std::move(membership.members)) {
+      mailbox_(hub_.ctx, hub_.directory.next_id(membership.series), std::move(membership.members)) {
   fi_addr = new_collective_address();
   hub_.groups.reserve(hub_.groups.size() + 2);
-  hub_.directory->add(mailbox_.id(), *this);
+  hub_.directory.add(mailbox_.id(), *this);
   hub_.groups[fi_addr] = this;
   if (membership.set_address != FI_ADDR_NOTAVAIL) hub_.groups[membership.set_address] = this;
 }
 
 Group::~Group() {
-  hub_.directory->remove(mailbox_.id(), failures_.last_lone());
-  hub_.directory->review_held();
+  hub_.directory.remove(mailbox_.id(), failures_.last_lone());
+  hub_.directory.review_held();
   for (auto entry = hub_.groups.begin(); entry != hub_.groups.end();) {
     entry = entry->second == this ? hub_.groups.erase(entry) : entry + 1;
   }
@@ -102,7 +96,7 @@ void Group::launch(const Arguments& call, void* context) {
 void Group::failed(uint64_t operation, const Blame& blame, bool found_here) noexcept {
   end_reported_ |= ends_group(blame.error);
   if (record_failure(operation, blame) && found_here) tell(Audience::all, operation, blame);
-  hub_.directory->review_held();
+  hub_.directory.review_held();
 }
 
 /// Returns false if the failure was known already.
@@ -129,7 +123,7 @@ void Group::on_failure(const Envelope& notice, const Peer& sender) {
   if (!from) return;
   Blame blame = Blame::of(notice);
   if (blame.culprit >= mailbox_.size()) blame.culprit = *from;
-  if (record_failure(notice.operation_near(next_number_), blame)) hub_.directory->review_held();
+  if (record_failure(notice.operation_near(next_number_), blame)) hub_.directory.review_held();
 }
 
 int Group::verdict_on(const Envelope& envelope) const {

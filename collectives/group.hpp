@@ -21,16 +21,13 @@ struct Hub final : CollectiveState {
     return static_cast<Hub&>(*state);
   }
 
-  explicit Hub(Context& its_context)
-      : ctx(its_context), directory(std::make_unique<Directory>(ctx)) {}
-  /// This takes the lock itself.
-  ~Hub() override;
+  explicit Hub(Context& its_context) : ctx(its_context), directory(ctx) {}
 
   Context& ctx;
   BufferPool scratch;
   /// By coll_addr. A joined group is also listed under the address of its set.
   boost::container::flat_map<fi_addr_t, Group*> groups;
-  std::unique_ptr<Directory> directory;
+  Directory directory;
 };
 
 /// Who is in a group, as one endpoint sees it.

@@ -28,9 +28,8 @@ class Counter final : public Fid<fid_cntr, Waitable>, public Listener, public Ev
     uint64_t successes = 0;
     uint64_t errors = 0;
     /// The sum saturates, since an application may have set either count to the maximum.
-    uint64_t total() const { return successes + std::min(errors, UINT64_MAX - successes); }
     uint64_t towards_threshold(bool counts_errors) const {
-      return counts_errors ? total() : successes;
+      return successes + (counts_errors ? std::min(errors, UINT64_MAX - successes) : 0);
     }
   };
   Values values();

@@ -48,7 +48,7 @@ class Waitable : public Object {
   virtual bool has_news(Asker asker) = 0;
 
   /// Null for FI_WAIT_NONE.
-  WaitObject* wait_object() const { return wait_; }
+  WaitObject* wait_object() const { return wait_.get(); }
   /// Calls Context::arm for each context. Returns when to poll at the latest.
   virtual Time arm_contexts(bool wakes_for_room);
   /// FI_GETWAIT and FI_GETWAITOBJ.
@@ -90,8 +90,7 @@ class Waitable : public Object {
   Observers<Context> contexts_;
   DueWork* triggers_;
   IdlePolls idle_polls_;
-  WaitObject* wait_ = nullptr;
-  std::unique_ptr<WaitObject> own_wait_;
+  std::shared_ptr<WaitObject> wait_;  // the members of a wait set share the set's
   Use<WaitSet> set_;
   std::mutex binding_mutex_;
   std::vector<Binding> bindings_;
