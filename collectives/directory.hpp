@@ -57,8 +57,8 @@ class Directory final : CollectiveScreen, Task {
   void review_held();
 
  private:
-  static constexpr size_t kMostAnswers =
-      4096;  // unsent; if one is dropped, the inquiry comes again
+  /// How many may wait for the next poll. If one is dropped, its member inquires again.
+  static constexpr size_t kMostAnswers = 4096;
 
   struct Answer {
     ContextAddress to;

@@ -13,7 +13,7 @@ Group::Group(EndpointHandle& endpoint, Membership membership, void* context)
       layout_(labels_),
       mailbox_(hub_.ctx, hub_.directory.next_id(membership.series), std::move(membership.members)) {
   fi_addr = new_collective_address();
-  hub_.groups.reserve(hub_.groups.size() + 2);
+  hub_.groups.reserve(hub_.groups.size() + 2);  // so that nothing throws after the next line
   hub_.directory.add(mailbox_.id(), *this);
   hub_.groups[fi_addr] = this;
   if (membership.set_address != FI_ADDR_NOTAVAIL) hub_.groups[membership.set_address] = this;

@@ -45,10 +45,11 @@ class CompletionQueue final : public Fid<fid_cq, Waitable> {
   size_t stride_ = 0;  // the size of an entry in the application's format
   std::atomic<uint32_t> reads_without_progress_ = 0;
 
-  Lock lock_;          // guards the next three, and is taken before the buffer's lock
-  Failure last_read_;  // the err_data of the last fi_cq_readerr points into this
-  uint64_t signals_ = 0;
-  bool signal_pending_ = false;
+  // Guards the next three, and is taken before the buffer's lock.
+  Lock lock_;
+  Failure last_read_;     // the err_data of the last fi_cq_readerr points into this
+  uint64_t signals_ = 0;  // calls of fi_cq_signal; each ends every fi_cq_sread that is under way
+  bool signal_pending_ = false;  // no wait has seen the last one, so it ends the next wait
 
   const bool has_threshold_;
   const uint32_t api_version_;

@@ -79,7 +79,7 @@ Counter::~Counter() {
 template <uint64_t Counter::Values::*Which>
 uint64_t Counter::read() {
   succeeds([this] { progress(); });  // this call has no way to report an error
-  if (!owner_) polled_in_vain();     // it yields only if nothing has been sent or received
+  if (!owner_) polled_in_vain();     // this yields only if the contexts have been idle
   return values().*Which;
 }
 
@@ -96,7 +96,7 @@ int Counter::write(uint64_t value) {
   change(Which, value, Adds);
   {
     const Lock::Guard guard(lock_);
-    news_for_poll_ = false;
+    news_for_poll_ = false;  // fi_poll does not report the application's own changes
   }
   if (triggers().due()) triggers().fire();
   return 0;

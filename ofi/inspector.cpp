@@ -153,8 +153,8 @@ class Registry final : Scheduler::Client {
     return out;
   }
 
-  std::mutex membership_mutex_;  // taken before the progress thread's mutex, and mutex_ after
-  std::mutex mutex_;
+  std::mutex membership_mutex_;  // orders add() and remove(); taken before the progress thread's
+  std::mutex mutex_;             // guards endpoints_; taken after the progress thread's
   std::vector<const InspectedEndpoint*> endpoints_;
   Descriptor listener_;
   std::optional<Inspection> inspection_;  // one at a time

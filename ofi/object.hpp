@@ -45,7 +45,7 @@ class Object {
   }
 
  protected:
-  /// `parent` is what this is opened from, and cannot be closed before it. Only a fabric has none.
+  /// `parent`, such as a queue's domain, cannot be closed before this object. A fabric has none.
   explicit Object(Object* parent) : parent_(parent) {}
   /// The last step of fi_close, which passes the result on. The object is freed even on an error.
   virtual int finish() { return 0; }

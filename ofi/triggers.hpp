@@ -64,7 +64,7 @@ class Triggers final : public DueWork, Scheduler::Client {
   std::map<std::pair<Counter*, bool>, Queue> queues_;  // by `counter` and `counts_errors`
   std::map<std::pair<const void*, Position>, Queue*> by_context_;
   uint64_t next_serial_ = 0;
-  Duration backoff_{};  // since ripe work last started
+  Duration backoff_{};  // the pause before work that got -FI_EAGAIN is tried again
 };
 
 }  // namespace netshm

@@ -51,7 +51,8 @@ class WaitObject final : public Wakeable {
 
   const fi_wait_obj kind_;
   std::atomic<bool> shared_ = false;
-  std::atomic<int64_t> rings_ = 0;  // unread writes to event_, or more; 0 saves a read
+  // At least the number of unread writes to event_. While it is 0, arm() saves a system call.
+  std::atomic<int64_t> rings_ = 0;
 
   std::mutex mutex_;
   Descriptor epoll_;

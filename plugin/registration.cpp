@@ -16,10 +16,10 @@ namespace {
 /// us, but our calls go to the system's copy, which nobody has initialised and which may be older.
 bool loaded_by_another_copy = false;
 
+/// "log_level" is the first parameter that libfabric defines as it starts.
 bool our_libfabric_is_started() {
   char* unused = nullptr;
-  return fi_param_get_str(nullptr, "log_level", &unused) !=
-         -FI_ENOENT;  // the first that it defines
+  return fi_param_get_str(nullptr, "log_level", &unused) != -FI_ENOENT;
 }
 
 /// The libfabric that called us reads every field that it knows. Ours allocated the entries and may

@@ -16,7 +16,7 @@ Endpoint::Endpoint(EndpointHandle& parent, size_t index, const fi_tx_attr* tx, c
                    std::atomic<bool>& opened, void* context)
     : EndpointHandle(tx ? FI_CLASS_TX_CTX : FI_CLASS_RX_CTX, parent.domain(), parent.caps(),
                      context),
-      parent_(&parent),
+      scalable_(&parent),
       opened_(&opened),
       ctx_(parent.core()->ctx(index)),
       bindings_(domain(), tx != nullptr, tx == nullptr) {
@@ -35,7 +35,7 @@ Endpoint::~Endpoint() {
 int Endpoint::finish() {
   drop_triggered_work();
   bindings_.disconnect();
-  return parent_ ? 0 : Context::drain(contexts_);
+  return scalable_ ? 0 : Context::drain(contexts_);
 }
 
 std::vector<ReceiveQueue*> Endpoint::receive_queues() const {
@@ -53,7 +53,7 @@ int Endpoint::bind(struct fid* other, uint64_t flags) {
     if (enabled_) attach_bindings();
   } else if (auto* receive = object_behind<SharedReceive>(other)) {
     if (enabled_) fail(FI_EOPBADSTATE, "fi_ep_bind: the endpoint has a receive queue already");
-    if (shared_receive_ || parent_ || !receive->is_child_of(domain())) {
+    if (shared_receive_ || scalable_ || !receive->is_child_of(domain())) {
       fail(FI_EINVAL,
            "fi_ep_bind: an ordinary endpoint takes one shared context, of its own domain");
     }
@@ -80,7 +80,7 @@ void Endpoint::enable() {
   if (enabled_) return;
   if (!core_->av()) fail(FI_ENOAV, "fi_enable: no address vector is bound");
   // A passive target of RMA needs no queue or counter, since it starts no operation.
-  if (bindings_.empty() && !parent_ && caps() & (FI_MSG | FI_TAGGED | FI_READ | FI_WRITE)) {
+  if (bindings_.empty() && !scalable_ && caps() & (FI_MSG | FI_TAGGED | FI_READ | FI_WRITE)) {
     fail(FI_ENOCQ, "fi_enable: no completion queue or counter is bound");
   }
   attach_bindings();

@@ -27,7 +27,7 @@ class Endpoint final : public EndpointHandle {
   // The context's lock is part of the shared queue, so this member must be destroyed last.
   std::shared_ptr<ReceiveQueue> shared_receive_;
   Use<SharedTransmit> shared_transmit_;
-  Use<EndpointHandle> parent_;
+  Use<EndpointHandle> scalable_;  // null for an ordinary endpoint
   std::atomic<bool>* opened_ = nullptr;
   std::unique_ptr<EndpointCore> own_core_;
   Context& ctx_;

@@ -57,7 +57,7 @@ class EndpointCore {
   Use<EventQueue> event_queue_;
   EndpointConfig config_;
   Sizes inject_sizes_{};
-  std::array<bool, 4> inject_size_chosen_{};
+  std::array<bool, 4> inject_size_chosen_{};  // by fi_setopt; the others follow inject_ceiling()
   Sizes max_sizes_{};
   DeviceOptions device_options_{domain_.locator()};
   std::unique_ptr<ProviderEndpoint> paths_;  // it outlives the contexts
