@@ -157,6 +157,7 @@ fi_ops_collective operations = {
 
 int create_group_on(fid* handle, const netshm_group_attr* attr, fid_mc** out,
                     void* context) noexcept {
+  const NoCancellation guard;
   return guarded<int>([&] {
     auto* endpoint = object_behind<EndpointHandle>(handle);
     if (!endpoint) fail(FI_EINVAL, "create_group: `ep` is not an endpoint");

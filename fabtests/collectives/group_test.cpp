@@ -1,4 +1,8 @@
 // Sets, the ways to make a group, queries, and calls that must be refused.
+#include <pthread.h>
+
+#include <thread>
+
 #include "fabtests/collectives/member.hpp"
 
 namespace fabtest {
@@ -127,6 +131,26 @@ TEST(Creation, ACollectiveGroupFillsTheAddressVectorAndNeedsNoEventQueue) {
     EXPECT_EQ(fi_join_collective(endpoint, FI_ADDR_NOTAVAIL, set, 0, refused.out(), nullptr),
               -FI_ENOEQ);
     rank.barrier();
+  });
+}
+
+TEST(Creation, IsNoCancellationPoint) {
+  run_members(1, [](Member& member) {
+    netshm_group_attr attr{.id = 1, .size = 1};
+    attr.allgather = [](const void* mine, void* all, size_t size, void*) {
+      pthread_testcancel();
+      std::memcpy(all, mine, size);
+      return 0;
+    };
+    Fid<fid_mc> group;
+    int result = -1;
+    std::thread([&] {
+      pthread_cancel(pthread_self());
+      result = create_group(member, attr, group);
+      pthread_testcancel();
+      ADD_FAILURE() << "the request to cancel was lost";
+    }).join();
+    EXPECT_EQ(result, 0);
   });
 }
 
