@@ -58,7 +58,7 @@ void FrameWriter::stop_reading(const Outbound& op, BufferPool& copies) noexcept 
       options_.zero_copy = false;
     }
   } catch (const std::bad_alloc&) {
-    open_ = false;
+    close();
     channel.abort(FI_ENOMEM, "out of memory");
   }
   staging.forget(op);
@@ -69,6 +69,7 @@ void FrameWriter::close() {
   sent_ = size_;
   op_ = nullptr;
   staging = {};
+  source.on_closed();
 }
 
 }  // namespace netshm

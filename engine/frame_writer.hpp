@@ -13,6 +13,8 @@ class FrameWriter {
    public:
     /// Writes all that it can. Returns whether that was anything.
     virtual bool pump() = 0;
+    /// The channel takes no more frames, not even by a fast path that goes around this writer.
+    virtual void on_closed() = 0;
 
    protected:
     ~Source() = default;

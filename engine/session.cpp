@@ -98,7 +98,6 @@ bool Session::close(const Failure& failure) {
   matcher_.orphan(receiver, failure.error);
   const bool breaks_promise = promises.would_break_unheard(matcher_.completions());
   writer.close();
-  sender.on_closed();
   outstanding.fail_all(failure);
   NETSHM_ASSERT(responder.debt() == 0);
   credits_.close(account_);

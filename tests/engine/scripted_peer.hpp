@@ -66,6 +66,9 @@ class ScriptedPath final : public Transport, public Channel {
     return sizeof head + body.size() <= room && write(bytes_of(head), body, {.awaited = awaited});
   }
   void flush(Flush when) noexcept override { flushed_as = when; }
+  void end_zero_copy() override {
+    if (lacks_memory) throw std::bad_alloc();
+  }
   void abort(int error, const char* /*cause*/) noexcept override { aborted_with = error; }
 
   void start(TransportHost& engine) override { host = &engine; }
@@ -81,6 +84,7 @@ class ScriptedPath final : public Transport, public Channel {
   TransportHost* host = nullptr;
   std::function<void()> event;  // for the next poll
   size_t room = SIZE_MAX;
+  bool lacks_memory = false;
   std::string written;
   WriteOptions options;  // of the last write
   Flush flushed_as = Flush::now;

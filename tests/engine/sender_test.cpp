@@ -142,6 +142,19 @@ TEST(Sender, RefundsCreditThatIsRecalled) {
   peer.expect({.kind = Kind::refund, .tag = Credit{512, 4096}.packed()});
 }
 
+TEST(Sender, WritesNoMoreAfterACancelledPayloadCouldNotBeCopied) {
+  ScriptedPeer peer(kDatagrams);
+  peer.send("cancelled", 1);
+  peer.expect({.tag = 1, .payload = "cancelled"});
+  peer.path.lacks_memory = true;
+  peer.rig.ctx.unbind(true);
+  EXPECT_EQ(peer.path.aborted_with, FI_ENOMEM);
+
+  EXPECT_FALSE(peer.send_short("fast", 2));
+  peer.send("queued", 3);
+  EXPECT_FALSE(peer.has_written_more());
+}
+
 TEST(Sender, AbortsTheChannelOnAReplyThatFitsNothing) {
   const std::string payload(200, 'a');
   using Reply = WireFrame (*)(uint32_t id);
