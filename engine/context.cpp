@@ -17,7 +17,7 @@ bool is_injected(const Outbound& op) { return op.completion.flags & FI_INJECT; }
 Context::Context(const ContextConfig& config, RegionTable& regions)
     : own_queue_(config.rx_size),
       progress_(*this, config.automatic),
-      writers_(progress_),
+      writers_{progress_},
       senders_{{config.tx_size, config.send_limit}, completions_, config.orders_rma},
       credits_(unexpected_, completions_, config.unexpected_limit),
       matcher_(completions_, progress_, peers_, unexpected_, own_queue_),
@@ -77,7 +77,7 @@ bool Context::poll() {
 /// The second half of a poll: the work that the arrivals have caused.
 bool Context::do_pending(bool worked) {
   if (credits_.withholds()) credits_.resume();
-  if (!writers_.empty()) worked |= writers_.pump();  // replies, credit and queued requests
+  if (!writers_.due.empty()) worked |= writers_.pump();  // replies, credit and queued requests
   worked |= !tasks_.empty();
   run_tasks();  // the next steps of collectives
   // A refused call may succeed after any progress, and also when a dead peer's sends have failed.
@@ -270,7 +270,7 @@ void Context::address_changed(const Address& address) {
 // Closing.
 
 bool Context::is_flushed() const {
-  return writers_.empty() && std::ranges::all_of(transports(), &Transport::flushed);
+  return writers_.due.empty() && std::ranges::all_of(transports(), &Transport::flushed);
 }
 
 /// Polls the network too, whatever its budget. Returns whether there was work.

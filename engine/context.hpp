@@ -207,7 +207,8 @@ class Context final : ProgressHandler::Work, AddressVector::Observer, RegionTabl
   void progress_fully(Reading* reading);
   void end_progress();
   bool has_pending() const {
-    return !writers_.empty() || !tasks_.empty() || sessions_.has_endings() || credits_.withholds();
+    return !writers_.due.empty() || !tasks_.empty() || sessions_.has_endings() ||
+           credits_.withholds();
   }
   bool do_pending(bool worked);
   void run_tasks();

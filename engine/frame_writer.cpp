@@ -3,13 +3,13 @@
 namespace netshm {
 
 void FrameWriter::schedule() {
-  if (!hook_.is_linked()) queue_.due_.push_back(*this);
-  queue_.progress_.mark_busy();
+  if (!hook_.is_linked()) queue_.due.push_back(*this);
+  queue_.progress.mark_busy();
 }
 
 bool FrameWriter::Queue::pump() {
-  decltype(due_) round;
-  round.swap(due_);
+  decltype(due) round;
+  round.swap(due);
   bool wrote = false;
   while (!round.empty()) wrote |= round.front().source.pump();  // which unschedules it
   return wrote;
@@ -26,6 +26,10 @@ void FrameWriter::begin(const Frame& frame, const RequestHeader& request, Outbou
   op_ = op;
   body_ = body;
   options_ = options;
+  if (!op) return;
+  op->queue_hook.unlink();
+  op->stage = Outbound::Stage::writing;
+  op->end = end();
 }
 
 bool FrameWriter::write() {

@@ -19,7 +19,7 @@ class FrameWriter {
    protected:
     ~Source() = default;
   };
-  class Queue;
+  struct Queue;
 
   FrameWriter(Channel& to, Queue& queue, Source& from)
       : channel(to), path(to.transport.traits), source(from), queue_(queue) {}
@@ -37,7 +37,7 @@ class FrameWriter {
   MutableBytes after_request_header() {
     return MutableBytes(head_).subspan(sizeof(Frame) + sizeof(RequestHeader));
   }
-  /// `op` owns the `body`, and may be null.
+  /// `op`, if there is one, owns the `body`. It leaves its queue, and is in Stage::writing.
   void begin(const Frame& frame, const RequestHeader& request = {}, Outbound* op = nullptr,
              const IoList& body = {}, WriteOptions options = {});
   /// Returns whether the rest of the frame went in.
@@ -86,19 +86,12 @@ class FrameWriter {
 };
 
 /// The sessions of one context that have frames to write.
-class FrameWriter::Queue {
- public:
-  explicit Queue(ProgressHandler& progress) : progress_(progress) {}
-
-  bool empty() const { return due_.empty(); }
+struct FrameWriter::Queue {
   /// Pumps each once. Returns whether anything was written.
   bool pump();
 
- private:
-  friend FrameWriter;
-
-  List<FrameWriter, &FrameWriter::hook_> due_;
-  ProgressHandler& progress_;
+  ProgressHandler& progress;
+  List<FrameWriter, &FrameWriter::hook_> due;
 };
 
 }  // namespace netshm

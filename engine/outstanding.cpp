@@ -16,10 +16,10 @@ void Outstanding::add_request(Outbound& op) {
   copied_ += copied;
 }
 
-Outbound& Outstanding::add_response(Buffer&& room) {
+Outbound& Outstanding::add_response(uint64_t tag, Buffer&& room) {
   Outbound& response = pools_.outbounds.take();
   response.owner = this;
-  response.frame.kind = Kind::response;
+  response.frame = {.kind = Kind::response, .tag = tag};
   response.request.id = Pool<Outbound>::number_of(response);
   response.copy = std::move(room);
   all_.push_back(response);

@@ -37,8 +37,8 @@ class Outstanding {
 
   /// A request that waits in the Sender's queue. It may have been another session's.
   void add_request(Outbound& op);
-  /// A response, which owns `room`.
-  Outbound& add_response(Buffer&& room);
+  /// A response whose frame has this `tag`. It owns `room`.
+  Outbound& add_response(uint64_t tag, Buffer&& room);
   /// A request that the fast path has written as one frame, whose first word is `first`. An
   /// Outbound must have been reserved.
   template <Until kUntil>

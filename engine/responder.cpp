@@ -9,16 +9,6 @@ bool has_succeeded(const Inbound& sink) {
 
 }  // namespace
 
-Outbound& Responder::add_response(uint64_t id, Buffer&& room) {
-  Outbound& response = outstanding_.add_response(std::move(room));
-  response.frame.tag = id;
-  return response;
-}
-
-Outbound& Responder::make_response(uint64_t id, size_t room) {
-  return add_response(id, pools_.copies.take(room));
-}
-
 void Responder::send(Outbound& response) {
   response.request.size = response.source.size();
   queued_in_order_ += (response.frame.flags & Frame::kInline) != 0;
@@ -40,7 +30,7 @@ void Responder::respond_in_order(int error, Buffer&& fetched) {
     writer.channel.transport.stats.tx_bytes += fetched.size();
     return;
   }
-  Outbound& response = add_response(count, std::move(fetched));
+  Outbound& response = outstanding_.add_response(count, std::move(fetched));
   response.frame.flags = Frame::kInline;
   response.error = error;
   response.source = IoList(response.copy.bytes());

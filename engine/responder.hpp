@@ -18,7 +18,9 @@ class Responder {
 
   /// The response to the request `id`, with `room` bytes of its own. The caller sets its source or
   /// its error, and then sends it.
-  Outbound& make_response(uint64_t id, size_t room);
+  Outbound& make_response(uint64_t id, size_t room) {
+    return outstanding_.add_response(id, pools_.copies.take(room));
+  }
   void send(Outbound& response);
 
   /// For a request in order that has succeeded and fetches nothing. One frame confirms a run.
@@ -65,7 +67,6 @@ class Responder {
  private:
   /// A confirmation must not pass an earlier response in order.
   bool may_confirm() const { return unconfirmed_ > 0 && queued_in_order_ == 0; }
-  Outbound& add_response(uint64_t id, Buffer&& room);
   void begin_reply(Inbound& sink);
 
   uint32_t unconfirmed_ = 0;

@@ -238,11 +238,8 @@ void Sender::begin_operation(Outbound& op) {
   const bool is_heard = is_request(frame.kind) && !(op.completion.flags & kSilent);
   const WriteOptions options{.zero_copy = waits && !staged,
                              .awaited = waits && is_heard && !has_response};
-  writer_.begin(frame, op.request, &op, payload, options);
-  op.queue_hook.unlink();
-  op.stage = Stage::writing;
   op.start = writer_.position();
-  op.end = writer_.end();
+  writer_.begin(frame, op.request, &op, payload, options);
 }
 
 /// Begins the next data frame of a rendezvous that has its CTS.
@@ -260,9 +257,6 @@ void Sender::begin_data(Outbound& op) {
     op.streamed = op.cleared;
   }
   writer_.begin(frame, {}, &op, piece, {.zero_copy = !staged});
-  op.queue_hook.unlink();
-  op.stage = Stage::writing;
-  op.end = writer_.end();
 }
 
 // What the path and the peer report.

@@ -13,7 +13,6 @@ Session::Session(const Parts& parts, Channel& channel, Peer& peer)
       credits_(parts.credits),
       matcher_(parts.matcher),
       target_(parts.target),
-      peer_(peer),
       stats_(channel.transport.stats),
       parser_(parts.receive_pools.buffers) {}
 
