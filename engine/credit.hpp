@@ -12,10 +12,10 @@ struct Credit {
   /// Pays for the payload of eager messages, in full.
   int64_t bytes = 0;
 
-  Credit& operator+=(Credit other) {
-    return *this = {requests + other.requests, bytes + other.bytes};
-  }
-  Credit& operator-=(Credit other) { return *this += {-other.requests, -other.bytes}; }
+  Credit operator+(Credit other) const { return {requests + other.requests, bytes + other.bytes}; }
+  Credit operator-(Credit other) const { return {requests - other.requests, bytes - other.bytes}; }
+  Credit& operator+=(Credit other) { return *this = *this + other; }
+  Credit& operator-=(Credit other) { return *this = *this - other; }
   bool operator==(const Credit&) const = default;
 
   /// As a frame carries it.
@@ -58,9 +58,6 @@ class SendCredit {
   /// sent.
   int64_t spent() const { return granted_ - left_.requests; }
   bool allows_request() const { return left_.requests > 0; }
-  bool allows_eager(size_t size) const {
-    return size <= kTinyPayload || footprint_of(size) <= left_.bytes;
-  }
   /// Whether it is worth waiting for byte credit. The peer sends a credit frame when half of its
   /// window is spent, and after on_shortage().
   bool expects_credit_for(size_t size) const {
@@ -74,14 +71,15 @@ class SendCredit {
 
   /// Takes a credit frame. Returns what is to be refunded.
   Credit on_grant(const Frame& frame) {
-    left_ += Credit::unpack(frame.tag);
-    granted_ += Credit::unpack(frame.tag).requests;
+    const Credit grant = Credit::unpack(frame.tag);
+    left_ += grant;
+    granted_ += grant.requests;
     if (std::max(left_.requests, left_.bytes) > INT32_MAX || frame.data > INT32_MAX) {
       throw Violation("boundless credit");
     }
     window_ = static_cast<int64_t>(frame.data);
     if (shortage_ == Shortage::told) shortage_ = Shortage::lasting;
-    if (Credit::unpack(frame.tag).bytes > 0) shortage_ = Shortage::none;
+    if (grant.bytes > 0) shortage_ = Shortage::none;
     if (!(frame.flags & Frame::kRecall)) return {};
     const Credit spare{std::max<int64_t>(left_.requests - kLeastRequestWindow, 0),
                        std::max<int64_t>(left_.bytes, 0)};

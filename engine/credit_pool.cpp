@@ -15,39 +15,35 @@ Credit at_least_zero(Credit credit) {
 
 }  // namespace
 
-Credit CreditPool::unspent(const Account& account) {
-  Credit sum = account.above_half_;
-  return sum += account.half_;
-}
-
 bool CreditPool::must_withhold(const Account& account) const {
   return held_.count() >= limits::kUnexpected || account.responder_.debt() > kMostDebt ||
          completions_.rx_crowded();
 }
 
+/// Records that the peer has `unspent` credit, out of this window.
 void CreditPool::reserve(Account& account, Credit unspent, Credit window) {
-  reserved_ -= account.reserved_;
-  reserved_ += account.reserved_ = at_least_zero(unspent);
+  reserved_ += at_least_zero(unspent) - account.reserved_;
+  account.reserved_ = at_least_zero(unspent);
   account.half_ = {window.requests / 2, window.bytes / 2};
-  account.above_half_ = unspent -= account.half_;
+  account.above_half_ = unspent - account.half_;
   NETSHM_ASSERT(reserved_.requests >= 0 && reserved_.bytes >= 0);
 }
 
+/// Chooses the peer's window anew, and grants what fills it up.
 void CreditPool::review(Account& account, Occasion occasion) {
+  Channel& channel = account.responder_.writer.channel;
   const bool busy = occasion != Occasion::opening;
-  Credit left = unspent(account);
+  const Credit left = account.unspent();
   account.overdraft_ -= std::min<int64_t>(left.bytes, 0);
   if (account.overdraft_ > kMostOverdraft || left.requests < -2 * kMostOverdraft) {
-    return account.responder_.writer.channel.abort(
-        FI_EIO, "it broke the protocol: requests without credit");
+    return channel.abort(FI_EIO, "it broke the protocol: requests without credit");
   }
 
-  // Half of the limit is kept for the payloads of those who have no credit.
-  Credit free{kHeaderCost * (int64_t{limits::kUnexpected} - static_cast<int64_t>(held_.count())),
-              std::min(byte_limit_ / 2, unheld())};
-  const Credit unreserved = free;
-  (free -= reserved_) += account.reserved_;
-  const auto path_window = static_cast<int64_t>(account.responder_.writer.channel.credit_window);
+  // Only half of the byte limit is granted. The rest is for the payloads of peers without credit.
+  const Credit capacity{kHeaderCost * (int64_t{limits::kUnexpected} - int64_t(held_.count())),
+                        std::min(byte_limit_ / 2, unheld())};
+  const Credit free = capacity - reserved_ + account.reserved_;
+  const auto path_window = static_cast<int64_t>(channel.credit_window);
   const int64_t wanted =
       busy ? std::clamp(path_window, kFirstWindow, kLargestWindow) : kFirstWindow;
   const int64_t share = busy ? 2 : kFirstShare;
@@ -58,15 +54,15 @@ void CreditPool::review(Account& account, Occasion occasion) {
   const Credit grant =
       at_least_zero({withhold ? 0 : window.requests - left.requests, window.bytes - left.bytes});
   const bool news = grant != Credit{} || window.bytes / 2 != account.half_.bytes;
-  reserve(account, left += grant, window);
+  reserve(account, left + grant, window);
   if (news || occasion == Occasion::shortage) account.responder_.grant(grant, window.bytes, false);
 
   account.idle_hook_.unlink();
   const auto crowded_out = [](int64_t got, int64_t pool) {
     return got < kFirstWindow && pool / 4 >= kFirstWindow;
   };
-  if (busy && (crowded_out(window.bytes, unreserved.bytes) ||
-               (!withhold && crowded_out(window.requests, unreserved.requests)))) {
+  if (busy && (crowded_out(window.bytes, capacity.bytes) ||
+               (!withhold && crowded_out(window.requests, capacity.requests)))) {
     recall_longest_idle();
   }
   by_idleness_.push_back(account);
@@ -80,17 +76,16 @@ void CreditPool::recall_longest_idle() {
   if (by_idleness_.empty()) return;
   Account& account = by_idleness_.front();
   by_idleness_.pop_front();
-  reserve(account, unspent(account), {kLeastRequestWindow, 0});
+  reserve(account, account.unspent(), {kLeastRequestWindow, 0});
   account.responder_.grant({}, 0, true);
 }
 
 void CreditPool::on_refund(Account& account, Credit refund) {
-  Credit left = unspent(account);
+  const Credit left = account.unspent();
   if (refund.requests > at_least_zero(left).requests || refund.bytes > at_least_zero(left).bytes) {
     throw Violation("a refund of more credit than there was");
   }
-  Credit window = account.half_;
-  reserve(account, left -= refund, window += account.half_);
+  reserve(account, left - refund, account.half_ + account.half_);
   // The refund may have crossed a new grant. The peer then waits for that window to be filled up.
   if (account.above_half_.requests <= 0 || account.above_half_.bytes < 0)
     review(account, Occasion::spending);

@@ -23,6 +23,8 @@ class CreditPool {
 
    private:
     friend CreditPool;
+    Credit unspent() const { return above_half_ + half_; }
+
     Credit above_half_;  // what may be spent before the next review
     Credit half_;        // of the window
     Credit reserved_;    // what was unspent at the last review
@@ -63,7 +65,6 @@ class CreditPool {
 
   int64_t unheld() const { return byte_limit_ - static_cast<int64_t>(held_.bytes()); }
   bool must_withhold(const Account& account) const;
-  static Credit unspent(const Account& account);
   void reserve(Account& account, Credit unspent, Credit window);
   void review(Account& account, Occasion occasion);
   void recall_longest_idle();

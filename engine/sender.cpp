@@ -175,7 +175,7 @@ Sender::Protocol Sender::protocol_for(const Outbound& op) const {
   if (size > channel_.eager_limit && op.copy.size() == 0 && op.frame.kind != Kind::atomic) {
     return Protocol::rendezvous;
   }
-  if (!is_matched(op.frame.kind) || credit_.allows_eager(size)) return Protocol::eager;
+  if (!is_matched(op.frame.kind) || credit_.covers(message_cost(size))) return Protocol::eager;
   return credit_.expects_credit_for(size) ? Protocol::wait : Protocol::buffered_rendezvous;
 }
 
