@@ -37,22 +37,14 @@ class CompletionWriter {
 
   [[gnu::always_inline]] void sent(const CompletionContext& completion, uint64_t flags,
                                    size_t size) const {
-    if (completion.listener) [[unlikely]] {
-      if (!tell_listener(completion, 0, size, 0)) return;
-    } else if (EventCounter* counter = tx_counter(flags)) {
-      counter->count(true);
-    }
+    if (!tell(completion, tx_counter(flags), 0, size, 0)) return;
     if (wants_entry(tx, completion.flags)) write(*tx.queue, {completion.context, flags, size});
   }
 
   /// `entry` lacks only its source.
   [[gnu::always_inline]] void received(const CompletionContext& completion, const Completion& entry,
                                        const Peer& sender) const {
-    if (completion.listener) [[unlikely]] {
-      if (!tell_listener(completion, 0, entry.size, entry.data)) return;
-    } else if (rx.messages) {
-      rx.messages->count(true);
-    }
+    if (!tell(completion, rx.messages, 0, entry.size, entry.data)) return;
     if (wants_entry(rx, completion.flags) || (rx.queue && entry.flags & FI_MULTI_RECV)) {
       write_arrival(entry, sender);
     }
@@ -70,9 +62,16 @@ class CompletionWriter {
   }
 
   void send_failed(const CompletionContext& completion, uint64_t flags,
-                   const Failure& failure) const;
+                   const Failure& failure) const {
+    if (!tell(completion, tx_counter(flags), failure.error, 0, 0)) return;
+    if (tx.queue) tx.queue->write_error({completion.context, flags}, failure);
+  }
   void receive_failed(const CompletionContext& completion, const Completion& entry,
-                      const Failure& failure) const;
+                      const Failure& failure) const {
+    const size_t size = entry.size + failure.overflow;
+    if (!tell(completion, rx.messages, failure.error, size, entry.data)) return;
+    if (rx.queue) rx.queue->write_error(entry, failure);
+  }
 
   /// Whether anybody would hear of send_failed().
   bool reports_failure_of(const CompletionContext& completion) const {
@@ -84,7 +83,12 @@ class CompletionWriter {
   [[gnu::always_inline]] bool tx_crowded() const { return tx.queue && tx.queue->crowded(); }
   bool rx_crowded() const { return rx.queue && rx.queue->crowded(); }
   /// Wakes whoever sleeps on anything of the transmit side.
-  void wake_senders() const;
+  void wake_senders() const {
+    if (tx.queue) tx.queue->notify();
+    for (EventCounter* counter : {tx.messages, tx.reads, tx.writes}) {
+      if (counter) counter->wake_sleepers();
+    }
+  }
 
  private:
   [[gnu::always_inline]] void write(CompletionBuffer& queue, const Completion& entry) const {
@@ -101,11 +105,17 @@ class CompletionWriter {
     if (flags & FI_SEND) return tx.messages;
     return flags & FI_READ ? tx.reads : tx.writes;
   }
-  /// Returns whether the queue is to hear of it too.
-  static bool tell_listener(const CompletionContext& completion, int error, size_t size,
-                            uint64_t data) {
-    completion.listener->completed(completion.context, error, size, data);
-    return completion.flags & FI_COMPLETION;
+  /// Tells the operation's listener, or if it has none the `counter`, which may be null. Returns
+  /// whether the queue is to hear of it too.
+  [[gnu::always_inline]] static bool tell(const CompletionContext& completion,
+                                          EventCounter* counter, int error, size_t size,
+                                          uint64_t data) {
+    if (completion.listener) [[unlikely]] {
+      completion.listener->completed(completion.context, error, size, data);
+      return completion.flags & FI_COMPLETION;
+    }
+    if (counter) counter->count(error == 0);
+    return true;
   }
 };
 
