@@ -42,43 +42,36 @@ std::string path_of(const Peer& peer) {
 std::string describe(const PeerTable& peers, const Pool<Outbound>& sends,
                      const ReceiveQueue& receives, const UnexpectedPool& unexpected) {
   std::string out;
-  const auto section = [&out](auto&& for_each, auto&& line) {
+  const auto section = [&out](const auto& items, auto&& line_of) {
     size_t lines = 0;
-    for_each([&](const auto& item) {
-      if (++lines <= kMostLines) out += line(item) + '\n';
+    items.for_each([&](const auto& item) {
+      if (++lines <= kMostLines) out += line_of(item) + '\n';
     });
     if (lines > kMostLines) out += text("... and {} more\n", lines - kMostLines);
   };
-  section([&](auto&& visit) { peers.for_each(visit); },
-          [&](const Peer& peer) {
-            return text("peer {}: {}; its inject size {}; {} unexpected messages", peer.to_text(),
-                        path_of(peer), peer.info.inject_size, peer.unexpected);
-          });
-  section([&](auto&& visit) { sends.for_each(visit); },
-          [&](const Outbound& op) {
-            return text("send: {} of {} bytes, tag {:#x}, context {}, to {} waits for {}{}",
-                        name_of(op.frame.kind), op.request.size, op.frame.tag,
-                        op.completion.context, op.owner->peer.to_text(), wait_of(op),
-                        op.repeats > 0 ? text(", as do {} more behind it", op.repeats) : "");
-          });
-  section([&](auto&& visit) { receives.for_each_receive(visit); },
-          [&](const Receive& receive) {
-            AddressVector* av = peers.av();
-            const auto source = av && receive.queued() ? av->find(receive.source) : std::nullopt;
-            return text(
-                "receive: {} of {} bytes, tag {:#x}, ignore {:#x}, context {}, waits for {}",
+  section(peers, [](const Peer& peer) {
+    return text("peer {}: {}; its inject size {}; {} unexpected messages", peer.to_text(),
+                path_of(peer), peer.info.inject_size, peer.unexpected);
+  });
+  section(sends, [](const Outbound& op) {
+    return text("send: {} of {} bytes, tag {:#x}, context {}, to {} waits for {}{}",
+                name_of(op.frame.kind), op.request.size, op.frame.tag, op.completion.context,
+                op.owner->peer.to_text(), wait_of(op),
+                op.repeats > 0 ? text(", as do {} more behind it", op.repeats) : "");
+  });
+  section(receives.all(), [av = peers.av()](const Receive& receive) {
+    const auto source = av && receive.queued() ? av->find(receive.source) : std::nullopt;
+    return text("receive: {} of {} bytes, tag {:#x}, ignore {:#x}, context {}, waits for {}",
                 name_of(receive.kind), receive.buffers.size(), receive.tag, receive.ignore,
                 receive.completion.context,
                 !receive.queued() ? "the rest of its message"
                 : source          ? av->format().to_text(source->address)
                                   : "any sender");
-          });
-  section([&](auto&& visit) { unexpected.messages.for_each(visit); },
-          [&](const Unexpected& message) {
-            return text("unexpected: {} of {} bytes, tag {:#x}, from {}",
-                        name_of(message.frame.kind), message.request.size, message.frame.tag,
-                        message.peer->to_text());
-          });
+  });
+  section(unexpected.messages, [](const Unexpected& message) {
+    return text("unexpected: {} of {} bytes, tag {:#x}, from {}", name_of(message.frame.kind),
+                message.request.size, message.frame.tag, message.peer->to_text());
+  });
   return out;
 }
 
