@@ -74,6 +74,8 @@ struct InlineRma {
   uint64_t key;
   uint64_t address;
 
+  unsigned op() const { return detail & 0xff; }
+  unsigned datatype() const { return detail >> 8; }
   size_t size() const { return kind == Kind::read ? detail : length; }
   size_t fetched_size() const { return flags & Frame::kFetches ? size() : 0; }
 };

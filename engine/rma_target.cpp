@@ -23,14 +23,12 @@ void check_atomic(const Head& head, const RegionList& regions) {
 }
 
 void check_inline(const InlineRma& frame) {
-  const unsigned op = frame.detail & 0xff;
-  const unsigned datatype = frame.detail >> 8;
   const bool fetches = frame.flags & Frame::kFetches;
   const bool sound = frame.kind == Kind::write ? !fetches
                      : frame.kind == Kind::read
                          ? fetches && frame.size() <= kLongestInlineRma
-                         : atomics::valid(atomics::Family::plain, op, datatype) &&
-                               (frame.size() & (atomics::size_of(datatype) - 1)) == 0;
+                         : atomics::valid(atomics::Family::plain, frame.op(), frame.datatype()) &&
+                               (frame.size() & (atomics::size_of(frame.datatype()) - 1)) == 0;
   if (!sound) throw Violation("a malformed inline access");
 }
 
@@ -47,19 +45,12 @@ int apply_atomic(atomics::Operation operation, const IoList& memory) {
   return 0;
 }
 
-atomics::Operation operation_of(const InlineRma& frame, Bytes payload, std::byte* previous) {
-  return {frame.detail & 0xffU, unsigned{frame.detail} >> 8, payload.data(), nullptr, previous};
-}
-
-[[gnu::noinline]] bool access_device(const InlineRma& frame, const IoList& memory, Bytes payload,
+/// Returns 0 or an error.
+[[gnu::noinline]] int copy_on_device(Kind kind, Bytes payload, const IoList& memory,
                                      std::byte* fetched) {
-  return succeeds([&] {
-    switch (frame.kind) {
-      case Kind::write: hmem::scatter(memory, payload); break;
-      case Kind::read: hmem::gather(memory, fetched); break;
-      default: hmem::apply(operation_of(frame, payload, fetched), memory);
-    }
-  });
+  const bool copied = kind == Kind::write ? succeeds([&] { hmem::scatter(memory, payload); })
+                                          : succeeds([&] { hmem::gather(memory, fetched); });
+  return copied ? 0 : hmem::kCopyFailed;
 }
 
 }  // namespace
@@ -144,15 +135,18 @@ void RmaTarget::on_inline(Responder& responder, const InlineRma& frame, Bytes pa
                          (frame.flags & Frame::kFetches) != 0};
   IoList memory;
   if (!locate(access, memory)) return responder.respond_in_order(FI_EACCES, {});
-  if (memory.on_host()) [[likely]] {
-    switch (frame.kind) {
-      case Kind::write: copy_value(memory.start(), payload); break;
-      case Kind::read: memory.gather(fetched.data()); break;
-      default: apply_atomic(operation_of(frame, payload, fetched.data()), memory);
-    }
-  } else if (!access_device(frame, memory, payload, fetched.data())) {
-    return responder.respond_in_order(hmem::kCopyFailed, {});
+  int error = 0;
+  if (frame.kind == Kind::atomic) {
+    error = apply_atomic({frame.op(), frame.datatype(), payload.data(), nullptr, fetched.data()},
+                         memory);
+  } else if (!memory.on_host()) [[unlikely]] {
+    error = copy_on_device(frame.kind, payload, memory, fetched.data());
+  } else if (frame.kind == Kind::write) {
+    copy_value(memory.start(), payload);
+  } else {
+    memory.gather(fetched.data());
   }
+  if (error != 0) return responder.respond_in_order(error, {});
   count(access);
   access.fetches ? responder.respond_in_order(0, std::move(fetched)) : responder.confirm();
 }

@@ -13,11 +13,6 @@ IoList read_or_fail(Outbound& op, Read&& read) {
   return {};
 }
 
-void fail_sink(Inbound& sink) {
-  sink.error = hmem::kCopyFailed;
-  sink.target.clear();
-}
-
 }  // namespace
 
 IoList SendStaging::whole(Outbound& op) noexcept {
@@ -45,20 +40,24 @@ IoList SendStaging::piece(Outbound& op, size_t most) noexcept {
 
 void ReceiveStaging::append(Inbound& sink, Bytes bytes) noexcept {
   if (sink_ && sink_ != &sink) finish();
+  sink_ = &sink;
   const bool appended = succeeds([&] {
-    if (!sink_)
+    if (!writer_)
       writer_ = std::make_unique<hmem::Writer>(sink.target.slice(sink.received, SIZE_MAX));
-    sink_ = &sink;
     writer_->append(bytes);
   });
-  if (appended) return;
-  fail_sink(sink);
-  sink_ = nullptr;
-  writer_.reset();
+  if (!appended) let_go(false);
 }
 
 void ReceiveStaging::finish() noexcept {
-  if (!succeeds([this] { writer_->finish(); })) fail_sink(*sink_);
+  let_go(succeeds([this] { writer_->finish(); }));
+}
+
+void ReceiveStaging::let_go(bool copied) noexcept {
+  if (!copied) {
+    sink_->error = hmem::kCopyFailed;
+    sink_->target.clear();
+  }
   sink_ = nullptr;
   writer_.reset();
 }

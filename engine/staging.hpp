@@ -49,6 +49,7 @@ class ReceiveStaging {
 
  private:
   void finish() noexcept;
+  void let_go(bool copied) noexcept;
 
   std::unique_ptr<hmem::Writer> writer_;
   Inbound* sink_ = nullptr;
