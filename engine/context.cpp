@@ -356,14 +356,11 @@ Context::~Context() {
   unbind(false);
   progress_.stop();
   const Failure closed(FI_ECANCELED, "the endpoint was closed");
-  const auto cut_pulls = [&] {
-    return cut_sinks([](const Inbound& sink) { return sink.stage == Inbound::Stage::pulling; },
-                     closed);
-  };
+  const auto is_pulling = [](const Inbound& sink) { return sink.stage == Inbound::Stage::pulling; };
   if (progress_.started()) {
     retry_with(lock(), [&] { return close_windows({}); });
     say_goodbye();
-    retry_with(lock(), cut_pulls);
+    retry_with(lock(), [&] { return cut_sinks(is_pulling, closed); });
     peers_.av()->observers().remove(*this);
     regions_.observers().remove(*this);
   }

@@ -19,12 +19,10 @@ Drain::Drain(SessionTable& sessions, Duration peer_timeout)
   for (Session& each : sessions_.all()) each.promises.begin_drain();
 }
 
-bool Drain::has_promises() const {
-  return std::ranges::any_of(sessions_.all(), [](Session& each) { return each.promises.any(); });
-}
-
 bool Drain::is_over(bool flushed) const {
-  return given_up_ || ((flushed || !waits_for_other_bytes_) && !has_promises());
+  if (given_up_) return true;
+  if (!flushed && waits_for_other_bytes_) return false;
+  return std::ranges::none_of(sessions_.all(), [](Session& each) { return each.promises.any(); });
 }
 
 Duration Drain::after_poll(bool worked, Time deadline) {

@@ -21,7 +21,6 @@ class Drain {
   Duration after_poll(bool worked, Time deadline);
 
  private:
-  bool has_promises() const;
   bool has_stalled(Time now);
   void give_up(int error, const char* cause);
 

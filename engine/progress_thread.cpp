@@ -91,15 +91,11 @@ void ProgressThread::schedule(Client& client, Time when) noexcept {
   } while (!client.due.compare_exchange_weak(due, when));
   // Sequentially consistent with run_due_clients(): either it sees our `due`, or we see a later
   // `wake_at_` and set the timer ourselves.
-  if (when < wake_at_.load()) wake_by(when);
-}
-
-// It sets a timer, so that a time in the future does not wake the thread now.
-void ProgressThread::wake_by(Time when) noexcept {
+  if (when >= wake_at_.load()) return;
   const std::lock_guard guard(timer_mutex_);
   if (when >= timer_at_) return;
   wake_at_ = timer_at_ = when;
-  set_timer(timer_, when);
+  set_timer(timer_, when);  // the thread sleeps on until then
 }
 
 void ProgressThread::watch(Client& client, int fd, bool once) {

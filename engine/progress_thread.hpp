@@ -31,7 +31,6 @@ class ProgressThread final : public Scheduler {
   void dispatch_events();
   void run_due_clients();
   Time let_clients_exit();
-  void wake_by(Time when) noexcept;
 
   const unsigned fork_depth_ = fork_depth();
   Descriptor events_ = make_epoll();
