@@ -103,7 +103,7 @@ class Context final : ProgressHandler::Work, AddressVector::Observer, RegionTabl
   void unbind(bool transmit_side);
   /// The sends and receives of `listener` go on, but it is not told when they complete.
   void forget(const Listener& listener);
-  /// A number that changes whenever anything is sent or received. It is made of existing counts.
+  /// A number that changes whenever anything is sent or received.
   uint64_t activity() const {
     const Lock::Guard guard(lock());
     return fruitful_polls_ + progress_.local_messages();

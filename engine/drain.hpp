@@ -1,7 +1,7 @@
 // The wait with which an endpoint closes, or its process exits.
 //
-// A drain waits for the Promises that there were when it began, for as long as any of them gets on,
-// and otherwise for the peer timeout. Other bytes that are on their way get one second.
+// A drain waits for the Promises that there were when it began, until none of them has made
+// progress for the peer timeout. Other bytes that are on their way get one second.
 #pragma once
 
 #include "engine/session_table.hpp"

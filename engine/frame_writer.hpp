@@ -8,7 +8,7 @@ namespace netshm {
 /// Puts a session's frames into its channel: one at a time, in as many pieces as the room demands.
 class FrameWriter {
  public:
-  /// Whoever has frames to write.
+  /// The session, whose Sender chooses the frames.
   class Source {
    public:
     /// Writes all that it can. Returns whether that was anything.

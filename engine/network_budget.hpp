@@ -30,7 +30,7 @@ class NetworkBudget {
   template <class Now>
   bool polls(bool local_worked, Now&& now) {
     if (paused_until_ != kAtOnce) return !skips() && is_over(now());
-    // What has just arrived is returned to the caller first.
+    // The application gets a local arrival first, and the network waits for its next poll.
     if (local_worked && ++deferred_ < kMostPollsSkipped) return false;
     deferred_ = 0;
     return true;
@@ -55,7 +55,7 @@ class NetworkBudget {
     Duration length;
     bool local_traffic;  // since the last empty poll
   };
-  /// So many local messages have moved in all.
+  /// Starts a pause if the total of `local_messages` has risen since the last call.
   Silence on_empty_poll(Time now, uint64_t local_messages) {
     silent_since_ = std::min(silent_since_, now);
     const Silence silence{now - silent_since_,

@@ -35,7 +35,7 @@ class Outstanding {
     return pools_.copies.in_use() < pools_.byte_limit && copied_ < pools_.byte_limit / 4 * 3;
   }
 
-  /// A request that waits in the Sender's queue. It may have been another session's.
+  /// A request that waits in the Sender's queue. If the route has moved, it leaves its old session.
   void add_request(Outbound& op);
   /// A response whose frame has this `tag`. It owns `room`.
   Outbound& add_response(uint64_t tag, Buffer&& room);

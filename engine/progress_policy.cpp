@@ -7,8 +7,8 @@ namespace netshm {
 void ProgressPolicy::on_arm(uint64_t local_messages) {
   on_poll();
   budget_.end_pause();
-  // A sleeper that has moved no local message since its last sleep may have been woken by the
-  // parked network. Its polls would skip that, so it would wake for ever.
+  // With no local message since the application's last sleep, a datagram may have woken it. Its
+  // polls skip a parked network, so that datagram would stay unread and end every further sleep.
   if (std::exchange(local_messages_at_arm_, local_messages) == local_messages) unpark();
 }
 

@@ -51,14 +51,14 @@ class ProgressPolicy {
   /// The application is about to sleep on every descriptor that the thread would watch, and will
   /// poll when it wakes. So the thread need not visit.
   void on_sleep() { asleep_at_.store(polls_.load(kRelaxed), kRelaxed); }
-  /// The application arms the transports, having moved so many local messages in all.
+  /// The application arms the transports. `local_messages` is the total sent and received on-node.
   void on_arm(uint64_t local_messages);
   /// Work is left behind. Returns whether a tick of this pace has yet to be scheduled.
   bool needs_tick(Pace pace) {
     asleep_at_.store(kAwake, kRelaxed);  // a sleeper will not wake for this new work
     if (asked_.load(kRelaxed) >= pace || visiting_) [[likely]]
       return false;
-    asked_.store(pace);  // not relaxed: a tick under way must see it, or we its end
+    asked_.store(pace);  // not relaxed, as on_tick() may be clearing it on the progress thread
     return true;
   }
 
@@ -129,7 +129,7 @@ class ProgressPolicy {
   std::atomic<uint64_t> polls_ = 0;
   std::atomic<uint8_t> flags_ = 0;
   std::atomic<Pace> asked_ = Pace::none;
-  std::atomic<uint64_t> asleep_at_ = kAwake;  // the count of polls when it fell asleep
+  std::atomic<uint64_t> asleep_at_ = kAwake;  // `polls_` when the application fell asleep
   std::atomic<Time> first_timer_ = kNever;
 
   // Guarded by the context's lock.
@@ -137,7 +137,7 @@ class ProgressPolicy {
   bool visiting_ = false;
   NetworkBudget budget_;
   uint64_t local_messages_at_arm_ = 0;
-  Time next_rest_;  // the earliest try
+  Time next_rest_;  // the network is not asked to rest again before this
 
   // The progress thread's own.
   uint64_t polls_seen_ = 0;

@@ -37,7 +37,9 @@ class ProgressThread final : public Scheduler {
   Descriptor timer_;
   std::mutex timer_mutex_;  // inside all other locks
   Time timer_at_ = kNever;
-  std::atomic<Time> wake_at_ = kAtOnce;  // kAtOnce while it will look at the clients anyway
+  // A copy of `timer_at_` for schedule() to read without the mutex. It is kAtOnce while the thread
+  // is awake and has yet to look at its clients, so that nobody sets the timer in vain.
+  std::atomic<Time> wake_at_ = kAtOnce;
 
   std::atomic<bool> stopping_ = false;
   std::atomic<Time> exit_deadline_ = kNever;

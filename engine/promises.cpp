@@ -26,6 +26,8 @@ void Promises::begin_drain() {
   for (Outbound& op : outstanding_.all()) op.promised = counts_as_sent(op);
 }
 
+/// Zero once the peer has all of it. The 1 and the 2 keep a queued operation and an unanswered RTS
+/// apart from that and from each other, so that each step forward changes the number.
 uint64_t Promises::backlog_of(const Outbound& op) const {
   if (op.stage == Outbound::Stage::queued) return 1;
   const bool all_cleared = op.cleared > 0 && op.streamed == op.cleared;

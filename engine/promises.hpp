@@ -17,7 +17,7 @@ class Promises {
   /// Marks the promises that there are now. Later operations do not hold up the drain.
   void begin_drain();
   bool any() const { return (awaits_answers_ && responder_.has_answers()) || backlog() > 0; }
-  /// Zero if all that was written of them has arrived. Otherwise it changes as they get on.
+  /// Zero if all that was written of them has arrived. Otherwise any progress changes it.
   uint64_t backlog() const;
   /// Whether ending the channel now would break a promise that no error entry would tell of.
   bool would_break_unheard(const CompletionWriter& completions) const;

@@ -79,9 +79,11 @@ class Sender {
   void begin_operation(Outbound& op);
   void begin_data(Outbound& op);
 
-  bool fast_ = false;  // nothing stands before the next short request
+  bool fast_ = false;  // send_now() may write: the channel is open, and no request must go first
   const bool completes_on_write_;
-  bool follows_sends_;  // the next access must, by the endpoint's order or after a fenced send
+  // The next one-sided access must not overtake earlier sends, because the endpoint has promised
+  // that order or a send had FI_FENCE.
+  bool follows_sends_;
   SendCredit credit_;
   Channel& channel_;
   netshm_path_stats& stats_;
@@ -108,8 +110,9 @@ struct Sender::Shared {
   List<Sender, &Sender::stall_hook_> may_stall;  // for the stall timer
 };
 
-/// The peer's progress thread notices traffic by itself, except on a path that polls for free. It
-/// answers a handshake on every path.
+/// On a path that polls for free, the peer's progress thread does not notice our requests, so the
+/// stall timer may have to wake it. It does notice a handshake, so an opening channel needs no
+/// timer.
 [[gnu::always_inline]] inline void Sender::watch_for_stall() {
   if (!writer_.path.polls_for_free || stall_hook_.is_linked() || !writer_.is_open()) return;
   shared_.may_stall.push_back(*this);

@@ -3,7 +3,7 @@
 namespace netshm {
 namespace {
 
-// Beyond this many peers outside the address vector, the dead ones are looked for.
+// With more peers than this outside the address vector, keepalive probes them to drop the dead.
 constexpr size_t kManyStrangers = 4096;
 constexpr size_t kMostStrangers = 65536;
 constexpr uint8_t kMostReroutes = 3;  // for one incarnation

@@ -54,7 +54,7 @@ struct EndpointConfig {
   bool has_fallback = false;  // an owner's path stands behind this one
 };
 
-/// A provider's part of an endpoint. As it stands, it serves a provider with one path.
+/// A provider's part of an endpoint. An owner derives from it, to add its peer's transports.
 class ProviderEndpoint {
  public:
   /// `transports` has one for each context.
