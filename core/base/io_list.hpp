@@ -32,6 +32,22 @@ class Places {
   RegionId region = RegionId::none;  // holds all parts, if the operation's descriptors say so
 };
 
+inline size_t size_of(std::span<const iovec> parts) {
+  size_t size = 0;
+  for (const iovec& part : parts) size += part.iov_len;
+  return size;
+}
+
+/// Copies the parts end to end, and returns the copy.
+inline MutableBytes gather(std::span<const iovec> parts, std::byte* to) {
+  size_t size = 0;
+  for (const iovec& part : parts) {
+    copy_bytes(to + size, bytes_at(part.iov_base, part.iov_len));
+    size += part.iov_len;
+  }
+  return {to, size};
+}
+
 /// A few ranges of memory, addressed as one run of bytes.
 class IoList {
  public:
@@ -108,11 +124,7 @@ class IoList {
   /// Copies all bytes to `to`, and returns the end of the copy.
   std::byte* gather(std::byte* to) const {
     NETSHM_ASSERT(on_host());
-    for (const iovec& part : parts()) {
-      copy_bytes(to, bytes_at(part.iov_base, part.iov_len));
-      to += part.iov_len;
-    }
-    return to;
+    return to + netshm::gather(parts(), to).size();
   }
 
  private:

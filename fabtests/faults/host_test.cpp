@@ -26,6 +26,37 @@ TEST(NetQdisc, ShorterThanADatagramCarriesALongMessage) {
   exchange_through_qdisc(9000, "tbf rate 400mbit burst 128k limit 8k");
 }
 
+// A long qdisc keeps its packets charged to the socket, as a NIC does, so the socket fills up.
+TEST(NetQdisc, ThatFillsTheSocketLeavesTheDatagramsAsLongAsTheyWere) {
+  constexpr size_t kPeers = 32;
+  constexpr size_t kSize = 128 * kKiB;
+  const Setting buffer("FI_NET_SOCKET_BUFFER", "212992");
+  const TwoHosts hosts(9000);
+  hosts.first.shell("tc qdisc add dev eth0 root tbf rate 200mbit burst 70k limit 16m");
+  const auto send = [](Node& node) {
+    std::vector<fi_addr_t> peers;
+    for (size_t i = 0; i < kPeers; ++i) {
+      peers.push_back(node.av.insert(node.rank.gather_bytes({})[1]));
+      node.send(peers.back(), Bytes(1));
+    }
+    const Bytes out = pattern(1, kSize);
+    const uint64_t before = bytes_sent_on("eth0");
+    for (const fi_addr_t peer : peers) node.post_send(peer, out);
+    node.cq.drain(kPeers);
+    // Headers add 1% to datagrams of 9,000 bytes, and 6% to those of 1,500.
+    EXPECT_LT(bytes_sent_on("eth0") - before, kPeers * kSize / 100 * 104);
+  };
+  const auto receive = [](Node& node) {
+    std::list<Endpoint> peers;
+    for (size_t i = 0; i < kPeers; ++i) {
+      node.rank.gather_bytes(peers.emplace_back(node, Config()).name());
+      peers.back().receive(1);
+    }
+    for (Endpoint& peer : peers) EXPECT_TRUE(holds_pattern(peer.receive(kSize), 1));
+  };
+  hosts.run(send, receive);
+}
+
 TEST(NetQdisc, ThatTakesNoDataFailsTheSendInTime) {
   const Setting timeout("FI_NET_PEER_TIMEOUT", "0.5");
   const auto send = [](Node& node) {

@@ -60,6 +60,7 @@ void Connection::flush(Flush when) noexcept {
 
 void Connection::transmit(Time now) noexcept {
   stream.transmit(now, backlog);
+  if (stream.waits_for_room()) schedule_.add_blocked(*this);
   data_frame = stream.backlog_limit() / 2;
   watch();
 }
@@ -178,6 +179,7 @@ bool Connection::on_timer(Time now) {
     return false;
   }
   const Stream::Health health = stream.on_timer(now, *this);
+  if (stream.waits_for_room()) schedule_.add_blocked(*this);
   if (health == Stream::Health::dead) {
     end({Fate::lost, FI_ETIMEDOUT, "it has been silent for FI_NET_PEER_TIMEOUT"});
   } else if (health == Stream::Health::stuck) {
@@ -231,6 +233,7 @@ void Connection::send_close(Time now) {
 void Connection::end(const Ending& ending) noexcept {
   if (std::exchange(phase_, Phase::over) == Phase::over) return;
   ending_ = ending;
+  stream.end_loans();
   close_due_ = kNever;
   reachability.stop_keepalives();
   schedule_.add_ended(*this);

@@ -21,8 +21,6 @@ struct WireAddress {
   Address unpacked() const { return Address(Bytes(bytes).first(size)); }
 };
 
-constexpr size_t kMostRails = 8;
-
 struct WireRail {
   uint32_t network = 0;  // a hash of its fabric's name
   uint32_t largest_datagram = 0;

@@ -19,6 +19,7 @@ class Scheduled {
 
   Hook send_hook_;  // also for the list of those that have ended
   Hook ack_hook_;
+  Hook room_hook_;
   TimerHook timer_hook_;
   Time due_ = kNever;  // no later than the connection's deadline; kNever if it has no timer
 };
@@ -42,6 +43,18 @@ class Schedule {
   }
   bool has_senders() const { return !senders_.empty(); }
   Scheduled* take_sender() { return take_first(senders_); }
+
+  /// The connection has found a device full. Those that have wait in line.
+  void add_blocked(Scheduled& item) {
+    if (!item.room_hook_.is_linked()) blocked_.push_back(item);
+  }
+  /// Calls `resume` for each of them in turn, for as long as it returns true.
+  void resume_blocked(const auto& resume) {
+    decltype(blocked_) line;
+    line.swap(blocked_);
+    while (!line.empty() && resume(*take_first(line))) continue;
+    blocked_.splice(blocked_.begin(), line);
+  }
 
   /// The connection has received data, and may be delaying the acknowledgement.
   void add_receiver(Scheduled& item) {
@@ -107,6 +120,7 @@ class Schedule {
   Time next_timer_ = kNever;
   List<Scheduled, &Scheduled::send_hook_> senders_, ended_;
   List<Scheduled, &Scheduled::ack_hook_> receivers_;
+  List<Scheduled, &Scheduled::room_hook_> blocked_;
   boost::intrusive::multiset<
       Scheduled,
       boost::intrusive::member_hook<Scheduled, Scheduled::TimerHook, &Scheduled::timer_hook_>,

@@ -75,7 +75,26 @@ inline bool NicTransport::poll_rail(DeviceState& rail, Time& now) {
     }
   }
   if (now >= rail.grants.deadline()) rail.grants.rotate(now);
+  if (rail.full) resume_if_writable(rail);
   return !arrivals.empty();
+}
+
+void NicTransport::resume_if_writable(DeviceState& rail) {
+  if (!rail.device.writable()) return;
+  rail.full = false;
+  schedule_.host().unwatch(rail.device.room_fd());
+  schedule_.resume_blocked([&](Scheduled& item) {
+    auto& connection = static_cast<Connection&>(item);
+    connection.stream.on_writable();
+    if (connection.is_established()) connection.transmit(rail.device.now());
+    return !rail.full;
+  });
+}
+
+void NicTransport::on_event(int fd) {
+  for (size_t i = 0; i < rails_.size(); ++i) {
+    if (fd == rails_[i].device->room_fd()) resume_if_writable(rails_[i].state);
+  }
 }
 
 void NicTransport::on_datagrams(const DeviceState& rail, const Arrival& arrival, Time now) {
@@ -140,6 +159,11 @@ Time NicTransport::arm() {
     if (connection.is_established()) connection.stream.flush_acks();
   }
   if (schedule_.next_timer() != kNever) run_timers(device_->now());
+  for (size_t i = 0; i < rails_.size(); ++i) {
+    // While nobody polls, the progress thread waits for room. If it cannot, the timers do.
+    if (rails_[i].state.full)
+      succeeds([&] { schedule_.host().watch(rails_[i].device->room_fd()); });
+  }
   return rails_.arm() ? deadline() : kAtOnce;
 }
 

@@ -19,6 +19,7 @@ class NicTransport final : public Transport {
   bool poll() override;
   int wait_fd() const override { return rails_.fd(); }
   Time arm() override;
+  void on_event(int fd) override;
   /// Sends the keepalives. They are seconds apart, and stay out of deadline() so polling can rest.
   Time on_timer(Time /*now*/) override { return traversal_.on_timer(device_->now()); }
   bool flushed() const override;
@@ -33,6 +34,7 @@ class NicTransport final : public Transport {
   bool poll_rail(DeviceState& rail, Time& now);
   void on_datagrams(const DeviceState& rail, const Arrival& arrival, Time now);
   void on_icmp_error(const DeviceState& rail, const IcmpError& icmp, Time now);
+  void resume_if_writable(DeviceState& rail);
   void transmit_waiting();
   [[gnu::noinline]] void run_timers(Time now);
 

@@ -14,6 +14,14 @@ namespace netshm::net {
 
 class RemoteReader;
 
+constexpr size_t kMostRails = 8;  // devices that a context uses together
+
+/// The bytes of one stream that come before a position.
+struct Loan {
+  const void* stream = nullptr;
+  uint64_t end = 0;
+};
+
 /// Datagrams for one destination. All but the last are `segment` bytes long.
 struct Burst {
   const Address& to;
@@ -23,6 +31,9 @@ struct Burst {
   std::span<const uint16_t> ends;  // for each datagram, the index after its last part
   const Address* from = nullptr;   // an Arrival's `local`; if null, the device chooses
   bool contiguous = false;         // each part begins where the one before it ends
+  /// If this names a stream, the device may keep reading the payloads until Device::release(), as
+  /// the kernel reads spliced pages. A datagram's first part is its header, and is never lent.
+  Loan loan{};
 };
 
 /// A buffer of received datagrams. It may hold several, end to end.
@@ -55,6 +66,7 @@ class Device {
     bool stamps_arrivals = false;
     bool tells_sources = false;  // of arrivals; without that no NAT can be passed
     bool wildcard = false;       // it receives at every address of the host
+    bool borrows = false;        // it wants a Burst's `loan`
   };
 
   virtual ~Device() = default;
@@ -69,9 +81,15 @@ class Device {
   }
   virtual Time now() const { return Clock::now(); }
 
-  /// Returns 0 or an errno: EAGAIN if it is busy, EMSGSIZE if the segment is too long. The bytes
-  /// are not read after the call.
+  /// Returns 0 or an errno: EMSGSIZE if the segment is too long, EAGAIN if the device is full until
+  /// writable(), and ENOBUFS if there was no room and nothing will say when there is.
   virtual int send(const Burst& burst) noexcept = 0;
+  /// These two are for a device that has returned EAGAIN. The descriptor is readable once there is
+  /// room again, and until writable() has said so.
+  virtual bool writable() { return true; }
+  virtual int room_fd() const { return -1; }
+  /// When this returns, the device no longer reads these bytes. It copies or drops what it must.
+  virtual void release(Loan /*loan*/) noexcept {}
   /// What has arrived, valid until the next call.
   virtual std::span<const Arrival> receive() = 0;
   /// For a device that gets no ICMP errors: checks in some other way whether the process at

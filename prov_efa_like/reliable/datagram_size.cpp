@@ -52,17 +52,21 @@ void DatagramSize::on_fruitless_loss(size_t segment, Time now) {
     strikes_ = kStrikesForShrinking - kStrikesForShrinkingAgain;
 }
 
-Time DatagramSize::on_refused(size_t bytes, Time now) {
+Time DatagramSize::on_full(Time now) {
   refusals_ += refusals_ < UINT8_MAX;
+  return now + kFirstRetryWhenBusy * (1 << std::min<unsigned>(refusals_, kMostDoublingsWhenBusy));
+}
+
+Time DatagramSize::on_refused(size_t bytes, Time now) {
   const size_t datagrams = (bytes + segment() - 1) / segment();
   // One refusal only says that the queue is full for the moment.
-  if (refusals_ > 1 && datagrams > 1) {
+  if (refusals_ > 0 && datagrams > 1) {
     burst_datagrams_ = static_cast<uint8_t>(datagrams / 2);
     if (grow_at_ == kNever) grow_at_ = now + kTimeBeforeLongerBursts;
-  } else if (refusals_ >= kRefusalsForShrinking && limit(bytes + overhead_ - 1, now)) {
-    refusals_ = 1;
+  } else if (refusals_ + 1 >= kRefusalsForShrinking && limit(bytes + overhead_ - 1, now)) {
+    refusals_ = 0;
   }
-  return now + kFirstRetryWhenBusy * (1 << std::min<unsigned>(refusals_, kMostDoublingsWhenBusy));
+  return on_full(now);
 }
 
 void DatagramSize::grow(Time now) {

@@ -27,7 +27,9 @@ class DatagramSize {
   void on_progress() { strikes_ = 0; }
   unsigned strikes() const { return strikes_; }
 
-  /// The device had no room for a burst of this payload. Returns when to try again.
+  /// The device is full, which says nothing about sizes. Returns when to try again at the latest.
+  Time on_full(Time now);
+  /// The host has dropped a burst of this payload. Returns when to try again.
   Time on_refused(size_t bytes, Time now);
   void on_sent(Time now) {
     refusals_ = 0;

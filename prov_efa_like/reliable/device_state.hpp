@@ -65,7 +65,7 @@ class DeviceState {
   uint64_t sent_bytes = 0;  // these two of streams, with those that went twice
   uint64_t received_bytes = 0;
   uint64_t failovers = 0;  // how often a connection has left this device
-  bool failed = false;     // see Device::failure()
+  bool full = false;       // a sender waits for Device::writable()
 
   // Where a burst is put together.
   std::array<PacketHeader, kMostDatagrams> headers;

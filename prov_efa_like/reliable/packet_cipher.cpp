@@ -1,6 +1,6 @@
 #include "prov_efa_like/reliable/packet_cipher.hpp"
 
-#include "core/base/assert.hpp"
+#include "core/base/io_list.hpp"
 
 namespace netshm::net {
 namespace {
@@ -9,13 +9,7 @@ constexpr uint64_t key_epoch_of(PacketNumber number) { return number >> 23; }
 
 /// The bytes of `parts` in one piece: where they are if there is only one, and else in `room`.
 Bytes joined(std::span<const iovec> parts, std::byte* room) {
-  if (parts.size() == 1) return bytes_at(parts[0].iov_base, parts[0].iov_len);
-  size_t size = 0;
-  for (const iovec& part : parts) {
-    copy_bytes(room + size, bytes_at(part.iov_base, part.iov_len));
-    size += part.iov_len;
-  }
-  return {room, size};
+  return parts.size() == 1 ? bytes_at(parts[0].iov_base, parts[0].iov_len) : gather(parts, room);
 }
 
 }  // namespace

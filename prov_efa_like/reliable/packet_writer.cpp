@@ -16,15 +16,14 @@ void PacketWriter::send_control(PacketHeader head, Bytes payload, const Route& r
 }
 
 PacketWriter::Written PacketWriter::send_data(const PacketHeader& head, uint8_t last_flags,
-                                              const SendBuffer& buffer, Range bytes,
-                                              size_t segment) {
+                                              SendBuffer& buffer, Range bytes, size_t segment) {
   NETSHM_ASSERT(bytes.size() > 0 && bytes.size() <= segment * DeviceState::kMostDatagrams);
   DeviceState& room = device_state_;
   SendBuffer::Reader reader(buffer, bytes.begin);
   size_t datagrams = 0;
   size_t parts = 0;
-  for (uint64_t position = bytes.begin;
-       position < bytes.end && parts + 2 <= DeviceState::kMostParts;) {
+  uint64_t position = bytes.begin;
+  while (position < bytes.end && parts + 2 <= DeviceState::kMostParts) {
     PacketHeader& own = room.headers[datagrams] = head;
     own.number = next_number_++;
     own.offset += position;
@@ -38,12 +37,10 @@ PacketWriter::Written PacketWriter::send_data(const PacketHeader& head, uint8_t 
     room.ends[datagrams++] = static_cast<uint16_t>(parts);
   }
   room.headers[datagrams - 1].flags |= last_flags;
-  return {emit(route_, {route_.remote,
-                        head.path,
-                        overhead() + segment,
-                        {room.parts.data(), parts},
-                        {room.ends.data(), datagrams}}),
-          {room.headers.data(), datagrams}};
+  Burst burst{route_.remote, head.path, overhead() + segment, std::span(room.parts).first(parts),
+              std::span(room.ends).first(datagrams)};
+  if (room.device.traits().borrows && !cipher_) burst.loan = buffer.lend(room.device, position);
+  return {emit(route_, burst), {room.headers.data(), datagrams}};
 }
 
 }  // namespace netshm::net

@@ -30,8 +30,8 @@ class PacketWriter {
   void send_control(PacketHeader head, Bytes payload, const Route& route);
   /// Sends the start of `bytes`, in packets of `segment` bytes like `head`, whose offset is that of
   /// the stream's position 0. The last gets `last_flags` too.
-  Written send_data(const PacketHeader& head, uint8_t last_flags, const SendBuffer& buffer,
-                    Range bytes, size_t segment);
+  Written send_data(const PacketHeader& head, uint8_t last_flags, SendBuffer& buffer, Range bytes,
+                    size_t segment);
 
  private:
   /// The first part of each datagram is its PacketHeader.

@@ -1,9 +1,10 @@
 #pragma once
 
-#include <sys/uio.h>
+#include <boost/container/static_vector.hpp>
 
 #include "core/base/buffer.hpp"
 #include "core/base/fifo.hpp"
+#include "prov_efa_like/device/device.hpp"
 
 namespace netshm::net {
 
@@ -23,6 +24,13 @@ class SendBuffer {
   /// Copies all zero-copy bytes, so that their owner may reuse them.
   void end_zero_copy();
   void release_before(uint64_t position);
+
+  /// Lets a device keep reading the bytes before `end`. It is told before any of them goes away.
+  Loan lend(Device& device, uint64_t end);
+  void end_loans(uint64_t end) noexcept {
+    for (Device* device : borrowers_) device->release({this, end});
+    if (end == end_) borrowers_.clear();
+  }
 
   /// Walks through the bytes from a position on.
   class Reader {
@@ -54,6 +62,7 @@ class SendBuffer {
   Fifo<Block> blocks_;
   MutableBytes room_;  // the rest of the last block
   uint64_t end_ = 0;
+  boost::container::static_vector<Device*, kMostRails> borrowers_;
 };
 
 inline iovec SendBuffer::Reader::next(size_t size) {

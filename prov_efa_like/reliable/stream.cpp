@@ -41,6 +41,11 @@ Time Stream::heard_at() const {
   return last;
 }
 
+void Stream::on_writable() {
+  bytes_.outgoing.waits_for_room = false;
+  for_each_subflow([](Subflow& each, auto) { each.on_writable(); });
+}
+
 void Stream::flush_acks() {
   for_each_subflow([](Subflow& each, auto) { each.flush_ack(); });
 }

@@ -30,6 +30,8 @@ class Stream {
   }
   /// Copies what is still needed of all zero-copy bodies.
   void end_zero_copy() { bytes_.outgoing.end_zero_copy(); }
+  /// The stream is given up, so no device may read its bytes any longer.
+  void end_loans() noexcept { bytes_.outgoing.end_loans(); }
   /// Sends what the windows and the pacer allow, and returns whether there was any. If
   /// `more_follows` what was written, we keep our grant.
   bool transmit(Time now, bool more_follows = false) noexcept {
@@ -37,6 +39,10 @@ class Stream {
     return multipath_ ? multipath_->transmit(more_follows, now)
                       : first_.transmit({more_follows}, now);
   }
+  /// Whether a device was full. It is then worth calling on_writable() before the deadline.
+  bool waits_for_room() const { return bytes_.outgoing.waits_for_room; }
+  /// Lets the next transmit() go on.
+  void on_writable();
   size_t unsent() const { return bytes_.outgoing.unsent(); }
   size_t largest_datagram() const { return lead().path().size.datagram(); }
   size_t burst_size() const { return lead().path().size.burst(); }

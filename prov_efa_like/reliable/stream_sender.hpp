@@ -16,6 +16,9 @@ class StreamSender {
   /// All or nothing. It takes nothing while `backlog_limit` bytes are unsent.
   size_t write(Bytes head, Bytes body, bool zero_copy, size_t backlog_limit) noexcept;
   void end_zero_copy();
+  void end_loans() noexcept {
+    if (state_) state_->bytes.end_loans(state_->bytes.end());
+  }
   size_t unsent() const { return state_ ? state_->bytes.end() - next_ : 0; }
   uint64_t acked() const { return acked_; }
   bool flushed() const { return !state_; }
@@ -29,7 +32,7 @@ class StreamSender {
 
   // These need bytes that are unacknowledged.
 
-  const SendBuffer& bytes() const { return state_->bytes; }
+  SendBuffer& bytes() const { return state_->bytes; }
   /// It comes and goes with the bytes, so that an idle stream holds no memory.
   Flight& first_flight() const { return state_->packets; }
   /// Unlike write(), the caller knows the time.
@@ -39,6 +42,8 @@ class StreamSender {
   void on_sent(uint64_t end) { next_ = end; }
   /// All before `position` has arrived.
   void release_before(uint64_t position);
+
+  bool waits_for_room = false;  // a subflow has found its device full
 
  private:
   DeviceState& device_state_;

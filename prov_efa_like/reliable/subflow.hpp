@@ -56,6 +56,7 @@ class Subflow final : ReceiverGrants::Sender {
   void send_bare(const PacketHeader& head, const Route& route) {
     writer_.send_control(head, {}, route);
   }
+  void on_writable() { sender_.on_writable(); }
   void flush_ack();
   void ack_at_once() { acks_.ack_at_once(); }
 

@@ -111,8 +111,14 @@ size_t SubflowSender::send_burst(PathState& path, PacketWriter& writer, const Pa
     resume_at_ = now;
     return 0;
   }
-  if (error == EAGAIN) {
+  if (error == ENOBUFS) {
     resume_at_ = path.size.on_refused(bytes.size(), now);
+    return 0;
+  }
+  if (error == EAGAIN) {
+    // The timer stays as a bound, because others may keep a socket from ever counting as writable.
+    resume_at_ = path.size.on_full(now);
+    device_state_.full = stream_.waits_for_room = true;
     return 0;
   }
   // After any other error they count as lost on the way.

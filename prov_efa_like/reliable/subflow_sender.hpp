@@ -57,6 +57,8 @@ class SubflowSender {
 
   /// When transmit() may go on, after it has paused for the pacer, the device or memory.
   Time transmit_due() const { return resume_at_; }
+  /// The device has room again, so that pause is over.
+  void on_writable() { resume_at_ = kNever; }
   Time loss_due() const { return stream_.flushed() ? kNever : flight().loss_deadline(); }
 
  private:

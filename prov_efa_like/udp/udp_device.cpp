@@ -3,9 +3,11 @@
 #include <linux/errqueue.h>
 #include <netinet/ip.h>
 #include <netinet/udp.h>
+#include <sys/epoll.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "core/base/io_list.hpp"
 #include "core/base/log.hpp"
 #include "prov_efa_like/udp/udp_socket.hpp"
 
@@ -130,34 +132,20 @@ int UdpDevice::send_segmented(int fd, const msghdr& message) {
   return errno;
 }
 
-iovec UdpDevice::gather(const Burst& burst) {
-  if (burst.contiguous) {
-    size_t size = 0;
-    for (const iovec& part : burst.parts) size += part.iov_len;
-    return {burst.parts.front().iov_base, size};
-  }
-  std::byte* const start = &memory_[kBatch * kLongestArrival];
-  std::byte* end = start;
-  for (const iovec& part : burst.parts) {
-    copy_bytes(end, bytes_at(part.iov_base, part.iov_len));
-    end += part.iov_len;
-  }
-  return {start, static_cast<size_t>(end - start)};
-}
-
 int UdpDevice::send_once(int fd, const Burst& burst) {
   ip::SocketAddress to(burst.to);
   const auto to_size = static_cast<socklen_t>(burst.to.size());
   auto* parts = const_cast<iovec*>(burst.parts.data());
   msghdr whole{&to, to_size, parts, burst.parts.size()};
 
-  size_t first_size = 0;
-  for (const iovec& part : burst.parts.first(burst.ends[0])) first_size += part.iov_len;
+  const size_t first_size = size_of(burst.parts.first(burst.ends[0]));
   details_.on_send(first_size);
   const bool names_source = burst.from && fd == socket_.get();
   iovec gathered{};
   if (first_size <= kLongestGathered || burst.contiguous) {
-    gathered = gather(burst);
+    std::byte* const room = &memory_[kBatch * kLongestArrival];
+    gathered = burst.contiguous ? iovec{parts->iov_base, size_of(burst.parts)}
+                                : iovec{room, gather(burst.parts, room).size()};
     if (burst.ends.size() == 1 && !names_source)
       return call(SYS_sendto, fd, gathered.iov_base, gathered.iov_len, 0, &to, to_size);
     whole = {&to, to_size, &gathered, 1};
@@ -190,7 +178,20 @@ int UdpDevice::send(const Burst& burst) noexcept {
     may_have_icmp_errors_ = true;
     error = send_once(fd, burst);
   }
-  return error == ENOBUFS || error == ENOMEM ? EAGAIN : error;
+  return error == ENOMEM || (error == EAGAIN && !await_room(fd)) ? ENOBUFS : error;
+}
+
+bool UdpDevice::await_room(int fd) noexcept {
+  if (!room_ && !succeeds([&] { room_ = make_epoll(); })) return false;
+  epoll_event event{.events = EPOLLOUT, .data = {.fd = fd}};
+  return epoll_ctl(room_.get(), EPOLL_CTL_ADD, fd, &event) == 0 || errno == EEXIST;
+}
+
+bool UdpDevice::writable() {
+  epoll_event event{};
+  if (uncancellably(epoll_wait, room_.get(), &event, 1, 0) != 1) return false;
+  epoll_ctl(room_.get(), EPOLL_CTL_DEL, event.data.fd, nullptr);
+  return true;
 }
 
 /// Null if the host has too many addresses, and then the kernel chooses the source of replies.

@@ -56,6 +56,8 @@ class UdpDevice final : public Device {
   bool same_host(const Address& one, const Address& other) const override;
   Address on_host_of(const Address& address, const Address& host) const override;
   int send(const Burst& burst) noexcept override;
+  bool writable() override;
+  int room_fd() const override { return room_.get(); }
   std::span<const Arrival> receive() override;
   std::optional<IcmpError> take_icmp_error() override;
   int fd() const override { return socket_.get(); }
@@ -73,13 +75,14 @@ class UdpDevice final : public Device {
   };
 
   int fill_buffers();
-  iovec gather(const Burst& burst);
   int send_once(int fd, const Burst& burst);
+  bool await_room(int fd) noexcept;
   int send_segmented(int fd, const msghdr& message);
   Arrival arrival_of(const mmsghdr& received, const timespec& now);
   const Address* local_address(Bytes host);
 
   Descriptor socket_;
+  Descriptor room_;  // an epoll set of the sockets that are full, made when the first one is
   const SparePorts& spares_;
   const size_t overhead_;  // of the IP and UDP headers
   bool segments_;

@@ -116,7 +116,7 @@ int UdQueue::send(const Burst& burst) noexcept {
   const size_t count = burst.ends.size();
   const auto has_room = [&] { return posted_ + count <= completed_ + send_slots_; };
   if (!has_room()) reap_sends();
-  if (!has_room() || stopped_) return EAGAIN;
+  if (!has_room() || stopped_) return ENOBUFS;
   const auto peer = UdAddress::from(burst.to);
   // Queue pairs 0 and 1 are for the subnet's management, and 0xffffff is for multicast.
   if (peer.queue_pair < 2 || peer.queue_pair == 0xff'ffff) return EHOSTUNREACH;

@@ -6,7 +6,8 @@
 
 namespace netshm::test {
 
-/// The progress thread of one context with one descriptor, as state that a test steps through.
+/// The progress thread of one context with one descriptor for arrivals and one for other events,
+/// as state that a test steps through.
 class SimulatedThread final : public Scheduler {
  public:
   /// `on_change` is called when next_tick() or watching() may call for an earlier run().
@@ -23,6 +24,9 @@ class SimulatedThread final : public Scheduler {
     client_->on_tick(now());
   }
   void report_readable() { client_->on_readable(std::exchange(watched_, -1)); }
+  void report_event() {
+    if (event_fd_ >= 0) client_->on_readable(event_fd_);
+  }
   void mute() { on_change_ = {}; }
 
   /// Lets a test act as another thread at that moment.
@@ -36,13 +40,13 @@ class SimulatedThread final : public Scheduler {
     client.due = when;
     if (on_change_) on_change_();
   }
-  void watch(Client& /*client*/, int fd, bool /*once*/) override {
-    watched_ = fd;
+  void watch(Client& /*client*/, int fd, bool once) override {
+    (once ? watched_ : event_fd_) = fd;
     if (on_change_) on_change_();
   }
-  void unwatch(int /*fd*/) noexcept override {
+  void unwatch(int fd) noexcept override {
     if (before_unwatch) before_unwatch();
-    watched_ = -1;
+    (fd == event_fd_ ? event_fd_ : watched_) = -1;
   }
 
  private:
@@ -50,6 +54,7 @@ class SimulatedThread final : public Scheduler {
   std::function<void()> on_change_;
   Client* client_ = nullptr;
   int watched_ = -1;
+  int event_fd_ = -1;
 };
 
 }  // namespace netshm::test

@@ -98,6 +98,43 @@ TEST_F(Timers, ADeviceThatStaysBusyIsAskedEverLessOftenUntilTheTimeout) {
   EXPECT_LT(world_.refused_sends, 500);
 }
 
+TEST(FullDevice, GoesOnAsSoonAsItHasRoomAndWithDatagramsOfTheSameSize) {
+  constexpr size_t kPeers = 3;
+  const Datagram message(16 * kKiB);
+  Datagram room(message.size());
+  for (const Habit habit : {Habit::spins, Habit::sleeps, Habit::computes}) {
+    Outcomes outcomes;
+    World world(1, 1 + kPeers);
+    for (size_t index = 0; index <= kPeers; ++index) world.start(index, outcomes.watch());
+    Node& sender = *world.node(0);
+    const auto scatter = [&] {
+      for (size_t peer = 1; peer <= kPeers; ++peer) {
+        world.node(peer)->post(room, 0, nullptr);
+        sender.send(peer, message, 0);
+      }
+      sender.wake();
+      world.run_for(100ms);
+    };
+    scatter();
+    sender.change_habit(habit);
+    world.weather.full = true;
+    scatter();  // by now the sender tries only every 26 ms
+    ASSERT_EQ(outcomes.received, kPeers);
+
+    size_t longest = 0;
+    world.tap = [&](size_t /*from*/, size_t /*to*/, const Datagram& datagram) {
+      longest = std::max(longest, datagram.size());
+      return true;
+    };
+    world.weather.full = false;
+    sender.report_room();
+    world.run_for(200us);
+    EXPECT_EQ(outcomes.received, 2 * kPeers);
+    EXPECT_EQ(longest, 1472);
+    world.tap = nullptr;
+  }
+}
+
 /// The timers that are visited during 20 exchanges, while node 0 waits for so many silent peers.
 size_t timer_visits_beside(size_t silent_peers, Habit habit) {
   Outcomes outcomes;

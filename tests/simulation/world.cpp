@@ -9,6 +9,7 @@ constexpr uint32_t kFirstHost = 0x0a000001;
 constexpr unsigned kHostBits = 16;
 constexpr Duration kPollTime = 1us;
 constexpr size_t kDatagramsPerPoll = 16;
+constexpr int kRoomFd = INT_MAX;
 
 Dice nonces(0);
 
@@ -47,13 +48,15 @@ class SimulatedDevice final : public net::Device {
     return unplugged ? FI_ESHUTDOWN : 0;
   }
   int fd() const override { return std::max(never_readable_.get(), 0); }
+  bool writable() override { return !world_.weather.full; }
+  int room_fd() const override { return kRoomFd; }
   bool readable() const { return !inbox_.empty() || !icmp_errors.empty(); }
 
   int send(const net::Burst& burst) noexcept override {
     if (unplugged) return 0;
-    if (world_.dice.percent(world_.weather.busy)) {
+    if (world_.weather.full || world_.dice.percent(world_.weather.busy)) {
       ++world_.refused_sends;
-      return EAGAIN;
+      return world_.weather.full ? EAGAIN : ENOBUFS;
     }
     size_t part = 0;
     for (const uint16_t& end : burst.ends) {
@@ -176,6 +179,11 @@ void Node::wake() {
 
 void Node::change_habit(Habit habit) {
   if (std::exchange(habit_, habit) == Habit::sleeps) ctx.progress();  // as every sleep ends
+  wake();
+}
+
+void Node::report_room() {
+  thread_.report_event();
   wake();
 }
 

@@ -23,6 +23,7 @@ struct Weather {
   unsigned duplicates = 0;
   unsigned stragglers = 0;
   unsigned busy = 0;  // sends that the device turns down
+  bool full = false;  // devices take nothing, and say when that is over: see Node::report_room()
   Duration delay = 5us;
   Duration jitter{};
   Duration straggling = 5ms;  // at most; also how late a duplicate is
@@ -100,6 +101,8 @@ class Node : NodeHardware, public Rig {
   /// To be called after giving it work.
   void wake();
   void change_habit(Habit habit);
+  /// Weather::full is over, which wakes the progress thread if it watches for that.
+  void report_room();
 
  private:
   friend World;
@@ -181,7 +184,7 @@ class World {
  public:
   Dice dice;
   Weather weather;
-  size_t refused_sends = 0;  // by Weather::busy
+  size_t refused_sends = 0;  // by Weather::busy or `full`
   size_t device_checks = 0;  // a transport makes one for each connection whose timer it visits
   /// The port through which all datagrams for node 0 go, if there is one.
   std::optional<Bottleneck> bottleneck;
