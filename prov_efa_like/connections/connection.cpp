@@ -130,7 +130,7 @@ void Connection::probe_now(Time now) {
 }
 
 void Connection::ask_if_alive() const {
-  device_.ask_if_alive(locator(), bytes_of(PacketHeader{.connection = outgoing_id()}));
+  device_.ask_if_alive(locator(), bytes_of(PacketHeader{.connection = outgoing_id}));
 }
 
 Verdict Connection::defend_name(Time now) {
@@ -158,7 +158,7 @@ void Connection::on_icmp_error(const DeviceState& rail, const IcmpError& icmp, T
 
 void Connection::on_port_unreachable(Time now) {
   if (!is_established() || reachability.time_to_disprove_icmp() == 0s) return end(kProcessEnded);
-  // The probe repeats until the peer answers, and each repeat has on_timer() look at the doubt.
+  // The probe repeats until the peer answers. At each repeat, on_timer() checks if its time is up.
   if (reachability.begin_doubt(now)) probe_now(now);
 }
 
@@ -199,7 +199,7 @@ void Connection::establish(const PeerIdentity& peer, std::unique_ptr<PacketCiphe
   peer_ = peer;
   cipher_ = std::move(cipher);
   terms.cipher = cipher_.get();
-  stream.establish(outgoing_id(), terms, now);
+  stream.establish(outgoing_id, terms, now);
 }
 
 void Connection::start_over() {

@@ -23,27 +23,12 @@ class BurstDetector {
   bool told_of_more_ = false;
 };
 
-/// The ids in a connection's packets, under which ConnectionTable finds it. While we are calling,
-/// both are the connection's nonce.
-class ConnectionIds {
- protected:
-  uint64_t outgoing_id() const { return outgoing_id_; }
-
- private:
-  friend class ConnectionTable;
-  uint64_t incoming_id_ = 0;
-  uint64_t outgoing_id_ = 0;
-};
-
 /// A channel over the NIC: it carries the engine's frames on a Stream, and holds back a burst of
 /// small frames so that they share datagrams. Handshaker opens it.
 ///
 ///   opening --establish()--> established --close()--> closing       end() leads from any phase
 ///      ^--------start_over()------'                                 to `over`
-class Connection final : public SidebandChannel,
-                         public Stream::Consumer,
-                         public Scheduled,
-                         public ConnectionIds {
+class Connection final : public SidebandChannel, public Stream::Consumer, public Scheduled {
  public:
   Connection(Transport& owner, Schedule& schedule, NatTraversal& traversal, DeviceState& first_rail,
              const ContextAddress& peer_name);
@@ -67,7 +52,7 @@ class Connection final : public SidebandChannel,
   const Ending& ending() const { return ending_; }
   uint64_t nonce() const { return nonce_; }
   const PeerIdentity& peer() const { return peer_; }
-  /// False if `address` names another of the endpoints that have had the peer's port.
+  /// False if the token in `address` shows that it is another endpoint's, at the peer's port.
   bool may_lead_to(const Address& address) const { return may_match(peer_.token, address.token()); }
 
   void begin_call(std::unique_ptr<Call> call) { call_ = std::move(call); }
@@ -93,7 +78,7 @@ class Connection final : public SidebandChannel,
   void on_port_unreachable(Time now);
   /// Has a device that gets no ICMP errors check in its own way whether the peer's process lives.
   void ask_if_alive() const;
-  /// Inquiries take the device's paths in turn.
+  /// Each inquiry takes another of the device's paths, in case the silence is one path's fault.
   unsigned next_inquiry_path() { return inquiries_++; }
 
   /// Sets the timer and asks for a poll. Call it after anything that may bring deadline() closer.
@@ -112,6 +97,10 @@ class Connection final : public SidebandChannel,
   const ContextAddress& name;  // the connection's key in its table
   Reachability reachability;
   Stream stream;
+  // The ids in its packets. While we are calling, both are our nonce. ConnectionTable finds the
+  // connection by them, so they change only through its set_ids().
+  uint64_t incoming_id = 0;
+  uint64_t outgoing_id = 0;
 
  private:
   enum class Phase : uint8_t { opening, established, closing, over };

@@ -22,8 +22,8 @@ void ConnectionTable::set_ids(Connection& connection, uint64_t incoming, uint64_
     table[to] = &connection;
     if (id != to) table.erase(std::exchange(id, to));
   };
-  move(by_incoming_id_, connection.incoming_id_, incoming);
-  move(by_outgoing_id_, connection.outgoing_id_, outgoing);
+  move(by_incoming_id_, connection.incoming_id, incoming);
+  move(by_outgoing_id_, connection.outgoing_id, outgoing);
 }
 
 void ConnectionTable::remove(Connection& connection) {
@@ -34,8 +34,8 @@ void ConnectionTable::remove(Connection& connection) {
   succeeds([&] { cause = text("{} (we are {})", ending.cause, host.format().to_text(own_name_)); });
   if (connection.session) host.closed(connection, ending.fate, ending.error, cause);
   if (RemoteReader* reader = first_rail_.device.remote_reader()) reader->forget(connection);
-  by_incoming_id_.erase(connection.incoming_id_);
-  by_outgoing_id_.erase(connection.outgoing_id_);
+  by_incoming_id_.erase(connection.incoming_id);
+  by_outgoing_id_.erase(connection.outgoing_id);
   last_found_ = nullptr;
   auto place = by_name_.equal_range(connection.name).first;
   while (place->second.get() != &connection) ++place;

@@ -25,7 +25,7 @@ class ConnectionTable {
   void remove(Connection& connection);
 
   Connection* find(uint64_t incoming_id) {
-    if (last_found_ && last_found_->incoming_id_ == incoming_id) return last_found_;
+    if (last_found_ && last_found_->incoming_id == incoming_id) return last_found_;
     const auto found = by_incoming_id_.find(incoming_id);
     return found == by_incoming_id_.end() ? nullptr : last_found_ = found->second;
   }
