@@ -69,14 +69,14 @@ void RcLink::settle() {
     if (pair_) ours_.queue_pair = pair_->get()->qp_num;
     if (stage_ == Stage::created) requests = {};  // the first request can leave now
   }
-  if (stage_ != Stage::created || !theirs_) return;
+  if (stage_ != Stage::created || !theirs) return;
   const ibv_qp_attr attr{
-      .path_mtu = static_cast<ibv_mtu>(std::clamp<uint32_t>(theirs_->mtu, IBV_MTU_256, ours_.mtu)),
-      .rq_psn = theirs_->sequence,
+      .path_mtu = static_cast<ibv_mtu>(std::clamp<uint32_t>(theirs->mtu, IBV_MTU_256, ours_.mtu)),
+      .rq_psn = theirs->sequence,
       .sq_psn = ours_.sequence,
-      .dest_qp_num = theirs_->queue_pair,
+      .dest_qp_num = theirs->queue_pair,
       .ah_attr = attachment_.route_to(UdAddress::from(channel.locator()), port_state_),
-      .max_rd_atomic = std::min(reads_up_to(theirs_->reads),
+      .max_rd_atomic = std::min(reads_up_to(theirs->reads),
                                 reads_up_to(attachment_.port().limits.max_qp_init_rd_atom)),
       .max_dest_rd_atomic = reads_up_to(ours_.reads),
       .timeout = kTimeoutCode,
@@ -92,11 +92,12 @@ void RcLink::settle() {
 
 void RcLink::send(LinkMessage message) const {
   message.from = ours_;
-  message.to = theirs_.value_or(LinkEnd{});
+  message.to = theirs.value_or(LinkEnd{});
   channel.send_sideband(bytes_of(message));
 }
 
-/// Returns false if the pull has to be given up.
+/// Registers the pull's target, and asks the peer for the source's keys until it has told them.
+/// Returns false if the registration fails, or if either takes too long.
 bool RcLink::prepare(Pull& pull, Time now) {
   const auto register_target = [&] {
     pull.target =
@@ -181,11 +182,6 @@ void RcLink::halt() {
   // In the other stages no read can have begun, and a worker may be using the queue pair.
   if (stage_ == Stage::connected) pair_->destroy();
   stage_ = Stage::failed;
-}
-
-void RcLink::shut(Pulls& ended) {
-  if (is_reading()) halt();
-  ended.splice(ended.end(), pulls);
 }
 
 }  // namespace netshm::net::verbs

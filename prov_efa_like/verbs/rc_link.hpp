@@ -62,8 +62,6 @@ class RcLink {
   Stage stage() const { return stage_; }
   /// The queue pair's number is filled in from Stage::created on.
   const LinkEnd& ours() const { return ours_; }
-  const std::optional<LinkEnd>& theirs() const { return theirs_; }
-  void connect(const LinkEnd& theirs) { theirs_ = theirs; }
   /// Takes the result of a worker's step, and starts to connect once both ends are known.
   void settle();
   void send(LinkMessage message) const;
@@ -80,14 +78,13 @@ class RcLink {
 
   /// Waits until the device can touch no memory for this link. This is slow, and fails the link.
   void halt();
-  /// Moves all pulls to `ended`, and halts the link if reads are under way.
-  void shut(Pulls& ended);
 
   SidebandChannel& channel;
   const uint64_t id;
   Pulls pulls;
-  bool accepted = false;     // the peer has connected its side
-  bool owes_answer = false;  // to the peer's request
+  std::optional<LinkEnd> theirs;  // from the peer's request or accept
+  bool accepted = false;          // the peer has connected its side
+  bool owes_answer = false;       // to the peer's request
   Retries requests;
 
  private:
@@ -100,7 +97,6 @@ class RcLink {
   Pending<std::shared_ptr<QueuePair>> step_;
   std::shared_ptr<QueuePair> pair_;
   LinkEnd ours_;
-  std::optional<LinkEnd> theirs_;
   size_t reads_ = 0;
 };
 

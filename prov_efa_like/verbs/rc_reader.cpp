@@ -29,7 +29,7 @@ size_t RcReader::expose(Channel& to, SingleCopySource& source, MutableBytes desc
   if (!find(channel) && !has_room()) return 0;
   const uint64_t ticket = exposures_.add(channel, source);
   if (ticket == 0) return 0;
-  if (find(channel)) use(channel);
+  if (find(channel)) use(channel);  // marks it as recently used
   store(descriptor.data(), ticket);
   return sizeof ticket;
 }
@@ -69,7 +69,6 @@ bool RcReader::abandon(SingleCopySink& sink) noexcept {
     }
   }
   ended_.remove_if(fills_it);
-  releasing_.remove_if(fills_it);
   return true;
 }
 
@@ -77,9 +76,11 @@ void RcReader::forget(SidebandChannel& channel) noexcept {
   const NoCancellation guard;
   if (RcLink* link = find(channel)) cut(*link);
   backoffs_.erase(&channel);
-  // This channel's pulls await no release any more. The next poll moves the others back.
-  ended_.splice(ended_.end(), releasing_);
-  for (Pull& pull : ended_) pull.must_release &= &pull.channel() != &channel;
+  for (Pull& pull : ended_) {
+    if (&pull.channel() != &channel) continue;
+    pull.must_release = false;  // there is nobody left to ask
+    due_ = kAtOnce;
+  }
 }
 
 RcLink* RcReader::find(const SidebandChannel& channel) {
@@ -109,8 +110,8 @@ RcLink* RcReader::use(SidebandChannel& channel) {
   return succeeds(add) ? &links_.back() : nullptr;
 }
 
-/// The datagram size grows back some time after a hop with a small MTU was found, so repeated
-/// failures of RC count as a sign of such a hop too.
+/// RC cannot discover a hop with a small MTU, so it takes the size that datagrams have found. That
+/// size grows back after a while, so repeated failures of RC make us assume such a hop too.
 size_t RcReader::mtu_for(const SidebandChannel& channel) const {
   const auto backoff = backoffs_.find(&channel);
   const bool doubtful = backoff != backoffs_.end() && backoff->second.failures > 1;
@@ -126,7 +127,9 @@ void RcReader::back_off(const RcLink& link) noexcept {
 }
 
 void RcReader::drop(RcLink& link) {
-  link.shut(ended_);
+  if (link.is_reading()) link.halt();
+  if (!link.pulls.empty()) due_ = kAtOnce;
+  ended_.splice(ended_.end(), link.pulls);
   links_.remove_if([id = link.id](const RcLink& each) { return each.id == id; });
 }
 
@@ -137,7 +140,7 @@ void RcReader::cut(RcLink& link) {
 
 void RcReader::close(RcLink& link) {
   // If this message is lost, the peer's next request or locate is answered afresh.
-  if (link.theirs()) link.send({link.owes_answer && !link.accepted ? Kind::refuse : Kind::close});
+  if (link.theirs) link.send({link.owes_answer && !link.accepted ? Kind::refuse : Kind::close});
   cut(link);
 }
 
@@ -160,12 +163,12 @@ void RcReader::on_sideband(SidebandChannel& channel, Bytes bytes) noexcept {
       channel.send_sideband(bytes_of(LinkMessage{Kind::close, message.to, message.from}));
     return;
   }
-  const bool connected = link->stage() == Stage::connected && link->theirs() == message.from;
+  const bool connected = link->stage() == Stage::connected && link->theirs == message.from;
   if (message.kind == Kind::refuse) {
     if (!link->accepted) give_up(*link);
   } else if (message.kind == Kind::accept) {
-    if (!link->theirs()) link->connect(message.from);
-    link->accepted = link->theirs() == message.from;
+    if (!link->theirs) link->theirs = message.from;
+    link->accepted = link->theirs == message.from;
     if (!link->accepted) close(*link);
   } else if (message.kind == Kind::close) {
     drop(*link);
@@ -178,37 +181,27 @@ void RcReader::on_sideband(SidebandChannel& channel, Bytes bytes) noexcept {
 
 void RcReader::on_request(SidebandChannel& channel, const LinkEnd& theirs) {
   // A queue pair connects only once, so when the peer has a new one we need a new one too.
-  if (RcLink* old = find(channel); old && old->theirs().value_or(theirs) != theirs) drop(*old);
+  if (RcLink* old = find(channel); old && old->theirs.value_or(theirs) != theirs) drop(*old);
   RcLink* link = use(channel);
   if (!link) return channel.send_sideband(bytes_of(LinkMessage{Kind::refuse, {}, theirs}));
-  link->connect(theirs);
+  link->theirs = theirs;
   link->owes_answer = true;
 }
 
 void RcReader::on_released(const SidebandChannel& channel, uint64_t ticket) {
-  const auto pull = std::ranges::find_if(releasing_, [&](const Pull& each) {
-    return each.ticket == ticket && &each.channel() == &channel;
-  });
-  if (pull == releasing_.end()) return;
-  pull->must_release = false;
-  ended_.splice(ended_.end(), releasing_, pull);
+  for (Pull& pull : ended_) {
+    if (pull.ticket == ticket && &pull.channel() == &channel) pull.must_release = false;
+  }
 }
 
 /// If no answer comes, the pull is reported anyway, and the peer deregisters on our response.
-void RcReader::ask_for_releases(Time now) {
-  for (auto next = releasing_.begin(); next != releasing_.end();) {
-    const auto pull = next++;
-    const auto ask = [&] {
-      const LinkMessage message{.kind = Kind::release, .ticket = pull->ticket};
-      pull->channel().send_sideband(bytes_of(message));
-    };
-    if (pull->releasing.expired(now, ask)) {
-      pull->must_release = false;
-      ended_.splice(ended_.end(), releasing_, pull);
-    } else {
-      due_ = std::min(due_, pull->releasing.due());
-    }
-  }
+void RcReader::ask_for_release(Pull& pull, Time now) {
+  pull.target.reset();
+  pull.must_release = !pull.releasing.expired(now, [&] {
+    const LinkMessage message{.kind = Kind::release, .ticket = pull.ticket};
+    pull.channel().send_sideband(bytes_of(message));
+  });
+  if (pull.must_release) due_ = std::min(due_, pull.releasing.due());
 }
 
 void RcReader::follow_port() {
@@ -271,27 +264,24 @@ bool RcReader::poll() {
     exposures_.answer_waiting(links_);
     due_ = kAtOnce;
   }
-  if (const Time now = due_ == kNever ? kAtOnce : Clock::now(); now >= due_) {
-    due_ = kNever;
-    reading_ = false;
-    for (auto next = links_.begin(); next != links_.end();) advance(*next++, now);
-    ask_for_releases(now);
+  if (due_ == kNever) return false;
+  const Time now = Clock::now();
+  if (now < due_) return false;
+  due_ = kNever;
+  reading_ = false;
+  for (auto next = links_.begin(); next != links_.end();) advance(*next++, now);
+  for (Pull& pull : ended_) {
+    if (pull.must_release) ask_for_release(pull, now);
   }
-  const bool worked = !ended_.empty();
-  // Each pull leaves the list before it is reported, because the engine may call abandon().
-  while (!ended_.empty()) {
-    if (ended_.front().must_release) {
-      ended_.front().target.reset();
-      releasing_.splice(releasing_.end(), ended_, ended_.begin());
-      due_ = kAtOnce;
-      continue;
-    }
-    SingleCopySink& sink = *ended_.front().sink;
-    const bool succeeded = ended_.front().succeeded;
-    ended_.pop_front();
+  // The engine may call abandon() from pulled(), so each search starts afresh.
+  for (bool worked = false;; worked = true) {
+    const auto pull = std::ranges::find(ended_, false, &Pull::must_release);
+    if (pull == ended_.end()) return worked;
+    SingleCopySink& sink = *pull->sink;
+    const bool succeeded = pull->succeeded;
+    ended_.erase(pull);
     sink.pulled(succeeded);
   }
-  return worked;
 }
 
 void RcReader::arm() {

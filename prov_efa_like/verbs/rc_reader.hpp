@@ -23,9 +23,7 @@ class RcReader final : public RemoteReader {
   void on_sideband(SidebandChannel& channel, Bytes bytes) noexcept override;
   void forget(SidebandChannel& channel) noexcept override;
   bool poll() override;
-  Time deadline() const override {
-    return !ended_.empty() || attachment_.doorbell->has_rung(rings_) ? kAtOnce : due_;
-  }
+  Time deadline() const override { return attachment_.doorbell->has_rung(rings_) ? kAtOnce : due_; }
 
   /// Has the next completion make the device's descriptor readable, and collects earlier ones.
   void arm();
@@ -56,7 +54,7 @@ class RcReader final : public RemoteReader {
 
   void on_request(SidebandChannel& channel, const LinkEnd& theirs);
   void on_released(const SidebandChannel& channel, uint64_t ticket);
-  void ask_for_releases(Time now);
+  void ask_for_release(Pull& pull, Time now);
   void follow_port();
   void collect();
   void advance(RcLink& link, Time now);
@@ -68,10 +66,9 @@ class RcReader final : public RemoteReader {
   Exposures exposures_;
   std::list<RcLink> links_;  // the most recently used is last
   std::unordered_map<const SidebandChannel*, Backoff> backoffs_;
-  Pulls releasing_;  // ended, and waiting for the peer to deregister the source: see Exposures
-  Pulls ended_;
+  Pulls ended_;  // one that `must_release` waits here for the peer to deregister: see Exposures
   PortState port_state_ = attachment_.adapter.state();
-  Time due_ = kNever;
+  Time due_ = kNever;  // when poll() next looks at the links and at `ended_`
   bool reading_ = false;
   uint64_t rings_ = 0;  // of the doorbell, as far as we have heard them
   uint64_t last_link_id_ = 0;
