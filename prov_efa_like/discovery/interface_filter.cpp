@@ -14,8 +14,8 @@ namespace netshm::net {
 
 IpBytes ip_bytes(Bytes host) {
   IpBytes bytes{};
-  bytes[10] = bytes[11] = std::byte{0xff};
-  std::ranges::copy(host, bytes.end() - host.size());
+  bytes[10] = bytes[11] = 0xff;
+  std::memcpy(&bytes[bytes.size() - host.size()], host.data(), host.size());
   return bytes;
 }
 
@@ -58,14 +58,13 @@ std::optional<InterfaceFilter::Item> InterfaceFilter::parse(std::string_view ite
     const auto [stop, error] = std::from_chars(item.data() + slash + 1, end, bits);
     if (error != std::errc{} || stop != end || bits > 8 * size) return {};
   }
-  return Item{"", ip_bytes({raw.data(), size}), 8 * (raw.size() - size) + bits};
+  return Item{"", ip_bytes(bytes_of(raw).first(size)), 8 * (raw.size() - size) + bits};
 }
 
 bool InterfaceFilter::Item::matches(const std::string& name, const IpBytes& address) const {
   if (!glob.empty()) return fnmatch(glob.c_str(), name.c_str(), 0) == 0;
   for (size_t bit = 0; bit < prefix_bits; ++bit) {
-    const std::byte difference = network[bit / 8] ^ address[bit / 8];
-    if ((difference & std::byte{0x80} >> bit % 8) != std::byte{0}) return false;
+    if ((network[bit / 8] ^ address[bit / 8]) & (0x80 >> bit % 8)) return false;
   }
   return true;
 }

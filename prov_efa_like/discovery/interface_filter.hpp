@@ -15,7 +15,7 @@
 namespace netshm::net {
 
 /// An IPv6 address, or an IPv4 one mapped into it, which is also the form of a RoCE GID.
-using IpBytes = std::array<std::byte, 16>;
+using IpBytes = std::array<uint8_t, 16>;
 
 /// `host` has 4 bytes or 16.
 IpBytes ip_bytes(Bytes host);

@@ -31,10 +31,10 @@ class NicDescription : public fid_nic {
   static int control(::fid* handle, int command, void* out) noexcept {
     if (command != FI_DUP) return -FI_ENOSYS;
     const NicDescription& self = behind(handle);
-    return succeeds([&] { *static_cast<fid_nic**>(out) = self.copy(); }) ? 0 : -FI_ENOMEM;
+    // The copy takes `bus_` as it is now, because entries() may have cleared it.
+    auto& copy = *static_cast<fid_nic**>(out);
+    return succeeds([&] { copy = new NicDescription(self.facts_, self.bus_); }) ? 0 : -FI_ENOMEM;
   }
-  /// Copies `bus_` as it is now, because entries() may have cleared it.
-  fid_nic* copy() const { return new NicDescription(facts_, bus_); }
   /// For `fi_info -v`.
   static int print(const ::fid* handle, char* out, size_t size) noexcept {
     const auto append = [&] {

@@ -1,5 +1,7 @@
 #include "prov_efa_like/discovery/rail_choice.hpp"
 
+#include <set>
+
 #include "core/settings/settings.hpp"
 #include "prov_efa_like/connections/handshake_packet.hpp"
 #include "prov_efa_like/udp/ip_address.hpp"
@@ -7,8 +9,8 @@
 namespace netshm::net {
 namespace {
 
-/// Moves the rails to the front, and returns how many there are.
-size_t put_rails_first(std::vector<EntrySpec>& specs, const Settings& settings, bool keep_order) {
+/// Moves the rails to the front, and returns the end of them.
+auto put_rails_first(std::vector<EntrySpec>& specs, const Settings& settings, bool keep_order) {
   const InterfaceFilter filter("FI_NET_RAILS", settings.rails);
   const auto rank = [&](const EntrySpec& spec) {
     // A list of exclusions chooses all the rest, but loopback leads to no other host.
@@ -17,7 +19,7 @@ size_t put_rails_first(std::vector<EntrySpec>& specs, const Settings& settings, 
     return !place ? SIZE_MAX : keep_order ? 0 : *place;
   };
   std::ranges::stable_sort(specs, {}, rank);
-  return std::ranges::find(specs, SIZE_MAX, rank) - specs.begin();
+  return std::ranges::find(specs, SIZE_MAX, rank);
 }
 
 }  // namespace
@@ -30,31 +32,25 @@ std::optional<size_t> place_of(const EntrySpec& spec, const InterfaceFilter& fil
 
 void merge_rails(std::vector<EntrySpec>& specs, const Query& query, const Settings& settings) {
   if (settings.rails.empty()) return;
-  const size_t rails = put_rails_first(specs, settings, !settings.interfaces.empty());
-  if (rails == 0) {
+  const auto rails_end = put_rails_first(specs, settings, !settings.interfaces.empty());
+  if (rails_end == specs.begin()) {
     log::warn("FI_NET_RAILS=\"{}\" names no interface that is up and suits the query",
               settings.rails);
   }
   // Hints that name a domain or a fabric may ask for any rail, and get the others with it.
-  const fi_info* hints = query.hints;
-  if (hints && ((hints->domain_attr && hints->domain_attr->name) ||
-                (hints->fabric_attr && hints->fabric_attr->name))) {
-    return;
-  }
-  std::vector<EntrySpec> merged;
-  for (size_t i = 0; i < specs.size(); ++i) {
-    if (i >= rails ||
-        std::ranges::count(merged, specs[i].address_format, &EntrySpec::address_format) == 0) {
-      merged.push_back(std::move(specs[i]));
-    }
-  }
-  specs = std::move(merged);
+  const fi_info& hints = or_empty(query.hints);
+  if (or_empty(hints.domain_attr).name || or_empty(hints.fabric_attr).name) return;
+  std::set<uint32_t> seen;
+  const auto repeats = [&](const EntrySpec& rail) {
+    return !seen.insert(rail.address_format).second;
+  };
+  specs.erase(std::remove_if(specs.begin(), rails_end, repeats), rails_end);
 }
 
 std::vector<EntrySpec> rails_of(std::string_view name, size_t address_size,
                                 std::vector<EntrySpec> all, const Settings& settings) {
   std::erase_if(all, [&](const EntrySpec& spec) { return spec.source.size() != address_size; });
-  all.resize(put_rails_first(all, settings, false));
+  all.erase(put_rails_first(all, settings, false), all.end());
   const auto own = std::ranges::find(all, name, &EntrySpec::domain);
   if (own == all.end()) return {};
   std::vector<EntrySpec> rails{*own};

@@ -51,12 +51,22 @@ std::string fabric_of(const Port& port) {
   return "roce-" + port.domain;
 }
 
-void locate(Port& port, const ibv_device& device) {
+void describe(Port& port, const ibv_device& device) {
   const auto folder = std::filesystem::path(device.ibdev_path) / "device";
   if (int node = 0; std::ifstream(folder / "numa_node") >> node) port.numa_node = node;
   std::error_code ignored;
-  port.driver = std::filesystem::read_symlink(folder / "driver", ignored).filename();
-  port.pci = parse_pci_address(std::filesystem::canonical(folder, ignored).filename().c_str());
+  port.facts = {
+      .name = port.device,
+      .device_id = text("{:#06x}", port.limits.vendor_part_id),
+      .device_version = text("{}", port.limits.hw_ver),
+      .vendor_id = text("{:#06x}", port.limits.vendor_id),
+      .driver = std::filesystem::read_symlink(folder / "driver", ignored).filename(),
+      .firmware = port.limits.fw_ver,
+      .pci = parse_pci_address(std::filesystem::canonical(folder, ignored).filename().c_str()),
+      .address = gid_text(port.address.gid),
+      .mtu = port.mtu(),
+      .speed = speed_of(port.link),
+      .network_type = port.is_roce() ? "Ethernet" : "InfiniBand"};
 }
 
 void add_port(std::vector<Port>& ports, ibv_context* context, Port port, const Settings& settings) {
@@ -73,7 +83,7 @@ void add_port(std::vector<Port>& ports, ibv_context* context, Port port, const S
     port.interface = name.data();
   }
   port.fabric = fabric_of(port);
-  locate(port, *context->device);
+  describe(port, *context->device);
   ports.push_back(std::move(port));
 }
 
@@ -114,20 +124,6 @@ void try_ud_pair(const Port& port) {
 }
 
 }  // namespace
-
-NicFacts Port::facts() const {
-  return {.name = device,
-          .device_id = text("{:#06x}", limits.vendor_part_id),
-          .device_version = text("{}", limits.hw_ver),
-          .vendor_id = text("{:#06x}", limits.vendor_id),
-          .driver = driver,
-          .firmware = limits.fw_ver,
-          .pci = pci,
-          .address = gid_text(address.gid),
-          .mtu = mtu(),
-          .speed = speed_of(link),
-          .network_type = is_roce() ? "Ethernet" : "InfiniBand"};
-}
 
 std::vector<Port> list_ports(const char* domain, const Settings& settings) {
   std::vector<Port> ports;

@@ -24,13 +24,11 @@ struct Port {
   std::string interface;  // of the GID, on RoCE
   ibv_device_attr limits{};
   ibv_port_attr link{};
-  std::string driver;
-  std::optional<fi_pci_attr> pci;
+  NicFacts facts;
   int numa_node = -1;
 
   bool is_roce() const { return link.link_layer == IBV_LINK_LAYER_ETHERNET; }
   size_t mtu() const { return size_t{128} << link.active_mtu; }
-  NicFacts facts() const;
 };
 
 /// InfiniBand first, then RoCE with a routable GID, then the rest. `domain`, if given, picks one.

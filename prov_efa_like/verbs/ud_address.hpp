@@ -1,24 +1,18 @@
 #pragma once
 
-#include <bit>
-
 #include "prov_efa_like/discovery/interface_filter.hpp"
 #include "prov_efa_like/udp/ip_address.hpp"
 
 namespace netshm::net::verbs {
 
-using Gid = std::array<uint8_t, 16>;
+using Gid = IpBytes;
 
-inline Gid gid_of_ip(const Address& address) {
-  return std::bit_cast<Gid>(ip_bytes(ip::host_of(address)));
-}
+inline Gid gid_of_ip(const Address& address) { return ip_bytes(ip::host_of(address)); }
 inline std::string gid_text(const Gid& gid) { return ip::host_text(AF_INET6, bytes_of(gid)); }
 /// Whether the GID is an IP address that routers forward, as those of RoCE v2 can be.
 inline bool is_routable(const Gid& gid) { return gid[0] != 0xfe && gid != Gid{}; }
 /// Whether the GID holds an IPv4 address in its last four bytes.
-inline bool is_ipv4(const Gid& gid) {
-  return gid == std::bit_cast<Gid>(ip_bytes(bytes_of(gid).last(4)));
-}
+inline bool is_ipv4(const Gid& gid) { return gid == ip_bytes(bytes_of(gid).last(4)); }
 
 /// The name of a verbs endpoint. It starts as libfabric's FI_ADDR_IB_UD does.
 struct UdAddress {

@@ -37,10 +37,9 @@ class VerbsDomain final : public NicDomain {
 };
 
 /// The ports that an entry, or hints, leave to choose from.
-std::vector<Port> ports_for(const fi_info* info, const Settings& settings) {
-  if (info && info->addr_format != FI_FORMAT_UNSPEC && info->addr_format != FI_ADDR_IB_UD)
-    return {};
-  return list_ports(info && info->domain_attr ? info->domain_attr->name : nullptr, settings);
+std::vector<Port> ports_for(const fi_info& info, const Settings& settings) {
+  if (info.addr_format != FI_FORMAT_UNSPEC && info.addr_format != FI_ADDR_IB_UD) return {};
+  return list_ports(or_empty(info.domain_attr).name, settings);
 }
 
 /// Whether the port suits a source IP address. On RoCE the address must be on the port's interface.
@@ -84,7 +83,7 @@ std::vector<EntrySpec> entries_on(const std::vector<Port>& ports, Query query) {
                      // A link-local GID reaches no further than its own Ethernet segment.
                      .last_resort = port.is_roce() && !is_routable(port.address.gid),
                      .pins_regions = true,
-                     .make_nic = [port] { return describe_nic(port.facts()); }});
+                     .make_nic = [facts = port.facts] { return describe_nic(facts); }});
   }
   return specs;
 }
@@ -94,11 +93,10 @@ std::vector<EntrySpec> entries_on(const std::vector<Port>& ports, Query query) {
 
 std::vector<EntrySpec> verbs_entries(const Query& query, const Settings& settings,
                                      const InterfaceFilter& filter) {
-  std::vector<verbs::Port> ports = verbs::ports_for(query.hints, settings);
+  std::vector<verbs::Port> ports = verbs::ports_for(or_empty(query.hints), settings);
   // Filter first: resolving a destination may take a second, which is wasted if no port is left.
   std::erase_if(ports, [&](const verbs::Port& port) {
-    return !filter.place_of(port.domain, ip_bytes(bytes_of(port.address.gid))) ||
-           !verbs::can_serve(port);
+    return !filter.place_of(port.domain, port.address.gid) || !verbs::can_serve(port);
   });
   if (ports.empty()) return {};
   try {
@@ -110,7 +108,7 @@ std::vector<EntrySpec> verbs_entries(const Query& query, const Settings& setting
 }
 
 std::unique_ptr<ProviderDomain> open_verbs_domain(const fi_info& info, const Settings& settings) {
-  const std::vector<verbs::Port> ports = verbs::ports_for(&info, settings);
+  const std::vector<verbs::Port> ports = verbs::ports_for(info, settings);
   const auto port = std::ranges::find_if(ports, verbs::can_serve);
   if (port != ports.end()) return std::make_unique<verbs::VerbsDomain>(*port, info, settings);
   if (info.addr_format != FI_ADDR_IB_UD) return nullptr;
