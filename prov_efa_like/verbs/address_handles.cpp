@@ -45,16 +45,17 @@ const AddressHandles::Entry& AddressHandles::find(const UdAddress& peer, const P
   return entry;
 }
 
-bool AddressHandles::has(const UdAddress& peer, const PortState& state) noexcept {
+bool AddressHandles::has(const UdAddress& peer) noexcept {
   const auto found = entries_.find({peer.gid, peer.lid});
-  if (found == entries_.end() || !state.routes_like(state_)) return false;
+  if (found == entries_.end() || !attachment_.adapter.state().routes_like(state_)) return false;
   settle(found->second);
   return found->second.handle != nullptr;
 }
 
-void AddressHandles::renew(const UdAddress& peer) noexcept {
-  if (!has(peer, state_)) return;
+bool AddressHandles::renew(const UdAddress& peer) noexcept {
+  if (!has(peer)) return false;
   succeeds([&] { resolve(entries_.at({peer.gid, peer.lid}), peer, kPauseBetweenRenewals); });
+  return true;
 }
 
 }  // namespace netshm::net::verbs

@@ -29,9 +29,10 @@ class AddressHandles {
   /// done. Throws if there is no memory or no thread for that.
   const Entry& find(const UdAddress& peer, const PortState& state);
   /// Whether find() would give a handle.
-  bool has(const UdAddress& peer, const PortState& state) noexcept;
+  bool has(const UdAddress& peer) noexcept;
   /// Resolves the peer's MAC address again. The old handle serves until the new one is ready.
-  void renew(const UdAddress& peer) noexcept;
+  /// Returns false, and does nothing, if the peer has no handle.
+  bool renew(const UdAddress& peer) noexcept;
 
  private:
   static void settle(Entry& entry);

@@ -162,7 +162,7 @@ void UdQueue::release_held() {
     Held held = std::move(held_.front());
     held_.pop_front();
     if (now - held.since > kLongestHold) continue;
-    if (handles_.has(UdAddress::from(held.to), attachment_.adapter.state())) {
+    if (handles_.has(UdAddress::from(held.to))) {
       send_one(held.to, held.bytes);
     } else {
       succeeds([&] { held_.push_back(std::move(held)); });
@@ -171,9 +171,8 @@ void UdQueue::release_held() {
 }
 
 void UdQueue::on_silence(const Address& peer) noexcept {
-  if (!port_.is_roce() || !handles_.has(UdAddress::from(peer), attachment_.adapter.state())) return;
-  handles_.renew(UdAddress::from(peer));
-  send_one(peer, bytes_of(port_.address.gid));
+  if (port_.is_roce() && handles_.renew(UdAddress::from(peer)))
+    send_one(peer, bytes_of(port_.address.gid));
 }
 
 int UdQueue::post(const Burst& burst, uint32_t queue_pair, const SharedHandle& handle) {
@@ -198,7 +197,8 @@ int UdQueue::post(const Burst& burst, uint32_t queue_pair, const SharedHandle& h
                .opcode = IBV_WR_SEND};
     request.wr.ud = {handle->get(), queue_pair, kQueueKey};
     if (size <= inline_limit_) request.send_flags |= IBV_SEND_INLINE;
-    // One completion frees a quarter of the slots, and a burst needs at most half.
+    // Four sends in each round of the slots ask for a completion, which frees all slots before
+    // them. A burst needs at most half of the slots, so it never waits for an unsignalled send.
     if (number % (send_slots_ / 4) == 0) request.send_flags |= IBV_SEND_SIGNALED;
   }
   posted_ += count;
@@ -241,7 +241,7 @@ void UdQueue::fetch() {
     spent_.push_back(static_cast<uint32_t>(done[i].wr_id));
     if (done[i].byte_len <= kRoutingHeader) continue;
     const Bytes datagram(slot(done[i].wr_id) + kCacheLine, done[i].byte_len - kRoutingHeader);
-    if (datagram.size() == sizeof(Gid)) [[unlikely]] {
+    if (datagram.size() == sizeof(Gid)) [[unlikely]] {  // from the peer's on_silence()
       handles_.renew({.gid = load<Gid>(datagram.data())});
     } else {
       arrivals_[fetched_++].bytes = datagram;

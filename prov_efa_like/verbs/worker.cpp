@@ -5,11 +5,6 @@
 #include "core/os/background_thread.hpp"
 
 namespace netshm::net::verbs {
-namespace {
-
-thread_local bool is_worker_thread = false;
-
-}  // namespace
 
 void Doorbell::ring() {
   // The count comes first: a listener drains the descriptor and then reads it, and misses no ring.
@@ -30,8 +25,6 @@ Worker::~Worker() {
   changed_.notify_all();
   for (std::thread& thread : threads_) thread.join();
 }
-
-bool Worker::on_worker_thread() { return is_worker_thread; }
 
 int Worker::error_of(const std::function<void()>& call) noexcept {
   try {
@@ -62,7 +55,7 @@ void Worker::submit(std::function<void()> job) {
 }
 
 void Worker::serve() {
-  is_worker_thread = true;
+  on_worker_thread_ = true;
   for (;;) {
     std::unique_lock guard(mutex_);
     ++idle_;

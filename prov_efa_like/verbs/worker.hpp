@@ -77,17 +77,17 @@ class Worker {
   template <class T>
   std::shared_ptr<T> adopt(T object) {
     return {new T(std::move(object)), [this](T* unused) {
-              if (on_worker_thread() || !succeeds([&] { submit([unused] { delete unused; }); }))
+              if (on_worker_thread_ || !succeeds([&] { submit([unused] { delete unused; }); }))
                 delete unused;
             }};
   }
 
  private:
-  static bool on_worker_thread();
   static int error_of(const std::function<void()>& call) noexcept;
   void submit(std::function<void()> job);
   void serve();
 
+  static inline thread_local bool on_worker_thread_ = false;
   const size_t most_threads_;
   const Settings& settings_;
   std::mutex mutex_;  // taken inside a context's lock, and never held during a job
