@@ -58,7 +58,7 @@ class Call {
   uint64_t challenger_ = 0;
   uint32_t attempts_ = 0;  // hellos since the last reply
   unsigned path_ = 0;
-  std::optional<Ending> unreachable_;  // the last error that the network has reported since then
+  std::optional<Ending> unreachable_;  // the network's last error since the last reply
   std::string advice_;
 };
 

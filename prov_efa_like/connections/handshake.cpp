@@ -316,7 +316,7 @@ uint64_t Handshaker::id_of(uint64_t nonce, uint64_t other_nonce, Token receivers
   const auto hash = [&, low = low, high = high](Token token) {
     return admission_.key().sign({bytes_of(low), bytes_of(high), bytes_of(token)}).words[0];
   };
-  // Both ids must have the same remainder, from which first_offset() follows.
+  // Each side derives first_offset() from an id's remainder, so both ids must have the same one.
   return hash(receivers) / kFirstOffsets * kFirstOffsets + hash(Token::none) % kFirstOffsets;
 }
 
@@ -380,7 +380,8 @@ void Handshaker::on_reset(const ReceivedHandshake& reset, Time now) {
   if (connection->peer().advertised == hash(reset.sender)) {
     if (supersede(*connection, reset, now)) call(*connection, now, connection->stream.round_trip());
   } else if (connection->peer().advertised != hash(connection->name)) {
-    // We called a forwarded port, so another name counts as an ICMP "port unreachable".
+    // We reach the peer through a forwarded port, and another endpoint answers there now. That
+    // counts as an ICMP "port unreachable".
     connection->on_port_unreachable(now);
   }
 }
@@ -393,7 +394,7 @@ Connection* Handshaker::supersede(Connection& connection, const ReceivedHandshak
   const Handshake& packet = theirs.packet;
   const bool restarted = packet.incarnation != connection.peer().incarnation;
   // Bytes that were written after the new incarnation began cannot have been meant for the old
-  // one, nor have reached it. The packet's delay errs on the safe side: `born` is too late.
+  // one, nor have reached it. The packet's delay makes `born` late, so we never replay too much.
   const Duration age(std::min<uint64_t>(packet.age_ns, now.time_since_epoch() / 1ns));
   const Time born = restarted ? now - age : now;
   // Behind a NAT, the same name from another source may be another peer, and we cannot call back.

@@ -17,7 +17,7 @@ struct PeerIdentity {
   Token token = Token::unknown;
   uint64_t nonce = 0;
   uint64_t incarnation = 0;
-  uint64_t advertised = 0;  // a hash of the peer's own name, which we may have called by another
+  uint64_t advertised = 0;  // a hash of the peer's own name; we may have called a forwarded port
   uint64_t alias = 0;       // see ReceivedHandshake::alias; 0 unless the peer called us
   bool unproven = false;    // the peer called from elsewhere than the address that it advertises
 };
@@ -49,8 +49,7 @@ class NameContest {
 
  private:
   static constexpr Duration kFatalSilence = 3s;
-  static constexpr Duration kPauseBetweenContests =
-      500ms;  // a caller repeats its hello much sooner
+  static constexpr Duration kPauseBetweenContests = 500ms;  // hellos are repeated much sooner
 
   Time since_;
   Time last_claim_;

@@ -56,7 +56,8 @@ bool Reachability::on_packet(const PacketHeader& head, const Arrival& arrival, T
   return false;
 }
 
-/// A challenge leaves no state but its token, so forged sources cannot displace a genuine one.
+/// We keep no record of a challenge, and check the response by computing its token again. Packets
+/// with forged sources therefore cannot displace the challenge to the genuine one.
 bool Reachability::on_new_source(const PacketHeader& head, const Route& source, Time now) {
   const auto token_at = [&](Time time) {
     const std::array<uint64_t, 2> scope{uint64_t(time.time_since_epoch() / kTokenLife),

@@ -67,6 +67,7 @@ class Reachability {
   }
   bool is_in_doubt() const { return doubt_since_ >= stream_.heard_at(); }
   void send_bare(PacketType type, uint64_t offset, const Route& route, uint8_t path = 0);
+  /// A nonzero offset asks the peer for the answer from another port, which tests for a firewall.
   void send_keepalive() { send_bare(PacketType::keepalive, !behind_nat_, route_); }
   bool on_new_source(const PacketHeader& head, const Route& source, Time now);
 
@@ -101,7 +102,7 @@ class NatTraversal {
   const Schedule& schedule_;
   const Duration period_;
   const Secret token_key_ = Secret::random();  // for path challenges
-  bool suspects_firewall_ = false;             // in front of us
+  bool suspects_firewall_ = false;             // that a firewall is in front of us
   Time keepalives_due_ = kNever;
   List<Reachability, &Reachability::keepalive_hook_> kept_alive_;
 };

@@ -20,7 +20,7 @@ class NicTransport final : public Transport {
   int wait_fd() const override { return rails_.fd(); }
   Time arm() override;
   void on_event(int fd) override;
-  /// Sends the keepalives. They are seconds apart, and stay out of deadline() so polling can rest.
+  /// Sends the keepalives. deadline() omits them, or the engine would keep polling an idle NIC.
   Time on_timer(Time /*now*/) override { return traversal_.on_timer(device_->now()); }
   bool flushed() const override;
   bool say_goodbye() override;

@@ -21,7 +21,8 @@ class Adapter {
   Worker& local_worker() { return local_worker_; }
   /// Runs the calls that may wait for ARP.
   Worker& resolver() { return resolver_; }
-  /// Resolves a host again. Such hosts are often dead, and must not keep first contacts waiting.
+  /// Runs second and later tries to resolve a host. Such a host is often dead, and waiting for its
+  /// ARP reply on resolver() would hold up first contacts with other hosts.
   Worker& second_resolver() { return second_resolver_; }
 
   const Port port;

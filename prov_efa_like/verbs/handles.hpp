@@ -26,7 +26,7 @@ using Registration = Owned<ibv_mr, ibv_dereg_mr>;
 using Completions = std::shared_ptr<ibv_cq>;
 using AddressHandle = Owned<ibv_ah, ibv_destroy_ah>;
 
-/// A number, because the macro ibv_reg_mr would mix its enumeration with another.
+/// Not the enumerator: the macro ibv_reg_mr combines it with another enum, which C++20 deprecates.
 constexpr unsigned kLocalWrite = IBV_ACCESS_LOCAL_WRITE;
 
 /// For the calls that return an errno.

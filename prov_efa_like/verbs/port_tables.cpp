@@ -66,7 +66,7 @@ std::vector<ibv_gid_entry> PortTables::own_gids() const {
   std::vector<ibv_gid_entry> gids;
   for (int index = 0; index < std::min(link_.gid_tbl_len, kMostGids); ++index) {
     if (const auto entry = gid_at(index)) gids.push_back(*entry);
-    if (!is_roce() && !gids.empty()) return gids;
+    if (!is_roce() && !gids.empty()) return gids;  // on InfiniBand the first will do
   }
   const auto ours = gids_of_interfaces();
   std::erase_if(gids, [&](const ibv_gid_entry& entry) {
@@ -98,7 +98,7 @@ std::optional<uint8_t> PortTables::find_gid(const ibv_gid_entry& chosen) const {
   return {};
 }
 
-/// Two limited members cannot talk to each other, so a full membership is better.
+/// Prefers full membership, because two limited members of a partition cannot talk to each other.
 std::optional<Partition> PortTables::find_partition(std::optional<uint16_t> key) const {
   if (is_roce()) return Partition{0, 0xffff};  // Ethernet has only the default partition
   std::optional<Partition> limited;
