@@ -59,6 +59,7 @@ void CongestionControl::on_sample(const Acked& ack, const Conditions& path) {
   shallow_queue_ &= queue <= kDeepestShallowQueue;
   const Duration empty = empty_queue(path);
   if (mode_ == Mode::following_delay) {
+    if (window_.slow_start && slow_start_limit_.ends(window_, ack, path)) return;
     if (queue < empty) delay_.forget_futile_cuts();
     delay_.queue_stands(path.now) ? compete(path) : delay_.on_sample(ack, window_, path);
   } else if (mode_ == Mode::draining) {

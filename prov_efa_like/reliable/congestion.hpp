@@ -1,9 +1,10 @@
 // Congestion control: how much a path may have in flight, and how fast it leaves.
 //
-// Alone on a link, we follow delay (DelayControl) and ECN marks (Dctcp). Such a sender would starve
-// beside TCP, which fills any queue. When our cuts do not empty the queue, or it overflows, we
-// therefore compete: delay is ignored, and the window follows Cubic, after a HeadStart. Now and
-// then a QueueDrain tests whether the competitor has left.
+// Alone on a link, we begin with slow start (SlowStartLimit), and then follow delay (DelayControl)
+// and ECN marks (Dctcp). Such a sender would starve beside TCP, which fills any queue. When our
+// cuts do not empty the queue, or it overflows, we therefore compete: delay is ignored, and the
+// window follows Cubic, after a HeadStart. Now and then a QueueDrain tests whether the competitor
+// has left.
 //
 //   following delay --(the queue stays, or overflows)--> competing <--(it stays)--> draining
 //          ^------------------------------(it empties)---------------------------------'
@@ -12,6 +13,7 @@
 #include "prov_efa_like/reliable/competition.hpp"
 #include "prov_efa_like/reliable/cubic.hpp"
 #include "prov_efa_like/reliable/delay_control.hpp"
+#include "prov_efa_like/reliable/slow_start.hpp"
 
 namespace netshm::net {
 
@@ -88,6 +90,7 @@ class CongestionControl {
   void cut_as_tcp(const Conditions& path);
 
   CongestionWindow window_;
+  SlowStartLimit slow_start_limit_;
   DelayControl delay_;
   Dctcp dctcp_;
   LossRate losses_;

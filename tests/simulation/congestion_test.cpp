@@ -171,6 +171,30 @@ TEST(Links, WithAShallowQueueAreFilled) {
   }
 }
 
+TEST(Links, WithAShallowQueueLoseLittleToSlowStart) {
+  const Datagram message(kMiB);
+  Datagram room(message.size());
+  for (uint64_t seed = 1; seed <= 8; ++seed) {
+    Outcomes outcomes;
+    World world(seed, 2);
+    world.weather = {.stragglers = seed > 1 ? 1U : 0, .delay = 10ms};
+    world.bottleneck.emplace(Bottleneck::Shape{400, 200'000});
+    for (const size_t index : {0, 1})
+      world.start(index, outcomes.watch({.socket_buffer = 2 * 212992}));
+    // The sender pauses after each pair of messages, and then starts with its whole window.
+    for (const size_t size : {32 * kKiB, 32 * kKiB, 32 * kKiB, kMiB, kMiB}) {
+      for (int i = 0; i < 2; ++i) {
+        world.node(0)->post(room, 0, nullptr);
+        world.node(1)->send(0, Bytes(message).first(size), 0);
+      }
+      world.node(1)->wake();
+      const size_t sent = outcomes.sent + 2;
+      ASSERT_TRUE(world.run_until([&] { return outcomes.sent == sent; }, 2s));
+    }
+    EXPECT_LE(world.at_bottleneck.loss(), 0.05) << "seed " << seed;
+  }
+}
+
 TEST(Fairness, BesideCubicEachGetsItsShare) {
   for (const bool tcp_first : {false, true}) {
     for (const LinkSpec& spec : std::initializer_list<LinkSpec>{{{100, 25'000}, 2ms},
