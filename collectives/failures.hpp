@@ -3,6 +3,7 @@
 #include <map>
 
 #include "collectives/envelope.hpp"
+#include "core/hmem/cuda.hpp"
 
 namespace netshm::collectives {
 
@@ -10,7 +11,9 @@ constexpr size_t kMostOperations = 1024;  // under way in one group
 
 /// Whether this error means that a member has left or is out of reach, so that no later operation
 /// can succeed. Any other ends one operation alone.
-bool ends_group(int error);
+inline bool ends_group(int error) {
+  return error != FI_EINVAL && error != FI_ENOMEM && error != hmem::kCopyFailed;
+}
 
 /// An operation that has failed without ending its group.
 struct LoneFailure {
@@ -22,7 +25,18 @@ struct LoneFailure {
 class Failures {
  public:
   /// Returns false if the failure was known already.
-  bool record(uint64_t operation, const Blame& blame) noexcept;
+  bool record(uint64_t operation, const Blame& blame) noexcept {
+    if (has_ended_by(operation)) return false;
+    if (ends_group(blame.error)) {
+      ended_at_ = operation;
+      end_ = blame;
+      return true;
+    }
+    bool news = true;
+    succeeds([&] { news = alone_.emplace(operation, blame).second; });
+    if (alone_.size() > kRemembered) alone_.erase(alone_.begin());
+    return news;
+  }
   /// Why the operation has failed, if it has. It need not have started here.
   std::optional<Blame> verdict_on(uint64_t operation) const {
     if (operation >= ended_at_) return end_;

@@ -16,9 +16,28 @@ inline const char* cause_of(int error, const char* otherwise) {
 class SendStaging {
  public:
   /// The payload of an eager frame.
-  IoList whole(Outbound& op) noexcept;
+  IoList whole(Outbound& op) noexcept {
+    const IoList payload = read_or_fail(op, [&] {
+      eager_ = std::make_unique<hmem::Reader>(op.source);
+      return eager_->next(op.source.size());
+    });
+    if (op.error != 0) {
+      eager_.reset();
+      op.source.clear();
+    }
+    return payload;
+  }
   /// The payload of the next data frame.
-  IoList piece(Outbound& op, size_t most) noexcept;
+  IoList piece(Outbound& op, size_t most) noexcept {
+    return read_or_fail(op, [&] {
+      if (streaming_ != &op) {
+        stream_ =
+            std::make_unique<hmem::Reader>(op.source.slice(op.streamed, op.cleared - op.streamed));
+        streaming_ = &op;
+      }
+      return stream_->next(most);
+    });
+  }
 
   void on_written(const Outbound& op) {
     eager_.reset();
@@ -32,6 +51,15 @@ class SendStaging {
   }
 
  private:
+  static_assert(kLongestPayload <= hmem::kChunkSize, "an eager payload is one run of bytes");
+  template <class Read>
+  static IoList read_or_fail(Outbound& op, Read&& read) {
+    Bytes bytes;
+    if (succeeds([&] { bytes = read(); })) return IoList(bytes);
+    op.error = hmem::kCopyFailed;
+    return {};
+  }
+
   std::unique_ptr<hmem::Reader> eager_, stream_;
   const Outbound* streaming_ = nullptr;
 };
@@ -40,7 +68,16 @@ class SendStaging {
 class ReceiveStaging {
  public:
   /// The bytes that follow those that the sink has received.
-  void append(Inbound& sink, Bytes bytes) noexcept;
+  void append(Inbound& sink, Bytes bytes) noexcept {
+    if (sink_ && sink_ != &sink) finish();
+    sink_ = &sink;
+    const bool appended = succeeds([&] {
+      if (!writer_)
+        writer_ = std::make_unique<hmem::Writer>(sink.target.slice(sink.received, SIZE_MAX));
+      writer_->append(bytes);
+    });
+    if (!appended) let_go(false);
+  }
   /// After this all that was appended has landed, and the target is not being written.
   void settle(const Inbound& sink) {
     if (sink_ == &sink) [[unlikely]]
@@ -48,8 +85,17 @@ class ReceiveStaging {
   }
 
  private:
-  void finish() noexcept;
-  void let_go(bool copied) noexcept;
+  void finish() noexcept {
+    let_go(succeeds([this] { writer_->finish(); }));
+  }
+  void let_go(bool copied) noexcept {
+    if (!copied) {
+      sink_->error = hmem::kCopyFailed;
+      sink_->target.clear();
+    }
+    sink_ = nullptr;
+    writer_.reset();
+  }
 
   std::unique_ptr<hmem::Writer> writer_;
   Inbound* sink_ = nullptr;

@@ -39,10 +39,19 @@ class Liveness {
   void await(Wait wait, Time now) {
     if (probe_at_ == kNever) restart(wait, now);
   }
-  void restart(Wait wait, Time now);
+  void restart(Wait wait, Time now) {
+    waiting_since_ = now;
+    silence_ = stall_ = Patience(now);
+    answered_ = 0;
+    probe_at_ = now + delay(wait);
+  }
   void stop() { probe_at_ = kNever; }
   /// Data has left. The wait for a long burst starts with its last packet.
-  void on_sent(bool long_burst, Time now);
+  void on_sent(bool long_burst, Time now) {
+    if (probe_at_ == kNever) return restart(Wait::for_ack, now);
+    const Time due = now + delay(Wait::for_ack);
+    probe_at_ = fruitless_ == 0 && long_burst ? due : std::min(probe_at_, due);
+  }
   /// We have left this way, so its failures say nothing about the next try.
   void give_up() {
     stop();
@@ -57,17 +66,45 @@ class Liveness {
 
   Time probe_due() const { return probe_at_; }
   /// The probe is due. Unless the peer is given up, one must be sent.
-  Health on_timer(Wait wait, Time now);
+  Health on_timer(Wait wait, Time now) {
+    const Duration period = backoff(UINT8_MAX) + kLatestTimer;
+    const Duration silence = silence_.waited(now, period);
+    const Duration stall = stall_.waited(now, period);
+    if (unanswered_ == 0) count_up(answered_);
+    if (timeout_ > 0s && silence >= timeout_ && unanswered_ >= kProbesBeforeDead)
+      return Health::dead;
+    if (timeout_ > 0s && stall >= timeout_ && answered_ >= kAnswersBeforeStuck)
+      return Health::stuck;
+    if (wait == Wait::for_ack) count_up(fruitless_);
+    probe_at_ = now + delay(wait);
+    count_up(unanswered_);
+    return unanswered_ > 1 ? Health::unanswered : Health::fine;
+  }
   /// Since we began to wait, or last made progress.
   Duration waited(Time now) const { return now - waiting_since_; }
   unsigned unanswered() const { return unanswered_; }
   /// How long to wait after so many packets that got no answer.
-  Duration backoff(unsigned attempts) const;
+  Duration backoff(unsigned attempts) const {
+    const Duration longest =
+        timeout_ > 0s ? std::min(kLongestBackoff, timeout_ / 16) : kLongestBackoff;
+    const Duration first = round_trip_.probe_timeout();
+    return std::max(first, std::min(first * (1 << std::min(attempts, 16U)), longest));
+  }
 
  private:
+  static constexpr Duration kLongestBackoff = 200ms;
+  static constexpr Duration kLatestTimer =
+      50ms;  // a running process looks at its timers no later than this
+  static constexpr unsigned kBackoffForSignOfLife = 8;
+  // However short the timeout is, chance alone must not end a connection.
+  static constexpr unsigned kProbesBeforeDead = 6;
+  static constexpr unsigned kAnswersBeforeStuck = 12;
+  static void count_up(uint8_t& count) { count += count < UINT8_MAX; }
   static constexpr Duration kFreshSignOfLife = 100ms;
 
-  Duration delay(Wait wait) const;
+  Duration delay(Wait wait) const {
+    return backoff(wait == Wait::for_ack ? fruitless_ : kBackoffForSignOfLife + unanswered_);
+  }
 
   const Duration timeout_;
   const RoundTrip& round_trip_;

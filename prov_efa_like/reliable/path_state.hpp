@@ -48,7 +48,30 @@ class PathState {
     congestion_ = {};
     in_network_ = 0;
   }
-  void learn(const Flight::Outcome& outcome, const Feedback& feedback, Time now);
+  void learn(const Flight::Outcome& outcome, const Feedback& feedback, Time now) {
+    const Conditions conditions{round_trip, size.segment(), now};
+    const bool sampled =
+        outcome.echoed.size > 0 && feedback.is_prompt && sample(outcome, feedback, now);
+    if (outcome.acked_packets > 0) {
+      congestion_.on_ack({.packets = outcome.acked_packets,
+                          .bytes = outcome.acked_bytes,
+                          .marks = feedback.marks,
+                          .in_flight = feedback.in_flight,
+                          .sent = outcome.newest_acked,
+                          .sampled_flight = sampled ? outcome.echoed.in_flight : 0},
+                         conditions);
+    }
+    if (outcome.lost_packets == 0 && outcome.lateness == 0s) [[likely]]
+      return;
+    reordering_.learn(outcome, round_trip);
+    if (outcome.spurious_losses > 0)
+      congestion_.on_spurious_loss(outcome.spurious_losses, outcome.oldest_spurious);
+    if (outcome.lost_packets > 0) {
+      congestion_.on_loss(
+          {outcome.lost_packets, outcome.newest_lost, outcome.newest_lost <= peer_behind_at_},
+          conditions);
+    }
+  }
 
   RoundTrip round_trip;
   DatagramSize size;
@@ -56,7 +79,44 @@ class PathState {
   PathChooser chooser;
 
  private:
-  bool sample(const Flight::Outcome& outcome, const Feedback& feedback, Time now);
+  // So much of the network's time may really be the two kernels', with the bytes already in a
+  // socket.
+  static constexpr Duration kTimeInKernels = 100us;
+
+  /// Returns whether there was a sample of the network's time.
+  bool sample(const Flight::Outcome& outcome, const Feedback& feedback, Time now) {
+    const Flight::Packet& packet = outcome.echoed;
+    const Duration whole = now - packet.sent;
+    round_trip.sample(packet.sent, now);
+    // Of a wait too long to be stated, we only know that the receiver was away.
+    if (!feedback.ack_delay) {
+      peer_behind_at_ = now;
+      return false;
+    }
+    const Duration time = feedback.arrived - packet.sent - *feedback.ack_delay;
+    if (time <= 0s || time > whole) return false;  // a clock has been set
+    round_trip.sample_network(time, packet.sending_us * 1us, now);
+    round_trip.sample_hosts(whole - std::max(time - packet.sending_us * 1us, round_trip.base()));
+
+    // A device that does not stamp arrivals shows the wait in its receive queue as the network's.
+    const Duration outside = stamps_arrivals_ ? round_trip.network() : round_trip.base();
+    if (outside <= kTimeInKernels && in_network_ == 0) [[likely]]
+      return true;
+    const Rate rate = packet.in_flight / static_cast<double>(whole.count());
+    const size_t bytes = bytes_in(std::clamp(outside - kTimeInKernels, Duration{}, whole), rate);
+    if (bytes >= in_network_) {
+      in_network_ = static_cast<uint32_t>(bytes);
+    } else {
+      // It follows a fall over some round trips, as the first packets of any burst show little.
+      const size_t share = std::min<size_t>(outcome.acked_bytes / 4 + 1, in_network_);
+      in_network_ -= std::max<size_t>((in_network_ - bytes) * share / in_network_, 1);
+    }
+    if (2 * bytes_in(*feedback.ack_delay, in_network_ / static_cast<double>(outside.count())) >
+        feedback.peer_buffer) {
+      peer_behind_at_ = now;
+    }
+    return true;
+  }
 
   CongestionControl congestion_;
   ReorderingWindow reordering_;

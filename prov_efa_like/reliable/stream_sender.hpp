@@ -11,11 +11,32 @@ class StreamSender {
   explicit StreamSender(DeviceState& device_state) : device_state_(device_state) {}
 
   /// All unacknowledged bytes count as unsent again, the first of them at `offset` on the wire.
-  void establish(uint64_t offset);
+  void establish(uint64_t offset) {
+    first_offset_ = offset - acked_;
+    next_ = acked_;
+    if (state_) state_->packets.forget();
+  }
 
   /// All or nothing. It takes nothing while `backlog_limit` bytes are unsent.
-  size_t write(Bytes head, Bytes body, bool zero_copy, size_t backlog_limit) noexcept;
-  void end_zero_copy();
+  size_t write(Bytes head, Bytes body, bool zero_copy, size_t backlog_limit) noexcept {
+    if (state_ && (unsent() >= backlog_limit || device_state_.copies.in_use() >= kMostCopiedBytes))
+      return 0;
+    try {
+      if (!state_) {
+        state_ = device_state_.take_unacknowledged();
+        state_->bytes.start_at(acked_);
+        state_->since = kNever;  // until on_transmit()
+      }
+      state_->bytes.append(head, zero_copy ? Bytes() : body, zero_copy ? body : Bytes());
+      return head.size() + body.size();
+    } catch (const std::bad_alloc&) {
+      if (state_ && state_->bytes.empty()) state_.reset();
+      return 0;
+    }
+  }
+  void end_zero_copy() {
+    if (state_) state_->bytes.end_zero_copy();
+  }
   void end_loans() noexcept {
     if (state_) state_->bytes.end_loans(state_->bytes.end());
   }
@@ -41,11 +62,19 @@ class StreamSender {
   Range new_bytes() const { return {next_, std::min(state_->bytes.end(), acked_ + kStreamWindow)}; }
   void on_sent(uint64_t end) { next_ = end; }
   /// All before `position` has arrived.
-  void release_before(uint64_t position);
+  void release_before(uint64_t position) {
+    NETSHM_ASSERT(state_ && position <= next_);
+    if (position <= acked_) return;
+    acked_ = position;
+    state_->bytes.release_before(acked_);
+    if (state_->bytes.empty()) device_state_.give_back(std::move(state_));
+  }
 
   bool waits_for_room = false;  // a subflow has found its device full
 
  private:
+  static constexpr size_t kMostCopiedBytes = kStreamWindow;  // of all connections of a context
+
   DeviceState& device_state_;
   std::unique_ptr<Unacknowledged> state_;
   uint64_t first_offset_ = 0;
