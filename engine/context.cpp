@@ -397,11 +397,6 @@ std::vector<netshm_rail_stats> Context::rail_statistics_locked() const {
   return {};
 }
 
-std::string Context::describe() const {
-  const Lock::Guard guard(lock());
-  return describe_locked();
-}
-
 std::string Context::describe_locked() const {
   return netshm::describe(peers_, senders_.pools.outbounds, receives(), unexpected_);
 }

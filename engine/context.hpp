@@ -109,7 +109,6 @@ class Context final : ProgressHandler::Work, AddressVector::Observer, RegionTabl
     return fruitful_polls_ + progress_.local_messages();
   }
   netshm_stats statistics() const;
-  std::string describe() const;
 
   // These need no lock, once it has started.
   const std::vector<Transport*>& transports() const { return progress_.transports(); }

@@ -64,8 +64,7 @@ void ProgressThread::shut_down() {
 ProgressThread::ProgressThread()
     : timer_(Descriptor::open(
           [] { return checked(timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC), "timerfd_create"); })) {
-  epoll_event alarm{.events = EPOLLIN};
-  checked(epoll_ctl(events_.get(), EPOLL_CTL_ADD, timer_.get(), &alarm), "epoll_ctl");
+  add_to_epoll(events_, timer_.get());
   // A process with threads cannot change its user namespace, so its map of users is read once here,
   // and not later under a context's lock.
   unix_socket::learn_users();

@@ -11,13 +11,6 @@
 namespace netshm {
 namespace {
 
-void add_to_epoll(const Descriptor& epoll, int fd) {
-  epoll_event event{.events = EPOLLIN};
-  if (epoll_ctl(epoll.get(), EPOLL_CTL_ADD, fd, &event) != 0 && errno != EEXIST) {
-    checked(-1, "epoll_ctl");
-  }
-}
-
 /// Runs also when pthread_cancel unwinds the stack.
 template <class Action>
 struct AtScopeEnd {

@@ -20,9 +20,8 @@ std::vector<EntrySpec> every_entry(const Query& query, const Settings& settings,
 }
 
 std::unique_ptr<NicDomain> open_domain(const fi_info& info, const Settings& settings) {
-  std::unique_ptr<ProviderDomain> domain = open_verbs_domain(info, settings);
-  if (!domain) domain = open_udp_domain(info, settings);
-  return std::unique_ptr<NicDomain>(static_cast<NicDomain*>(domain.release()));
+  if (auto domain = open_verbs_domain(info, settings)) return domain;
+  return open_udp_domain(info, settings);
 }
 
 std::unique_ptr<NicDomain> open_rail(const EntrySpec& spec, const Settings& settings) {

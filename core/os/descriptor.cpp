@@ -106,4 +106,11 @@ Descriptor make_epoll() {
   return Descriptor::open([] { return checked(epoll_create1(EPOLL_CLOEXEC), "epoll_create1"); });
 }
 
+void add_to_epoll(const Descriptor& epoll, int fd) {
+  epoll_event event{.events = EPOLLIN};
+  if (epoll_ctl(epoll.get(), EPOLL_CTL_ADD, fd, &event) != 0 && errno != EEXIST) {
+    checked(-1, "epoll_ctl");
+  }
+}
+
 }  // namespace netshm

@@ -112,5 +112,7 @@ class Mapping {
 
 Descriptor make_eventfd();
 Descriptor make_epoll();
+/// Makes `epoll` readable whenever `fd` is. The call may be repeated.
+void add_to_epoll(const Descriptor& epoll, int fd);
 
 }  // namespace netshm

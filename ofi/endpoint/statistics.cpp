@@ -52,7 +52,10 @@ int read_rail(EndpointHandle& ep, size_t index, netshm_rail_stats* out, size_t s
 
 ssize_t describe_contexts(EndpointHandle& ep, char* out, size_t size) {
   std::string all;
-  for (Context* ctx : ep.contexts()) all += ctx->describe();
+  for (Context* ctx : ep.contexts()) {
+    const Lock::Guard guard(ctx->lock());
+    all += ctx->describe_locked();
+  }
   if (size > 0) give_text(all.c_str(), &required(out, "text"), size);
   return static_cast<ssize_t>(all.size());
 }

@@ -4,7 +4,6 @@
 #include "core/security/admission.hpp"
 #include "prov_efa_like/connections/peer_identity.hpp"
 #include "prov_efa_like/device/device.hpp"
-#include "prov_efa_like/device/route.hpp"
 #include "prov_efa_like/reliable/packet.hpp"
 
 namespace netshm::net {

@@ -1,7 +1,5 @@
 #include "prov_efa_like/connections/rail_set.hpp"
 
-#include <sys/epoll.h>
-
 #include <bitset>
 
 namespace netshm::net {
@@ -40,8 +38,7 @@ RailSet::RailSet(std::vector<Rail> rails, Duration peer_timeout) {
                            WireAddress::of(device.address())});
     if (rails.size() > 1) {
       if (!events_) events_ = make_epoll();
-      epoll_event readable{.events = EPOLLIN};
-      checked(epoll_ctl(events_.get(), EPOLL_CTL_ADD, device.fd(), &readable), "epoll_ctl");
+      add_to_epoll(events_, device.fd());
     }
     members_.push_back(std::make_unique<Member>(std::move(rail), peer_timeout));
   }

@@ -16,6 +16,13 @@ class RemoteReader;
 
 constexpr size_t kMostRails = 8;  // devices that a context uses together
 
+/// Where a peer's datagrams go. Behind a NAT that is not the address by which it is known.
+struct Route {
+  Address remote;
+  const Address* local = nullptr;  // on a wildcard device, the address that the peer sends to
+  bool single_path = false;        // it expects one source port only, as a NAT does
+};
+
 /// The bytes of one stream that come before a position.
 struct Loan {
   const void* stream = nullptr;

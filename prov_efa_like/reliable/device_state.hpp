@@ -4,7 +4,6 @@
 #include <vector>
 
 #include "prov_efa_like/device/device.hpp"
-#include "prov_efa_like/device/route.hpp"
 #include "prov_efa_like/reliable/flight.hpp"
 #include "prov_efa_like/reliable/grants.hpp"
 #include "prov_efa_like/reliable/packet.hpp"

@@ -4,7 +4,6 @@
 #include <mutex>
 
 #include "core/base/log.hpp"
-#include "prov_efa_like/nic_domain.hpp"
 #include "prov_efa_like/udp/interfaces.hpp"
 #include "prov_efa_like/udp/ip_address.hpp"
 #include "prov_efa_like/udp/udp_device.hpp"
@@ -138,7 +137,7 @@ std::vector<EntrySpec> udp_entries(const Query& query, const Settings& settings)
   return routed;
 }
 
-std::unique_ptr<ProviderDomain> open_udp_domain(const fi_info& info, const Settings& settings) {
+std::unique_ptr<NicDomain> open_udp_domain(const fi_info& info, const Settings& settings) {
   const char* name = info.domain_attr->name;
   // Of an interface's several addresses, a wildcard goes by the one in the entry's subnet.
   const std::string_view fabric =

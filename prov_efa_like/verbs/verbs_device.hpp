@@ -1,7 +1,5 @@
 #pragma once
 
-#include <sys/epoll.h>
-
 #include "core/os/cancellation.hpp"
 #include "prov_efa_like/verbs/name_service.hpp"
 #include "prov_efa_like/verbs/rc_reader.hpp"
@@ -19,11 +17,9 @@ class VerbsDevice final : public Device {
     if (settings.rc_pool > 0 && !settings.encrypt && may_register_buffers()) {
       reader_.emplace(attachment_, settings.rc_pool);
     }
-    for (const int source :
-         {attachment_.channel->fd(), attachment_.doorbell->fd(), name_service_.fd()}) {
-      epoll_event readable{.events = EPOLLIN};
-      checked(epoll_ctl(fd(), EPOLL_CTL_ADD, source, &readable), "epoll_ctl");
-    }
+    add_to_epoll(events_, attachment_.channel->fd());
+    add_to_epoll(events_, attachment_.doorbell->fd());
+    add_to_epoll(events_, name_service_.fd());
 
     UdAddress name = port.address;
     name.lid = adapter.state().lid;

@@ -1,6 +1,5 @@
 #include "prov_efa_like/verbs/verbs_domain.hpp"
 
-#include "prov_efa_like/nic_domain.hpp"
 #include "prov_efa_like/udp/interfaces.hpp"
 #include "prov_efa_like/udp/ip_address.hpp"
 #include "prov_efa_like/verbs/ud_format.hpp"
@@ -107,7 +106,7 @@ std::vector<EntrySpec> verbs_entries(const Query& query, const Settings& setting
   }
 }
 
-std::unique_ptr<ProviderDomain> open_verbs_domain(const fi_info& info, const Settings& settings) {
+std::unique_ptr<NicDomain> open_verbs_domain(const fi_info& info, const Settings& settings) {
   const std::vector<verbs::Port> ports = verbs::ports_for(info, settings);
   const auto port = std::ranges::find_if(ports, verbs::can_serve);
   if (port != ports.end()) return std::make_unique<verbs::VerbsDomain>(*port, info, settings);

@@ -1,8 +1,8 @@
 // The domains of `net` over InfiniBand and RoCE: one for each active port.
 #pragma once
 
-#include "peer_api/provider.hpp"
 #include "prov_efa_like/discovery/interface_filter.hpp"
+#include "prov_efa_like/nic_domain.hpp"
 
 namespace netshm::net {
 
@@ -11,14 +11,14 @@ namespace netshm::net {
 std::vector<EntrySpec> verbs_entries(const Query& query, const Settings& settings,
                                      const InterfaceFilter& filter);
 /// Null if `info` describes a UDP interface, and not an RDMA port.
-std::unique_ptr<ProviderDomain> open_verbs_domain(const fi_info& info, const Settings& settings);
+std::unique_ptr<NicDomain> open_verbs_domain(const fi_info& info, const Settings& settings);
 
 #else
 
 inline std::vector<EntrySpec> verbs_entries(const Query&, const Settings&, const InterfaceFilter&) {
   return {};
 }
-inline std::unique_ptr<ProviderDomain> open_verbs_domain(const fi_info&, const Settings&) {
+inline std::unique_ptr<NicDomain> open_verbs_domain(const fi_info&, const Settings&) {
   return nullptr;
 }
 

@@ -262,7 +262,7 @@ class Scenario {
 
   void describe() const {
     for (size_t node = 0; node < nodes_; ++node)
-      std::puts(world_.node(node)->ctx.describe().c_str());
+      std::puts(world_.node(node)->ctx.describe_locked().c_str());
   }
 
   World world_;
