@@ -90,4 +90,28 @@ class LazyIndex {
   uint64_t last_age_ = 0;
 };
 
+/// Marks one entry of a queue, until that leaves the queue or another is marked.
+template <class Entry>
+class Bookmark {
+ public:
+  Entry* entry() const {
+    return chain_.empty() ? nullptr : &LazyIndex<Entry>::entry_of(chain_.front());
+  }
+  void clear() { chain_.clear(); }
+  /// May throw bad_alloc.
+  void mark(Entry& entry) {
+    clear();
+    IndexNode* node = entry.index_nodes.get();
+    while (node && node->index != this) node = node->next.get();
+    if (!node) {
+      node = new IndexNode{{}, this, &entry, 0, nullptr};
+      node->next = std::exchange(entry.index_nodes, IndexNodes(node));
+    }
+    chain_.push_back(*node);
+  }
+
+ private:
+  typename LazyIndex<Entry>::Chain chain_;
+};
+
 }  // namespace netshm

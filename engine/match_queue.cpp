@@ -46,9 +46,27 @@ fi_addr_t sender_of(const Unexpected& message) { return message.peer->names.inde
 }  // namespace
 
 Receive* MatchQueue::search_receives(uint64_t tag, fi_addr_t sender) noexcept {
-  return search(
+  const bool again = std::exchange(last_search_, {tag, sender}) == std::pair(tag, sender);
+  if (!again) passed_.clear();
+  if (Receive* passed = passed_.entry()) {
+    const auto next = std::next(receives_.iterator_to(*passed));
+    if (next == receives_.end()) return nullptr;
+    if (next->accepts(tag, sender)) return &*next;
+  }
+  bool was_long = false;  // a short search needs no bookmark, and so allocates nothing
+  Receive* found = search(
       receives_, [&](const Receive& receive) { return receive.accepts(tag, sender); },
-      [&] { return look_up_receive(tag, sender); });
+      [&] {
+        was_long = true;
+        return look_up_receive(tag, sender);
+      });
+  try {
+    if (again && was_long)
+      passed_.mark(*std::prev(found ? receives_.iterator_to(*found) : receives_.end()));
+  } catch (const std::bad_alloc&) {
+    // Without a bookmark it is only slower.
+  }
+  return found;
 }
 
 Receive* MatchQueue::look_up_receive(uint64_t tag, fi_addr_t sender) {
