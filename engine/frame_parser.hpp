@@ -36,13 +36,57 @@ class FrameParser {
   }
 
   /// For a frame that is not inline. Throws Violation.
-  static Head parse(const Frame& frame, Bytes head);
+  static Head parse(const Frame& frame, Bytes bytes) {
+    Head head{frame, {.size = frame.length}};
+    bytes = bytes.subspan(sizeof frame);
+    if (frame.flags & Frame::kHasId) {
+      head.request = load<RequestHeader>(bytes.data());
+      bytes = bytes.subspan(sizeof(RequestHeader));
+      const bool carried =
+          !(frame.flags & Frame::kRts) && frame.kind != Kind::read && frame.kind != Kind::atomic;
+      const size_t longest =
+          frame.flags & Frame::kMayBuffer ? kLongestPayload : limits::kMessageSize;
+      if (head.request.size > longest || (carried && head.request.size != frame.length)) {
+        throw Violation("a frame that disagrees with its request header");
+      }
+    }
+    head.regions = bytes.first(frame.regions * sizeof(fi_rma_iov));
+    head.descriptor = bytes.subspan(head.regions.size(), frame.descriptor);
+    return head;
+  }
 
  private:
   /// The size of the frame's head. Throws Violation.
-  static size_t checked_size(const Frame& frame);
+  static size_t checked_size(const Frame& frame) {
+    if (frame.flags & Frame::kInline) {
+      const bool known = frame.kind >= Kind::write && frame.kind <= Kind::response;
+      if (!known || frame.length > kLongestInlineRma) throw Violation("a malformed inline frame");
+      return sizeof frame + frame.length;
+    }
+    const bool has_id = frame.flags & Frame::kHasId;
+    const bool rts = frame.flags & Frame::kRts;
+    const bool one_sided = is_request(frame.kind) && !is_matched(frame.kind);
+    const bool may_be_rts = frame.kind <= Kind::write || frame.kind == Kind::response;
+    const bool may_carry = may_be_rts || frame.kind == Kind::atomic || frame.kind == Kind::data;
+    if (frame.kind > Kind::refund || frame.regions > (one_sided ? limits::kIovecs : 0) ||
+        frame.descriptor > (rts ? kLongestDescriptor : 0) || (rts && !may_be_rts) ||
+        frame.length > (may_carry && !rts ? kLongestPayload : 0) ||
+        (!has_id && (rts || one_sided || frame.kind == Kind::cts)) ||
+        (frame.flags & Frame::kConfirm && (has_id || !is_matched(frame.kind))) ||
+        (frame.flags & Frame::kMayBuffer && (!rts || !is_matched(frame.kind)))) {
+      throw Violation("a malformed frame");
+    }
+    return head_size(frame);
+  }
   /// Returns what there is of the head, with as many of the `bytes` as are known to belong to it.
-  Bytes gather(Bytes bytes);
+  Bytes gather(Bytes bytes) {
+    if (idle()) buffer_ = pool_.take(sizeof(Frame) + kLongestInlineRma);
+    const size_t wanted =
+        gathered_ < sizeof(Frame) ? sizeof(Frame) : checked_size(load<Frame>(buffer_.data()));
+    const Bytes more = bytes.first(std::min(bytes.size(), wanted - gathered_));
+    copy_bytes(buffer_.data() + gathered_, more);
+    return {buffer_.data(), gathered_ + more.size()};
+  }
 
   size_t gathered_ = 0;
   Buffer buffer_;  // only while a head is split
