@@ -13,7 +13,7 @@ class SlowStartLimit {
   /// For each sample of the queue in slow start. Returns whether it has cut the window.
   bool ends(CongestionWindow& window, const Acked& ack, const Conditions& path) {
     measure(ack, path.round_trip);
-    // On a smaller path the first burst is already too much, and DelayControl hears of it at once.
+    // A path that holds less than the first burst shows its queue at once, and DelayControl cuts.
     if (full_window_ < Pacer::kFirstBurst || window.bytes() < full_window_) return false;
     // Going below the full window empties the queue. If we have joined other flows, we would
     // otherwise go on taking their queue for a part of the path, and squeeze them.
@@ -26,20 +26,26 @@ class SlowStartLimit {
   void measure(const Acked& ack, const RoundTrip& path) {
     const Time left_queue = ack.sent + path.queue();
     if (ack.sent - std::exchange(last_sent_, ack.sent) > path.queue()) {
-      train_start_ = left_queue;  // the link may have been idle before this packet
-      train_bytes_ = 0;
+      train_ = {left_queue, left_queue};  // the link may have been idle before this packet
       return;
     }
-    train_bytes_ += ack.bytes;
-    if (left_queue - train_start_ <= longest_train_) return;
-    longest_train_ = left_queue - train_start_;
-    const Rate link = static_cast<double>(train_bytes_) / static_cast<double>(longest_train_ / 1ns);
+    train_.bytes += ack.bytes;
+    train_.longest_gap = std::max(train_.longest_gap, left_queue - train_.end);
+    train_.end = left_queue;
+    const Duration time = train_.end - train_.start;
+    // If one gap is most of its time, the link has stalled, which says nothing of its rate.
+    if (time <= longest_train_ || 3 * train_.longest_gap > 2 * time) return;
+    longest_train_ = time;
+    const Rate link = static_cast<double>(train_.bytes) / static_cast<double>(time / 1ns);
     full_window_ = bytes_in(path.base() + path.in_hosts(), link);
   }
 
   Time last_sent_;
-  Time train_start_;
-  size_t train_bytes_ = 0;
+  struct {
+    Time start, end;
+    size_t bytes = 0;
+    Duration longest_gap{};
+  } train_;
   Duration longest_train_ = 1ms;  // a shorter one would measure the hosts' jitter
   size_t full_window_ = 0;
 };

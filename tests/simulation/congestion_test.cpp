@@ -195,6 +195,25 @@ TEST(Links, WithAShallowQueueLoseLittleToSlowStart) {
   }
 }
 
+TEST(Links, ThatStallOnceInSlowStartAreFilledAsSoon) {
+  const auto share_after = [](Duration start, Duration stall) {
+    LoadedLink link({{2'000, 10'000'000}, 50ms, {}, fast_nodes(9000)});
+    World& world = link.world;
+    world.run_for(start);
+    // What enters the link during the stall leaves it at the stall's end.
+    for (Duration left = stall; left > 0s; left -= 100us) {
+      world.weather.delay = 25ms + left;
+      world.run_for(100us);
+    }
+    world.weather.delay = 25ms;
+    world.run_for(600ms - start - stall);
+    return link.measure(100ms);
+  };
+  const double undisturbed = share_after(0ms, 0ms);
+  for (const Duration start : {151ms, 202ms, 210ms, 220ms, 255ms, 265ms, 280ms, 330ms})
+    EXPECT_GE(share_after(start, 4ms), 0.8 * undisturbed) << start / 1ms << " ms";
+}
+
 TEST(Fairness, BesideCubicEachGetsItsShare) {
   for (const bool tcp_first : {false, true}) {
     for (const LinkSpec& spec : std::initializer_list<LinkSpec>{{{100, 25'000}, 2ms},
