@@ -1,6 +1,5 @@
 #pragma once
 
-#include "prov_efa_like/device/device.hpp"
 #include "prov_efa_like/reliable/device_state.hpp"
 
 namespace netshm::net {
@@ -51,8 +50,8 @@ class DatagramSize {
 
   /// The device is full, which says nothing about sizes. Returns when to try again at the latest.
   Time on_full(Time now) {
-    refusals_ += refusals_ < UINT8_MAX;
-    return now + kFirstRetryWhenBusy * (1 << std::min<unsigned>(refusals_, kMostDoublingsWhenBusy));
+    pauses_ += pauses_ < kMostDoublingsWhenBusy;
+    return now + kFirstRetryWhenBusy * (1 << pauses_);
   }
   /// The host has dropped a burst of this payload. Returns when to try again.
   Time on_refused(size_t bytes, Time now) {
@@ -62,12 +61,13 @@ class DatagramSize {
       burst_datagrams_ = static_cast<uint8_t>(datagrams / 2);
       if (grow_at_ == kNever) grow_at_ = now + kTimeBeforeLongerBursts;
     } else if (refusals_ + 1 >= kRefusalsForShrinking && limit(bytes + overhead_ - 1, now)) {
-      refusals_ = 0;
+      refusals_ = pauses_ = 0;
     }
+    refusals_ += refusals_ < UINT8_MAX;
     return on_full(now);
   }
   void on_sent(Time now) {
-    refusals_ = 0;
+    refusals_ = pauses_ = 0;
     if (now >= grow_at_) [[unlikely]]
       grow(now);
   }
@@ -106,7 +106,8 @@ class DatagramSize {
   uint8_t overhead_ = 0;
   uint8_t burst_datagrams_ = 1;
   uint8_t strikes_ = 0;
-  uint8_t refusals_ = 0;  // in a row
+  uint8_t refusals_ = 0;  // these two since the last burst that left
+  uint8_t pauses_ = 0;
 };
 
 }  // namespace netshm::net

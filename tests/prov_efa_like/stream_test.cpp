@@ -169,5 +169,16 @@ TEST_F(BorrowingDevice, LetsGoOfJustTheBytesWhoseOtherCopyIsAcknowledged) {
   EXPECT_EQ(borrowed(), buffer_.size() - sender_.stream.acked());
 }
 
+TEST(DatagramSize, IsNotShrunkSoonerBecauseTheDeviceWasFull) {
+  const Device::Traits traits{.sizes = {1000, 500}, .burst_bytes = 8000, .burst_datagrams = 8};
+  DatagramSize size(traits, 1000, 50);
+  const size_t burst = size.burst();
+  for (int i = 0; i < 20; ++i) size.on_full({});
+  size.on_refused(burst, {});
+  EXPECT_EQ(size.burst(), burst);
+  size.on_refused(burst, {});
+  EXPECT_EQ(size.burst(), burst / 2);
+}
+
 }  // namespace
 }  // namespace netshm::net
