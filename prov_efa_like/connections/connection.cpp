@@ -59,6 +59,7 @@ void Connection::flush(Flush when) noexcept {
 }
 
 void Connection::transmit(Time now) noexcept {
+  if (is_over()) return;
   stream.transmit(now, backlog);
   if (stream.waits_for_room()) schedule_.add_blocked(*this);
   data_frame = stream.backlog_limit() / 2;

@@ -14,8 +14,7 @@ class Scheduled {
     return one.due_ < other.due_;
   }
   using TimerHook =
-      boost::intrusive::set_member_hook<boost::intrusive::link_mode<boost::intrusive::auto_unlink>,
-                                        boost::intrusive::optimize_size<true>>;
+      boost::intrusive::set_member_hook<boost::intrusive::link_mode<boost::intrusive::auto_unlink>>;
 
   Hook send_hook_;  // also for the list of those that have ended
   Hook ack_hook_;
