@@ -42,7 +42,7 @@ void Session::open(uint64_t incarnation) {
 
 void Session::landed(size_t size) noexcept {
   receiver.landed(size);
-  between_frames_ = !receiver.in_payload();
+  between_frames_ = !receiver.in_payload() && !broken_;
 }
 
 [[gnu::always_inline]] inline size_t Session::take_frame(Bytes bytes) {

@@ -25,7 +25,7 @@ Heard receive_control(const Descriptor& socket, ControlMessage& message, Descrip
   alignas(cmsghdr) std::array<char, CMSG_SPACE(sizeof(int))> control{};
   // Room for just one descriptor: the kernel closes any others.
   msghdr packet{nullptr, 0, &content, 1, control.data(), CMSG_LEN(sizeof(int)), 0};
-  const ForkDelay until_the_file_is_ours;
+  const ForkDelay until_the_file_is_ours;  // which also holds off pthread_cancel
   ssize_t size = recvmsg(socket.get(), &packet, MSG_CMSG_CLOEXEC);
   // If the peer left one of our messages unread, ECONNRESET comes before its own last messages.
   if (size < 0 && errno == ECONNRESET) size = recvmsg(socket.get(), &packet, MSG_CMSG_CLOEXEC);

@@ -61,7 +61,7 @@ class DeviceState {
   BufferPool copies;
   BufferPool early_bytes;
   uint64_t retransmissions = 0;
-  uint64_t sent_bytes = 0;  // these two of streams, with those that went twice
+  uint64_t sent_bytes = 0;  // these two count payload, and repeated payload too
   uint64_t received_bytes = 0;
   uint64_t failovers = 0;  // how often a connection has left this device
   bool full = false;       // a sender waits for Device::writable()

@@ -115,7 +115,7 @@ class Liveness {
   Patience stall_;
   uint8_t unanswered_ = 0;  // probes in a row
   uint8_t fruitless_ = 0;   // probes that were followed by no progress; it sets the backoff
-  uint8_t answered_ = 0;    // of those, since we began to wait
+  uint8_t answered_ = 0;    // probes that got a reply, since we began to wait
 };
 
 }  // namespace netshm::net

@@ -17,8 +17,8 @@ class PathState {
     std::optional<Duration> ack_delay;
     bool is_prompt = false;  // so that its time is a round trip's
     size_t marks = 0;
-    size_t in_flight = 0;    // before it
-    size_t peer_buffer = 0;  // our share of it
+    size_t in_flight = 0;    // bytes, before this packet came
+    size_t peer_buffer = 0;  // our share of the peer's socket buffer
   };
 
   explicit PathState(const Device::Traits& traits)

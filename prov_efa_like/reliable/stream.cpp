@@ -32,12 +32,9 @@ void Stream::keep_alive(Time now) {
   if (multipath_) multipath_->retry(now);
 }
 
-Time Stream::heard_at() const {
-  Time last = first_.liveness().heard_at();
-  if (multipath_) {
-    multipath_->for_each(
-        [&](const Subflow& each, auto) { last = std::max(last, each.liveness().heard_at()); });
-  }
+Time Stream::heard_at() {
+  Time last;
+  for_each_subflow([&](Subflow& each, auto) { last = std::max(last, each.liveness().heard_at()); });
   return last;
 }
 

@@ -32,8 +32,8 @@ class Stream {
   void end_zero_copy() { bytes_.outgoing.end_zero_copy(); }
   /// The stream is given up, so no device may read its bytes any longer.
   void end_loans() noexcept { bytes_.outgoing.end_loans(); }
-  /// Sends what the windows and the pacer allow, and returns whether there was any. If
-  /// `more_follows` what was written, we keep our grant.
+  /// Sends what the windows and the pacer allow, and returns whether there was any.
+  /// `more_follows` says that the engine has more to write, so that we keep our grant.
   bool transmit(Time now, bool more_follows = false) noexcept {
     if (flushed()) return false;
     return multipath_ ? multipath_->transmit(more_follows, now)
@@ -88,7 +88,7 @@ class Stream {
 
   /// Probes the peer, unless it has just given a sign of life.
   void keep_alive(Time now);
-  Time heard_at() const;
+  Time heard_at();
   void flush_acks();
 
   Time deadline() const {

@@ -45,7 +45,7 @@ class StreamSender {
   bool flushed() const { return !state_; }
   Time unacked_since() const { return state_ ? state_->since : kNever; }
 
-  /// On the wire, of position 0.
+  /// The `offset` that a packet's header gives to position 0.
   uint64_t first_offset() const { return first_offset_; }
   /// The position that the packet acknowledges, which may be nonsense.
   uint64_t position_of_ack(const PacketHeader& head) const { return head.ack - first_offset_; }

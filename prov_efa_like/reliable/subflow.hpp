@@ -76,9 +76,9 @@ class Subflow final : ReceiverGrants::Sender {
     return std::min(
         {acks_.ack_due(), sender_.transmit_due(), sender_.loss_due(), liveness_.probe_due()});
   }
-  /// The first half of a timer. Returns whether transmit() is due.
+  /// Call this first when the deadline has passed. Returns whether transmit() is due.
   bool may_resume(Time now);
-  /// The second half.
+  /// Call this next: it sends the ack or the probe that is due.
   Health on_timer(Time now);
 
   // For Multipath.

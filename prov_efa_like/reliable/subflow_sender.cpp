@@ -18,7 +18,7 @@ size_t SubflowSender::window(const PathState& path, Time now) const {
 }
 
 bool SubflowSender::gives_up_window(const PathState& path, Time now) {
-  // To ask with data would cost a wake-up, just to be told to wait.
+  // A crowded receiver would answer a first burst by making us wait, so we ask before we send.
   if (stream_.unsent() <= window(path, now) || !flight().empty() ||
       path.round_trip.base() > kLongestPathWithGrants) {
     return false;

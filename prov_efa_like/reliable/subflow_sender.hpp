@@ -18,7 +18,7 @@ class SubflowSender {
   };
   /// What a call of transmit() is to do.
   struct Turn {
-    bool more_follows = false;  // what was written, so we keep our grant
+    bool more_follows = false;  // the engine has more to write, so we keep our grant
     bool one_burst = false;     // other subflows want their share
   };
 
@@ -36,9 +36,7 @@ class SubflowSender {
 
   /// Returns whether it has begun to wait for a grant, which the peer must be told.
   bool asks_for_grant(const PathState& path, Time now) {
-    if (!peer_is_crowded_) [[likely]]
-      return false;
-    return gives_up_window(path, now);
+    return peer_is_crowded_ && gives_up_window(path, now);
   }
   /// Sends what it may, in packets like `head`, and returns how many. `now` moves on during a long
   /// call.
