@@ -32,8 +32,8 @@ class NicDescription : public fid_nic {
     if (command != FI_DUP) return -FI_ENOSYS;
     const NicDescription& self = behind(handle);
     // The copy takes `bus_` as it is now, because entries() may have cleared it.
-    auto& copy = *static_cast<fid_nic**>(out);
-    return succeeds([&] { copy = new NicDescription(self.facts_, self.bus_); }) ? 0 : -FI_ENOMEM;
+    const auto copy = [&] { return std::make_unique<NicDescription>(self.facts_, self.bus_); };
+    return succeeds([&] { *static_cast<fid_nic**>(out) = copy().release(); }) ? 0 : -FI_ENOMEM;
   }
   /// For `fi_info -v`.
   static int print(const ::fid* handle, char* out, size_t size) noexcept {
