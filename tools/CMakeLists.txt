@@ -30,6 +30,7 @@ add_library(netshm_tool_lib STATIC
   bench/workload.cpp
   bench/workloads/collectives.cpp
   bench/workloads/device_copy.cpp
+  bench/workloads/exchange.cpp
   bench/workloads/flush.cpp
   bench/workloads/incast.cpp
   bench/workloads/latency.cpp
@@ -38,6 +39,8 @@ add_library(netshm_tool_lib STATIC
   bench/workloads/stream.cpp
   bench/workloads/threads.cpp
   bench/workloads/transfer.cpp
+  compare/compare.cpp
+  compare/job.cpp
   doctor/clients.cpp
   doctor/device_memory.cpp
   doctor/doctor.cpp

@@ -5,6 +5,7 @@
 
 #include "tools/bench/command.hpp"
 #include "tools/bench/workload.hpp"
+#include "tools/compare/compare.hpp"
 #include "tools/doctor/clients.hpp"
 #include "tools/doctor/doctor.hpp"
 #include "tools/inspect/commands.hpp"
@@ -32,6 +33,9 @@ std::string bench_footer() {
       "  PROVIDER,busy=local|remote   each rank also gets traffic on that path\n"
       "  PROVIDER,crowd=N             each rank has first talked to N other local endpoints\n"
       "  PROVIDER,more                with FI_MORE on all sends of a window but the last\n"
+      "  PROVIDER,mpi                 with directed receives, CQ data and selective completion\n"
+      "  PROVIDER,touch               payloads are written before a send, and read after it\n"
+      "  PROVIDER,offset=N            its buffers start so far into a page (0; 2112 for tcp)\n"
       "  PROVIDER,label=TEXT          under that name\n"
       "  PROVIDER,memory=shared       with its buffers in memory that a peer could map\n"
       "  PROVIDER,memory=cuda         with its buffers on the GPU\n"
@@ -121,23 +125,56 @@ void add_doctor(CLI::App& app, Exit& status) {
   });
 }
 
+/// What `run` and `compare` have in common.
+void add_job(CLI::App& command, RunOptions& options) {
+  command.add_option("--as", options.name, "The provider name to go by")
+      ->transform(CLI::IsMember({"net", "netshm", "tcp"}, CLI::ignore_case))
+      ->capture_default_str();
+  command.add_flag("--all", options.all,
+                   "Take on-node traffic from the MPI too; MPICH loses shared windows");
+  command.add_flag("--no-shm", options.no_shm, "Use the NIC alone");
+  command.add_option("COMMAND", options.command, "The program and its arguments")->required();
+  command.positionals_at_end();
+}
+
 void add_run(CLI::App& app, Exit& status) {
   auto options = std::make_shared<RunOptions>();
   CLI::App* command = app.add_subcommand("run", "Run a program, mpirun included, on netshm");
   command->footer(
       "Example: netshm run -- mpirun -n 4 ./program\n\n"
       "The exit code is the program's; 126 or 127 if it cannot be run; 3 without the plugins.");
-  command->add_option("--as", options->name, "The provider name to go by")
-      ->transform(CLI::IsMember({"net", "netshm", "tcp"}, CLI::ignore_case))
-      ->capture_default_str();
-  command->add_flag("--all", options->all,
-                    "Take on-node traffic from the MPI too; MPICH loses shared windows");
-  command->add_flag("--no-shm", options->no_shm, "Use the NIC alone");
+  add_job(*command, *options);
   command->add_flag("--strict", options->strict, "Exit with 3 if the program did not use netshm");
   command->add_flag("-v,--verbose", options->verbose, "Show the settings, and who used netshm");
-  command->add_option("COMMAND", options->command, "The program and its arguments")->required();
-  command->positionals_at_end();
   command->callback([options, &status] { status = run(*options); });
+}
+
+void add_compare(CLI::App& app, Exit& status) {
+  auto options = std::make_shared<CompareOptions>();
+  CLI::App* command = app.add_subcommand("compare", "Time your own job with netshm and without");
+  command->footer(
+      std::string(
+          "Example: netshm compare --figure 'Loop time of (\\S+)' -- mpirun lmp -in run.lmp\n\n") +
+      kExitCodes);
+  add_job(*command, options->job);
+  command->add_option("-r,--rounds", options->rounds, "Runs of each kind")
+      ->check(CLI::Range(1, 10000).description(""))
+      ->capture_default_str();
+  command->add_option("--figure", options->figure, "Also compare the number that this matches")
+      ->type_name("REGEX")
+      ->check(refuse_empty);
+  command
+      ->add_option("--without", options->settings_without, "A variable for the runs without netshm")
+      ->type_name("NAME=VALUE")
+      ->allow_extra_args(false);
+  command->add_option("--timeout", options->timeout, "Seconds after which a run has failed")
+      ->check(CLI::Range(0.001, 1e7).description(""))
+      ->capture_default_str();
+  command->add_option("-f,--format", options->format, "What to print")
+      ->transform(CLI::IsMember({"table", "json"}, CLI::ignore_case))
+      ->capture_default_str();
+  command->add_flag("-q,--quiet", options->quiet, "Show no progress");
+  command->callback([options, &status] { status = compare(*options); });
 }
 
 /// `netshm restore` is started only by `netshm run`, so the help leaves it out.
@@ -178,7 +215,8 @@ Exit dispatch(int argc, char** argv) {
   app.footer(kExitCodes);
   app.require_subcommand(1);
   Exit status = Exit::kSuccess;
-  for (const auto add : {add_doctor, add_run, add_restore, add_top, add_dump, add_bench})
+  for (const auto add :
+       {add_doctor, add_run, add_compare, add_restore, add_top, add_dump, add_bench})
     add(app, status);
   try {
     app.parse(argc, argv);

@@ -6,7 +6,7 @@ add_test(NAME tool.unit COMMAND tool_test)
 set_tests_properties(tool.unit PROPERTIES LABELS tool TIMEOUT 60)
 
 # Each case is a function of command_test.sh.
-foreach(case usage formats transfers duel ucx publish failures modes hosts device doctor clients settings visit run intel inspect rails demo)
+foreach(case usage formats transfers duel ucx publish failures modes hosts device doctor clients settings visit run compare intel inspect rails demo)
   add_test(NAME tool.${case}
            COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/command_test.sh ${PROJECT_BINARY_DIR} ${case})
   set_tests_properties(tool.${case} PROPERTIES LABELS tool TIMEOUT 180 SKIP_RETURN_CODE 77

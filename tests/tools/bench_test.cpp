@@ -40,7 +40,8 @@ TEST(Contenders, ShareAProcessWhereTheirEnvironmentsAgree) {
 }
 
 TEST(Assignments, CarryTheirModifiers) {
-  for (const char* text : {"net,more,crowd=3,memory=cuda,busy=local", "net,memory=shared"}) {
+  for (const char* text :
+       {"net,more,crowd=3,memory=cuda,busy=local", "net,memory=shared", "tcp,mpi,touch"}) {
     const Assignment sent{.contender = Contender::parse(text), .ranks = 2};
     const Assignment received = Assignment::decode(sent.encode());
     EXPECT_EQ(received.encode(), sent.encode());

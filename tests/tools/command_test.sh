@@ -45,7 +45,7 @@ without_plugins() {
 }
 
 test_usage() {
-  for command in bench doctor run top dump; do
+  for command in bench compare doctor run top dump; do
     exits 0 netshm $command --help
     prints "Usage: netshm $command"
   done
@@ -65,6 +65,11 @@ busy     bench --test threads -p net,busy=local
 crowd    bench -p shm,crowd=many
 tagged   bench -p shm,more --op write
 only     bench -p ucx,crowd=1
+tagged   bench -p net,mpi --op read
+offset   bench -p net,offset=4096
+pattern  compare --figure ( true
+VALUE    compare --without FI_PROVIDER true
+rounds   compare --rounds 0 true
 nowhere  bench --netns nowhere
 99999    bench --cores 99999
 absent   bench --json absent/results.json
@@ -192,6 +197,9 @@ test_failures() {
 }
 
 test_modes() {
+  measures -t exchange,computing -s 8,40K -p net,mpi -p net,touch -p tcp,mpi,offset=64 -p shm
+  holds '.results | length == 16 and all(.metrics | map(.name) == ["median", "mean", "p99"])'
+  measures -t exchange,computing,bandwidth -s 40K -p net,mpi,offset=2112 --verify
   measures -t flush -p net
   holds '.results[0].metrics | map(.name) == ["median", "mean", "p99"]'
   measures -t loaded -s 1K,1M -p net
@@ -355,6 +363,41 @@ test_visit() {
   host2_takes_no udp dport != 50000-50100 drop
   visit 0 FI_NET_PORT_LOW_RANGE=$'50000\r' FI_NET_PORT_HIGH_RANGE='"50100"'
   prints 'packets of up to 1500 bytes pass'
+}
+
+test_compare() {
+  # A job that sends over netshm if it can. Its figure counts its runs, and doubles without netshm.
+  cat >job <<END
+#!/bin/bash
+echo "\${FI_PROVIDER:-none} \${MARK:-}" >>runs
+[[ -z \${FI_PROVIDER_PATH:-} ]] || netshm bench ${BRIEF[*]} -t rate -p net >/dev/null
+echo "took 1 s at first"
+printf 'took  %sD+00 s\\r\\n' "\${MARK:-3.0}"
+END
+  chmod +x job
+  FI_PROVIDER=net FI_PROVIDER_PATH=$build/lib/libfabric \
+    exits 0 netshm compare -r 2 -f json --figure 'took(.*) s$' --without MARK=6.0 -- ./job
+  [[ $(paste -sd/ runs) == "net,shm /none 6.0/none 6.0/net,shm " ]] || fail "the runs were: $(<runs)"
+  holds '.figure | .with.rounds == [3, 3] and .without.value == 6 and .ratio.spread == [0.5, 0.5]'
+  holds '.net_bytes > 0 and .shm_bytes == 0 and .seconds.with.value > 0 and .version == 1'
+  exits 0 netshm compare -r 1 ./job
+  prints '^seconds +[0-9.]+ +[0-9.]+ +[0-9.]+$'
+  prints 'netshm carried [0-9.]+ .*B over the NIC'
+
+  exits 3 netshm compare true
+  complains 'did not use netshm'
+  exits 3 netshm compare netshm bench "${BRIEF[@]}" -t addresses --count 10
+  exits 1 netshm compare sh -c 'echo last words >&2; exit 7'
+  complains 'round 1, with netshm: .* exit code 7'
+  complains 'last words'
+  exits 1 netshm compare --figure 'absent' ./job
+  complains 'no line .* matches'
+  exits 1 netshm compare --figure '(took)' ./job
+  complains "'took' is not a positive number"
+  exits 1 netshm compare --timeout 0.1 sleep 60
+  complains 'still running'
+  exits 1 netshm compare netshm bench "${BRIEF[@]}" -t rate
+  complains 'without netshm: the job used netshm all the same'
 }
 
 test_run() {

@@ -34,6 +34,10 @@ Info choose_entry(const Rank& rank, const Needs& needs) {
   hints->domain_attr->resource_mgmt = FI_RM_ENABLED;
   hints->domain_attr->mr_mode =
       FI_MR_LOCAL | FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY | FI_MR_ENDPOINT;
+  if (rank.contender.as_mpi) {
+    hints->caps |= FI_DIRECTED_RECV;
+    hints->domain_attr->cq_data_size = sizeof(uint32_t);
+  }
   if (rank.contender.on_gpu) {
     hints->caps |= FI_HMEM;
     hints->domain_attr->mr_mode |= FI_MR_HMEM;

@@ -44,8 +44,9 @@ std::vector<Benchmark> plan(const BenchOptions& options) {
     if (options.parameters.verify && !transfers) {
       throw UsageError(fmt::format("the test '{}' cannot --verify", name));
     }
-    for (const Operation operation :
-         transfers ? options.operations : std::vector{Operation::kTagged}) {
+    for (const Operation operation : transfers&& test.takes_any_operation
+                                         ? options.operations
+                                         : std::vector{Operation::kTagged}) {
       Benchmark benchmark{test, options.parameters, sizes_for(test, operation, options)};
       benchmark.parameters.test = name;
       benchmark.parameters.operation = operation;

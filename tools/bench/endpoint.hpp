@@ -47,7 +47,7 @@ class Endpoint {
     bool forbid_shared_memory = false;
     bool on_gpu = false;  ///< where the workload's buffers are
     bool shareable = false;
-    bool selective_completion = false;  ///< for send_with()
+    bool selective_completion = false;  ///< which send_with() needs
   };
 
   Endpoint(Domain& domain, const Config& config);
@@ -109,9 +109,21 @@ class Endpoint {
     }
   }
 
-  void receive(std::byte* data, size_t size, uint64_t tag) {
+  /// The same with remote CQ data, in which an MPI passes the sender's rank.
+  void send_data(fi_addr_t peer, const std::byte* data, size_t size, uint64_t tag) {
+    constexpr uint64_t kRank = 1;
+    if (size <= inject_size_) {
+      inject("fi_tinjectdata", [&] { return fi_tinjectdata(get(), data, size, kRank, peer, tag); });
+    } else {
+      post("fi_tsenddata", [&](void* context) {
+        return fi_tsenddata(get(), data, size, descriptor_, kRank, peer, tag, context);
+      });
+    }
+  }
+
+  void receive(std::byte* data, size_t size, uint64_t tag, fi_addr_t from = FI_ADDR_UNSPEC) {
     post("fi_trecv", [&](void* context) {
-      return fi_trecv(get(), data, size, descriptor_for(data), FI_ADDR_UNSPEC, tag, 0, context);
+      return fi_trecv(get(), data, size, descriptor_for(data), from, tag, 0, context);
     });
   }
 

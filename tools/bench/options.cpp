@@ -13,6 +13,10 @@
 namespace netshm::tool {
 namespace {
 
+// On some processors, the kernel's copy between a socket and a page-aligned buffer takes twice as
+// long. Applications' buffers are seldom aligned, so aligned ones would flatter netshm.
+constexpr size_t kBestOffsetForTcp = 2112;
+
 bool strip_prefix(std::string_view& text, std::string_view prefix) {
   if (!lower_case(std::string(text)).starts_with(prefix)) return false;
   text.remove_prefix(prefix.size());
@@ -24,6 +28,12 @@ size_t parse_crowd(const std::string& text) {
   const auto crowd = parse_number<size_t>(text);
   if (crowd && *crowd <= kLargestCrowd) return *crowd;
   throw UsageError(fmt::format("crowd= takes a number up to {}, not '{}'", kLargestCrowd, text));
+}
+
+size_t parse_offset(const std::string& text) {
+  const auto offset = parse_number<size_t>(text);
+  if (offset && *offset <= Contender::kLargestOffset && *offset % 8 == 0) return *offset;
+  throw UsageError(fmt::format("offset= takes a multiple of 8 below 4096, not '{}'", text));
 }
 
 void apply_modifier(Contender& contender, const std::string& modifier) {
@@ -42,24 +52,31 @@ void apply_modifier(Contender& contender, const std::string& modifier) {
     contender.crowd = parse_crowd(text);
   } else if (lower_case(modifier) == "more") {
     contender.more = true;
+  } else if (lower_case(modifier) == "mpi") {
+    contender.as_mpi = true;
+  } else if (lower_case(modifier) == "touch") {
+    contender.touches = true;
+  } else if (name == "offset") {
+    contender.offset = parse_offset(text);
   } else if (name == "label" && !text.empty()) {
     contender.label = text;
   } else if (name.starts_with("fi_") && equals != std::string::npos) {
     contender.settings.emplace_back(upper_case(name), text);
   } else {
-    throw UsageError(
-        fmt::format("'{}' in '{}' is none of idle=local|remote, busy=local|remote, crowd=N, "
-                    "memory=host|shared|cuda, more, label=TEXT and FI_NAME=VALUE",
-                    modifier, contender.label));
+    throw UsageError(fmt::format(
+        "'{}' in '{}' is none of idle=local|remote, busy=local|remote, crowd=N, "
+        "memory=host|shared|cuda, more, mpi, touch, offset=N, label=TEXT and FI_NAME=VALUE",
+        modifier, contender.label));
   }
 }
 
 void check_ucx_modifiers(const Contender& contender) {
   using enum Contender::Neighbour;
   if (contender.idle_peer != kNone || contender.busy_peer != kNone || contender.crowd > 0 ||
-      contender.on_gpu || contender.more || !contender.settings.empty()) {
+      contender.on_gpu || contender.more || contender.as_mpi || contender.offset > 0 ||
+      !contender.settings.empty()) {
     throw UsageError(
-        "ucx takes only memory=host|shared and label=; libfabric's provider is builtin:ucx");
+        "ucx takes only memory=host|shared, touch and label=; libfabric's provider is builtin:ucx");
   }
 }
 
@@ -99,6 +116,7 @@ Contender Contender::parse(const std::string& text) {
   if (rest.empty() || rest[0] == ',') throw UsageError(fmt::format("'{}' names no provider", text));
   const auto parts = split(rest, ',');
   contender.provider = lower_case(parts[0]);
+  if (contender.is_tcp()) contender.offset = kBestOffsetForTcp;
   for (size_t i = 1; i < parts.size(); ++i) apply_modifier(contender, parts[i]);
   if (contender.is_ucx()) check_ucx_modifiers(contender);
   return contender;
@@ -111,6 +129,8 @@ std::vector<std::string> Contender::traffic_modifiers() const {
   if (crowd > 0) modifiers.push_back(fmt::format("crowd={}", crowd));
   if (shareable) modifiers.emplace_back("memory=shared");
   if (more) modifiers.emplace_back("more");
+  if (as_mpi) modifiers.emplace_back("mpi");
+  if (touches) modifiers.emplace_back("touch");
   return modifiers;
 }
 

@@ -21,13 +21,16 @@ struct Contender {
   /// A peer on this host, or one that forbids shared memory and so is reached over the NIC.
   enum class Neighbour { kNone, kLocal, kRemote };
   static constexpr size_t kLargestCrowd = 1024;
+  static constexpr size_t kLargestOffset = 4088;
 
   /// "[builtin:]PROVIDER[,MODIFIER]...", "ucx[,MODIFIER]..." or "exec:LABEL=COMMAND".
   static Contender parse(const std::string& text);
 
   /// UCX itself. libfabric's provider of that name is "builtin:ucx".
   bool is_ucx() const { return provider == "ucx" && !builtin; }
-  /// Those of busy=, crowd=, memory=shared and more that it has, as parse() reads them.
+  /// libfabric's, with or without a utility provider above it.
+  bool is_tcp() const { return provider.starts_with("tcp"); }
+  /// Those of busy=, crowd=, memory=shared, more, mpi and touch that it has, as parse() reads them.
   std::vector<std::string> traffic_modifiers() const;
   /// libfabric reads its environment once, so two providers must agree on that.
   bool can_share_a_process_with(const Contender& other) const;
@@ -41,6 +44,9 @@ struct Contender {
   bool on_gpu = false;     ///< where its buffers are
   bool shareable = false;  ///< its buffers are in memory that a peer could map
   bool more = false;       ///< all sends of a window but the last have FI_MORE
+  bool as_mpi = false;     ///< directed receives, remote CQ data and selective completion
+  bool touches = false;    ///< a sender has just written its payload, and the receiver reads it
+  size_t offset = 0;       ///< of its buffers, into their pages
   std::vector<std::pair<std::string, std::string>> settings;
   std::string command;  ///< if set, it is run in place of our ranks
 };

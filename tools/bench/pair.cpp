@@ -1,5 +1,10 @@
 #include "tools/bench/pair.hpp"
 
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+
+#include <filesystem>
+
 namespace netshm::tool {
 namespace {
 
@@ -10,9 +15,20 @@ Endpoint::Config adapt(Endpoint::Config config, const Rank& rank) {
   if (idle) config.memory = 0;
   config.on_gpu = !idle && rank.contender.on_gpu;
   config.shareable = !idle && rank.contender.shareable;
-  config.selective_completion = rank.contender.more;
+  config.selective_completion = rank.contender.more || rank.contender.as_mpi;
   config.forbid_shared_memory = idle && rank.contender.idle_peer == Contender::Neighbour::kRemote;
   return config;
+}
+
+/// Has this process's TCP connections use CUBIC, as most clusters do. BBR paces by a timer even on
+/// a link without a queue, which would flatter netshm. The kernel refuses a descriptor that is no
+/// TCP socket, and it may refuse CUBIC to an unprivileged process.
+void prefer_cubic() {
+  constexpr std::string_view kName = "cubic";
+  for (const auto& entry : std::filesystem::directory_iterator("/proc/self/fd")) {
+    const int fd = std::stoi(entry.path().filename());
+    setsockopt(fd, IPPROTO_TCP, TCP_CONGESTION, kName.data(), kName.size());
+  }
 }
 
 Needs adapt(Needs needs, const Rank& rank) {
@@ -35,6 +51,7 @@ PairWorkload::PairWorkload(const Rank& rank, const Needs& needs, Endpoint::Confi
   if (rank.index < kPair) {
     partner_ = peers_[rank.index ^ 1];
     greet(partner_, leads());
+    if (rank.contender.is_tcp()) prefer_cubic();
   }
   rank.barrier(endpoint_.idle());
 }

@@ -46,4 +46,14 @@ void check_pattern(std::span<const std::byte> data, uint64_t seed) {
   }
 }
 
+void write_lines(std::span<std::byte> data) {
+  if (!data.empty()) memset(data.data(), std::to_integer<int>(data[0]) + 1, data.size());
+}
+
+void read_lines(std::span<const std::byte> data) {
+  constexpr size_t kLine = 64;
+  const volatile std::byte* bytes = data.data();
+  for (size_t at = 0; at < data.size(); at += kLine) static_cast<void>(std::byte{bytes[at]});
+}
+
 }  // namespace netshm::tool

@@ -1,4 +1,4 @@
-// Payloads for --verify.
+// Payloads for --verify, and for the modifier `touch`.
 #pragma once
 
 #include <cstddef>
@@ -12,5 +12,10 @@ void fill_pattern(std::span<std::byte> data, uint64_t seed);
 
 /// Throws, naming the first byte that differs from what fill_pattern writes.
 void check_pattern(std::span<const std::byte> data, uint64_t seed);
+
+/// Writes every cache line, as an application does that packs a message.
+void write_lines(std::span<std::byte> data);
+/// Reads every cache line.
+void read_lines(std::span<const std::byte> data);
 
 }  // namespace netshm::tool

@@ -15,7 +15,7 @@ namespace netshm::tool {
 namespace {
 
 // It changes whenever an Assignment or the frames that follow it do.
-constexpr const char* kProtocol = "netshm-bench 2";
+constexpr const char* kProtocol = "netshm-bench 3";
 
 template <class Number>
 Number decode_number(const std::string& text) {
@@ -82,14 +82,28 @@ void run_jobs(const Rank& rank, const Channel& driver) {
 
 std::string Assignment::encode() const {
   const auto text = [](auto number) { return fmt::to_string(number); };
-  return pack({kProtocol, contender.provider, text(int{contender.builtin}),
+  return pack({kProtocol,
+               contender.provider,
+               text(int{contender.builtin}),
                text(static_cast<int>(contender.idle_peer)),
-               text(static_cast<int>(contender.busy_peer)), text(contender.crowd),
-               text(int{contender.on_gpu}), text(int{contender.shareable}),
-               text(int{contender.more}), parameters.test,
-               text(static_cast<int>(parameters.operation)), text(parameters.max_size),
-               text(parameters.count), text(parameters.window), text(parameters.duration.count()),
-               text(int{parameters.verify}), text(index), text(ranks), text(site)});
+               text(static_cast<int>(contender.busy_peer)),
+               text(contender.crowd),
+               text(int{contender.on_gpu}),
+               text(int{contender.shareable}),
+               text(int{contender.more}),
+               text(int{contender.as_mpi}),
+               text(int{contender.touches}),
+               text(contender.offset),
+               parameters.test,
+               text(static_cast<int>(parameters.operation)),
+               text(parameters.max_size),
+               text(parameters.count),
+               text(parameters.window),
+               text(parameters.duration.count()),
+               text(int{parameters.verify}),
+               text(index),
+               text(ranks),
+               text(site)});
 }
 
 Assignment Assignment::decode(std::string_view bytes) {
@@ -108,7 +122,10 @@ Assignment Assignment::decode(std::string_view bytes) {
                                   .crowd = number(),
                                   .on_gpu = number() != 0,
                                   .shareable = number() != 0,
-                                  .more = number() != 0},
+                                  .more = number() != 0,
+                                  .as_mpi = number() != 0,
+                                  .touches = number() != 0,
+                                  .offset = number()},
                     .parameters = {.test = text(),
                                    .operation = static_cast<Operation>(number()),
                                    .max_size = number(),
@@ -121,7 +138,8 @@ Assignment Assignment::decode(std::string_view bytes) {
                     .site = number(),
                     .spans_hosts = true};
   if (result.site >= Sites().size() || result.index >= result.ranks ||
-      result.parameters.window == 0 || result.contender.crowd > Contender::kLargestCrowd) {
+      result.parameters.window == 0 || result.contender.crowd > Contender::kLargestCrowd ||
+      result.contender.offset > Contender::kLargestOffset) {
     throw std::runtime_error("the client's request makes no sense");
   }
   return result;

@@ -13,6 +13,7 @@ constexpr size_t kKiB = 1024;
 constexpr size_t kMiB = 1024 * kKiB;
 constexpr size_t kMostRanks = 4096;
 constexpr bool kDuels = true;
+constexpr bool kMessagesOnly = false;
 
 Placement single(size_t) { return {0}; }
 Placement pair(size_t) { return {0, 1}; }
@@ -39,6 +40,10 @@ std::span<const Test> all_tests() {
        kTransfer, start_latency, pair, {8, 4 * kKiB}, 0, kDuels},
       {"sleeping", "latency with both ranks blocking in fi_cq_sread",
        kTransfer, start_sleeping, pair, {8}},
+      {"exchange", "both ranks post a receive, send, and wait for both",
+       kTransfer, start_exchange, pair, {16 * kKiB}, 0, kDuels, kMessagesOnly},
+      {"computing", "a blocking send whose receiver computes for 1 ms",
+       kTransfer, start_computing, pair, {32 * kKiB}, 0, !kDuels, kMessagesOnly},
       {"rate", "operations a second, a window at a time",
        kTransfer, start_rate, pair, {8}, 0, kDuels},
       {"bandwidth", "the same, in bytes a second",
@@ -82,7 +87,7 @@ const Test& find_test(std::string_view name) {
 std::unique_ptr<Workload> start_workload(const Rank& rank) {
   const Test& test = find_test(rank.parameters.test);
   if (rank.contender.is_ucx() && !(test.kind == Test::Kind::kTransfer && test.duels)) {
-    throw Unavailable("UCX takes part in latency, rate and bandwidth only");
+    throw Unavailable("UCX takes part in latency, exchange, rate and bandwidth only");
   }
   return test.start(rank);
 }
@@ -100,8 +105,9 @@ Placement place_ranks(const Contender& contender, const Parameters& parameters) 
       !modifiers.empty() && test.kind != Test::Kind::kTransfer) {
     throw UsageError(fmt::format("the test '{}' takes no {}", test.name, modifiers.front()));
   }
-  if (contender.more && parameters.operation != Operation::kTagged) {
-    throw UsageError("'more' is for tagged messages only");
+  if ((contender.more || contender.as_mpi || contender.touches) &&
+      parameters.operation != Operation::kTagged) {
+    throw UsageError("'more', 'mpi' and 'touch' are for tagged messages only");
   }
   if (contender.idle_peer == Contender::Neighbour::kNone) return sites;
   if (test.kind != Test::Kind::kTransfer) {

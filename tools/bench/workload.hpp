@@ -37,9 +37,10 @@ struct Test {
   Kind kind;
   std::unique_ptr<Workload> (*start)(const Rank&);
   Placement (*place)(size_t count);
-  std::vector<size_t> sizes;  ///< the default; empty if the test has no size to choose
-  size_t count = 0;           ///< the default, if the test counts something
-  bool duels = false;         ///< its workload is a BatchWorkload, which can take short turns
+  std::vector<size_t> sizes;        ///< the default; empty if the test has no size to choose
+  size_t count = 0;                 ///< the default, if the test counts something
+  bool duels = false;               ///< its workload is a BatchWorkload, which can take short turns
+  bool takes_any_operation = true;  ///< or else tagged messages alone
 };
 
 std::span<const Test> all_tests();
@@ -55,6 +56,8 @@ Placement place_ranks(const Contender& contender, const Parameters& parameters);
 // These are in the folder "workloads".
 std::unique_ptr<Workload> start_latency(const Rank& rank);
 std::unique_ptr<Workload> start_sleeping(const Rank& rank);
+std::unique_ptr<Workload> start_exchange(const Rank& rank);
+std::unique_ptr<Workload> start_computing(const Rank& rank);
 std::unique_ptr<Workload> start_rate(const Rank& rank);
 std::unique_ptr<Workload> start_bandwidth(const Rank& rank);
 std::unique_ptr<Workload> start_loaded(const Rank& rank);

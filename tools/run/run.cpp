@@ -65,31 +65,6 @@ void carry_user_key(bool verbose) {
   setenv("FI_NET_USER_KEY", key.c_str(), 1);
 }
 
-/// Sets the environment, for this host and for the others, and returns the command to run.
-Command prepare(const RunOptions& options, const Register& users) {
-  std::set<std::string> names = select_netshm(options, offer_plugins_named(options.name));
-  setenv("FI_NET_REPORT", users.path().c_str(), 1);
-  carry_user_key(options.verbose);
-  // A script may set these later, but a launcher forwards only variables that exist now. Creating
-  // them empty does no harm, since the provider ignores an empty setting.
-  const std::regex setting("FI_(NET|SHM)_[A-Z0-9_]+");
-  for (const std::string& word : words_within(options.command)) {
-    if (std::regex_match(word, setting)) setenv(word.c_str(), "", 0);
-  }
-  for (const std::string& name : variables_starting_with("FI_")) names.insert(name);
-  Command command = options.command;
-  forward_variables(names, command);
-
-  for (const std::string& name : names) {
-    if (options.verbose) fmt::print(stderr, "netshm: {}\n", describe_variable(name));
-  }
-  if (!getenv("MPIR_CVAR_NOLOCAL") && involves_mpich(options.command)) {
-    fputs("netshm: MPICH keeps on-node traffic, which its shared windows need; --all takes it\n",
-          stderr);
-  }
-  return command;
-}
-
 /// Waits for the program, and passes on the signals that were meant for it.
 int supervise(const std::vector<std::string>& command) {
   sigset_t awaited;
@@ -115,9 +90,33 @@ int supervise(const std::vector<std::string>& command) {
 
 }  // namespace
 
+Command prepare_launch(const RunOptions& options) {
+  std::set<std::string> names = select_netshm(options, offer_plugins_named(options.name));
+  carry_user_key(options.verbose);
+  // A script may set these later, but a launcher forwards only variables that exist now. Creating
+  // them empty does no harm, since the provider ignores an empty setting.
+  const std::regex setting("FI_(NET|SHM)_[A-Z0-9_]+");
+  for (const std::string& word : words_within(options.command)) {
+    if (std::regex_match(word, setting)) setenv(word.c_str(), "", 0);
+  }
+  for (const std::string& name : variables_starting_with("FI_")) names.insert(name);
+  Command command = options.command;
+  forward_variables(names, command);
+
+  for (const std::string& name : names) {
+    if (options.verbose) fmt::print(stderr, "netshm: {}\n", describe_variable(name));
+  }
+  if (!getenv("MPIR_CVAR_NOLOCAL") && involves_mpich(options.command)) {
+    fputs("netshm: MPICH keeps on-node traffic, which its shared windows need; --all takes it\n",
+          stderr);
+  }
+  return command;
+}
+
 Exit run(const RunOptions& options) {
   const Register users;
-  const auto status = static_cast<Exit>(supervise(prepare(options, users)));
+  setenv("FI_NET_REPORT", users.path().c_str(), 1);
+  const auto status = static_cast<Exit>(supervise(prepare_launch(options)));
 
   const auto processes = users.processes_by_entry();
   if (processes.empty()) {

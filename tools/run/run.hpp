@@ -17,6 +17,10 @@ struct RunOptions {
   bool verbose = false;
 };
 
+/// Sets this process's environment, for this host and for the others, and returns the command that
+/// runs the job on netshm.
+std::vector<std::string> prepare_launch(const RunOptions& options);
+
 /// Returns the program's own exit code, whatever its value.
 Exit run(const RunOptions& options);
 

@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <cstring>
 
-#include "tools/bench/pattern.hpp"
 #include "tools/support/error.hpp"
 
 namespace netshm::tool {
@@ -41,12 +40,15 @@ size_t window_for(size_t size, size_t full_window) {
 
 TransferWorkload::TransferWorkload(const Rank& rank, size_t window, Waiting waiting)
     : PairWorkload(rank, {.caps = caps_for(rank.parameters.operation)},
-                   {.memory = 2 * room_for_window(rank.parameters, window),
+                   {.memory = 2 * room_for_window(rank.parameters, window) + rank.contender.offset,
                     .operations = window + 2,
                     .waiting = waiting}),
       operation_(rank.parameters.operation),
       verify_(rank.parameters.verify),
       more_(rank.contender.more),
+      as_mpi_(rank.contender.as_mpi),
+      touches_(rank.contender.touches),
+      offset_(rank.contender.offset),
       full_window_(window),
       half_(room_for_window(rank.parameters, window)) {
   if (operation_ == Operation::kTagged) return;

@@ -5,6 +5,7 @@
 #include <rdma/fi_rma.h>
 
 #include "tools/bench/pair.hpp"
+#include "tools/bench/pattern.hpp"
 
 namespace netshm::tool {
 
@@ -21,14 +22,20 @@ class TransferWorkload : public PairWorkload {
   void send(size_t slot) {
     if (verify_) [[unlikely]] {
       fill_source(slot);
+    } else if (touches_) {
+      endpoint_.touch(source(slot), size_, write_lines);
     }
     if (more_) {
       endpoint_.send_with(slot + 1 < window_ ? FI_MORE : 0, partner_, source(slot), size_, kTag);
+    } else if (as_mpi_) {
+      endpoint_.send_data(partner_, source(slot), size_, kTag);
     } else {
       endpoint_.send(partner_, source(slot), size_, kTag);
     }
   }
-  void receive(size_t slot) { endpoint_.receive(destination(slot), size_, kTag); }
+  void receive(size_t slot) {
+    endpoint_.receive(destination(slot), size_, kTag, as_mpi_ ? partner_ : FI_ADDR_UNSPEC);
+  }
 
   /// Starts the RMA or atomic operation. The last write of a window waits for delivery.
   void access(size_t slot) {
@@ -44,6 +51,8 @@ class TransferWorkload : public PairWorkload {
     endpoint_.drain();
     if (verify_) [[unlikely]] {
       check_step();
+    } else if (touches_) {
+      endpoint_.touch(destination(0), size_, read_lines);
     }
   }
 
@@ -59,7 +68,7 @@ class TransferWorkload : public PairWorkload {
  private:
   static constexpr uint64_t kTag = 1;
 
-  std::byte* source(size_t slot) const { return endpoint_.memory() + slot * stride_; }
+  std::byte* source(size_t slot) const { return endpoint_.memory() + offset_ + slot * stride_; }
   std::byte* destination(size_t slot) const { return source(slot) + half_; }
   uint64_t remote(const std::byte* local) const {
     return remote_base_ + (local - endpoint_.memory());
@@ -73,6 +82,9 @@ class TransferWorkload : public PairWorkload {
 
   const bool verify_;
   const bool more_;
+  const bool as_mpi_;
+  const bool touches_;
+  const size_t offset_;
   const size_t full_window_;
   const size_t half_;  ///< where the destinations start
   size_t stride_ = 0;

@@ -8,6 +8,7 @@
 
 #include "tools/bench/batches.hpp"
 #include "tools/bench/endpoint.hpp"
+#include "tools/bench/pattern.hpp"
 #include "tools/bench/ucx_library.hpp"
 
 namespace netshm::tool {
@@ -20,11 +21,17 @@ class UcxTransfer : public BatchWorkload {
   /// It never sleeps.
   UcxTransfer(const Rank& rank, size_t window, Waiting);
 
-  void send(size_t) { send_tagged(source_, size_, kTag); }
+  void send(size_t) {
+    if (rank_.contender.touches) write_lines({source_, size_});
+    send_tagged(source_, size_, kTag);
+  }
   void receive(size_t) { receive_tagged(destination_, size_, kTag); }
   /// Starts the RMA or atomic operation. The last write of a window waits for delivery.
   void access(size_t slot);
-  void finish_step() { drain(); }
+  void finish_step() {
+    drain();
+    if (rank_.contender.touches) read_lines({destination_, size_});
+  }
   void drain();
 
   void tell(uint64_t word) final;

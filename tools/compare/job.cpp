@@ -1,0 +1,119 @@
+#include "tools/compare/job.hpp"
+
+#include <fcntl.h>
+#include <fmt/format.h>
+#include <unistd.h>
+
+#include <cmath>
+#include <deque>
+#include <fstream>
+
+#include "tools/support/text.hpp"
+
+namespace netshm::tool {
+namespace {
+
+constexpr size_t kLinesShown = 15;
+// std::regex recurses for each character, so a longer line could overflow the stack.
+constexpr size_t kLongestLine = 4096;
+
+/// One of the job's output streams. It is a file without a name, so that the job never waits for
+/// us to read, and we never wait for a daemon that it has left behind.
+class Capture {
+ public:
+  Capture() {
+    std::string path = std::filesystem::temp_directory_path() / "netshm-compare.XXXXXX";
+    file_ = Fd(mkostemp(path.data(), O_APPEND | O_CLOEXEC), path);
+    unlink(path.c_str());
+  }
+
+  void replace(int stream) const { dup2(file_.get(), stream); }
+  void for_each_line(const std::function<void(const std::string&)>& visit) const {
+    std::ifstream text(fmt::format("/proc/self/fd/{}", file_.get()));
+    for (std::string line; std::getline(text, line);) {
+      if (line.ends_with('\r')) line.pop_back();
+      visit(line.substr(0, kLongestLine));
+    }
+  }
+
+ private:
+  Fd file_;
+};
+
+/// Returns whether the line is one of FI_NET_STATS.
+bool add_statistics(const std::string& line, Traffic& traffic) {
+  if (line.find(" net.tx_messages=") == std::string::npos) return false;
+  const auto value_of = [&](const std::string& name) -> uint64_t {
+    const size_t at = line.find(' ' + name + '=');
+    return at == std::string::npos ? 0 : strtoull(&line[at + name.size() + 2], nullptr, 10);
+  };
+  ++traffic.endpoints;
+  for (const char* name : {"net.tx_messages", "shm.tx_messages", "shm.mapped_accesses"})
+    traffic.operations += value_of(name);
+  traffic.net_bytes += value_of("net.tx_bytes");
+  traffic.shm_bytes += value_of("shm.tx_bytes");
+  return true;
+}
+
+/// It may have blanks around it, a sign, or Fortran's exponent.
+double parse_figure(const std::string& text) {
+  std::string number = std::regex_replace(text, std::regex(R"(^\s*\+?|\s+$)"), "");
+  std::ranges::replace_if(
+      number, [](char each) { return each == 'D' || each == 'd'; }, 'e');
+  const auto value = parse_number<double>(number);
+  if (value && std::isfinite(*value) && *value > 0) return *value;
+  throw std::runtime_error(
+      fmt::format("its figure '{}' is not a positive number", escape_controls(text)));
+}
+
+}  // namespace
+
+Launch::Launch(Command words) : command(std::move(words)) {
+  for (const std::string& name : variables_starting_with(""))
+    variables[name] = environment(name.c_str());
+}
+
+void ask_for_statistics() {
+  setenv("FI_NET_STATS", "1", 1);
+  if (environment("FI_LOG_LEVEL").empty()) setenv("FI_LOG_LEVEL", "warn", 1);
+  unsetenv("FI_LOG_PROV");
+  unsetenv("FI_LOG_SUBSYS");
+}
+
+JobResult run_job(const Launch& launch, const std::optional<std::regex>& figure, Seconds timeout) {
+  const Capture errors;
+  const Capture output;
+  const auto start = Clock::now();
+  Child job([&]() -> int {
+    dup2(Fd(open("/dev/null", O_RDONLY), "/dev/null").get(), STDIN_FILENO);
+    output.replace(STDOUT_FILENO);
+    errors.replace(STDERR_FILENO);
+    clearenv();
+    for (const auto& [name, value] : launch.variables) setenv(name.c_str(), value.c_str(), 1);
+    execute(launch.command);
+  });
+  const bool ended = job.wait(after(timeout));
+  JobResult result{.time = Clock::now() - start};
+
+  std::optional<std::string> matched;
+  std::string last_words;
+  for (const Capture* stream : {&errors, &output}) {
+    std::deque<std::string> tail;
+    stream->for_each_line([&](const std::string& line) {
+      if (add_statistics(line, result.traffic)) return;
+      if (std::smatch match; figure && std::regex_search(line, match, *figure))
+        matched = match[match.size() > 1 ? 1 : 0];
+      tail.push_back(line);
+      if (tail.size() > kLinesShown) tail.pop_front();
+    });
+    for (const std::string& line : tail) last_words += "\n  " + escape_controls(line);
+  }
+  const auto fail = [&](const std::string& cause) { throw std::runtime_error(cause + last_words); };
+  if (!ended) fail(fmt::format("the job was still running after {} s", timeout.count()));
+  if (job.exit_code() != 0) fail(fmt::format("the job failed with exit code {}", job.exit_code()));
+  if (figure && !matched) fail("no line of the job's output matches --figure");
+  if (matched) result.figure = parse_figure(*matched);
+  return result;
+}
+
+}  // namespace netshm::tool
