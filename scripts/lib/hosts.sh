@@ -104,23 +104,34 @@ host_netns() { echo "/proc/$(<"$HOSTS_DIR/$1.pid")/ns/net"; }
 # on HOST COMMAND...: runs a program there, with this environment and working directory.
 on() { nsenter --target "$(<"$HOSTS_DIR/$1.pid")" --net --uts --ipc --mount --wd="$PWD" "${@:2}"; }
 
+# host_pin HOST [CORES]: what MPI launchers start there runs on these cores, or again on any.
+host_pin() { echo "${2:+taskset --cpu-list $2}" >"$HOSTS_DIR/$1.pin"; }
+# pinned_on HOST COMMAND...: like `on`, and on those cores.
+pinned_on() {
+  local pin=()
+  [[ ! -e $HOSTS_DIR/$1.pin ]] || read -ra pin <"$HOSTS_DIR/$1.pin"
+  on "$1" "${pin[@]}" "${@:2}"
+}
+
 # host_mtu HOST MTU
 host_mtu() { on "$1" ip link set eth0 mtu "$2"; }
 
-# hosts_loss PERCENT [PROTOCOLS]: drops that share of the packets between the hosts, both ways; 0
-# ends it. PROTOCOLS is "udp" by default, which spares the programs' own control connections.
+# hosts_loss PERCENT [PROTOCOLS]: drops that share of the packets between the hosts, both ways, in
+# steps of 0.1; 0 ends it. PROTOCOLS is "udp" by default, which spares the programs' own control
+# connections.
 hosts_loss() {
-  local percent=$1 protocols=${2:-udp} host
+  local protocols=${2:-udp} host per_mille
+  per_mille=$(awk -v percent="$1" 'BEGIN { printf "%.0f", 10 * percent }')
   for host in "${HOSTS[@]}"; do
     # One segment at a time, so that single packets are lost and not whole bursts.
-    on "$host" ip link set eth0 gso_max_segs $((percent > 0 ? 1 : 65535))
+    on "$host" ip link set eth0 gso_max_segs $((per_mille > 0 ? 1 : 65535))
     on "$host" nft flush ruleset
-    ((percent > 0)) || continue
+    ((per_mille > 0)) || continue
     on "$host" nft -f - <<END
 table inet loss {
   chain input {
     type filter hook input priority 0
-    iifname eth0 meta l4proto { $protocols } numgen random mod 100 <= $((percent - 1)) counter drop
+    iifname eth0 meta l4proto { $protocols } numgen random mod 1000 <= $((per_mille - 1)) counter drop
   }
 }
 END

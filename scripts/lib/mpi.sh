@@ -91,7 +91,7 @@ mpi_launcher() {
 # mpi_start COMMAND...: runs a launcher on host1, for at most MPI_TIMEOUT seconds (120).
 mpi_start() {
   # Launchers name their scratch files by pid, and pids repeat from one isolated run to the next.
-  on host1 env TMPDIR="$HOSTS_DIR" timeout --foreground --kill-after 5 "${MPI_TIMEOUT:-120}" "$@" </dev/null
+  pinned_on host1 env TMPDIR="$HOSTS_DIR" timeout --foreground --kill-after 5 "${MPI_TIMEOUT:-120}" "$@" </dev/null
 }
 
 # mpi_run MPI PROVIDER HOSTS RANKS COMMAND...: puts all traffic, on-node too, on any libfabric

@@ -28,6 +28,9 @@ declare -gA CONDA_PACKAGES=(
   ["impi"]=impi_rt=2021.17
   ["openmpi"]=openmpi=5.0.11
   ["ucx"]=ucx=1.22
+  # The programs of the scoreboard, built for those two MPIs.
+  ["programs-openmpi"]="hypre=3.2.0 lammps=2025.07.22=cpu*openmpi* openmpi=5.0.11"
+  ["programs-mpich"]="hypre=3.2.0 fftw=3.3.11=mpi_mpich* mpich=5.0.2"
 )
 
 as_root() {
@@ -53,12 +56,16 @@ debian_install() {
 }
 
 # conda_has NAME: succeeds if that prefix is ready.
-conda_has() { compgen -G "$NETSHM_DEPS/$1/conda-meta/${CONDA_PACKAGES[$1]/=/-}*" >/dev/null; }
+conda_has() {
+  local first=${CONDA_PACKAGES[$1]%% *}
+  compgen -G "$NETSHM_DEPS/$1/conda-meta/${first/=/-}*" >/dev/null
+}
 
 # conda_install NAME...: creates those prefixes that are missing.
 conda_install() {
-  local name
+  local name packages
   for name; do
+    read -ra packages <<<"${CONDA_PACKAGES[$name]}"
     conda_has "$name" && continue
     if ! command -v micromamba >/dev/null; then
       echo "${CONDA_PACKAGES[$name]} comes from conda-forge: install micromamba first" >&2
@@ -66,6 +73,6 @@ conda_install() {
     fi
     echo "Installing ${CONDA_PACKAGES[$name]} in $NETSHM_DEPS/$name" >&2
     micromamba create --quiet --yes --prefix "$NETSHM_DEPS/$name" \
-      --override-channels --channel conda-forge "${CONDA_PACKAGES[$name]}" >&2 || return
+      --override-channels --channel conda-forge "${packages[@]}" >&2 || return
   done
 }

@@ -98,4 +98,34 @@ def sweep_rows($where):
      | "\($size | size_name) (\(.ratio | figure))"]
   | ["\($title) \($where)", if length > 0 then join(", ") else "none" end] | line;
 
+# A summary of `netshm compare`, or one like it.
+def bold_if_slower:
+  (if .value > 1.05 then "**" else "" end) as $mark | "\($mark)\(.value | figure)\($mark)\(.spread | spread(1))";
+
+def quantile($share):
+  sort | ((length - 1) * $share) as $at | ($at | floor) as $below
+  | .[$below] + ((.[$below + 1] // .[$below]) - .[$below]) * ($at - $below);
+
+# Of the turns of one MPI on one pattern.
+def pattern_summary:
+  [("netshm", "own") as $transport | map(select(.transport == $transport).time)]
+  | (transpose | map(.[0] / .[1])) as $ratios
+  | {time: (.[0] | quantile(0.5)), value: ($ratios | quantile(0.5)),
+     spread: [$ratios | quantile(0.25, 0.75)]};
+
+# $means has the bound of each MPI's geometric mean.
+def pattern_table($means):
+  . as $turns | ($means | keys_unsorted) as $mpis
+  | [map({name, size}) | distinct[] | . as {$name, $size}
+     | .each = [$mpis[] as $mpi | $turns | map(select([.mpi, .name, .size] == [$mpi, $name, $size]))
+                | pattern_summary]] as $rows
+  | [range($mpis | length) as $i | $rows | map(.each[$i].value | log) | add / length | exp] as $mean
+  | (["pattern"] + [$mpis[] | "µs under \(.)", "over its own TCP"] | header),
+    ($rows[] | ["\(.name), \(.size | size_name)"] + [.each[] | (.time | figure), bold_if_slower] | line),
+    (["geometric mean"] + [$mean[] | "", figure] | line),
+    (range($mpis | length) as $i | $mpis[$i] as $mpi
+     | ($mean[$i] | target_line("\($mpi), the geometric mean"; "at most \($means[$mpi])")),
+       ($rows | map(select(.size < 65536).each[$i].value) | max
+        | target_line("\($mpi), the worst below 64 KiB"; "at most 1.15")));
+
 def machine: "\(.processor), Linux \(.kernel), libfabric \(.libfabric), \(.date[:10]).";

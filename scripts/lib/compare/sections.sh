@@ -2,14 +2,14 @@
 # What scripts/compare measures, and the targets. ACROSS puts the two ranks on two hosts.
 # shellcheck disable=SC2034,SC2153,SC2154 # shared with scripts/compare
 
-ALL_SECTIONS=(on-node mapped busy crowd off-node loss links sharing rails encryption
-  sweep rma sleeping threads incast scale collectives mpi halo)
+ALL_SECTIONS=(programs patterns on-node mapped busy crowd off-node loss links sharing rails
+  encryption sweep rma sleeping threads incast scale collectives mpi halo)
 NETSHM="net;shm,label=netshm"
 NET="net,label=netshm"
 UCX="ucx,label=UCX"
 SHM="builtin:shm,label=libfabric's shm"
 RXD="udp;ofi_rxd"
-declare -A MPI_NAMES=([mpich]=MPICH [openmpi5]="Open MPI")
+declare -A MPI_NAMES=([mpich]=MPICH [openmpi5]="Open MPI" [openmpi4]="Open MPI 4.1")
 
 section_on_node() {
   heading "Within a host"
@@ -78,6 +78,12 @@ section_off_node() {
   near_and_far "8 B latency" "tagged latency@8" mean "at most 0.8 of tcp"
   row "8 B latency, 99th percentile" "tagged latency@8" p99 "of tcp"
   near_and_far "64 KiB latency" "tagged latency@65536" mean "at most 0.95 of tcp"
+  measure_near_and_far off-node-exchange 30 "${ACROSS[@]}" -p "$NET,mpi,touch,offset=2112" \
+    -p tcp,mpi,touch,label=tcp -t exchange -s 16K --time 0.03
+  near_and_far "16 KiB exchange" "tagged exchange" mean "at most 0.8 of tcp"
+  measure off-node-computing 9 "${contenders[@]}" -t computing -s 12K,128K
+  row "12 KiB send to a rank that computes" "tagged computing@12288" median "at most 1.2 of tcp"
+  row "128 KiB send to a rank that computes" "tagged computing@131072" median "at most 1.2 of tcp"
   measure_near_and_far off-node-rate 30 "${contenders[@]}" -t rate --time 0.03
   near_and_far "8 B rate" "tagged rate" rate "at least 13 of tcp"
   for mtu in 1500 9000; do
