@@ -1,18 +1,19 @@
-// How often a context that has local traffic polls the network.
+// How often a context polls a network that is silent.
 //
-// A poll of the network is a system call, and costs as much as several local messages. So while
-// local messages flow, an empty one is followed by a pause: an eighth of the time for which the
-// network has been silent. A reply is then delayed by a small part of its round trip, and a long
-// silence costs few polls. Without local traffic there is no pause.
+// A poll of the network is a system call, and costs as much as several local messages, or as a step
+// of a fine-grained computation. So an empty one is followed by a pause, in which polls leave the
+// network out. The pause is an eighth of the silence so far. A reply is then delayed by a small
+// part of its round trip, and a long silence costs few system calls.
 #pragma once
 
 #include <utility>
 
-#include "core/base/clock.hpp"
+#include "engine/vain_wait.hpp"
 
 namespace netshm {
 
-/// It decides, and has no clock or transport of its own. Guarded by the context's lock.
+/// While local messages flow, most polls in a pause read no clock at all. Otherwise VainWait sets
+/// the pauses. It decides, and has no clock or transport of its own. Guarded by the context's lock.
 class NetworkBudget {
  public:
   static constexpr int kSilencePerPause = 8;
@@ -26,10 +27,10 @@ class NetworkBudget {
     --skips_;
     return true;
   }
-  /// Whether this poll includes the network. `now` is called only during a pause.
-  template <class Now>
-  bool polls(bool local_worked, Now&& now) {
-    if (paused_until_ != kAtOnce) return !skips() && is_over(now());
+  /// Whether this poll includes the network. `clock` is read only during a pause.
+  bool polls(bool local_worked, const auto& clock) {
+    if (paused_until_ != kAtOnce) return !skips() && is_over(clock.now());
+    if (wait_.has_pause() && wait_.is_paused(clock.ticks())) return false;
     // The application gets a local arrival first, and the network waits for its next poll.
     if (local_worked && ++deferred_ < kMostPollsSkipped) return false;
     deferred_ = 0;
@@ -39,24 +40,21 @@ class NetworkBudget {
   void end_pause() {
     paused_until_ = kAtOnce;
     skips_ = 0;
+    wait_.end_pause();
   }
   /// Something was sent or received, or is about to be.
   void on_traffic() {
     end_pause();
+    wait_.end();
     silent_since_ = kNever;
   }
 
-  /// The network was polled in vain. Returns whether to call on_empty_poll(), which needs the time.
-  bool wants_time(uint64_t local_messages) {
-    constexpr uint32_t kPollsPerLook = 64;
-    return local_messages != local_messages_ || ++empty_polls_ % kPollsPerLook == 0;
-  }
   struct Silence {
     Duration length;
     bool local_traffic;  // since the last empty poll
   };
-  /// Starts a pause if the total of `local_messages` has risen since the last call.
-  Silence on_empty_poll(Time now, uint64_t local_messages) {
+  /// The network was polled in vain. `local_messages` is the total sent and received on-node.
+  Silence on_empty_poll(Time now, uint64_t ticks, uint64_t local_messages) {
     silent_since_ = std::min(silent_since_, now);
     const Silence silence{now - silent_since_,
                           std::exchange(local_messages_, local_messages) != local_messages};
@@ -64,6 +62,8 @@ class NetworkBudget {
       paused_until_ = now + std::min(silence.length / kSilencePerPause, kLongestPause);
       looked_at_ = now;
       polls_between_looks_ = 1;
+    } else {
+      wait_.on_empty_poll(now, ticks);
     }
     return silence;
   }
@@ -83,12 +83,12 @@ class NetworkBudget {
 
   uint32_t skips_ = 0;
   uint32_t deferred_ = 0;
-  uint32_t empty_polls_ = 0;
   uint32_t polls_between_looks_ = 1;
   Time paused_until_ = kAtOnce;
   Time looked_at_;
   Time silent_since_ = kNever;
   uint64_t local_messages_ = 0;
+  VainWait wait_;
 };
 
 }  // namespace netshm

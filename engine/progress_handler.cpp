@@ -53,6 +53,13 @@ void ProgressHandler::schedule(Time when) {
   if (scheduler_) scheduler_->schedule(*this, when);
 }
 
+void ProgressHandler::schedule_tick(Pace pace) {
+  const Time time = now();
+  const Time tick = time + ProgressPolicy::tick_of(pace);
+  policy_.on_scheduled(time, tick);
+  schedule(tick);
+}
+
 void ProgressHandler::set_timer(Timer timer, Time when) {
   policy_.set_timer(timer, when);
   schedule(when);
@@ -97,8 +104,10 @@ bool ProgressHandler::poll_network() {
   for (Transport* each : network_) worked |= each->poll();
   if (worked) {
     policy_.on_network_traffic();
-  } else if (const uint64_t messages = local_messages(); policy_.wants_time(messages)) {
-    try_resting(policy_.on_network_silence(now(), messages));
+  } else {
+    const Time time = now();
+    policy_.postpone_tick(time, [this](Time tick) { return scheduler_->postpone(*this, tick); });
+    try_resting(policy_.on_network_silence(time, ticks(), local_messages()));
   }
   return worked;
 }

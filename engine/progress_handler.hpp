@@ -54,6 +54,8 @@ class ProgressHandler final : Scheduler::Client {
   /// The number of messages that the local transports have sent and received.
   uint64_t local_messages() const;
   Time now() const { return scheduler_ ? scheduler_->now() : Clock::now(); }
+  /// Only once it has started.
+  uint64_t ticks() const { return scheduler_->ticks(); }
 
   /// The fast path of an application's poll: the one transport that it must look at, or null if
   /// there is more to do.
@@ -77,7 +79,7 @@ class ProgressHandler final : Scheduler::Client {
       run_timers();
   }
   bool poll_network_if_due(bool local_worked) {
-    return policy_.polls_network(local_worked, [this] { return now(); }) && poll_network();
+    return policy_.polls_network(local_worked, *this) && poll_network();
   }
 
   /// Ends an application's call. If work is unfinished, it asks the progress thread to look in case
@@ -96,7 +98,7 @@ class ProgressHandler final : Scheduler::Client {
 
   void need(Pace pace) {
     if (policy_.needs_tick(pace)) [[unlikely]]
-      schedule(now() + ProgressPolicy::tick_of(pace));
+      schedule_tick(pace);
   }
   /// Starts the timer `stall` or `keepalive`, unless it runs.
   void start_timer(Timer timer) {
@@ -121,6 +123,7 @@ class ProgressHandler final : Scheduler::Client {
   Time on_exit(Time deadline) override;
 
   void schedule(Time when);
+  void schedule_tick(Pace pace);
   void restart_timer(Timer timer);
   void run_timers();
   bool poll_network();

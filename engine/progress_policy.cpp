@@ -17,8 +17,9 @@ void ProgressPolicy::on_network_traffic() {
   unpark();
 }
 
-ProgressPolicy::Rest ProgressPolicy::on_network_silence(Time now, uint64_t local_messages) {
-  const NetworkBudget::Silence silence = budget_.on_empty_poll(now, local_messages);
+ProgressPolicy::Rest ProgressPolicy::on_network_silence(Time now, uint64_t ticks,
+                                                        uint64_t local_messages) {
+  const NetworkBudget::Silence silence = budget_.on_empty_poll(now, ticks, local_messages);
   const bool parks = silence.local_traffic && silence.length >= kSilenceBeforeParking;
   const bool watches = network_unwatched() && silence.length >= kSilenceBeforeWatching;
   if (!(parks || watches) || now < next_rest_) return Rest::none;
@@ -53,6 +54,7 @@ ProgressPolicy::Step ProgressPolicy::on_tick(Time now) {
   const Pace asked = asked_.exchange(Pace::none);
   visit_owed_ |= asked != Pace::none;
   look_for_application();
+  if (now >= absent_at_.exchange(kNever, kRelaxed)) present_ = false;
   const bool asleep = asleep_at_.load(kRelaxed) == polls_seen_;
 
   Time next = first_timer_.load(kRelaxed);

@@ -5,8 +5,10 @@
 //  - A call that leaves work behind asks for a tick of the progress thread. If the application has
 //    polled by then, or sleeps on the context, the thread leaves it alone. Otherwise it *visits*:
 //    it takes the lock, polls, and watches the descriptors. Without work there are no ticks.
+//  - A tick takes the core from the application for some tens of microseconds. So an application
+//    that polls the network keeps *postponing* it, and a tick that comes anyway shows its absence.
 //  - A timer that falls due is handed to an application that polls, and else run in a visit.
-//  - A poll of the network is a system call, so beside local traffic it has a NetworkBudget.
+//  - A poll of the network is a system call, so it has a NetworkBudget.
 //  - A network that nobody watches counts as work, since the application may stop polling it. Once
 //    it is silent, the thread watches its descriptor, and raises a flag when it is readable. While
 //    local traffic flows it is then *parked*: the application does not poll it at all.
@@ -56,10 +58,26 @@ class ProgressPolicy {
   /// Work is left behind. Returns whether a tick of this pace has yet to be scheduled.
   bool needs_tick(Pace pace) {
     asleep_at_.store(kAwake, kRelaxed);  // a sleeper will not wake for this new work
+    if (pace == Pace::fast) hurried_ = true;
     if (asked_.load(kRelaxed) >= pace || visiting_) [[likely]]
       return false;
     asked_.store(pace);  // not relaxed, as on_tick() may be clearing it on the progress thread
     return true;
+  }
+
+  /// needs_tick() has had a tick scheduled for `when`.
+  void on_scheduled(Time now, Time when) { postpone_at_ = now + (when - now) / 2; }
+  /// After a poll of the network. Calls `postpone` with a later time for the tick, if that is near.
+  void postpone_tick(Time now, const auto& postpone) {
+    if (now < postpone_at_ || visiting_ || asked_.load(kRelaxed) == Pace::none) [[likely]]
+      return;
+    const Pace pace = hurried_ ? Pace::fast : Pace::slow;
+    const Time absent_at = now + 2 * tick_of(pace);
+    postpone_at_ = now + tick_of(pace);
+    if (!postpone(std::min(absent_at, first_timer_.load(kRelaxed)))) return;
+    hurried_ = false;
+    asked_.store(pace);
+    absent_at_.store(absent_at, kRelaxed);
   }
 
   /// Whether a poll has more to do than to look at the local transports.
@@ -70,18 +88,18 @@ class ProgressPolicy {
   /// spent.
   bool skips_flags() { return !timers_handed_over() && budget_.skips(); }
   /// As NetworkBudget::polls.
-  template <class Now>
-  bool polls_network(bool local_worked, Now&& now) {
-    return !network_parked() && budget_.polls(local_worked, now);
+  bool polls_network(bool local_worked, const auto& clock) {
+    return !network_parked() && budget_.polls(local_worked, clock);
   }
   void on_network_traffic();
   enum class Rest : uint8_t { none, watched, parked };
-  /// The network was polled in vain. Returns whether to call on_network_silence().
-  bool wants_time(uint64_t local_messages) { return budget_.wants_time(local_messages); }
-  /// Returns how the network may rest. It does so only if its transport has no deadline.
-  Rest on_network_silence(Time now, uint64_t local_messages);
+  /// The network was polled in vain. Returns how it may rest, if its transport has no deadline.
+  Rest on_network_silence(Time now, uint64_t ticks, uint64_t local_messages);
   /// Call this before the thread starts to watch, as its event may unpark the network at once.
-  void rest(Rest how) { flags_.fetch_and(how == Rest::parked ? ~kAwakeNetwork : ~kUnwatched); }
+  void rest(Rest how) {
+    flags_.fetch_and(how == Rest::parked ? ~kAwakeNetwork : ~kUnwatched);
+    if (how == Rest::parked) absent_at_.store(kNever, kRelaxed);  // nobody will postpone it
+  }
 
   bool is_set(Timer timer) const { return timers_[size_t(timer)] != kNever; }
   /// Keeps an earlier time.
@@ -131,10 +149,13 @@ class ProgressPolicy {
   std::atomic<Pace> asked_ = Pace::none;
   std::atomic<uint64_t> asleep_at_ = kAwake;  // `polls_` when the application fell asleep
   std::atomic<Time> first_timer_ = kNever;
+  std::atomic<Time> absent_at_ = kNever;  // the application would have postponed a tick by then
 
   // Guarded by the context's lock.
   std::array<Time, 3> timers_{kNever, kNever, kNever};
   bool visiting_ = false;
+  bool hurried_ = false;  // a fast tick was needed since the last postponement
+  Time postpone_at_;
   NetworkBudget budget_;
   uint64_t local_messages_at_arm_ = 0;
   Time next_rest_;  // the network is not asked to rest again before this

@@ -97,6 +97,16 @@ void ProgressThread::schedule(Client& client, Time when) noexcept {
   set_timer(timer_, when);  // the thread sleeps on until then
 }
 
+bool ProgressThread::postpone(Client& client, Time when) noexcept {
+  // The caller holds a context's lock, which our thread takes after this mutex.
+  const std::unique_lock guard(mutex_, std::try_to_lock);
+  if (!guard || stopping_) return false;
+  if (client.due.load() >= when) return true;
+  client.due = when;
+  set_timer_for_clients();
+  return true;
+}
+
 void ProgressThread::watch(Client& client, int fd, bool once) {
   epoll_event event{.events = EPOLLIN | (once ? EPOLLONESHOT : 0U),
                     .data = {.u64 = uint64_t{client.id} << 32 | static_cast<uint32_t>(fd)}};
@@ -158,6 +168,10 @@ void ProgressThread::run_due_clients() {
     client.due = kNever;
     if (!succeeds([&] { client.on_tick(Clock::now()); })) schedule(client, now + kRetryAfterError);
   }
+  set_timer_for_clients();
+}
+
+void ProgressThread::set_timer_for_clients() {
   const std::lock_guard timer_guard(timer_mutex_);
   wake_at_ = kNever;
   Time next = kNever;

@@ -22,6 +22,7 @@ class ProgressThread final : public Scheduler {
   void add(Client& client) override;
   void remove(Client& client) override;
   void schedule(Client& client, Time when) noexcept override;
+  bool postpone(Client& client, Time when) noexcept override;
   void watch(Client& client, int fd, bool once) override;
   void unwatch(int fd) noexcept override;
 
@@ -30,6 +31,7 @@ class ProgressThread final : public Scheduler {
   void loop() noexcept;
   void dispatch_events();
   void run_due_clients();
+  void set_timer_for_clients();
   Time let_clients_exit();
 
   const unsigned fork_depth_ = fork_depth();

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <chrono>
 #include <csignal>
+#include <cstdint>
 #include <ctime>
 
 namespace netshm {
@@ -15,6 +16,16 @@ using Duration = Clock::duration;
 
 constexpr Time kNever = Time::max();
 constexpr Time kAtOnce = Time{};
+
+/// A count that rises evenly, at a rate of its own. It is read in half the time of the clock, as it
+/// does not wait for earlier instructions. It may jump when the thread moves to another core.
+inline uint64_t read_ticks() {
+#ifdef __x86_64__
+  return __builtin_ia32_rdtsc();
+#else
+  return Clock::now().time_since_epoch().count();
+#endif
+}
 
 /// Converts a libfabric timeout, which is in milliseconds, and negative for none.
 inline Time deadline_after(int timeout) {

@@ -16,6 +16,12 @@ class Policy : public testing::Test {
   using Rest = ProgressPolicy::Rest;
   using Step = ProgressPolicy::Step;
 
+  struct Reading {
+    Time now() const { return time; }
+    uint64_t ticks() const { return 3 * time.time_since_epoch().count(); }
+    Time time;
+  };
+
   static constexpr Step kVisit{true, kNever};
   static constexpr Step kRest{false, kNever};
   Step look_again_in(Duration time) const { return {false, now + time}; }
@@ -28,10 +34,11 @@ class Policy : public testing::Test {
   }
   /// The application polls the network in vain.
   Rest silence(Duration time, uint64_t local_messages) {
-    return policy.on_network_silence(now += time, local_messages);
+    now += time;
+    return policy.on_network_silence(now, Reading{now}.ticks(), local_messages);
   }
   bool polls_network(bool local_worked = false) {
-    return policy.polls_network(local_worked, [this] { return now; });
+    return policy.polls_network(local_worked, Reading{now});
   }
   /// Polls every `period` until that includes the network. Returns how long it took.
   Duration wait_for_network(Duration period) {
@@ -162,6 +169,38 @@ TEST_F(Policy, AVisitThatDoesNotGetTheLockIsTriedAgain) {
   EXPECT_EQ(tick_after(50ms), kVisit);
 }
 
+TEST_F(Policy, AnApplicationThatPollsPostponesTheTickWhichThenShowsItsAbsence) {
+  for (const Pace pace : {Pace::slow, Pace::fast}) {
+    const Duration period = ProgressPolicy::tick_of(pace);
+    ASSERT_TRUE(policy.needs_tick(pace));
+    Time tick = now + period;
+    policy.on_scheduled(now, tick);
+    unsigned postponements = 0;
+    for (int i = 0; i < 1000; ++i) {
+      now += period / 10;
+      ASSERT_LT(now, tick);
+      policy.on_poll();
+      EXPECT_FALSE(policy.needs_tick(pace));
+      policy.postpone_tick(now, [&](Time later) { return tick = later, ++postponements > 0; });
+    }
+    EXPECT_LE(postponements, 100);
+    EXPECT_LE(tick - now, 2 * period);
+    EXPECT_EQ(tick_after(tick - now), kVisit);
+    visit();
+  }
+}
+
+TEST_F(Policy, ATickIsNotPostponedPastATimerWhichThenGoesToTheApplication) {
+  policy.needs_tick(Pace::slow);
+  policy.set_timer(Timer::stall, now + 1ms);
+  policy.on_poll();
+  Time tick;
+  policy.postpone_tick(now, [&](Time later) { return tick = later, true; });
+  EXPECT_EQ(tick, now + 1ms);
+  EXPECT_FALSE(tick_after(1ms).visit);
+  EXPECT_TRUE(policy.timers_handed_over());
+}
+
 TEST_F(Policy, TheDoorbellIsArmedOnlyForWorkAndOnlyInTheApplicationsAbsence) {
   policy.on_poll();
   policy.on_readable(now);
@@ -220,6 +259,40 @@ TEST_F(Policy, BesideLocalTrafficTheNetworkWaitsForAPartOfItsSilence) {
   EXPECT_EQ(wait_for_network(100us), 100us) << "a caller that polls rarely skips nothing";
   silence(0us, 4);
   EXPECT_EQ(wait_for_network(10ns), 10ns) << "nor does one without local traffic";
+}
+
+TEST_F(Policy, PollingInVainRarelyReachesTheNetworkAndDelaysByLessThanAnEighth) {
+  policy.on_network_traffic();
+  const Time start = now;
+  unsigned calls = 0;
+  for (; now - start < 1ms; ++calls) {
+    silence(0us, 0);
+    const Duration waited = now - start;
+    EXPECT_LE(wait_for_network(50ns), waited / 8 + 50ns);
+  }
+  EXPECT_LT(calls, 1ms / 50ns / 10);
+}
+
+TEST_F(Policy, AShortWaitHasPausesOnlyIfTheEarlierOnesWereLong) {
+  const auto pause_after = [&](Duration wait) {
+    policy.on_network_traffic();
+    for (Duration waited{}; waited <= wait; waited += 1us) silence(1us, 0);
+    return wait_for_network(10ns) - 10ns;
+  };
+  for (int i = 0; i < 10; ++i) EXPECT_EQ(pause_after(30us), 0ns);
+  for (int i = 0; i < 10; ++i) pause_after(200us);
+  EXPECT_GT(pause_after(30us), 3us);
+  EXPECT_LE(pause_after(30us), 30us / 8 + 1us);
+}
+
+TEST_F(Policy, AComputationEndsThePauseAndDoesNotCountAsWaiting) {
+  policy.on_network_traffic();
+  for (int i = 0; i < 1000; ++i) silence(1us, 0);
+  now += 10ns;
+  EXPECT_FALSE(polls_network());
+  EXPECT_EQ(wait_for_network(1ms), 1ms);
+  silence(0us, 0);
+  EXPECT_EQ(wait_for_network(10ns), 10ns);
 }
 
 TEST_F(Policy, ACallerThatSlowsDownInAPauseSkipsOnlySoManyPolls) {

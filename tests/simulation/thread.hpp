@@ -35,6 +35,11 @@ class SimulatedThread final : public Scheduler {
   void add(Client& client) override { client_ = &client; }
   void remove(Client& /*client*/) override { client_ = nullptr; }
   Time now() const override { return clock_(); }
+  uint64_t ticks() const override { return now().time_since_epoch().count(); }
+  bool postpone(Client& client, Time when) noexcept override {
+    client.due = std::max(client.due.load(), when);
+    return true;
+  }
   void schedule(Client& client, Time when) noexcept override {
     if (when >= client.due.load()) return;
     client.due = when;
