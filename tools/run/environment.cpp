@@ -1,6 +1,7 @@
 #include "tools/run/environment.hpp"
 
 #include "core/settings/spellings.hpp"
+#include "tools/run/command_line.hpp"
 #include "tools/run/open_mpi.hpp"
 #include "tools/support/settings.hpp"
 
@@ -14,6 +15,12 @@ Variables for_mpich(const RunOptions& options, const std::string& folder) {
   Variables variables{{"MPIR_CVAR_CH4_NETMOD", "ofi"}};
   if (const std::string loader = intel_loader_beside(folder); !loader.empty()) {
     variables.emplace_back("I_MPI_OFI_LIBRARY", loader);
+  }
+  // MPICH injects what it can. For any longer message it asks for delivery, and so waits for the
+  // receiver's acknowledgement.
+  if (involves_mpich(options.command)) {
+    variables.emplace_back("FI_NET_INJECT_SIZE", "64K");
+    variables.emplace_back("FI_SHM_INJECT_SIZE", "64K");
   }
   if (!options.all) return variables;
   // This makes each rank a node of its own, and so ends shared windows and MPI_COMM_TYPE_SHARED.

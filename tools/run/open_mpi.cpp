@@ -221,6 +221,8 @@ OpenMpiChoice choose_open_mpi_components(const RunOptions& options) {
                              !getenv("OMPI_MCA_pml") && !getenv("OMPI_MCA_btl");
   if (notice.empty() && job.uses_open_mpi() && keeps_on_node) {
     notice = "Open MPI keeps on-node messages, as this job gets pml ob1; --all takes them";
+    if (job.is_open_mpi_5() && !job.calls({"mpix_comm_"}))
+      notice += ". OMPI_MCA_pml=cm is faster, and right if the job never calls MPIX_Comm_revoke";
   }
   return {{parameters.begin(), parameters.end()}, notice};
 }
