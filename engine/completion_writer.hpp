@@ -73,6 +73,10 @@ class CompletionWriter {
     if (rx.queue) rx.queue->write_error(entry, failure);
   }
 
+  /// Whether the application can wait for this send's success. An inject shows only in a counter.
+  [[gnu::always_inline]] bool reports_success_of(const CompletionContext& completion) const {
+    return !(completion.flags & kSilent) || (tx.messages && !completion.listener);
+  }
   /// Whether anybody would hear of send_failed().
   bool reports_failure_of(const CompletionContext& completion) const {
     if (completion.listener) return completion.listener != &null_listener;

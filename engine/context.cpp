@@ -18,7 +18,7 @@ Context::Context(const ContextConfig& config, RegionTable& regions)
     : own_queue_(config.rx_size),
       progress_(*this, config.automatic),
       writers_{progress_},
-      senders_{{config.tx_size, config.send_limit}, completions_, config.orders_rma},
+      senders_{{config.tx_size, config.send_limit}, completions_, config.orders_rma, {progress_}},
       credits_(unexpected_, completions_, config.unexpected_limit),
       matcher_(completions_, progress_, peers_, unexpected_, own_queue_),
       target_(completions_, regions, config.caps),
@@ -78,6 +78,7 @@ bool Context::poll() {
 bool Context::do_pending(bool worked) {
   if (credits_.withholds()) credits_.resume();
   if (!writers_.due.empty()) worked |= writers_.pump();  // replies, credit and queued requests
+  if (!senders_.early.due.empty()) worked |= senders_.early.complete(true);
   worked |= !tasks_.empty();
   run_tasks();  // the next steps of collectives
   // A refused call may succeed after any progress, and also when a dead peer's sends have failed.
@@ -385,7 +386,7 @@ netshm_stats Context::statistics_locked() const {
   stats.unexpected_bytes = unexpected_.bytes();
   stats.posted_receives = receives().posted();
   senders_.pools.outbounds.for_each([&](const Outbound& op) {
-    if (is_request(op.frame.kind)) stats.pending_sends += 1 + op.repeats;
+    if (is_request(op.frame.kind) && !op.completed) stats.pending_sends += 1 + op.repeats;
   });
   return stats;
 }

@@ -181,7 +181,9 @@ class Context final : ProgressHandler::Work, AddressVector::Observer, RegionTabl
   }
 
  private:
-  bool finish_pending() override { return !do_pending(false) && tasks_.empty(); }
+  bool finish_pending() override {
+    return !do_pending(senders_.early.complete(false)) && tasks_.empty();
+  }
   [[gnu::always_inline]] bool watch_peers() override {
     if (!has_transfers() && !credits_.withholds()) return false;
     progress_.start_timer(ProgressHandler::Timer::keepalive);
@@ -206,8 +208,8 @@ class Context final : ProgressHandler::Work, AddressVector::Observer, RegionTabl
   void progress_fully(Reading* reading);
   void end_progress();
   bool has_pending() const {
-    return !writers_.due.empty() || !tasks_.empty() || sessions_.has_endings() ||
-           credits_.withholds();
+    return !writers_.due.empty() || !senders_.early.due.empty() || !tasks_.empty() ||
+           sessions_.has_endings() || credits_.withholds();
   }
   bool do_pending(bool worked);
   void run_tasks();

@@ -57,6 +57,7 @@ class SendCredit {
   /// Request credit spent so far. It grows with every request, so it also tells whether one was
   /// sent.
   int64_t spent() const { return granted_ - left_.requests; }
+  bool was_granted() const { return granted_ > 0; }
   bool allows_request() const { return left_.requests > 0; }
   /// Whether it is worth waiting for byte credit. The peer sends a credit frame when half of its
   /// window is spent, and after on_shortage().

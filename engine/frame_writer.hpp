@@ -43,6 +43,8 @@ class FrameWriter {
   /// Returns whether the rest of the frame went in.
   bool write();
   bool busy() const { return sent_ < size_; }
+  /// The present frame's body is now at this place.
+  void move_body(const IoList& body) { body_ = body; }
   /// The operation of the frame that has just gone in, or null.
   Outbound* take_op();
 

@@ -40,12 +40,31 @@ void Outstanding::on_written(Outbound& op) {
     in_order_.push_back(op);
   } else {
     op.stage = Stage::unacknowledged;
+    if (op.held_by_path > 0) op.source.clear();
     if (!writer.path.completes_on_write) {
       if (!op.completes_when_copied()) return unacknowledged_.push_back(op);
       completed_end_ = op.end;
     }
     complete(op, 0);
   }
+}
+
+bool Outstanding::copy_source(Outbound& op) noexcept {
+  if (!op.reads_buffer()) return true;
+  // A frame that has begun can still change its source, if the path copies what it takes of it.
+  const bool is_being_copied = op.stage == Stage::writing && !(op.frame.flags & Frame::kRts) &&
+                               (op.held_by_path > 0 || writer.path.completes_on_write);
+  const size_t footprint = BufferPool::footprint(op.source.size());
+  if ((op.stage != Stage::queued && !is_being_copied) || !op.source.on_host() ||
+      !has_room_for_copies() || pools_.held() + footprint > pools_.byte_limit ||
+      !succeeds([&] { op.copy = pools_.copies.take(op.source.size()); })) {
+    return false;
+  }
+  copied_ += footprint;
+  op.source.gather(op.copy.data());
+  op.source = IoList(op.copy.bytes());
+  if (is_being_copied) writer.move_body(op.source);
+  return true;
 }
 
 // What the path and the peer report.
@@ -92,6 +111,7 @@ void Outstanding::complete(Outbound& op, int error) {
     return fail(op, peer.failure(error, cause));
   }
   withdraw(op);  // first, as another thread may read the completion at once, and reuse the buffer
+  if (op.completed) return drop(op);
   if (is_request(op.frame.kind)) {
     completions_.sent(op.completion, completion_flags(op.frame.kind, op.request.fetches),
                       op.request.size);
@@ -99,6 +119,13 @@ void Outstanding::complete(Outbound& op, int error) {
     op.completion.listener->completed(&op, 0, op.request.size, 0);
   }
   drop(op);
+}
+
+void Outstanding::complete_early(Outbound& op) {
+  completions_.sent(op.completion, completion_flags(op.frame.kind, false), op.request.size);
+  op.completed = true;
+  op.completion.context = nullptr;  // the application may use it for something else now
+  op.completion.flags = FI_INJECT | kSilent;
 }
 
 void Outstanding::fail(Outbound& op, const Failure& failure) {
@@ -123,7 +150,9 @@ void Outstanding::drop(Outbound& op) {
   NETSHM_ASSERT(op.stage != Stage::writing || !writer.busy());
   if (is_request(op.frame.kind)) {
     NETSHM_ASSERT(pending_ > 0 && started_ <= pending_);
-    if (pending_ > started_ || op.unordered) writer.schedule();  // the queue may have waited for it
+    // Others may have waited for it.
+    if (pending_ > started_ || op.unordered || op.holds_up_early_sends) writer.schedule();
+    pools_.held_by_paths -= op.held_by_path;
     --pending_;
     started_ -= op.stage != Stage::queued;
     copied_ -= BufferPool::footprint(op.copy.size());
@@ -143,6 +172,7 @@ void Outstanding::cut(Outbound& op, int error) noexcept {
   op.source.clear();
   op.result.clear();
   op.region_hook.unlink();
+  op.early_hook.unlink();
   if (op.stage != Stage::queued) writer.stop_reading(op, pools_.copies);
 }
 

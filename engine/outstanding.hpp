@@ -16,10 +16,13 @@ struct SendPools {
   const size_t byte_limit;
   BufferPool copies;
   Pool<Outbound> outbounds;
+  size_t held_by_paths = 0;  // the copies of early sends that are not in `copies`
+
+  size_t held() const { return copies.in_use() + held_by_paths; }
 };
 
-/// What a request waits for, once it is written.
-enum class Until : uint8_t { written, acknowledged, response };
+/// What a request waits for, once it is written. For `sent`, see early_sends.hpp.
+enum class Until : uint8_t { written, sent, acknowledged, response };
 
 /// A session's requests and responses that have not ended. It sees each through to its completion,
 /// by the path's acknowledgements and the peer's replies. The Sender decides when they are written.
@@ -34,6 +37,23 @@ class Outstanding {
   bool has_room_for_copies() const {
     return pools_.copies.in_use() < pools_.byte_limit && copied_ < pools_.byte_limit / 4 * 3;
   }
+  /// Whether the path may keep a copy of an early send of this size.
+  bool path_may_hold(size_t size) const {
+    return pools_.held() + size <= pools_.byte_limit &&
+           pools_.held_by_paths + size <= kMostBytesHeldByPaths;
+  }
+  /// Whether half of a bound is used, so that acknowledgements must not be delayed.
+  bool needs_room() const {
+    return 2 * pools_.outbounds.in_use() >= pools_.queue_size ||
+           2 * pools_.held() >= pools_.byte_limit;
+  }
+  void hold_in_path(Outbound& op, size_t size) {
+    op.held_by_path = static_cast<uint32_t>(size);
+    pools_.held_by_paths += size;
+  }
+  /// Has a request go on from a copy, if there is room for that, and it is not too late. Returns
+  /// whether the application's buffer is free.
+  bool copy_source(Outbound& op) noexcept;
 
   /// A request that waits in the Sender's queue. If the route has moved, it leaves its old session.
   void add_request(Outbound& op);
@@ -42,8 +62,8 @@ class Outstanding {
   /// A request that the fast path has written as one frame, whose first word is `first`. An
   /// Outbound must have been reserved.
   template <Until kUntil>
-  void add_written(uint64_t first, uint64_t tag, MutableBytes result,
-                   const CompletionContext& completion);
+  Outbound& add_written(uint64_t first, uint64_t tag, MutableBytes result,
+                        const CompletionContext& completion);
   /// A request has left the Sender's queue.
   void on_started(const Outbound& op);
   /// All that can be written of it, until the peer replies, is in the channel.
@@ -61,6 +81,8 @@ class Outstanding {
   /// Ends an operation with what its peer has said: 0 or an error.
   void complete(Outbound& op, int error);
   void fail(Outbound& op, const Failure& failure);
+  /// Reports a send's success, though it stays here until it has arrived.
+  void complete_early(Outbound& op);
   /// The operation's source must not be read again. What was not sent yet fails with `error`.
   void cut(Outbound& op, int error) noexcept;
   /// The peer may no longer pull the source in a single copy.
@@ -124,13 +146,12 @@ class Outstanding {
 }
 
 template <Until kUntil>
-[[gnu::always_inline]] inline void Outstanding::add_written(uint64_t first, uint64_t tag,
-                                                            MutableBytes result,
-                                                            const CompletionContext& completion) {
+[[gnu::always_inline]] inline Outbound& Outstanding::add_written(
+    uint64_t first, uint64_t tag, MutableBytes result, const CompletionContext& completion) {
   const auto kind = static_cast<Kind>(first & 0xff);
   const size_t length = first >> 32;
   if (kUntil == Until::response && writer.path.completes_on_write && repeats_last(kind, completion))
-    return;
+    return in_order_.back();
   Outbound& op = pools_.outbounds.take();
   op.owner = this;
   op.completion.context = completion.context;
@@ -154,6 +175,7 @@ template <Until kUntil>
   } else {
     on_written(op);
   }
+  return op;
 }
 
 }  // namespace netshm

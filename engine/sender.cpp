@@ -14,7 +14,8 @@ Sender::Sender(Shared& shared, Outstanding& outstanding, Responder& responder, P
       writer_(outstanding.writer),
       outstanding_(outstanding),
       responder_(responder),
-      promises_(promises) {}
+      promises_(promises),
+      early_(shared.early, outstanding) {}
 
 // Accepting requests.
 
@@ -30,6 +31,10 @@ bool Sender::send_message_now(uint64_t first, uint64_t tag, uint64_t data, const
   if (completion.flags & FI_DELIVERY_COMPLETE && !writer_.path.acknowledges_delivery) {
     return send_now<Until::response>(first | Frame::first_word({}, Frame::kConfirm, 0), tag, data,
                                      payload, cost, {}, completion);
+  }
+  if (completes_early(Kind::message, completion) && length <= channel_.eager_limit) {
+    return outstanding_.path_may_hold(length) &&
+           send_now<Until::sent>(first, tag, data, payload, cost, {}, completion);
   }
   return (length <= kLongestCopiedPayload || completion.flags & FI_INJECT) &&
          send_now<Until::acknowledged>(first, tag, data, payload, cost, {}, completion);
@@ -107,6 +112,7 @@ bool Sender::submit(const Request& request) {
 void Sender::enqueue(Outbound& op) {
   outstanding_.add_request(op);
   requests_.push_back(op);
+  if (op.early_hook.is_linked() || completes_early(op.frame.kind, op.completion)) early_.add(op);
   watch_for_stall();
   fast_ = false;
 }
@@ -143,9 +149,19 @@ bool Sender::pump(Flush when) {
   fast_ = writer_.is_open() && !full && requests_.empty() &&
           !outstanding_.would_overtake(Kind::message);
   channel_.backlog = !requests_.empty() && protocol_for(requests_.front()) == Protocol::wait;
-  if (writer_.position() == before) return confirmed;
-  channel_.flush(when);
-  return true;
+  // Until the peer has answered, a send waits, so that a wrong address fails the send itself.
+  if (credit_.was_granted()) early_.schedule();
+  const bool wrote = writer_.position() != before;
+  if (wrote) channel_.flush(when);
+  if (!requests_.empty() && requests_.front().completion.flags & FI_FENCE) hurry_fence();
+  return wrote || confirmed;
+}
+
+/// A fence waits for the acknowledgement of sends that nobody else waits for.
+void Sender::hurry_fence() {
+  const uint64_t written = writer_.position();
+  if (outstanding_.delivered() < written && std::exchange(hurried_at_, written) != written)
+    channel_.ask_for_acknowledgement();
 }
 
 bool Sender::begin_next_frame() {
@@ -208,11 +224,23 @@ void Sender::start_request(Outbound& op, Protocol protocol) {
   outstanding_.on_started(op);
 }
 
+/// Chooses who keeps the copy of an early send. The path's costs nothing extra, as it has to make
+/// packets of the payload anyway.
+void Sender::hold_early_send(Outbound& op, Protocol protocol) {
+  if (protocol == Protocol::rendezvous || !op.reads_buffer()) return;
+  if (protocol == Protocol::eager && completes_on_write_) return;
+  if (protocol == Protocol::eager && outstanding_.path_may_hold(op.source.size()))
+    return outstanding_.hold_in_path(op, op.source.size());
+  outstanding_.copy_source(op);
+}
+
 /// Begins the first frame of a request or a response: the whole of it, or its RTS.
 void Sender::begin_operation(Outbound& op) {
   Frame& frame = op.frame;
   const Protocol protocol = protocol_for(op);
   const bool eager = protocol == Protocol::eager;
+  const bool early = op.early_hook.is_linked() || op.completed;
+  if (early) hold_early_send(op, protocol);
   const bool staged = eager && !op.source.on_host();
   const IoList payload = staged ? writer_.staging.whole(op) : eager ? op.source : IoList();
   if (!eager) frame.flags |= Frame::kRts | Frame::kHasId;
@@ -235,9 +263,13 @@ void Sender::begin_operation(Outbound& op) {
   }
   const bool waits = !op.completes_when_copied();
   const bool has_response = frame.flags & (Frame::kHasId | Frame::kConfirm);
-  const bool is_heard = is_request(frame.kind) && !(op.completion.flags & kSilent);
-  const WriteOptions options{.zero_copy = waits && !staged,
-                             .awaited = waits && is_heard && !has_response};
+  const bool is_held = early && (op.held_by_path > 0 || !op.reads_buffer());
+  // A peer's read is counted here once its response has arrived.
+  const bool is_heard = is_request(frame.kind) ? completions_.reports_success_of(op.completion)
+                                               : op.completion.listener && completions_.rx.reads;
+  const WriteOptions options{
+      .zero_copy = waits && !staged && op.held_by_path == 0,
+      .awaited = !has_response && ((waits && is_heard && !is_held) || outstanding_.needs_room())};
   op.start = writer_.position();
   writer_.begin(frame, op.request, &op, payload, options);
 }

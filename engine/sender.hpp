@@ -1,5 +1,6 @@
 #pragma once
 
+#include "engine/early_sends.hpp"
 #include "engine/fair_queue.hpp"
 #include "engine/promises.hpp"
 
@@ -68,6 +69,10 @@ class Sender {
     ++stats_.tx_messages;
     stats_.tx_bytes += bytes;
   }
+  /// Where nobody would notice, an inject need not go through EarlySends.
+  bool completes_early(Kind kind, const CompletionContext& completion) const {
+    return may_complete_early(kind, completion) && completions_.reports_success_of(completion);
+  }
   void note_access();
   void watch_for_stall();
   bool submit_inline(const Request& request);
@@ -77,6 +82,8 @@ class Sender {
   bool may_start(const Outbound& op) const;
   void start_request(Outbound& op, Protocol protocol);
   void begin_operation(Outbound& op);
+  void hold_early_send(Outbound& op, Protocol protocol);
+  void hurry_fence();
   void begin_data(Outbound& op);
 
   bool fast_ = false;  // send_now() may write: the channel is open, and no request must go first
@@ -93,10 +100,12 @@ class Sender {
   Outstanding& outstanding_;
   Responder& responder_;
   Promises& promises_;
+  EarlySends early_;
 
   int64_t spent_at_access_ = 0;     // the credit spent, up to and with the last one-sided request
   uint64_t last_reply_end_ = 0;     // in the stream, of the last frame that was not a request
   uint64_t woken_at_ = UINT64_MAX;  // how much was written when the peer was last woken
+  uint64_t hurried_at_ = 0;  // how much was written when a fence last asked for an acknowledgement
   List<Outbound, &Outbound::queue_hook> requests_, streams_;
   FairQueue<kLanes> lanes_;
   Hook stall_hook_;
@@ -107,6 +116,7 @@ struct Sender::Shared {
   SendPools pools;
   const CompletionWriter& completions;
   const bool orders_rma;
+  EarlySends::Queue early;
   List<Sender, &Sender::stall_hook_> may_stall;  // for the stall timer
 };
 
@@ -131,8 +141,10 @@ template <Until kUntil>
     if (outstanding_.is_full()) return false;
     shared_.pools.outbounds.reserve();
   }
-  const bool awaited = kUntil == Until::acknowledged && !(completion.flags & kSilent) &&
-                       !has_inject_level(completion.flags);
+  const bool awaited =
+      (kUntil == Until::acknowledged && completions_.reports_success_of(completion) &&
+       !has_inject_level(completion.flags)) ||
+      (kUntil != Until::written && kUntil != Until::response && outstanding_.needs_room());
   if (!fast_ || !credit_.covers(cost) || !channel_.write_short(first, tag, data, payload, awaited))
       [[unlikely]]
     return false;
@@ -142,9 +154,14 @@ template <Until kUntil>
     completions_.sent(completion, FI_SEND | message_flag(Kind(first & 0xff)), length);
   } else {
     writer_.count(sizeof(Frame) + length);
-    if (kUntil == Until::acknowledged || !completes_on_write_)
+    if (kUntil != Until::response || !completes_on_write_)
       channel_.flush(completion.flags & FI_MORE ? Flush::more_follows : Flush::soon);
-    outstanding_.add_written<kUntil>(first, tag, result, completion);
+    Outbound& op = outstanding_.add_written<kUntil>(first, tag, result, completion);
+    if constexpr (kUntil == Until::sent) {
+      outstanding_.hold_in_path(op, length);
+      early_.add(op);
+      early_.schedule();
+    }
     watch_for_stall();
   }
   return true;

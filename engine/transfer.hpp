@@ -29,6 +29,14 @@ constexpr bool has_inject_level(uint64_t flags) {
   return (flags & kLevels) == FI_INJECT_COMPLETE;
 }
 
+/// Whether it is a send for EarlySends, if it is short enough. A fenced one is not, as its
+/// completion says that all before it have completed.
+constexpr bool may_complete_early(Kind kind, const CompletionContext& completion) {
+  constexpr uint64_t kWaits = FI_INJECT_COMPLETE | FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE |
+                              FI_MATCH_COMPLETE | FI_FENCE;
+  return is_matched(kind) && !(completion.flags & kWaits) && !completion.listener;
+}
+
 /// Bytes to send: one of our requests, or the response to a peer's read or fetch.
 struct Outbound : SingleCopySource {
   enum class Stage : uint8_t {
@@ -45,18 +53,24 @@ struct Outbound : SingleCopySource {
     return has_inject_level(completion.flags) && !(frame.flags & Frame::kHasId) &&
            frame.length <= limits::kInjectSize;
   }
+  /// Whether the application's buffer is still needed.
+  bool reads_buffer() const { return source.size() > 0 && copy.size() == 0; }
 
   Hook queue_hook;
   Hook session_hook;
   Hook region_hook;
+  Hook early_hook;
   Outstanding* owner = nullptr;
   Stage stage = Stage::queued;
   bool exposed = false;
   bool promised = false;   // a Drain waits for it
   bool unordered = false;  // a read or a rendezvous write, which later frames can pass
-  uint32_t repeats = 0;    // further inline accesses that share this Outbound
-  int error = 0;           // why its source may no longer be read
-  uint32_t sink = 0;       // after the CTS: the peer's id for it
+  bool completed = false;  // early, so that only its failure is still news
+  bool holds_up_early_sends = false;
+  uint32_t held_by_path = 0;  // bytes of an early send that the path has copied
+  uint32_t repeats = 0;       // further inline accesses that share this Outbound
+  int error = 0;              // why its source may no longer be read
+  uint32_t sink = 0;          // after the CTS: the peer's id for it
   Frame frame{};
   RequestHeader request{};
   RegionList regions;

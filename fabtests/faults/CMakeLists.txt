@@ -14,9 +14,9 @@ netshm_fabtest(fabtest_faults NAME faults ENTRIES net FILTER "-Shm*:Mixed*" LABE
 netshm_fabtest(fabtest_faults NAME faults ENTRIES shm FILTER "-Net*:Mixed*" LABELS faults)
 
 netshm_fabtest_program(fabtest_liveness
-  absent_target_test.cpp delivery_test.cpp early_call_test.cpp exit_test.cpp half_open_test.cpp
-  lost_peer_test.cpp many_senders_test.cpp memcheck_test.cpp starvation_test.cpp
-  stopped_neighbour_test.cpp suspension_test.cpp wake_up_test.cpp worst_order_test.cpp)
+  absent_target_test.cpp delivery_test.cpp early_call_test.cpp early_send_test.cpp exit_test.cpp
+  half_open_test.cpp lost_peer_test.cpp many_senders_test.cpp memcheck_test.cpp
+  starvation_test.cpp stopped_neighbour_test.cpp suspension_test.cpp wake_up_test.cpp worst_order_test.cpp)
 target_link_libraries(fabtest_liveness PRIVATE fault_scenes)
 # The provider is to find this program's process_vm_writev and sendmsg.
 set_target_properties(fabtest_liveness PROPERTIES ENABLE_EXPORTS ON)

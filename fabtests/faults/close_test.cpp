@@ -118,7 +118,9 @@ TEST(NetClose, TheSenderSucceedsThoughTheLastAcknowledgementIsLost) {
     greet(node);
     progress_for(20ms);
     drop_arrivals("numgen inc mod 1000000 0");  // the next packet alone
-    node.send(node.other, pattern(1, 8));
+    const Bytes out = pattern(1, 8);
+    post_acknowledged_send(node, node.other, out);
+    node.cq.wait(&out);
   };
   TwoHosts().run(sender, receive_and_close);
 }
@@ -128,7 +130,7 @@ TEST(NetClose, TheSenderFinishesThoughAllLastWordsAreLost) {
     greet(node);
     drop_arrivals();
     const Bytes out = pattern(1, 8);
-    node.post_send(node.other, out);
+    post_acknowledged_send(node, node.other, out);
     node.rank.await("closed");
     stop_dropping();
     node.cq.outcome(&out, kCloseLimit);

@@ -279,7 +279,7 @@ TEST(NetSilence, ASilentHostFailsAfterTheTimeoutAndIsReachableLater) {
     node.rank.barrier();
     const Bytes out(8);
     Bytes in(8);
-    node.post_send(node.other, out, 1);
+    post_acknowledged_send(node, node.other, out, 1);
     node.post_receive(in, 1, node.other);
     EXPECT_TRUE(node.cq.stays_empty(500ms));
     for (int i = 0; i < 2; ++i) {
@@ -301,7 +301,7 @@ TEST(NetSilence, ATimeoutOfZeroWaitsForEver) {
     greet(node);
     node.rank.barrier();
     const Bytes out = pattern(2, 8);
-    node.post_send(node.other, out, 2);
+    post_acknowledged_send(node, node.other, out, 2);
     EXPECT_TRUE(node.cq.stays_empty(1500ms));
     node.rank.publish("heal");
     node.rank.barrier();

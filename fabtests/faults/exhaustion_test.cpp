@@ -118,6 +118,10 @@ class Session {
     } else if (fi_cq_readerr(cq_, &error, 0) != 1) {
       return;
     }
+    if (!error.op_context && error.err != 0) {  // of a send that had completed
+      lost_ = true;
+      return;
+    }
     auto* operation = static_cast<Operation*>(error.op_context);
     if (std::exchange(operation->done, true)) throw Failure("an operation completed twice");
     operation->error = error.err;
@@ -160,7 +164,10 @@ class Session {
       receive = {};
       post_receive();
     }
-    if (!succeeds(send)) fi_cancel(receiver_.fid(), &receive);
+    if (succeeds(send))
+      idle_until("its arrival or its loss",
+                 [&] { return receive.done || lost_ || (poll(), false); });
+    if (send.error != 0 || std::exchange(lost_, false)) fi_cancel(receiver_.fid(), &receive);
     return succeeds(receive) && arrived(size) && send.error == 0;
   }
 
@@ -190,6 +197,7 @@ class Session {
   fi_addr_t from_ = FI_ADDR_NOTAVAIL;
   fi_addr_t to_ = FI_ADDR_NOTAVAIL;
   uint64_t next_tag_ = 0;
+  bool lost_ = false;
 };
 
 // What the process holds once a first session has set up whatever lasts.

@@ -63,7 +63,7 @@ TEST(NetQdisc, ThatTakesNoDataFailsTheSendInTime) {
     greet(node);
     shell("tc qdisc add dev eth0 root tbf rate 100mbit burst 128k limit 300");
     const Bytes out(64 * kKiB);
-    node.post_send(node.other, out);
+    post_acknowledged_send(node, node.other, out);
     EXPECT_EQ(node.cq.outcome(&out, 5s).err, FI_ETIMEDOUT);
   };
   TwoHosts().run(send, greet);

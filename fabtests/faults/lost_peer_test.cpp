@@ -22,13 +22,15 @@ struct Waiter {
     constexpr size_t kSends = kHeld + 16384;
     std::array<fi_cq_tagged_entry, 1024> entries;
     size_t completed = 0;
+    const iovec byte{const_cast<char*>(""), 1};
+    const fi_msg_tagged message{&byte, nullptr, 1, node.other};
     const auto reap = [&] {
       const ssize_t count = fi_cq_read(node.cq, entries.data(), entries.size());
       if (count != -FI_EAGAIN) completed += FI_CHECK(count);
     };
     size_t posted = 0;
     wait_until("the peer to fill up", [&] {
-      while (posted < kSends && fi_tsend(node.ep, "", 1, nullptr, node.other, 0, nullptr) == 0) {
+      while (posted < kSends && fi_tsendmsg(node.ep, &message, FI_TRANSMIT_COMPLETE) == 0) {
         ++posted;
       }
       reap();
@@ -37,7 +39,7 @@ struct Waiter {
     return kSends - completed;
   }
 
-  void send(const Bytes& bytes, uint64_t flags = 0) const {
+  void send(const Bytes& bytes, uint64_t flags = FI_TRANSMIT_COMPLETE) const {
     post_flagged_send(node, node.other, bytes, 0, flags);
   }
 

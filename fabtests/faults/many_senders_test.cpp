@@ -34,7 +34,7 @@ TEST(ManySenders, ThatComeAndGoStayWithinTheDataLimit) {
         Endpoint& endpoint = endpoints.emplace_back(node, Config{});
         endpoint.send(node.other, {}, UINT64_MAX);
         for (const size_t size : kLeftSizes) {
-          endpoint.post_send(node.other, messages.emplace_back(size), tag++);
+          post_acknowledged_send(endpoint, node.other, messages.emplace_back(size), tag++);
         }
       }
       progress_for(20ms);
@@ -58,7 +58,7 @@ TEST(ManySenders, ThatComeAndGoStayWithinTheLimitOnMessages) {
       std::list<Endpoint> endpoints;
       for (int client = 0; client < 30; ++client) {
         Endpoint& endpoint = endpoints.emplace_back(node, Config{});
-        for (int i = 0; i < 300; ++i) endpoint.post_send(node.other, {});
+        for (int i = 0; i < 300; ++i) post_acknowledged_send(endpoint, node.other, {});
       }
       progress_for(100ms);
     }

@@ -57,7 +57,7 @@ void outlive_all(Rank& rank) {
       endpoint.receive(0, kKnock);
     } else {  // it may go to the past life and fail, but it brings the news
       const Bytes knock;
-      endpoint.post_send(victim, knock, kKnock);
+      post_acknowledged_send(endpoint, victim, knock, kKnock);
       endpoint.cq.outcome(&knock);
     }
     if (life > 0) {

@@ -66,7 +66,9 @@ void greet(Node& node) {
   constexpr uint64_t kGreeting = 0x6e11;
   Bytes in(8);
   node.post_receive(in, kGreeting);
-  node.send(node.other, pattern(node.rank.id(), 8), kGreeting);
+  const Bytes out = pattern(node.rank.id(), 8);
+  post_acknowledged_send(node, node.other, out, kGreeting);
+  node.cq.wait(&out);
   node.cq.wait(&in);
   EXPECT_TRUE(holds_pattern(in, 1 - node.rank.id()));
   node.rank.barrier();
@@ -102,7 +104,7 @@ void exchange_every_size(Node& node) {
 void send_until_it_arrives(Endpoint& from, fi_addr_t to, uint64_t tag) {
   const Bytes empty;
   wait_until("a send to succeed", [&] {
-    from.post_send(to, empty, tag);
+    post_acknowledged_send(from, to, empty, tag);
     return from.cq.outcome(&empty).err == 0;
   });
 }
@@ -113,6 +115,10 @@ void post_flagged_send(Endpoint& from, fi_addr_t to, const Bytes& bytes, uint64_
   const iovec source{context.data(), bytes.size()};
   const fi_msg_tagged message{&source, nullptr, 1, to, tag, 0, &context};
   FI_POST(fi_tsendmsg(from.ep, &message, flags | FI_COMPLETION));
+}
+
+void post_acknowledged_send(Endpoint& from, fi_addr_t to, const Bytes& bytes, uint64_t tag) {
+  post_flagged_send(from, to, bytes, tag, FI_TRANSMIT_COMPLETE);
 }
 
 void post_write(Endpoint& from, fi_addr_t to, const Bytes& bytes, Remote remote, uint64_t flags) {

@@ -78,6 +78,8 @@ void send_until_it_arrives(Endpoint& from, fi_addr_t to, uint64_t tag);
 // The calls that take flags, with FI_COMPLETION added. The context is the address of the bytes.
 void post_flagged_send(Endpoint& from, fi_addr_t to, const Bytes& bytes, uint64_t tag,
                        uint64_t flags);
+// Its completion says that the message has arrived, and its failure has its context.
+void post_acknowledged_send(Endpoint& from, fi_addr_t to, const Bytes& bytes, uint64_t tag = 0);
 void post_write(Endpoint& from, fi_addr_t to, const Bytes& bytes, Remote remote,
                 uint64_t flags = FI_DELIVERY_COMPLETE);
 void post_read(Endpoint& from, fi_addr_t to, Bytes& bytes, Remote remote);

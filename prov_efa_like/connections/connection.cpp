@@ -36,9 +36,8 @@ Connection::Connection(Transport& owner, Schedule& schedule, NatTraversal& trave
 // Sending.
 
 size_t Connection::write(Bytes head, Bytes body, WriteOptions options) noexcept {
-  return is_established()
-             ? stream.write(head, body, options.zero_copy && body.size() > kLongestCopiedPayload)
-             : 0;
+  options.zero_copy &= body.size() > kLongestCopiedPayload;
+  return is_established() ? stream.write(head, body, options) : 0;
 }
 
 bool Connection::write_short(uint64_t first, uint64_t second, uint64_t third, const void* payload,
@@ -66,14 +65,22 @@ void Connection::transmit(Time now) noexcept {
   watch();
 }
 
+void Connection::ask_for_acknowledgement() noexcept {
+  if (!is_established() || stream.flushed()) return;
+  stream.await_all();
+  const Time now = device_.now();
+  if (stream.unsent() > 0) return transmit(now);
+  stream.lead().probe_once(false, now);
+}
+
 void Connection::send_sideband(Bytes message) noexcept {
   if (is_established()) stream.lead().send_control(PacketType::sideband, message);
 }
 
 // Receiving.
 
-void Connection::on_packet(const DeviceState& rail, Bytes packet, const Arrival& arrival,
-                           const Reception& reception) {
+void Connection::on_packet(const DeviceState& rail, Bytes packet, Bytes& behind,
+                           const Arrival& arrival, const Reception& reception) {
   const auto header = load<PacketHeader>(packet.data());
   if (header.type < PacketType::data || header.type > PacketType::path_response) return;
   const bool goodbye = header.type == PacketType::close || header.type == PacketType::closed;
@@ -102,6 +109,8 @@ void Connection::on_packet(const DeviceState& rail, Bytes packet, const Arrival&
   }
   if (header.type == PacketType::data) [[likely]] {
     subflow->on_data(header, payload, *this, reception);
+    if (!behind.empty() && !cipher_)
+      behind = behind.subspan(subflow->on_train(header, behind, *this, reception));
     schedule_.add_receiver(*this);
   } else if (header.type == PacketType::sideband) {
     if (RemoteReader* reader = device_.remote_reader()) reader->on_sideband(*this, payload);

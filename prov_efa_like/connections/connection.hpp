@@ -38,6 +38,8 @@ class Connection final : public SidebandChannel, public Stream::Consumer, public
   bool write_short(uint64_t first, uint64_t second, uint64_t third, const void* payload,
                    bool awaited) noexcept override;
   void flush(Flush when) noexcept override;
+  size_t unsent() const noexcept override { return stream.unsent(); }
+  void ask_for_acknowledgement() noexcept override;
   void end_zero_copy() override { stream.end_zero_copy(); }
   void abort(int error, const char* cause) noexcept override { end({Fate::lost, error, cause}); }
   void probe() noexcept override;
@@ -72,8 +74,9 @@ class Connection final : public SidebandChannel, public Stream::Consumer, public
   Verdict defend_name(Time now);
 
   void transmit(Time now) noexcept;
-  /// For a packet with our incoming id, which has not been authenticated yet.
-  void on_packet(const DeviceState& rail, Bytes packet, const Arrival& arrival,
+  /// For a packet with our incoming id, which has not been authenticated yet. It may also take some
+  /// of the packets that have arrived `behind` it, and then removes them.
+  void on_packet(const DeviceState& rail, Bytes packet, Bytes& behind, const Arrival& arrival,
                  const Reception& reception);
   void on_icmp_error(const DeviceState& rail, const IcmpError& icmp, Time now);
   void on_port_unreachable(Time now);

@@ -102,14 +102,15 @@ void NicTransport::on_datagrams(const DeviceState& rail, const Arrival& arrival,
   for (Bytes bytes = arrival.bytes; bytes.size() >= sizeof(PacketHeader);) {
     const auto prefix = load<PacketPrefix>(bytes.data());
     if (prefix.size < sizeof(PacketHeader) || prefix.size > bytes.size()) return;
+    const Bytes packet = bytes.first(prefix.size);
+    bytes = bytes.subspan(prefix.size);
     if (is_handshake(prefix.type)) [[unlikely]] {
       if (&rail.device != device_) return;
       // If memory runs out here, the peer will repeat its packet.
-      succeeds([&] { handshaker_.on_packet(bytes.first(prefix.size), arrival, now); });
-    } else if (Connection* connection = connections_.find(connection_id_in(bytes))) {
-      connection->on_packet(rail, bytes.first(prefix.size), arrival, reception);
+      succeeds([&] { handshaker_.on_packet(packet, arrival, now); });
+    } else if (Connection* connection = connections_.find(connection_id_in(packet))) {
+      connection->on_packet(rail, packet, bytes, arrival, reception);
     }
-    bytes = bytes.subspan(prefix.size);
   }
 }
 

@@ -37,7 +37,6 @@ struct Burst {
   std::span<const iovec> parts;
   std::span<const uint16_t> ends;  // for each datagram, the index after its last part
   const Address* from = nullptr;   // an Arrival's `local`; if null, the device chooses
-  bool contiguous = false;         // each part begins where the one before it ends
   /// If this names a stream, the device may keep reading the payloads until Device::release(), as
   /// the kernel reads spliced pages. A datagram's first part is its header, and is never lent.
   Loan loan{};

@@ -42,6 +42,16 @@ class AckTracker {
     if (late || had_gap || stream.has_gap()) [[unlikely]]
       remember(head.number);
   }
+  /// Whether this data packet is the newest of all, and nothing before it needs a range.
+  bool is_up_to_date(const PacketHeader& head) const {
+    return head.number == newest_ && head.number == newest_data_ && numbers_.empty();
+  }
+  /// The stream has taken the next `count` packets after such a one, each with this payload.
+  void on_train(size_t count, size_t payload, bool marked) {
+    newest_ = newest_data_ += count;
+    unacked_weight_ += count * weight_of(payload);
+    marks_ += marked ? count : 0;
+  }
   /// Whether the sender may have a packet to repair. A gap in a `striped` stream does not show it.
   bool suspects_loss(bool striped) const { return !numbers_.empty() && (!striped || out_of_turn_); }
   /// Sets the time of the ack for the packet that on_data() has just taken.
@@ -49,8 +59,10 @@ class AckTracker {
                     Time now) {
     urgent |= head.flags & PacketHeader::kAckNow ||
               unacked_weight_ >= std::min(window / 4, kMostUnackedBytes);
-    Duration delay = kAckDelay;
-    if (head.flags & PacketHeader::kMoreFollows) {
+    Duration delay = head.flags & PacketHeader::kAckLater ? kLateAckDelay : kAckDelay;
+    if (head.flags & PacketHeader::kAwaited) {
+      delay = 0s;  // in this poll: our application may not make another for a long time
+    } else if (head.flags & PacketHeader::kMoreFollows) {
       delay = urgent
                   ? 0s
                   : std::clamp(path.base() / 16, kShortestAckDelayInBulk, kLongestAckDelayInBulk);

@@ -67,7 +67,8 @@ class DeviceState {
   bool full = false;       // a sender waits for Device::writable()
 
   // Where a burst is put together.
-  std::array<PacketHeader, kMostDatagrams> headers;
+  std::array<PacketHeader, kMostDatagrams> headers;  // of packets without a gap for theirs
+  std::array<uint16_t, kMostDatagrams> payloads;
   std::array<uint16_t, kMostDatagrams> ends;
   std::array<iovec, kMostParts> parts;
 

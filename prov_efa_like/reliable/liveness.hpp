@@ -46,11 +46,12 @@ class Liveness {
     probe_at_ = now + delay(wait);
   }
   void stop() { probe_at_ = kNever; }
-  /// Data has left. The wait for a long burst starts with its last packet.
-  void on_sent(bool long_burst, Time now) {
+  /// Data has left. The wait for a long burst, or for a `late_ack`, starts with the last packet.
+  void on_sent(bool long_burst, bool late_ack, Time now) {
+    late_ack_ = late_ack;
     if (probe_at_ == kNever) return restart(Wait::for_ack, now);
     const Time due = now + delay(Wait::for_ack);
-    probe_at_ = fruitless_ == 0 && long_burst ? due : std::min(probe_at_, due);
+    probe_at_ = fruitless_ == 0 && (long_burst || late_ack) ? due : std::min(probe_at_, due);
   }
   /// We have left this way, so its failures say nothing about the next try.
   void give_up() {
@@ -103,7 +104,8 @@ class Liveness {
   static constexpr Duration kFreshSignOfLife = 100ms;
 
   Duration delay(Wait wait) const {
-    return backoff(wait == Wait::for_ack ? fruitless_ : kBackoffForSignOfLife + unanswered_);
+    if (wait == Wait::for_sign_of_life) return backoff(kBackoffForSignOfLife + unanswered_);
+    return backoff(fruitless_) + (late_ack_ ? kLateAckDelay : 0s);
   }
 
   const Duration timeout_;
@@ -113,6 +115,7 @@ class Liveness {
   Time probe_at_ = kNever;
   Patience silence_;
   Patience stall_;
+  bool late_ack_ = false;
   uint8_t unanswered_ = 0;  // probes in a row
   uint8_t fruitless_ = 0;   // probes that were followed by no progress; it sets the backoff
   uint8_t answered_ = 0;    // probes that got a reply, since we began to wait

@@ -57,7 +57,6 @@ Burst PacketCipher::seal(const Burst& plain) {
   Burst sealed = plain;
   sealed.parts = {buffers_.parts.data(), count};
   sealed.ends = {buffers_.ends.data(), count};
-  sealed.contiguous = true;
   return sealed;
 }
 

@@ -7,10 +7,11 @@ namespace netshm::net {
 /// Numbers the packets of one subflow and hands them to the device. They all leave by emit().
 class PacketWriter {
  public:
-  /// The packets of a burst, whose headers are in DeviceState until the next burst.
+  /// The packets of a burst.
   struct Written {
     int error;  // as from Device::send
-    std::span<const PacketHeader> headers;
+    PacketNumber first_number;
+    std::span<const uint16_t> payloads;  // their sizes, valid until the next burst
   };
 
   PacketWriter(DeviceState& device_state, const Route& route, unsigned subflow)
@@ -49,24 +50,30 @@ class PacketWriter {
     size_t datagrams = 0;
     size_t parts = 0;
     uint64_t position = bytes.begin;
-    while (position < bytes.end && parts + 2 <= DeviceState::kMostParts) {
-      PacketHeader& own = room.headers[datagrams] = head;
-      own.number = next_number_++;
-      own.offset += position;
-      room.parts[parts++] = {&own, sizeof own};
+    for (bool more = true; more;) {
+      std::byte* const gap = reader.gap();
+      auto* const place = gap ? gap : reinterpret_cast<std::byte*>(&room.headers[datagrams]);
+      room.parts[parts++] = {place, sizeof head};
       const uint64_t start = position;
       const uint64_t end = std::min<uint64_t>(start + segment, bytes.end);
       while (position < end && parts < DeviceState::kMostParts) {
         position += (room.parts[parts++] = reader.next(end - position)).iov_len;
       }
-      own.size = static_cast<uint16_t>(overhead() + position - start);
+      more = position < bytes.end && parts + 2 <= DeviceState::kMostParts;
+      // Field by field: to copy a header that was just changed would stall on its narrow stores.
+      store(place, head);
+      store<uint8_t>(place + offsetof(PacketHeader, flags), head.flags | (more ? 0 : last_flags));
+      store<uint16_t>(place + offsetof(PacketHeader, size), overhead() + position - start);
+      store(place + offsetof(PacketHeader, number), next_number_++);
+      store(place + offsetof(PacketHeader, offset), head.offset + start);
+      room.payloads[datagrams] = static_cast<uint16_t>(position - start);
       room.ends[datagrams++] = static_cast<uint16_t>(parts);
     }
-    room.headers[datagrams - 1].flags |= last_flags;
+    if (position == buffer.end()) buffer.end_packet();
     Burst burst{route_.remote, head.path, overhead() + segment, std::span(room.parts).first(parts),
                 std::span(room.ends).first(datagrams)};
     if (room.device.traits().borrows && !cipher_) burst.loan = buffer.lend(room.device, position);
-    return {emit(route_, burst), {room.headers.data(), datagrams}};
+    return {emit(route_, burst), next_number_ - datagrams, {room.payloads.data(), datagrams}};
   }
 
  private:

@@ -15,7 +15,8 @@ class PathState {
   struct Feedback {
     Time arrived;  // at our host
     std::optional<Duration> ack_delay;
-    bool is_prompt = false;  // so that its time is a round trip's
+    bool is_prompt = false;    // so that its time is a round trip's
+    bool may_be_late = false;  // as we have told the peer
     size_t marks = 0;
     size_t in_flight = 0;    // bytes, before this packet came
     size_t peer_buffer = 0;  // our share of the peer's socket buffer
@@ -35,6 +36,8 @@ class PathState {
   size_t beyond_peer_buffer(Time now) const {
     return in_network() * (now - peer_behind_at_ < round_trip.smoothed() ? 1 : 2);
   }
+  /// Whether no packet has been lost lately.
+  bool is_clean(Time now) const { return now >= clean_at_; }
 
   /// The sender was idle, and has something to send again.
   void restart(Time now) {
@@ -67,6 +70,7 @@ class PathState {
     if (outcome.spurious_losses > 0)
       congestion_.on_spurious_loss(outcome.spurious_losses, outcome.oldest_spurious);
     if (outcome.lost_packets > 0) {
+      clean_at_ = now + kMemoryOfLoss;
       congestion_.on_loss(
           {outcome.lost_packets, outcome.newest_lost, outcome.newest_lost <= peer_behind_at_},
           conditions);
@@ -82,12 +86,15 @@ class PathState {
   // So much of the network's time may really be the two kernels', with the bytes already in a
   // socket.
   static constexpr Duration kTimeInKernels = 100us;
+  static constexpr Duration kMemoryOfLoss = 2s;
 
   /// Returns whether there was a sample of the network's time.
   bool sample(const Flight::Outcome& outcome, const Feedback& feedback, Time now) {
     const Flight::Packet& packet = outcome.echoed;
-    const Duration whole = now - packet.sent;
-    round_trip.sample(packet.sent, now);
+    // A delay that we have permitted is no part of the round trip.
+    const Time sent = packet.sent + (feedback.may_be_late ? feedback.ack_delay.value_or(0s) : 0s);
+    const Duration whole = now - sent;
+    round_trip.sample(sent, now);
     // Of a wait too long to be stated, we only know that the receiver was away.
     if (!feedback.ack_delay) {
       peer_behind_at_ = now;
@@ -121,6 +128,7 @@ class PathState {
   CongestionControl congestion_;
   ReorderingWindow reordering_;
   Time peer_behind_at_;
+  Time clean_at_;
   uint32_t in_network_ = 0;
   const bool stamps_arrivals_;
 };

@@ -8,32 +8,45 @@ namespace netshm::net {
 constexpr size_t kFirstBlock = kKiB;
 constexpr size_t kLaterBlocks = 16 * kKiB;
 
-void SendBuffer::append(Bytes head, Bytes copied, Bytes zero_copy) {
+void SendBuffer::append(Bytes head, Bytes copied, Bytes zero_copy, size_t segment) {
   const size_t size = head.size() + copied.size();
-  pieces_.reserve(pieces_.size() + 2);
-  if (size > room_.size()) {
+  const size_t packets = size <= segment ? 1 : size / segment + 1;
+  const size_t with_gaps = size + packets * sizeof(PacketHeader);
+  pieces_.reserve(pieces_.size() + packets + 2);
+  if (with_gaps > room_.size()) {
     Buffer block = pool_.take(
-        BufferPool::footprint(std::max(size, blocks_.empty() ? kFirstBlock : kLaterBlocks)));
+        BufferPool::footprint(std::max(with_gaps, blocks_.empty() ? kFirstBlock : kLaterBlocks)));
     blocks_.reserve(blocks_.size() + 1);
     room_ = block.bytes();
     blocks_.push().bytes = std::move(block);
   }
-  if (size > 0) {
-    copy_bytes(room_.data(), head);
-    copy_bytes(room_.data() + head.size(), copied);
-    end_ += size;
-    blocks_.back().needed_until = end_;
-    if (pieces_.empty() || pieces_.back().zero_copy ||
-        pieces_.back().data + pieces_.back().size != room_.data()) {
-      pieces_.push() = {0, room_.data(), 0, false};
-    }
-    pieces_.back().end = end_;
-    pieces_.back().size += static_cast<uint32_t>(size);
-    room_ = room_.subspan(size);
-  }
+  copy(head, segment);
+  copy(copied, segment);
+  blocks_.back().needed_until = end_;
   if (zero_copy.empty()) return;
   end_ += zero_copy.size();
-  pieces_.push() = {end_, zero_copy.data(), static_cast<uint32_t>(zero_copy.size()), true};
+  pieces_.push() = {end_, zero_copy.data(), static_cast<uint32_t>(zero_copy.size()), true, false};
+}
+
+inline void SendBuffer::copy(Bytes bytes, size_t segment) {
+  while (!bytes.empty()) {
+    const bool begins_packet = packet_room_ == 0;
+    if (begins_packet) {
+      room_ = room_.subspan(sizeof(PacketHeader));
+      packet_room_ = segment;
+    }
+    if (pieces_.empty() || pieces_.back().zero_copy ||
+        pieces_.back().data + pieces_.back().size != room_.data()) {
+      pieces_.push() = {0, room_.data(), 0, false, begins_packet};
+    }
+    const size_t size = std::min(bytes.size(), packet_room_);
+    copy_bytes(room_.data(), bytes.first(size));
+    pieces_.back().end = end_ += size;
+    pieces_.back().size += static_cast<uint32_t>(size);
+    packet_room_ -= size;
+    room_ = room_.subspan(size);
+    bytes = bytes.subspan(size);
+  }
 }
 
 Loan SendBuffer::lend(Device& device, uint64_t end) {
@@ -64,6 +77,7 @@ void SendBuffer::release_before(uint64_t position) {
     Piece& first = pieces_.front();
     const auto left = static_cast<uint32_t>(first.end - position);
     first.data += std::exchange(first.size, left) - left;
+    first.follows_gap = false;
   }
   for (; !blocks_.empty() && blocks_.front().needed_until <= position; blocks_.pop()) {
     blocks_.front().bytes = {};

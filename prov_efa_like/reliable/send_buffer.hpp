@@ -5,22 +5,29 @@
 #include "core/base/buffer.hpp"
 #include "core/base/fifo.hpp"
 #include "prov_efa_like/device/device.hpp"
+#include "prov_efa_like/reliable/packet.hpp"
 
 namespace netshm::net {
 
-/// The bytes of a stream that have not been acknowledged. Short pieces are copied end to end, which
-/// is what coalesces small messages; long ones stay where they are.
+/// The bytes of a stream that have not been acknowledged. Those that are copied follow each other,
+/// which is what coalesces small messages, but for a gap before each packet's share. With the
+/// headers in those gaps, a burst is ready for the device as it lies here.
 class SendBuffer {
  public:
   explicit SendBuffer(BufferPool& pool) : pool_(pool) {}
 
   /// It must be empty.
-  void start_at(uint64_t position) { end_ = position; }
+  void start_at(uint64_t position) {
+    end_ = position;
+    end_packet();
+  }
   uint64_t end() const { return end_; }
   bool empty() const { return pieces_.empty(); }
 
   /// Copies `head` and `copied`, and then refers to `zero_copy`. If it throws, it has done nothing.
-  void append(Bytes head, Bytes copied, Bytes zero_copy);
+  void append(Bytes head, Bytes copied, Bytes zero_copy, size_t segment);
+  /// The last byte has left, so the next begins a packet.
+  void end_packet() { packet_room_ = 0; }
   /// Copies all zero-copy bytes, so that their owner may reuse them.
   void end_zero_copy();
   void release_before(uint64_t position);
@@ -38,6 +45,8 @@ class SendBuffer {
     Reader(const SendBuffer& buffer, uint64_t position);
     /// The next contiguous bytes, at most `size`. There must be some.
     iovec next(size_t size);
+    /// The gap for a header just before the next byte, or null if there is none.
+    std::byte* gap() const;
 
    private:
     const SendBuffer& buffer_;
@@ -51,19 +60,29 @@ class SendBuffer {
     const std::byte* data;
     uint32_t size;
     bool zero_copy;
+    bool follows_gap;
   };
   struct Block {
     Buffer bytes;
     uint64_t needed_until = 0;
   };
 
+  void copy(Bytes bytes, size_t segment);
+
   BufferPool& pool_;
   Fifo<Piece> pieces_;
   Fifo<Block> blocks_;
-  MutableBytes room_;  // the rest of the last block
+  MutableBytes room_;       // the rest of the last block
+  size_t packet_room_ = 0;  // bytes that may still join the last packet
   uint64_t end_ = 0;
   boost::container::static_vector<Device*, kMostRails> borrowers_;
 };
+
+inline std::byte* SendBuffer::Reader::gap() const {
+  const Piece& piece = buffer_.pieces_[index_];
+  const bool at_gap = piece.follows_gap && piece.end - position_ == piece.size;
+  return at_gap ? const_cast<std::byte*>(piece.data) - sizeof(PacketHeader) : nullptr;
+}
 
 inline iovec SendBuffer::Reader::next(size_t size) {
   const Piece& piece = buffer_.pieces_[index_];

@@ -24,10 +24,12 @@ class Stream {
   uint64_t id() const { return bytes_.id; }
 
   /// All or nothing. With `zero_copy`, `body` is read until acked() has passed it.
-  size_t write(Bytes head, Bytes body, bool zero_copy) noexcept {
-    return bytes_.outgoing.write(head, body, zero_copy,
+  size_t write(Bytes head, Bytes body, WriteOptions options) noexcept {
+    return bytes_.outgoing.write(head, body, options, lead().path().size.segment(),
                                  backlog_limit() + lead().path().pacer.unpaced());
   }
+  /// As if the last write had been `awaited`.
+  void await_all() { bytes_.outgoing.await_all(); }
   /// Copies what is still needed of all zero-copy bodies.
   void end_zero_copy() { bytes_.outgoing.end_zero_copy(); }
   /// The stream is given up, so no device may read its bytes any longer.

@@ -17,8 +17,10 @@ class StreamSender {
     if (state_) state_->packets.forget();
   }
 
-  /// All or nothing. It takes nothing while `backlog_limit` bytes are unsent.
-  size_t write(Bytes head, Bytes body, bool zero_copy, size_t backlog_limit) noexcept {
+  /// All or nothing. It takes nothing while `backlog_limit` bytes are unsent. Packets will
+  /// probably carry `segment` bytes.
+  size_t write(Bytes head, Bytes body, WriteOptions options, size_t segment,
+               size_t backlog_limit) noexcept {
     if (state_ && (unsent() >= backlog_limit || device_state_.copies.in_use() >= kMostCopiedBytes))
       return 0;
     try {
@@ -27,7 +29,9 @@ class StreamSender {
         state_->bytes.start_at(acked_);
         state_->since = kNever;  // until on_transmit()
       }
-      state_->bytes.append(head, zero_copy ? Bytes() : body, zero_copy ? body : Bytes());
+      const bool zero_copy = options.zero_copy;
+      state_->bytes.append(head, zero_copy ? Bytes() : body, zero_copy ? body : Bytes(), segment);
+      if (options.awaited) await_all();
       return head.size() + body.size();
     } catch (const std::bad_alloc&) {
       if (state_ && state_->bytes.empty()) state_.reset();
@@ -56,6 +60,9 @@ class StreamSender {
   SendBuffer& bytes() const { return state_->bytes; }
   /// It comes and goes with the bytes, so that an idle stream holds no memory.
   Flight& first_flight() const { return state_->packets; }
+  void await_all() { awaited_ = state_->bytes.end(); }
+  /// The end of the last bytes for whose acknowledgement the application waits, or 0.
+  uint64_t awaited() const { return awaited_ > acked_ ? awaited_ : 0; }
   /// Unlike write(), the caller knows the time.
   void on_transmit(Time now) { state_->since = std::min(state_->since, now); }
   /// Those that have never left, as far as the stream's window lets them.
@@ -80,6 +87,7 @@ class StreamSender {
   uint64_t first_offset_ = 0;
   uint64_t acked_ = 0;
   uint64_t next_ = 0;
+  uint64_t awaited_ = 0;
 };
 
 }  // namespace netshm::net

@@ -30,6 +30,17 @@ std::span<const Range> read_ranges(Bytes payload, PacketNumber next,
   return {out.data(), count};
 }
 
+/// Whether the packet is the one so many places after `first` in a burst, with nothing new to say.
+bool is_in_train(const std::byte* packet, const PacketHeader& first, size_t place) {
+  constexpr size_t kNumber = offsetof(PacketHeader, number);
+  constexpr size_t kAck = offsetof(PacketHeader, ack);
+  const size_t distance = place * (first.size - sizeof first);
+  return load<uint64_t>(packet + kNumber) == first.number + place &&
+         load<uint64_t>(packet + offsetof(PacketHeader, offset)) == first.offset + distance &&
+         std::memcmp(packet, &first, kNumber) == 0 &&
+         std::memcmp(packet + kAck, &bytes_of(first)[kAck], sizeof first - kAck) == 0;
+}
+
 }  // namespace
 
 Subflow::Subflow(DeviceState& device_state, const Route& route, StreamBytes& stream, unsigned index)
@@ -111,7 +122,7 @@ bool Subflow::transmit(SubflowSender::Turn turn, Time& now) noexcept {
     return false;
   }
   acks_.on_piggybacked();
-  liveness_.on_sent(datagrams > 1, now);
+  liveness_.on_sent(datagrams > 1, sender_.expects_late_ack(), now);
   return true;
 }
 
@@ -195,12 +206,36 @@ bool Subflow::on_ack(const Acknowledgement& ack, const PathState::Feedback& feed
 
 void Subflow::on_data(const PacketHeader& head, Bytes payload, StreamReceiver::Consumer& consumer,
                       const Reception& reception) {
-  ReceiverGrants& grants = rail.grants;
   ack_path_ = head.path;
-  const bool lacks_grant =
-      grants.on_data(*this, payload.size(), head.flags & PacketHeader::kWantsGrant, reception.now);
-  rail.received_bytes += payload.size();
   acks_.on_data(head, payload, reception, stream_.incoming, consumer, stream_.pool);
+  on_payload(head, payload.size(), reception);
+}
+
+size_t Subflow::on_train(const PacketHeader& head, Bytes packets,
+                         StreamReceiver::Consumer& consumer, const Reception& reception) {
+  StreamReceiver& incoming = stream_.incoming;
+  const size_t payload = head.size - sizeof head;
+  const uint64_t start = head.offset - first_offset(head.connection) + payload;
+  if (!acks_.is_up_to_date(head) || incoming.has_gap() || incoming.received() != start) return 0;
+  size_t count = 0;
+  for (; packets.size() >= head.size && is_in_train(packets.data(), head, count + 1); ++count) {
+    // If memory is short, the usual way sees this packet again.
+    if (!incoming.accept(start + count * payload, packets.subspan(sizeof head, payload), consumer,
+                         stream_.pool, reception.now)) {
+      break;
+    }
+    packets = packets.subspan(head.size);
+  }
+  acks_.on_train(count, payload, reception.marked);
+  if (count > 0) on_payload(head, count * payload, reception);
+  return count * head.size;
+}
+
+void Subflow::on_payload(const PacketHeader& head, size_t size, const Reception& reception) {
+  ReceiverGrants& grants = rail.grants;
+  const bool lacks_grant =
+      grants.on_data(*this, size, head.flags & PacketHeader::kWantsGrant, reception.now);
+  rail.received_bytes += size;
   const bool urgent = lacks_grant || reception.marked || acks_.suspects_loss(stream_.striped);
   acks_.schedule_ack(head, grants.window(*this), urgent, path_.round_trip, reception.now);
 }

@@ -64,6 +64,10 @@ class Subflow final : ReceiverGrants::Sender {
   bool on_header(const PacketHeader& head, Bytes payload, const Reception& reception);
   void on_data(const PacketHeader& head, Bytes payload, StreamReceiver::Consumer& consumer,
                const Reception& reception);
+  /// A shortcut for the packets that have arrived behind the one with this `head`, which on_data()
+  /// has just had. It takes those that only continue it, and returns their size.
+  size_t on_train(const PacketHeader& head, Bytes packets, StreamReceiver::Consumer& consumer,
+                  const Reception& reception);
   /// No datagram above `size` gets through.
   void limit_datagrams(size_t size, Time now) { path_.size.limit(size, now); }
 
@@ -106,6 +110,7 @@ class Subflow final : ReceiverGrants::Sender {
                 const Reception& reception);
   bool on_ack(const Acknowledgement& ack, const PathState::Feedback& feedback, Time now);
   Time on_probe_reply(const PacketHeader& head, Time now);
+  void on_payload(const PacketHeader& head, size_t size, const Reception& reception);
   bool must_wait() const;
   Liveness::Wait wait() const;
   void send_probe(Time now, unsigned path);

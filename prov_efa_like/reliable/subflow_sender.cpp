@@ -78,13 +78,19 @@ size_t SubflowSender::transmit(PathState& path, PacketWriter& writer, PacketHead
     }
 
     const bool backlog = turn.more_follows || stream_.unsent() > (lost ? 0 : bytes.size());
-    head.flags = flags | (backlog ? backlog_flags : 0);
     const bool half_full = 2 * (packets.in_flight() + bytes.size()) > window;
     window_limited_ |= half_full;
     const bool again = lost != nullptr;
-    const size_t count =
-        send_burst(path, writer, head, again || half_full ? PacketHeader::kAckNow : 0, bytes, now);
+    const uint64_t awaited = stream_.awaited();
+    // A late ack delays the repair of a loss too, so a path that loses packets gets none.
+    const bool late_ack = !backlog && !again && !half_full && awaited == 0 && path.is_clean(now);
+    head.flags = flags | (backlog ? backlog_flags : 0) | (late_ack ? PacketHeader::kAckLater : 0);
+    const bool ends_wait = awaited > bytes.begin && (again || awaited <= bytes.end);
+    const uint8_t last_flags =
+        (again || half_full ? PacketHeader::kAckNow : 0) | (ends_wait ? PacketHeader::kAwaited : 0);
+    const size_t count = send_burst(path, writer, head, last_flags, bytes, now);
     if (count == 0) break;
+    expects_late_ack_ = late_ack;
     datagrams += count;
     if (again) {
       packets.next_lost(stream_.acked())->begin = bytes.end;  // `lost` may have moved
@@ -106,7 +112,8 @@ size_t SubflowSender::send_burst(PathState& path, PacketWriter& writer, const Pa
     resume_at_ = path.size.on_refused(bytes.size(), now);
     return 0;
   }
-  const auto [error, headers] = writer.send_data(head, last_flags, stream_.bytes(), bytes, segment);
+  auto [error, number, payloads] =
+      writer.send_data(head, last_flags, stream_.bytes(), bytes, segment);
   if (error == EMSGSIZE && path.size.limit(path.size.datagram() - 1, now)) {
     resume_at_ = now;
     return 0;
@@ -123,18 +130,18 @@ size_t SubflowSender::send_burst(PathState& path, PacketWriter& writer, const Pa
   }
   // After any other error they count as lost on the way.
   const Time started = now;
-  if (headers.size() > 1) now = device_state_.device.now();
+  if (payloads.size() > 1) now = device_state_.device.now();
   const auto sending_us =
       static_cast<uint16_t>(std::min<int64_t>((now - started) / 1us, UINT16_MAX));
   bytes.end = bytes.begin;
-  for (const PacketHeader& packet : headers) {
-    const uint64_t start = std::exchange(bytes.end, bytes.end + packet.size - writer.overhead());
-    flight().sent(packet.number, {start, bytes.end}, started, sending_us);
+  for (const size_t size : payloads) {
+    const uint64_t start = std::exchange(bytes.end, bytes.end + size);
+    flight().sent(number++, {start, bytes.end}, started, sending_us);
   }
   device_state_.sent_bytes += bytes.size();
   path.pacer.on_sent(bytes.size(), path.pacing_rate(), now);
   path.size.on_sent(now);
-  return headers.size();
+  return payloads.size();
 }
 
 bool SubflowSender::on_window(const PacketHeader& head) {
@@ -149,6 +156,7 @@ SubflowSender::Progress SubflowSender::on_ack(PathState& path, const Acknowledge
   Flight& packets = flight();
   feedback.in_flight = packets.in_flight();
   feedback.peer_buffer = peer_window_;
+  feedback.may_be_late = expects_late_ack_;
   const Flight::Outcome outcome = packets.on_ack(ack, path.loss_threshold(), now);
   path.learn(outcome, feedback, now);
   const bool advanced = ack.before > acked_;

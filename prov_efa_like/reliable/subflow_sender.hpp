@@ -42,6 +42,9 @@ class SubflowSender {
   /// call.
   size_t transmit(PathState& path, PacketWriter& writer, PacketHeader head, Turn turn, Time& now);
 
+  /// Whether the last burst has told the peer that its ack may be late.
+  bool expects_late_ack() const { return expects_late_ack_; }
+
   /// Takes the receiver's window from its newest packet. Returns whether we may now send more.
   bool on_window(const PacketHeader& head);
   /// Packets count as arrived only by this subflow's own acks, or it would get no round trips.
@@ -76,6 +79,7 @@ class SubflowSender {
   bool peer_is_crowded_ = false;
   bool window_limited_ = false;
   bool resting_ = true;
+  bool expects_late_ack_ = false;
 };
 
 }  // namespace netshm::net

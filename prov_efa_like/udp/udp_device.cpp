@@ -19,8 +19,25 @@ constexpr size_t kMostSegments = 64;
 constexpr size_t kSparePorts = 3;
 constexpr int kWideRange = 1024;  // of ports
 constexpr size_t kMostLocalAddresses = 1024;
-// Datagrams up to this size are gathered here: the kernel is slower at copying many short parts.
+// The kernel is slow at copying many short parts. So a burst that lies in more than so many runs of
+// memory is gathered here, unless its datagrams are long.
+constexpr size_t kMostRuns = 8;
 constexpr size_t kLongestGathered = 4096;
+
+/// Returns how many of `runs` the parts have become, or 0 if they need more.
+size_t join_adjacent(std::span<const iovec> parts, std::span<iovec> runs) {
+  size_t count = 0;
+  const std::byte* end = nullptr;
+  for (const iovec& part : parts) {
+    if (part.iov_base != end) {
+      if (count == runs.size()) return 0;
+      runs[count++] = {part.iov_base, 0};
+    }
+    runs[count - 1].iov_len += part.iov_len;
+    end = static_cast<const std::byte*>(part.iov_base) + part.iov_len;
+  }
+  return count;
+}
 
 /// The data path calls the kernel directly. libc's wrappers are cancellation points, which costs
 /// two atomic operations a call, and could end a thread that holds the context's lock. Returns 0 or
@@ -81,7 +98,7 @@ UdpDevice::UdpDevice(const Address& wish, size_t mtu, const Settings& settings,
       spares_(spares),
       overhead_(ip::family_of(wish) == AF_INET ? 28 : 48),
       segments_(settings.offload && udp::set_option(socket_, SOL_UDP, UDP_SEGMENT, 0)),
-      memory_(std::make_unique_for_overwrite<std::byte[]>((kBatch + 1) * kLongestArrival)) {
+      memory_(std::make_unique_for_overwrite<Buffer[]>(kBatch + 1)) {
   const bool v4 = ip::family_of(wish) == AF_INET;
   ip::SocketAddress bound;
   socklen_t size = sizeof bound;
@@ -105,7 +122,7 @@ UdpDevice::UdpDevice(const Address& wish, size_t mtu, const Settings& settings,
   if (wildcard)
     udp::set_option(socket_, v4 ? IPPROTO_IP : IPPROTO_IPV6, v4 ? IP_PKTINFO : IPV6_RECVPKTINFO, 1);
   for (size_t i = 0; i < kBatch; ++i) {
-    buffers_[i] = {&memory_[i * kLongestArrival], kLongestArrival};
+    buffers_[i] = {buffer(i), kLongestArrival};
     messages_[i].msg_hdr.msg_name = &sources_[i];
     messages_[i].msg_hdr.msg_namelen = static_cast<socklen_t>(address_.size());
     messages_[i].msg_hdr.msg_iov = &buffers_[i];
@@ -141,15 +158,16 @@ int UdpDevice::send_once(int fd, const Burst& burst) {
   const size_t first_size = size_of(burst.parts.first(burst.ends[0]));
   details_.on_send(first_size);
   const bool names_source = burst.from && fd == socket_.get();
-  iovec gathered{};
-  if (first_size <= kLongestGathered || burst.contiguous) {
-    std::byte* const room = &memory_[kBatch * kLongestArrival];
-    gathered = burst.contiguous ? iovec{parts->iov_base, size_of(burst.parts)}
-                                : iovec{room, gather(burst.parts, room).size()};
-    if (burst.ends.size() == 1 && !names_source)
-      return call(SYS_sendto, fd, gathered.iov_base, gathered.iov_len, 0, &to, to_size);
-    whole = {&to, to_size, &gathered, 1};
+  std::array<iovec, kMostRuns> runs;
+  size_t count =
+      join_adjacent(burst.parts, burst.ends.size() == 1 ? std::span(runs).first(1) : runs);
+  if (count == 0 && first_size <= kLongestGathered) {
+    std::byte* const room = buffer(kBatch);
+    runs[count++] = {room, gather(burst.parts, room).size()};
   }
+  if (count == 1 && burst.ends.size() == 1 && !names_source)
+    return call(SYS_sendto, fd, runs[0].iov_base, runs[0].iov_len, 0, &to, to_size);
+  if (count > 0) whole = {&to, to_size, runs.data(), count};
   SendOptions options;
   if (names_source) options.add_source(*burst.from);
   whole = options.on(whole);
@@ -245,7 +263,7 @@ int UdpDevice::fill_buffers() {
     return static_cast<int>(syscall(SYS_recvmmsg, fd, messages_.data(), kBatch, 0, nullptr));
   msghdr& message = messages_[0].msg_hdr;
   const bool plain = !details_.wanted() && !traits_.wildcard;
-  const ssize_t size = plain ? syscall(SYS_recvfrom, fd, memory_.get(), kLongestArrival, 0,
+  const ssize_t size = plain ? syscall(SYS_recvfrom, fd, buffer(0), kLongestArrival, 0,
                                        message.msg_name, &message.msg_namelen)
                              : syscall(SYS_recvmsg, fd, &message, 0);
   if (plain && size >= 0) messages_[0].msg_hdr.msg_controllen = 0;
@@ -288,7 +306,7 @@ std::optional<IcmpError> UdpDevice::take_icmp_error() {
       const auto report = load<sock_extended_err>(CMSG_DATA(header));
       return IcmpError{static_cast<int>(report.ee_errno),
                        report.ee_info - std::min<size_t>(report.ee_info, overhead_),
-                       bytes_at(memory_.get(), size)};
+                       bytes_at(buffer(0), size)};
     }
   }
   return {};

@@ -74,6 +74,13 @@ class UdpDevice final : public Device {
         bytes;
   };
 
+  /// The kernel copies with `rep movsb`. On some processors that is several times slower if the
+  /// target's offset in its page is just above the source's, as malloc's 16 bytes would make it.
+  struct alignas(4096) Buffer {
+    std::array<std::byte, kLongestArrival> bytes;
+  };
+
+  std::byte* buffer(size_t index) const { return memory_[index].bytes.data(); }
   int fill_buffers();
   int send_once(int fd, const Burst& burst);
   bool await_room(int fd) noexcept;
@@ -92,7 +99,7 @@ class UdpDevice final : public Device {
   std::deque<Address> local_addresses_;  // the others at which a wildcard has received
 
   // A buffer for each arrival of a batch, then one to gather in. Untouched pages cost nothing.
-  const std::unique_ptr<std::byte[]> memory_;
+  const std::unique_ptr<Buffer[]> memory_;
   std::array<iovec, kBatch> buffers_;
   std::array<Control, kBatch> controls_;
   std::array<sockaddr_in6, kBatch> sources_{};

@@ -66,6 +66,8 @@ class ScriptedPath final : public Transport, public Channel {
     return sizeof head + body.size() <= room && write(bytes_of(head), body, {.awaited = awaited});
   }
   void flush(Flush when) noexcept override { flushed_as = when; }
+  size_t unsent() const noexcept override { return unsent_bytes; }
+  void ask_for_acknowledgement() noexcept override { ++asked_for_acknowledgement; }
   void end_zero_copy() override {
     if (lacks_memory) throw std::bad_alloc();
   }
@@ -84,6 +86,8 @@ class ScriptedPath final : public Transport, public Channel {
   TransportHost* host = nullptr;
   std::function<void()> event;  // for the next poll
   size_t room = SIZE_MAX;
+  size_t unsent_bytes = 0;
+  int asked_for_acknowledgement = 0;
   bool lacks_memory = false;
   std::string written;
   WriteOptions options;  // of the last write
@@ -110,15 +114,16 @@ class ScriptedPeer {
     if (credit != Credit{}) grant(credit);
   }
   ~ScriptedPeer() {
+    if (!path.session) return;
     in_poll([&](TransportHost& host) { host.closed(path, Fate::departed, FI_ECONNRESET, ""); });
   }
 
   // What the application does.
 
-  int send(std::string_view payload, uint64_t tag, uint64_t flags = 0) {
+  int send(std::string_view payload, uint64_t tag, uint64_t flags = 0, void* context = nullptr) {
     const iovec part{const_cast<char*>(payload.data()), payload.size()};
     return rig.ctx.submit({.kind = Kind::tagged,
-                           .completion = {nullptr, flags},
+                           .completion = {context, flags},
                            .address = 0,
                            .data = {&part, 1},
                            .tag = tag});
@@ -154,6 +159,10 @@ class ScriptedPeer {
     if (path.traits.completes_on_write) return;
     in_poll([&](TransportHost& host) { host.acknowledged(path, path.written.size()); });
   }
+  void lose() {
+    in_poll(
+        [&](TransportHost& host) { host.closed(path, Fate::lost, FI_ETIMEDOUT, "it is silent"); });
+  }
 
   // What the test expects.
 
@@ -182,9 +191,11 @@ class ScriptedPeer {
     return errors;
   }
 
+  Time now = Clock::now();  // the context's, which only a test moves
+
  private:
   const shm::NameFormat format_;
-  SimulatedThread thread_{Clock::now};
+  SimulatedThread thread_{[this] { return now; }};
   size_t read_ = 0;
 
  public:

@@ -79,7 +79,8 @@ TEST(SendBuffer, ReadsBackWhatWasCopiedOrLeftInPlace) {
       const MutableBytes head(&source[buffer.end()], 1 + dice.size_up_to(100));
       const MutableBytes copied(&*head.end(), dice.size_up_to(20000));
       const Bytes zero_copy(&*copied.end(), dice.one_in(2) ? dice.size_up_to(20000) : 0);
-      buffer.append(head, copied, zero_copy);
+      buffer.append(head, copied, zero_copy, 100 + dice.below(3000));
+      if (dice.one_in(2)) buffer.end_packet();
       std::memset(head.data(), 0, head.size() + copied.size());
       if (dice.one_in(8)) {
         buffer.end_zero_copy();
@@ -90,6 +91,7 @@ TEST(SendBuffer, ReadsBackWhatWasCopiedOrLeftInPlace) {
 
       uint64_t position = released + dice.below(buffer.end() - released + 1);
       for (SendBuffer::Reader reader(buffer, position); position < buffer.end();) {
+        if (std::byte* gap = reader.gap()) std::memset(gap, 0, sizeof(PacketHeader));
         const iovec part = reader.next(1 + dice.below(9000));
         ASSERT_TRUE(same_bytes(bytes_at(part.iov_base, part.iov_len),
                                Bytes(stream).subspan(position, part.iov_len)));
@@ -99,6 +101,27 @@ TEST(SendBuffer, ReadsBackWhatWasCopiedOrLeftInPlace) {
     buffer.release_before(buffer.end());
     EXPECT_TRUE(buffer.empty());
     EXPECT_EQ(pool.in_use(), 0);
+  }
+}
+
+TEST(SendBuffer, KeepsCopiesAsPacketsThatLackOnlyTheirHeaders) {
+  constexpr size_t kSegment = 1000;
+  BufferPool pool;
+  SendBuffer buffer(pool);
+  const std::vector<std::byte> message(2500);
+  for (int i = 0; i < 2; ++i) {
+    const uint64_t start = buffer.end();
+    buffer.append(Bytes(message).first(24), message, {}, kSegment);
+    buffer.end_packet();
+    SendBuffer::Reader reader(buffer, start);
+    std::byte* next = reader.gap();
+    for (const size_t size : {1000, 1000, 524}) {
+      ASSERT_TRUE(next && reader.gap() == next);
+      const iovec part = reader.next(kSegment);
+      EXPECT_EQ(part.iov_base, next + sizeof(PacketHeader));
+      EXPECT_EQ(part.iov_len, size);
+      next += sizeof(PacketHeader) + size;
+    }
   }
 }
 

@@ -90,7 +90,7 @@ class StreamEnd final : public Device, public Stream::Consumer {
 class StalledConsumer : public testing::Test {
  protected:
   StalledConsumer() {
-    sender_.stream.write({}, std::vector<std::byte>(1500), false);
+    sender_.stream.write({}, std::vector<std::byte>(1500), {});
     sender_.stream.transmit(now_);
     std::swap(sender_.sent.at(0), sender_.sent.at(1));
     receiver_.room = 1200;
@@ -128,7 +128,7 @@ TEST_F(StalledConsumer, TheSenderGivesUpInTimeIfItNeverRecovers) {
 class BorrowingDevice : public testing::Test {
  protected:
   BorrowingDevice() {
-    sender_.stream.write({}, buffer_, true);
+    sender_.stream.write({}, buffer_, {.zero_copy = true});
     sender_.stream.transmit(now_);
   }
 

@@ -33,8 +33,8 @@ void Ledger::submit(size_t from, size_t to, Duration lateness) {
       dice.pick({Type::send, Type::send, Type::send, Type::write, Type::read, Type::fetch_add});
   const size_t size = dice.one_in(8) ? largest_size_ : dice.size_up_to(largest_size_);
   Operation& op = add(type, from, to, type == Type::fetch_add ? sizeof counter_ : size);
-  op.flags = dice.pick<uint64_t>(
-      {0, 0, 0, FI_INJECT_COMPLETE, FI_DELIVERY_COMPLETE, FI_MATCH_COMPLETE, FI_FENCE});
+  op.flags = dice.pick<uint64_t>({0, 0, 0, FI_INJECT_COMPLETE, FI_TRANSMIT_COMPLETE,
+                                  FI_DELIVERY_COMPLETE, FI_MATCH_COMPLETE, FI_FENCE});
   if (type != Type::read && size <= kLargestInject && dice.one_in(4)) op.flags |= FI_INJECT;
   if (type == Type::send || type == Type::write) copy_bytes(op.buffer.get(), content_of(op));
   if (type == Type::write || type == Type::read) {
@@ -120,6 +120,7 @@ void Ledger::post_receive(size_t from, size_t to, bool directed) {
 }
 
 void Ledger::complete(const Completion& entry, const Failure* failure) {
+  if (!entry.context) return note_loss(failure);
   Operation& op = *static_cast<Operation*>(entry.context);
   require(!op.ended, op, "completed twice");
   if (std::exchange(op.ended, true)) return;
@@ -137,6 +138,15 @@ void Ledger::complete(const Completion& entry, const Failure* failure) {
   }
   if (op.buffer && op.type != Type::receive) std::memset(op.buffer.get(), 0, op.size);
   op.buffer.reset();
+}
+
+void Ledger::note_loss(const Failure* failure) {
+  insist(failure != nullptr, "a success without a context");
+  const std::string_view cause = failure->text();
+  if (!cause.starts_with("peer ")) return;  // its own node is being destroyed
+  for (size_t peer = 0; peer < world_.size(); ++peer)
+    losses_[peer] += cause.starts_with("peer " + world_.name_of(peer));
+  if (errors_++ == 0) first_error_ = text("a send that had completed: {}", cause);
 }
 
 void Ledger::check_success(Operation& op, const Completion& entry) {
@@ -165,6 +175,7 @@ void Ledger::check_success(Operation& op, const Completion& entry) {
 void Ledger::note_death(size_t node) {
   for (Operation& op : operations_) {
     op.peer_died |= op.peer == node;
+    op.owner_died |= op.owner == node;
     if (op.owner == node && !op.ended) op.orphaned = true;
   }
 }
@@ -208,7 +219,9 @@ std::string Ledger::close(bool errors_allowed) {
     // FI_INJECT_COMPLETE promises only that the buffer is free.
     if (op.type == Type::send && op.error == 0 && !op.peer_died &&
         !(errors_allowed && op.flags & FI_INJECT_COMPLETE)) {
-      require(op.received, op, "succeeded, and never arrived");
+      const bool may_be_lost = !op.received && (op.flags & ~FI_INJECT) == 0;
+      require(op.received || (may_be_lost && (op.owner_died || losses_[op.peer]-- > 0)), op,
+              "succeeded, and never arrived");
     }
     atomics += op.type == Type::fetch_add && op.error != FI_EAGAIN;
   }

@@ -8,7 +8,7 @@ namespace netshm::test {
 
 /// Starts random operations in a world, and holds each to the promise: it completes exactly once,
 /// with success or with an error that names the peer, and its data arrives intact, once and in
-/// order.
+/// order. A send that has completed early and is lost has an error entry besides.
 class Ledger {
  public:
   Ledger(World& world, size_t largest_size);
@@ -46,6 +46,7 @@ class Ledger {
     int error = 0;
     bool orphaned = false;   // its owner died
     bool peer_died = false;  // since it began
+    bool owner_died = false;
     bool received = false;
     size_t message = SIZE_MAX;  // that a receive got
   };
@@ -54,6 +55,7 @@ class Ledger {
   int start(Operation& op);
   Bytes content_of(const Operation& op) const;
   void check_success(Operation& op, const Completion& entry);
+  void note_loss(const Failure* failure);
   void require(bool condition, const Operation& op, std::string_view breach);
 
   World& world_;
@@ -62,6 +64,7 @@ class Ledger {
   size_t open_requests_ = 0;
   size_t retries_ = 0;
   size_t errors_ = 0;
+  std::map<size_t, size_t> losses_;  // error entries of sends that had completed, by their peers
   std::string first_error_;
   std::string breach_;
   uint64_t counter_ = 0;  // that all atomics add 1 to

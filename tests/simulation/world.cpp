@@ -82,10 +82,17 @@ class SimulatedDevice final : public net::Device {
   std::span<const net::Arrival> receive() override {
     taken_.clear();
     views_.clear();
-    for (; !unplugged && !inbox_.empty() && taken_.size() < kDatagramsPerPoll; inbox_.pop_front()) {
+    for (size_t count = 0; !unplugged && !inbox_.empty() && count < kDatagramsPerPoll;
+         inbox_.pop_front(), ++count) {
       Waiting& first = inbox_.front();
       room_ += first.bytes.size() + kKernelOverhead;
       work += time_on_link(first.bytes.size(), process_mbit_);
+      if (!taken_.empty() && is_same_burst(taken_.back(), first)) {
+        // As receive offload does.
+        std::ranges::copy(first.bytes, std::back_inserter(taken_.back().bytes));
+        views_.back().bytes = taken_.back().bytes;
+        continue;
+      }
       const Waiting& taken = taken_.emplace_back(std::move(first));
       const Duration waited = traits_.stamps_arrivals ? now() - taken.since : 0s;
       views_.push_back({taken.bytes, waited, taken.marked, taken.source.bytes()});
@@ -119,6 +126,18 @@ class SimulatedDevice final : public net::Device {
     bool marked;
     Address source;
   };
+
+  /// Forged datagrams, whose lengths may be wrong, stay apart.
+  static bool is_same_burst(const Waiting& earlier, const Waiting& next) {
+    const auto is_data = [&](const Datagram& bytes) {
+      if (bytes.size() < sizeof(net::PacketHeader)) return false;
+      const auto prefix = load<net::PacketPrefix>(bytes.data());
+      return prefix.type == net::PacketType::data && prefix.size == next.bytes.size();
+    };
+    return is_data(earlier.bytes) && is_data(next.bytes) &&
+           earlier.bytes.size() % next.bytes.size() == 0 && next.since - earlier.since < 5us &&
+           earlier.marked == next.marked && earlier.source == next.source;
+  }
 
   World& world_;
   const size_t index_;

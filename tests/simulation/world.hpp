@@ -144,6 +144,7 @@ class World {
   static unsigned network_of(const Address& address);
   std::string name_of(size_t index) const { return format_.to_text(address_of(index)); }
 
+  size_t size() const { return nodes_.size(); }
   Time now() const { return now_; }
   void after(Duration delay, std::function<void()> action);
   /// Returns false if `patience` ran out first.

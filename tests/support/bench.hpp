@@ -61,11 +61,12 @@ class Rig {
     const iovec part{buffer.data(), buffer.size()};
     return ctx.receives().post(Kind::tagged, {&part, 1}, source, tag, 0, {context});
   }
-  /// A tagged send.
-  int send(fi_addr_t to, Bytes bytes, uint64_t tag, void* context = nullptr) {
+  /// A tagged send. Its completion tells that it has arrived, unless another `level` is given.
+  int send(fi_addr_t to, Bytes bytes, uint64_t tag, void* context = nullptr,
+           uint64_t level = FI_TRANSMIT_COMPLETE) {
     const iovec part{const_cast<std::byte*>(bytes.data()), bytes.size()};
     return ctx.submit({.kind = Kind::tagged,
-                       .completion = {context},
+                       .completion = {context, level},
                        .address = to,
                        .data = {&part, 1},
                        .tag = tag});

@@ -79,12 +79,20 @@ Lane::Error Lane::echo(size_t size, bool from_anybody) {
     port_.post_receive(watch, kNeverSent, address());
     pending.insert(&watch);
   }
-  constexpr std::array<uint64_t, 3> kLevels{0, FI_DELIVERY_COMPLETE, FI_MATCH_COMPLETE};
-  post_flagged_send(port_, address(), out, tag, kLevels[random_() % kLevels.size()]);
+  constexpr std::array<uint64_t, 4> kLevels{0, FI_TRANSMIT_COMPLETE, FI_DELIVERY_COMPLETE,
+                                            FI_MATCH_COMPLETE};
+  const uint64_t level = kLevels[random_() % kLevels.size()];
+  post_flagged_send(port_, address(), out, tag, level);
 
   Error error;
   for (bool cancelled = false; !pending.empty();) {
-    const Completion done = port_.await(pending);
+    const Completion done = await(pending);
+    if (!done.op_context) {
+      // The lost send may be ours. If it is not, a later call drops the second echo.
+      if (level == 0 && !cancelled && pending.insert(&out).second)
+        post_flagged_send(port_, address(), out, tag, FI_TRANSMIT_COMPLETE);
+      continue;
+    }
     pending.erase(done.op_context);
     const bool arrived = done.err == 0 && done.op_context == &in_;
     if (arrived && (!holds_pattern({in_.data(), done.len}, done.tag) ||
@@ -128,8 +136,17 @@ Lane::Error Lane::increment() {
   return {};
 }
 
+Completion Lane::await(const std::set<const void*>& contexts) {
+  Completion done = port_.await(contexts, losses_);
+  const auto was_killed = [](const Stage::Server& server) { return server.life > 1; };
+  if (!done.op_context && std::ranges::none_of(stage_.servers, was_killed))
+    throw Failure(numbered("a send was lost without a cause in lane", id_));
+  return done;
+}
+
 Lane::Error Lane::finish(const Bytes& operation) {
-  const Completion done = port_.await({&operation});
+  Completion done{};
+  while (!done.op_context) done = await({&operation});
   return done.err == 0 ? Error() : done;
 }
 

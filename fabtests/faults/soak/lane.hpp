@@ -34,6 +34,7 @@ class Lane {
   Error echo(size_t size, bool from_anybody);
   Error write_and_read(size_t size);
   Error increment();
+  Completion await(const std::set<const void*>& contexts);
   Error finish(const Bytes& operation);
   void judge(const Completion& error);
 
@@ -44,6 +45,7 @@ class Lane {
   Stage& stage_;
   const size_t id_;
   Port& port_;
+  size_t losses_ = 0;  // of the port, that we have heard of
   const std::vector<size_t> servers_;
   std::mt19937 random_;
   std::array<Acquaintance, kServers> known_;

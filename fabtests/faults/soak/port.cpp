@@ -4,6 +4,10 @@
 
 namespace fabtest::soak {
 
+static bool is_loss(const Completion& completion) {
+  return completion.err != 0 && !completion.op_context;
+}
+
 std::optional<Completion> sleep_in_sread(Cq& cq) {
   fi_cq_tagged_entry entry{};
   fi_addr_t source = FI_ADDR_NOTAVAIL;
@@ -30,8 +34,12 @@ void Port::reap() {
     const std::optional<Completion> completion = sleep_in_sread(cq);
     if (!completion) continue;
     const std::lock_guard guard(mutex_);
-    EXPECT_TRUE(completions_.emplace(completion->op_context, *completion).second)
-        << "an operation completed twice";
+    if (is_loss(*completion)) {
+      ++losses_;
+    } else {
+      EXPECT_TRUE(completions_.emplace(completion->op_context, *completion).second)
+          << "an operation completed twice";
+    }
     reaped_.notify_all();
   }
 }
@@ -43,16 +51,18 @@ void Port::sleep_in_poll() {
   if (fi_trywait(domain.fabric, &queue, 1) == 0) poll(&wait_object, 1, -1);
 }
 
-Completion Port::await(const std::set<const void*>& contexts) {
+Completion Port::await(const std::set<const void*>& contexts, size_t& losses) {
   if (style_ != Style::kReaper) {
     Completion completion = next();
-    if (!contexts.contains(completion.op_context)) throw Failure("an operation completed twice");
+    if (!is_loss(completion) && !contexts.contains(completion.op_context))
+      throw Failure("an operation completed twice");
     return completion;
   }
   for (std::unique_lock guard(mutex_);; reaped_.wait(guard)) {
     for (const void* context : contexts) {
       if (const auto found = completions_.extract(context)) return found.mapped();
     }
+    if (std::exchange(losses, losses_) != losses_) return {};
   }
 }
 

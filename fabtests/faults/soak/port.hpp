@@ -26,8 +26,9 @@ class Port : public Endpoint {
   Port(const Config& config, Style style);
   ~Port();
 
-  // The next completion of any of these operations.
-  Completion await(const std::set<const void*>& contexts);
+  // The next completion of any of these operations. If a send that had completed was lost, and so
+  // there are more such `losses` than the caller knows of, it gets an entry without a context.
+  Completion await(const std::set<const void*>& contexts, size_t& losses);
 
   std::array<fi_addr_t, kServers> servers{};
 
@@ -40,6 +41,7 @@ class Port : public Endpoint {
   std::mutex mutex_;
   std::condition_variable reaped_;
   std::map<const void*, Completion> completions_;
+  size_t losses_ = 0;
   std::atomic<bool> closing_;
   std::thread reaper_;
 };
