@@ -384,6 +384,12 @@ END
   prints '^seconds +[0-9.]+ +[0-9.]+ +[0-9.]+$'
   prints 'netshm carried [0-9.]+ .*B over the NIC'
 
+  echo "took 4 s" >input
+  exits 0 netshm compare -r 2 -f json --figure 'took (\d) s$' sh -c './job >/dev/null; cat' <input
+  holds '.figure | .with.rounds + .without.rounds == [4, 4, 4, 4]'
+  exits 2 netshm compare ./job < <(echo piped)
+  complains 'is a pipe'
+
   exits 3 netshm compare true
   complains 'did not use netshm'
   exits 3 netshm compare netshm bench "${BRIEF[@]}" -t addresses --count 10

@@ -6,6 +6,7 @@
 
 #include "tools/bench/sample.hpp"
 #include "tools/compare/job.hpp"
+#include "tools/run/forwarding.hpp"
 #include "tools/support/fabric.hpp"
 #include "tools/support/text.hpp"
 
@@ -30,25 +31,30 @@ struct Comparison {
 };
 
 /// The job in the user's environment, less what leads to netshm, and with the `settings`.
-Launch without_netshm(const Command& command, const std::vector<std::string>& settings) {
-  Launch launch(command);
+Launch without_netshm(Command command, const std::vector<std::string>& settings) {
+  const Launch original({});
   std::vector<std::string> folders = split(environment("FI_PROVIDER_PATH"), ':');
-  const size_t ours = std::erase_if(folders, [](const std::string& folder) {
+  std::erase_if(folders, [](const std::string& folder) {
     return std::ranges::any_of(kAllPlugins,
                                [&](auto& each) { return holds_plugins(folder, each); });
   });
-  if (ours > 0) {
-    launch.variables["FI_PROVIDER_PATH"] = fmt::to_string(fmt::join(folders, ":"));
-    if (folders.empty()) launch.variables.erase("FI_PROVIDER_PATH");
-  }
-  const std::string provider = environment("FI_PROVIDER");
-  if (provider.starts_with("net")) launch.variables.erase("FI_PROVIDER");
+  setenv("FI_PROVIDER_PATH", fmt::to_string(fmt::join(folders, ":")).c_str(), 1);
+  if (folders.empty()) unsetenv("FI_PROVIDER_PATH");
+  if (environment("FI_PROVIDER").starts_with("net")) unsetenv("FI_PROVIDER");
+
+  std::set<std::string> names;
   for (const std::string& setting : settings) {
     const size_t equals = setting.find('=');
     if (equals == 0 || equals == std::string::npos)
       throw UsageError(fmt::format("--without takes NAME=VALUE, not '{}'", setting));
-    launch.variables[setting.substr(0, equals)] = setting.substr(equals + 1);
+    const std::string name = setting.substr(0, equals);
+    setenv(name.c_str(), &setting[equals + 1], 1);
+    names.insert(name);
   }
+  for (const std::string& name : variables_starting_with("FI_")) names.insert(name);
+  forward_variables(names, command);
+  Launch launch(command);
+  original.adopt_variables();
   return launch;
 }
 
@@ -90,6 +96,8 @@ Comparison measure(const CompareOptions& options) {
       if (!options.quiet) fmt::print(stderr, "{}: {:.3f} s\n", name, result.time.count());
       return result;
     } catch (const Unavailable&) {
+      throw;
+    } catch (const UsageError&) {
       throw;
     } catch (const std::runtime_error& error) {
       throw std::runtime_error(name + ": " + error.what());

@@ -2,12 +2,17 @@
 
 #include <fcntl.h>
 #include <fmt/format.h>
+#include <sys/ioctl.h>
+#include <sys/prctl.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <cmath>
+#include <csignal>
 #include <deque>
 #include <fstream>
 
+#include "tools/support/error.hpp"
 #include "tools/support/text.hpp"
 
 namespace netshm::tool {
@@ -39,6 +44,24 @@ class Capture {
  private:
   Fd file_;
 };
+
+bool input_is(mode_t type) {
+  struct stat input {};
+  return fstat(STDIN_FILENO, &input) == 0 && (input.st_mode & S_IFMT) == type;
+}
+
+/// Every run must get the same input, so a terminal gives it none.
+Fd open_input() {
+  const char* path = input_is(S_IFREG) ? "/dev/stdin" : "/dev/null";
+  return {open(path, O_RDONLY | O_CLOEXEC), path};
+}
+
+/// A pipe that nobody writes to is usual under ssh and batch systems, and does no harm.
+void refuse_piped_input() {
+  int waiting = 0;
+  if (input_is(S_IFIFO) && ioctl(STDIN_FILENO, FIONREAD, &waiting) == 0 && waiting > 0)
+    throw UsageError("the job's input is a pipe, which only one run could read; put it in a file");
+}
 
 /// Returns whether the line is one of FI_NET_STATS.
 bool add_statistics(const std::string& line, Traffic& traffic) {
@@ -73,6 +96,11 @@ Launch::Launch(Command words) : command(std::move(words)) {
     variables[name] = environment(name.c_str());
 }
 
+void Launch::adopt_variables() const {
+  clearenv();
+  for (const auto& [name, value] : variables) setenv(name.c_str(), value.c_str(), 1);
+}
+
 void ask_for_statistics() {
   setenv("FI_NET_STATS", "1", 1);
   if (environment("FI_LOG_LEVEL").empty()) setenv("FI_LOG_LEVEL", "warn", 1);
@@ -81,19 +109,21 @@ void ask_for_statistics() {
 }
 
 JobResult run_job(const Launch& launch, const std::optional<std::regex>& figure, Seconds timeout) {
+  refuse_piped_input();
   const Capture errors;
   const Capture output;
   const auto start = Clock::now();
   Child job([&]() -> int {
-    dup2(Fd(open("/dev/null", O_RDONLY), "/dev/null").get(), STDIN_FILENO);
+    prctl(PR_SET_PDEATHSIG, SIGTERM);  // a launcher must get to end its ranks
+    dup2(open_input().get(), STDIN_FILENO);
     output.replace(STDOUT_FILENO);
     errors.replace(STDERR_FILENO);
-    clearenv();
-    for (const auto& [name, value] : launch.variables) setenv(name.c_str(), value.c_str(), 1);
+    launch.adopt_variables();
     execute(launch.command);
   });
   const bool ended = job.wait(after(timeout));
   JobResult result{.time = Clock::now() - start};
+  refuse_piped_input();  // its writer may have been slow
 
   std::optional<std::string> matched;
   std::string last_words;

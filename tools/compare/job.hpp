@@ -14,6 +14,8 @@ namespace netshm::tool {
 struct Launch {
   /// With this process's environment as it is now.
   explicit Launch(Command words);
+  /// Makes that environment this process's.
+  void adopt_variables() const;
 
   Command command;
   std::map<std::string, std::string> variables;
@@ -38,7 +40,8 @@ struct JobResult {
 void ask_for_statistics();
 
 /// The `figure` is the first group of the pattern's last match, or without a group all of that
-/// match. Throws, with the end of the job's output, if the job fails or gives no figure.
+/// match. If stdin is a file, each run reads all of it. Throws, with the end of the job's output,
+/// if the job fails or gives no figure.
 JobResult run_job(const Launch& launch, const std::optional<std::regex>& figure, Seconds timeout);
 
 }  // namespace netshm::tool
