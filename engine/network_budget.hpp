@@ -18,7 +18,7 @@ class NetworkBudget {
  public:
   static constexpr int kSilencePerPause = 8;
   static constexpr Duration kLongestPause = 50us;
-  /// However busy the local path is, and however slow the caller, the network is polled this often.
+  /// No more polls than this leave the network out without a look at a clock.
   static constexpr uint32_t kMostPollsSkipped = 32;
 
   /// The fast path: whether this poll is so early in a pause that the clock need not be read.

@@ -13,6 +13,8 @@ constexpr Duration kLockPatience = 5ms;
 // an ordinary exit the holder may only be waiting for a core, so we try for longer.
 constexpr unsigned kMostFailedExitsInHandler = 20;
 constexpr unsigned kMostFailedExits = 200;
+// To read the clock in each poll that has brought a message would add to its latency.
+constexpr unsigned kFruitfulPollsPerLook = 8;
 constexpr int kNoEvent = -1;
 
 bool waits_on(const std::vector<Transport*>& transports, int fd) {
@@ -99,14 +101,19 @@ uint64_t ProgressHandler::local_messages() const {
   return sum;
 }
 
+void ProgressHandler::postpone_tick(Time now) {
+  policy_.postpone_tick(now, [this](Time tick) { return scheduler_->postpone(*this, tick); });
+}
+
 bool ProgressHandler::poll_network() {
   bool worked = false;
   for (Transport* each : network_) worked |= each->poll();
   if (worked) {
     policy_.on_network_traffic();
+    if (++fruitful_polls_ % kFruitfulPollsPerLook == 0) postpone_tick(now());
   } else {
     const Time time = now();
-    policy_.postpone_tick(time, [this](Time tick) { return scheduler_->postpone(*this, tick); });
+    postpone_tick(time);
     try_resting(policy_.on_network_silence(time, ticks(), local_messages()));
   }
   return worked;

@@ -124,6 +124,7 @@ class ProgressHandler final : Scheduler::Client {
 
   void schedule(Time when);
   void schedule_tick(Pace pace);
+  void postpone_tick(Time now);
   void restart_timer(Timer timer);
   void run_timers();
   bool poll_network();
@@ -141,6 +142,7 @@ class ProgressHandler final : Scheduler::Client {
   Scheduler* scheduler_ = nullptr;
   const bool automatic_;
   bool started_ = false;
+  unsigned fruitful_polls_ = 0;  // of the network
   unsigned failed_exits_ = 0;
 };
 

@@ -149,7 +149,7 @@ class ProgressPolicy {
   std::atomic<Pace> asked_ = Pace::none;
   std::atomic<uint64_t> asleep_at_ = kAwake;  // `polls_` when the application fell asleep
   std::atomic<Time> first_timer_ = kNever;
-  std::atomic<Time> absent_at_ = kNever;  // the application would have postponed a tick by then
+  std::atomic<Time> absent_at_ = kNever;  // a tick this late shows that the application has left
 
   // Guarded by the context's lock.
   std::array<Time, 3> timers_{kNever, kNever, kNever};

@@ -98,10 +98,10 @@ void ProgressThread::schedule(Client& client, Time when) noexcept {
 }
 
 bool ProgressThread::postpone(Client& client, Time when) noexcept {
+  if (stopping_) return false;  // at exit, our own thread polls with the mutex held
   // The caller holds a context's lock, which our thread takes after this mutex.
   const std::unique_lock guard(mutex_, std::try_to_lock);
-  if (!guard || stopping_) return false;
-  if (client.due.load() >= when) return true;
+  if (!guard) return false;
   client.due = when;
   set_timer_for_clients();
   return true;

@@ -34,8 +34,8 @@ class Scheduler {
 
   // These may be called with any lock held.
   virtual Time now() const { return Clock::now(); }
-  /// Moves the client's tick to a later time, unless the scheduler is at work. Returns whether it
-  /// did. It must not be called from the scheduler's own thread.
+  /// Moves the client's tick to `when`, however early it was due, unless the scheduler is at work.
+  /// Returns whether it did. It must not be called from the scheduler's own thread.
   virtual bool postpone(Client& client, Time when) noexcept = 0;
   virtual uint64_t ticks() const { return read_ticks(); }
   /// Has on_tick() called at `when`, unless it is due earlier anyway.

@@ -23,6 +23,7 @@ class VainWait {
   void on_empty_poll(Time now, uint64_t ticks) {
     if (std::exchange(ended_, false) || now - polled_at_ > 2 * kLongestPause ||
         ticks < paused_at_) {
+      // A moving average, which one long wait cannot carry far.
       usual_wait_ += (std::min(polled_at_ - began_, 4 * kLongWait) - usual_wait_) / 8;
       began_ = now;
       began_at_tick_ = ticks;
@@ -32,12 +33,14 @@ class VainWait {
     const Duration waited = now - began_;
     const Duration pause =
         std::min(usual_wait_ >= kLongWait ? waited / 8 : (waited - kLongWait) / 16, kLongestPause);
-    pause_ = pause > 0s ? (ticks - began_at_tick_) / (waited / pause + 1) : 0;
+    // The wait so far tells the rate of the ticks, unless they have jumped.
+    pause_ = pause > 0s ? std::min((ticks - began_at_tick_) / (waited / pause + 1), kMostTicks) : 0;
   }
 
  private:
   static constexpr Duration kLongWait = 40us;
   static constexpr Duration kLongestPause = 8us;
+  static constexpr uint64_t kMostTicks = 50'000;  // of that pause, at the highest rate
 
   uint64_t paused_at_ = 0;  // these three in ticks
   uint64_t pause_ = 0;

@@ -37,7 +37,8 @@ class SimulatedThread final : public Scheduler {
   Time now() const override { return clock_(); }
   uint64_t ticks() const override { return now().time_since_epoch().count(); }
   bool postpone(Client& client, Time when) noexcept override {
-    client.due = std::max(client.due.load(), when);
+    client.due = when;
+    if (on_change_) on_change_();
     return true;
   }
   void schedule(Client& client, Time when) noexcept override {
