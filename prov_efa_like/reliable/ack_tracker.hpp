@@ -42,11 +42,12 @@ class AckTracker {
     if (late || had_gap || stream.has_gap()) [[unlikely]]
       remember(head.number);
   }
-  /// Whether this data packet is the newest of all, and nothing before it needs a range.
+  /// Whether this data packet is the newest of all, and none has lately come out of order.
   bool is_up_to_date(const PacketHeader& head) const {
     return head.number == newest_ && head.number == newest_data_ && numbers_.empty();
   }
-  /// The stream has taken the next `count` packets after such a one, each with this payload.
+  /// While we were up to date, the stream has taken the next `count` packets, each with this
+  /// payload.
   void on_train(size_t count, size_t payload, bool marked) {
     newest_ = newest_data_ += count;
     unacked_weight_ += count * weight_of(payload);
@@ -60,9 +61,7 @@ class AckTracker {
     urgent |= head.flags & PacketHeader::kAckNow ||
               unacked_weight_ >= std::min(window / 4, kMostUnackedBytes);
     Duration delay = head.flags & PacketHeader::kAckLater ? kLateAckDelay : kAckDelay;
-    if (head.flags & PacketHeader::kAwaited) {
-      delay = 0s;  // in this poll: our application may not make another for a long time
-    } else if (head.flags & PacketHeader::kMoreFollows) {
+    if (head.flags & PacketHeader::kMoreFollows) {
       delay = urgent
                   ? 0s
                   : std::clamp(path.base() / 16, kShortestAckDelayInBulk, kLongestAckDelayInBulk);

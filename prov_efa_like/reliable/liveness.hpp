@@ -47,11 +47,13 @@ class Liveness {
   }
   void stop() { probe_at_ = kNever; }
   /// Data has left. The wait for a long burst, or for a `late_ack`, starts with the last packet.
+  /// But a trickle of messages into a dead path must not put the probe off for long.
   void on_sent(bool long_burst, bool late_ack, Time now) {
     late_ack_ = late_ack;
     if (probe_at_ == kNever) return restart(Wait::for_ack, now);
     const Time due = now + delay(Wait::for_ack);
-    probe_at_ = fruitless_ == 0 && (long_burst || late_ack) ? due : std::min(probe_at_, due);
+    const bool starts_anew = long_burst || (late_ack && waited(now) < 8 * kLateAckDelay);
+    probe_at_ = fruitless_ == 0 && starts_anew ? due : std::min(probe_at_, due);
   }
   /// We have left this way, so its failures say nothing about the next try.
   void give_up() {

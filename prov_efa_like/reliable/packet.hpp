@@ -62,7 +62,7 @@ struct PacketHeader {
   static constexpr uint8_t kCrowded = 8;      // a backlog would have to wait for a grant
   static constexpr uint8_t kEchoes = 16;      // `echo` and `ack_delay` are valid
   static constexpr uint8_t kAwaited = 32;     // its application waits for the ack
-  static constexpr uint8_t kAckLater = 64;    // nothing waits for it, so it may wait for a ride
+  static constexpr uint8_t kAckLater = 64;    // the ack may wait for data that goes the other way
   static constexpr size_t kWindowUnit = 256;
   static constexpr uint16_t kLongAckDelay = UINT16_MAX;  // this much or more
 

@@ -92,7 +92,8 @@ class PathState {
   bool sample(const Flight::Outcome& outcome, const Feedback& feedback, Time now) {
     const Flight::Packet& packet = outcome.echoed;
     // A delay that we have permitted is no part of the round trip.
-    const Time sent = packet.sent + (feedback.may_be_late ? feedback.ack_delay.value_or(0s) : 0s);
+    const Duration delay = feedback.may_be_late ? feedback.ack_delay.value_or(0s) : 0s;
+    const Time sent = packet.sent + delay < now ? packet.sent + delay : packet.sent;
     const Duration whole = now - sent;
     round_trip.sample(sent, now);
     // Of a wait too long to be stated, we only know that the receiver was away.

@@ -9,7 +9,7 @@ namespace netshm::net {
 
 /// A receiver may wait this long for a reply to carry its acknowledgement; longer on a long path.
 constexpr Duration kAckDelay = 20us;
-/// And this long if the sender permits it, which covers the computation between two exchanges.
+/// The same wait if the sender has set kAckLater. It covers the computation between two exchanges.
 constexpr Duration kLateAckDelay = 1ms;
 
 /// How long a path's round trip takes, in two senses. The whole time until we learn of a packet's

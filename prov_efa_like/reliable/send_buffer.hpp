@@ -9,9 +9,9 @@
 
 namespace netshm::net {
 
-/// The bytes of a stream that have not been acknowledged. Those that are copied follow each other,
-/// which is what coalesces small messages, but for a gap before each packet's share. With the
-/// headers in those gaps, a burst is ready for the device as it lies here.
+/// The bytes of a stream that have not been acknowledged. Copied bytes lie one after the other,
+/// which is what coalesces small messages, and are cut into packets' payloads with a gap before
+/// each. Once the headers are in those gaps, a burst is ready for the device as it lies here.
 class SendBuffer {
  public:
   explicit SendBuffer(BufferPool& pool) : pool_(pool) {}

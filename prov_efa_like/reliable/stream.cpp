@@ -8,6 +8,7 @@ void Stream::establish(uint64_t id, const Subflow::Terms& terms, Time now) {
   bytes_.striped = false;
   bytes_.outgoing.establish(first_offset(id));
   bytes_.incoming = {};
+  bytes_.awaited = 0;
   first_.establish(terms, now);
   first_.set_lead(true);
 }

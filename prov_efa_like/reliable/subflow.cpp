@@ -30,7 +30,8 @@ std::span<const Range> read_ranges(Bytes payload, PacketNumber next,
   return {out.data(), count};
 }
 
-/// Whether the packet is the one so many places after `first` in a burst, with nothing new to say.
+/// A *train* is a run of data packets whose headers differ only in a rising number and offset.
+/// Returns whether the packet is in that of `first`, `place` packets behind it.
 bool is_in_train(const std::byte* packet, const PacketHeader& first, size_t place) {
   constexpr size_t kNumber = offsetof(PacketHeader, number);
   constexpr size_t kAck = offsetof(PacketHeader, ack);
@@ -207,6 +208,8 @@ bool Subflow::on_ack(const Acknowledgement& ack, const PathState::Feedback& feed
 void Subflow::on_data(const PacketHeader& head, Bytes payload, StreamReceiver::Consumer& consumer,
                       const Reception& reception) {
   ack_path_ = head.path;
+  if (head.flags & PacketHeader::kAwaited)
+    stream_.awaited = head.offset - first_offset(head.connection) + payload.size();
   acks_.on_data(head, payload, reception, stream_.incoming, consumer, stream_.pool);
   on_payload(head, payload.size(), reception);
 }
@@ -238,6 +241,12 @@ void Subflow::on_payload(const PacketHeader& head, size_t size, const Reception&
   rail.received_bytes += size;
   const bool urgent = lacks_grant || reception.marked || acks_.suspects_loss(stream_.striped);
   acks_.schedule_ack(head, grants.window(*this), urgent, path_.round_trip, reception.now);
+  // In this very poll, as our application may not make another for a long time. Earlier bytes can
+  // come later than the packet that has asked, by a repair or on another rail.
+  if (stream_.awaited > 0 && stream_.incoming.received() >= stream_.awaited) {
+    stream_.awaited = 0;
+    acks_.ack_at_once();
+  }
 }
 
 void Subflow::probe(Time now) {

@@ -15,6 +15,7 @@ struct StreamBytes {
   StreamSender outgoing;
   StreamReceiver incoming;
   BufferPool& pool;      // for incoming bytes
+  uint64_t awaited = 0;  // the end of incoming bytes whose sender waits for their ack, or 0
   bool striped = false;  // it has several subflows
 };
 

@@ -85,7 +85,7 @@ size_t SubflowSender::transmit(PathState& path, PacketWriter& writer, PacketHead
     // A late ack delays the repair of a loss too, so a path that loses packets gets none.
     const bool late_ack = !backlog && !again && !half_full && awaited == 0 && path.is_clean(now);
     head.flags = flags | (backlog ? backlog_flags : 0) | (late_ack ? PacketHeader::kAckLater : 0);
-    const bool ends_wait = awaited > bytes.begin && (again || awaited <= bytes.end);
+    const bool ends_wait = awaited > bytes.begin && awaited <= bytes.end;
     const uint8_t last_flags =
         (again || half_full ? PacketHeader::kAckNow : 0) | (ends_wait ? PacketHeader::kAwaited : 0);
     const size_t count = send_burst(path, writer, head, last_flags, bytes, now);
