@@ -50,14 +50,23 @@ void Outstanding::on_written(Outbound& op) {
 }
 
 bool Outstanding::copy_source(Outbound& op) noexcept {
-  if (!op.reads_buffer()) return true;
-  // A frame that has begun can still change its source, if the path copies what it takes of it.
-  const bool is_being_copied = op.stage == Stage::writing && !(op.frame.flags & Frame::kRts) &&
+  const size_t size = op.source.size();
+  const bool is_rts = op.frame.flags & Frame::kRts;
+  const bool is_unread =
+      op.stage == Stage::queued || (op.stage == Stage::awaiting && op.cleared == 0 && !op.exposed);
+  // A frame that has begun can change its source, if the path copies what it takes of it.
+  const bool is_being_copied = op.stage == Stage::writing && !is_rts &&
                                (op.held_by_path > 0 || writer.path.completes_on_write);
-  const size_t footprint = BufferPool::footprint(op.source.size());
-  if ((op.stage != Stage::queued && !is_being_copied) || !op.source.on_host() ||
-      !has_room_for_copies() || pools_.held() + footprint > pools_.byte_limit ||
-      !succeeds([&] { op.copy = pools_.copies.take(op.source.size()); })) {
+  if (!op.source.on_host()) return false;
+  if (!is_unread && !is_being_copied) {
+    if (is_rts || !path_may_hold(size)) return false;
+    hold_in_path(op, size);
+    writer.stop_reading(op, pools_.copies);
+    op.source.clear();
+    return writer.is_open();
+  }
+  const size_t footprint = BufferPool::footprint(size);
+  if (!may_hold(footprint) || !succeeds([&] { op.copy = pools_.copies.take(size); })) {
     return false;
   }
   copied_ += footprint;

@@ -35,12 +35,17 @@ class Outstanding {
     return pending_ >= pools_.queue_size || pools_.outbounds.in_use() >= 2 * pools_.queue_size;
   }
   bool has_room_for_copies() const {
-    return pools_.copies.in_use() < pools_.byte_limit && copied_ < pools_.byte_limit / 4 * 3;
+    return pools_.held() < pools_.byte_limit && copied_ < pools_.byte_limit / 4 * 3;
   }
   /// Whether the path may keep a copy of an early send of this size.
   bool path_may_hold(size_t size) const {
-    return pools_.held() + size <= pools_.byte_limit &&
-           pools_.held_by_paths + size <= kMostBytesHeldByPaths;
+    return may_hold(size) && pools_.held_by_paths + size <= kMostBytesHeldByPaths;
+  }
+  /// Whether a request like this one may soon get -FI_EAGAIN. The application may then sleep until
+  /// its next completion, so this one must not come early.
+  bool is_near_refusal(const Outbound& op) const {
+    return 2 * pools_.outbounds.in_use() > pools_.queue_size ||
+           (op.completion.flags & FI_INJECT && !has_room_for_copies());
   }
   /// Whether half of a bound is used, so that acknowledgements must not be delayed.
   bool needs_room() const {
@@ -52,7 +57,7 @@ class Outstanding {
     pools_.held_by_paths += size;
   }
   /// Has a request go on from a copy, if there is room for that, and it is not too late. Returns
-  /// whether the application's buffer is free.
+  /// whether it did.
   bool copy_source(Outbound& op) noexcept;
 
   /// A request that waits in the Sender's queue. If the route has moved, it leaves its old session.
@@ -104,6 +109,8 @@ class Outstanding {
   uint64_t delivered() const {
     return writer.path.completes_on_write ? writer.position() : acknowledged_;
   }
+  /// The bytes that we hold for the peer, in the channel or as copies.
+  uint64_t backlog() const { return writer.position() - delivered() + copied_; }
   /// Where in the stream the last send ends that was completed before it was acknowledged.
   uint64_t completed_end() const { return completed_end_; }
   /// What the responses hold, in credit for requests.
@@ -114,6 +121,8 @@ class Outstanding {
   bool heard = false;  // set by each reply of the peer, and cleared by the stall timer
 
  private:
+  /// Early sends leave half of the byte limit to the requests that cannot do without a copy.
+  bool may_hold(size_t size) const { return pools_.held() + size <= pools_.byte_limit / 2; }
   bool repeats_last(Kind kind, const CompletionContext& completion);
   void drop(Outbound& op);
 

@@ -33,7 +33,7 @@ bool Sender::send_message_now(uint64_t first, uint64_t tag, uint64_t data, const
                                      payload, cost, {}, completion);
   }
   if (completes_early(Kind::message, completion) && length <= channel_.eager_limit) {
-    return outstanding_.path_may_hold(length) &&
+    return early_.holds(length) && outstanding_.path_may_hold(length) &&
            send_now<Until::sent>(first, tag, data, payload, cost, {}, completion);
   }
   return (length <= kLongestCopiedPayload || completion.flags & FI_INJECT) &&
@@ -112,7 +112,11 @@ bool Sender::submit(const Request& request) {
 void Sender::enqueue(Outbound& op) {
   outstanding_.add_request(op);
   requests_.push_back(op);
-  if (op.early_hook.is_linked() || completes_early(op.frame.kind, op.completion)) early_.add(op);
+  // A fence also defers what follows it, whose buffer an earlier read may have yet to fill.
+  has_queued_fence_ |= (op.completion.flags & FI_FENCE) != 0;
+  op.early_hook.unlink();  // if the route has moved
+  if (!has_queued_fence_ && !op.completed && completes_early(op.frame.kind, op.completion))
+    early_.add(op);
   watch_for_stall();
   fast_ = false;
 }
@@ -149,7 +153,9 @@ bool Sender::pump(Flush when) {
   fast_ = writer_.is_open() && !full && requests_.empty() &&
           !outstanding_.would_overtake(Kind::message);
   channel_.backlog = !requests_.empty() && protocol_for(requests_.front()) == Protocol::wait;
-  // Until the peer has answered, a send waits, so that a wrong address fails the send itself.
+  has_queued_fence_ &= !requests_.empty();
+  // Credit is the first thing that a peer sends. Until then no send completes early, so that a
+  // wrong address fails the send itself.
   if (credit_.was_granted()) early_.schedule();
   const bool wrote = writer_.position() != before;
   if (wrote) channel_.flush(when);
@@ -226,12 +232,12 @@ void Sender::start_request(Outbound& op, Protocol protocol) {
 
 /// Chooses who keeps the copy of an early send. The path's costs nothing extra, as it has to make
 /// packets of the payload anyway.
-void Sender::hold_early_send(Outbound& op, Protocol protocol) {
-  if (protocol == Protocol::rendezvous || !op.reads_buffer()) return;
-  if (protocol == Protocol::eager && completes_on_write_) return;
-  if (protocol == Protocol::eager && outstanding_.path_may_hold(op.source.size()))
-    return outstanding_.hold_in_path(op, op.source.size());
-  outstanding_.copy_source(op);
+void Sender::hold_early_send(Outbound& op) {
+  if (outstanding_.path_may_hold(op.source.size())) {
+    outstanding_.hold_in_path(op, op.source.size());
+  } else {
+    outstanding_.copy_source(op);
+  }
 }
 
 /// Begins the first frame of a request or a response: the whole of it, or its RTS.
@@ -240,7 +246,8 @@ void Sender::begin_operation(Outbound& op) {
   const Protocol protocol = protocol_for(op);
   const bool eager = protocol == Protocol::eager;
   const bool early = op.early_hook.is_linked() || op.completed;
-  if (early) hold_early_send(op, protocol);
+  if (early && eager && !completes_on_write_ && op.reads_buffer() && early_.holds(op.source.size()))
+    hold_early_send(op);
   const bool staged = eager && !op.source.on_host();
   const IoList payload = staged ? writer_.staging.whole(op) : eager ? op.source : IoList();
   if (!eager) frame.flags |= Frame::kRts | Frame::kHasId;

@@ -51,6 +51,7 @@ class Sender {
   /// For the stall timer: wakes a peer that has not replied since the last call. Returns whether to
   /// call again.
   bool wake_peer_if_stalled();
+  void on_keepalive() { early_.on_keepalive(); }
 
   /// Whether an access through a window would overtake nothing that it must follow. A send may have
   /// completed on write without having been read, which only a later access's response shows.
@@ -69,7 +70,8 @@ class Sender {
     ++stats_.tx_messages;
     stats_.tx_bytes += bytes;
   }
-  /// Where nobody would notice, an inject need not go through EarlySends.
+  /// Whether the send is one for EarlySends. An inject that nothing counts has no completion at
+  /// all.
   bool completes_early(Kind kind, const CompletionContext& completion) const {
     return may_complete_early(kind, completion) && completions_.reports_success_of(completion);
   }
@@ -82,7 +84,7 @@ class Sender {
   bool may_start(const Outbound& op) const;
   void start_request(Outbound& op, Protocol protocol);
   void begin_operation(Outbound& op);
-  void hold_early_send(Outbound& op, Protocol protocol);
+  void hold_early_send(Outbound& op);
   void hurry_fence();
   void begin_data(Outbound& op);
 
@@ -91,6 +93,7 @@ class Sender {
   // The next one-sided access must not overtake earlier sends, because the endpoint has promised
   // that order or a send had FI_FENCE.
   bool follows_sends_;
+  bool has_queued_fence_ = false;  // since the queue was last empty
   SendCredit credit_;
   Channel& channel_;
   netshm_path_stats& stats_;

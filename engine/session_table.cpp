@@ -226,6 +226,7 @@ bool SessionTable::keepalive() {
   for (Session& session : sessions_) {
     const bool waits = session.waits_for_peer();
     if (waits || (many_strangers && session.peer().stranger())) session.channel().probe();
+    if (waits) session.sender.on_keepalive();
     again |= reroute_if_idle(session) || waits;
   }
   if (progress_.has_foreign_owner) return again;  // the receives are the owner's

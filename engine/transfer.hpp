@@ -65,12 +65,12 @@ struct Outbound : SingleCopySource {
   bool exposed = false;
   bool promised = false;   // a Drain waits for it
   bool unordered = false;  // a read or a rendezvous write, which later frames can pass
-  bool completed = false;  // early, so that only its failure is still news
-  bool holds_up_early_sends = false;
-  uint32_t held_by_path = 0;  // bytes of an early send that the path has copied
-  uint32_t repeats = 0;       // further inline accesses that share this Outbound
-  int error = 0;              // why its source may no longer be read
-  uint32_t sink = 0;          // after the CTS: the peer's id for it
+  bool completed = false;  // its success was reported early, and only a failure still would be
+  bool holds_up_early_sends = false;  // they go on when it has ended
+  uint32_t held_by_path = 0;          // bytes of an early send that the path has copied
+  uint32_t repeats = 0;               // further inline accesses that share this Outbound
+  int error = 0;                      // why its source may no longer be read
+  uint32_t sink = 0;                  // after the CTS: the peer's id for it
   Frame frame{};
   RequestHeader request{};
   RegionList regions;

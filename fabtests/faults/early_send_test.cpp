@@ -8,7 +8,7 @@ namespace fabtest {
 namespace {
 
 constexpr size_t kSize = 20 * kKiB;
-constexpr size_t kSends = 200;  // more than any credit or channel holds
+constexpr size_t kSends = 400;  // more than any credit, channel or burst holds
 
 // The one buffer is written anew as soon as its send has completed.
 void send_all(Node& node) {

@@ -96,6 +96,15 @@ TEST(EarlySend, IsCopiedIfItsReceiverHasNoRoomForIt) {
   peer.expect({.kind = Kind::data, .tag = 9, .payload = std::string(200, 'a')});
 }
 
+TEST(EarlySend, IsCopiedForABurstAndNotForAStreamThatStaysAhead) {
+  ScriptedPeer peer(kDatagrams);
+  const std::string payload(kLongestPayload, 'a');
+  peer.path.room = 0;
+  for (int i = 0; i < 20; ++i) peer.send(payload, 1);
+  stall(peer);
+  EXPECT_EQ(peer.outcomes().size(), 2 * kMiB / payload.size());
+}
+
 TEST(EarlySend, IsNotOneAboveTheEagerLimit) {
   ScriptedPeer peer(kDatagrams);
   peer.path.eager_limit = 100;
@@ -106,7 +115,7 @@ TEST(EarlySend, IsNotOneAboveTheEagerLimit) {
 }
 
 TEST(EarlySend, PastTheSendLimitWaitsForItsAcknowledgementAndHoldsUpLaterOnes) {
-  ScriptedPeer peer(kDatagrams, {kMiB, kMiB}, {.send_limit = 10 * kKiB});
+  ScriptedPeer peer(kDatagrams, {kMiB, kMiB}, {.send_limit = 20 * kKiB});
   const std::string payload(4 * kKiB, 'a');
   for (int i = 0; i < 3; ++i) peer.send(payload, 1);
   EXPECT_TRUE(peer.path.options.zero_copy);
@@ -146,6 +155,37 @@ TEST(EarlySend, StillHoldsUpAFenceWhichThenAsksForTheAcknowledgement) {
   stall(peer);
   EXPECT_EQ(peer.outcomes(), Outcomes{0});
   EXPECT_EQ(peer.path.asked_for_acknowledgement, 1);
+}
+
+TEST(EarlySend, BehindAFenceIsNotReadBeforeItsTurn) {
+  ScriptedPeer peer(kDatagrams);
+  std::string payload = "stale";
+  peer.send("before", 1, FI_TRANSMIT_COMPLETE);
+  peer.send("fenced", 2, FI_FENCE);
+  peer.send(payload, 3);
+  stall(peer);
+  EXPECT_EQ(peer.outcomes(), Outcomes{});
+
+  std::ranges::copy(std::string_view("fresh"), payload.begin());
+  peer.acknowledge();
+  peer.expect({.tag = 1, .payload = "before"});
+  peer.expect({.tag = 2, .payload = "fenced"});
+  peer.expect({.tag = 3, .payload = "fresh"});
+}
+
+/// Applications answer -FI_EAGAIN by sleeping until their next completion.
+TEST(EarlySend, LeavesACompletionOwedWhenASendIsRefused) {
+  const std::string payload(kKiB, 'a');
+  for (const auto& [config, flags] : {std::pair<ContextConfig, uint64_t>{{.tx_size = 16}, 0},
+                                      {{.send_limit = 16 * kKiB}, FI_INJECT}}) {
+    ScriptedPeer peer(kDatagrams, {kMiB, kMiB}, config);
+    size_t accepted = 0;
+    for (; peer.send(payload, 1, flags) == 0; ++accepted) stall(peer);
+    const size_t early = peer.outcomes().size();
+    EXPECT_LT(early, accepted);
+    peer.acknowledge();
+    EXPECT_EQ(early + peer.outcomes().size(), accepted);
+  }
 }
 
 }  // namespace
