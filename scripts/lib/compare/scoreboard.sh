@@ -4,9 +4,9 @@
 
 PROGRAMS=$PROJECT_ROOT/scripts/lib/compare/programs
 
-# Each is a column of the scoreboard: HOSTS RANKS LINK BOUND TITLE.
-SETTINGS=("2 2 clean 1 two hosts" "2 4 clean 1.05 shared cores" "2 2 shaped - 10 Gbit/s"
-  "2 2 lossy - 0.1% loss" "2 2 unsegmented - no UDP offload" "1 2 clean - one host")
+# Each is a column of the scoreboard: HOSTS RANKS LINK ROUNDS BOUND TITLE.
+SETTINGS=("2 2 clean 9 1 two hosts" "2 4 clean 3 1.05 shared cores" "2 2 shaped 3 - 10 Gbit/s"
+  "2 2 lossy 3 - 0.1% loss" "2 2 unsegmented 3 - no UDP offload" "1 2 clean 3 - one host")
 
 # As on most clusters. BBR paces by a timer even on a link without a queue.
 prefer_cubic() {
@@ -44,7 +44,7 @@ own_tcp() {
 # of its time.
 job_lammps() {
   JOB=("$NETSHM_DEPS/programs-openmpi/bin/lmp" -in "$PROGRAMS/liquid.lmp" -log none -nocite
-    -var cells "$2" -var charged "${3:-0}" -var steps $((600000 / $2 ** 3 / (1 + 2 * ${3:-0}))))
+    -var cells "$2" -var charged "${3:-0}" -var steps $((200000 / $2 ** 3 / (1 + 2 * ${3:-0}))))
   FIGURE='^Loop time of (\S+)'
 }
 job_pppm() { job_lammps "$1" "$2" 1; }
@@ -63,7 +63,7 @@ compile_program() {
     "-L$prefix/lib" "-Wl,-rpath,$prefix/lib" "${@:3}"
 }
 
-# score FILE MPI JOB SIZE HOSTS RANKS: one `netshm compare`.
+# score FILE MPI JOB SIZE HOSTS RANKS ROUNDS: one `netshm compare`.
 score() {
   local mpi=$2 options=()
   "job_$3" "$6" "$4"
@@ -73,21 +73,21 @@ score() {
   place "$5"
   (cd "$HOSTS_DIR" && OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 MPI_TIMEOUT=900 mpi_start \
     "$build/bin/netshm" compare --quiet --format json --timeout 60 --figure "$FIGURE" \
-    --rounds "${rounds:-$(full_or_brief 5 1)}" "${options[@]}" "${OWN_TCP[@]/#/--without=}" -- \
+    --rounds "${rounds:-$(full_or_brief "$7" 1)}" "${options[@]}" "${OWN_TCP[@]/#/--without=}" -- \
     "${MPI_LAUNCHER[@]}" -n "$6" "${JOB[@]}") >"$1" 2>"$out/job.log"
 }
 
 # program_row CAPTION MPI JOB SIZE [BOUND]: BOUND replaces that of the first column.
 program_row() {
-  local caption="$1, ${MPI_NAMES[$2]}" row setting hosts ranks link bound title results
+  local caption="$1, ${MPI_NAMES[$2]}" row setting hosts ranks link turns bound title results
   row="| $caption |"
   for setting in "${SETTINGS[@]}"; do
-    read -r hosts ranks link bound title <<<"$setting"
+    read -r hosts ranks link turns bound title <<<"$setting"
     [[ $setting != "${SETTINGS[0]}" ]] || bound=${5:-$bound}
-    results=$out/programs-$3-$4-$2-$hosts-$ranks-$link.json
+    results=$out/programs-$3-$4-$2${OMPI_MCA_pml:-}-$hosts-$ranks-$link.json
     if [[ ! "$caption, $title" =~ $only ]]; then
       row+=" - |"
-    elif set_link "$link" && score "$results" "$2" "$3" "$4" "$hosts" "$ranks"; then
+    elif set_link "$link" && score "$results" "$2" "$3" "$4" "$hosts" "$ranks" "$turns"; then
       row+=" $(markdown '.figure.ratio | bold_if_slower') |"
       # shellcheck disable=SC2016 # for jq
       [[ $bound == - ]] || markdown '.figure.ratio.value | target_line($a[0]; $a[1])' \
@@ -105,12 +105,15 @@ section_programs() {
   heading "Programs"
   compile_program fft mpich -lfftw3_mpi -lfftw3 -lm
   for mpi in mpich openmpi5; do compile_program solver $mpi -lHYPRE; done
-  for setting in "${SETTINGS[@]}"; do header+=" ${setting#* * * * } |" rule+=" ---: |"; done
+  for setting in "${SETTINGS[@]}"; do header+=" ${setting#* * * * * } |" rule+=" ---: |"; done
   printf '\n%s\n%s\n' "$header" "$rule"
   for size in 6 10; do program_row "LAMMPS, $((4 * size ** 3)) atoms" openmpi5 lammps $size; done
   for size in 6 10; do program_row "LAMMPS with PPPM, $((4 * size ** 3)) atoms" openmpi5 pppm $size; done
+  # LAMMPS can load code, so `netshm run` gives it pml ob1 unless it is told otherwise.
+  OMPI_MCA_pml=cm program_row "LAMMPS, 864 atoms, pml cm" openmpi5 lammps 6
+  OMPI_MCA_pml=cm program_row "LAMMPS with PPPM, 864 atoms, pml cm" openmpi5 pppm 6
   for size in 16 48; do program_row "FFTW, $size³" mpich fft $size; done
-  for size in 400 800; do program_row "RandomAccess, order $size" openmpi4 random_access $size 0.25; done
+  for size in 300 600; do program_row "RandomAccess, order $size" openmpi4 random_access $size 0.25; done
   for mpi in mpich openmpi5; do
     for size in 16 32; do program_row "hypre, $size³" $mpi solver $size; done
   done
