@@ -110,7 +110,7 @@ constexpr Setting kSettings[] = {
      [](Settings& s, const Variable& v) { s.dscp = v.as_number(kLargestDscp); }},
     {"net", "unexpected_limit", "Bytes of unexpected messages that an endpoint holds (default: 64MiB)",
      [](Settings& s, const Variable& v) { s.unexpected_limit = v.as_size(0, kLargestLimit); }},
-    {"net", "send_limit", "Bytes of injected data that an endpoint holds (default: 64MiB)",
+    {"net", "send_limit", "Bytes that an endpoint holds for injects and completed sends (default: 64MiB)",
      [](Settings& s, const Variable& v) { s.send_limit = v.as_size(limits::kInjectSize, kLargestLimit); }},
     {"net", "socket_buffer", "Buffer size to ask for each UDP socket; net.core.rmem_max caps it (default: 4MiB)",
      [](Settings& s, const Variable& v) { s.socket_buffer = v.as_size(16 * kKiB, 512 * kMiB); }},
