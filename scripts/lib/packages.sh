@@ -14,7 +14,7 @@
     lammps libucx-dev)
   GUEST_PACKAGES=(qemu-system-x86 busybox-static cpio kmod iproute2 ibverbs-providers libfabric-bin)
   SANITIZER_PACKAGES=(clang libclang-rt-dev)
-  LINT_PACKAGES=(git clang clang-format clang-tidy shellcheck)
+  LINT_PACKAGES=(git clang clang-format clang-tidy shellcheck libfftw3-dev libfftw3-mpi-dev libhypre-dev)
 }
 
 export NETSHM_DEPS=${NETSHM_DEPS:-${XDG_CACHE_HOME:-$HOME/.cache}/netshm/deps}

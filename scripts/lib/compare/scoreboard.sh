@@ -1,6 +1,6 @@
 # shellcheck shell=bash
 # Real programs and MPI's usual patterns, under `netshm run` and on the MPI's own TCP.
-# shellcheck disable=SC2154 # shared with scripts/compare
+# shellcheck disable=SC2034,SC2153,SC2154 # shared with scripts/compare
 
 PROGRAMS=$PROJECT_ROOT/scripts/lib/compare/programs
 
