@@ -40,8 +40,12 @@ unsigned IdlePolls::yield_if_wanted(bool worked) noexcept {
   }
   thread_local YieldPolicy policy;
   if (const Time now = Clock::now(); policy.should_yield(now, worked)) {
-    sched_yield();
-    policy.yielded(now, Clock::now(), core_was_taken());
+    if (core_was_taken()) {
+      policy.spin_again(now);
+    } else {
+      sched_yield();
+      policy.yielded(now, Clock::now(), core_was_taken());
+    }
   }
   return policy.polls_between_questions();
 }

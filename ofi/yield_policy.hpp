@@ -31,6 +31,10 @@ class YieldPolicy {
     return now - idle_since_ >= spin_;
   }
 
+  /// In place of a yield, if the core was taken during the spin. The application may be yielding by
+  /// itself, and a second yield for each of its own would double the cost of a test.
+  void spin_again(Time now) { idle_since_ = now; }
+
   void yielded(Time left, Time returned, bool core_was_taken) {
     constexpr int kTimeAwayPerSpin = 32;
     const Duration spin = core_was_taken ? (returned - left) / kTimeAwayPerSpin : spin_ * 2;

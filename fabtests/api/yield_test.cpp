@@ -107,5 +107,25 @@ TEST(Yielding, TwoRanksOnOneCoreHandItOver) {
   });
 }
 
+// As Open MPI does where it knows that ranks outnumber cores.
+TEST(Yielding, IsLeftToAnApplicationThatYieldsByItself) {
+  run_alone([] {
+    cpu_set_t one_core{};
+    CPU_SET(sched_getcpu(), &one_core);
+    ASSERT_EQ(sched_setaffinity(0, sizeof one_core, &one_core), 0);
+    const Endpoint endpoint;
+    std::atomic<size_t> turns = 0;
+    const std::jthread other([&](const std::stop_token& stop) {
+      for (; !stop.stop_requested(); ++turns) syscall(SYS_sched_yield);
+    });
+    yields = 0;
+    for (int i = 0; i < 300; ++i) {
+      for (const size_t seen = turns; turns == seen;) syscall(SYS_sched_yield);
+      fi_cq_read(endpoint.cq, nullptr, 0);
+    }
+    EXPECT_EQ(yields, 0U);
+  });
+}
+
 }  // namespace
 }  // namespace fabtest
