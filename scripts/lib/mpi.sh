@@ -109,6 +109,15 @@ mpi_run() {
   mpi_start "${MPI_LAUNCHER[@]}" "${options[@]}" "${extra[@]}" -n "$ranks" "${@:5}"
 }
 
+# own_tcp MPI: sets OWN_TCP to the variables that put it on its own shared memory and TCP. Open MPI
+# would spread its messages over every interface, also over a slow one.
+# shellcheck disable=SC2034 # for the caller
+own_tcp() {
+  OWN_TCP=(MPIR_CVAR_CH4_NETMOD=ofi FI_PROVIDER=tcp FI_TCP_IFACE=eth0)
+  ! is_open_mpi "$1" || OWN_TCP=(OMPI_MCA_pml=ob1 "OMPI_MCA_btl=self,vader,tcp" OMPI_MCA_osc=^ucx
+    OMPI_MCA_btl_tcp_if_include=eth0 OMPI_MCA_btl_tcp_disable_family=6)
+}
+
 # mpi_with_statistics COMMAND...: mpi_start, with each endpoint's statistics in the log.
 mpi_with_statistics() { FI_NET_STATS=1 FI_LOG_LEVEL=warn FI_LOG_PROV=net,shm,netshm mpi_start "$@"; }
 

@@ -33,13 +33,6 @@ place() {
 }
 unplace() { host_pin host1 && host_pin host2; }
 
-# own_tcp MPI: sets OWN_TCP to the variables that put it on its own shared memory and TCP.
-own_tcp() {
-  OWN_TCP=(MPIR_CVAR_CH4_NETMOD=ofi FI_PROVIDER=tcp FI_TCP_IFACE=eth0)
-  ! is_open_mpi "$1" || OWN_TCP=(OMPI_MCA_pml=ob1 "OMPI_MCA_btl=self,vader,tcp" OMPI_MCA_osc=^ucx
-    OMPI_MCA_btl_tcp_disable_family=6)
-}
-
 # Each of these sets JOB to a launcher's arguments for RANKS and a SIZE, and FIGURE to the pattern
 # of its time.
 job_lammps() {
