@@ -109,13 +109,18 @@ mpi_run() {
   mpi_start "${MPI_LAUNCHER[@]}" "${options[@]}" "${extra[@]}" -n "$ranks" "${@:5}"
 }
 
-# own_tcp MPI: sets OWN_TCP to the variables that put it on its own shared memory and TCP. Open MPI
-# would spread its messages over every interface, also over a slow one.
+# own_tcp MPI HOSTS: sets OWN_TCP to the variables that put it on its own shared memory and TCP.
+# Open MPI would spread its messages over every interface, also over a slow one. On one host MPICH
+# keeps its defaults, as libfabric's tcp would only slow its shared memory.
 # shellcheck disable=SC2034 # for the caller
 own_tcp() {
-  OWN_TCP=(MPIR_CVAR_CH4_NETMOD=ofi FI_PROVIDER=tcp FI_TCP_IFACE=eth0)
-  ! is_open_mpi "$1" || OWN_TCP=(OMPI_MCA_pml=ob1 "OMPI_MCA_btl=self,vader,tcp" OMPI_MCA_osc=^ucx
-    OMPI_MCA_btl_tcp_if_include=eth0 OMPI_MCA_btl_tcp_disable_family=6)
+  OWN_TCP=()
+  if is_open_mpi "$1"; then
+    OWN_TCP=(OMPI_MCA_pml=ob1 "OMPI_MCA_btl=self,vader,tcp" OMPI_MCA_osc=^ucx
+      OMPI_MCA_btl_tcp_if_include=eth0 OMPI_MCA_btl_tcp_disable_family=6)
+  elif (($2 > 1)); then
+    OWN_TCP=(MPIR_CVAR_CH4_NETMOD=ofi FI_PROVIDER=tcp FI_TCP_IFACE=eth0)
+  fi
 }
 
 # mpi_with_statistics COMMAND...: mpi_start, with each endpoint's statistics in the log.

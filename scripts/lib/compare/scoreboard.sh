@@ -60,7 +60,7 @@ compile_program() {
 score() {
   local mpi=$2 options=()
   "job_$3" "$6" "$4"
-  own_tcp "$mpi"
+  own_tcp "$mpi" "$5"
   mpi_launcher "$mpi" "$5" "$6"
   (($5 > 1)) || options=(--all)
   place "$5"
@@ -118,7 +118,7 @@ section_programs() {
 # pattern_turn MPI netshm|own: prints a line of JSON for each pattern.
 pattern_turn() {
   local launch=("$build/bin/netshm" run --strict --)
-  own_tcp "$1"
+  own_tcp "$1" 2
   [[ $2 == netshm ]] || launch=(env -u FI_PROVIDER_PATH "${OWN_TCP[@]}")
   mpi_launcher "$1" 2 2
   mpi_start "${launch[@]}" "${MPI_LAUNCHER[@]}" -n 2 "$out/patterns-$1" 0.03 2>"$out/job.log" |
