@@ -243,7 +243,6 @@ void Connection::send_close(Time now) {
 void Connection::end(const Ending& ending) noexcept {
   if (std::exchange(phase_, Phase::over) == Phase::over) return;
   ending_ = ending;
-  stream.end_loans();
   close_due_ = kNever;
   reachability.stop_keepalives();
   schedule_.add_ended(*this);

@@ -32,7 +32,6 @@ class Connection final : public SidebandChannel, public Stream::Consumer, public
  public:
   Connection(Transport& owner, Schedule& schedule, NatTraversal& traversal, DeviceState& first_rail,
              const ContextAddress& peer_name);
-  ~Connection() override { stream.end_loans(); }
 
   size_t write(Bytes head, Bytes body, WriteOptions options) noexcept override;
   bool write_short(uint64_t first, uint64_t second, uint64_t third, const void* payload,

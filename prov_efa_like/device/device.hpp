@@ -23,12 +23,6 @@ struct Route {
   bool single_path = false;        // it expects one source port only, as a NAT does
 };
 
-/// The bytes of one stream that come before a position.
-struct Loan {
-  const void* stream = nullptr;
-  uint64_t end = 0;
-};
-
 /// Datagrams for one destination. All but the last are `segment` bytes long.
 struct Burst {
   const Address& to;
@@ -37,9 +31,6 @@ struct Burst {
   std::span<const iovec> parts;
   std::span<const uint16_t> ends;  // for each datagram, the index after its last part
   const Address* from = nullptr;   // an Arrival's `local`; if null, the device chooses
-  /// If this names a stream, the device may keep reading the payloads until Device::release(), as
-  /// the kernel reads spliced pages. A datagram's first part is its header, and is never lent.
-  Loan loan{};
 };
 
 /// A buffer of received datagrams. It may hold several, end to end.
@@ -72,7 +63,6 @@ class Device {
     bool stamps_arrivals = false;
     bool tells_sources = false;  // of arrivals; without that no NAT can be passed
     bool wildcard = false;       // it receives at every address of the host
-    bool borrows = false;        // it wants a Burst's `loan`
   };
 
   virtual ~Device() = default;
@@ -94,8 +84,6 @@ class Device {
   /// room again, and until writable() has said so.
   virtual bool writable() { return true; }
   virtual int room_fd() const { return -1; }
-  /// When this returns, the device no longer reads these bytes. It copies or drops what it must.
-  virtual void release(Loan /*loan*/) noexcept {}
   /// What has arrived, valid until the next call.
   virtual std::span<const Arrival> receive() = 0;
   /// For a device that gets no ICMP errors: checks in some other way whether the process at

@@ -70,9 +70,8 @@ class PacketWriter {
       room.ends[datagrams++] = static_cast<uint16_t>(parts);
     }
     if (position == buffer.end()) buffer.end_packet();
-    Burst burst{route_.remote, head.path, overhead() + segment, std::span(room.parts).first(parts),
-                std::span(room.ends).first(datagrams)};
-    if (room.device.traits().borrows && !cipher_) burst.loan = buffer.lend(room.device, position);
+    const Burst burst{route_.remote, head.path, overhead() + segment,
+                      std::span(room.parts).first(parts), std::span(room.ends).first(datagrams)};
     return {emit(route_, burst), next_number_ - datagrams, {room.payloads.data(), datagrams}};
   }
 

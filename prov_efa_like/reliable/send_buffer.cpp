@@ -49,13 +49,7 @@ inline void SendBuffer::copy(Bytes bytes, size_t segment) {
   }
 }
 
-Loan SendBuffer::lend(Device& device, uint64_t end) {
-  if (std::ranges::count(borrowers_, &device) == 0) borrowers_.push_back(&device);
-  return {this, end};
-}
-
 void SendBuffer::end_zero_copy() {
-  end_loans(end_);
   for (size_t i = 0; i < pieces_.size(); ++i) {
     Piece& piece = pieces_[i];
     if (!piece.zero_copy) continue;
@@ -71,7 +65,6 @@ void SendBuffer::end_zero_copy() {
 
 void SendBuffer::release_before(uint64_t position) {
   NETSHM_ASSERT(position <= end_);
-  end_loans(position);
   while (!pieces_.empty() && pieces_.front().end <= position) pieces_.pop();
   if (!pieces_.empty() && pieces_.front().end - position < pieces_.front().size) {
     Piece& first = pieces_.front();

@@ -1,10 +1,9 @@
 #pragma once
 
-#include <boost/container/static_vector.hpp>
+#include <sys/uio.h>
 
 #include "core/base/buffer.hpp"
 #include "core/base/fifo.hpp"
-#include "prov_efa_like/device/device.hpp"
 #include "prov_efa_like/reliable/packet.hpp"
 
 namespace netshm::net {
@@ -31,13 +30,6 @@ class SendBuffer {
   /// Copies all zero-copy bytes, so that their owner may reuse them.
   void end_zero_copy();
   void release_before(uint64_t position);
-
-  /// Lets a device keep reading the bytes before `end`. It is told before any of them goes away.
-  Loan lend(Device& device, uint64_t end);
-  void end_loans(uint64_t end) noexcept {
-    for (Device* device : borrowers_) device->release({this, end});
-    if (end == end_) borrowers_.clear();
-  }
 
   /// Walks through the bytes from a position on.
   class Reader {
@@ -75,7 +67,6 @@ class SendBuffer {
   MutableBytes room_;       // the rest of the last block
   size_t packet_room_ = 0;  // bytes that may still join the last packet
   uint64_t end_ = 0;
-  boost::container::static_vector<Device*, kMostRails> borrowers_;
 };
 
 inline std::byte* SendBuffer::Reader::gap() const {

@@ -32,8 +32,6 @@ class Stream {
   void await_all() { bytes_.outgoing.await_all(); }
   /// Copies what is still needed of all zero-copy bodies.
   void end_zero_copy() { bytes_.outgoing.end_zero_copy(); }
-  /// The stream is given up, so no device may read its bytes any longer.
-  void end_loans() noexcept { bytes_.outgoing.end_loans(); }
   /// Sends what the windows and the pacer allow, and returns whether there was any.
   /// `more_follows` says that the engine has more to write, so that we keep our grant.
   bool transmit(Time now, bool more_follows = false) noexcept {

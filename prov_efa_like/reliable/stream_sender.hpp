@@ -41,9 +41,6 @@ class StreamSender {
   void end_zero_copy() {
     if (state_) state_->bytes.end_zero_copy();
   }
-  void end_loans() noexcept {
-    if (state_) state_->bytes.end_loans(state_->bytes.end());
-  }
   size_t unsent() const { return state_ ? state_->bytes.end() - next_ : 0; }
   uint64_t acked() const { return acked_; }
   bool flushed() const { return !state_; }

@@ -1,42 +1,27 @@
-// Two streams joined back to back, with a consumer that can run out of memory, and a device that
-// can borrow what it sends.
+// Two streams joined back to back, with a consumer that can run out of memory.
 #include "prov_efa_like/reliable/stream.hpp"
 
 #include <gtest/gtest.h>
 
+#include "core/base/io_list.hpp"
+
 namespace netshm::net {
 namespace {
 
-struct Packet {
-  std::vector<std::byte> bytes;
-  std::vector<Bytes> borrowed;  // the rest of it
-  uint64_t loan_begin = 0;
-
-  size_t borrowed_size() const {
-    size_t size = 0;
-    for (const Bytes part : borrowed) size += part.size();
-    return size;
-  }
-  void read_borrowed() {
-    for (const Bytes part : std::exchange(borrowed, {}))
-      std::ranges::copy(part, std::back_inserter(bytes));
-  }
-};
+using Packet = std::vector<std::byte>;
 
 /// One end: a stream, the device under it and the consumer above it.
 class StreamEnd final : public Device, public Stream::Consumer {
  public:
-  explicit StreamEnd(const Time& clock, bool borrows = false) : clock_(clock) {
-    traits_.borrows = borrows;
+  explicit StreamEnd(const Time& clock) : clock_(clock) {
     stream.establish(1, {.largest_datagram = 1000, .window = kMiB}, clock);
   }
 
   /// Takes what `other` has sent, and runs the timers.
   void step(StreamEnd& other) {
-    for (Packet& packet : std::exchange(other.sent, {})) {
-      packet.read_borrowed();
-      const auto head = load<PacketHeader>(packet.bytes.data());
-      const Bytes payload = Bytes(packet.bytes).subspan(sizeof head);
+    for (const Packet& packet : std::exchange(other.sent, {})) {
+      const auto head = load<PacketHeader>(packet.data());
+      const Bytes payload = Bytes(packet).subspan(sizeof head);
       if (stream.on_header(head, payload, {clock_})) stream.transmit(clock_);
       if (head.type == PacketType::data) stream.first().on_data(head, payload, *this, {clock_});
     }
@@ -60,18 +45,8 @@ class StreamEnd final : public Device, public Stream::Consumer {
     return taken;
   }
   int send(const Burst& burst) noexcept override {
-    Packet& packet = sent.emplace_back();
-    for (const iovec& part : burst.parts) {
-      packet.borrowed.push_back(bytes_at(part.iov_base, part.iov_len));
-      if (!burst.loan.stream || packet.bytes.empty()) packet.read_borrowed();
-    }
-    packet.loan_begin = burst.loan.end - packet.borrowed_size();
+    gather(burst.parts, sent.emplace_back(size_of(burst.parts)).data());
     return 0;
-  }
-  void release(Loan loan) noexcept override {
-    for (Packet& packet : sent) {
-      if (packet.loan_begin < loan.end) packet.read_borrowed();
-    }
   }
   Time now() const override { return clock_; }
   bool same_host(const Address& /*one*/, const Address& /*other*/) const override { return true; }
@@ -122,51 +97,6 @@ TEST_F(StalledConsumer, TheSenderLearnsOfItsRecoveryThoughThatAckIsLost) {
 TEST_F(StalledConsumer, TheSenderGivesUpInTimeIfItNeverRecovers) {
   run_for(1500ms);
   EXPECT_EQ(sender_.health, Stream::Health::stuck);
-}
-
-/// The sender's device holds three packets, whose payloads are still in the application's buffer.
-class BorrowingDevice : public testing::Test {
- protected:
-  BorrowingDevice() {
-    sender_.stream.write({}, buffer_, {.zero_copy = true});
-    sender_.stream.transmit(now_);
-  }
-
-  size_t borrowed() const {
-    size_t size = 0;
-    for (const Packet& packet : sender_.sent) size += packet.borrowed_size();
-    return size;
-  }
-
-  Time now_{1h};
-  const std::vector<std::byte> message_{2500, std::byte{1}};
-  std::vector<std::byte> buffer_ = message_;
-  StreamEnd sender_{now_, true};
-  StreamEnd receiver_{now_};
-};
-
-TEST_F(BorrowingDevice, LetsGoOfABufferThatTheApplicationTakesBack) {
-  ASSERT_EQ(borrowed(), buffer_.size());
-  sender_.stream.end_zero_copy();
-  std::ranges::fill(buffer_, std::byte{2});
-  receiver_.step(sender_);
-  EXPECT_EQ(receiver_.consumed, message_);
-}
-
-TEST_F(BorrowingDevice, LetsGoOfAStreamThatIsGivenUp) {
-  sender_.stream.end_loans();
-  EXPECT_EQ(borrowed(), 0);
-}
-
-TEST_F(BorrowingDevice, LetsGoOfJustTheBytesWhoseOtherCopyIsAcknowledged) {
-  const std::vector<Packet> stuck = sender_.sent;
-  sender_.sent.resize(1);
-  receiver_.step(sender_);
-  receiver_.stream.flush_acks();
-  sender_.sent = stuck;
-  sender_.step(receiver_);
-  ASSERT_GT(sender_.stream.acked(), 0);
-  EXPECT_EQ(borrowed(), buffer_.size() - sender_.stream.acked());
 }
 
 TEST(DatagramSize, IsNotShrunkSoonerBecauseTheDeviceWasFull) {
