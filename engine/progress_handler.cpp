@@ -18,7 +18,8 @@ constexpr unsigned kFruitfulPollsPerLook = 8;
 constexpr int kNoEvent = -1;
 
 bool waits_on(const std::vector<Transport*>& transports, int fd) {
-  return std::ranges::any_of(transports, [fd](Transport* each) { return each->wait_fd() == fd; });
+  return std::ranges::any_of(
+      transports, [fd](Transport* each) { return std::ranges::count(each->wait_fds(), fd) > 0; });
 }
 
 }  // namespace
@@ -133,7 +134,9 @@ Time ProgressHandler::arm(const std::vector<Transport*>& transports) {
 
 bool ProgressHandler::watch_once(const std::vector<Transport*>& transports) noexcept {
   return succeeds([&] {
-    for (const Transport* each : transports) scheduler_->watch(*this, each->wait_fd(), true);
+    for (const Transport* each : transports) {
+      for (const int fd : each->wait_fds()) scheduler_->watch(*this, fd, true);
+    }
   });
 }
 

@@ -28,6 +28,11 @@ std::string fields_of(const char* path, const netshm_path_stats& s) {
       s.rtt_ns, s.peers, s.mapped_accesses);
 }
 
+std::string tcp_fields_of(const netshm_path_stats& s) {
+  return text(" tcp.tx_bytes={} tcp.rx_bytes={} tcp.peers={} tcp.only_peers={}", s.tcp_tx_bytes,
+              s.tcp_rx_bytes, s.tcp_links, s.tcp_only_peers);
+}
+
 /// A single rail would only repeat the fields of `net`.
 std::string fields_of(const std::vector<netshm_rail_stats>& rails) {
   if (rails.size() < 2) return "";
@@ -35,9 +40,10 @@ std::string fields_of(const std::vector<netshm_rail_stats>& rails) {
   for (size_t index = 0; const netshm_rail_stats& s : rails) {
     fields += text(
         " rail{0}.name={1} rail{0}.tx_bytes={2} rail{0}.rx_bytes={3} rail{0}.retransmissions={4}"
-        " rail{0}.rtt_ns={5} rail{0}.peers={6} rail{0}.peers_down={7} rail{0}.failovers={8}",
+        " rail{0}.rtt_ns={5} rail{0}.peers={6} rail{0}.peers_down={7} rail{0}.failovers={8}"
+        " rail{0}.tcp_tx_bytes={9} rail{0}.tcp_rx_bytes={10}",
         index++, s.name, s.tx_bytes, s.rx_bytes, s.retransmissions, s.rtt_ns, s.peers_up,
-        s.peers_down, s.failovers);
+        s.peers_down, s.failovers, s.tcp_tx_bytes, s.tcp_rx_bytes);
   }
   return fields;
 }
@@ -49,7 +55,8 @@ std::string heading_of(const InspectedEndpoint& endpoint, size_t context) {
 /// The caller holds the context's lock.
 std::string statistics_line(const InspectedEndpoint& endpoint, size_t context) {
   const netshm_stats s = endpoint.contexts[context]->statistics_locked();
-  return heading_of(endpoint, context) + fields_of("net", s.net) + fields_of("shm", s.shm) +
+  return heading_of(endpoint, context) + fields_of("net", s.net) + tcp_fields_of(s.net) +
+         fields_of("shm", s.shm) +
          text(" unexpected_messages={} unexpected_bytes={} pending_sends={} posted_receives={}",
               s.unexpected_messages, s.unexpected_bytes, s.pending_sends, s.posted_receives) +
          fields_of(endpoint.contexts[context]->rail_statistics_locked());

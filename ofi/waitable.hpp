@@ -85,7 +85,7 @@ class Waitable : public Object {
 
   bool drives(const Context& ctx) const;
   void start_driving(Context& ctx);
-  void stop_driving(Context& ctx, size_t transports);
+  void stop_driving(Context& ctx, size_t added);
 
   Observers<Context> contexts_;
   DueWork* triggers_;

@@ -21,7 +21,7 @@ class ShmTransport final : public Transport {
   Channel* connect(const ContextAddress& peer, const char*& why_not) override;
   bool poll() override;
   Time arm() override;
-  int wait_fd() const override { return memory_.doorbell.fd(); }
+  WaitFds wait_fds() const override { return {memory_.doorbell.fd()}; }
   void on_event(int fd) override;
   Time on_timer(Time now) override;
   bool say_goodbye() override;

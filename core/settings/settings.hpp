@@ -34,6 +34,7 @@ struct Settings {
   size_t unexpected_limit = 64 * kMiB;
   size_t send_limit = 64 * kMiB;
   size_t socket_buffer = 4 * kMiB;
+  std::optional<bool> tcp;  // unset: where it is faster, or datagrams do not pass
   bool offload = true;
   bool ecn = true;
   std::optional<size_t> gid_index;

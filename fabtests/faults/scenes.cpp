@@ -52,7 +52,7 @@ void TwoHosts::run(const NodeBody& on_first, const NodeBody& on_second) const {
 void drop_arrivals(const std::string& match) {
   shell(
       "nft 'add table inet fault; add chain inet fault in { type filter hook input priority 0; }; "
-      "add rule inet fault in meta l4proto udp " +
+      "add rule inet fault in meta l4proto { udp, tcp } " +
       match + " drop'");
 }
 

@@ -53,7 +53,7 @@ struct TwoHosts {
   Host second;
 };
 
-// Drops the UDP packets that arrive at this process's host and fit an nftables `match`.
+// Drops the UDP and TCP packets that arrive at this process's host and fit an nftables `match`.
 void drop_arrivals(const std::string& match = "");
 void stop_dropping();
 

@@ -27,7 +27,11 @@ struct netshm_path_stats {
   uint64_t rtt_ns;          /* mean over the peers of the smoothed round trip; 0 if unknown */
   uint64_t peers;           /* open channels */
   uint64_t mapped_accesses; /* of tx_messages, the loads and stores in mapped regions */
-  uint64_t reserved[7];
+  uint64_t tcp_tx_bytes;    /* sent over TCP and not in datagrams, with the messages' headers */
+  uint64_t tcp_rx_bytes;
+  uint64_t tcp_links;      /* open TCP connections to peers */
+  uint64_t tcp_only_peers; /* of `peers`, those to which everything goes over TCP */
+  uint64_t reserved[3];
 };
 
 struct netshm_stats {
@@ -39,7 +43,7 @@ struct netshm_stats {
   uint64_t posted_receives;
 };
 
-/* One interface or port under `net`; see FI_NET_RAILS. Bytes are those of datagrams' payloads. */
+/* One interface or port under `net`; see FI_NET_RAILS. Bytes include messages' headers. */
 struct netshm_rail_stats {
   char name[64];
   uint64_t tx_bytes;
@@ -49,6 +53,8 @@ struct netshm_rail_stats {
   uint64_t peers_up;        /* connections that send over it */
   uint64_t peers_down;      /* connections that have left it, or have had no answer on it yet */
   uint64_t failovers;       /* how often a connection has left it */
+  uint64_t tcp_tx_bytes;    /* of tx_bytes, those over TCP */
+  uint64_t tcp_rx_bytes;
 };
 
 struct netshm_ops_stats {

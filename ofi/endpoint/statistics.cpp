@@ -45,6 +45,8 @@ int read_rail(EndpointHandle& ep, size_t index, netshm_rail_stats* out, size_t s
       sum->peers_up += rail.peers_up;
       sum->peers_down += rail.peers_down;
       sum->failovers += rail.failovers;
+      sum->tcp_tx_bytes += rail.tcp_tx_bytes;
+      sum->tcp_rx_bytes += rail.tcp_rx_bytes;
     }
   }
   return index < all.size() ? give_statistics(all[index], out, size) : -FI_ENOENT;

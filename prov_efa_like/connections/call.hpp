@@ -2,6 +2,7 @@
 
 #include "peer_api/transport.hpp"
 #include "prov_efa_like/connections/handshake_packet.hpp"
+#include "prov_efa_like/tcp/link_table.hpp"
 
 namespace netshm::net {
 
@@ -17,11 +18,23 @@ struct Ending {
 
 /// Our call to a peer, from the first hello until the connection is established. It decides when
 /// and on which of the device's paths the next hello leaves, and when we give up.
+///
+/// A hello takes the way of the last reply. After a long silence or an ICMP error it goes both in a
+/// datagram and over TCP.
 class Call {
  public:
-  /// `round_trip` is zero if it is not known.
-  Call(const Pass& pass, Duration round_trip, Time now)
-      : pass_(pass), patience_(now), round_trip_(round_trip) {}
+  /// `round_trip` is zero if it is not known. `links` is null if we have no TCP.
+  Call(const Pass& pass, Duration round_trip, const LinkTable* links, Time now)
+      : pass_(pass),
+        patience_(now),
+        round_trip_(round_trip),
+        links_(links),
+        tries_both_(links && links->lacks_datagrams) {}
+
+  bool uses_tcp() const { return links_ && (links_->is_forced || tries_both_ || by_tcp_); }
+  bool uses_datagrams() const {
+    return !links_ || (!links_->is_forced && (tries_both_ || !by_tcp_));
+  }
 
   /// What our hellos are signed with.
   const Pass& pass() const { return pass_; }
@@ -40,10 +53,13 @@ class Call {
         std::max(kFirstHelloRetry, 2 * round_trip_) * (1 << std::min(attempts_++, 10U));
     // A host sends only a few ICMP errors a second, and quick retries would use them up.
     hello_due_ = now + (unreachable_ ? kSlowestHelloRetry : std::min(backoff, kSlowestHelloRetry));
+    tries_both_ |= attempts_ >= kHellosBeforeTcp;
   }
 
   /// A challenge or a redirect has come by `path`.
-  void on_reply(unsigned path, Duration round_trip) {
+  void on_reply(unsigned path, Duration round_trip, bool by_tcp) {
+    by_tcp_ = by_tcp;
+    tries_both_ = false;
     path_ = path;
     round_trip_ = round_trip;
     attempts_ = 0;
@@ -72,6 +88,7 @@ class Call {
       case context: return lost(FI_EINVAL, "it has no such context");
       case encryption: return lost(FI_EACCES, kEncryptionDiffers);
       case name: return lost(FI_EADDRINUSE, "it has another peer with our address");
+      case tcp_only: return lost(FI_ECONNREFUSED, "it has FI_NET_TCP=yes, and we have no TCP");
       case address:
         return lost(FI_EADDRNOTAVAIL, "the endpoint there has another address, and no wildcard");
       default: return lost(FI_ECONNREFUSED, "it takes no more peers");
@@ -81,6 +98,7 @@ class Call {
   // These return an Ending if the call has failed. A `timeout` of zero means never.
   std::optional<Ending> on_unreachable(int error, const char* cause, Time now) {
     unreachable_ = Ending{Fate::lost, error, cause};
+    tries_both_ = true;
     if (patience_.waited(now, kLongestPause) < kStartingGrace) return {};
     return unreachable_;
   }
@@ -93,6 +111,7 @@ class Call {
 
  private:
   static constexpr Duration kFirstHelloRetry = 1ms;
+  static constexpr uint32_t kHellosBeforeTcp = 8;  // about 0.2 s
   static constexpr Duration kSlowestHelloRetry = 100ms;
   static constexpr Duration kLongestPause = kSlowestHelloRetry + 50ms;  // unless we are suspended
   // A peer whose port is closed has this long to start.
@@ -104,6 +123,9 @@ class Call {
   Pass pass_;
   Patience patience_;  // since the first hello
   Duration round_trip_;
+  const LinkTable* const links_;
+  bool tries_both_;
+  bool by_tcp_ = false;  // the last reply
   Time hello_due_ = kNever;
   uint64_t cookie_ = 0;
   uint64_t challenger_ = 0;

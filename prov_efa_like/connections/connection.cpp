@@ -5,6 +5,7 @@ namespace netshm::net {
 using SubflowState = Multipath::State;
 
 constexpr Duration kBurstGap = 20us;
+constexpr Duration kSilenceBeforeTunnel = 300ms;  // a failover among rails comes first
 constexpr Ending kProcessEnded{Fate::lost, FI_ECONNRESET, "its process ended"};
 
 // Credit must cover what is in the network several times over: a payload may be charged twice its
@@ -59,7 +60,9 @@ void Connection::flush(Flush when) noexcept {
 
 void Connection::transmit(Time now) noexcept {
   if (is_over()) return;
+  if (stream.unsent() >= SendCosts::kShortestOverTcp) lane_of(stream.first());
   stream.transmit(now, backlog);
+  for (const auto& lane : lanes_) lane->after_transmit(now);
   if (stream.waits_for_room()) schedule_.add_blocked(*this);
   data_frame = stream.backlog_limit() / 2;
   watch();
@@ -82,11 +85,11 @@ void Connection::send_sideband(Bytes message) noexcept {
 void Connection::on_packet(const DeviceState& rail, Bytes packet, Bytes& behind,
                            const Arrival& arrival, const Reception& reception) {
   const auto header = load<PacketHeader>(packet.data());
-  if (header.type < PacketType::data || header.type > PacketType::path_response) return;
+  if (header.type < PacketType::data || header.type > PacketType::bulk) return;
   const bool goodbye = header.type == PacketType::close || header.type == PacketType::closed;
   if (!is_established() && !(goodbye && phase_ == Phase::closing)) return;
 
-  Subflow* const subflow = stream.subflow_for(header);
+  Subflow* const subflow = stream.subflow(subflow_of(header.number));
   if (!subflow || &subflow->rail != &rail) return;
 
   Bytes payload = packet.subspan(sizeof header);
@@ -96,14 +99,19 @@ void Connection::on_packet(const DeviceState& rail, Bytes packet, Bytes& behind,
     payload = *plain;
   }
   if (!stream.admit(header, reception.now)) return;
-  if (subflow == &stream.first() && reachability.concerns(header, arrival.source)) [[unlikely]] {
+  if (arrival.link) [[unlikely]] {
+    if (is_reachability(header.type)) return;
+  } else if (header.type == PacketType::bulk) {
+    return;
+  } else if (subflow == &stream.first() && reachability.concerns(header, arrival.source))
+      [[unlikely]] {
     // On a new route, the reply to a probe shows what was lost on the old one.
     if (is_established() && reachability.on_packet(header, arrival, reception.now))
       probe_now(reception.now);
     if (is_reachability(header.type)) return;
   }
 
-  if (stream.on_header(header, payload, reception)) {
+  if (!is_about_tcp(header.type) && stream.on_header(header, payload, reception)) {
     schedule_.host().acknowledged(*this, stream.acked());
     if (!stream.flushed()) schedule_.add_sender(*this);
   }
@@ -112,6 +120,8 @@ void Connection::on_packet(const DeviceState& rail, Bytes packet, Bytes& behind,
     if (!behind.empty() && !cipher_)
       behind = behind.subspan(subflow->on_train(header, behind, *this, reception));
     schedule_.add_receiver(*this);
+  } else if (header.type >= PacketType::tcp_join || header.type == PacketType::probe_reply) {
+    on_tcp_packet(*subflow, header, payload, arrival.link, reception.now);
   } else if (header.type == PacketType::sideband) {
     if (RemoteReader* reader = device_.remote_reader()) reader->on_sideband(*this, payload);
   } else if (goodbye) {
@@ -122,8 +132,84 @@ void Connection::on_packet(const DeviceState& rail, Bytes packet, Bytes& behind,
 }
 
 size_t Connection::consume(Bytes bytes) {
+  if (!is_established()) return 0;  // it has ended in the middle of a run
   credit_window = kCreditOnShortPath + kCreditPerByteInNetwork * stream.incoming_in_network();
   return schedule_.host().received(*this, bytes);
+}
+
+// TCP.
+
+Lane* Connection::lane_of(const Subflow& subflow) noexcept {
+  if (lanes_.empty() && peer_.has_tcp && is_established()) {
+    const bool made = succeeds([this] {
+      stream.for_each_subflow([this](Subflow& each, SubflowState) {
+        lanes_.push_back(std::make_unique<Lane>(*this, each, stream.bytes(), !peer_.unproven));
+      });
+    });
+    if (!made) lanes_.clear();
+  }
+  return lanes_.empty() ? nullptr : lanes_[subflow.index()].get();
+}
+
+void Connection::on_tcp_packet(Subflow& subflow, const PacketHeader& header, Bytes payload,
+                               TcpLink* link, Time now) {
+  if (header.type == PacketType::probe_reply) {
+    if (!lanes_.empty()) lane_of(subflow)->on_probe_reply(Time(Duration(header.offset)), now);
+  } else if (Lane* lane = lane_of(subflow)) {
+    header.type == PacketType::bulk ? lane->on_bulk(header, payload, *link, now)
+                                    : lane->on_packet(header, link, now);
+  }
+}
+
+void Connection::tunnel_over(TcpLink& link, Time now) {
+  if (Lane* lane = lane_of(stream.first())) lane->tunnel_over(link, now);
+}
+
+/// The peer's own packets may reach us while ours are lost, so only its answers count.
+void Connection::ask_for_tunnel_if_unanswered(Time now) {
+  const Subflow& lead = stream.lead();
+  const Duration longest =
+      std::max(kSilenceBeforeTunnel, 4 * lead.path().round_trip.probe_timeout());
+  if (lead.liveness().probe_due() == kNever ||
+      std::min(lead.liveness().waited(now), now - lead.answered_at()) < longest) {
+    return;
+  }
+  if (Lane* lane = lane_of(lead)) lane->ask_for_tunnel(now);
+}
+
+MutableBytes Connection::landing_place() {
+  return is_established() ? schedule_.host().landing_place(*this) : MutableBytes();
+}
+
+void Connection::landed(size_t size) { schedule_.host().landed(*this, size); }
+
+void Connection::on_bulk_received() {
+  schedule_.add_receiver(*this);
+  schedule_.set_timer(*this, deadline());
+}
+
+void Connection::on_lane_ready() {
+  if (is_established() && !stream.flushed()) schedule_.add_sender(*this);
+}
+
+/// What drops datagrams on one rail probably does so on the others.
+void Connection::on_tunnel_opened(Time now) {
+  for (const auto& lane : lanes_) lane->ask_for_tunnel(now);
+  on_lane_ready();
+  probe_now(now);
+}
+
+/// By itself that may be a firewall. It counts if it confirms an ICMP error, or TCP did work.
+void Connection::on_tcp_refused(bool tunnels, Time now) {
+  if (!tunnels && !reachability.is_in_doubt()) return;
+  if (!is_established() || reachability.time_to_disprove_icmp() == 0s) return end(kProcessEnded);
+  if (reachability.begin_doubt(now)) probe_now(now);
+}
+
+void Connection::on_call_refused(Time now) {
+  if (!call()) return;
+  const char* cause = "nothing listens at its TCP port, and FI_NET_TCP allows no other way";
+  if (const auto failure = call_->on_unreachable(FI_ECONNREFUSED, cause, now)) end(*failure);
 }
 
 // Whether the peer is still there.
@@ -153,10 +239,11 @@ void Connection::on_icmp_error(const DeviceState& rail, const IcmpError& icmp, T
   stream.for_each_subflow([&](Subflow& each, SubflowState state) {
     if (&each.rail != &rail) return;
     if (icmp.error == EMSGSIZE) each.limit_datagrams(icmp.largest, now);
-    in_use |= state == SubflowState::up;
+    in_use |= state == SubflowState::up && !each.tunnels();
   });
   const bool refused = icmp.error == ECONNREFUSED;
   if (call() && icmp.error != EMSGSIZE) {
+    if (!call_->uses_datagrams()) return;
     const auto failure =
         refused ? call_->on_unreachable(FI_ECONNREFUSED, "nothing listens at its port", now)
                 : call_->on_unreachable(FI_EHOSTUNREACH, "it is unreachable", now);
@@ -167,9 +254,14 @@ void Connection::on_icmp_error(const DeviceState& rail, const IcmpError& icmp, T
 }
 
 void Connection::on_port_unreachable(Time now) {
-  if (!is_established() || reachability.time_to_disprove_icmp() == 0s) return end(kProcessEnded);
+  // It may come from a firewall that rejects only UDP, and then TCP will tell.
+  Lane* lane = lane_of(stream.lead());
+  if (!is_established() || (!lane && reachability.time_to_disprove_icmp() == 0s))
+    return end(kProcessEnded);
   // The probe repeats until the peer answers. At each repeat, on_timer() checks if its time is up.
-  if (reachability.begin_doubt(now)) probe_now(now);
+  if (!reachability.begin_doubt(now)) return;
+  if (lane) lane->ask_for_tunnel(now);
+  probe_now(now);
 }
 
 void Connection::check_devices() {
@@ -190,6 +282,7 @@ bool Connection::on_timer(Time now) {
   }
   const Stream::Health health = stream.on_timer(now, *this);
   if (stream.waits_for_room()) schedule_.add_blocked(*this);
+  if (peer_.has_tcp) ask_for_tunnel_if_unanswered(now);
   if (health == Stream::Health::dead) {
     end({Fate::lost, FI_ETIMEDOUT, "it has been silent for FI_NET_PEER_TIMEOUT"});
   } else if (health == Stream::Health::stuck) {
@@ -214,6 +307,7 @@ void Connection::establish(const PeerIdentity& peer, std::unique_ptr<PacketCiphe
 
 void Connection::start_over() {
   if (RemoteReader* reader = device_.remote_reader()) reader->forget(*this);
+  lanes_.clear();
   phase_ = Phase::opening;
   nonce_ = random_word();
   peer_ = {.token = peer_.token, .nonce = peer_.nonce};

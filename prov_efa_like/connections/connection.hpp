@@ -1,6 +1,7 @@
 #pragma once
 
 #include "prov_efa_like/connections/call.hpp"
+#include "prov_efa_like/connections/lane.hpp"
 #include "prov_efa_like/connections/peer_identity.hpp"
 #include "prov_efa_like/connections/reachability.hpp"
 #include "prov_efa_like/device/remote_reader.hpp"
@@ -28,7 +29,7 @@ class BurstDetector {
 ///
 ///   opening --establish()--> established --close()--> closing       end() leads from any phase
 ///      ^--------start_over()------'                                 to `over`
-class Connection final : public SidebandChannel, public Stream::Consumer, public Scheduled {
+class Connection final : public SidebandChannel, public Lane::Host, public Scheduled {
  public:
   Connection(Transport& owner, Schedule& schedule, NatTraversal& traversal, DeviceState& first_rail,
              const ContextAddress& peer_name);
@@ -79,6 +80,12 @@ class Connection final : public SidebandChannel, public Stream::Consumer, public
                  const Reception& reception);
   void on_icmp_error(const DeviceState& rail, const IcmpError& icmp, Time now);
   void on_port_unreachable(Time now);
+  /// While we call over TCP alone: nothing listens at the peer's port.
+  void on_call_refused(Time now);
+  /// The handshake has come over this link, so all packets take TCP.
+  void tunnel_over(TcpLink& link, Time now);
+  /// That of the first subflow, if it has one now.
+  TcpLink* open_link() const { return lanes_.empty() ? nullptr : lanes_.front()->open_link(); }
   /// Has a device that gets no ICMP errors check in its own way whether the peer's process lives.
   void ask_if_alive() const;
   /// Each inquiry takes another of the device's paths, in case the silence is one path's fault.
@@ -112,6 +119,18 @@ class Connection final : public SidebandChannel, public Stream::Consumer, public
   void probe_now(Time now);
   void send_close(Time now);
 
+  /// Null if there can be no TCP. They are made when the first is needed.
+  Lane* lane_of(const Subflow& subflow) noexcept;
+  void on_tcp_packet(Subflow& subflow, const PacketHeader& header, Bytes payload, TcpLink* link,
+                     Time now);
+  void ask_for_tunnel_if_unanswered(Time now);
+  MutableBytes landing_place() override;
+  void landed(size_t size) override;
+  void on_bulk_received() override;
+  void on_lane_ready() override;
+  void on_tunnel_opened(Time now) override;
+  void on_tcp_refused(bool tunnels, Time now) override;
+
   Schedule& schedule_;
   Device& device_;  // the first rail's
   Phase phase_ = Phase::opening;
@@ -120,6 +139,7 @@ class Connection final : public SidebandChannel, public Stream::Consumer, public
   BurstDetector bursts_;
   std::unique_ptr<Call> call_;
   std::unique_ptr<PacketCipher> cipher_;
+  std::vector<std::unique_ptr<Lane>> lanes_;  // none, or one for each subflow
   uint64_t nonce_ = random_word();
   PeerIdentity peer_;
   NameContest contest_;

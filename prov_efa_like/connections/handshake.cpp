@@ -11,8 +11,9 @@ constexpr Duration kCookieLife = 8s;  // a cookie is accepted for up to twice th
 constexpr Duration kPauseBetweenWarnings = 1s;
 constexpr Ending kOutOfMemory{Fate::replaced, FI_ENOMEM, "we are out of memory"};
 
-uint32_t own_features(bool encrypt) {
-  return encrypt ? Handshake::kEncrypts | (Aead::has_aes() ? Handshake::kHasAes : 0) : 0;
+uint32_t own_features(bool encrypt, bool has_tcp) {
+  return (encrypt ? Handshake::kEncrypts | (Aead::has_aes() ? Handshake::kHasAes : 0) : 0) |
+         (has_tcp ? Handshake::kHasTcp : 0);
 }
 
 /// Whether the caller is the peer of `other`, and has come by another of our addresses.
@@ -43,7 +44,12 @@ Verdict judge_claim(const ReceivedHandshake& hello, std::span<Connection* const>
     return other.is_established() && !is_same_peer(hello, other, device);
   };
   for (Connection* other : namesakes) {
-    if (!hello.name_unproven()) break;
+    // A holder that has no TCP leaves its TCP port to anybody on its host.
+    if (hello.link && is_rival(*other) && !other->peer().has_tcp) {
+      if (const Verdict verdict = other->defend_name(now); verdict != Verdict::granted)
+        return verdict;
+    }
+    if (!hello.name_unproven()) continue;
     // Another incarnation has just answered our own call to that name, so the caller must wait.
     const Call* call = other->call();
     if (call && call->cookie() != 0 && call->challenger() != hello.packet.incarnation)
@@ -67,12 +73,13 @@ Handshaker::Handshaker(const RailSet& rails, Schedule& schedule, ConnectionTable
                        const Settings& settings, Duration keepalive_period)
     : rails_(rails),
       device_(*rails[0].device),
+      links_(rails[0].state.links),
       schedule_(schedule),
       connections_(connections),
       context_(context),
       contexts_(std::move(contexts)),
       admission_(config.key, config.name.token(), settings),
-      features_(own_features(settings.encrypt)),
+      features_(own_features(settings.encrypt, rails.has_tcp())),
       writer_(rails_, admission_, config, context, features_, keepalive_period) {
   if (!settings.encrypt) return;
   if (admission_.key().empty())
@@ -96,6 +103,7 @@ void Handshaker::on_packet(Bytes bytes, const Arrival& arrival, Time now) {
       refuse_stranger(*received, now);
     return;
   }
+  if (received->link) links_->vouch_for(*received->link);
   switch (packet.type) {
     case PacketType::hello: return on_hello(*received, now);
     case PacketType::challenge:
@@ -141,7 +149,7 @@ Connection* Handshaker::inquirer_answered_by(const Handshake& reply) const {
 void Handshaker::call(Connection& connection, Time now, Duration round_trip) {
   if (!succeeds([&] {
         const Pass pass = admission_.pass_to(connection.peer().token);
-        connection.begin_call(std::make_unique<Call>(pass, round_trip, now));
+        connection.begin_call(std::make_unique<Call>(pass, round_trip, links_, now));
         connections_.set_ids(connection, connection.nonce(), connection.nonce());
       })) {
     return connection.end(kOutOfMemory);
@@ -175,6 +183,11 @@ void Handshaker::on_refusal(const Handshake& refusal, Time now) {
     connection->call()->on_public_peer(admission_.pass_to(Token::none));
     return send_hello(*connection, now);
   }
+  if (refusal.refusal == Refusal::tcp_only && links_) {
+    if (!connection->call()->uses_datagrams()) return;
+    connection->call()->on_reply(0, {}, true);
+    return send_hello(*connection, now);
+  }
   connection->end(connection->call()->on_refusal(refusal.refusal, admission_));
 }
 
@@ -192,7 +205,8 @@ void Handshaker::on_challenge(const ReceivedHandshake& reply, Time now) {
     connection.reachability.on_challenge(local,
                                          reply.destination != (local ? *local : device_.address()));
   }
-  connection.call()->on_reply(packet.path, writer_.round_trip_of(packet, now));
+  connection.call()->on_reply(packet.path, writer_.round_trip_of(packet, now),
+                              reply.link != nullptr);
   send_hello(connection, now, HandshakeWriter::echoed_age_of(packet));
 }
 
@@ -213,6 +227,7 @@ void Handshaker::on_welcome(const ReceivedHandshake& welcome, Time now) {
 void Handshaker::on_hello(const ReceivedHandshake& hello, Time now) {
   const Handshake& packet = hello.packet;
   if (!listening_ || hello.route.remote.empty()) return;
+  if (!hello.link && links_ && links_->is_forced) return writer_.refuse(hello, Refusal::tcp_only);
   if (packet.to_context >= contexts_.size()) return writer_.refuse(hello, Refusal::context);
   // Without this check, somebody could connect two endpoints by relaying a hello meant for a third.
   if (hello.alias != 0 && !device_.traits().wildcard)
@@ -233,11 +248,11 @@ void Handshaker::on_hello(const ReceivedHandshake& hello, Time now) {
     return;
   }
   // Our welcome was lost, and the caller's NAT mapping may have changed since.
-  if (incumbent->locator() != hello.route.remote) {
-    if (!check_cookie(hello, incumbent, now)) return;
-    incumbent->reachability.set_route({hello.route.remote, hello.route.local, true});
-  }
-  writer_.welcome(*incumbent, packet.path);
+  const bool moved = incumbent->locator() != hello.route.remote;
+  if ((moved || hello.link) && !check_cookie(hello, incumbent, now)) return;
+  if (moved) incumbent->reachability.set_route({hello.route.remote, hello.route.local, true});
+  writer_.welcome(*incumbent, hello);
+  if (hello.link) incumbent->tunnel_over(*hello.link, now);
 }
 
 /// Sends a challenge unless the hello has a valid cookie.
@@ -339,7 +354,8 @@ std::unique_ptr<PacketCipher> Handshaker::cipher_for(const Connection& connectio
 
 void Handshaker::establish(Connection& connection, const ReceivedHandshake& theirs, Time now) {
   const Handshake& packet = theirs.packet;
-  const PeerIdentity peer = theirs.identity();
+  PeerIdentity peer = theirs.identity();
+  peer.has_tcp = features_ & packet.features & Handshake::kHasTcp;
   const uint64_t nonce = connection.nonce();
   TransportHost& host = schedule_.host();
   std::unique_ptr<PacketCipher> cipher;
@@ -360,7 +376,8 @@ void Handshaker::establish(Connection& connection, const ReceivedHandshake& thei
   succeeds([&] {
     connection.stream.add_subflows(rails_.pair_with(theirs, nonce < peer.nonce), packet.size, now);
   });
-  if (packet.type == PacketType::hello) writer_.welcome(connection, packet.path);
+  if (packet.type == PacketType::hello) writer_.welcome(connection, theirs);
+  if (theirs.link) connection.tunnel_over(*theirs.link, now);
   connection.reachability.on_established(
       we_called, packet.flags & Handshake::kBehindNat ? packet.keepalive_ms : 0, now);
   connection.ask_if_alive();

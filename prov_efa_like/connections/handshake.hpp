@@ -69,7 +69,8 @@ class Handshaker {
   Connection* supersede(Connection& connection, const ReceivedHandshake& theirs, Time now);
 
   const RailSet& rails_;
-  Device& device_;  // the first rail's
+  Device& device_;          // these two are the first rail's
+  LinkTable* const links_;  // null without TCP
   Schedule& schedule_;
   ConnectionTable& connections_;
 

@@ -12,7 +12,7 @@ Address reply_address(const Handshake& packet, const Address& locator, const Arr
   if (arrival.source.empty()) return locator;
   const auto source = format.parse(arrival.source.data(), arrival.source.size());
   if (!source) return {};
-  if (packet.path == 0) return *source;
+  if (packet.path == 0 || arrival.link) return *source;
   return device.same_host(*source, locator) ? locator : Address{};
 }
 
@@ -32,6 +32,7 @@ std::optional<ReceivedHandshake> ReceivedHandshake::parse(Bytes bytes, const Arr
   if (!locator) return {};
   result.locator = *locator;
   result.route = {reply_address(packet, *locator, arrival, device, format), arrival.local};
+  result.link = arrival.link;
 
   if (packet.version != kProtocolVersion || packet.type == PacketType::refusal) return result;
   if (bytes.size() < sizeof packet + packet.rails * sizeof(WireRail)) return {};

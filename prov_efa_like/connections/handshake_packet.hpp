@@ -41,12 +41,14 @@ struct Handshake {
     address,
     token,
     user_key,
-    is_public
+    is_public,
+    tcp_only
   };
 
   // Features. A receiver ignores those that it does not know.
   static constexpr uint32_t kEncrypts = 1;
   static constexpr uint32_t kHasAes = 2;
+  static constexpr uint32_t kHasTcp = 4;  // it listens at its port, on every rail
 
   // Flags.
   static constexpr uint8_t kBehindNat = 1;  // the peer sent its challenge to an address not our own
@@ -115,7 +117,8 @@ struct ReceivedHandshake {
 
   Handshake packet;
   Address locator;
-  Route route;  // for a reply; empty if there is no way back
+  Route route;              // for a reply; empty if there is no way back
+  TcpLink* link = nullptr;  // that it came on, and that the reply takes
   // The rest is empty in a refusal, and in a packet of another version.
   Bytes extension;  // in the device's buffer
   Pass pass;

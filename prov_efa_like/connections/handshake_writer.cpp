@@ -55,7 +55,17 @@ Handshake HandshakeWriter::reply_to(const Handshake& hello, PacketType type) con
   return result;
 }
 
-int HandshakeWriter::send(Handshake packet, const Pass& pass, const Route& route,
+int HandshakeWriter::emit(Bytes packet, const Route& route, TcpLink* link) {
+  const auto path = load<uint8_t>(&packet[offsetof(Handshake, path)]);
+  const auto type = load<PacketType>(packet.data());
+  const bool asks = type == PacketType::hello || type == PacketType::inquiry;
+  if (!link) return device_state_.send(route, path, packet, asks);
+  const iovec whole{const_cast<std::byte*>(packet.data()), packet.size()};
+  link->send_packet({&whole, 1});
+  return 0;
+}
+
+int HandshakeWriter::send(Handshake packet, const Pass& pass, const Route& route, TcpLink* link,
                           std::span<const WireRail> rails) {
   if (route.remote.empty()) return 0;
   packet.to = WireAddress::of(route.remote);
@@ -68,7 +78,7 @@ int HandshakeWriter::send(Handshake packet, const Pass& pass, const Route& route
   std::array<std::byte, sizeof packet + kMostRails * sizeof(WireRail)> datagram;
   store(datagram.data(), packet);
   copy_bytes(&datagram[sizeof packet], std::as_bytes(rails));
-  return device_state_.send(route, packet.path, Bytes(datagram).first(packet.size));
+  return emit(Bytes(datagram).first(packet.size), route, link);
 }
 
 int HandshakeWriter::hello(const Connection& connection, uint32_t echoed_age_us) {
@@ -76,36 +86,45 @@ int HandshakeWriter::hello(const Connection& connection, uint32_t echoed_age_us)
   Handshake hello = packet_of(connection, PacketType::hello, call.next_path());
   hello.cookie = call.cookie();
   hello.echoed_age_us = echoed_age_us;
-  return send(hello, call.pass(), connection.reachability.route(), other_rails_);
+  const Route& route = connection.reachability.route();
+  if (call.uses_tcp()) {
+    if (TcpLink* link = device_state_.links->find_or_dial(route, device_state_.device.now()))
+      send(hello, call.pass(), route, link, other_rails_);
+  }
+  return call.uses_datagrams() ? send(hello, call.pass(), route, nullptr, other_rails_) : 0;
 }
 
-void HandshakeWriter::welcome(const Connection& connection, unsigned path) {
-  send(packet_of(connection, PacketType::welcome, path),
-       admission_.pass_to(connection.peer().token), connection.reachability.route(), other_rails_);
+void HandshakeWriter::welcome(const Connection& connection, const ReceivedHandshake& hello) {
+  send(packet_of(connection, PacketType::welcome, hello.packet.path),
+       admission_.pass_to(connection.peer().token), connection.reachability.route(), hello.link,
+       other_rails_);
 }
 
 void HandshakeWriter::inquiry(const Connection& connection, unsigned path) {
-  send(packet_of(connection, PacketType::inquiry, path),
-       admission_.pass_to(connection.peer().token), connection.reachability.route());
+  const Handshake inquiry = packet_of(connection, PacketType::inquiry, path);
+  const Pass pass = admission_.pass_to(connection.peer().token);
+  const Route& route = connection.reachability.route();
+  if (TcpLink* link = connection.open_link()) send(inquiry, pass, route, link);
+  if (!device_state_.links || !device_state_.links->is_forced) send(inquiry, pass, route, nullptr);
 }
 
 void HandshakeWriter::challenge(const ReceivedHandshake& hello, uint64_t cookie) {
   Handshake challenge = reply_to(hello.packet, PacketType::challenge);
   challenge.cookie = cookie;
-  send(challenge, hello.pass, hello.route);
+  send(challenge, hello.pass, hello.route, hello.link);
 }
 
 void HandshakeWriter::redirect(const ReceivedHandshake& hello, const Address& locator) {
   Handshake redirect = reply_to(hello.packet, PacketType::redirect);
   redirect.locator = WireAddress::of(locator);
-  send(redirect, hello.pass, hello.route);
+  send(redirect, hello.pass, hello.route, hello.link);
 }
 
 void HandshakeWriter::reset(const ReceivedHandshake& inquiry) {
   Handshake reset = packet(PacketType::reset, inquiry.packet.path);
   reset.nonce = inquiry.packet.echo;
   reset.echo = inquiry.packet.nonce;
-  send(reset, inquiry.pass, inquiry.route);
+  send(reset, inquiry.pass, inquiry.route, inquiry.link);
 }
 
 void HandshakeWriter::refuse(const ReceivedHandshake& question, Handshake::Refusal reason) {
@@ -115,10 +134,11 @@ void HandshakeWriter::refuse(const ReceivedHandshake& question, Handshake::Refus
   const Handshake refusal{.type = PacketType::refusal,
                           .size = std::min<uint16_t>(question.packet.size, sizeof(Handshake)),
                           .refusal = reason,
+                          .path = question.packet.path,
                           .nonce = question.packet.echo,
                           .echo = question.packet.nonce,
                           .locator = common_.locator};
-  device_state_.send(question.route, question.packet.path, bytes_of(refusal).first(refusal.size));
+  emit(bytes_of(refusal).first(refusal.size), question.route, question.link);
 }
 
 }  // namespace netshm::net

@@ -19,7 +19,7 @@ class HandshakeWriter {
 
   /// Returns an error as Device::send does.
   int hello(const Connection& connection, uint32_t echoed_age_us);
-  void welcome(const Connection& connection, unsigned path);
+  void welcome(const Connection& connection, const ReceivedHandshake& hello);
   void inquiry(const Connection& connection, unsigned path);
 
   // These answer a packet and keep no state. All but a refusal are signed as that packet was.
@@ -37,8 +37,10 @@ class HandshakeWriter {
   Handshake packet(PacketType type, unsigned path) const;
   Handshake packet_of(const Connection& connection, PacketType type, unsigned path) const;
   Handshake reply_to(const Handshake& hello, PacketType type) const;
-  int send(Handshake packet, const Pass& pass, const Route& route,
+  /// In a datagram if `link` is null.
+  int send(Handshake packet, const Pass& pass, const Route& route, TcpLink* link,
            std::span<const WireRail> rails = {});
+  int emit(Bytes packet, const Route& route, TcpLink* link);
 
   DeviceState& device_state_;
   Admission& admission_;

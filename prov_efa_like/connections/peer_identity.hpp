@@ -20,6 +20,7 @@ struct PeerIdentity {
   uint64_t advertised = 0;  // a hash of the peer's own name; we may have called a forwarded port
   uint64_t alias = 0;       // see ReceivedHandshake::alias; 0 unless the peer called us
   bool unproven = false;    // the peer called from elsewhere than the address that it advertises
+  bool has_tcp = false;     // and so have we
 };
 
 enum class Verdict {

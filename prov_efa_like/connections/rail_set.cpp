@@ -28,8 +28,10 @@ std::vector<std::pair<size_t, size_t>> match_rails(std::span<const WireRail> lef
 
 }  // namespace
 
-RailSet::RailSet(std::vector<Rail> rails, Duration peer_timeout) {
+RailSet::RailSet(std::vector<Rail> rails, const Settings& settings) {
   NETSHM_ASSERT(!rails.empty() && rails.size() <= kMostRails);
+  const bool has_tcp =
+      std::ranges::all_of(rails, [](const Rail& rail) { return rail.device->tcp_port(); });
   for (Rail& rail : rails) {
     const Device& device = *rail.device;
     const Signature digest = Secret().sign({std::as_bytes(std::span(rail.network))});
@@ -40,7 +42,11 @@ RailSet::RailSet(std::vector<Rail> rails, Duration peer_timeout) {
       if (!events_) events_ = make_epoll();
       add_to_epoll(events_, device.fd());
     }
-    members_.push_back(std::make_unique<Member>(std::move(rail), peer_timeout));
+    Member& member =
+        *members_.emplace_back(std::make_unique<Member>(std::move(rail), settings.peer_timeout));
+    if (!has_tcp) continue;
+    member.state.links = &member.links.emplace(*member.device->tcp_port(), settings.tcp == true);
+    if (events_) add_to_epoll(events_, member.links->fd());
   }
   busiest_ = members_.front().get();
 }
@@ -67,11 +73,18 @@ bool RailSet::is_due(Member& rail, Time now) {
   return true;
 }
 
+WaitFds RailSet::wait_fds() const {
+  if (events_) return {events_.get()};
+  const Member& only = *members_.front();
+  return only.links ? WaitFds{only.device->fd(), only.links->fd()} : WaitFds{only.device->fd()};
+}
+
 bool RailSet::arm() {
   bool safe = true;
   for (const auto& member : members_) {
     member->look_at = kAtOnce;  // any rail may end the sleep, so the next poll looks at all
     safe &= member->device->arm();
+    if (member->links) member->links->arm();
   }
   return safe;
 }

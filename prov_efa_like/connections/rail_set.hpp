@@ -1,6 +1,8 @@
 #pragma once
 
 #include "core/os/descriptor.hpp"
+#include "core/settings/settings.hpp"
+#include "peer_api/transport.hpp"
 #include "prov_efa_like/connections/handshake_packet.hpp"
 #include "prov_efa_like/reliable/multipath.hpp"
 
@@ -22,14 +24,22 @@ class RailSet {
         : Rail(std::move(rail)), state(*device, peer_timeout) {}
 
     DeviceState state;
+    std::optional<LinkTable> links;
     Time arrived_at;  // of the last datagram
     Time look_at;     // the next poll of a quiet rail
   };
 
-  RailSet(std::vector<Rail> rails, Duration peer_timeout);
+  RailSet(std::vector<Rail> rails, const Settings& settings);
 
   size_t size() const { return members_.size(); }
   Member& operator[](size_t index) const { return *members_[index]; }
+
+  /// Either all rails have TCP, or none counts as having it.
+  bool has_tcp() const { return members_.front()->links.has_value(); }
+  template <class Visit>
+  void for_each_link_table(Visit&& visit) const {
+    for (size_t i = 0; has_tcp() && i < size(); ++i) visit(*members_[i]->links);
+  }
 
   /// What a hello or a welcome says of the rails. The first is in the packet's own fields.
   std::span<const WireRail> advertised() const { return advertised_; }
@@ -54,8 +64,8 @@ class RailSet {
     return arrived;
   }
 
-  /// As in Device, for all rails together.
-  int fd() const { return events_ ? events_.get() : members_.front()->device->fd(); }
+  /// These two are for all rails together.
+  WaitFds wait_fds() const;
   bool arm();
 
  private:

@@ -34,6 +34,11 @@ void Reachability::send_bare(PacketType type, uint64_t offset, const Route& rout
       {.type = type, .path = path, .connection = stream_.id(), .offset = offset}, route);
 }
 
+void Reachability::send_keepalive() {
+  stream_.first().send_bare(
+      {.type = PacketType::keepalive, .connection = stream_.id(), .offset = !behind_nat_});
+}
+
 bool Reachability::on_packet(const PacketHeader& head, const Arrival& arrival, Time now) {
   const AddressFormat& format = traversal_.schedule_.host().format();
   const auto source = format.parse(arrival.source.data(), arrival.source.size());
@@ -95,7 +100,8 @@ bool Reachability::begin_doubt(Time now) {
 }
 
 bool Reachability::doubt_has_expired(Time now) {
-  return is_in_doubt() && doubt_.waited(now, kLongestPauseBetweenProbes) >= time_to_disprove_icmp();
+  return is_in_doubt() && doubt_.waited(now, kLongestPauseBetweenProbes) >=
+                              std::max(time_to_disprove_icmp(), kTimeToDisproveIcmp);
 }
 
 NatTraversal::NatTraversal(const Schedule& schedule, const Device& device, const Settings& settings)

@@ -11,7 +11,8 @@
 //
 // ICMP errors. "Port unreachable" ends a connection at once, with three exceptions: it may come
 // from a NAT that has lost its mapping, it may come from a firewall on one of several rails, and
-// on an encrypted connection it may be forged. The peer then has a while to answer a probe.
+// on an encrypted connection it may be forged. The peer then has a while to answer a probe. A peer
+// that has TCP is dialled first, since a firewall may reject only its datagrams.
 //
 // Keepalives and changed mappings concern the first subflow alone.
 #pragma once
@@ -56,7 +57,8 @@ class Reachability {
   Duration time_to_disprove_icmp() const;
   /// A "port unreachable" has come. Returns false if an earlier one is still in doubt.
   bool begin_doubt(Time now);
-  /// Whether time_to_disprove_icmp() has passed since the error, with no packet from the peer.
+  bool is_in_doubt() const { return doubt_since_ >= stream_.heard_at(); }
+  /// Whether the peer has had its time since the error, and no packet has come from it.
   bool doubt_has_expired(Time now);
 
  private:
@@ -65,10 +67,9 @@ class Reachability {
   static bool comes_from(Bytes source, const Address& address) {
     return source.empty() || std::memcmp(source.data(), address.bytes().data(), source.size()) == 0;
   }
-  bool is_in_doubt() const { return doubt_since_ >= stream_.heard_at(); }
   void send_bare(PacketType type, uint64_t offset, const Route& route, uint8_t path = 0);
   /// A nonzero offset asks the peer for the answer from another port, which tests for a firewall.
-  void send_keepalive() { send_bare(PacketType::keepalive, !behind_nat_, route_); }
+  void send_keepalive();
   bool on_new_source(const PacketHeader& head, const Route& source, Time now);
 
   NatTraversal& traversal_;

@@ -3,6 +3,7 @@
 namespace netshm::net {
 
 constexpr int kMostIcmpErrorsPerPoll = 64;
+constexpr int kMostReadsForGap = 8;
 
 static uint64_t connection_id_in(Bytes packet) {
   static_assert(offsetof(PacketHeader, connection) == offsetof(Handshake, nonce));
@@ -12,7 +13,7 @@ static uint64_t connection_id_in(Bytes packet) {
 NicTransport::NicTransport(std::vector<Rail> rails, const EndpointConfig& config, uint8_t context,
                            std::vector<Address> contexts, const Settings& settings)
     : Transport({.acknowledges_delivery = true}),
-      rails_(std::move(rails), settings.peer_timeout),
+      rails_(std::move(rails), settings),
       device_(rails_[0].device.get()),
       reader_(device_->remote_reader()),
       traversal_(schedule_, *device_, settings),
@@ -76,7 +77,53 @@ inline bool NicTransport::poll_rail(DeviceState& rail, Time& now) {
   }
   if (now >= rail.grants.deadline()) rail.grants.rotate(now);
   if (rail.full) resume_if_writable(rail);
-  return !arrivals.empty();
+  const bool arrived = !arrivals.empty();
+  return (rail.links && poll_links(rail, now)) || arrived;
+}
+
+inline bool NicTransport::poll_links(DeviceState& rail, Time now) {
+  polled_rail_ = &rail;
+  const bool worked = rail.links->poll(*this, now);
+  if (rail.links->sweep_due() < sweep_timer_)
+    schedule_.host().set_timer(sweep_timer_ = rail.links->sweep_due());
+  return worked;
+}
+
+void NicTransport::on_link_packet(TcpLink& link, Bytes packet, Time now) noexcept {
+  DeviceState& rail = *polled_rail_;
+  const auto head = load<PacketHeader>(packet.data());
+  // A run lands in place only if all before it has come, and that may be in the datagram socket.
+  for (int reads = 0; head.type == PacketType::bulk && reads < kMostReadsForGap; ++reads) {
+    const Connection* connection = connections_.find(head.connection);
+    if (!connection || !connection->stream.lacks_bytes_before(head)) break;
+    const std::span<const Arrival> arrivals = rail.device.receive();
+    if (arrivals.empty()) break;
+    now = rail.device.now();
+    for (const Arrival& arrival : arrivals) on_datagrams(rail, arrival, now);
+  }
+  const Route& route = link.route;
+  if (link.is_open())
+    on_datagrams(rail, {packet, {}, false, route.remote.bytes(), route.local, &link}, now);
+}
+
+void NicTransport::on_link_refused(const Address& remote, Time now) noexcept {
+  if (!polled_rail_->links->is_forced) return;  // then datagrams tell whether anybody is there
+  succeeds([&] {
+    for (uint8_t context = 0; context < limits::kContexts; ++context) {
+      for (Connection* each : connections_.named({remote, context})) each->on_call_refused(now);
+    }
+  });
+}
+
+Time NicTransport::on_timer(Time /*now*/) {
+  const Time now = device_->now();
+  sweep_timer_ = kNever;
+  rails_.for_each_link_table([&](LinkTable& links) {
+    if (now >= links.sweep_due()) links.sweep(now);
+    if (links.deadline() == kAtOnce) schedule_.host().request_poll(false);
+    sweep_timer_ = std::min(sweep_timer_, links.sweep_due());
+  });
+  return std::min(traversal_.on_timer(now), sweep_timer_);
 }
 
 void NicTransport::resume_if_writable(DeviceState& rail) {
@@ -150,6 +197,8 @@ Time NicTransport::deadline() const {
   Time first = std::min(schedule_.deadline(), reader_ ? reader_->deadline() : kNever);
   for (size_t i = 0; i < rails_.size(); ++i)
     first = std::min(first, rails_[i].state.grants.deadline());
+  rails_.for_each_link_table(
+      [&](const LinkTable& links) { first = std::min(first, links.deadline()); });
   return first;
 }
 
@@ -185,9 +234,15 @@ netshm_path_stats NicTransport::statistics() const {
   netshm_path_stats result = stats;
   for (size_t i = 0; i < rails_.size(); ++i)
     result.retransmissions += rails_[i].state.retransmissions;
+  rails_.for_each_link_table([&](const LinkTable& links) {
+    result.tcp_tx_bytes += links.sent_bytes;
+    result.tcp_rx_bytes += links.received_bytes;
+    result.tcp_links += links.members();
+  });
   Duration sum{};
   connections_.for_each([&](const Connection& each) {
     if (each.session && each.peer().nonce != 0) sum += each.stream.round_trip();
+    result.tcp_only_peers += each.stream.lead().tunnels();
   });
   if (stats.peers > 0) result.rtt_ns = sum / 1ns / stats.peers;
   return result;
@@ -200,7 +255,9 @@ std::vector<netshm_rail_stats> NicTransport::rail_statistics() const {
     netshm_rail_stats result{.tx_bytes = rail.sent_bytes,
                              .rx_bytes = rail.received_bytes,
                              .retransmissions = rail.retransmissions,
-                             .failovers = rail.failovers};
+                             .failovers = rail.failovers,
+                             .tcp_tx_bytes = rail.links ? rail.links->sent_bytes : 0,
+                             .tcp_rx_bytes = rail.links ? rail.links->received_bytes : 0};
     rails_[i].name.copy(result.name, sizeof result.name - 1);
     Duration sum{};
     connections_.for_each([&](Connection& connection) {

@@ -4,11 +4,11 @@
 
 namespace netshm::net {
 
-/// One context's path over its NICs: it sorts datagrams to connections, and runs their timers.
+/// One context's path over its NICs: it sorts packets to connections, and runs their timers.
 ///
-/// Calls point down this list: NicTransport, Handshaker, ConnectionTable, Connection, Call and
-/// Reachability, Schedule and RailSet, Stream, Multipath, Subflow, Device.
-class NicTransport final : public Transport {
+/// Calls point down this list: NicTransport, Handshaker, ConnectionTable, Connection, Call, Lane
+/// and Reachability, Schedule and RailSet, Stream, Multipath, Subflow, LinkTable, Device.
+class NicTransport final : public Transport, LinkTable::Listener {
  public:
   /// `contexts` has the device address of each of the endpoint's contexts.
   NicTransport(std::vector<Rail> rails, const EndpointConfig& config, uint8_t context,
@@ -17,11 +17,12 @@ class NicTransport final : public Transport {
   void start(TransportHost& host) override;
   Channel* connect(const ContextAddress& peer, const char*& why_not) override;
   bool poll() override;
-  int wait_fd() const override { return rails_.fd(); }
+  WaitFds wait_fds() const override { return rails_.wait_fds(); }
   Time arm() override;
   void on_event(int fd) override;
-  /// Sends the keepalives. deadline() omits them, or the engine would keep polling an idle NIC.
-  Time on_timer(Time /*now*/) override { return traversal_.on_timer(device_->now()); }
+  /// Sends the keepalives, and closes idle TCP links. deadline() omits these, or the engine would
+  /// keep polling an idle NIC.
+  Time on_timer(Time now) override;
   bool flushed() const override;
   bool say_goodbye() override;
   netshm_path_stats statistics() const override;
@@ -33,6 +34,9 @@ class NicTransport final : public Transport {
  private:
   bool poll_rail(DeviceState& rail, Time& now);
   void on_datagrams(const DeviceState& rail, const Arrival& arrival, Time now);
+  bool poll_links(DeviceState& rail, Time now);
+  void on_link_packet(TcpLink& link, Bytes packet, Time now) noexcept override;
+  void on_link_refused(const Address& remote, Time now) noexcept override;
   void on_icmp_error(const DeviceState& rail, const IcmpError& icmp, Time now);
   void resume_if_writable(DeviceState& rail);
   void transmit_waiting();
@@ -45,6 +49,8 @@ class NicTransport final : public Transport {
   NatTraversal traversal_;
   ConnectionTable connections_;
   Handshaker handshaker_;
+  DeviceState* polled_rail_ = nullptr;  // whose links are being polled
+  Time sweep_timer_ = kNever;           // as the host has been told
 };
 
 }  // namespace netshm::net

@@ -13,6 +13,8 @@
 namespace netshm::net {
 
 class RemoteReader;
+class TcpLink;
+class TcpPort;
 
 constexpr size_t kMostRails = 8;  // devices that a context uses together
 
@@ -31,6 +33,7 @@ struct Burst {
   std::span<const iovec> parts;
   std::span<const uint16_t> ends;  // for each datagram, the index after its last part
   const Address* from = nullptr;   // an Arrival's `local`; if null, the device chooses
+  bool to_silent = false;          // the peer has not answered lately, so its host may be dead
 };
 
 /// A buffer of received datagrams. It may hold several, end to end.
@@ -41,6 +44,7 @@ struct Arrival {
   Bytes source{};       // in the device's address format, if it tells sources
   /// On a wildcard device, the address to which it was sent. It lives as long as the device.
   const Address* local = nullptr;
+  TcpLink* link = nullptr;  // if it is a packet that has come over TCP
 };
 
 /// The network's word that a datagram of ours did not arrive.
@@ -99,6 +103,8 @@ class Device {
   /// Returns false if it is not safe to sleep.
   virtual bool arm() { return true; }
   virtual RemoteReader* remote_reader() { return nullptr; }
+  /// Null unless it has TCP beside its datagrams.
+  virtual TcpPort* tcp_port() { return nullptr; }
 
  protected:
   Traits traits_;

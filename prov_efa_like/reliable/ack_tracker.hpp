@@ -70,6 +70,16 @@ class AckTracker {
     }
     ack_at_ = std::min(ack_at_, now + delay);
   }
+  /// The same for bytes that have come over TCP, under a packet with these flags. They show no loss
+  /// and fill no socket of ours, so their ack only frees the sender's buffers and its window.
+  void on_bulk(size_t size, uint8_t flags, Time now) {
+    unacked_weight_ += size;
+    const bool urgent = flags & PacketHeader::kAckNow || unacked_weight_ >= kMostUnackedOverTcp;
+    const bool more_follows = flags & PacketHeader::kMoreFollows;
+    ack_at_ = std::min(ack_at_, now + (urgent         ? 1ns
+                                       : more_follows ? kShortestAckDelayInBulk
+                                                      : kLateAckDelay));
+  }
   void ack_at_once() { ack_at_ = kAtOnce; }
 
   /// Fills in the fields that acknowledge. `head.connection` must be set.
@@ -106,6 +116,7 @@ class AckTracker {
   static constexpr Duration kShortestAckDelayInBulk = 16 * kAckDelay;
   static constexpr Duration kLongestAckDelayInBulk = 2ms;
   static constexpr size_t kMostUnackedBytes = 512 * kKiB;
+  static constexpr size_t kMostUnackedOverTcp = kMiB + 64 * kKiB;
 
   void remember(PacketNumber number) noexcept {
     if (number == UINT64_MAX) return;

@@ -11,6 +11,8 @@
 
 namespace netshm::net {
 
+class LinkTable;
+
 /// All that a stream needs only while bytes are unacknowledged. An idle one gives it back.
 struct Unacknowledged {
   explicit Unacknowledged(BufferPool& pool) : bytes(pool) {}
@@ -44,7 +46,7 @@ class DeviceState {
   }
 
   /// One datagram that belongs to no connection. A connection's own go through its PacketWriter.
-  int send(const Route& route, unsigned path, Bytes datagram) {
+  int send(const Route& route, unsigned path, Bytes datagram, bool to_silent = false) {
     const iovec part{const_cast<std::byte*>(datagram.data()), datagram.size()};
     const uint16_t end = 1;
     return device.send({route.remote,
@@ -52,10 +54,12 @@ class DeviceState {
                         datagram.size(),
                         {&part, 1},
                         {&end, 1},
-                        route.local});
+                        route.local,
+                        to_silent});
   }
 
   Device& device;
+  LinkTable* links = nullptr;  // if it has TCP
   ReceiverGrants grants;
   const Duration peer_timeout;  // zero for never
   BufferPool copies;

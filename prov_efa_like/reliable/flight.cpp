@@ -19,7 +19,7 @@ void for_each_numbered(Fifo<T>& entries, Range numbers, auto visit) {
 void Flight::reserve(size_t packets) {
   packets += packets_.size();
   packets_.reserve(packets);
-  lost_.reserve(lost_.size() + packets);
+  lost_.reserve(lost_.size() + packets + 1);
   presumed_lost_.reserve(std::min(presumed_lost_.size() + packets, kMostPresumedLost));
 }
 
@@ -33,7 +33,6 @@ void Flight::acked(Packet& packet, PacketNumber echo, Outcome& outcome) {
   packet.size = 0;
 }
 
-/// There must be room for it.
 void Flight::add_lost(Range bytes) {
   if (bytes.size() == 0) return;
   const size_t at = lost_.partition_point([&](Range each) { return each.begin < bytes.begin; });
@@ -135,11 +134,18 @@ Range* Flight::next_lost(uint64_t acked) {
 }
 
 void Flight::take_over(Flight& other) {
-  lost_.reserve(lost_.size() + packets_.size() + other.lost_.size() + other.packets_.size());
+  lost_.reserve(lost_.size() + packets_.size() + other.lost_.size() + other.packets_.size() + 1);
   for (size_t i = 0; i < other.lost_.size(); ++i) add_lost(other.lost_[i]);
   for (size_t i = 0; i < other.packets_.size(); ++i)
     add_lost({other.packets_[i].offset, other.packets_[i].end()});
   other.forget();
+}
+
+void Flight::abandon() noexcept {
+  for (; !packets_.empty(); packets_.pop())
+    add_lost({packets_.front().offset, packets_.front().end()});
+  in_flight_ = 0;
+  loss_deadline_ = kNever;
 }
 
 void Flight::forget() {

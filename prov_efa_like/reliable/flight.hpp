@@ -92,6 +92,10 @@ class Flight {
   /// All that `other` has in flight or lost is now ours to send again. If it throws, it has done
   /// nothing.
   void take_over(Flight& other);
+  /// These bytes have left in another way, and are lost. It needs a reserve() since the last call.
+  void add_lost(Range bytes);
+  /// All that is in flight is to be sent again, which says nothing about the path.
+  void abandon() noexcept;
   void forget();
 
  private:
@@ -104,7 +108,6 @@ class Flight {
   void note_overtaking(const Acknowledgement& ack, Time now, const Outcome& outcome);
   void note_lateness(Time sent, Time now, Outcome& outcome) const;
   void acked(Packet& packet, PacketNumber echo, Outcome& outcome);
-  void add_lost(Range bytes);
   void lost(const Packet& packet, uint64_t first, Outcome& outcome);
 
   Fifo<Packet> packets_;  // the first is never an acknowledged one

@@ -50,7 +50,7 @@ Multipath::Member* Multipath::next_to_send(uint32_t candidates) {
   Member* best = &members_[std::countr_zero(candidates)];
   if (stream_.outgoing.unsent() < kLeastStriped) return best;
   const auto time_to_empty = [](const Member* member) {
-    return time_for(member->flow->sender().in_flight(), member->flow->path().delivery_rate());
+    return time_for(member->flow->in_flight(), member->flow->path().delivery_rate());
   };
   for (; candidates != 0; candidates &= candidates - 1) {
     Member* other = &members_[std::countr_zero(candidates)];
@@ -93,9 +93,10 @@ bool Multipath::on_header(const PacketHeader& head, Bytes payload, const Recepti
 // Joining, and coming back.
 
 void Multipath::send_bare(Member& member, PacketType type, uint64_t token, unsigned path) {
-  member.flow->send_bare(
-      {.type = type, .path = static_cast<uint8_t>(path), .connection = stream_.id, .offset = token},
-      member.branch->route);
+  member.flow->send_bare({.type = type,
+                          .path = static_cast<uint8_t>(path),
+                          .connection = stream_.id,
+                          .offset = token});
 }
 
 void Multipath::challenge(Member& member) {
@@ -110,7 +111,8 @@ bool Multipath::admit(const PacketHeader& head, Time now) {
   const bool wants_response = member.branch && head.type == PacketType::path_challenge;
   // The response to a challenge is paid for by that.
   allowance_ += !wants_response && allowance_ < kLargestAllowance;
-  if (!member.branch || (member.state != State::unproven && !is_reachability(head.type)))
+  if (!member.branch || is_about_tcp(head.type) ||
+      (member.state != State::unproven && !is_reachability(head.type)))
     return true;
   if (member.state == State::unproven) {
     if (head.type == PacketType::path_response && head.offset == member.token) {
@@ -172,7 +174,7 @@ void Multipath::choose_lead() {
 
 bool Multipath::is_stalled(const Member& member, Time now) const {
   const Subflow& flow = *member.flow;
-  return flow.sender().busy() &&
+  return flow.busy() &&
          flow.liveness().waited(now) >= kShortestRound + 2 * flow.path().round_trip.probe_timeout();
 }
 

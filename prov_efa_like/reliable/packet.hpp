@@ -21,6 +21,11 @@ enum class PacketType : uint8_t {
   keepalive_reply,  // from another port
   path_challenge,   // `offset` is a token
   path_response,    // echoes it
+  tcp_join,         // on a TCP link; `offset` has JoinFlags
+  tcp_invite,       // a datagram that asks the peer to open a link
+  udp_test,         // a datagram while all else goes over TCP; `offset` is 1 in the answer
+  // Of a connection, and only on a TCP link.
+  bulk,  // its payload is the length of the run that follows it (8), and any bytes before that run
   // Of the handshake.
   hello = 0x20,
   challenge,
@@ -31,8 +36,14 @@ enum class PacketType : uint8_t {
   inquiry,
 };
 
+constexpr bool carries_data(PacketType type) {
+  return type == PacketType::data || type == PacketType::bulk;
+}
 constexpr bool is_reachability(PacketType type) {
   return type >= PacketType::keepalive && type <= PacketType::path_response;
+}
+constexpr bool is_about_tcp(PacketType type) {
+  return type >= PacketType::tcp_join && type <= PacketType::udp_test;
 }
 constexpr bool is_handshake(PacketType type) { return type >= PacketType::hello; }
 
@@ -81,6 +92,20 @@ struct PacketHeader {
   uint16_t marks;      // data packets that have arrived with an ECN mark, modulo 2^16
 };
 static_assert(std::has_unique_object_representations_v<PacketHeader>);
+
+/// Whether these can be the first bytes of a packet, of this version or a later one.
+constexpr bool may_start_packet(const PacketPrefix& prefix) {
+  return prefix.size >= sizeof(PacketHeader) && prefix.type >= PacketType::data &&
+         prefix.type < PacketType{0x40};
+}
+
+struct JoinFlags {
+  static constexpr uint64_t kAnswer = 1;
+  static constexpr uint64_t kNeeded = 2;  // datagrams seem not to pass
+  static constexpr uint64_t kTunnel = 4;  // its sender now sends everything over TCP
+};
+
+constexpr size_t kLongestRun = kMiB + 4 * kKiB;  // a message of 1 MiB, with its frames' heads
 
 /// Packets that have arrived, by the low bits of their numbers. An ack's payload is a rising list.
 struct AckRange {

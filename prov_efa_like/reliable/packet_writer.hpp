@@ -1,10 +1,22 @@
 #pragma once
 
+#include "core/base/io_list.hpp"
 #include "prov_efa_like/reliable/packet_cipher.hpp"
+#include "prov_efa_like/tcp/link.hpp"
 
 namespace netshm::net {
 
-/// Numbers the packets of one subflow and hands them to the device. They all leave by emit().
+/// Takes the place of the device for a subflow whose datagrams do not pass.
+class Tunnel {
+ public:
+  /// Null if there is no link now, and the packet is then lost.
+  virtual TcpLink* link() noexcept = 0;
+
+ protected:
+  ~Tunnel() = default;
+};
+
+/// Numbers the packets of one subflow, seals them, and hands them to the device or to a TCP link.
 class PacketWriter {
  public:
   /// The packets of a burst.
@@ -24,21 +36,41 @@ class PacketWriter {
   size_t overhead() const { return sizeof(PacketHeader) + (cipher_ ? PacketCipher::kTrailer : 0); }
   PacketNumber next_number() const { return next_number_; }
 
-  /// A packet that the device does not take counts as lost.
-  void send_control(const PacketHeader& head, Bytes payload) {
-    send_control(head, payload, route_);
+  const Route& route() const { return route_; }
+  Tunnel* tunnel() const { return tunnel_; }
+  void set_tunnel(Tunnel* tunnel) { tunnel_ = tunnel; }
+
+  /// A packet that the device does not take counts as lost. `to_silent` is as in a Burst.
+  void send_control(const PacketHeader& head, Bytes payload, bool to_silent = false) {
+    if (!tunnel_) return send_datagram(head, payload, route_, to_silent);
+    std::array<iovec, 2> parts{{{}, {const_cast<std::byte*>(payload.data()), payload.size()}}};
+    if (TcpLink* link = tunnel_->link()) send_on(*link, head, parts);
   }
-  void send_control(PacketHeader head, Bytes payload, const Route& route) {
-    head.size = static_cast<uint16_t>(overhead() + payload.size());
-    head.number = next_number_++;
+  /// The same, but never through the tunnel.
+  void send_datagram(PacketHeader head, Bytes payload, const Route& route, bool to_silent = false) {
+    number(head, payload.size());
     const std::array<iovec, 2> parts = {
         {{&head, sizeof head}, {const_cast<std::byte*>(payload.data()), payload.size()}}};
     const uint16_t end = payload.empty() ? 1 : 2;
-    emit(route, {route.remote,
-                 head.path % device_state_.device.traits().paths,
-                 head.size,
-                 {parts.data(), end},
-                 {&end, 1}});
+    emit(route, {.to = route.remote,
+                 .path = head.path % device_state_.device.traits().paths,
+                 .segment = head.size,
+                 .parts = {parts.data(), end},
+                 .ends = {&end, 1},
+                 .to_silent = to_silent});
+  }
+  /// The payload is in all parts but the first, which is free for the header.
+  void send_on(TcpLink& link, PacketHeader head, std::span<iovec> parts) {
+    parts[0] = {&head, sizeof head};
+    number(head, size_of(parts.subspan(1)));
+    const auto end = static_cast<uint16_t>(parts.size());
+    const Burst burst{route_.remote, 0, head.size, parts, {&end, 1}};
+    link.send_packet(cipher_ ? cipher_->seal(burst).parts : burst.parts);
+  }
+  /// Gives a header its size and its number.
+  void number(PacketHeader& head, size_t payload) {
+    head.size = static_cast<uint16_t>(overhead() + payload);
+    head.number = next_number_++;
   }
   /// Sends the start of `bytes`, in packets of `segment` bytes like `head`, whose offset is that of
   /// the stream's position 0. The last gets `last_flags` too.
@@ -88,6 +120,7 @@ class PacketWriter {
   const Route& route_;
   PacketNumber next_number_;
   PacketCipher* cipher_ = nullptr;
+  Tunnel* tunnel_ = nullptr;
 };
 
 }  // namespace netshm::net

@@ -37,7 +37,8 @@ class PathState {
     return in_network() * (now - peer_behind_at_ < round_trip.smoothed() ? 1 : 2);
   }
   /// Whether no packet has been lost lately.
-  bool is_clean(Time now) const { return now >= clean_at_; }
+  bool is_clean(Time now) const { return lost_at_ == Time() || now - lost_at_ >= kMemoryOfLoss; }
+  Time lost_at() const { return lost_at_; }
 
   /// The sender was idle, and has something to send again.
   void restart(Time now) {
@@ -70,7 +71,7 @@ class PathState {
     if (outcome.spurious_losses > 0)
       congestion_.on_spurious_loss(outcome.spurious_losses, outcome.oldest_spurious);
     if (outcome.lost_packets > 0) {
-      clean_at_ = now + kMemoryOfLoss;
+      lost_at_ = now;
       congestion_.on_loss(
           {outcome.lost_packets, outcome.newest_lost, outcome.newest_lost <= peer_behind_at_},
           conditions);
@@ -129,7 +130,7 @@ class PathState {
   CongestionControl congestion_;
   ReorderingWindow reordering_;
   Time peer_behind_at_;
-  Time clean_at_;
+  Time lost_at_;
   uint32_t in_network_ = 0;
   const bool stamps_arrivals_;
 };

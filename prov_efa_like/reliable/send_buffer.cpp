@@ -10,6 +10,10 @@ constexpr size_t kLaterBlocks = 16 * kKiB;
 
 void SendBuffer::append(Bytes head, Bytes copied, Bytes zero_copy, size_t segment) {
   const size_t size = head.size() + copied.size();
+  if (segment == 0) {
+    segment = size;
+    end_packet();
+  }
   const size_t packets = size <= segment ? 1 : size / segment + 1;
   const size_t with_gaps = size + packets * sizeof(PacketHeader);
   pieces_.reserve(pieces_.size() + packets + 2);

@@ -24,6 +24,7 @@ class SendBuffer {
   bool empty() const { return pieces_.empty(); }
 
   /// Copies `head` and `copied`, and then refers to `zero_copy`. If it throws, it has done nothing.
+  /// With a `segment` of 0 the copy is in one piece.
   void append(Bytes head, Bytes copied, Bytes zero_copy, size_t segment);
   /// The last byte has left, so the next begins a packet.
   void end_packet() { packet_room_ = 0; }

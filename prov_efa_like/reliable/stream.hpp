@@ -22,10 +22,14 @@ class Stream {
   /// May follow establish() at once. If it throws, the stream keeps to its first subflow.
   void add_subflows(std::span<const RailPair> pairs, size_t handshake_size, Time now);
   uint64_t id() const { return bytes_.id; }
+  StreamBytes& bytes() { return bytes_; }
 
   /// All or nothing. With `zero_copy`, `body` is read until acked() has passed it.
   size_t write(Bytes head, Bytes body, WriteOptions options) noexcept {
-    return bytes_.outgoing.write(head, body, options, lead().path().size.segment(),
+    // A run on a TCP link needs no gaps for headers.
+    const size_t size = head.size() + body.size();
+    const bool in_one = size >= SendCosts::kShortestOverTcp && lead().prefers_link(size);
+    return bytes_.outgoing.write(head, body, options, in_one ? 0 : lead().path().size.segment(),
                                  backlog_limit() + lead().path().pacer.unpaced());
   }
   /// As if the last write had been `awaited`.
@@ -43,7 +47,7 @@ class Stream {
   bool waits_for_room() const { return bytes_.outgoing.waits_for_room; }
   /// Lets the next transmit() go on.
   void on_writable();
-  size_t unsent() const { return bytes_.outgoing.unsent(); }
+  size_t unsent() const { return bytes_.outgoing.unsent() + lead().owed_to_link(); }
   size_t largest_datagram() const { return lead().path().size.datagram(); }
   size_t burst_size() const { return lead().path().size.burst(); }
   uint64_t acked() const { return bytes_.outgoing.acked(); }
@@ -58,9 +62,13 @@ class Stream {
   /// How much of the peer's stream is in the network, by its own word: up to twice too much.
   size_t incoming_in_network() const;
 
+  /// Whether the packet's bytes would be out of order.
+  bool lacks_bytes_before(const PacketHeader& head) const {
+    return static_cast<int64_t>(head.offset - first_offset(head.connection) -
+                                bytes_.incoming.received()) > 0;
+  }
   /// Null if there is no such subflow.
-  Subflow* subflow_for(const PacketHeader& head) {
-    const unsigned index = subflow_of(head.number);
+  Subflow* subflow(unsigned index) {
     return index == 0 ? &first_ : multipath_ ? multipath_->find(index) : nullptr;
   }
   /// For each authentic packet that has a subflow. Returns whether there is more to do with it.

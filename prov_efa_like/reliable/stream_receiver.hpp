@@ -37,6 +37,12 @@ class StreamReceiver {
     return known + taken == payload.size();
   }
 
+  /// The next bytes have reached the consumer in another way.
+  void on_landed(size_t size, Consumer& consumer, Time now) {
+    received_ += size;
+    if (!early_.empty()) deliver_early_bytes(consumer, now);
+  }
+
   /// When the consumer is offered again what it had no memory for.
   Time retry_due() const { return retry_at_; }
   /// Returns whether it took any.

@@ -18,7 +18,7 @@ class StreamSender {
   }
 
   /// All or nothing. It takes nothing while `backlog_limit` bytes are unsent. Packets will
-  /// probably carry `segment` bytes.
+  /// probably carry `segment` bytes, which is 0 if they will go over TCP.
   size_t write(Bytes head, Bytes body, WriteOptions options, size_t segment,
                size_t backlog_limit) noexcept {
     if (state_ && (unsent() >= backlog_limit || device_state_.copies.in_use() >= kMostCopiedBytes))

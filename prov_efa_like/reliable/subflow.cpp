@@ -80,7 +80,8 @@ PacketHeader Subflow::header(PacketType type, unsigned path, Time now) const {
                                     (asks ? PacketHeader::kWantsGrant : 0)),
       .window = static_cast<uint16_t>(grants.window(*this) / PacketHeader::kWindowUnit),
       .path = static_cast<uint8_t>(path),
-      .in_network = static_cast<uint8_t>(std::bit_width(path_.in_network())),
+      .in_network = static_cast<uint8_t>(
+          std::bit_width(std::max(path_.in_network(), tcp_ ? tcp_->in_network : 0))),
       .connection = stream_.id};
   acks_.acknowledge(head, stream_.incoming, now);
   return head;
@@ -94,7 +95,7 @@ void Subflow::send_control(PacketType type, Bytes payload, uint64_t offset,
   std::array<AckRange, kMostAckRanges> ranges;
   if (type != PacketType::sideband)
     payload = std::as_bytes(acks_.take_ranges(stream_.incoming, ranges));
-  writer_.send_control(head, payload);
+  writer_.send_control(head, payload, is_silent());
 }
 
 void Subflow::flush_ack() {
@@ -106,7 +107,7 @@ void Subflow::send_probe(Time now, unsigned path) {
 }
 
 bool Subflow::must_wait() const {
-  return !stream_.outgoing.flushed() && (leads_ || sender_.busy() || sender_.awaits_grant());
+  return !stream_.outgoing.flushed() && (leads_ || busy() || sender_.awaits_grant());
 }
 
 Wait Subflow::wait() const {
@@ -115,8 +116,16 @@ Wait Subflow::wait() const {
 }
 
 bool Subflow::transmit(SubflowSender::Turn turn, Time& now) noexcept {
+  const size_t unsent = stream_.outgoing.unsent();
+  if (tcp_) [[unlikely]] {
+    if (tcp_->owed() > 0) tcp_->finish_run();
+    // Lost bytes take datagrams, which repair them sooner.
+    if (tunnels() || (tcp_->takes(unsent) && !sender_.flight().next_lost(stream_.outgoing.acked())))
+      return transmit_on_link(turn, now);
+  }
   if (sender_.asks_for_grant(path_, now)) send_control(PacketType::ack);
   const PacketHeader head = header(PacketType::data, path_.chooser.current(), now);
+  const Time start = now;
   const size_t datagrams = sender_.transmit(path_, writer_, head, turn, now);
   if (datagrams == 0) {
     if (must_wait()) liveness_.await(wait(), now);
@@ -124,7 +133,42 @@ bool Subflow::transmit(SubflowSender::Turn turn, Time& now) noexcept {
   }
   acks_.on_piggybacked();
   liveness_.on_sent(datagrams > 1, sender_.expects_late_ack(), now);
+  if (tcp_) [[unlikely]] {
+    const size_t sent = unsent - stream_.outgoing.unsent();
+    SendCosts& costs = rail.links->costs;
+    if (sent == unsent && now > start) costs.on_sent(false, sent, now - start);
+    if (costs.favours_tcp(unsent)) tcp_->bulk_in_datagrams += sent;
+  }
   return true;
+}
+
+bool Subflow::transmit_on_link(SubflowSender::Turn turn, Time& now) {
+  sender_.leave_to_link(now);
+  size_t sent = 0;
+  if ((!tunnels() || writer_.tunnel()->link()) && tcp_->takes_bulk)
+    sent = tcp_->transmit(writer_, header(PacketType::bulk, 0, now), sender_.flight(), turn);
+  if (sent == 0) {
+    if (must_wait()) liveness_.await(wait(), now);
+    return false;
+  }
+  const bool is_long = sent >= SendCosts::kShortestOverTcp;
+  if (is_long) {
+    const Time start = std::exchange(now, rail.device.now());
+    rail.links->costs.on_sent(true, sent, now - start);
+  }
+  acks_.on_piggybacked();
+  liveness_.on_sent(is_long, true, now);
+  return true;
+}
+
+void Subflow::set_tunnel(Tunnel* tunnel) {
+  writer_.set_tunnel(tunnel);
+  if (tunnel && !stream_.outgoing.flushed()) sender_.flight().abandon();
+}
+
+void Subflow::on_link_lost() {
+  const Range lost = tcp_->take_undelivered();
+  if (lost.size() > 0) sender_.flight().add_lost(lost);
 }
 
 bool Subflow::on_header(const PacketHeader& head, Bytes payload, const Reception& reception) {
@@ -145,7 +189,7 @@ bool Subflow::on_header(const PacketHeader& head, Bytes payload, const Reception
     }
   }
   Time probed_at;
-  if (head.type == PacketType::data) [[likely]] {
+  if (carries_data(head.type)) [[likely]] {
     if (stream_.outgoing.position_of_ack(head) == sender_.acked()) return opened;
   } else {
     if (head.flags & PacketHeader::kWantsGrant) rail.grants.on_request(*this, now);
@@ -180,7 +224,7 @@ bool Subflow::read_ack(const PacketHeader& head, Bytes payload, Time probed_at, 
     if (head.ack_delay != PacketHeader::kLongAckDelay) feedback.ack_delay = head.ack_delay * 1us;
   }
   std::array<Range, kMostAckRanges> ranges;
-  ack.shows_gaps = head.type != PacketType::data && head.type != PacketType::sideband;
+  ack.shows_gaps = !carries_data(head.type) && head.type != PacketType::sideband;
   if (ack.shows_gaps) ack.ranges = read_ranges(payload, writer_.next_number(), ranges);
   return on_ack(ack, feedback, reception.now);
 }
@@ -241,8 +285,20 @@ void Subflow::on_payload(const PacketHeader& head, size_t size, const Reception&
   rail.received_bytes += size;
   const bool urgent = lacks_grant || reception.marked || acks_.suspects_loss(stream_.striped);
   acks_.schedule_ack(head, grants.window(*this), urgent, path_.round_trip, reception.now);
-  // In this very poll, as our application may not make another for a long time. Earlier bytes can
-  // come later than the packet that has asked, by a repair or on another rail.
+  answer_if_awaited();
+}
+
+void Subflow::on_bulk(const PacketHeader& head, size_t size, bool ends, Time now) {
+  rail.received_bytes += size;
+  rail.links->received_bytes += size;
+  liveness_.on_heard(now);
+  acks_.on_bulk(size, ends ? head.flags : PacketHeader::kMoreFollows, now);
+  answer_if_awaited();
+}
+
+/// In this very poll, as our application may not make another for a long time. Earlier bytes can
+/// come later than the packet that has asked, by a repair or in another way.
+void Subflow::answer_if_awaited() {
   if (stream_.awaited > 0 && stream_.incoming.received() >= stream_.awaited) {
     stream_.awaited = 0;
     acks_.ack_at_once();
@@ -285,6 +341,10 @@ void Subflow::on_flushed() {
 }
 
 void Subflow::hand_over_to(Subflow& heir) {
+  if (tcp_ && tcp_->link) {
+    tcp_->link->close();
+    on_link_lost();
+  }
   heir.sender_.take_over(sender_);
   liveness_.give_up();
   ++rail.failovers;

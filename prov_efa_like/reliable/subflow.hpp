@@ -1,8 +1,8 @@
 #pragma once
 
 #include "prov_efa_like/reliable/ack_tracker.hpp"
+#include "prov_efa_like/reliable/link_sender.hpp"
 #include "prov_efa_like/reliable/liveness.hpp"
-#include "prov_efa_like/reliable/subflow_sender.hpp"
 
 namespace netshm::net {
 
@@ -39,12 +39,16 @@ class Subflow final : ReceiverGrants::Sender {
   ~Subflow() { rail.grants.leave(*this); }
 
   void establish(const Terms& terms, Time now);
+  unsigned index() const { return subflow_of(writer_.next_number()); }
   PacketCipher* cipher() const { return writer_.cipher(); }
   const PathState& path() const { return path_; }
-  const SubflowSender& sender() const { return sender_; }
+  const Route& route() const { return writer_.route(); }
+  /// Whether it has bytes in flight, or lost ones to send again.
+  bool busy() const { return sender_.busy() || (tcp_ && tcp_->busy()); }
+  size_t in_flight() const { return sender_.in_flight() + (tcp_ ? tcp_->in_flight() : 0); }
   const Liveness& liveness() const { return liveness_; }
   /// About what its path carries in two milliseconds.
-  size_t backlog_limit() const { return backlog_limit_; }
+  size_t backlog_limit() const { return tcp_ && tcp_->takes_bulk ? kLongestRun : backlog_limit_; }
   /// How much of the peer's stream is in the network, by its own word: up to twice too much.
   size_t incoming_in_network() const { return (size_t{1} << peer_in_network_) - 1; }
 
@@ -53,10 +57,15 @@ class Subflow final : ReceiverGrants::Sender {
   /// Sends a packet that has a header, and `payload` or else our ack ranges.
   void send_control(PacketType type, Bytes payload = {}, uint64_t offset = 0,
                     std::optional<unsigned> path = {});
-  /// Sends a header that says nothing about the stream.
+  /// Sends a header that says nothing about the stream: in a datagram, on a link, or as all else.
   void send_bare(const PacketHeader& head, const Route& route) {
-    writer_.send_control(head, {}, route);
+    writer_.send_datagram(head, {}, route, is_silent());
   }
+  void send_bare(const PacketHeader& head, TcpLink& link) {
+    iovec room;
+    writer_.send_on(link, head, {&room, 1});
+  }
+  void send_bare(const PacketHeader& head) { writer_.send_control(head, {}, true); }
   void on_writable() { sender_.on_writable(); }
   void flush_ack();
   void ack_at_once() { acks_.ack_at_once(); }
@@ -86,6 +95,21 @@ class Subflow final : ReceiverGrants::Sender {
   /// Call this next: it sends the ack or the probe that is due.
   Health on_timer(Time now);
 
+  // For its TCP link.
+
+  /// `sender` is null when there is to be no TCP any more.
+  void use_tcp(LinkSender* sender) { tcp_ = sender; }
+  /// From now on all packets take the tunnel, or if that is null, the device again.
+  void set_tunnel(Tunnel* tunnel);
+  bool tunnels() const { return writer_.tunnel() != nullptr; }
+  /// Whether a burst of this size would take the link.
+  bool prefers_link(size_t size) const { return tcp_ && (tunnels() || tcp_->takes(size)); }
+  size_t owed_to_link() const { return tcp_ ? tcp_->owed() : 0; }
+  /// What the link has not delivered is to be sent again.
+  void on_link_lost();
+  /// The stream has taken `size` more bytes of the bulk packet `head`, which `ends` with them.
+  void on_bulk(const PacketHeader& head, size_t size, bool ends, Time now);
+
   // For Multipath.
 
   /// When packets of ours were last acknowledged, or a probe answered.
@@ -112,6 +136,9 @@ class Subflow final : ReceiverGrants::Sender {
   bool on_ack(const Acknowledgement& ack, const PathState::Feedback& feedback, Time now);
   Time on_probe_reply(const PacketHeader& head, Time now);
   void on_payload(const PacketHeader& head, size_t size, const Reception& reception);
+  bool transmit_on_link(SubflowSender::Turn turn, Time& now);
+  void answer_if_awaited();
+  bool is_silent() const { return liveness_.unanswered() > 1; }
   bool must_wait() const;
   Liveness::Wait wait() const;
   void send_probe(Time now, unsigned path);
@@ -121,6 +148,7 @@ class Subflow final : ReceiverGrants::Sender {
   PacketWriter writer_;
   PathState path_;
   SubflowSender sender_;
+  LinkSender* tcp_ = nullptr;
   AckTracker acks_;
   Liveness liveness_;
   Time answered_at_;

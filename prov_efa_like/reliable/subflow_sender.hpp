@@ -42,6 +42,12 @@ class SubflowSender {
   /// call.
   size_t transmit(PathState& path, PacketWriter& writer, PacketHeader head, Turn turn, Time& now);
 
+  /// The next bytes take the TCP link, which says itself when it has room.
+  void leave_to_link(Time now) {
+    stream_.on_transmit(now);
+    resume_at_ = kNever;
+  }
+
   /// Whether the last burst has told the peer that its ack may be late.
   bool expects_late_ack() const { return expects_late_ack_; }
 
@@ -61,9 +67,10 @@ class SubflowSender {
   /// The device has room again, so that pause is over.
   void on_writable() { resume_at_ = kNever; }
   Time loss_due() const { return stream_.flushed() ? kNever : flight().loss_deadline(); }
+  /// The stream must not be flushed.
+  Flight& flight() const { return own_flight_ ? *own_flight_ : stream_.first_flight(); }
 
  private:
-  Flight& flight() const { return own_flight_ ? *own_flight_ : stream_.first_flight(); }
   size_t window(const PathState& path, Time now) const;
   bool gives_up_window(const PathState& path, Time now);
   size_t next_burst(const PathState& path, size_t wanted, size_t window);

@@ -16,9 +16,8 @@ namespace {
 
 constexpr size_t kLongestIpPacket = 65535;
 constexpr size_t kMostSegments = 64;
-constexpr size_t kSparePorts = 3;
+constexpr int kMostPortsTried = 32;
 constexpr int kWideRange = 1024;  // of ports
-constexpr size_t kMostLocalAddresses = 1024;
 // The kernel is slow at copying many short parts. So a burst that lies in more than so many runs of
 // memory is gathered here, unless its datagrams are long.
 constexpr size_t kMostRuns = 8;
@@ -86,7 +85,7 @@ class SendOptions {
 SparePorts::SparePorts(const Address& host, const Settings& settings) {
   if (settings.lowest_port != 0 && settings.highest_port - settings.lowest_port + 1 < kWideRange)
     return;
-  while (sockets_.size() < kSparePorts) {
+  while (sockets_.size() < kMost) {
     sockets_.push_back(udp::open(ip::with_port(host, 0), settings));
     udp::set_option(sockets_.back(), SOL_SOCKET, SO_RCVBUF, 0);  // nobody reads it
   }
@@ -94,19 +93,15 @@ SparePorts::SparePorts(const Address& host, const Settings& settings) {
 
 UdpDevice::UdpDevice(const Address& wish, size_t mtu, const Settings& settings,
                      const SparePorts& spares, bool wildcard)
-    : socket_(udp::open(wildcard ? ip::with_wildcard_host(wish) : wish, settings)),
-      spares_(spares),
+    : spares_(spares),
       overhead_(ip::family_of(wish) == AF_INET ? 28 : 48),
-      segments_(settings.offload && udp::set_option(socket_, SOL_UDP, UDP_SEGMENT, 0)),
       memory_(std::make_unique_for_overwrite<Buffer[]>(kBatch + 1)) {
   const bool v4 = ip::family_of(wish) == AF_INET;
-  ip::SocketAddress bound;
-  socklen_t size = sizeof bound;
-  checked(getsockname(fd(), &bound.any, &size), "getsockname");
-  address_ = ip::with_port(wish, bound.v4.sin_port);
+  open_ports(wish, settings, wildcard);
+  segments_ = settings.offload && udp::set_option(socket_, SOL_UDP, UDP_SEGMENT, 0);
   udp::prepare_to_receive(socket_, ip::family_of(wish), settings);
   int granted = 0;
-  size = sizeof granted;
+  socklen_t size = sizeof granted;
   checked(getsockopt(fd(), SOL_SOCKET, SO_RCVBUF, &granted, &size), "getsockopt");
 
   traits_.sizes = {std::min(mtu, kLongestIpPacket) - overhead_};
@@ -129,6 +124,31 @@ UdpDevice::UdpDevice(const Address& wish, size_t mtu, const Settings& settings,
     messages_[i].msg_hdr.msg_iovlen = 1;
     messages_[i].msg_hdr.msg_control = controls_[i].bytes.data();
     messages_[i].msg_hdr.msg_controllen = sizeof(Control);
+  }
+}
+
+/// If the port is ours to choose, it is one that is free for TCP too.
+void UdpDevice::open_ports(const Address& wish, const Settings& settings, bool wildcard) {
+  const Address place = wildcard ? ip::with_wildcard_host(wish) : wish;
+  for (int tries = 1;; ++tries) {
+    socket_ = {};
+    socket_ = udp::open(place, settings);
+    ip::SocketAddress bound;
+    socklen_t size = sizeof bound;
+    checked(getsockname(fd(), &bound.any, &size), "getsockname");
+    address_ = ip::with_port(wish, bound.v4.sin_port);
+    if (settings.tcp == false) return;
+    try {
+      tcp_ = std::make_unique<KernelTcpPort>(ip::with_port(place, bound.v4.sin_port), settings,
+                                             wildcard ? &local_addresses_ : nullptr);
+      return;
+    } catch (const Error& error) {
+      if (error.code() == EADDRINUSE && ip::port_of(wish) == 0 && tries < kMostPortsTried) continue;
+      const std::string name = IpFormat(ip::family_of(wish)).to_text(address_);
+      if (settings.tcp)
+        fail(error.code(), "FI_NET_TCP=yes, but {} has no TCP: {}", name, error.what());
+      return log::warn("{} goes without TCP: {}", name, error.what());
+    }
   }
 }
 
@@ -157,7 +177,7 @@ int UdpDevice::send_once(int fd, const Burst& burst) {
 
   const size_t first_size = size_of(burst.parts.first(burst.ends[0]));
   details_.on_send(first_size);
-  const bool names_source = burst.from && fd == socket_.get();
+  const bool names_source = burst.from && burst.path == 0;
   std::array<iovec, kMostRuns> runs;
   size_t count =
       join_adjacent(burst.parts, burst.ends.size() == 1 ? std::span(runs).first(1) : runs);
@@ -188,14 +208,21 @@ int UdpDevice::send_once(int fd, const Burst& burst) {
   return call(SYS_sendmmsg, fd, each.data(), burst.ends.size(), 0);
 }
 
+int UdpDevice::send_through(int fd, const Burst& burst) {
+  const int error = send_once(fd, burst);
+  if (error == 0 || error == EAGAIN || error == ENOBUFS) return error;
+  // The error may be an ICMP error for an earlier datagram, to anyone.
+  may_have_icmp_errors_ = true;
+  return send_once(fd, burst);
+}
+
 int UdpDevice::send(const Burst& burst) noexcept {
   const int fd = burst.path > 0 ? spares_.fd(burst.path - 1) : socket_.get();
-  int error = send_once(fd, burst);
-  if (error != 0 && error != EAGAIN && error != ENOBUFS) {
-    // The error may be an ICMP error for an earlier datagram, to anyone.
-    may_have_icmp_errors_ = true;
-    error = send_once(fd, burst);
-  }
+  SpillSocket& spill = spills_[burst.path];
+  const auto send_to = [&](int socket) { return send_through(socket, burst); };
+  if (burst.to_silent && spill.takes_probes(fd)) return spill.send(fd, address_, send_to);
+  const int error = send_to(fd);
+  if (spill.is_clogged(error == EAGAIN)) return spill.send(fd, address_, send_to);
   return error == ENOMEM || (error == EAGAIN && !await_room(fd)) ? ENOBUFS : error;
 }
 
@@ -210,19 +237,6 @@ bool UdpDevice::writable() {
   if (uncancellably(epoll_wait, room_.get(), &event, 1, 0) != 1) return false;
   epoll_ctl(room_.get(), EPOLL_CTL_DEL, event.data.fd, nullptr);
   return true;
-}
-
-/// Null if the host has too many addresses, and then the kernel chooses the source of replies.
-const Address* UdpDevice::local_address(Bytes host) {
-  const auto has_host = [host](const Address& each) {
-    return std::ranges::equal(ip::host_of(each), host);
-  };
-  if (has_host(address_)) return &address_;
-  const auto known = std::ranges::find_if(local_addresses_, has_host);
-  if (known != local_addresses_.end()) return &*known;
-  if (local_addresses_.size() == kMostLocalAddresses) return nullptr;
-  const bool kept = succeeds([&] { local_addresses_.push_back(ip::with_host(address_, host)); });
-  return kept ? &local_addresses_.back() : nullptr;
 }
 
 /// Reads the control messages. A broadcast comes out empty: it would draw a reply from every host.
@@ -244,11 +258,11 @@ Arrival UdpDevice::arrival_of(const mmsghdr& received, const timespec& now) {
     } else if (is(IPPROTO_IP, IP_PKTINFO)) {
       const auto info = load<in_pktinfo>(CMSG_DATA(item));
       if (info.ipi_addr.s_addr != info.ipi_spec_dst.s_addr) return {};
-      arrival.local = local_address(bytes_of(info.ipi_addr));
+      arrival.local = local_addresses_.with_host(bytes_of(info.ipi_addr));
     } else if (is(IPPROTO_IPV6, IPV6_PKTINFO)) {
       const auto info = load<in6_pktinfo>(CMSG_DATA(item));
       if (IN6_IS_ADDR_MULTICAST(&info.ipi6_addr)) return {};
-      arrival.local = local_address(bytes_of(info.ipi6_addr));
+      arrival.local = local_addresses_.with_host(bytes_of(info.ipi6_addr));
     }
   }
   return arrival;

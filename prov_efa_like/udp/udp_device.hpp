@@ -2,13 +2,13 @@
 
 #include <sys/socket.h>
 
-#include <deque>
 #include <memory>
 
 #include "core/os/descriptor.hpp"
 #include "core/settings/settings.hpp"
 #include "prov_efa_like/device/device.hpp"
-#include "prov_efa_like/udp/ip_address.hpp"
+#include "prov_efa_like/tcp/kernel_port.hpp"
+#include "prov_efa_like/udp/spill_socket.hpp"
 
 namespace netshm::net {
 
@@ -16,6 +16,8 @@ namespace netshm::net {
 /// number of descriptors depends neither on peers nor on paths.
 class SparePorts {
  public:
+  static constexpr size_t kMost = 3;
+
   /// There are none if the settings' range of ports is narrow: endpoints need them more.
   SparePorts(const Address& host, const Settings& settings);
   size_t count() const { return sockets_.size(); }
@@ -45,8 +47,9 @@ class DetailSampler {
   uint32_t short_run_ = 0;  // arrivals
 };
 
-/// A UDP socket. A burst is one system call and, with segmentation offload, one pass through the
-/// kernel's stack; it arrives in one piece if the receiver has receive offload.
+/// A UDP socket, and the TCP port of the same number. A burst is one system call and, with
+/// segmentation offload, one pass through the kernel's stack; it arrives in one piece if the
+/// receiver has receive offload.
 class UdpDevice final : public Device {
  public:
   /// If `wildcard`, it goes by the address `wish`, but receives at that port of every address.
@@ -61,6 +64,7 @@ class UdpDevice final : public Device {
   std::span<const Arrival> receive() override;
   std::optional<IcmpError> take_icmp_error() override;
   int fd() const override { return socket_.get(); }
+  TcpPort* tcp_port() override { return tcp_.get(); }
   bool arm() override { return !may_have_icmp_errors_; }
 
  private:
@@ -81,22 +85,25 @@ class UdpDevice final : public Device {
   };
 
   std::byte* buffer(size_t index) const { return memory_[index].bytes.data(); }
+  void open_ports(const Address& wish, const Settings& settings, bool wildcard);
   int fill_buffers();
   int send_once(int fd, const Burst& burst);
+  int send_through(int fd, const Burst& burst);
   bool await_room(int fd) noexcept;
   int send_segmented(int fd, const msghdr& message);
   Arrival arrival_of(const mmsghdr& received, const timespec& now);
-  const Address* local_address(Bytes host);
 
   Descriptor socket_;
   Descriptor room_;  // an epoll set of the sockets that are full, made when the first one is
   const SparePorts& spares_;
   const size_t overhead_;  // of the IP and UDP headers
-  bool segments_;
+  bool segments_ = false;
   bool may_have_icmp_errors_ = false;
   uint32_t short_arrivals_ = 0;  // in a row
   DetailSampler details_;
-  std::deque<Address> local_addresses_;  // the others at which a wildcard has received
+  LocalAddresses local_addresses_{address_};
+  std::unique_ptr<KernelTcpPort> tcp_;
+  std::array<SpillSocket, 1 + SparePorts::kMost> spills_;  // by path
 
   // A buffer for each arrival of a batch, then one to gather in. Untouched pages cost nothing.
   const std::unique_ptr<Buffer[]> memory_;

@@ -61,6 +61,20 @@ Descriptor open(const Address& address, const Settings& settings) {
   return socket;
 }
 
+void copy_send_options(const Descriptor& from, const Descriptor& to, int family) {
+  const auto copy = [&](int level, int name) {
+    int value = 0;
+    socklen_t size = sizeof value;
+    if (getsockopt(from.get(), level, name, &value, &size) == 0) set_option(to, level, name, value);
+  };
+  copy(SOL_SOCKET, SO_SNDBUF);
+  if (family == AF_INET) {
+    for (const int name : {IP_MTU_DISCOVER, IP_TOS}) copy(IPPROTO_IP, name);
+  } else {
+    for (const int name : {IPV6_MTU_DISCOVER, IPV6_TCLASS, IPV6_V6ONLY}) copy(IPPROTO_IPV6, name);
+  }
+}
+
 void prepare_to_receive(const Descriptor& socket, int family, const Settings& settings) {
   const bool v4 = family == AF_INET;
   set_option(socket, v4 ? IPPROTO_IP : IPPROTO_IPV6, v4 ? IP_RECVERR : IPV6_RECVERR, 1);

@@ -13,6 +13,9 @@ Descriptor open(const Address& address, const Settings& settings);
 /// Binds the socket to `address`. Port 0 stands for any of the settings' range, if they have one.
 void bind(const Descriptor& socket, const Address& address, const Settings& settings);
 
+/// Sets `to` up as open() has set up `from`.
+void copy_send_options(const Descriptor& from, const Descriptor& to, int family);
+
 /// Gives it a buffer for arrivals, and has it report ICMP errors, ECN marks and times of arrival.
 void prepare_to_receive(const Descriptor& socket, int family, const Settings& settings);
 

@@ -336,7 +336,7 @@ struct IdleTransport final : Transport {
   Channel* connect(const ContextAddress&, const char*&) override { return nullptr; }
   bool poll() override { return ++polls == 0; }
   Time arm() override { return kNever; }
-  int wait_fd() const override { return traits.polls_for_free; }
+  WaitFds wait_fds() const override { return {traits.polls_for_free}; }
   bool say_goodbye() override { return true; }
 
   uint64_t polls = 0;

@@ -80,7 +80,7 @@ class ScriptedPath final : public Transport, public Channel {
     return true;
   }
   Time arm() override { return kNever; }
-  int wait_fd() const override { return 0; }
+  WaitFds wait_fds() const override { return {0}; }
   bool say_goodbye() override { return true; }
 
   TransportHost* host = nullptr;

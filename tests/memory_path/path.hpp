@@ -165,7 +165,7 @@ class MemoryTransport final : public Transport {
     return std::ranges::all_of(channels_, is_armed) ? kNever : kAtOnce;
   }
 
-  int wait_fd() const override { return epoll_.get(); }
+  WaitFds wait_fds() const override { return {epoll_.get()}; }
   bool say_goodbye() override {
     return std::ranges::all_of(channels_, &MemoryChannel::say_goodbye);
   }

@@ -140,7 +140,7 @@ TEST_F(ShmLink, AWriterThatIsStoppedAtTheDoorbellKeepsNoOtherFromRinging) {
   bool woken = false;
   before_next_sendto = [&] {
     other.send(0, {}, 0);
-    woken = await_readable(sleeper.transport.wait_fd(), kAtOnce);
+    woken = await_readable(sleeper.transport.wait_fds().front(), kAtOnce);
   };
   stopped.send(0, {}, 0);
   before_next_sendto = {};

@@ -37,7 +37,7 @@ class Neighbour : public NeighbourHardware, public Rig {
   /// Takes what its sockets have. The transport passes over descriptors that are not its own.
   void hear() {
     const Lock::Guard guard(ctx.lock());
-    for (int fd = 0; fd < transport.wait_fd() + 32; ++fd) transport.on_event(fd);
+    for (int fd = 0; fd < transport.wait_fds().front() + 32; ++fd) transport.on_event(fd);
   }
   void progress() {
     hear();

@@ -1,0 +1,103 @@
+// The TCP links of one device, and their bounds. A link is in one of three pools:
+//
+//   strangers   it has called us, and no connection has claimed it
+//   dialled     we have called, and have had no answer
+//   members     a connection uses it, or has used it
+//
+// A pool that is full makes room only among its own, so neither a stranger nor a dead host takes a
+// peer's link. A link that is evicted costs its connection only time: the bytes are sent again.
+#pragma once
+
+#include <unordered_map>
+
+#include "prov_efa_like/tcp/link.hpp"
+#include "prov_efa_like/tcp/send_costs.hpp"
+
+namespace netshm::net {
+
+class LinkTable final : TcpLink::Owner {
+ public:
+  class Listener {
+   public:
+    virtual void on_link_packet(TcpLink& link, Bytes packet, Time now) noexcept = 0;
+    /// Nothing listens at an address that we have dialled for a handshake.
+    virtual void on_link_refused(const Address& remote, Time now) noexcept = 0;
+
+   protected:
+    ~Listener() = default;
+  };
+
+  /// If TCP is `forced`, no datagram is to carry anything.
+  LinkTable(TcpPort& port, bool forced);
+
+  /// The open link on this route, or else a new one. Null if there can be none now.
+  TcpLink* find_or_dial(const Route& route, Time now) noexcept;
+  /// A stranger has shown a valid handshake packet, so it gets the time to finish.
+  void vouch_for(TcpLink& link);
+  /// Makes it a member. One that is `needed`, since datagrams do not pass, may evict another and is
+  /// kept while idle. Any other is refused if members are many.
+  bool admit(TcpLink& link, bool needed, Time now) noexcept;
+  /// It is no longer needed, and is closed once it is idle.
+  void let_expire(TcpLink& link, Time now);
+  /// The same, as its user leaves. Nobody else can go on with a run, so that ends the link at once.
+  void release(TcpLink& link, Time now);
+  /// Whether admit() would take a link that is not needed.
+  bool has_spare_room() const;
+  size_t members() const { return pools_[kMembers].size; }
+
+  /// Returns whether anything happened.
+  bool poll(Listener& listener, Time now) noexcept {
+    return (!links_.empty() || now >= look_at_) && look(listener, now);
+  }
+  /// We are about to sleep, and a caller may end that.
+  void arm() { look_at_ = kAtOnce; }
+  int fd() const { return port_.fd(); }
+  /// When to poll at the latest.
+  Time deadline() const { return pools_[kClosed].size > 0 ? kAtOnce : listen_at_; }
+  /// When sweep() is due. That needs no poll, so an idle process stays asleep in between.
+  Time sweep_due() const { return sweep_at_; }
+  /// Closes the links that are idle, or have never been of use.
+  void sweep(Time now) noexcept;
+
+  const bool is_forced;
+  bool lacks_datagrams = false;  // they have lately failed to reach some peer that TCP reached
+  SendCosts costs;
+  uint64_t sent_bytes = 0;  // of streams
+  uint64_t received_bytes = 0;
+
+ private:
+  enum PoolName : uint8_t { kStrangers, kDialled, kMembers, kClosed, kPools };
+  struct Pool {
+    List<TcpLink, &TcpLink::hook_> links;  // the first is the next to be evicted
+    size_t size = 0;
+  };
+  struct Hash {
+    size_t operator()(const Address& address) const { return address.hash(); }
+  };
+
+  void on_packet(TcpLink& link, Bytes packet, Time now) noexcept override {
+    listener_->on_link_packet(link, packet, now);
+  }
+  void on_closed(TcpLink& link) noexcept override { move(link, kClosed); }
+
+  bool look(Listener& listener, Time now) noexcept;
+  void accept_callers(Time now);
+  TcpLink* add(std::unique_ptr<TcpSocket> socket, PoolName pool, Time now);
+  void move(TcpLink& link, PoolName pool);
+  bool is_full(PoolName pool) const;
+  TcpLink* next_to_evict(PoolName pool, Time now);
+  bool make_room(PoolName pool, Time now);
+  void remove_closed(Time now);
+
+  TcpPort& port_;
+  const size_t capacity_;
+  Listener* listener_ = nullptr;  // during a poll
+  std::unordered_multimap<Address, TcpLink, Hash> links_;
+  std::array<Pool, kPools> pools_;
+  std::unique_ptr<std::byte[]> room_;  // for reading
+  Time look_at_;                       // while there is no link
+  Time listen_at_ = kNever;            // while callers must wait
+  Time sweep_at_ = kNever;
+};
+
+}  // namespace netshm::net
