@@ -38,7 +38,7 @@ constexpr Credit message_cost(size_t length) { return {kHeaderCost, footprint_of
 constexpr Credit rma_cost(size_t held) { return {kHeaderCost + footprint_of(held), 0}; }
 
 constexpr Credit cost_of(const Frame& frame, const RequestHeader& request) {
-  if (is_matched(frame.kind)) return message_cost(frame.length);
+  if (is_matched(frame.kind)) return message_cost(frame.flags & Frame::kRts ? 0 : frame.length);
   if (frame.flags & Frame::kInline) return rma_cost(request.fetches ? request.size : 0);
   return rma_cost(frame.kind == Kind::atomic ? request.size : 0);
 }

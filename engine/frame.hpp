@@ -28,7 +28,7 @@ enum class Kind : uint8_t {
   atomic,
   // The rest.
   response,  // to the request id `tag`; `data` is 0 or an error
-  cts,       // clear to send the first `data` bytes of the RTS `tag`, to this frame's id
+  cts,       // clear to send the RTS `tag` from the request's `size` to `data`, to its id
   data,      // bytes for the id `tag`, at the offset `data`
   credit,    // grants the Credit in `tag`; `data` is the window of eager bytes
   refund,    // returns the Credit in `tag`
@@ -41,7 +41,7 @@ constexpr bool is_request(Kind kind) { return kind <= Kind::atomic; }
 struct Frame {
   static constexpr uint8_t kCqData = 1;  // `data` is remote CQ data
   static constexpr uint8_t kHasId = 2;  // a RequestHeader follows, and the sender awaits a response
-  static constexpr uint8_t kRts = 4;    // request to send: the payload stays behind
+  static constexpr uint8_t kRts = 4;    // request to send: any payload is only a head start
   /// An InlineRma; or a response to the oldest `tag` of the requests that have theirs in order.
   static constexpr uint8_t kInline = 8;
   static constexpr uint8_t kFetches = 16;  // an InlineRma whose response carries bytes

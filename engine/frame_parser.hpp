@@ -42,11 +42,12 @@ class FrameParser {
     if (frame.flags & Frame::kHasId) {
       head.request = load<RequestHeader>(bytes.data());
       bytes = bytes.subspan(sizeof(RequestHeader));
-      const bool carried =
-          !(frame.flags & Frame::kRts) && frame.kind != Kind::read && frame.kind != Kind::atomic;
+      const bool carried = !(frame.flags & Frame::kRts) && frame.kind != Kind::read &&
+                           frame.kind != Kind::atomic && frame.kind != Kind::cts;
       const size_t longest =
           frame.flags & Frame::kMayBuffer ? kLongestPayload : limits::kMessageSize;
-      if (head.request.size > longest || (carried && head.request.size != frame.length)) {
+      if (head.request.size > longest || (carried && head.request.size != frame.length) ||
+          (frame.flags & Frame::kRts && frame.length > head.request.size)) {
         throw Violation("a frame that disagrees with its request header");
       }
     }
@@ -68,10 +69,12 @@ class FrameParser {
     const bool one_sided = is_request(frame.kind) && !is_matched(frame.kind);
     const bool may_be_rts = frame.kind <= Kind::write || frame.kind == Kind::response;
     const bool may_carry = may_be_rts || frame.kind == Kind::atomic || frame.kind == Kind::data;
+    const bool may_start = frame.descriptor == 0 && !(frame.flags & Frame::kMayBuffer);
+    const size_t longest =
+        rts ? (may_start ? kLongestHeadStart : 0) : (may_carry ? kLongestPayload : 0);
     if (frame.kind > Kind::refund || frame.regions > (one_sided ? limits::kIovecs : 0) ||
         frame.descriptor > (rts ? kLongestDescriptor : 0) || (rts && !may_be_rts) ||
-        frame.length > (may_carry && !rts ? kLongestPayload : 0) ||
-        (!has_id && (rts || one_sided || frame.kind == Kind::cts)) ||
+        frame.length > longest || (!has_id && (rts || one_sided || frame.kind == Kind::cts)) ||
         (frame.flags & Frame::kConfirm && (has_id || !is_matched(frame.kind))) ||
         (frame.flags & Frame::kMayBuffer && (!rts || !is_matched(frame.kind)))) {
       throw Violation("a malformed frame");

@@ -80,6 +80,7 @@ void Matcher::hold(Receiver& receiver, const Head& head, bool may_buffer, void* 
 
   if (at_sender) {
     copy_bytes(message.payload.data(), head.descriptor);
+    receiver.skip(head);
   } else {
     Inbound& sink = receiver.open(head.frame, head.request, this);
     // The sender gets one response: from the sink when the bytes are here, or, for an eager message

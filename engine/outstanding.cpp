@@ -104,7 +104,9 @@ Outbound& Outstanding::awaiting(uint64_t id) {
   heard = true;
   Outbound* op = pools_.outbounds.find(id);
   // A reply that came before the acknowledgement would free a buffer that the path still reads.
-  if (!op || op->owner != this || op->stage != Stage::awaiting || op->end > delivered()) {
+  // Only a head start may be under way, which complete() sees to.
+  if (!op || op->owner != this || op->stage != Stage::awaiting ||
+      (op->end > delivered() && !op->is_in_head_start())) {
     throw Violation("a reply to nothing that waits for one");
   }
   op->peer_has_finished = true;
@@ -114,6 +116,7 @@ Outbound& Outstanding::awaiting(uint64_t id) {
 // Ending operations.
 
 void Outstanding::complete(Outbound& op, int error) {
+  if (op.is_in_head_start() && op.end > delivered()) writer.stop_reading(op, pools_.copies);
   if (error != 0) {
     const char* cause = error == FI_EACCES ? "no region with this key allows this access there"
                                            : cause_of(error, "the operation failed there");

@@ -31,6 +31,8 @@ class Receiver final : Inbound::Consumer {
   Inbound& open(const Frame& frame, const RequestHeader& request, Inbound::Consumer* consumer);
   /// Fills `sink`, which has its target, from the frame at hand.
   void fill(Inbound& sink, const Head& head);
+  /// Drops the head start of an RTS that has no receive yet.
+  void skip(const Head& head);
   /// Fills `sink` from the sender of an RTS.
   void fetch(Inbound& sink, Bytes descriptor);
   /// Tells the consumer and the sender that the sink is full, or has failed.

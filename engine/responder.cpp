@@ -106,7 +106,7 @@ void Responder::begin_reply(Inbound& sink) {
   }
   NETSHM_ASSERT(sink.stage == Inbound::Stage::owes_cts);
   writer.begin({Kind::cts, Frame::kHasId, 0, 0, 0, sink.request.id, sink.expected},
-               {.id = Pool<Inbound>::number_of(sink)});
+               {.id = Pool<Inbound>::number_of(sink), .size = sink.head_start});
   sink.stage = Inbound::Stage::cleared;
 }
 

@@ -240,6 +240,16 @@ void Sender::hold_early_send(Outbound& op) {
   }
 }
 
+IoList Sender::head_start_of(const Outbound& op, Protocol protocol) {
+  if (!channel_.takes_head_starts || protocol != Protocol::rendezvous || !op.source.on_host())
+    return {};
+  // The target of a write, or of a read's response, always has a place for it.
+  const size_t most =
+      is_matched(op.frame.kind) ? head_starts_.for_next_message() : kLongestHeadStart;
+  const Bytes run = op.source.run_at(0);
+  return IoList(run.first(std::min(run.size(), most)));
+}
+
 /// Begins the first frame of a request or a response: the whole of it, or its RTS.
 void Sender::begin_operation(Outbound& op) {
   Frame& frame = op.frame;
@@ -249,7 +259,9 @@ void Sender::begin_operation(Outbound& op) {
   if (early && eager && !completes_on_write_ && op.reads_buffer() && early_.holds(op.source.size()))
     hold_early_send(op);
   const bool staged = eager && !op.source.on_host();
-  const IoList payload = staged ? writer_.staging.whole(op) : eager ? op.source : IoList();
+  const IoList payload = staged  ? writer_.staging.whole(op)
+                         : eager ? op.source
+                                 : head_start_of(op, protocol);
   if (!eager) frame.flags |= Frame::kRts | Frame::kHasId;
   frame.length = static_cast<uint32_t>(payload.size());
   if (!is_request(frame.kind)) {
@@ -261,7 +273,7 @@ void Sender::begin_operation(Outbound& op) {
     start_request(op, protocol);
   }
   SingleCopier* copier = channel_.transport.single_copier_for(op.source);
-  if (protocol == Protocol::rendezvous && copier) {
+  if (protocol == Protocol::rendezvous && copier && frame.length == 0) {
     const MutableBytes room = writer_.after_request_header().subspan(
         frame.regions * sizeof(fi_rma_iov), kLongestDescriptor);
     frame.descriptor = static_cast<uint8_t>(copier->expose(channel_, op, room));
@@ -316,12 +328,15 @@ void Sender::on_credit(const Frame& frame) {
 void Sender::on_cts(const Frame& frame, const RequestHeader& request) {
   Outbound& op = outstanding_.awaiting(frame.tag);
   if (!(op.frame.flags & Frame::kRts) || op.cleared > 0 || frame.data == 0 ||
-      frame.data > op.request.size) {
+      frame.data > op.request.size || request.size >= frame.data ||
+      (request.size != 0 && request.size != op.frame.length)) {
     throw Violation("a CTS that does not fit its RTS");
   }
   outstanding_.withdraw(op);
   op.sink = request.id;
   op.cleared = frame.data;
+  op.streamed = request.size;
+  if (op.streamed < op.frame.length) head_starts_.on_dropped();
   op.stage = Stage::streaming;
   streams_.push_back(op);
   writer_.schedule();

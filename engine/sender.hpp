@@ -2,6 +2,7 @@
 
 #include "engine/early_sends.hpp"
 #include "engine/fair_queue.hpp"
+#include "engine/head_start.hpp"
 #include "engine/promises.hpp"
 
 namespace netshm {
@@ -83,6 +84,7 @@ class Sender {
   Protocol protocol_for(const Outbound& op) const;
   bool may_start(const Outbound& op) const;
   void start_request(Outbound& op, Protocol protocol);
+  IoList head_start_of(const Outbound& op, Protocol protocol);
   void begin_operation(Outbound& op);
   void hold_early_send(Outbound& op);
   void hurry_fence();
@@ -94,6 +96,7 @@ class Sender {
   // that order or a send had FI_FENCE.
   bool follows_sends_;
   bool has_queued_fence_ = false;  // since the queue was last empty
+  HeadStartPolicy head_starts_;
   SendCredit credit_;
   Channel& channel_;
   netshm_path_stats& stats_;

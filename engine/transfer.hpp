@@ -53,6 +53,10 @@ struct Outbound : SingleCopySource {
     return has_inject_level(completion.flags) && !(frame.flags & Frame::kHasId) &&
            frame.length <= limits::kInjectSize;
   }
+  /// Whether its last frame was an RTS with a payload.
+  bool is_in_head_start() const {
+    return frame.flags & Frame::kRts && frame.length > 0 && cleared == 0;
+  }
   /// Whether the application's buffer is still needed.
   bool reads_buffer() const { return source.size() > 0 && copy.size() == 0; }
 
@@ -110,8 +114,9 @@ struct Inbound final : SingleCopySink {
   Frame frame{};
   RequestHeader request{};
   RegionList regions;
-  size_t received = 0;  // what lies beyond the end of the target is dropped
-  Buffer operands;      // of an atomic
+  size_t received = 0;      // what lies beyond the end of the target is dropped
+  uint32_t head_start = 0;  // the bytes that come with the RTS
+  Buffer operands;          // of an atomic
 
   // What the consumer needs.
   Receive* receive = nullptr;

@@ -5,6 +5,8 @@ namespace netshm::net {
 using SubflowState = Multipath::State;
 
 constexpr Duration kBurstGap = 20us;
+constexpr size_t kBatchForLink = 512 * kKiB;
+constexpr size_t kShortestWrittenThrough = 24 * kKiB;
 constexpr Duration kSilenceBeforeTunnel = 300ms;  // a failover among rails comes first
 constexpr Ending kProcessEnded{Fate::lost, FI_ECONNRESET, "its process ended"};
 
@@ -36,9 +38,29 @@ Connection::Connection(Transport& owner, Schedule& schedule, NatTraversal& trave
 
 // Sending.
 
+/// Each call to TCP ends in a short segment, which costs as much as a full one. So a stream of long
+/// messages is handed over in batches, once the peer has enough to work on.
+bool Connection::batches_for_link() const {
+  return stream.lead().has_fast_link() && stream.in_flight() >= kBatchForLink / 2;
+}
+
 size_t Connection::write(Bytes head, Bytes body, WriteOptions options) noexcept {
   options.zero_copy &= body.size() > kLongestCopiedPayload;
-  return is_established() ? stream.write(head, body, options) : 0;
+  if (!is_established()) return 0;
+  using Keeping = SendBuffer::Keeping;
+  const Keeping keeping = options.zero_copy ? Keeping::by_reference : Keeping::copied;
+  const size_t size = head.size() + body.size();
+  if (size < SendCosts::kShortestOverTcp) [[likely]]
+    return stream.write(head, body, keeping, options.awaited, false);
+  const bool batches = batches_for_link();
+  const bool for_link = batches || stream.lead().prefers_link(size);
+  if (options.zero_copy || batches || !for_link || size < kShortestWrittenThrough)
+    return stream.write(head, body, keeping, options.awaited, for_link);
+  // The copy is needed only if the link fails, so we make it while the peer is already reading.
+  if (stream.write(head, body, Keeping::copied_later, options.awaited, true) == 0) return 0;
+  transmit(device_.now());
+  stream.finish_copy();
+  return size;
 }
 
 bool Connection::write_short(uint64_t first, uint64_t second, uint64_t third, const void* payload,
@@ -49,7 +71,8 @@ bool Connection::write_short(uint64_t first, uint64_t second, uint64_t third, co
 
 void Connection::flush(Flush when) noexcept {
   const Time now = device_.now();
-  if (bursts_.on_flush(when, schedule_.polls(), now) && stream.unsent() < stream.burst_size() / 2) {
+  if (bursts_.on_flush(when, schedule_.polls(), now) &&
+      stream.unsent() < (batches_for_link() ? kBatchForLink : stream.burst_size() / 2)) {
     // The bytes leave with the application's next poll, or else with the progress thread's.
     if (is_established()) schedule_.add_sender(*this);
     return schedule_.host().request_poll(true);
@@ -65,6 +88,7 @@ void Connection::transmit(Time now) noexcept {
   for (const auto& lane : lanes_) lane->after_transmit(now);
   if (stream.waits_for_room()) schedule_.add_blocked(*this);
   data_frame = stream.backlog_limit() / 2;
+  takes_head_starts = stream.lead().has_fast_link();
   watch();
 }
 

@@ -78,12 +78,12 @@ inline bool NicTransport::poll_rail(DeviceState& rail, Time& now) {
   if (now >= rail.grants.deadline()) rail.grants.rotate(now);
   if (rail.full) resume_if_writable(rail);
   const bool arrived = !arrivals.empty();
-  return (rail.links && poll_links(rail, now)) || arrived;
+  return (rail.links && poll_links(rail, arrived, now)) || arrived;
 }
 
-inline bool NicTransport::poll_links(DeviceState& rail, Time now) {
+inline bool NicTransport::poll_links(DeviceState& rail, bool has_datagrams, Time now) {
   polled_rail_ = &rail;
-  const bool worked = rail.links->poll(*this, now);
+  const bool worked = rail.links->poll(*this, has_datagrams, now);
   if (rail.links->sweep_due() < sweep_timer_)
     schedule_.host().set_timer(sweep_timer_ = rail.links->sweep_due());
   return worked;

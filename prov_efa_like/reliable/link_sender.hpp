@@ -9,6 +9,9 @@ namespace netshm::net {
 /// it runs of the stream, and remembers what is to be sent again if the link ends.
 class LinkSender {
  public:
+  /// The kernel is fastest if one call gives it about this much.
+  static constexpr size_t kBacklog = 900 * kKiB;
+
   LinkSender(DeviceState& rail, StreamSender& stream) : rail_(rail), stream_(stream) {}
 
   /// Whether bytes that have taken the link are unacknowledged.

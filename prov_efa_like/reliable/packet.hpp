@@ -105,7 +105,7 @@ struct JoinFlags {
   static constexpr uint64_t kTunnel = 4;  // its sender now sends everything over TCP
 };
 
-constexpr size_t kLongestRun = kMiB + 4 * kKiB;  // a message of 1 MiB, with its frames' heads
+constexpr size_t kLongestRun = 4 * kMiB;
 
 /// Packets that have arrived, by the low bits of their numbers. An ack's payload is a rising list.
 struct AckRange {

@@ -8,8 +8,8 @@ namespace netshm::net {
 constexpr size_t kFirstBlock = kKiB;
 constexpr size_t kLaterBlocks = 16 * kKiB;
 
-void SendBuffer::append(Bytes head, Bytes copied, Bytes zero_copy, size_t segment) {
-  const size_t size = head.size() + copied.size();
+void SendBuffer::append(Bytes head, Bytes body, Keeping keeping, size_t segment) {
+  const size_t size = head.size() + (keeping == Keeping::by_reference ? 0 : body.size());
   if (segment == 0) {
     segment = size;
     end_packet();
@@ -25,11 +25,21 @@ void SendBuffer::append(Bytes head, Bytes copied, Bytes zero_copy, size_t segmen
     blocks_.push().bytes = std::move(block);
   }
   copy(head, segment);
-  copy(copied, segment);
+  if (keeping == Keeping::copied) copy(body, segment);
   blocks_.back().needed_until = end_;
-  if (zero_copy.empty()) return;
-  end_ += zero_copy.size();
-  pieces_.push() = {end_, zero_copy.data(), static_cast<uint32_t>(zero_copy.size()), true, false};
+  if (keeping == Keeping::copied || body.empty()) return;
+  end_ += body.size();
+  pieces_.push() = {end_, body.data(), static_cast<uint32_t>(body.size()), true, false};
+}
+
+void SendBuffer::finish_copy() {
+  Piece& piece = pieces_.back();
+  copy_bytes(room_.data(), {piece.data, piece.size});
+  piece.data = room_.data();
+  piece.zero_copy = false;
+  room_ = room_.subspan(piece.size);
+  blocks_.back().needed_until = end_;
+  end_packet();
 }
 
 inline void SendBuffer::copy(Bytes bytes, size_t segment) {

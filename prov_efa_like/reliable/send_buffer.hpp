@@ -13,6 +13,8 @@ namespace netshm::net {
 /// each. Once the headers are in those gaps, a burst is ready for the device as it lies here.
 class SendBuffer {
  public:
+  enum class Keeping { copied, copied_later, by_reference };
+
   explicit SendBuffer(BufferPool& pool) : pool_(pool) {}
 
   /// It must be empty.
@@ -23,9 +25,11 @@ class SendBuffer {
   uint64_t end() const { return end_; }
   bool empty() const { return pieces_.empty(); }
 
-  /// Copies `head` and `copied`, and then refers to `zero_copy`. If it throws, it has done nothing.
-  /// With a `segment` of 0 the copy is in one piece.
-  void append(Bytes head, Bytes copied, Bytes zero_copy, size_t segment);
+  /// Copies `head`, and keeps `body`. If it throws, it has done nothing. With a `segment` of 0 the
+  /// copy is in one piece.
+  void append(Bytes head, Bytes body, Keeping keeping, size_t segment);
+  /// For a body that was appended last, to be `copied_later`.
+  void finish_copy();
   /// The last byte has left, so the next begins a packet.
   void end_packet() { packet_room_ = 0; }
   /// Copies all zero-copy bytes, so that their owner may reuse them.

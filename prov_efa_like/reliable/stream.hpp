@@ -24,14 +24,16 @@ class Stream {
   uint64_t id() const { return bytes_.id; }
   StreamBytes& bytes() { return bytes_; }
 
-  /// All or nothing. With `zero_copy`, `body` is read until acked() has passed it.
-  size_t write(Bytes head, Bytes body, WriteOptions options) noexcept {
-    // A run on a TCP link needs no gaps for headers.
-    const size_t size = head.size() + body.size();
-    const bool in_one = size >= SendCosts::kShortestOverTcp && lead().prefers_link(size);
-    return bytes_.outgoing.write(head, body, options, in_one ? 0 : lead().path().size.segment(),
+  /// All or nothing. A body that is kept by reference is read until acked() has passed it. One that
+  /// is copied later is read until finish_copy(), which must precede other writes and all
+  /// acknowledgements. Bytes that are `for_link` are copied without gaps for datagrams' headers.
+  size_t write(Bytes head, Bytes body, SendBuffer::Keeping keeping, bool awaited,
+               bool for_link) noexcept {
+    return bytes_.outgoing.write(head, body, keeping, awaited,
+                                 for_link ? 0 : lead().path().size.segment(),
                                  backlog_limit() + lead().path().pacer.unpaced());
   }
+  void finish_copy() { bytes_.outgoing.bytes().finish_copy(); }
   /// As if the last write had been `awaited`.
   void await_all() { bytes_.outgoing.await_all(); }
   /// Copies what is still needed of all zero-copy bodies.
@@ -48,6 +50,7 @@ class Stream {
   /// Lets the next transmit() go on.
   void on_writable();
   size_t unsent() const { return bytes_.outgoing.unsent() + lead().owed_to_link(); }
+  size_t in_flight() const { return bytes_.outgoing.in_flight(); }
   size_t largest_datagram() const { return lead().path().size.datagram(); }
   size_t burst_size() const { return lead().path().size.burst(); }
   uint64_t acked() const { return bytes_.outgoing.acked(); }

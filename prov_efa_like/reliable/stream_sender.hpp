@@ -19,7 +19,7 @@ class StreamSender {
 
   /// All or nothing. It takes nothing while `backlog_limit` bytes are unsent. Packets will
   /// probably carry `segment` bytes, which is 0 if they will go over TCP.
-  size_t write(Bytes head, Bytes body, WriteOptions options, size_t segment,
+  size_t write(Bytes head, Bytes body, SendBuffer::Keeping keeping, bool awaited, size_t segment,
                size_t backlog_limit) noexcept {
     if (state_ && (unsent() >= backlog_limit || device_state_.copies.in_use() >= kMostCopiedBytes))
       return 0;
@@ -29,9 +29,8 @@ class StreamSender {
         state_->bytes.start_at(acked_);
         state_->since = kNever;  // until on_transmit()
       }
-      const bool zero_copy = options.zero_copy;
-      state_->bytes.append(head, zero_copy ? Bytes() : body, zero_copy ? body : Bytes(), segment);
-      if (options.awaited) await_all();
+      state_->bytes.append(head, body, keeping, segment);
+      if (awaited) await_all();
       return head.size() + body.size();
     } catch (const std::bad_alloc&) {
       if (state_ && state_->bytes.empty()) state_.reset();
@@ -42,6 +41,7 @@ class StreamSender {
     if (state_) state_->bytes.end_zero_copy();
   }
   size_t unsent() const { return state_ ? state_->bytes.end() - next_ : 0; }
+  size_t in_flight() const { return next_ - acked_; }
   uint64_t acked() const { return acked_; }
   bool flushed() const { return !state_; }
   Time unacked_since() const { return state_ ? state_->since : kNever; }

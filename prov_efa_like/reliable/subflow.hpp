@@ -48,7 +48,9 @@ class Subflow final : ReceiverGrants::Sender {
   size_t in_flight() const { return sender_.in_flight() + (tcp_ ? tcp_->in_flight() : 0); }
   const Liveness& liveness() const { return liveness_; }
   /// About what its path carries in two milliseconds.
-  size_t backlog_limit() const { return tcp_ && tcp_->takes_bulk ? kLongestRun : backlog_limit_; }
+  size_t backlog_limit() const {
+    return tcp_ && tcp_->takes_bulk ? LinkSender::kBacklog : backlog_limit_;
+  }
   /// How much of the peer's stream is in the network, by its own word: up to twice too much.
   size_t incoming_in_network() const { return (size_t{1} << peer_in_network_) - 1; }
 
@@ -104,6 +106,8 @@ class Subflow final : ReceiverGrants::Sender {
   bool tunnels() const { return writer_.tunnel() != nullptr; }
   /// Whether a burst of this size would take the link.
   bool prefers_link(size_t size) const { return tcp_ && (tunnels() || tcp_->takes(size)); }
+  /// Whether bulk takes a link on a path so short that the hosts are the limit.
+  bool has_fast_link() const { return tcp_ && tcp_->takes_bulk && path_.round_trip.base() < 1ms; }
   size_t owed_to_link() const { return tcp_ ? tcp_->owed() : 0; }
   /// What the link has not delivered is to be sent again.
   void on_link_lost();

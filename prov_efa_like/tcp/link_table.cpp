@@ -15,7 +15,10 @@ constexpr int kMostSparedInEviction = 8;
 // A link is not evicted before it has had this long, so each gets something done.
 constexpr Duration kTenure = 20ms;
 constexpr Duration kTenureOfUnanswered = 200ms;
-constexpr Duration kPauseBetweenLooks = 200us;
+// Looks at the links delay the datagrams. So there are pauses between them, unless they are in use.
+constexpr Duration kPauseWithoutLinks = 200us;
+constexpr Duration kPauseOfQuietLinks = 3us;
+constexpr Duration kSilenceOfQuietLinks = 200us;
 constexpr Duration kSweepPeriod = 1s;
 constexpr Duration kLongestUnanswered = 1s;
 constexpr uint8_t kMostIdleSweeps = 5;
@@ -73,6 +76,7 @@ TcpLink* LinkTable::add(std::unique_ptr<TcpSocket> socket, PoolName pool, Time n
                                std::forward_as_tuple(std::move(socket), static_cast<Owner&>(*this)))
                       ->second;
   link.since_ = now;
+  look_at_ = kAtOnce;
   move(link, pool);
   sweep_at_ = std::min(sweep_at_, now + kSweepPeriod);
   if (!link.socket_->watch(link, false)) link.close(ENOMEM);
@@ -145,12 +149,16 @@ void LinkTable::accept_callers(Time now) {
 
 bool LinkTable::look(Listener& listener, Time now) noexcept {
   listener_ = &listener;
-  look_at_ = now + kPauseBetweenLooks;
   if (now >= listen_at_) {
     listen_at_ = kNever;
     port_.listen(true);
   }
   const std::span<const TcpPort::Event> events = port_.events();
+  if (!events.empty()) active_at_ = now;
+  const bool quiet = !lacks_datagrams && now - active_at_ >= kSilenceOfQuietLinks;
+  look_at_ = now + (links_.empty() && events.empty() ? kPauseWithoutLinks
+                    : quiet                          ? kPauseOfQuietLinks
+                                                     : 0s);
   for (const TcpPort::Event& event : events) {
     if (!event.link) {
       succeeds([&] { accept_callers(now); });

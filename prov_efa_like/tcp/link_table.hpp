@@ -45,15 +45,18 @@ class LinkTable final : TcpLink::Owner {
   bool has_spare_room() const;
   size_t members() const { return pools_[kMembers].size; }
 
-  /// Returns whether anything happened.
-  bool poll(Listener& listener, Time now) noexcept {
-    return (!links_.empty() || now >= look_at_) && look(listener, now);
+  /// Returns whether anything happened. A look is a system call, so the application first gets what
+  /// has just come in datagrams.
+  bool poll(Listener& listener, bool has_datagrams, Time now) noexcept {
+    return now >= (has_datagrams ? look_at_ + kLongestDeferral : look_at_) && look(listener, now);
   }
   /// We are about to sleep, and a caller may end that.
   void arm() { look_at_ = kAtOnce; }
   int fd() const { return port_.fd(); }
   /// When to poll at the latest.
-  Time deadline() const { return pools_[kClosed].size > 0 ? kAtOnce : listen_at_; }
+  Time deadline() const {
+    return pools_[kClosed].size > 0 ? kAtOnce : std::max(listen_at_, look_at_);
+  }
   /// When sweep() is due. That needs no poll, so an idle process stays asleep in between.
   Time sweep_due() const { return sweep_at_; }
   /// Closes the links that are idle, or have never been of use.
@@ -66,6 +69,8 @@ class LinkTable final : TcpLink::Owner {
   uint64_t received_bytes = 0;
 
  private:
+  static constexpr Duration kLongestDeferral = 20us;
+
   enum PoolName : uint8_t { kStrangers, kDialled, kMembers, kClosed, kPools };
   struct Pool {
     List<TcpLink, &TcpLink::hook_> links;  // the first is the next to be evicted
@@ -78,7 +83,10 @@ class LinkTable final : TcpLink::Owner {
   void on_packet(TcpLink& link, Bytes packet, Time now) noexcept override {
     listener_->on_link_packet(link, packet, now);
   }
-  void on_closed(TcpLink& link) noexcept override { move(link, kClosed); }
+  void on_closed(TcpLink& link) noexcept override {
+    move(link, kClosed);
+    look_at_ = kAtOnce;
+  }
 
   bool look(Listener& listener, Time now) noexcept;
   void accept_callers(Time now);
@@ -95,8 +103,9 @@ class LinkTable final : TcpLink::Owner {
   std::unordered_multimap<Address, TcpLink, Hash> links_;
   std::array<Pool, kPools> pools_;
   std::unique_ptr<std::byte[]> room_;  // for reading
-  Time look_at_;                       // while there is no link
-  Time listen_at_ = kNever;            // while callers must wait
+  Time look_at_;
+  Time active_at_;           // the last event
+  Time listen_at_ = kNever;  // while callers must wait
   Time sweep_at_ = kNever;
 };
 

@@ -20,7 +20,7 @@ class SendCosts {
   bool favours_tcp(size_t size) const {
     if (size < kShortestOverTcp || size >= kLongestInDatagrams) return size >= kShortestOverTcp;
     const Class& known = class_of(size);
-    return known.tcp < known.datagrams;
+    return known.tcp == 0 || known.tcp * kShareOfReceiver < known.datagrams;
   }
   /// For a sender that has both.
   bool chooses_tcp(size_t size) const {
@@ -44,6 +44,8 @@ class SendCosts {
 
  private:
   static constexpr size_t kLongestInDatagrams = 7 * kShortestOverTcp;
+  // TCP's acknowledgement costs the receiver nearly half as much again, which we cannot time.
+  static constexpr float kShareOfReceiver = 1.4F;
   static constexpr uint32_t kTrial = 4;
   static constexpr uint32_t kSendsToLearn = 128;
   static constexpr uint32_t kTrialPeriod = 512;

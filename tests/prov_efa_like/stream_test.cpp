@@ -65,7 +65,8 @@ class StreamEnd final : public Device, public Stream::Consumer {
 class StalledConsumer : public testing::Test {
  protected:
   StalledConsumer() {
-    sender_.stream.write({}, std::vector<std::byte>(1500), {});
+    sender_.stream.write({}, std::vector<std::byte>(1500), SendBuffer::Keeping::copied, false,
+                         false);
     sender_.stream.transmit(now_);
     std::swap(sender_.sent.at(0), sender_.sent.at(1));
     receiver_.room = 1200;
