@@ -44,8 +44,9 @@ class FrameParser {
       bytes = bytes.subspan(sizeof(RequestHeader));
       const bool carried = !(frame.flags & Frame::kRts) && frame.kind != Kind::read &&
                            frame.kind != Kind::atomic && frame.kind != Kind::cts;
-      const size_t longest =
-          frame.flags & Frame::kMayBuffer ? kLongestPayload : limits::kMessageSize;
+      const size_t longest = !(frame.flags & Frame::kMayBuffer) ? limits::kMessageSize
+                             : frame.length > 0                 ? frame.length
+                                                                : kLongestPayload;
       if (head.request.size > longest || (carried && head.request.size != frame.length) ||
           (frame.flags & Frame::kRts && frame.length > head.request.size)) {
         throw Violation("a frame that disagrees with its request header");
@@ -69,7 +70,7 @@ class FrameParser {
     const bool one_sided = is_request(frame.kind) && !is_matched(frame.kind);
     const bool may_be_rts = frame.kind <= Kind::write || frame.kind == Kind::response;
     const bool may_carry = may_be_rts || frame.kind == Kind::atomic || frame.kind == Kind::data;
-    const bool may_start = frame.descriptor == 0 && !(frame.flags & Frame::kMayBuffer);
+    const bool may_start = frame.descriptor == 0;
     const size_t longest =
         rts ? (may_start ? kLongestHeadStart : 0) : (may_carry ? kLongestPayload : 0);
     if (frame.kind > Kind::refund || frame.regions > (one_sided ? limits::kIovecs : 0) ||

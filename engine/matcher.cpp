@@ -3,6 +3,9 @@
 namespace netshm {
 namespace {
 
+// A long message that comes just ahead of its receive is worth a copy. A backlog of them is not.
+constexpr size_t kMostBytesBeforeHeadStart = 4 * kMiB;
+
 ReceiveOwner::Message for_owner(const Head& head, const Peer& sender) {
   const Frame& frame = head.frame;
   return {frame.kind == Kind::tagged, head.request.size, frame.tag,
@@ -58,6 +61,8 @@ void Matcher::screen_held() {
 
 void Matcher::hold(Receiver& receiver, const Head& head, bool may_buffer, void* owner_entry) {
   const bool rts = head.frame.flags & Frame::kRts;
+  const bool has_head_start = rts && head.frame.length > 0;
+  if (has_head_start && held_.bytes() >= kMostBytesBeforeHeadStart) may_buffer = false;
   const bool at_sender = rts && !may_buffer;
   Buffer payload;
   try {
@@ -89,7 +94,7 @@ void Matcher::hold(Receiver& receiver, const Head& head, bool may_buffer, void* 
     sink.unexpected = &message;
     sink.target = IoList(message.payload.bytes());
     message.arriving = &sink;
-    rts ? receiver.fetch(sink, {}) : receiver.fill(sink, head);
+    rts && !has_head_start ? receiver.fetch(sink, {}) : receiver.fill(sink, head);
   }
   if (!owner_entry) return matching_->of(head.frame.kind).add(message);
   message.claimed = true;

@@ -4,6 +4,9 @@ namespace netshm {
 
 using Stage = Outbound::Stage;
 
+// A receiver that has dropped one head start is probably late for the next messages too.
+constexpr int kPauseAfterDroppedHeadStart = 16;
+
 Sender::Sender(Shared& shared, Outstanding& outstanding, Responder& responder, Promises& promises)
     : completes_on_write_(outstanding.writer.path.completes_on_write),
       follows_sends_(shared.orders_rma),
@@ -211,9 +214,10 @@ bool Sender::may_start(const Outbound& op) const {
 void Sender::start_request(Outbound& op, Protocol protocol) {
   Frame& frame = op.frame;
   const uint64_t flags = op.completion.flags;
-  if (protocol == Protocol::buffered_rendezvous && !(flags & FI_MATCH_COMPLETE)) {
-    frame.flags |= Frame::kMayBuffer;
-    credit_.on_shortage();
+  if (is_matched(frame.kind) && protocol != Protocol::eager && !(flags & FI_MATCH_COMPLETE)) {
+    const bool lacks_credit = protocol == Protocol::buffered_rendezvous;
+    if (lacks_credit || frame.length == op.request.size) frame.flags |= Frame::kMayBuffer;
+    if (lacks_credit) credit_.on_shortage();
   }
   const bool asks_for_confirmation =
       flags & FI_DELIVERY_COMPLETE && !writer_.path.acknowledges_delivery;
@@ -240,14 +244,17 @@ void Sender::hold_early_send(Outbound& op) {
   }
 }
 
+/// All of it if that is allowed, which spares the CTS. Otherwise enough to cover the wait for that.
 IoList Sender::head_start_of(const Outbound& op, Protocol protocol) {
   if (!channel_.takes_head_starts || protocol != Protocol::rendezvous || !op.source.on_host())
     return {};
   // The target of a write, or of a read's response, always has a place for it.
-  const size_t most =
-      is_matched(op.frame.kind) ? head_starts_.for_next_message() : kLongestHeadStart;
+  if (is_matched(op.frame.kind) && without_head_start_ > 0) {
+    --without_head_start_;
+    return {};
+  }
   const Bytes run = op.source.run_at(0);
-  return IoList(run.first(std::min(run.size(), most)));
+  return IoList(run.size() <= kLongestHeadStart ? run : run.first(kLongestPayload));
 }
 
 /// Begins the first frame of a request or a response: the whole of it, or its RTS.
@@ -336,7 +343,8 @@ void Sender::on_cts(const Frame& frame, const RequestHeader& request) {
   op.sink = request.id;
   op.cleared = frame.data;
   op.streamed = request.size;
-  if (op.streamed < op.frame.length) head_starts_.on_dropped();
+  if (op.streamed < op.frame.length)
+    without_head_start_ = std::min(without_head_start_ + kPauseAfterDroppedHeadStart, UINT8_MAX);
   op.stage = Stage::streaming;
   streams_.push_back(op);
   writer_.schedule();

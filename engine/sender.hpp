@@ -2,7 +2,6 @@
 
 #include "engine/early_sends.hpp"
 #include "engine/fair_queue.hpp"
-#include "engine/head_start.hpp"
 #include "engine/promises.hpp"
 
 namespace netshm {
@@ -95,8 +94,8 @@ class Sender {
   // The next one-sided access must not overtake earlier sends, because the endpoint has promised
   // that order or a send had FI_FENCE.
   bool follows_sends_;
-  bool has_queued_fence_ = false;  // since the queue was last empty
-  HeadStartPolicy head_starts_;
+  bool has_queued_fence_ = false;   // since the queue was last empty
+  uint8_t without_head_start_ = 0;  // so many of the next long messages
   SendCredit credit_;
   Channel& channel_;
   netshm_path_stats& stats_;

@@ -66,7 +66,8 @@ void Session::on_inline(const Frame& frame, Bytes payload) {
 
 void Session::on_head(const Head& head) {
   const Frame& frame = head.frame;
-  const bool lacked_credit = frame.flags & Frame::kMayBuffer;
+  const bool may_buffer = frame.flags & Frame::kMayBuffer;
+  const bool lacked_credit = may_buffer && frame.length == 0;
   receiver.reserve();
   switch (frame.kind) {
     case Kind::response: return receiver.on_response(head);
@@ -78,8 +79,7 @@ void Session::on_head(const Head& head) {
     case Kind::read:
     case Kind::atomic: target_.on_request(receiver, head); break;
     default:
-      matcher_.on_message(receiver, head,
-                          lacked_credit && credits_.has_room_for(head.request.size));
+      matcher_.on_message(receiver, head, may_buffer && credits_.has_room_for(head.request.size));
   }
   count_request(cost_of(frame, head.request));
   if (lacked_credit) credits_.on_shortage(account_);

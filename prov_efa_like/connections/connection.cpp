@@ -13,6 +13,7 @@ constexpr Ending kProcessEnded{Fate::lost, FI_ECONNRESET, "its process ended"};
 // Credit must cover what is in the network several times over: a payload may be charged twice its
 // size, credit is renewed when half is spent, and the congestion window needs room to grow.
 constexpr size_t kCreditOnShortPath = 512 * kKiB;
+constexpr size_t kCreditWithLink = 4 * kMiB;  // a renewal may cost a datagram of its own
 constexpr size_t kCreditPerByteInNetwork = 6;
 
 bool BurstDetector::on_flush(Flush when, uint64_t poll, Time now) {
@@ -157,7 +158,8 @@ void Connection::on_packet(const DeviceState& rail, Bytes packet, Bytes& behind,
 
 size_t Connection::consume(Bytes bytes) {
   if (!is_established()) return 0;  // it has ended in the middle of a run
-  credit_window = kCreditOnShortPath + kCreditPerByteInNetwork * stream.incoming_in_network();
+  credit_window = (open_link() ? kCreditWithLink : kCreditOnShortPath) +
+                  kCreditPerByteInNetwork * stream.incoming_in_network();
   return schedule_.host().received(*this, bytes);
 }
 

@@ -44,8 +44,8 @@ class SendCosts {
 
  private:
   static constexpr size_t kLongestInDatagrams = 7 * kShortestOverTcp;
-  // TCP's acknowledgement costs the receiver nearly half as much again, which we cannot time.
-  static constexpr float kShareOfReceiver = 1.4F;
+  // TCP's acknowledgement costs the receiver time too, which we cannot time.
+  static constexpr float kShareOfReceiver = 1.25F;
   static constexpr uint32_t kTrial = 4;
   static constexpr uint32_t kSendsToLearn = 128;
   static constexpr uint32_t kTrialPeriod = 512;
