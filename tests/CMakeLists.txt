@@ -32,7 +32,8 @@ add_test(NAME model.doorbell COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/prov_shm/check_
 set_tests_properties(model.doorbell PROPERTIES LABELS model TIMEOUT 120 SKIP_RETURN_CODE 77)
 
 # Real engines on a simulated network. The linker gives them seeded nonces.
-add_library(simulated_world OBJECT simulation/ledger.cpp simulation/world.cpp)
+add_library(simulated_world OBJECT simulation/ledger.cpp simulation/tcp_network.cpp
+                                   simulation/world.cpp)
 target_compile_options(simulated_world PRIVATE -Og)
 set_target_properties(simulated_world PROPERTIES UNITY_BUILD ON)
 target_link_libraries(simulated_world PUBLIC netshm_checked)

@@ -5,7 +5,8 @@ target_compile_options(fault_scenes PRIVATE ${FABTEST_COMPILE_OPTIONS})
 netshm_fabtest_program(fabtest_faults
   admission_test.cpp close_test.cpp confinement_test.cpp death_test.cpp flood_test.cpp guest_test.cpp
   busy_endpoint_test.cpp host_test.cpp restart_test.cpp settings_test.cpp stranger_test.cpp
-  drain_link_test.cpp drain_test.cpp rails_test.cpp reachability_test.cpp topology_test.cpp)
+  drain_link_test.cpp drain_test.cpp rails_test.cpp reachability_test.cpp topology_test.cpp
+  dead_hosts_test.cpp tcp_test.cpp)
 target_link_libraries(fabtest_faults PRIVATE fault_scenes GTest::gmock)
 
 # A suite's name says on which entries it runs: see scenes.hpp.

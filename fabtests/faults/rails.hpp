@@ -1,5 +1,7 @@
-// A conversation over two rails, for UDP and for verbs.
+// Conversations in bulk, over one rail or two, for UDP and for verbs.
 #pragma once
+
+#include <algorithm>
 
 #include "fabtests/faults/scenes.hpp"
 
@@ -37,6 +39,16 @@ inline void exchange_bulk(Node& node, size_t size, const std::function<void()>& 
   node.cq.wait(&in);
   EXPECT_TRUE(holds_pattern(in, seed + me));
   node.rank.barrier();
+}
+
+// Collective for a pair: exchanges until both ranks send bulk over TCP, on every rail.
+inline void exchange_until_over_tcp(Node& node) {
+  for (int round = 0;; ++round) {
+    ASSERT_LT(round, 200) << "bulk does not take TCP";
+    exchange_bulk(node, kRendezvous);
+    const bool on_all = std::ranges::all_of(rails_of(node), &netshm_rail_stats::tcp_tx_bytes);
+    if (node.rank.gather(int{on_all}) == std::vector{1, 1}) return;
+  }
 }
 
 // Collective for a pair: exchanges until both ranks send on both rails.

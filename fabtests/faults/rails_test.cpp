@@ -56,6 +56,17 @@ TEST(NetRails, AreOneEntry) {
   run_ranks(1, check, &hosts.first);
 }
 
+TEST(NetRails, AllCarryTcpWhereUdpIsDroppedAndOneMayFail) {
+  const Setting rails("FI_NET_RAILS", "eth*");
+  const HostsWithTwoLinks hosts;
+  hosts.second.shell(firewall("meta l4proto udp drop"));
+  hosts.run([](Node& node) {
+    lose_and_regain_rail(node, kBulk, 1, "ip link set eth1 down", "ip link set eth1 up");
+    for (const netshm_rail_stats& rail : rails_of(node))
+      EXPECT_EQ(rail.tcp_tx_bytes, rail.tx_bytes);
+  });
+}
+
 TEST(NetRails, TheFirstGoesDownAndReturns) {
   const Setting rails("FI_NET_RAILS", "eth*");
   HostsWithTwoLinks().run([](Node& node) {

@@ -4,7 +4,7 @@
 
 #include <fstream>
 
-#include "fabtests/faults/scenes.hpp"
+#include "fabtests/faults/rails.hpp"
 
 namespace fabtest {
 namespace {
@@ -81,6 +81,27 @@ TEST(NetReach, AClientWhoseFirewallAdmitsOnlyRepliesGetsLateAnswers) {
       chain("wall", "filter hook input", "ct state established,related accept; reject") +
       kForgetFlowsAfterASecond);
   hosts.run(ask_and_answer_late, ask_and_answer_late);
+}
+
+TEST(NetReach, AMasqueradedClientGetsLateAnswersWithoutUdp) {
+  const Setting keepalive("FI_NET_KEEPALIVE", "200ms");
+  const Masquerade net;
+  net.server.shell(firewall("meta l4proto udp drop"));
+  run_client_and_server(net.client, net.server, ask_and_answer_late);
+}
+
+TEST(NetReach, BulkTakesTcpThroughANatInBothDirections) {
+  const Masquerade net;
+  run_client_and_server(net.client, net.server, [](Node& node) {
+    const Bytes bulk = pattern(1, kMiB);
+    node.first() ? node.send(node.other, {}) : void(node.receive(0));
+    // The server is the first to want a link, and cannot call.
+    for (int round = 0; node.rank.gather(node.stats().net.tcp_tx_bytes).at(1) == 0; ++round) {
+      ASSERT_LT(round, 400);
+      node.first() ? void(node.receive(kMiB)) : node.send(node.other, bulk);
+    }
+    exchange_until_over_tcp(node);
+  });
 }
 
 TEST(NetReach, AnEncryptedClientSurvivesAChangedMapping) {
@@ -196,9 +217,9 @@ TEST(NetReach, AnIpv6WildcardAnswersAtAnyAddress) {
   });
 }
 
-// The UDP ports that are open on this process's host.
-std::vector<int> open_udp_ports() {
-  std::ifstream table("/proc/self/net/udp");
+// The ports that are open on this process's host.
+std::vector<int> open_ports(const std::string& protocol) {
+  std::ifstream table("/proc/self/net/" + protocol);
   std::vector<int> ports;
   std::string line;
   for (std::getline(table, line); std::getline(table, line);)
@@ -212,9 +233,12 @@ TEST(NetReach, ARangeBoundsEveryPort) {
     const Setting high("FI_NET_PORT_HIGH_RANGE", std::to_string(highest).c_str());
     const auto body = [highest](Node& node) {
       exchange_every_size(node);
-      const std::vector<int> ports = open_udp_ports();
-      EXPECT_FALSE(ports.empty());
-      for (const int port : ports) EXPECT_TRUE(port >= 20000 && port <= highest) << port;
+      exchange_until_over_tcp(node);
+      for (const char* protocol : {"udp", "tcp"}) {
+        const std::vector<int> ports = open_ports(protocol);
+        EXPECT_FALSE(ports.empty());
+        for (const int port : ports) EXPECT_TRUE(port >= 20000 && port <= highest) << port;
+      }
     };
     TwoHosts().run(body, body);
   }
@@ -262,12 +286,13 @@ TEST(NetReach, EveryPacketCarriesTheDscpOfTheEndpointOrTheDomainOrTheSetting) {
                           Case{fi_tc_dscp_set(40), FI_TC_LOW_LATENCY, 40}}) {
     const Host host;
     host.shell(chain("others", "filter hook input",
-                     "meta l4proto udp ip dscp != " + std::to_string(each.dscp) + " counter drop"));
+                     "tcp flags & rst != 0 accept; meta l4proto { udp, tcp } ip dscp != " +
+                         std::to_string(each.dscp) + " counter drop"));
     const auto hints = [each](fi_info& info) {
       info.tx_attr->tclass = each.of_endpoint;
       info.domain_attr->tclass = each.of_domain;
     };
-    run_nodes(2, {.hints = hints}, greet, &host);
+    run_nodes(2, {.hints = hints}, exchange_until_over_tcp, &host);
     host.shell("nft list table inet others | grep -q 'packets 0 '");
   }
 }

@@ -49,14 +49,16 @@ void TwoHosts::run(const NodeBody& on_first, const NodeBody& on_second) const {
   job.join();
 }
 
-void drop_arrivals(const std::string& match) {
-  shell(
-      "nft 'add table inet fault; add chain inet fault in { type filter hook input priority 0; }; "
-      "add rule inet fault in meta l4proto { udp, tcp } " +
-      match + " drop'");
+std::string firewall(const std::string& rule) {
+  return "nft 'table inet fault { chain in { type filter hook input priority 0; " + rule +
+         "; }; }'";
 }
 
-void stop_dropping() { shell("nft delete table inet fault"); }
+void drop_arrivals(const std::string& match) {
+  shell(firewall("meta l4proto { udp, tcp } " + match + " drop"));
+}
+
+void stop_dropping() { shell(kRemoveFirewall); }
 
 Bytes name_of_other(Node& node) {
   return node.rank.gather_bytes(node.name()).at(1 - node.rank.id());

@@ -57,6 +57,10 @@ struct TwoHosts {
 void drop_arrivals(const std::string& match = "");
 void stop_dropping();
 
+// The shell commands that give a host an nftables rule for what arrives, and take it away.
+std::string firewall(const std::string& rule);
+inline constexpr const char* kRemoveFirewall = "nft delete table inet fault";
+
 // A shell command after which a host sends no ICMP.
 inline constexpr const char* kMuteIcmp =
     "nft 'add table ip mute; add chain ip mute out { type filter hook output priority 0; };"

@@ -56,6 +56,9 @@ class Call {
     tries_both_ |= attempts_ >= kHellosBeforeTcp;
   }
 
+  /// A hello has taken this link. If that has connected, any ICMP errors are a firewall's.
+  void on_link(const TcpLink& link) { listens_on_tcp_ |= link.has_connected(); }
+
   /// A challenge or a redirect has come by `path`.
   void on_reply(unsigned path, Duration round_trip, bool by_tcp) {
     by_tcp_ = by_tcp;
@@ -99,12 +102,22 @@ class Call {
   std::optional<Ending> on_unreachable(int error, const char* cause, Time now) {
     unreachable_ = Ending{Fate::lost, error, cause};
     tries_both_ = true;
-    if (patience_.waited(now, kLongestPause) < kStartingGrace) return {};
+    if (patience_.waited(now, kLongestPause) < kStartingGrace || listens_on_tcp_) return {};
     return unreachable_;
+  }
+  std::optional<Ending> on_link_ended(const TcpLink& link, Time now) {
+    on_link(link);
+    if (link.error() != ECONNREFUSED) return {};
+    listens_on_tcp_ = false;
+    // A firewall may have refused it, so by itself this counts only if there is no other way.
+    if (!links_->is_forced) return {};
+    return on_unreachable(FI_ECONNREFUSED,
+                          "nothing listens at its TCP port, and FI_NET_TCP allows no other way",
+                          now);
   }
   std::optional<Ending> check_timeouts(Duration timeout, Time now) {
     const Duration waited = patience_.waited(now, kLongestPause);
-    if (unreachable_ && waited >= kPatienceAfterIcmpError) return unreachable_;
+    if (unreachable_ && !listens_on_tcp_ && waited >= kPatienceAfterIcmpError) return unreachable_;
     if (timeout == 0s || waited < timeout || !meets_silence()) return {};
     return Ending{Fate::lost, FI_ETIMEDOUT, "it did not answer within FI_NET_PEER_TIMEOUT"};
   }
@@ -125,6 +138,7 @@ class Call {
   Duration round_trip_;
   const LinkTable* const links_;
   bool tries_both_;
+  bool listens_on_tcp_ = false;
   bool by_tcp_ = false;  // the last reply
   Time hello_due_ = kNever;
   uint64_t cookie_ = 0;

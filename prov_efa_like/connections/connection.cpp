@@ -229,13 +229,7 @@ void Connection::on_tunnel_opened(Time now) {
 void Connection::on_tcp_refused(bool tunnels, Time now) {
   if (!tunnels && !reachability.is_in_doubt()) return;
   if (!is_established() || reachability.time_to_disprove_icmp() == 0s) return end(kProcessEnded);
-  if (reachability.begin_doubt(now)) probe_now(now);
-}
-
-void Connection::on_call_refused(Time now) {
-  if (!call()) return;
-  const char* cause = "nothing listens at its TCP port, and FI_NET_TCP allows no other way";
-  if (const auto failure = call_->on_unreachable(FI_ECONNREFUSED, cause, now)) end(*failure);
+  if (reachability.begin_doubt(false, now)) probe_now(now);
 }
 
 // Whether the peer is still there.
@@ -275,17 +269,17 @@ void Connection::on_icmp_error(const DeviceState& rail, const IcmpError& icmp, T
                 : call_->on_unreachable(FI_EHOSTUNREACH, "it is unreachable", now);
     if (failure) end(*failure);
   } else if (refused && in_use) {
-    on_port_unreachable(now);
+    on_port_unreachable(false, now);
   }
 }
 
-void Connection::on_port_unreachable(Time now) {
+void Connection::on_port_unreachable(bool is_taken, Time now) {
   // It may come from a firewall that rejects only UDP, and then TCP will tell.
   Lane* lane = lane_of(stream.lead());
   if (!is_established() || (!lane && reachability.time_to_disprove_icmp() == 0s))
     return end(kProcessEnded);
   // The probe repeats until the peer answers. At each repeat, on_timer() checks if its time is up.
-  if (!reachability.begin_doubt(now)) return;
+  if (!reachability.begin_doubt(is_taken, now)) return;
   if (lane) lane->ask_for_tunnel(now);
   probe_now(now);
 }
@@ -308,6 +302,8 @@ bool Connection::on_timer(Time now) {
   }
   const Stream::Health health = stream.on_timer(now, *this);
   if (stream.waits_for_room()) schedule_.add_blocked(*this);
+  if (const TcpLink* link = open_link(); link && link->has_connected())
+    reachability.on_tcp_connected(now);
   if (peer_.has_tcp) ask_for_tunnel_if_unanswered(now);
   if (health == Stream::Health::dead) {
     end({Fate::lost, FI_ETIMEDOUT, "it has been silent for FI_NET_PEER_TIMEOUT"});

@@ -79,9 +79,8 @@ class Connection final : public SidebandChannel, public Lane::Host, public Sched
   void on_packet(const DeviceState& rail, Bytes packet, Bytes& behind, const Arrival& arrival,
                  const Reception& reception);
   void on_icmp_error(const DeviceState& rail, const IcmpError& icmp, Time now);
-  void on_port_unreachable(Time now);
-  /// While we call over TCP alone: nothing listens at the peer's port.
-  void on_call_refused(Time now);
+  /// By an ICMP error, or if the port `is_taken`, by the word of another endpoint there.
+  void on_port_unreachable(bool is_taken, Time now);
   /// The handshake has come over this link, so all packets take TCP.
   void tunnel_over(TcpLink& link, Time now);
   /// That of the first subflow, if it has one now.

@@ -175,7 +175,7 @@ void Handshaker::send_hello(Connection& connection, Time now, uint32_t echoed_ag
 void Handshaker::on_refusal(const Handshake& refusal, Time now) {
   // A refusal is not signed, so an established connection trusts it no more than an ICMP error.
   if (Connection* inquirer = inquirer_answered_by(refusal))
-    return inquirer->on_port_unreachable(now);
+    return inquirer->on_port_unreachable(true, now);
   Connection* connection = call_answered_by(refusal);
   if (!connection) return;
   if (refusal.refusal == Refusal::is_public) {
@@ -399,7 +399,7 @@ void Handshaker::on_reset(const ReceivedHandshake& reset, Time now) {
   } else if (connection->peer().advertised != hash(connection->name)) {
     // We reach the peer through a forwarded port, and another endpoint answers there now. That
     // counts as an ICMP "port unreachable".
-    connection->on_port_unreachable(now);
+    connection->on_port_unreachable(true, now);
   }
 }
 

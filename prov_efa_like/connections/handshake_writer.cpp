@@ -82,14 +82,16 @@ int HandshakeWriter::send(Handshake packet, const Pass& pass, const Route& route
 }
 
 int HandshakeWriter::hello(const Connection& connection, uint32_t echoed_age_us) {
-  const Call& call = *connection.call();
+  Call& call = *connection.call();
   Handshake hello = packet_of(connection, PacketType::hello, call.next_path());
   hello.cookie = call.cookie();
   hello.echoed_age_us = echoed_age_us;
   const Route& route = connection.reachability.route();
   if (call.uses_tcp()) {
-    if (TcpLink* link = device_state_.links->find_or_dial(route, device_state_.device.now()))
+    if (TcpLink* link = device_state_.links->find_or_dial(route, device_state_.device.now())) {
       send(hello, call.pass(), route, link, other_rails_);
+      call.on_link(*link);
+    }
   }
   return call.uses_datagrams() ? send(hello, call.pass(), route, nullptr, other_rails_) : 0;
 }

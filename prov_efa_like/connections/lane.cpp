@@ -41,7 +41,7 @@ bool Lane::attach(TcpLink& link) {
   }
   link.user = this;
   sender_.link = &link;
-  policy_.on_new_link();
+  policy_.start({});
   return true;
 }
 
@@ -167,7 +167,8 @@ void Lane::after_transmit(Time now) {
   if (bulk == 0 || sender_.takes_bulk || !policy_.on_datagrams(bulk, flow_.path(), now)) return;
   wants_bulk_ = true;
   sender_.takes_bulk = is_answered_;
-  if (is_answered_ || sender_.link || !table_.has_spare_room()) return;
+  if (is_answered_ && sender_.link->is_open()) policy_.start(sender_.link->socket().condition());
+  if (sender_.link || !table_.has_spare_room()) return;
   // A firewall may let only one of us call.
   join(0, now);
   send(PacketType::tcp_invite, 0, nullptr);
@@ -184,7 +185,7 @@ void Lane::on_probe_reply(Time sent, Time now) {
   const Duration longest = sender_.in_flight() > 0 ? kLongestStall : kLongestStallElsewhere;
   if (sent - stalled_since_ < longest + 4 * flow_.path().round_trip.base()) return;
   sender_.link->close();
-  policy_.on_failure(now);
+  if (wants_bulk_) policy_.on_failure(now);
 }
 
 // Receiving.

@@ -92,7 +92,8 @@ Duration Reachability::time_to_disprove_icmp() const {
                             kKeepalivesToRestoreMapping * 1ms * peer_keepalive_ms_);
 }
 
-bool Reachability::begin_doubt(Time now) {
+bool Reachability::begin_doubt(bool port_is_taken, Time now) {
+  port_is_taken_ = port_is_taken || (port_is_taken_ && is_in_doubt());
   if (is_in_doubt()) return false;
   doubt_since_ = now;
   doubt_ = Patience(now);

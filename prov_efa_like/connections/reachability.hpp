@@ -56,7 +56,12 @@ class Reachability {
   /// How long the peer has to disprove a "port unreachable". Zero if we believe one at once.
   Duration time_to_disprove_icmp() const;
   /// A "port unreachable" has come. Returns false if an earlier one is still in doubt.
-  bool begin_doubt(Time now);
+  bool begin_doubt(bool port_is_taken, Time now);
+  /// Somebody listens at the peer's TCP port. Unless that is another endpoint, the doubt starts
+  /// anew.
+  void on_tcp_connected(Time now) {
+    if (!port_is_taken_) doubt_ = Patience(now);
+  }
   bool is_in_doubt() const { return doubt_since_ >= stream_.heard_at(); }
   /// Whether the peer has had its time since the error, and no packet has come from it.
   bool doubt_has_expired(Time now);
@@ -76,6 +81,7 @@ class Reachability {
   Stream& stream_;
   Route route_;
   bool behind_nat_ = false;
+  bool port_is_taken_ = false;  // says the present doubt
   uint32_t peer_keepalive_ms_ = 0;
   PacketNumber moved_by_ = 0;  // the path response that last changed the route
   Time next_challenge_;

@@ -106,11 +106,13 @@ void NicTransport::on_link_packet(TcpLink& link, Bytes packet, Time now) noexcep
     on_datagrams(rail, {packet, {}, false, route.remote.bytes(), route.local, &link}, now);
 }
 
-void NicTransport::on_link_refused(const Address& remote, Time now) noexcept {
-  if (!polled_rail_->links->is_forced) return;  // then datagrams tell whether anybody is there
+void NicTransport::on_link_ended(const TcpLink& link, Time now) noexcept {
   succeeds([&] {
     for (uint8_t context = 0; context < limits::kContexts; ++context) {
-      for (Connection* each : connections_.named({remote, context})) each->on_call_refused(now);
+      for (Connection* each : connections_.named({link.route.remote, context})) {
+        if (!each->call()) continue;
+        if (const auto failure = each->call()->on_link_ended(link, now)) each->end(*failure);
+      }
     }
   });
 }

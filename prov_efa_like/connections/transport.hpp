@@ -36,7 +36,7 @@ class NicTransport final : public Transport, LinkTable::Listener {
   void on_datagrams(const DeviceState& rail, const Arrival& arrival, Time now);
   bool poll_links(DeviceState& rail, bool has_datagrams, Time now);
   void on_link_packet(TcpLink& link, Bytes packet, Time now) noexcept override;
-  void on_link_refused(const Address& remote, Time now) noexcept override;
+  void on_link_ended(const TcpLink& link, Time now) noexcept override;
   void on_icmp_error(const DeviceState& rail, const IcmpError& icmp, Time now);
   void resume_if_writable(DeviceState& rail);
   void transmit_waiting();

@@ -20,7 +20,9 @@ class BulkPolicy {
                        path.congestion_window() >= bytes_in(time.network(), kSlowestLink);
     const bool has_lost = std::exchange(lost_at_, path.lost_at()) != path.lost_at();
     const bool has_rested = now - std::exchange(earned_at_, now) > kLongestRest;
-    earned_ = !suits || has_lost || has_rested ? 0 : earned_ + bytes;
+    if (has_lost || has_rested) earned_ = 0;
+    // Just after a cut of the window a fast link looks slow too, so the majority decides.
+    earned_ = suits ? earned_ + bytes : earned_ - std::min(earned_, bytes);
     if (now < retry_at_ || earned_ < (path.is_clean(now) ? kPrice : kPriceAfterLoss)) return false;
     earned_ = 0;
     return true;
@@ -28,8 +30,9 @@ class BulkPolicy {
 
   /// We have asked for a link, and do not ask again at once if none comes.
   void on_request(Time now) { retry_at_ = now + kFirstPause; }
-  void on_new_link() {
-    seen_ = {};
+  /// Bulk begins to take a link, which may have been used before.
+  void start(const TcpSocket::Condition& latest) {
+    seen_ = latest;
     allowance_ = kFirstAllowance;
     slow_reviews_ = 0;
   }
@@ -54,8 +57,6 @@ class BulkPolicy {
     retry_at_ = now + kFirstPause * (1 << 2 * failures_);
     failures_ += failures_ < kMostFailures;
     earned_ = 0;
-    allowance_ = kFirstAllowance;
-    slow_reviews_ = 0;
   }
 
  private:

@@ -45,6 +45,7 @@ size_t TcpLink::write(std::span<const iovec> parts, size_t size) noexcept {
   }
   idle_sweeps_ = 0;
   is_busy_ = true;
+  has_connected_ |= sent > 0;
   full_ = static_cast<size_t>(sent) < size;
   if (full_ && !socket_->watch(*this, true)) close(ENOMEM);
   return sent;

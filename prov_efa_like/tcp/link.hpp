@@ -43,6 +43,8 @@ class TcpLink {
   TcpLink(std::unique_ptr<TcpSocket> socket, Owner& owner);
 
   bool is_open() const { return socket_ != nullptr; }
+  /// Whether the peer's kernel has taken our call, which its process need not know yet.
+  bool has_connected() const { return has_connected_; }
   /// It must be open.
   const TcpSocket& socket() const { return *socket_; }
   /// Resets it. Its user hears of that in the next poll.
@@ -90,6 +92,7 @@ class TcpLink {
   std::unique_ptr<TcpSocket> socket_;
   Owner& owner_;
   int error_ = 0;
+  bool has_connected_ = false;
   bool full_ = false;
   bool is_in_step_ = true;
   size_t owed_ = 0;
@@ -106,6 +109,7 @@ class TcpLink {
   bool is_busy_ = false;  // since the table last looked for a link to evict
   bool is_vouched_for_ = false;
   bool is_needed_ = false;
+  bool was_dialled_ = false;  // and has not become a member
 };
 
 }  // namespace netshm::net

@@ -32,6 +32,7 @@ void LinkTable::move(TcpLink& link, PoolName pool) {
   if (link.hook_.is_linked()) --pools_[link.pool_].size;
   link.hook_.unlink();
   link.pool_ = pool;
+  if (pool != kClosed) link.was_dialled_ = pool == kDialled;
   pools_[pool].links.push_back(link);
   ++pools_[pool].size;
 }
@@ -179,8 +180,8 @@ void LinkTable::remove_closed(Time now) {
     TcpLink& link = pools_[kClosed].links.front();
     if (TcpLink::User* user = std::exchange(link.user, nullptr)) {
       user->on_ended(link.error(), now);
-    } else if (link.error() == ECONNREFUSED) {
-      listener_->on_link_refused(link.route.remote, now);
+    } else if (link.was_dialled_) {
+      listener_->on_link_ended(link, now);
     }
     auto place = links_.equal_range(link.route.remote).first;
     while (&place->second != &link) ++place;

@@ -20,8 +20,8 @@ class LinkTable final : TcpLink::Owner {
   class Listener {
    public:
     virtual void on_link_packet(TcpLink& link, Bytes packet, Time now) noexcept = 0;
-    /// Nothing listens at an address that we have dialled for a handshake.
-    virtual void on_link_refused(const Address& remote, Time now) noexcept = 0;
+    /// A link that was dialled for a handshake has ended.
+    virtual void on_link_ended(const TcpLink& link, Time now) noexcept = 0;
 
    protected:
     ~Listener() = default;

@@ -15,6 +15,7 @@ function(add_fuzzer name runs)
 endfunction()
 
 add_fuzzer(datagram 10000 simulated_world)
+add_fuzzer(link 10000 simulated_world)
 add_fuzzer(handshake 10000 simulated_world)
 add_fuzzer(shm 10000 -Wl,--wrap=process_vm_writev)
 add_fuzzer(address 200000 -Wl,--wrap=getaddrinfo)

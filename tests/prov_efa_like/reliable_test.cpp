@@ -77,11 +77,13 @@ TEST(SendBuffer, ReadsBackWhatWasCopiedOrLeftInPlace) {
     uint64_t released = 0;
     while (buffer.end() < stream.size() - 50000) {
       const MutableBytes head(&source[buffer.end()], 1 + dice.size_up_to(100));
-      const MutableBytes copied(&*head.end(), dice.size_up_to(20000));
-      const Bytes zero_copy(&*copied.end(), dice.one_in(2) ? dice.size_up_to(20000) : 0);
-      buffer.append(head, copied, zero_copy, 100 + dice.below(3000));
+      const Bytes body(&*head.end(), 1 + dice.size_up_to(20000));
+      using enum SendBuffer::Keeping;
+      const auto keeping = dice.pick({copied, copied_later, by_reference});
+      buffer.append(head, body, keeping, dice.one_in(4) ? 0 : 100 + dice.below(3000));
+      if (keeping == copied_later) buffer.finish_copy();
       if (dice.one_in(2)) buffer.end_packet();
-      std::memset(head.data(), 0, head.size() + copied.size());
+      std::memset(head.data(), 0, head.size() + (keeping == by_reference ? 0 : body.size()));
       if (dice.one_in(8)) {
         buffer.end_zero_copy();
         std::memset(source.data(), 0, buffer.end());

@@ -5,6 +5,7 @@
 #include <gtest/gtest.h>
 
 #include "tests/simulation/ledger.hpp"
+#include "tests/simulation/tcp_plot.hpp"
 
 namespace netshm::test {
 namespace {
@@ -18,7 +19,8 @@ class Scenario {
       : world_(seed, kMostNodes),
         has_rails_(seed % 4 == 0),
         encrypts_(seed % 16 == 0),
-        addressing_(static_cast<Addressing>(seed % 3)) {}
+        addressing_(static_cast<Addressing>(seed % 3)),
+        tcp_(world_, seed) {}
   ~Scenario() {
     for (size_t node = 0; node < nodes_; ++node) kill(node);
   }
@@ -29,10 +31,20 @@ class Scenario {
       if (verbose) print(from, to, datagram);
       return world_.now() >= cut_until_[from][to];
     };
-    choose_weather();
+    world_.middlebox = [this](const Envelope& envelope) {
+      return is_rail_down(envelope.source, envelope.destination) ? Passage::dropped
+                                                                 : tcp_.for_datagram(envelope);
+    };
+    world_.tcp.firewall = [this](const Address& from, const Address& to) {
+      const bool cut = world_.now() < cut_until_[World::node_of(from)][World::node_of(to)];
+      return cut || is_rail_down(from, to) ? Passage::dropped : tcp_.for_tcp();
+    };
     for (size_t node = 0; node < nodes_ && addressing_ == Addressing::whole; ++node)
       tokens_[node] = world_.give_token(node);
     for (size_t node = 0; node < nodes_; ++node) start(node);
+    tcp_.warm_up();
+    choose_weather();
+    tcp_.plan(nodes_, has_rails_, span_, 2 * kPeerTimeout);
     plan_operations();
     if (has_rails_) plan_rail_failures();
     if (dice_.one_in(4)) world_.after(dice_.up_to(span_), [this] { stall(); });
@@ -62,6 +74,7 @@ class Scenario {
 
   uint64_t trace() const { return world_.trace(); }
   size_t errors() const { return ledger_.errors(); }
+  bool has_reset_a_link() const { return tcp_.has_reset_a_link(); }
   bool shared_a_port() const { return shared_a_port_; }
   bool failed_over() const {
     for (size_t node = 0; node < nodes_; ++node) {
@@ -119,17 +132,17 @@ class Scenario {
   /// They are no disaster: all nodes share two networks, of which one is spared, and first contact
   /// is over or can wait.
   void plan_rail_failures() {
-    world_.middlebox = [this](const Envelope& envelope) {
-      const Time now = world_.now();
-      const bool down = now < mute_until_[envelope.from][World::network_of(envelope.source)] ||
-                        now < deaf_until_[envelope.to][World::network_of(envelope.destination)];
-      return down ? Passage::dropped : Passage::forwarded;
-    };
     const unsigned spared = dice_.below(2);
     for (size_t count = dice_.below(24); count > 0; --count) {
       const unsigned network = (spared + 1 + dice_.below(kNetworks - 1)) % kNetworks;
       world_.after(dice_.up_to(span_), [this, network] { fail_rail(network); });
     }
+  }
+
+  bool is_rail_down(const Address& from, const Address& to) const {
+    const Time now = world_.now();
+    return now < mute_until_[World::node_of(from)][World::network_of(from)] ||
+           now < deaf_until_[World::node_of(to)][World::network_of(to)];
   }
 
   void fail_rail(unsigned network) {
@@ -160,8 +173,9 @@ class Scenario {
     if (addressing_ == Addressing::host_and_port)
       config.token = make_token(dice_.word(), World::address_of(node).bytes());
     config.user_key = kUserKey;
+    tcp_.configure(config);
     config.on_completion = [this](const Completion& entry, const Failure* failure) {
-      ledger_.complete(entry, failure);
+      if (!tcp_.takes_completion()) ledger_.complete(entry, failure);
     };
     world_.start(node, config);
   }
@@ -269,6 +283,7 @@ class Scenario {
   const bool has_rails_;
   const bool encrypts_;
   const Addressing addressing_;
+  TcpPlot tcp_;
   std::array<Token, kMostNodes> tokens_{};
   bool shared_a_port_ = false;
   Dice& dice_ = world_.dice;
@@ -297,6 +312,7 @@ TEST(Promise, HoldsForEverySeed) {
   size_t with_errors = 0;
   size_t with_failovers = 0;
   size_t with_other_jobs = 0;
+  size_t with_resets = 0;
   for (uint64_t done = 1; done <= count && breaches < 10; ++done) {
     const uint64_t seed = first + done - 1;
     Scenario scenario(seed);
@@ -309,6 +325,7 @@ TEST(Promise, HoldsForEverySeed) {
     EXPECT_EQ(breach, "") << "replay with NETSHM_SEED=" << seed;
     breaches += !breach.empty();
     with_other_jobs += scenario.shared_a_port();
+    with_resets += scenario.has_reset_a_link();
     with_errors += scenario.errors() > 0;
     with_failovers += breach.empty() && scenario.failed_over();
     if (done % 10000 == 0) std::cout << done << " seeds, " << breaches << " breaches" << std::endl;
@@ -316,6 +333,7 @@ TEST(Promise, HoldsForEverySeed) {
   if (count >= 1000 && breaches == 0) {
     EXPECT_GT(with_errors, count / 20) << "the disasters are too mild";
     EXPECT_GT(with_other_jobs, count / 20) << "ports are hardly ever reused";
+    EXPECT_GT(with_resets, count / 20) << "TCP is hardly ever disturbed";
     EXPECT_GT(with_failovers, count / 80) << "the failures of rails are too mild";
   }
 }

@@ -37,6 +37,11 @@ class SimulatedDevice final : public net::Device {
     for (const size_t common : {9000, 1500, 1280, 576}) {
       if (common < rail.mtu) traits_.sizes.push_back(common - kIpOverhead);
     }
+    if (config.tcp == false) return;
+    tcp_.emplace(world, address_, link_mbit_, config.tcp_links, [&world, index] {
+      if (world.nodes_[index]) world.nodes_[index]->wake();
+    });
+    tcp_->descriptor = fd();
   }
 
   bool same_host(const Address& one, const Address& other) const override {
@@ -50,7 +55,10 @@ class SimulatedDevice final : public net::Device {
   int fd() const override { return std::max(never_readable_.get(), 0); }
   bool writable() override { return !world_.weather.full; }
   int room_fd() const override { return kRoomFd; }
-  bool readable() const { return !inbox_.empty() || !icmp_errors.empty(); }
+  net::TcpPort* tcp_port() override { return tcp_ ? &*tcp_ : nullptr; }
+  bool readable() {
+    return !inbox_.empty() || !icmp_errors.empty() || (tcp_ && !tcp_->events().empty());
+  }
 
   int send(const net::Burst& burst) noexcept override {
     if (unplugged) return 0;
@@ -151,6 +159,7 @@ class SimulatedDevice final : public net::Device {
   std::deque<Waiting> taken_;
   std::vector<net::Arrival> views_;
   Datagram quote_;
+  std::optional<SimulatedTcpPort> tcp_;
 };
 
 Node::Node(World& world, Bench& bench, size_t index, const NodeConfig& config)
@@ -174,7 +183,8 @@ Node::Node(World& world, Bench& bench, size_t index, const NodeConfig& config)
       std::vector{name},
       Settings{.peer_timeout = config.peer_timeout,
                .user_key = config.user_key,
-               .encrypt = config.encrypt});
+               .encrypt = config.encrypt,
+               .tcp = config.tcp});
   ctx.start(bench.av, {nic_.get()}, thread_);
   wake();
 }
@@ -184,10 +194,12 @@ Node::~Node() {
   thread_.mute();
   const Lock::Guard guard(ctx.lock());
   const auto tap = std::exchange(world_.tap, [](size_t, size_t, Datagram&) { return false; });
+  const size_t buffer = std::exchange(world_.tcp.buffer, 0);
   nic_->say_goodbye();
   world_.tap = tap;
   for (SimulatedDevice* device : devices_) device->unplugged = true;
   ctx.poll();
+  world_.tcp.buffer = buffer;
   if (wake_) world_.events_.erase(*wake_);
 }
 
@@ -270,6 +282,11 @@ World::World(uint64_t seed, size_t size) : dice(seed), nodes_(size) {
 Address World::address_of(size_t index, unsigned network) {
   const uint32_t host = kFirstHost + (network << kHostBits) + index;
   return Address(bytes_of(sockaddr_in{AF_INET, htons(7000), {htonl(host)}}));
+}
+
+size_t World::node_of(const Address& address) {
+  return (ntohl(net::ip::SocketAddress(address).v4.sin_addr.s_addr) - kFirstHost) %
+         (1 << kHostBits);
 }
 
 unsigned World::network_of(const Address& address) {

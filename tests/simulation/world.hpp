@@ -7,6 +7,7 @@
 
 #include "prov_efa_like/connections/transport.hpp"
 #include "prov_efa_like/udp/ip_address.hpp"
+#include "tests/simulation/tcp_network.hpp"
 #include "tests/simulation/thread.hpp"
 #include "tests/support/bench.hpp"
 #include "tests/support/bottleneck.hpp"
@@ -64,6 +65,8 @@ struct NodeConfig {
   bool stamps_arrivals = true;  // as UDP does, and verbs does not
   Token token = Token::none;    // without one it is public
   std::string user_key;
+  std::optional<bool> tcp = false;  // as FI_NET_TCP
+  size_t tcp_links = 256;
 };
 
 /// Who a datagram is from and for.
@@ -73,9 +76,6 @@ struct Envelope {
   Address source;
   Address destination;
 };
-
-/// What a NAT or a firewall does with a datagram.
-enum class Passage { forwarded, dropped, rejected };
 
 using Events = std::multimap<Time, std::function<void()>>;  // equal times keep their order
 
@@ -141,6 +141,7 @@ class World {
     return nodes_[index] && nodes_[index]->is_stranger_ ? nodes_[index].get() : nullptr;
   }
   static Address address_of(size_t index, unsigned network = 0);
+  static size_t node_of(const Address& address);
   static unsigned network_of(const Address& address);
   std::string name_of(size_t index) const { return format_.to_text(address_of(index)); }
 
@@ -185,6 +186,7 @@ class World {
  public:
   Dice dice;
   Weather weather;
+  TcpNetwork tcp;
   size_t refused_sends = 0;  // by Weather::busy or `full`
   size_t device_checks = 0;  // a transport makes one for each connection whose timer it visits
   /// The port through which all datagrams for node 0 go, if there is one.

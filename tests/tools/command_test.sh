@@ -326,10 +326,11 @@ visit() {
   ((status == $1)) || fail "the other side ended with $status: $(cat there)"
 }
 
-# host2_takes_no CONDITION ACTION: an nftables rule for the UDP that comes to it.
+# host2_takes_no CONDITION ACTION: an nftables rule for what comes to it, which is UDP unless
+# PROTOCOLS says otherwise.
 host2_takes_no() {
   on host2 nft "flush ruleset; add table inet t; add chain inet t in { type filter hook input priority 0; };" \
-    "add rule inet t in meta l4proto udp $*"
+    "add rule inet t in meta l4proto ${PROTOCOLS:-udp} $*"
 }
 
 test_visit() {
@@ -342,6 +343,7 @@ test_visit() {
   prints '^ok +MTU +1500 on both; packets of up to 1500 bytes pass'
   prints '^ok +key +the same on both'
   prints '^ok +reachability'
+  prints '^ok +protocols +short messages take UDP, and bulk takes TCP'
   FI_NET_AUTH_KEY=0123456789abcdef visit 1 FI_NET_AUTH_KEY=fedcba9876543210
   prints '^FAIL +key +the keys differ'
   ! grep -E '0123456789|9876543210' out there || fail "a key was printed"
@@ -357,6 +359,13 @@ test_visit() {
   visit 0
   prints '^warn +MTU +1500 here, and 9000 there; packets of up to 1400 bytes pass'
   host2_takes_no drop
+  visit 0
+  prints '^warn +protocols +UDP does not pass, so everything takes TCP'
+  prints '^ok +reachability'
+  PROTOCOLS=tcp host2_takes_no th dport != 7000 reject with tcp reset
+  visit 0
+  prints '^warn +protocols +TCP does not pass'
+  PROTOCOLS='{ udp, tcp }' host2_takes_no th dport != 7000 drop
   visit 1
   prints '^FAIL +reachability'
   prints 'let UDP through'
@@ -519,6 +528,15 @@ test_rails() {
   exits 0 netshm top --screens 1 --interval 0.3
   prints '^    rail1 +1 +- +[1-9]'
   prints '^    rail2 +1 +- +0 '
+  ! grep 'over TCP' out || fail "short messages have taken TCP"
+
+  FI_NET_TCP=yes netshm bench -p net -t sleeping --time 60 --quiet &
+  for ((tries = 0; tries < 200; tries++)); do
+    (($(netshm top --totals | grep -c 'over TCP') < 2)) || break
+    sleep 0.05
+  done
+  exits 0 netshm top --screens 1 --interval 0.3
+  prints '^    over TCP +1 \(1 without UDP\) +- +[1-9]'
 }
 
 test_demo() {

@@ -6,6 +6,7 @@
 
 #include <algorithm>
 
+#include "core/settings/spellings.hpp"
 #include "tools/bench/endpoint.hpp"
 #include "tools/bench/pattern.hpp"
 #include "tools/doctor/path_probe.hpp"
@@ -60,9 +61,7 @@ class Visit {
     const auto failed = [](const Finding& fact) { return fact.level == Finding::Level::kFailure; };
     if (std::ranges::any_of(facts, failed)) return;
 
-    const std::optional<Finding> packets = mtu(domain.info());
-    if (packets) findings.push_back(*packets);
-    exchange_messages(domain, packets.has_value(), findings);
+    exchange_messages(domain, probe_path(domain.info(), findings), findings);
   }
 
  private:
@@ -97,11 +96,44 @@ class Visit {
                             "set FI_NET_IFACE to a subnet that both are on");
   }
 
-  /// Nothing if the entry is not UDP, or if no plain datagram gets through.
-  std::optional<Finding> mtu(const fi_info& entry) const {
-    if (entry.addr_format != FI_SOCKADDR_IN && entry.addr_format != FI_SOCKADDR_IN6) return {};
+  /// Tries both protocols without netshm. Returns whether plain datagrams pass.
+  bool probe_path(const fi_info& entry, Findings& findings) const {
+    if (entry.addr_format != FI_SOCKADDR_IN && entry.addr_format != FI_SOCKADDR_IN6) return false;
     const PathProbe probe({static_cast<const char*>(entry.src_addr), entry.src_addrlen});
     const std::string peer = share(probe.address()).there;
+    const std::optional<Finding> packets = mtu(entry, probe, peer);
+    if (packets) findings.push_back(*packets);
+    const Both calls = share(probe.connects_to(peer) ? "yes" : "no");
+    findings.push_back(protocols(packets.has_value(), calls.here == "yes" || calls.there == "yes"));
+    return packets.has_value();
+  }
+
+  Finding protocols(bool udp_passes, bool tcp_passes) const {
+    constexpr const char* kTopic = "protocols";
+    const std::optional<bool> wish = parse_switch(setting_text("FI_NET_TCP"));
+    const Both setting = share(!wish ? "auto" : *wish ? "yes" : "no");
+    const auto either_says = [&](const char* word) {
+      return setting.here == word || setting.there == word;
+    };
+    if (either_says("no") || either_says("yes")) {
+      return Finding::ok(kTopic, fmt::format("everything takes {}, as FI_NET_TCP is {}",
+                                             either_says("no") ? "UDP" : "TCP", setting.str()));
+    }
+    if (udp_passes && tcp_passes)
+      return Finding::ok(kTopic, "short messages take UDP, and bulk takes TCP if the path is fast");
+    if (udp_passes) {
+      return Finding::warning(kTopic, "TCP does not pass, so bulk takes UDP, which is slower",
+                              "let TCP through the firewalls, at the same ports as UDP");
+    }
+    return Finding::warning(
+        kTopic,
+        tcp_passes ? "UDP does not pass, so everything takes TCP" : "neither UDP nor TCP passes",
+        "let UDP through the firewalls");
+  }
+
+  /// Nothing if no plain datagram gets through.
+  std::optional<Finding> mtu(const fi_info& entry, const PathProbe& probe,
+                             const std::string& peer) const {
     const size_t ours = probe.mtu_of(entry.domain_attr->name);
     const Both mtus = share(fmt::to_string(ours));
     const auto passes = [&](size_t size) {

@@ -33,6 +33,18 @@ PathProbe::PathProbe(std::string address) : address_(std::move(address)) {
     break;
   }
   check_errno(getsockname(socket_.get(), raw, &length), "getsockname");
+  // If another program listens at this port, the other side's call tests the way just as well.
+  listener_ = Fd(socket(raw->sa_family, SOCK_STREAM | SOCK_CLOEXEC, 0), "socket");
+  if (bind(listener_.get(), raw, length) == 0) listen(listener_.get(), 1);
+}
+
+bool PathProbe::connects_to(const std::string& to) const {
+  const auto* raw = reinterpret_cast<const sockaddr*>(to.data());
+  const int family = reinterpret_cast<const sockaddr*>(address_.data())->sa_family;
+  const Fd caller(socket(family, SOCK_STREAM | SOCK_CLOEXEC, 0), "socket");
+  const timeval patience{.tv_usec = 500'000};
+  setsockopt(caller.get(), SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof patience);
+  return connect(caller.get(), raw, static_cast<socklen_t>(to.size())) == 0;
 }
 
 size_t PathProbe::mtu_of(const std::string& interface) const {

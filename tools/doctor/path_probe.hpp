@@ -1,4 +1,5 @@
-// Plain UDP datagrams that may not be fragmented, to tell the network's faults from netshm's.
+// Plain UDP datagrams that may not be fragmented, and a plain TCP connection, to tell the network's
+// faults from netshm's.
 #pragma once
 
 #include <string>
@@ -20,10 +21,13 @@ class PathProbe {
   void send(const std::string& to, size_t size) const;
   /// Waits briefly for one that the other side has sent already.
   bool arrives(size_t size) const;
+  /// Whether the other side's probe, which exists already, takes a TCP connection within a moment.
+  bool connects_to(const std::string& to) const;
 
  private:
   std::string address_;
   Fd socket_;
+  Fd listener_;
   size_t header_bytes_;
 };
 

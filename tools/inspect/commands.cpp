@@ -82,6 +82,16 @@ std::vector<std::string> rail_row(const std::string& rail, const Survey::Reading
   return row;
 }
 
+/// The part of `net` that TCP carries. Its peers are those that have a TCP connection now.
+std::vector<std::string> tcp_row(const Survey::Reading& now, const Survey::Reading* earlier) {
+  std::vector<std::string> row = path_row("tcp", now, earlier);
+  row[0] = "    over TCP";
+  if (const uint64_t only = now.statistics.number("tcp.only_peers"); only > 0)
+    row[1] += fmt::format(" ({} without UDP)", only);
+  for (const size_t uncounted : {2, 4, 6, 7}) row[uncounted].assign(1, '-');
+  return row;
+}
+
 std::string heading(const Survey::Key& key, const ContextStatistics& statistics) {
   const auto& [pid, address, context] = key;
   return fmt::format(
@@ -107,6 +117,9 @@ std::string screen(const Survey& now, const Survey* earlier) {
     const Survey::Reading* before = earlier ? &earlier->readings.at(key) : nullptr;
     for (const std::string& path : split(reading.statistics.text("entry"), ';')) {
       table.add_row(path_row(path, reading, before));
+      const ContextStatistics& counts = reading.statistics;
+      if (path == "net" && counts.number("tcp.tx_bytes") + counts.number("tcp.rx_bytes") > 0)
+        table.add_row(tcp_row(reading, before));
       for (size_t rail = 0; path == "net" && rail < reading.statistics.number("rails"); ++rail)
         table.add_row(rail_row(fmt::format("rail{}", rail), reading, before));
     }

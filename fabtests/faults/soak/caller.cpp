@@ -74,11 +74,16 @@ class Caller {
     }
     samples_.push_back(sample);
     // A count may end with its connection, so it is not left to the end.
-    for (const Port& port : ports_) saw_loss_ = saw_loss_ || port.stats().net.retransmissions > 0;
+    for (const Port& port : ports_) {
+      const netshm_path_stats net = port.stats().net;
+      saw_loss_ = saw_loss_ || net.retransmissions > 0;
+      saw_tunnel_ = saw_tunnel_ || net.tcp_only_peers > 0;
+    }
   }
 
   void expect_every_path_used() {
     EXPECT_TRUE(saw_loss_);
+    EXPECT_TRUE(saw_tunnel_);
     for (const Port& port : ports_) {
       EXPECT_GT(port.stats().net.rx_bytes, 0U);
       EXPECT_EQ(port.stats().shm.rx_bytes > 0, &port != &ports_[1]);
@@ -124,6 +129,7 @@ class Caller {
                                   Lane(stage_, 3, ports_[2], {0, 1})};
   std::deque<Sample> samples_;
   bool saw_loss_ = false;
+  bool saw_tunnel_ = false;
 };
 
 }  // namespace

@@ -1,6 +1,7 @@
 // One long-lived process calls a neighbour on its host and a server across a lossy link. Phases of
-// calm, of stops and of kills take turns. Any slow call fails the test, and so does any error that
-// no kill explains, or growth in memory or descriptors. NETSHM_SOAK_SECONDS sets the length.
+// calm, of stops and of kills take turns, and in every other cycle the link drops UDP and resets
+// TCP connections. Any slow call fails the test, and so does any error that no kill explains, or
+// growth in memory or descriptors. NETSHM_SOAK_SECONDS sets the length.
 #include <sys/mman.h>
 
 #include <iostream>
@@ -13,6 +14,9 @@ namespace fabtest::soak {
 namespace {
 
 constexpr int kCallerRank = kServers;
+constexpr const char* kOnlyTcpAndThatBadly =
+    "meta l4proto udp drop;"
+    "tcp flags & (syn | rst) == 0 numgen random mod 500 == 0 reject with tcp reset";
 
 class Director {
  public:
@@ -29,7 +33,10 @@ class Director {
   // Every phase comes at least once, however short the run.
   void run(std::chrono::milliseconds length) {
     const auto phase = std::min<Clock::duration>(length / 6, 10s);
-    for (const auto end = Clock::now() + length; Clock::now() < end;) {
+    const auto end = Clock::now() + length;
+    for (int cycle = 0; cycle < 2 || Clock::now() < end; ++cycle) {
+      if (cycle > 0)
+        hosts_.second.shell(cycle % 2 ? firewall(kOnlyTcpAndThatBadly) : kRemoveFirewall);
       for (const auto event : {&Director::kill, &Director::rest, &Director::stop}) {
         const auto phase_end = Clock::now() + phase;
         do {
