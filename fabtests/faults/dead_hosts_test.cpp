@@ -4,12 +4,21 @@
 namespace fabtest {
 namespace {
 
+// An endpoint has no way around its socket: no TCP, and with so few ports no spare ones.
+struct HostsWithOneSmallSocket : TwoHosts {
+  HostsWithOneSmallSocket() {
+    // The kernel then waits for ARP for longer than the test has patience.
+    first.shell("echo 600 >/proc/sys/net/ipv4/neigh/eth0/mcast_solicit");
+  }
+
+  Setting buffer{"FI_NET_SOCKET_BUFFER", "32K"};
+  Setting datagrams_only{"FI_NET_TCP", "no"};
+  Setting low{"FI_NET_PORT_LOW_RANGE", "20000"};
+  Setting high{"FI_NET_PORT_HIGH_RANGE", "20100"};
+};
+
 TEST(NetDeadHosts, FillNoSocketThatALivePeerNeeds) {
-  const Setting buffer("FI_NET_SOCKET_BUFFER", "32K");
-  const Setting datagrams_only("FI_NET_TCP", "no");
-  const TwoHosts hosts;
-  // The kernel then keeps those datagrams for longer than the test has patience.
-  hosts.first.shell("echo 600 >/proc/sys/net/ipv4/neigh/eth0/mcast_solicit");
+  const HostsWithOneSmallSocket hosts;
   const Bytes word = pattern(1, 8);
   const auto body = [&](Node& node) {
     greet(node);
@@ -26,10 +35,7 @@ TEST(NetDeadHosts, FillNoSocketThatALivePeerNeeds) {
 }
 
 TEST(NetDeadHosts, ThatWereSentBulkFillNoSocketEither) {
-  const Setting buffer("FI_NET_SOCKET_BUFFER", "32K");
-  const Setting datagrams_only("FI_NET_TCP", "no");
-  const TwoHosts hosts;
-  hosts.first.shell("echo 600 >/proc/sys/net/ipv4/neigh/eth0/mcast_solicit");
+  const HostsWithOneSmallSocket hosts;
   hosts.second.shell("ip address add 10.77.0.10/24 dev eth0");
   const Bytes bulk = pattern(1, 200 * kKiB);
   const auto sender = [&](Node& node) {
