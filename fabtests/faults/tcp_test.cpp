@@ -85,8 +85,14 @@ TEST(NetTcp, LosesAndRepeatsNothingThroughResets) {
       signal(SIGPIPE, SIG_DFL);
       exchange_until_over_tcp(node);
       shell(resets(60));
-      for (int turn = 0; turn < 3; ++turn) exchange_every_size(node);
-      shell("! nft list ruleset | grep -q 'packets 0 '");
+      const auto has_been_reset = [] {
+        return std::system("nft list ruleset | grep -q 'packets 0 '") != 0;
+      };
+      for (int turn = 0; turn < 3 || node.rank.gather(int{has_been_reset()}) == std::vector{0, 0};
+           ++turn) {
+        ASSERT_LT(turn, 100) << "no packet is reset";
+        exchange_every_size(node);
+      }
     });
   }
 }

@@ -109,11 +109,14 @@ class Call {
     on_link(link);
     if (link.error() != ECONNREFUSED) return {};
     listens_on_tcp_ = false;
-    // A firewall may have refused it, so by itself this counts only if there is no other way.
-    if (!links_->is_forced) return {};
-    return on_unreachable(FI_ECONNREFUSED,
-                          "nothing listens at its TCP port, and FI_NET_TCP allows no other way",
-                          now);
+    if (links_->is_forced) {
+      return on_unreachable(FI_ECONNREFUSED,
+                            "nothing listens at its TCP port, and FI_NET_TCP allows no other way",
+                            now);
+    }
+    // Otherwise it may be a firewall's refusal, of a peer that is only slow to answer datagrams.
+    if (!links_->has_reached(link.route.remote)) return {};
+    return on_unreachable(FI_ECONNREFUSED, "nothing listens at its port", now);
   }
   std::optional<Ending> check_timeouts(Duration timeout, Time now) {
     const Duration waited = patience_.waited(now, kLongestPause);

@@ -219,10 +219,19 @@ void Connection::on_lane_ready() {
 }
 
 /// What drops datagrams on one rail probably does so on the others.
-void Connection::on_tunnel_opened(Time now) {
-  for (const auto& lane : lanes_) lane->ask_for_tunnel(now);
+void Connection::on_tunnel_opened(const Subflow& flow, Time now) {
   on_lane_ready();
+  if (&flow != &stream.lead()) return;
+  stream.for_each_subflow([&](Subflow& each, SubflowState state) {
+    if (state != SubflowState::unproven && !each.tunnels()) each.probe_once(false, now);
+    lane_of(each)->ask_for_tunnel(now);
+  });
   probe_now(now);
+}
+
+/// A peer cannot call us through our NAT or firewall, and may be about to reply.
+void Connection::on_busy_tunnel_ended(Time now) {
+  if (is_established() && reachability.may_be_shielded()) probe_now(now);
 }
 
 /// By itself that may be a firewall. It counts if it confirms an ICMP error, or TCP did work.

@@ -128,7 +128,8 @@ class Connection final : public SidebandChannel, public Lane::Host, public Sched
   void landed(size_t size) override;
   void on_bulk_received() override;
   void on_lane_ready() override;
-  void on_tunnel_opened(Time now) override;
+  void on_tunnel_opened(const Subflow& flow, Time now) override;
+  void on_busy_tunnel_ended(Time now) override;
   void on_tcp_refused(bool tunnels, Time now) override;
 
   Schedule& schedule_;

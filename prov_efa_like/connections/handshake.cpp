@@ -103,7 +103,7 @@ void Handshaker::on_packet(Bytes bytes, const Arrival& arrival, Time now) {
       refuse_stranger(*received, now);
     return;
   }
-  if (received->link) links_->vouch_for(*received->link);
+  if (received->link && packet.type == PacketType::hello) LinkTable::vouch_for(*received->link);
   switch (packet.type) {
     case PacketType::hello: return on_hello(*received, now);
     case PacketType::challenge:

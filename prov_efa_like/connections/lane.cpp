@@ -57,6 +57,20 @@ void Lane::on_ended(int error, Time now) noexcept {
   wants_bulk_ = false;
   detach();
   if (error == ECONNREFUSED) host_.on_tcp_refused(flow_.tunnels(), now);
+  const uint64_t traffic = stream_.outgoing.acked() + stream_.incoming.received();
+  if (std::exchange(traffic_at_end_, traffic) != traffic && flow_.tunnels())
+    host_.on_busy_tunnel_ended(now);
+}
+
+void Lane::on_room() noexcept {
+  drop_needless_run();
+  host_.on_lane_ready();
+}
+
+/// The peer has acknowledged all that we were repeating, so nothing will finish the run that all
+/// other packets wait behind.
+void Lane::drop_needless_run() {
+  if (sender_.owed() > 0 && stream_.outgoing.flushed()) sender_.link->close();
 }
 
 /// In a datagram, if `link` is null.
@@ -92,7 +106,7 @@ void Lane::on_join(uint64_t flags, TcpLink& link, Time now) {
       asked_at != kNever && (flow_.answered_at() < asked_at || table_.is_forced);
   if (lacks_datagrams && !flow_.tunnels())
     send(PacketType::tcp_join, JoinFlags::kAnswer | JoinFlags::kTunnel, &link);
-  if (lacks_datagrams || flags & JoinFlags::kTunnel) open_tunnel(now);
+  if (lacks_datagrams || flow_.tunnels() || flags & JoinFlags::kTunnel) open_tunnel(now);
 }
 
 void Lane::on_packet(const PacketHeader& head, TcpLink* link, Time now) {
@@ -126,13 +140,14 @@ void Lane::tunnel_over(TcpLink& link, Time now) {
 }
 
 void Lane::open_tunnel(Time now) {
+  if (sender_.link) table_.keep(*sender_.link);
   if (flow_.tunnels()) return;
   flow_.set_tunnel(this);
   sender_.takes_bulk = is_answered_;
   table_.lacks_datagrams = true;
   test_at_ = kAtOnce;
   test_datagrams(now);
-  host_.on_tunnel_opened(now);
+  host_.on_tunnel_opened(flow_, now);
 }
 
 void Lane::test_datagrams(Time now) {
@@ -153,6 +168,7 @@ TcpLink* Lane::link() noexcept {
 // Bulk.
 
 void Lane::after_transmit(Time now) {
+  drop_needless_run();
   if (flow_.tunnels()) test_datagrams(now);
   if (sender_.busy() && sender_.link->is_open() && policy_.review_is_due(now)) {
     const TcpSocket::Condition condition = sender_.link->socket().condition();

@@ -26,7 +26,9 @@ class Lane final : TcpLink::User, Tunnel {
     virtual void on_bulk_received() = 0;
     /// There is room, or there are bytes to send again.
     virtual void on_lane_ready() = 0;
-    virtual void on_tunnel_opened(Time now) = 0;
+    virtual void on_tunnel_opened(const Subflow& flow, Time now) = 0;
+    /// The link of a tunnel has ended, and had carried data.
+    virtual void on_busy_tunnel_ended(Time now) = 0;
     /// Nothing listens at the peer's TCP port.
     virtual void on_tcp_refused(bool tunnels, Time now) = 0;
 
@@ -57,12 +59,13 @@ class Lane final : TcpLink::User, Tunnel {
   MutableBytes landing_place() noexcept override;
   void on_landed(size_t size, Time now) noexcept override;
   void on_bytes(Bytes bytes, Time now) noexcept override;
-  void on_room() noexcept override { host_.on_lane_ready(); }
+  void on_room() noexcept override;
   void on_ended(int error, Time now) noexcept override;
   TcpLink* link() noexcept override;
 
   bool attach(TcpLink& link);
   void detach();
+  void drop_needless_run();
   void join(uint64_t flags, Time now);
   void on_join(uint64_t flags, TcpLink& link, Time now);
   void send(PacketType type, uint64_t offset, TcpLink* link);
@@ -83,6 +86,7 @@ class Lane final : TcpLink::User, Tunnel {
   Time dial_at_;            // at the earliest
   Time asked_at_ = kNever;  // for a tunnel
   Time test_at_;
+  uint64_t traffic_at_end_ = 0;  // of the last link: the bytes of both streams so far
 
   // The last bulk packet, and the stream positions of the next byte and the end of its run.
   PacketHeader incoming_{};

@@ -34,6 +34,8 @@ class Reachability {
   const Route& route() const { return route_; }
   /// Whether we are behind a NAT, as the peer sees us.
   bool behind_nat() const { return behind_nat_; }
+  /// Whether that or a firewall may keep the peer from calling us.
+  bool may_be_shielded() const { return behind_nat_ || keepalive_hook_.is_linked(); }
 
   // What the handshake finds out.
   void set_route(const Route& route) { route_ = route; }

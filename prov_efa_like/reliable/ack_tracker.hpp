@@ -100,7 +100,9 @@ class AckTracker {
     std::ranges::transform(numbers_, room.begin(), [](Range range) {
       return AckRange{static_cast<uint32_t>(range.begin), static_cast<uint32_t>(range.end)};
     });
-    if (!stream.has_gap() && count > 0) numbers_ = std::vector<Range>();
+    if (!stream.has_gap()) numbers_.clear();
+    // Short gaps are usual beside TCP, so they must not cost an allocation each.
+    if (numbers_.empty() && numbers_.capacity() > 8) numbers_ = std::vector<Range>();
     settle();
     return {room.data(), count};
   }

@@ -67,7 +67,6 @@ size_t LinkSender::send(PacketWriter& writer, PacketHeader head, Range bytes, ui
 
 size_t LinkSender::transmit(PacketWriter& writer, PacketHeader head, Flight& flight,
                             SubflowSender::Turn turn) noexcept {
-  if (!succeeds([&] { flight.reserve(0); })) return 0;  // for take_undelivered()
   const uint64_t window_end = stream_.acked() + window(turn.one_burst);
   const uint8_t flags = head.flags;
   size_t total = 0;

@@ -143,9 +143,9 @@ bool Subflow::transmit(SubflowSender::Turn turn, Time& now) noexcept {
 }
 
 bool Subflow::transmit_on_link(SubflowSender::Turn turn, Time& now) {
-  sender_.leave_to_link(now);
   size_t sent = 0;
-  if ((!tunnels() || writer_.tunnel()->link()) && tcp_->takes_bulk)
+  if (sender_.leave_to_link(path_, now) && (!tunnels() || writer_.tunnel()->link()) &&
+      tcp_->takes_bulk)
     sent = tcp_->transmit(writer_, header(PacketType::bulk, 0, now), sender_.flight(), turn);
   if (sent == 0) {
     if (must_wait()) liveness_.await(wait(), now);

@@ -144,6 +144,13 @@ size_t SubflowSender::send_burst(PathState& path, PacketWriter& writer, const Pa
   return payloads.size();
 }
 
+bool SubflowSender::leave_to_link(PathState& path, Time now) {
+  stream_.on_transmit(now);
+  const bool has_memory = succeeds([this] { flight().reserve(0); });
+  resume_at_ = has_memory ? kNever : path.size.on_full(now);
+  return has_memory;
+}
+
 bool SubflowSender::on_window(const PacketHeader& head) {
   const uint32_t earlier = std::exchange(peer_window_, head.window * PacketHeader::kWindowUnit);
   peer_is_crowded_ = head.flags & PacketHeader::kCrowded;

@@ -42,11 +42,9 @@ class SubflowSender {
   /// call.
   size_t transmit(PathState& path, PacketWriter& writer, PacketHeader head, Turn turn, Time& now);
 
-  /// The next bytes take the TCP link, which says itself when it has room.
-  void leave_to_link(Time now) {
-    stream_.on_transmit(now);
-    resume_at_ = kNever;
-  }
+  /// The next bytes take the TCP link, which says itself when it has room. Returns false if they
+  /// must wait for the memory that would note their loss.
+  bool leave_to_link(PathState& path, Time now);
 
   /// Whether the last burst has told the peer that its ack may be late.
   bool expects_late_ack() const { return expects_late_ack_; }

@@ -108,7 +108,7 @@ class TcpLink {
   uint8_t idle_sweeps_ = 0;
   bool is_busy_ = false;  // since the table last looked for a link to evict
   bool is_vouched_for_ = false;
-  bool is_needed_ = false;
+  bool is_kept_ = false;
   bool was_dialled_ = false;  // and has not become a member
 };
 

@@ -7,7 +7,8 @@ namespace {
 
 constexpr size_t kMostUnanswered = 64;  // strangers, and as many that we have dialled
 constexpr size_t kMostSpareLinks = 128;
-constexpr size_t kFewestKept = 4;  // members, however scarce descriptors are
+constexpr size_t kFewestKept = 4;  // in each pool, however scarce descriptors are
+constexpr size_t kMostRemembered = 65536;
 constexpr size_t kRoomSize = 66 * kKiB;
 constexpr int kMostCallersInPoll = 16;
 constexpr int kMostSparedInEviction = 8;
@@ -38,7 +39,8 @@ void LinkTable::move(TcpLink& link, PoolName pool) {
 }
 
 bool LinkTable::is_full(PoolName pool) const {
-  return pools_[pool].size >= (pool == kMembers ? capacity_ : std::min(capacity_, kMostUnanswered));
+  if (pool == kMembers) return members() >= capacity_;
+  return pools_[pool].size >= (is_scarce_ ? kFewestKept : std::min(capacity_, kMostUnanswered));
 }
 
 bool LinkTable::has_spare_room() const {
@@ -66,11 +68,7 @@ bool LinkTable::make_room(PoolName pool, Time now) {
 
 TcpLink* LinkTable::add(std::unique_ptr<TcpSocket> socket, PoolName pool, Time now) {
   if (!room_) room_ = std::make_unique_for_overwrite<std::byte[]>(kRoomSize);
-  if (socket->is_scarce) {  // it takes the place of another, so that we take no more of them
-    TcpLink* victim = next_to_evict(pool, now);
-    if (!victim && members() > kFewestKept) victim = next_to_evict(kMembers, now);
-    if (victim) victim->close();
-  }
+  is_scarce_ = socket->is_scarce;
   const Address remote = socket->route.remote;
   TcpLink& link = links_
                       .emplace(std::piecewise_construct, std::tie(remote),
@@ -97,14 +95,12 @@ TcpLink* LinkTable::find_or_dial(const Route& route, Time now) noexcept {
   return link;
 }
 
-void LinkTable::vouch_for(TcpLink& link) { link.is_vouched_for_ = true; }
-
 bool LinkTable::admit(TcpLink& link, bool needed, Time now) noexcept {
   if (!link.is_open()) return false;
-  needed ? void(link.is_needed_ = true) : let_expire(link, now);
   if (link.pool_ == kMembers) return true;
   if (!needed && (!has_spare_room() || link.socket().is_scarce)) return false;
-  if (is_full(kMembers)) {
+  // If descriptors are scarce it takes the place of another, so that we take no more of them.
+  if (is_full(kMembers) || (link.socket().is_scarce && members() > kFewestKept)) {
     // Busy links get a second chance, but not for ever, or the others would starve.
     auto& links = pools_[kMembers].links;
     for (int spared = 0; spared < kMostSparedInEviction; ++spared) {
@@ -114,12 +110,19 @@ bool LinkTable::admit(TcpLink& link, bool needed, Time now) noexcept {
     links.front().close();
   }
   link.since_ = now;
+  let_expire(link, now);
   move(link, kMembers);
   return true;
 }
 
+void LinkTable::keep(TcpLink& link) noexcept {
+  link.is_kept_ = true;
+  if (reached_.size() == kMostRemembered) reached_.clear();
+  succeeds([&] { reached_.insert(link.route.remote.hash()); });
+}
+
 void LinkTable::let_expire(TcpLink& link, Time now) {
-  link.is_needed_ = false;
+  link.is_kept_ = false;
   sweep_at_ = std::min(sweep_at_, now + kSweepPeriod);
 }
 
@@ -131,9 +134,8 @@ void LinkTable::release(TcpLink& link, Time now) {
 
 void LinkTable::accept_callers(Time now) {
   for (int taken = 0; taken < kMostCallersInPoll; ++taken) {
-    const auto has_room = [&](PoolName pool) { return !is_full(pool) || next_to_evict(pool, now); };
     std::unique_ptr<TcpSocket> socket;
-    if (has_room(kStrangers) && has_room(kMembers)) {
+    if (!is_full(kMembers) || next_to_evict(kMembers, now)) {
       socket = port_.accept();
       if (!socket && errno == EAGAIN) return;
     }
@@ -142,9 +144,11 @@ void LinkTable::accept_callers(Time now) {
       listen_at_ = now + kTenure / 4;
       return;
     }
-    make_room(kStrangers, now);
     // A peer's first packet is there already, and shows it to be no stranger.
-    add(std::move(socket), kStrangers, now)->receive({room_.get(), kRoomSize}, now);
+    const bool has_room = make_room(kStrangers, now);
+    TcpLink* link = add(std::move(socket), kStrangers, now);
+    link->receive({room_.get(), kRoomSize}, now);
+    if (!has_room && link->pool_ == kStrangers) link->close();
   }
 }
 
@@ -193,7 +197,7 @@ void LinkTable::remove_closed(Time now) {
 void LinkTable::sweep(Time now) noexcept {
   sweep_at_ = kNever;
   for (auto& [remote, link] : links_) {
-    if (!link.is_open() || link.is_needed_) continue;
+    if (!link.is_open() || link.is_kept_) continue;
     const bool expired = link.pool_ == kMembers ? ++link.idle_sweeps_ > kMostIdleSweeps
                                                 : now - link.since_ >= kLongestUnanswered;
     expired ? link.close() : void(sweep_at_ = now + kSweepPeriod);

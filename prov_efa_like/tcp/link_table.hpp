@@ -9,6 +9,7 @@
 #pragma once
 
 #include <unordered_map>
+#include <unordered_set>
 
 #include "prov_efa_like/tcp/link.hpp"
 #include "prov_efa_like/tcp/send_costs.hpp"
@@ -32,12 +33,16 @@ class LinkTable final : TcpLink::Owner {
 
   /// The open link on this route, or else a new one. Null if there can be none now.
   TcpLink* find_or_dial(const Route& route, Time now) noexcept;
-  /// A stranger has shown a valid handshake packet, so it gets the time to finish.
-  void vouch_for(TcpLink& link);
-  /// Makes it a member. One that is `needed`, since datagrams do not pass, may evict another and is
-  /// kept while idle. Any other is refused if members are many.
+  /// A stranger has shown a valid hello, so it gets the time to finish its handshake.
+  static void vouch_for(TcpLink& link) { link.is_vouched_for_ = true; }
+  /// Makes it a member. One that is `needed`, since datagrams seem not to pass, may evict another.
+  /// Any other is refused if members are many.
   bool admit(TcpLink& link, bool needed, Time now) noexcept;
-  /// It is no longer needed, and is closed once it is idle.
+  /// The member carries a tunnel, and so is not closed for being idle.
+  void keep(TcpLink& link) noexcept;
+  /// Whether a tunnel has led there, so that no firewall refuses TCP on the way.
+  bool has_reached(const Address& remote) const { return reached_.contains(remote.hash()); }
+  /// It is no longer kept.
   void let_expire(TcpLink& link, Time now);
   /// The same, as its user leaves. Nobody else can go on with a run, so that ends the link at once.
   void release(TcpLink& link, Time now);
@@ -102,7 +107,9 @@ class LinkTable final : TcpLink::Owner {
   Listener* listener_ = nullptr;  // during a poll
   std::unordered_multimap<Address, TcpLink, Hash> links_;
   std::array<Pool, kPools> pools_;
-  std::unique_ptr<std::byte[]> room_;  // for reading
+  std::unordered_set<size_t> reached_;  // hashes of addresses
+  std::unique_ptr<std::byte[]> room_;   // for reading
+  bool is_scarce_ = false;              // the descriptor of the last new link
   Time look_at_;
   Time active_at_;           // the last event
   Time listen_at_ = kNever;  // while callers must wait

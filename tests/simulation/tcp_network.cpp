@@ -136,7 +136,10 @@ struct SimulatedTcpPort::End : std::enable_shared_from_this<End> {
 
 class SimulatedTcpPort::Socket final : public net::TcpSocket {
  public:
-  explicit Socket(EndPointer end) : end_(std::move(end)) { route = {end_->remote}; }
+  explicit Socket(EndPointer end) : end_(std::move(end)) {
+    route = {end_->remote};
+    is_scarce = end_->world.tcp.is_scarce;
+  }
   ~Socket() override {
     std::erase(end_->port->ends_, end_);
     end_->close();

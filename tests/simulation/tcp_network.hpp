@@ -24,6 +24,7 @@ class TcpNetwork {
   std::function<Passage(const Address& from, const Address& to)> firewall;
   size_t buffer = 4 * kMiB;  // bytes that may be sent and not read yet
   bool cuts_reads = false;   // at random places
+  bool is_scarce = false;    // the descriptor of each new socket
   size_t connections = 0;    // that have been made
   size_t most_sockets = 0;   // that one port has had at once
 

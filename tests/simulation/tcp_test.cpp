@@ -191,10 +191,70 @@ TEST_F(TcpPeers, DatagramsThatStopAreReplacedWithinASecondAndComeBack) {
 TEST_F(TcpPeers, APeerThatWasOnlyStoppedKeepsItsDatagrams) {
   start(2);
   ASSERT_TRUE(arrives_within(1ms));
+  world_.run_for(10ms);
   world_.node(0)->stall_until(world_.now() + 900ms);
+  // The answer over TCP comes a little later than those in datagrams.
+  world_.after(900ms + 2us, [this] { world_.weather.delay = 100us; });
   EXPECT_TRUE(arrives_within(1s));
   world_.run_for(10ms);
   EXPECT_EQ(stats_of(world_, 0).tcp_only_peers + stats_of(world_, 1).tcp_only_peers, 0);
+  EXPECT_GT(world_.tcp.connections, 0);
+  world_.run_for(8s);
+  EXPECT_EQ(stats_of(world_, 0).tcp_links + stats_of(world_, 1).tcp_links, 0);
+}
+
+TEST_F(TcpPeers, ARepeatThatTurnsOutNeedlessInMidRunHoldsUpNothing) {
+  set_for_datagrams(world_, Passage::dropped);
+  start(2);
+  for (int turn = 0; turn < 4; ++turn) {  // for the credit
+    post(1, 0, Bytes(message_).first(200 * kKiB));
+    ASSERT_TRUE(all_arrive_within(1s));
+  }
+  world_.run_for(10ms);
+  world_.tcp.firewall = [](const Address& from, const Address&) {
+    return World::node_of(from) == 0 ? Passage::dropped : Passage::forwarded;
+  };
+  post(1, 0, Bytes(message_).first(200 * kKiB));
+  world_.run_for(500us);
+  world_.tcp.firewall = {};
+  world_.tcp.buffer = 3000;
+  world_.tcp.reset_all(true);
+  ASSERT_TRUE(all_arrive_within(1s));
+  EXPECT_TRUE(arrives_within(1s, 0, 1));
+}
+
+TEST_F(TcpPeers, OneRailWithoutDatagramsLeavesTheOthersInPeace) {
+  NodeConfig config = with_tcp();
+  config.rails = {{1}, {2}, {3}, {4}};
+  world_.weather.jitter = 200us;
+  world_.middlebox = [](const Envelope& envelope) {
+    return World::network_of(envelope.destination) == 0 ? Passage::dropped : Passage::forwarded;
+  };
+  start(2, config);
+  ASSERT_TRUE(arrives_within(1s));
+  world_.run_for(50ms);
+  size_t tests = 0;
+  world_.tap = [&](size_t, size_t, Datagram& datagram) {
+    tests += load<net::PacketType>(datagram.data()) == net::PacketType::udp_test;
+    return true;
+  };
+  world_.run_for(50ms);
+  EXPECT_EQ(tests, 0);
+}
+
+TEST_F(TcpPeers, ACallerThatCannotBeCalledMakesItsLinkAgain) {
+  set_for_datagrams(world_, Passage::dropped);
+  start(2);
+  ASSERT_TRUE(arrives_within(1s));
+  world_.run_for(10ms);
+  world_.tcp.reset_all(true);
+  const size_t before = world_.tcp.connections;
+  world_.run_for(100ms);
+  EXPECT_EQ(world_.tcp.connections, before + 1);
+  // But not one that has been idle, or evicted peers would evict each other for ever.
+  world_.tcp.reset_all(true);
+  world_.run_for(500ms);
+  EXPECT_EQ(world_.tcp.connections, before + 1);
 }
 
 TEST_F(TcpPeers, ADeathIsKnownAtOnceWithAndWithoutDatagrams) {
@@ -203,12 +263,15 @@ TEST_F(TcpPeers, ADeathIsKnownAtOnceWithAndWithoutDatagrams) {
     start(2);
     ASSERT_TRUE(arrives_within(1s));
     world_.kill(0);
-    world_.run_for(1ms);
     const size_t failed = outcomes_.failed;
     world_.node(1)->send(0, {}, 0);
     world_.node(1)->wake();
     EXPECT_TRUE(world_.run_until([&] { return outcomes_.failed > failed; }, 10ms));
     EXPECT_EQ(outcomes_.error, FI_ECONNRESET);
+    world_.node(1)->send(0, {}, 0);
+    world_.node(1)->wake();
+    EXPECT_TRUE(world_.run_until([&] { return outcomes_.failed > failed + 1; }, 700ms));
+    EXPECT_EQ(outcomes_.error, FI_ECONNREFUSED);
   }
 }
 
@@ -272,6 +335,39 @@ TEST_F(TcpPeers, StrangersTakeNoLinkFromAPeerAndKeepNoneOut) {
   EXPECT_LE(world_.tcp.most_sockets, 8 + 3);
   world_.run_for(3s);
   for (const auto& socket : sockets) EXPECT_EQ(socket->receive({&part, 1}), -ECONNRESET);
+}
+
+TEST_F(TcpPeers, ReplayedHellosTakeNoLinkAndHoldUpNoPeerEvenIfDescriptorsAreScarce) {
+  Datagram hello;
+  world_.tap = [&](size_t, size_t, Datagram& datagram) {
+    if (hello.empty()) hello = datagram;
+    return false;
+  };
+  start(9, with_tcp({.tcp_links = 16}));
+  for (size_t peer = 1; peer < 9; ++peer) ASSERT_TRUE(arrives_within(1s, peer));
+  world_.run_for(10ms);
+  world_.tcp.is_scarce = true;
+  std::deque<SimulatedTcpPort> hosts;
+  std::vector<std::unique_ptr<net::TcpSocket>> sockets;
+  for (uint16_t port = 1; port <= 400; ++port) {
+    const Address address = net::ip::with_port(World::address_of(9), port);
+    sockets.push_back(
+        hosts.emplace_back(world_, address, 1000, 1, [] {}).dial({World::address_of(0)}));
+  }
+  world_.run_for(1ms);
+  const iovec part{hello.data(), hello.size()};
+  for (const auto& socket : sockets) socket->send({&part, 1});
+  world_.run_for(1ms);
+  EXPECT_EQ(stats_of(world_, 0).tcp_links, 8);
+  world_.tcp.is_scarce = false;
+  // The peer's link is reset, so it has to call again behind all those.
+  world_.tcp.firewall = [](const Address& from, const Address&) {
+    return World::node_of(from) == 1 ? Passage::rejected : Passage::forwarded;
+  };
+  post(1, 0, {});
+  world_.run_for(7us);
+  world_.tcp.firewall = {};
+  EXPECT_TRUE(all_arrive_within(100ms));
 }
 
 TEST_F(TcpPeers, ALongMessageAheadOfItsReceiveArrivesWholeOrCut) {

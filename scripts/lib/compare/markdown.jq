@@ -125,7 +125,7 @@ def pattern_table($means):
     (["geometric mean"] + [$mean[] | "", figure] | line),
     (range($mpis | length) as $i | $mpis[$i] as $mpi
      | ($mean[$i] | target_line("\($mpi), the geometric mean"; "at most \($means[$mpi])")),
-       ($rows | map(select(.size < 65536).each[$i].value) | max
-        | target_line("\($mpi), the worst below 64 KiB"; "at most 1.15")));
+       ($rows | map(.each[$i].value) | max
+        | target_line("\($mpi), the worst"; "at most 1.15")));
 
 def machine: "\(.processor), Linux \(.kernel), libfabric \(.libfabric), \(.date[:10]).";

@@ -5,8 +5,8 @@
 PROGRAMS=$PROJECT_ROOT/scripts/lib/compare/programs
 
 # Each is a column of the scoreboard: HOSTS RANKS LINK ROUNDS BOUND TITLE.
-SETTINGS=("2 2 clean 9 1 two hosts" "2 4 clean 3 1.05 shared cores" "2 2 shaped 3 - 10 Gbit/s"
-  "2 2 lossy 3 - 0.1% loss" "2 2 unsegmented 3 - no UDP offload" "1 2 clean 3 - one host")
+SETTINGS=("2 2 clean 9 1 two hosts" "2 4 clean 3 1.05 shared cores" "2 2 shaped 3 1 10 Gbit/s"
+  "2 2 lossy 3 0.85 0.1% loss" "2 2 unsegmented 3 1 no UDP offload" "1 2 clean 3 - one host")
 
 # As on most clusters. BBR paces by a timer even on a link without a queue.
 prefer_cubic() {

@@ -2,8 +2,8 @@
 # What scripts/compare measures, and the targets. ACROSS puts the two ranks on two hosts.
 # shellcheck disable=SC2034,SC2153,SC2154 # shared with scripts/compare
 
-ALL_SECTIONS=(programs patterns on-node mapped busy crowd off-node loss links sharing rails
-  encryption sweep rma sleeping threads incast scale collectives mpi halo)
+ALL_SECTIONS=(programs patterns on-node mapped busy crowd off-node protocols loss links sharing
+  rails encryption sweep rma sleeping threads incast scale collectives mpi halo)
 NETSHM="net;shm,label=netshm"
 NET="net,label=netshm"
 UCX="ucx,label=UCX"
@@ -71,7 +71,7 @@ baseline_target() {
 }
 
 section_off_node() {
-  local contenders=("${ACROSS[@]}" -p "$NET" -p tcp) mtu
+  local contenders=("${ACROSS[@]}" -p "$NET" -p tcp)
   heading "Between hosts, over veth"
   measure_near_and_far off-node 30 "${contenders[@]}" -t latency -s 8,64K --time 0.03
   table "tagged messages"
@@ -86,12 +86,8 @@ section_off_node() {
   row "128 KiB send to a rank that computes" "tagged computing@131072" median "at most 1.2 of tcp"
   measure_near_and_far off-node-rate 30 "${contenders[@]}" -t rate --time 0.03
   near_and_far "8 B rate" "tagged rate" rate "at least 13 of tcp"
-  for mtu in 1500 9000; do
-    set_mtu $mtu
-    measure_near_and_far off-node-mtu$mtu 21 "${contenders[@]}" -t bandwidth --window 16
-    near_and_far "1 MiB bandwidth, MTU $mtu" "tagged bandwidth" bandwidth "at least 1 of tcp"
-  done
-  set_mtu 1500
+  measure_near_and_far off-node-bandwidth 21 "${contenders[@]}" -t bandwidth --window 16
+  near_and_far "1 MiB bandwidth" "tagged bandwidth" bandwidth "at least 1.1 of tcp"
   measure flush 5 "${contenders[@]}" -t flush --time 0.3
   row "64 of 8 B whose sender then computes" flush median "of tcp"
   row "the same, 99th percentile" flush p99 "of tcp"
@@ -110,6 +106,39 @@ off_node_against_baseline() {
 }
 
 # One stall of tcp outlasts a round, so each of these has processes of its own.
+section_protocols() {
+  local contenders=("${ACROSS[@]}" -p "$NET" -p "net,FI_NET_TCP=no,label=netshm without TCP" -p tcp)
+  local link caption bound kib mtu host
+  heading "UDP and TCP"
+  for link in clean unsegmented; do
+    set_link $link
+    caption="" bound=1.15
+    [[ $link == clean ]] || caption=", no UDP offload" bound=1.2
+    measure protocols-$link 21 "${contenders[@]}" -t latency -s 16K:4M --time 0.02
+    [[ $link != clean ]] || table "tagged messages"
+    for kib in 16 32 64 128 256 512 1024 2048 4096; do
+      row "$( ((kib < 1024)) && echo "$kib KiB" || echo "$((kib / 1024)) MiB") latency$caption" \
+        "tagged latency@$((kib * 1024))" median "at most $bound of tcp"
+    done
+    for mtu in 1500 9000; do
+      set_mtu $mtu
+      measure protocols-$link-mtu$mtu 21 "${contenders[@]}" -t bandwidth --window 16
+      row "1 MiB bandwidth, MTU $mtu$caption" "tagged bandwidth" bandwidth "at least 1.1 of tcp"
+    done
+    set_mtu 1500
+  done
+  set_link clean
+
+  for host in "${HOSTS[@]}"; do
+    on "$host" nft 'table inet udp_dropped { chain c { type filter hook input priority 0; meta l4proto udp drop; }; }'
+  done
+  measure protocols-dropped 21 "${ACROSS[@]}" -p "$NET" -p tcp -t latency,bandwidth -s 8,1M --window 16
+  table "where UDP is dropped"
+  row "8 B latency" "tagged latency@8" mean "at most 1.15 of tcp"
+  row "1 MiB bandwidth" "tagged bandwidth@1048576" bandwidth "of tcp"
+  set_link clean
+}
+
 section_loss() {
   with_baseline net
   local contenders=("${ACROSS[@]}" -p "$NET" -p "builtin:tcp,label=tcp"
