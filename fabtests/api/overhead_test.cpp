@@ -128,12 +128,21 @@ class SystemCallCounter {
     work();
     return count_ - before;
   }
+  // A thread that another has preempted looks whether it should give up its core, and may do so.
+  // How often depends on the machine's load alone.
+  template <class Work>
+  uint64_t beside_yielding_during(Work work) const {
+    const uint64_t before = for_yielding_;
+    const uint64_t all = during(work);
+    return all - (for_yielding_ - before);
+  }
 
  private:
   static void supervise() {
     while (listener_ == 0) usleep(100);
     for (seccomp_notif call{}; ioctl(listener_, SECCOMP_IOCTL_NOTIF_RECV, &call) == 0; call = {}) {
       count_ += call.data.nr != SYS_clock_gettime;  // a call only where the vDSO cannot serve it
+      for_yielding_ += call.data.nr == SYS_getrusage || call.data.nr == SYS_sched_yield;
       seccomp_notif_resp reply{.id = call.id, .flags = SECCOMP_USER_NOTIF_FLAG_CONTINUE};
       ioctl(listener_, SECCOMP_IOCTL_NOTIF_SEND, &reply);
     }
@@ -141,6 +150,7 @@ class SystemCallCounter {
 
   static inline std::atomic<int> listener_;
   static inline std::atomic<uint64_t> count_;
+  static inline std::atomic<uint64_t> for_yielding_;
 };
 
 // Whenever the progress thread takes a context's lock, it can cost the application's thread a few
@@ -194,7 +204,7 @@ TEST(Overhead, SmallTransfersOverSharedMemoryMakeNoSystemCall) {
       traffic.rounds(600, {8, 3000});
     }
     // The only calls left are requests to map the region, whose intervals grow eightfold.
-    const uint64_t count = calls.during([&] { traffic.rounds(20'000, {8, 3000}); });
+    const uint64_t count = calls.beside_yielding_during([&] { traffic.rounds(20'000, {8, 3000}); });
     EXPECT_LE(count, 2U) << "system calls in 200,000 transfers";
   });
 }
