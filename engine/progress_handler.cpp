@@ -173,7 +173,13 @@ void ProgressHandler::on_readable(int fd) {
   // A descriptor in the thread's epoll set slows each arrival, even after its one event has fired.
   // It is removed before unpark(), because after that the application may park the network again,
   // and we would remove the new watch.
-  if (!step.visit) scheduler_->unwatch(fd);
+  // The transport's other descriptor goes too, or its next arrival would cause a visit, which would
+  // watch both again.
+  for (const Transport* each : transports_) {
+    const WaitFds fds = each->wait_fds();
+    if (step.visit || std::ranges::count(fds, fd) == 0) continue;
+    for (const int watched : fds) scheduler_->unwatch(watched);
+  }
   if (waits_on(network_, fd)) policy_.unpark();
   step.visit ? visit(kNoEvent) : schedule(step.next_tick);
 }
