@@ -54,6 +54,8 @@ ProgressPolicy::Step ProgressPolicy::on_tick(Time now) {
   const Pace asked = asked_.exchange(Pace::none);
   visit_owed_ |= asked != Pace::none;
   look_for_application();
+  // The last look may have been for an arrival just now, and a short pause is no absence.
+  present_ |= asked != Pace::fast && now < present_until_;
   if (now >= absent_at_.exchange(kNever, kRelaxed)) present_ = false;
   const bool asleep = asleep_at_.load(kRelaxed) == polls_seen_;
 
@@ -71,6 +73,7 @@ ProgressPolicy::Step ProgressPolicy::on_tick(Time now) {
 ProgressPolicy::Step ProgressPolicy::on_readable(Time now) {
   visit_owed_ = true;
   look_for_application();
+  if (present_) present_until_ = now + kSlowTick;
   return present_ ? Step{false, now + kSlowTick} : Step{true, kNever};
 }
 

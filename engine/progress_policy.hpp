@@ -162,6 +162,7 @@ class ProgressPolicy {
 
   // The progress thread's own.
   uint64_t polls_seen_ = 0;
+  Time present_until_;
   bool present_ = false;     // the application has polled between the last two looks
   bool visit_owed_ = false;  // there has been work since the last visit
 };

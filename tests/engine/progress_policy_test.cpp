@@ -71,6 +71,19 @@ TEST_F(Policy, WorkOfAnApplicationThatHasLeftGetsAVisit) {
   EXPECT_EQ(visit(), kNever);
 }
 
+TEST_F(Policy, ALookForAnArrivalDoesNotMakeAShortPauseAnAbsence) {
+  policy.needs_tick(Pace::slow);
+  policy.on_poll();
+  EXPECT_FALSE(policy.on_readable(now += 1ms).visit);
+  EXPECT_FALSE(tick_after(1ms).visit);
+  EXPECT_EQ(tick_after(2ms), kVisit);
+  // Bytes that are held back cannot wait so long.
+  policy.needs_tick(Pace::fast);
+  policy.on_poll();
+  EXPECT_FALSE(policy.on_readable(now).visit);
+  EXPECT_EQ(tick_after(ProgressPolicy::kFastTick), kVisit);
+}
+
 TEST_F(Policy, AnApplicationThatPollsIsLeftAloneUntilItStops) {
   for (int round = 0; round < 3; ++round) {
     policy.on_poll();
