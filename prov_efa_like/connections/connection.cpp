@@ -45,6 +45,12 @@ bool Connection::batches_for_link() const {
   return stream.lead().has_fast_link() && stream.in_flight() >= kBatchForLink / 2;
 }
 
+/// Behind a backlog a head start hides no wait, and would only hold up later messages.
+void Connection::offer_head_start() {
+  takes_head_starts =
+      stream.lead().has_fast_link() && stream.in_flight() + stream.unsent() < kLongestPayload;
+}
+
 size_t Connection::write(Bytes head, Bytes body, WriteOptions options) noexcept {
   options.zero_copy &= body.size() > kLongestCopiedPayload;
   if (!is_established()) return 0;
@@ -53,6 +59,7 @@ size_t Connection::write(Bytes head, Bytes body, WriteOptions options) noexcept 
   const size_t size = head.size() + body.size();
   if (size < SendCosts::kShortestOverTcp) [[likely]]
     return stream.write(head, body, keeping, options.awaited, false);
+  takes_head_starts = false;  // until these bytes have left
   const bool batches = batches_for_link();
   const bool for_link = batches || stream.lead().prefers_link(size);
   if (options.zero_copy || batches || !for_link || size < kShortestWrittenThrough)
@@ -89,7 +96,7 @@ void Connection::transmit(Time now) noexcept {
   for (const auto& lane : lanes_) lane->after_transmit(now);
   if (stream.waits_for_room()) schedule_.add_blocked(*this);
   data_frame = stream.backlog_limit() / 2;
-  takes_head_starts = stream.lead().has_fast_link();
+  offer_head_start();
   watch();
 }
 
@@ -137,6 +144,7 @@ void Connection::on_packet(const DeviceState& rail, Bytes packet, Bytes& behind,
   }
 
   if (!is_about_tcp(header.type) && stream.on_header(header, payload, reception)) {
+    if (!lanes_.empty()) offer_head_start();
     schedule_.host().acknowledged(*this, stream.acked());
     if (!stream.flushed()) schedule_.add_sender(*this);
   }

@@ -115,6 +115,7 @@ class Connection final : public SidebandChannel, public Lane::Host, public Sched
   enum class Phase : uint8_t { opening, established, closing, over };
 
   bool batches_for_link() const;
+  void offer_head_start();
   /// Probes the peer until it answers, however lately it has been heard.
   void probe_now(Time now);
   void send_close(Time now);

@@ -172,8 +172,7 @@ void Lane::after_transmit(Time now) {
   if (flow_.tunnels()) test_datagrams(now);
   if (sender_.busy() && sender_.link->is_open() && policy_.review_is_due(now)) {
     const TcpSocket::Condition condition = sender_.link->socket().condition();
-    sender_.in_network =
-        std::min(bytes_in(condition.shortest_round_trip, condition.rate), kStreamWindow);
+    sender_.adapt_to(condition);
     if (wants_bulk_ && !flow_.tunnels() && !policy_.suits(condition)) {
       sender_.takes_bulk = wants_bulk_ = false;
       policy_.on_failure(now);

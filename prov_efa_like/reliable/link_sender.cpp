@@ -3,16 +3,26 @@
 namespace netshm::net {
 namespace {
 
-// The kernel would take many times more from us while the peer is slow. Those bytes would leave the
-// caches, and a later message would wait behind them.
-constexpr size_t kLeastWindow = 3 * kMiB;
+// Where the link is the limit, TCP would fill its queue. We give it only this much of the link's
+// time.
+constexpr Duration kQueueOfFullLink = 200us;
+constexpr Duration kAllowedQueue = 800us;
+constexpr size_t kLeastAllowance = 256 * kKiB;
 constexpr size_t kLongestStripe = 256 * kKiB;
 constexpr size_t kLongestSealed = 63 * kKiB;  // encrypted bytes travel inside their packet
 
 }  // namespace
 
 size_t LinkSender::window(bool striped) const {
-  return std::max(kLeastWindow, 4 * in_network) * (striped ? 4 : 1);
+  return (allowance_ + 2 * in_network_) * (striped ? 4 : 1);
+}
+
+void LinkSender::adapt_to(const TcpSocket::Condition& condition) {
+  in_network_ = std::min(bytes_in(condition.shortest_round_trip, condition.rate), kStreamWindow);
+  const bool is_full = condition.round_trip - condition.shortest_round_trip > kQueueOfFullLink;
+  const size_t wanted =
+      is_full ? bytes_in(kAllowedQueue, condition.rate) : allowance_ + allowance_ / 4;
+  allowance_ = std::clamp(wanted, kLeastAllowance, kLargestAllowance);
 }
 
 /// Leaves `before` parts free. Cuts `bytes` to what fits the other parts.
@@ -74,7 +84,8 @@ size_t LinkSender::transmit(PacketWriter& writer, PacketHeader head, Flight& fli
     Range* lost = flight.next_lost(stream_.acked());
     Range bytes = lost ? *lost : stream_.new_bytes();
     if (bytes.size() == 0 || (!lost && bytes.begin >= window_end)) break;
-    bytes.end = std::min(bytes.end, bytes.begin + (turn.one_burst ? kLongestStripe : kLongestRun));
+    bytes.end = std::min(bytes.end, bytes.begin + (turn.one_burst ? kLongestStripe : allowance_));
+    static_assert(kLargestAllowance <= kLongestRun);
     const bool backlog = turn.more_follows || stream_.unsent() > (lost ? 0 : bytes.size());
     head.flags = flags | (lost ? PacketHeader::kAckNow : 0);
     const size_t size =

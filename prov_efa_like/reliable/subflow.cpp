@@ -81,7 +81,7 @@ PacketHeader Subflow::header(PacketType type, unsigned path, Time now) const {
       .window = static_cast<uint16_t>(grants.window(*this) / PacketHeader::kWindowUnit),
       .path = static_cast<uint8_t>(path),
       .in_network = static_cast<uint8_t>(
-          std::bit_width(std::max(path_.in_network(), tcp_ ? tcp_->in_network : 0))),
+          std::bit_width(std::max(path_.in_network(), tcp_ ? tcp_->in_network() : 0))),
       .connection = stream_.id};
   acks_.acknowledge(head, stream_.incoming, now);
   return head;

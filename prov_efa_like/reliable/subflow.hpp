@@ -49,7 +49,7 @@ class Subflow final : ReceiverGrants::Sender {
   const Liveness& liveness() const { return liveness_; }
   /// About what its path carries in two milliseconds.
   size_t backlog_limit() const {
-    return tcp_ && tcp_->takes_bulk ? LinkSender::kBacklog : backlog_limit_;
+    return tcp_ && tcp_->takes_bulk ? tcp_->backlog_limit() : backlog_limit_;
   }
   /// How much of the peer's stream is in the network, by its own word: up to twice too much.
   size_t incoming_in_network() const { return (size_t{1} << peer_in_network_) - 1; }

@@ -67,7 +67,7 @@ class BulkPolicy {
   static constexpr Duration kLongestRest = 1s;
 
   static constexpr Duration kReviewPeriod = 2ms;
-  static constexpr Duration kLongestQueue = 2ms;
+  static constexpr Duration kLongestQueue = 500us;
   static constexpr uint8_t kSlowReviewsInARow = 8;
   // Each segment earns one, and a loss costs this much.
   static constexpr int64_t kSegmentsPerLoss = 8192;
