@@ -111,7 +111,9 @@ bool ProgressHandler::poll_network() {
   for (Transport* each : network_) worked |= each->poll();
   if (worked) {
     policy_.on_network_traffic();
-    if (++fruitful_polls_ % kFruitfulPollsPerLook == 0) postpone_tick(now());
+    // A few polls that send bulk outlast a fast tick.
+    if (++fruitful_polls_ % kFruitfulPollsPerLook == 0 || policy_.awaits_fast_tick())
+      postpone_tick(now());
   } else {
     const Time time = now();
     postpone_tick(time);

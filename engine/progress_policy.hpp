@@ -65,6 +65,7 @@ class ProgressPolicy {
     return true;
   }
 
+  bool awaits_fast_tick() const { return asked_.load(kRelaxed) == Pace::fast; }
   /// needs_tick() has had a tick scheduled for `when`.
   void on_scheduled(Time now, Time when) { postpone_at_ = now + (when - now) / 2; }
   /// After a poll of the network. Calls `postpone` with a later time for the tick, if that is near.

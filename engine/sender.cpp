@@ -117,6 +117,7 @@ void Sender::enqueue(Outbound& op) {
   requests_.push_back(op);
   // A fence also defers what follows it, whose buffer an earlier read may have yet to fill.
   has_queued_fence_ |= (op.completion.flags & FI_FENCE) != 0;
+  has_queued_short_ |= op.source.size() <= channel_.eager_limit;
   op.early_hook.unlink();  // if the route has moved
   if (!has_queued_fence_ && !op.completed && completes_early(op.frame.kind, op.completion))
     early_.add(op);
@@ -157,6 +158,7 @@ bool Sender::pump(Flush when) {
           !outstanding_.would_overtake(Kind::message);
   channel_.backlog = !requests_.empty() && protocol_for(requests_.front()) == Protocol::wait;
   has_queued_fence_ &= !requests_.empty();
+  has_queued_short_ &= !requests_.empty();
   // Credit is the first thing that a peer sends. Until then no send completes early, so that a
   // wrong address fails the send itself.
   if (credit_.was_granted()) early_.schedule();
@@ -248,6 +250,8 @@ void Sender::hold_early_send(Outbound& op) {
 IoList Sender::head_start_of(const Outbound& op, Protocol protocol) {
   if (!channel_.takes_head_starts || protocol != Protocol::rendezvous || !op.source.on_host())
     return {};
+  // Requests start in order, so a short one would wait for the head starts of all before it.
+  if (has_queued_short_) return {};
   // The target of a write, or of a read's response, always has a place for it.
   if (is_matched(op.frame.kind) && without_head_start_ > 0) {
     --without_head_start_;

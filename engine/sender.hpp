@@ -94,7 +94,8 @@ class Sender {
   // The next one-sided access must not overtake earlier sends, because the endpoint has promised
   // that order or a send had FI_FENCE.
   bool follows_sends_;
-  bool has_queued_fence_ = false;   // since the queue was last empty
+  bool has_queued_fence_ = false;  // these two since the queue was last empty
+  bool has_queued_short_ = false;
   uint8_t without_head_start_ = 0;  // so many of the next long messages
   SendCredit credit_;
   Channel& channel_;

@@ -45,10 +45,12 @@ bool Connection::batches_for_link() const {
   return stream.lead().has_fast_link() && stream.in_flight() >= kBatchForLink / 2;
 }
 
-/// Behind a backlog a head start hides no wait, and would only hold up later messages.
+/// On a link that is full, a head start hides no wait, and would only hold up later messages.
 void Connection::offer_head_start() {
+  const Subflow& lead = stream.lead();
   takes_head_starts =
-      stream.lead().has_fast_link() && stream.in_flight() + stream.unsent() < kLongestPayload;
+      lead.has_fast_link() &&
+      (!lead.fills_link() || stream.in_flight() + stream.unsent() < kLongestPayload);
 }
 
 size_t Connection::write(Bytes head, Bytes body, WriteOptions options) noexcept {
@@ -59,7 +61,7 @@ size_t Connection::write(Bytes head, Bytes body, WriteOptions options) noexcept 
   const size_t size = head.size() + body.size();
   if (size < SendCosts::kShortestOverTcp) [[likely]]
     return stream.write(head, body, keeping, options.awaited, false);
-  takes_head_starts = false;  // until these bytes have left
+  takes_head_starts &= !stream.lead().fills_link();
   const bool batches = batches_for_link();
   const bool for_link = batches || stream.lead().prefers_link(size);
   if (options.zero_copy || batches || !for_link || size < kShortestWrittenThrough)

@@ -13,8 +13,12 @@ constexpr size_t kLongestSealed = 63 * kKiB;  // encrypted bytes travel inside t
 
 }  // namespace
 
-size_t LinkSender::window(bool striped) const {
-  return (allowance_ + 2 * in_network_) * (striped ? 4 : 1);
+/// With several rails an ack speaks for all of them together, so the kernel says what this one
+/// holds.
+bool LinkSender::has_window(bool striped) const {
+  const size_t window = allowance_ + 2 * in_network_;
+  if (!striped) return stream_.in_flight() < window;
+  return stream_.in_flight() < 4 * std::max(window, kLargestAllowance) && in_flight() < window;
 }
 
 void LinkSender::adapt_to(const TcpSocket::Condition& condition) {
@@ -77,13 +81,12 @@ size_t LinkSender::send(PacketWriter& writer, PacketHeader head, Range bytes, ui
 
 size_t LinkSender::transmit(PacketWriter& writer, PacketHeader head, Flight& flight,
                             SubflowSender::Turn turn) noexcept {
-  const uint64_t window_end = stream_.acked() + window(turn.one_burst);
   const uint8_t flags = head.flags;
   size_t total = 0;
   while (link->has_room() && (total == 0 || !turn.one_burst)) {
     Range* lost = flight.next_lost(stream_.acked());
     Range bytes = lost ? *lost : stream_.new_bytes();
-    if (bytes.size() == 0 || (!lost && bytes.begin >= window_end)) break;
+    if (bytes.size() == 0 || (!lost && !has_window(turn.one_burst))) break;
     bytes.end = std::min(bytes.end, bytes.begin + (turn.one_burst ? kLongestStripe : allowance_));
     static_assert(kLargestAllowance <= kLongestRun);
     const bool backlog = turn.more_follows || stream_.unsent() > (lost ? 0 : bytes.size());

@@ -21,6 +21,8 @@ class LinkSender {
 
   /// Sizes the window and the backlog by what the kernel has found.
   void adapt_to(const TcpSocket::Condition& condition);
+  /// Whether the network has lately been the limit.
+  bool fills_link() const { return allowance_ < kLargestAllowance; }
   /// As in Subflow.
   size_t backlog_limit() const { return allowance_ * 3 / 10; }
   /// About what the path holds.
@@ -44,7 +46,7 @@ class LinkSender {
   // the caches, and a later message would wait behind them.
   static constexpr size_t kLargestAllowance = 3 * kMiB;
 
-  size_t window(bool striped) const;
+  bool has_window(bool striped) const;
   size_t send(PacketWriter& writer, PacketHeader head, Range bytes, uint8_t last_flags);
   std::span<iovec> parts_of(Range& bytes, size_t before) const;
 

@@ -108,6 +108,7 @@ class Subflow final : ReceiverGrants::Sender {
   bool prefers_link(size_t size) const { return tcp_ && (tunnels() || tcp_->takes(size)); }
   /// Whether bulk takes a link on a path so short that the hosts are the limit.
   bool has_fast_link() const { return tcp_ && tcp_->takes_bulk && path_.round_trip.base() < 1ms; }
+  bool fills_link() const { return tcp_ && tcp_->fills_link(); }
   size_t owed_to_link() const { return tcp_ ? tcp_->owed() : 0; }
   /// What the link has not delivered is to be sent again.
   void on_link_lost();

@@ -45,6 +45,33 @@ TEST(TcpForBulk, FillsAFastLanThroughTheUsualSocketBuffer) {
   }
 }
 
+TEST(TcpForBulk, KeepsAShortMessageWaitingForUnderTwoMilliseconds) {
+  for (const double mbit : {10'000, 100'000}) {
+    Outcomes outcomes;
+    const Datagram bulk(kMiB);
+    Datagram room(kMiB);
+    World world(1, 2);
+    for (const size_t node : {0, 1}) world.start(node, outcomes.watch(on_link(mbit)));
+    const auto send_bulk = [&](size_t count) {
+      for (; count > 0; --count) {
+        world.node(0)->post(room, 0, nullptr);
+        world.node(1)->send(0, bulk, 0);
+      }
+      world.node(1)->wake();
+    };
+    send_bulk(8);
+    ASSERT_TRUE(world.run_until([&] { return outcomes.sent == 8; }, 1s));
+    send_bulk(100);
+    world.run_for(1ms);
+    world.node(1)->send(0, {}, 1);
+    world.node(1)->wake();
+    EXPECT_TRUE(world.run_until(
+        [&] { return world.node(0)->ctx.statistics().unexpected_messages > 0; }, 2ms))
+        << mbit;
+    EXPECT_GT(stats_of(world, 1).tcp_tx_bytes, 4 * kMiB);
+  }
+}
+
 TEST(TcpForBulk, IsNotForSlowLongOrLossyPaths) {
   Flood slow(1, kMiB, on_link(1000));
   EXPECT_EQ(share_of_tcp(slow, 100ms), 0);
