@@ -113,8 +113,8 @@ TEST(TcpForBulk, ThatStopsPassingCostsAFewMilliseconds) {
 }
 
 TEST(TcpForBulk, ReachesAPeerWhoseFirewallAdmitsNoCalls) {
-  Flood flood(1, kMiB, on_link(10'000));
   bool has_called = false;
+  Flood flood(1, kMiB, on_link(10'000));
   flood.world.tcp.firewall = [&](const Address& from, const Address&) {
     has_called |= World::node_of(from) == 0;
     return has_called ? Passage::forwarded : Passage::dropped;
@@ -137,6 +137,8 @@ TEST(TcpForBulk, AddsUpTheRails) {
 class TcpPeers : public testing::Test {
  protected:
   static constexpr size_t kNodes = 48;
+
+  void TearDown() override { world_.tap = {}; }
 
   void start(size_t count, const NodeConfig& config = with_tcp()) {
     for (size_t node = 0; node < count; ++node) world_.start(node, outcomes_.watch(config));
