@@ -244,10 +244,12 @@ void Connection::on_busy_tunnel_ended(Time now) {
   if (is_established() && reachability.may_be_shielded()) probe_now(now);
 }
 
-/// By itself that may be a firewall. It counts if it confirms an ICMP error, or TCP did work.
+/// A refusal that confirms an ICMP error ends the connection. In a tunnel it only raises a doubt: a
+/// call can also be refused by what is left of the last link, which had the same two ports.
 void Connection::on_tcp_refused(bool tunnels, Time now) {
   if (!tunnels && !reachability.is_in_doubt()) return;
-  if (!is_established() || reachability.time_to_disprove_icmp() == 0s) return end(kProcessEnded);
+  if (!is_established() || (!tunnels && reachability.time_to_disprove_icmp() == 0s))
+    return end(kProcessEnded);
   if (reachability.begin_doubt(false, now)) probe_now(now);
 }
 

@@ -157,6 +157,16 @@ class TcpPeers : public testing::Test {
     post(from, to, Bytes(message_).first(100));
     return all_arrive_within(time);
   }
+  std::vector<std::unique_ptr<net::TcpSocket>> call_as_strangers(uint16_t count) {
+    std::vector<std::unique_ptr<net::TcpSocket>> sockets;
+    for (uint16_t port = 1; port <= count; ++port) {
+      const Address address = net::ip::with_port(World::address_of(9), port);
+      sockets.push_back(
+          strangers_.emplace_back(world_, address, 1000, 1, [] {}).dial({World::address_of(0)}));
+    }
+    world_.run_for(1ms);
+    return sockets;
+  }
   void earn_a_link() {
     for (int turn = 0; turn < 3; ++turn) {
       post(1, 0, message_);
@@ -170,6 +180,7 @@ class TcpPeers : public testing::Test {
   Datagram room_ = Datagram(kMiB);
   size_t posted_ = 0;
   World world_{1, kNodes};
+  std::deque<SimulatedTcpPort> strangers_;
 };
 
 TEST_F(TcpPeers, ShortMessagesStayInDatagramsAndAnIdleLinkIsClosed) {
@@ -286,7 +297,7 @@ TEST_F(TcpPeers, ACallerThatCannotBeCalledMakesItsLinkAgain) {
   EXPECT_EQ(world_.tcp.connections, before + 1);
 }
 
-TEST_F(TcpPeers, ADeathIsKnownAtOnceWithAndWithoutDatagrams) {
+TEST_F(TcpPeers, ADeathIsKnownAtOnceAndWithoutDatagramsWithinASecond) {
   for (const Passage fate : {Passage::forwarded, Passage::dropped}) {
     set_for_datagrams(world_, fate);
     start(2);
@@ -295,13 +306,23 @@ TEST_F(TcpPeers, ADeathIsKnownAtOnceWithAndWithoutDatagrams) {
     const size_t failed = outcomes_.failed;
     world_.node(1)->send(0, {}, 0);
     world_.node(1)->wake();
-    EXPECT_TRUE(world_.run_until([&] { return outcomes_.failed > failed; }, 10ms));
+    EXPECT_TRUE(world_.run_until([&] { return outcomes_.failed > failed; },
+                                 fate == Passage::dropped ? 700ms : 10ms));
     EXPECT_EQ(outcomes_.error, FI_ECONNRESET);
     world_.node(1)->send(0, {}, 0);
     world_.node(1)->wake();
     EXPECT_TRUE(world_.run_until([&] { return outcomes_.failed > failed + 1; }, 700ms));
     EXPECT_EQ(outcomes_.error, FI_ECONNREFUSED);
   }
+}
+
+TEST_F(TcpPeers, ARefusalOfANewLinkIsNoDeathByItself) {
+  set_for_datagrams(world_, Passage::dropped);
+  start(2);
+  ASSERT_TRUE(arrives_within(1s));
+  set_for_tcp(world_, Passage::rejected);
+  world_.after(20ms, [this] { world_.tcp.firewall = {}; });
+  EXPECT_TRUE(arrives_within(300ms)) << outcomes_.cause;
 }
 
 TEST_F(TcpPeers, ForcedTcpSendsNoDatagramsAndNamesTheSettingToAPeerWithoutIt) {
@@ -344,14 +365,7 @@ TEST_F(TcpPeers, StrangersTakeNoLinkFromAPeerAndKeepNoneOut) {
   set_for_datagrams(world_, Passage::dropped);
   start(3, with_tcp({.tcp_links = 8}));
   ASSERT_TRUE(arrives_within(1s));
-  std::deque<SimulatedTcpPort> hosts;
-  std::vector<std::unique_ptr<net::TcpSocket>> sockets;
-  for (uint16_t port = 1; port <= 200; ++port) {
-    const Address address = net::ip::with_port(World::address_of(9), port);
-    sockets.push_back(
-        hosts.emplace_back(world_, address, 1000, 1, [] {}).dial({World::address_of(0)}));
-  }
-  world_.run_for(1ms);
+  const auto sockets = call_as_strangers(200);
   // Each begins a long packet, and never ends it.
   net::PacketPrefix start{net::PacketType::hello, kProtocolVersion, UINT16_MAX};
   const iovec part{&start, sizeof start};
@@ -376,14 +390,7 @@ TEST_F(TcpPeers, ReplayedHellosTakeNoLinkAndHoldUpNoPeerEvenIfDescriptorsAreScar
   for (size_t peer = 1; peer < 9; ++peer) ASSERT_TRUE(arrives_within(1s, peer));
   world_.run_for(10ms);
   world_.tcp.is_scarce = true;
-  std::deque<SimulatedTcpPort> hosts;
-  std::vector<std::unique_ptr<net::TcpSocket>> sockets;
-  for (uint16_t port = 1; port <= 400; ++port) {
-    const Address address = net::ip::with_port(World::address_of(9), port);
-    sockets.push_back(
-        hosts.emplace_back(world_, address, 1000, 1, [] {}).dial({World::address_of(0)}));
-  }
-  world_.run_for(1ms);
+  const auto sockets = call_as_strangers(400);
   const iovec part{hello.data(), hello.size()};
   for (const auto& socket : sockets) socket->send({&part, 1});
   world_.run_for(1ms);
