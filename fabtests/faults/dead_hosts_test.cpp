@@ -45,6 +45,8 @@ TEST(NetDeadHosts, ThatWereSentBulkFillNoSocketEither) {
       doomed.push_back(node.av.insert(node.rank.await(numbered("doomed", id))));
       post_acknowledged_send(node, doomed.back(), bulk);
       node.cq.wait(&bulk);
+      // This acknowledges its response, which it would otherwise wait to deliver as it closes.
+      send_until_it_arrives(node, doomed.back(), 1);
     }
     node.rank.publish("met");
     node.rank.await("gone");

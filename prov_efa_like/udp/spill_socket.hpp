@@ -23,8 +23,6 @@ class SpillSocket {
       return false;
     }
     const Time now = Clock::now();
-    // A sender that finds it full tries again at least this often.
-    if (now - std::exchange(refused_at_, now) > 2 * kTimeOfClog) full_since_ = kNever;
     full_since_ = std::min(full_since_, now);
     return now - full_since_ >= kTimeOfClog;
   }
@@ -42,7 +40,6 @@ class SpillSocket {
 
   Descriptor socket_;
   Time full_since_ = kNever;
-  Time refused_at_;
   Time renew_at_;
 };
 
