@@ -477,6 +477,15 @@ test_intel() {
   prints "^warn +selection .* Intel's libfabric has no net;shm"
 }
 
+# await_top COUNT PATTERN: waits up to 10 s for so many such lines in the totals.
+await_top() {
+  local tries
+  for ((tries = 0; tries < 200; tries++)); do
+    (($(netshm top --totals | grep -cE "$2") < $1)) || break
+    sleep 0.05
+  done
+}
+
 test_inspect() {
   exits 3 netshm top --totals
   exits 3 netshm dump $$
@@ -485,11 +494,8 @@ test_inspect() {
   complains 'there is no process'
 
   netshm bench -t sleeping --time 60 --quiet &
-  local tries pid
-  for ((tries = 0; tries < 200; tries++)); do
-    (($(netshm top --totals | grep -cE '^  shm +1 +[0-9]{2}') < 2)) || break
-    sleep 0.05
-  done
+  local pid
+  await_top 2 '^  shm +1 +[0-9]{2}'
   exits 0 netshm top --screens 1 --interval 0.3
   prints '^  shm +1 +[1-9]'
   prints '^  net +0 +0 '
@@ -502,7 +508,7 @@ test_inspect() {
 }
 
 test_rails() {
-  local rail=0 subnet tries
+  local rail=0 subnet
   for subnet in 1 2 2; do
     rail=$((rail + 1))
     ip link add rail$rail type veth peer name far$rail
@@ -521,20 +527,14 @@ test_rails() {
   prints '^net +rail3 '
 
   FI_NET_RAILS=rail1,rail2 netshm bench -p net --iface rail1 -t sleeping --time 60 --quiet &
-  for ((tries = 0; tries < 200; tries++)); do
-    (($(netshm top --totals | grep -cE '^    rail[12] +1 ') < 4)) || break
-    sleep 0.05
-  done
+  await_top 4 '^    rail[12] +1 '
   exits 0 netshm top --screens 1 --interval 0.3
   prints '^    rail1 +1 +- +[1-9]'
   prints '^    rail2 +1 +- +0 '
   ! grep 'over TCP' out || fail "short messages have taken TCP"
 
   FI_NET_TCP=yes netshm bench -p net -t sleeping --time 60 --quiet &
-  for ((tries = 0; tries < 200; tries++)); do
-    (($(netshm top --totals | grep -c 'over TCP') < 2)) || break
-    sleep 0.05
-  done
+  await_top 2 'over TCP'
   exits 0 netshm top --screens 1 --interval 0.3
   prints '^    over TCP +1 \(1 without UDP\) +- +[1-9]'
 }
