@@ -8,27 +8,19 @@ namespace netshm::test {
 namespace {
 
 void play(Script& script) {
-  World world(1, 2);
-  Victim victim(world.bench, 1);
-  Forger forger;
-  bool peer_hears = true;
-  world.tap = [&](size_t from, size_t /*to*/, Datagram& datagram) {
-    forger.overhear(from, datagram);
-    return from != 0 || peer_hears;
-  };
+  Scene scene;
+  World& world = scene.world;
+  Forger& forger = scene.forger;
   const bool encrypt = script.below(4) == 3;
   NodeConfig config{
       .key = Secret(bytes_of("key")), .peer_timeout = 100ms, .mtu = 9000, .encrypt = encrypt};
   if (script.ConsumeBool()) config.rails.emplace_back();
-  world.start(1, config).send(0, {}, 9);
-  config.on_completion = victim.handler();
-  Node& node = world.start(0, config);
+  scene.start(config);
   const auto source = [&] {
     const size_t choice = script.below(6);
     return choice == 5 ? World::address_of(7)
                        : net::ip::with_port(World::address_of(1), htons(7000 + choice / 2));
   };
-  world.run_for(200us);
 
   for (int step = 0; step < 64 && !script.over(); ++step) {
     switch (script.below(10)) {
@@ -46,14 +38,11 @@ void play(Script& script) {
         break;
       }
       case 4:
-        peer_hears = script.ConsumeBool();
+        scene.peer_hears = script.ConsumeBool();
         world.run_for(script.PickValueInArray<Duration>({100us, 2ms, 150ms}));
         break;
       case 5:
-      case 6:
-        victim.act(script, node, 1);
-        node.wake();
-        break;
+      case 6: scene.let_victim_act(script); break;
       default: {
         const Datagram frame = script.frame();
         const auto cut = frame.begin() + script.below(frame.size());
@@ -63,9 +52,7 @@ void play(Script& script) {
     }
     world.run_for(30us);
   }
-  insist(!encrypt || node.nic().stats.rx_messages <= 1, "a forged message has arrived");
-  world.kill(0);
-  world.kill(1);
+  scene.finish(encrypt);
 }
 
 }  // namespace

@@ -119,4 +119,40 @@ class Forger {
   std::array<Handshake, 2> handshakes_;
 };
 
+/// Node 0 is the victim, node 1 its real peer, and the forger overhears both.
+class Scene {
+ public:
+  Scene() {
+    world.tap = [this](size_t from, size_t /*to*/, Datagram& datagram) {
+      forger.overhear(from, datagram);
+      return from != 0 || peer_hears;
+    };
+  }
+
+  /// Starts both nodes, and lets the peer send one message.
+  void start(NodeConfig config) {
+    world.start(1, config).send(0, {}, 9);
+    config.on_completion = victim_.handler();
+    node_ = &world.start(0, config);
+    world.run_for(200us);
+  }
+  void let_victim_act(Script& script) {
+    victim_.act(script, *node_, 1);
+    node_->wake();
+  }
+  void finish(bool encrypted) {
+    insist(!encrypted || node_->nic().stats.rx_messages <= 1, "a forged message has arrived");
+    world.kill(0);
+    world.kill(1);
+  }
+
+  World world{1, 2};
+  Forger forger;
+  bool peer_hears = true;
+
+ private:
+  Victim victim_{world.bench, 1};
+  Node* node_ = nullptr;
+};
+
 }  // namespace netshm::test

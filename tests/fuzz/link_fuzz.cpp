@@ -30,14 +30,9 @@ class Caller {
 };
 
 void play(Script& script) {
-  World world(1, 2);
-  Victim victim(world.bench, 1);
-  Forger forger;
-  bool peer_hears = true;
-  world.tap = [&](size_t from, size_t /*to*/, Datagram& datagram) {
-    forger.overhear(from, datagram);
-    return from != 0 || peer_hears;
-  };
+  Scene scene;
+  World& world = scene.world;
+  Forger& forger = scene.forger;
   world.tcp.cuts_reads = script.ConsumeBool();
   world.tcp.buffer = script.PickValueInArray<size_t>({kMiB, 300});
   const bool encrypt = script.below(4) == 3;
@@ -46,10 +41,7 @@ void play(Script& script) {
                     .encrypt = encrypt,
                     .tcp = std::nullopt,
                     .tcp_links = script.PickValueInArray<size_t>({8, 2})};
-  world.start(1, config).send(0, {}, 9);
-  config.on_completion = victim.handler();
-  Node& node = world.start(0, config);
-  world.run_for(200us);
+  scene.start(config);
   std::array<Caller, 3> callers{{{world, 1}, {world, 2}, {world, 3}}};
 
   for (int step = 0; step < 64 && !script.over(); ++step) {
@@ -61,14 +53,11 @@ void play(Script& script) {
       case 3: world.deliver(0, forger.any_packet(script, 0), false, World::address_of(1)); break;
       case 4: caller.hang_up(); break;
       case 5:
-        peer_hears = script.ConsumeBool();
+        scene.peer_hears = script.ConsumeBool();
         world.run_for(script.PickValueInArray<Duration>({100us, 2ms, 600ms}));
         break;
       case 6:
-      case 7:
-        victim.act(script, node, 1);
-        node.wake();
-        break;
+      case 7: scene.let_victim_act(script); break;
       case 8:
       case 9: caller.send(forger.join(script.below(8))); break;
       case 10: {
@@ -88,9 +77,7 @@ void play(Script& script) {
     }
     world.run_for(30us);
   }
-  insist(!encrypt || node.nic().stats.rx_messages <= 1, "a forged message has arrived");
-  world.kill(0);
-  world.kill(1);
+  scene.finish(encrypt);
 }
 
 }  // namespace
