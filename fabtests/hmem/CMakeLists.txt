@@ -16,7 +16,9 @@ endforeach()
 
 netshm_fabtest_program(fabtest_hmem failure_test.cpp ipc_test.cpp memory_kinds_test.cpp offer_test.cpp
                        setup_test.cpp transfer_test.cpp)
-target_compile_definitions(fabtest_hmem PRIVATE EMPTY_LIBRARIES="${empty_dir}")
+# A relative path, so that a build can be carried to a machine that has a GPU.
+file(RELATIVE_PATH empty_from_program ${CMAKE_RUNTIME_OUTPUT_DIRECTORY} ${empty_dir})
+target_compile_definitions(fabtest_hmem PRIVATE EMPTY_LIBRARIES="$ORIGIN/${empty_from_program}")
 target_link_libraries(fabtest_hmem PRIVATE ${CMAKE_DL_LIBS})
 add_dependencies(fabtest_hmem cuda_stand_in)
 
