@@ -28,20 +28,29 @@ class Wakeable {
 /// progress completes goes straight here.
 struct Reading {
   [[gnu::always_inline]] void add(const Completion& entry) {
+    add_without_source(entry);
+    add_sources(1, entry.source);
+  }
+  [[gnu::always_inline]] void add_without_source(const Completion& entry) {
     auto* out = reinterpret_cast<fi_cq_tagged_entry*>(next);  // as far as `stride` goes
-    store(next, entry.context);
-    if (stride >= sizeof(fi_cq_msg_entry)) {
-      store(&out->flags, entry.flags);
-      store(&out->len, entry.size);
-      if (stride >= sizeof(fi_cq_data_entry)) {
+    const size_t size = stride;
+    next += size;
+    --room;
+    switch (__builtin_expect(size, sizeof *out)) {
+      case sizeof(fi_cq_tagged_entry): store(&out->tag, entry.tag); [[fallthrough]];
+      case sizeof(fi_cq_data_entry):
         store(&out->buf, entry.buffer);
         store(&out->data, entry.data);
-        if (stride == sizeof(fi_cq_tagged_entry)) store(&out->tag, entry.tag);
-      }
+        [[fallthrough]];
+      case sizeof(fi_cq_msg_entry):
+        store(&out->flags, entry.flags);
+        store(&out->len, entry.size);
+        [[fallthrough]];
+      default: store(out, entry.context);
     }
-    if (sources) *sources++ = entry.source;
-    next += stride;
-    --room;
+  }
+  [[gnu::always_inline]] void add_sources(size_t count, fi_addr_t source) {
+    if (sources) sources = std::fill_n(sources, count, source);
   }
 
   const CompletionBuffer* buffer;

@@ -15,6 +15,22 @@ struct Bindings {
   EventCounter* writes = nullptr;
 };
 
+/// Tells by an operation's flags whether its success writes an entry.
+class EntryFilter {
+ public:
+  [[gnu::always_inline]] explicit EntryFilter(const Bindings& side)
+      : tested_(kSilent | (side.selective ? FI_COMPLETION : 0)),
+        wanted_(side.queue ? tested_ & ~kSilent : UINT64_MAX) {}
+  [[gnu::always_inline]] bool passes(uint64_t flags) const {
+    if (__builtin_constant_p(flags & kSilent) && flags & kSilent) return false;
+    return (flags & tested_) == wanted_;
+  }
+
+ private:
+  const uint64_t tested_;
+  const uint64_t wanted_;
+};
+
 constexpr uint64_t message_flag(Kind kind) { return kind == Kind::message ? FI_MSG : FI_TAGGED; }
 
 /// The flags in the completion of a send or a one-sided request. Only an atomic needs `fetches`.
@@ -30,6 +46,8 @@ constexpr uint64_t completion_flags(Kind kind, bool fetches) {
 /// Turns the end of an operation into a completion and a count. Guarded by the context's lock.
 class CompletionWriter {
  public:
+  class Arrivals;
+
   Bindings tx;
   Bindings rx;
   bool source_errors = false;  // FI_SOURCE_ERR
@@ -38,14 +56,15 @@ class CompletionWriter {
   [[gnu::always_inline]] void sent(const CompletionContext& completion, uint64_t flags,
                                    size_t size) const {
     if (!tell(completion, tx_counter(flags), 0, size, 0)) return;
-    if (wants_entry(tx, completion.flags)) write(*tx.queue, {completion.context, flags, size});
+    if (EntryFilter(tx).passes(completion.flags))
+      write(*tx.queue, {completion.context, flags, size});
   }
 
   /// `entry` lacks only its source.
   [[gnu::always_inline]] void received(const CompletionContext& completion, const Completion& entry,
                                        const Peer& sender) const {
     if (!tell(completion, rx.messages, 0, entry.size, entry.data)) return;
-    if (wants_entry(rx, completion.flags) || (rx.queue && entry.flags & FI_MULTI_RECV)) {
+    if (EntryFilter(rx).passes(completion.flags) || (rx.queue && entry.flags & FI_MULTI_RECV)) {
       write_arrival(entry, sender);
     }
   }
@@ -85,6 +104,8 @@ class CompletionWriter {
 
   /// Whether the application must read a queue before more work is accepted.
   [[gnu::always_inline]] bool tx_crowded() const { return tx.queue && tx.queue->crowded(); }
+  /// Whether the fi_cq_read that is making progress has all the entries that it asked for.
+  bool is_reader_served() const { return reading && reading->room == 0; }
   bool rx_crowded() const { return rx.queue && rx.queue->crowded(); }
   /// Wakes whoever sleeps on anything of the transmit side.
   void wake_senders() const {
@@ -95,15 +116,16 @@ class CompletionWriter {
   }
 
  private:
+  /// Whether entries for this queue may go straight to the caller's array.
+  [[gnu::always_inline]] bool is_read_now(const CompletionBuffer* queue) const {
+    return reading && reading->buffer == queue && queue->empty();
+  }
   [[gnu::always_inline]] void write(CompletionBuffer& queue, const Completion& entry) const {
-    if (reading && reading->buffer == &queue && reading->room > 0 && queue.empty()) [[likely]] {
+    if (is_read_now(&queue) && reading->room > 0) [[likely]] {
       reading->add(entry);
     } else {
       queue.write(entry);
     }
-  }
-  [[gnu::always_inline]] static bool wants_entry(const Bindings& side, uint64_t flags) {
-    return !(flags & kSilent) && side.queue && (!side.selective || flags & FI_COMPLETION);
   }
   EventCounter* tx_counter(uint64_t flags) const {
     if (flags & FI_SEND) return tx.messages;
@@ -121,6 +143,53 @@ class CompletionWriter {
     if (counter) counter->count(error == 0);
     return true;
   }
+};
+
+/// CompletionWriter::received for a run of messages from one sender. It asks once what is the same
+/// for all of them, and counts them together.
+class CompletionWriter::Arrivals {
+ public:
+  [[gnu::always_inline]] Arrivals(const CompletionWriter& writer, const Peer& sender)
+      : writer_(writer), sender_(sender), filter_(writer.rx) {
+    if (writer.is_read_now(writer.rx.queue) && !(writer.source_errors && sender.stranger())) {
+      array_.next = writer.reading->next;
+      array_.stride = writer.reading->stride;
+      array_.room = writer.reading->room;
+    }
+  }
+
+  /// Whether the completion goes to the caller's array, or nowhere.
+  [[gnu::always_inline]] bool is_direct(const CompletionContext& completion) const {
+    return likely(!completion.listener) &&
+           (likely(array_.room > 0) || !filter_.passes(completion.flags));
+  }
+  [[gnu::always_inline]] void add_direct(const CompletionContext& completion,
+                                         const Completion& entry) {
+    ++uncounted_;
+    if (filter_.passes(completion.flags)) [[likely]]
+      array_.add_without_source(entry);
+  }
+  /// Any completion. None that follows it is written to the array, which could overtake it.
+  [[gnu::always_inline]] void add(const CompletionContext& completion, const Completion& entry) {
+    finish();
+    writer_.received(completion, entry, sender_);
+  }
+  [[gnu::always_inline]] void finish() {
+    if (Reading* reading = writer_.reading; array_.next) {
+      reading->add_sources(reading->room - array_.room, sender_.names.source);
+      reading->next = std::exchange(array_.next, nullptr);
+      reading->room = std::exchange(array_.room, 0);
+    }
+    if (writer_.rx.messages && uncounted_ > 0) writer_.rx.messages->count_many(uncounted_);
+    uncounted_ = 0;
+  }
+
+ private:
+  const CompletionWriter& writer_;
+  const Peer& sender_;
+  const EntryFilter filter_;
+  Reading array_{};  // a copy, which can stay in registers
+  size_t uncounted_ = 0;
 };
 
 }  // namespace netshm

@@ -120,10 +120,11 @@ class Context final : ProgressHandler::Work, AddressVector::Observer, RegionTabl
                                                 const void* payload,
                                                 const CompletionContext& completion) {
     Session* route = known_route(address);
-    if (!route || (!(completion.flags & kSilent) && completions_.tx_crowded())) [[unlikely]]
+    if (unlikely(!route) || (!(completion.flags & kSilent) && unlikely(completions_.tx_crowded())))
       return false;
     const uint64_t first = Frame::first_word(frame.kind, frame.flags, frame.length);
-    if (!route->sender.completes_on_write() || completion.flags & FI_DELIVERY_COMPLETE) [[unlikely]]
+    if (unlikely(!route->sender.completes_on_write()) ||
+        unlikely(completion.flags & FI_DELIVERY_COMPLETE))
       return send_tracked(route->sender, first, frame.tag, frame.data, payload, completion);
     return route->sender.send_now<Until::written>(first, frame.tag, frame.data, payload,
                                                   message_cost(frame.length), {}, completion);
@@ -201,7 +202,7 @@ class Context final : ProgressHandler::Work, AddressVector::Observer, RegionTabl
 
   [[gnu::always_inline]] Session* known_route(fi_addr_t address) const {
     const Peer* peer = peers_.cached(address);
-    return peer ? peer->route : nullptr;
+    return likely(peer != nullptr) ? peer->route : nullptr;
   }
   bool send_tracked(Sender& sender, uint64_t first, uint64_t tag, uint64_t data,
                     const void* payload, CompletionContext completion);

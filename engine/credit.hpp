@@ -32,7 +32,7 @@ constexpr int64_t kLeastRequestWindow = 16 * kHeaderCost;
 constexpr int64_t kMostOverdraft = 2 * kMiB;
 
 constexpr int64_t footprint_of(size_t size) {
-  return size > kTinyPayload ? static_cast<int64_t>(BufferPool::footprint(size)) : 0;
+  return unlikely(size > kTinyPayload) ? static_cast<int64_t>(BufferPool::footprint(size)) : 0;
 }
 constexpr Credit message_cost(size_t length) { return {kHeaderCost, footprint_of(length)}; }
 constexpr Credit rma_cost(size_t held) { return {kHeaderCost + footprint_of(held), 0}; }
@@ -47,7 +47,7 @@ constexpr Credit cost_of(const Frame& frame, const RequestHeader& request) {
 class SendCredit {
  public:
   [[gnu::always_inline]] bool covers(Credit cost) const {
-    return left_.requests > 0 && (cost.bytes == 0 || cost.bytes <= left_.bytes);
+    return likely(left_.requests > 0) && (likely(cost.bytes == 0) || cost.bytes <= left_.bytes);
   }
   [[gnu::always_inline]] void spend(Credit cost) {
     left_.requests -= cost.requests;

@@ -44,6 +44,7 @@ void CreditPool::review(Account& account, Occasion occasion) {
                         std::min(byte_limit_ / 2, unheld())};
   const Credit free = capacity - reserved_ + account.reserved_;
   const auto path_window = static_cast<int64_t>(channel.credit_window);
+  account.path_window_ = channel.credit_window;
   const int64_t wanted =
       busy ? std::clamp(path_window, kFirstWindow, kLargestWindow) : kFirstWindow;
   const int64_t share = busy ? 2 : kFirstShare;

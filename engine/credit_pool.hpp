@@ -29,6 +29,7 @@ class CreditPool {
     Credit half_;        // of the window
     Credit reserved_;    // what was unspent at the last review
     int64_t overdraft_ = 0;
+    size_t path_window_ = 0;  // what the channel asked for at the last review
     Responder& responder_;
     Hook idle_hook_;
     Hook withheld_hook_;
@@ -51,6 +52,12 @@ class CreditPool {
   }
   /// The peer lacked the credit for an eager message, and waits for a credit frame.
   void on_shortage(Account& account) { review(account, Occasion::shortage); }
+  /// A message has come by single copy. That spends no byte credit, so it would be long until a
+  /// review, although the path may now want a window in which such messages can go eager.
+  void on_single_copy(Account& account) {
+    if (account.path_window_ != account.responder_.writer.channel.credit_window)
+      review(account, Occasion::spending);
+  }
   void on_refund(Account& account, Credit refund);
 
   /// Whether a payload may be held that no credit has paid for.

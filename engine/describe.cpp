@@ -62,7 +62,7 @@ std::string describe(const PeerTable& peers, const Pool<Outbound>& sends,
   section(receives.all(), [av = peers.av()](const Receive& receive) {
     const auto source = av && receive.queued() ? av->find(receive.source) : std::nullopt;
     return text("receive: {} of {} bytes, tag {:#x}, ignore {:#x}, context {}, waits for {}",
-                name_of(receive.kind), receive.buffers.size(), receive.tag, receive.ignore,
+                name_of(receive.kind), receive.size(), receive.tag, receive.ignore,
                 receive.completion.context,
                 !receive.queued() ? "the rest of its message"
                 : source          ? av->format().to_text(source->address)

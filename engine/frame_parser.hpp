@@ -71,8 +71,7 @@ class FrameParser {
     const bool may_be_rts = frame.kind <= Kind::write || frame.kind == Kind::response;
     const bool may_carry = may_be_rts || frame.kind == Kind::atomic || frame.kind == Kind::data;
     const bool may_start = frame.descriptor == 0;
-    const size_t longest =
-        rts ? (may_start ? kLongestHeadStart : 0) : (may_carry ? kLongestPayload : 0);
+    const size_t longest = rts ? (may_start ? kLongestFrame : 0) : (may_carry ? kLongestFrame : 0);
     if (frame.kind > Kind::refund || frame.regions > (one_sided ? limits::kIovecs : 0) ||
         frame.descriptor > (rts ? kLongestDescriptor : 0) || (rts && !may_be_rts) ||
         frame.length > longest || (!has_id && (rts || one_sided || frame.kind == Kind::cts)) ||

@@ -112,7 +112,7 @@ MatchQueue::MessageIndex* MatchQueue::index_for(uint64_t ignore, bool directed) 
   return unused;
 }
 
-Unexpected* MatchQueue::search_messages(const Receive& receive) noexcept {
+Unexpected* MatchQueue::search_messages(const Pattern& receive) noexcept {
   const auto accepted = [&](const Unexpected& message) {
     return receive.accepts(message.frame.tag, sender_of(message));
   };

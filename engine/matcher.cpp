@@ -59,6 +59,30 @@ void Matcher::screen_held() {
   });
 }
 
+/// The message is in no queue yet.
+[[gnu::always_inline]] inline Unexpected& Matcher::keep(const Frame& frame,
+                                                        const RequestHeader& request, Peer& sender,
+                                                        Buffer&& payload) {
+  Unexpected& message = held_.messages.take();
+  message.holder = this;
+  message.peer = &sender;
+  message.frame = frame;
+  message.request = request;
+  message.payload = std::move(payload);
+  ++sender.unexpected;
+  return message;
+}
+
+bool Matcher::hold_whole(const Frame& frame, Bytes payload, Peer& sender) noexcept try {
+  if (queue_->owner() || refuses_all_ || frame.kind == Kind::collective) return false;
+  Buffer copy = held_.payloads.take(payload.size());
+  copy_bytes(copy.data(), payload);
+  matching_->of(frame.kind).add(keep(frame, {.size = payload.size()}, sender, std::move(copy)));
+  return true;
+} catch (const std::bad_alloc&) {
+  return false;
+}
+
 void Matcher::hold(Receiver& receiver, const Head& head, bool may_buffer, void* owner_entry) {
   const bool rts = head.frame.flags & Frame::kRts;
   const bool has_head_start = rts && head.frame.length > 0;
@@ -72,15 +96,9 @@ void Matcher::hold(Receiver& receiver, const Head& head, bool may_buffer, void* 
     if (owner_entry) queue_->owner()->give_back(owner_entry);
     throw;
   }
-  Unexpected& message = held_.messages.take();
-  message.holder = this;
-  message.peer = &receiver.peer();
+  Unexpected& message = keep(head.frame, head.request, receiver.peer(), std::move(payload));
   message.receiver = &receiver;
   message.at_sender = at_sender;
-  message.frame = head.frame;
-  message.request = head.request;
-  message.payload = std::move(payload);
-  ++message.peer->unexpected;
   receiver.unexpected.push_back(message);
 
   if (at_sender) {
@@ -146,9 +164,19 @@ Inbound* Matcher::resume(Unexpected& message) {
 }
 
 void Matcher::deliver(Unexpected& message, Receive& receive) {
+  const Bytes held = message.payload.bytes();
+  if (!message.receiver && message.error == 0 && held.size() < receive.plain_below &&
+      receive.queued() && matching_ == queue_) [[likely]] {
+    copy_bytes(receive.place, held);
+    Completion entry = arrival_of(message.frame, receive.completion.context);
+    entry.size = held.size();
+    entry.buffer = receive.place;
+    completions_.received(receive.completion, entry, *message.peer);
+    queue_->fill_plainly(receive, held.size());
+    return drop(message);
+  }
   reserve(message);
   const IoList room = ReceiveQueue::assign(receive, message.request.size);
-  const Bytes held = message.payload.bytes();
   if (!message.at_sender && message.error == 0) {
     const Bytes arrived = message.arriving ? held.first(message.arriving->received) : held;
     if (!succeeds([&] { hmem::scatter(room, arrived); })) message.error = hmem::kCopyFailed;
@@ -194,7 +222,7 @@ void Matcher::complete(Receive& receive, const Frame& frame, size_t size, const 
   Completion entry = arrival_of(frame, completion.context);
   entry.size = failure ? 0 : room.size();
   entry.buffer = room.start();
-  if (!entry.buffer) entry.buffer = receive.buffers.run_at(receive.used).data();
+  if (!entry.buffer) entry.buffer = receive.room().buffers.run_at(receive.room().used).data();
   entry.source = sender.names.source;
   void* const owner_entry = queue_->owner() ? receive.owner_entry : nullptr;
   entry.flags |= queue_->release(receive);

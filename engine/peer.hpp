@@ -46,6 +46,9 @@ struct Peer {
   const char* detour = nullptr;  // why its route is not on the preferred path
 };
 
+/// Stands for the source of a receive that is not directed.
+inline const Peer kAnyPeer{.names = {.index = FI_ADDR_UNSPEC}};
+
 /// A peer costs nothing here until first contact, and stays while it is in the address vector or
 /// anything refers to it. Guarded by the context's lock.
 class PeerTable {

@@ -15,18 +15,17 @@ const CompletionWriter* ReceiveQueue::completions() const {
 }
 
 IoList ReceiveQueue::assign(Receive& receive, size_t size) {
-  const IoList room = receive.buffers.slice(receive.used, size);
-  receive.used += room.size();
-  ++receive.filling;
-  const size_t left = receive.buffers.size() - receive.used;
-  if (!(receive.completion.flags & FI_MULTI_RECV) || left == 0 || left < receive.minimum) {
-    MatchQueue::remove(receive);
-  }
-  return room;
+  Receive::Room& room = receive.room();
+  const IoList part = room.buffers.slice(room.used, size);
+  receive.use(part.size());
+  ++room.filling;
+  const size_t left = room.buffers.size() - room.used;
+  if (!receive.takes_many() || left == 0 || left < room.minimum) MatchQueue::remove(receive);
+  return part;
 }
 
 uint64_t ReceiveQueue::release(Receive& receive) {
-  if (--receive.filling > 0 || receive.queued()) return 0;
+  if (--receive.room().filling > 0 || receive.queued()) return 0;
   const uint64_t flags = receive.completion.flags & FI_MULTI_RECV;
   destroy(receive);
   return flags;
@@ -42,7 +41,7 @@ int ReceiveQueue::satisfy(Receive& receive, Unexpected* message) {
       if (!receives_.find(number) || !receive.queued()) break;
     } while ((message = queue.find_message(receive)));  // a multi-receive buffer takes more
   } catch (const std::bad_alloc&) {
-    if (receive.used == 0 && receive.filling == 0) {
+    if (receive.room().used == 0 && !receive.is_filling()) {
       destroy(receive);
       throw;
     }
@@ -62,11 +61,7 @@ void ReceiveQueue::report_peek(const Request& request, const Unexpected& message
 int ReceiveQueue::peek(const Request& request, fi_addr_t source) {
   const uint64_t flags = request.completion.flags;
   if (!(flags & FI_PEEK)) return take_claimed(request);
-  Receive pattern;
-  pattern.tag = request.tag;
-  pattern.ignore = request.ignore;
-  pattern.source = source;
-  Unexpected* message = of(request.kind).find_message(pattern);
+  Unexpected* message = of(request.kind).find_message({source, request.tag, request.ignore});
   if (!message) {
     const CompletionWriter* own = completions();
     if (!own || !own->rx.queue) return -FI_ENOCQ;
@@ -97,15 +92,15 @@ int ReceiveQueue::take_claimed(const Request& request) {
     report_peek(request, message);
     message.holder->discard(message);
   } else {
-    message.holder->deliver(
-        message, make(request.kind, request.data, request.completion).locate(request.data_places));
+    message.holder->deliver(message, make(request.kind, {}, request.completion,
+                                          IoList(request.data, request.data_places)));
   }
   return 0;
 }
 
 void ReceiveQueue::fail(Receive& receive, const Failure& failure) {
   MatchQueue::remove(receive);
-  if (receive.filling > 0) return;  // the last message into this multi-receive buffer releases it
+  if (receive.is_filling()) return;  // the last message into this multi-receive buffer releases it
   const CompletionContext completion = receive.completion;
   const Completion entry{
       .context = completion.context,
@@ -138,7 +133,7 @@ void ReceiveQueue::clear_queued() {
   for (MatchQueue& queue : queues_) {
     queue.for_each_receive([this](Receive& receive) {
       MatchQueue::remove(receive);
-      if (receive.filling == 0) destroy(receive);  // else its last message does
+      if (!receive.is_filling()) destroy(receive);  // else its last message does
     });
   }
 }
@@ -180,7 +175,8 @@ std::optional<std::vector<fi_addr_t>> ReceiveQueue::awaited_sources() {
 }
 
 Receive& ReceiveQueue::receive_for(Kind kind, const ReceiveOwner::Entry& entry) {
-  Receive& receive = make(kind, entry.buffers, {entry.context, entry.flags}).locate(entry.places);
+  Receive& receive =
+      make(kind, {}, {entry.context, entry.flags}, IoList(entry.buffers, entry.places));
   receive.owner_entry = entry.handle;
   return receive;
 }

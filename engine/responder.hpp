@@ -24,8 +24,8 @@ class Responder {
   void send(Outbound& response);
 
   /// For a request in order that has succeeded and fetches nothing. One frame confirms a run.
-  void confirm() {
-    if (unconfirmed_++ == 0) writer.schedule();
+  void confirm(size_t requests = 1) {
+    if (std::exchange(unconfirmed_, unconfirmed_ + requests) == 0) writer.schedule();
   }
   /// Returns room for the fetched bytes. After this the next respond_in_order() cannot throw.
   Buffer reserve(size_t fetched) {

@@ -206,6 +206,14 @@ Sender::Protocol Sender::protocol_for(const Outbound& op) const {
   return credit_.expects_credit_for(size) ? Protocol::wait : Protocol::buffered_rendezvous;
 }
 
+/// For a payload above the eager limit. It never waits for credit, since a rendezvous needs none.
+bool Sender::is_better_eager(const Outbound& op) const {
+  const size_t size = op.source.size();
+  return size <= kLongestFrame && op.source.on_host() &&
+         (!is_matched(op.frame.kind) || credit_.covers(message_cost(size))) &&
+         channel_.prefers_eager(size);
+}
+
 bool Sender::may_start(const Outbound& op) const {
   const bool fenced = op.completion.flags & FI_FENCE && outstanding_.has_started_any();
   return !fenced && !outstanding_.would_overtake(op.frame.kind) &&
@@ -258,13 +266,14 @@ IoList Sender::head_start_of(const Outbound& op, Protocol protocol) {
     return {};
   }
   const Bytes run = op.source.run_at(0);
-  return IoList(run.size() <= kLongestHeadStart ? run : run.first(kLongestPayload));
+  return IoList(run.size() <= kLongestFrame ? run : run.first(kLongestPayload));
 }
 
 /// Begins the first frame of a request or a response: the whole of it, or its RTS.
 void Sender::begin_operation(Outbound& op) {
   Frame& frame = op.frame;
-  const Protocol protocol = protocol_for(op);
+  Protocol protocol = protocol_for(op);
+  if (protocol == Protocol::rendezvous && is_better_eager(op)) protocol = Protocol::eager;
   const bool eager = protocol == Protocol::eager;
   const bool early = op.early_hook.is_linked() || op.completed;
   if (early && eager && !completes_on_write_ && op.reads_buffer() && early_.holds(op.source.size()))

@@ -81,6 +81,7 @@ class Sender {
   void enqueue(Outbound& op);
   bool begin_next_frame();
   Protocol protocol_for(const Outbound& op) const;
+  bool is_better_eager(const Outbound& op) const;
   bool may_start(const Outbound& op) const;
   void start_request(Outbound& op, Protocol protocol);
   IoList head_start_of(const Outbound& op, Protocol protocol);
@@ -151,8 +152,8 @@ template <Until kUntil>
       (kUntil == Until::acknowledged && completions_.reports_success_of(completion) &&
        !has_inject_level(completion.flags)) ||
       (kUntil != Until::written && kUntil != Until::response && outstanding_.needs_room());
-  if (!fast_ || !credit_.covers(cost) || !channel_.write_short(first, tag, data, payload, awaited))
-      [[unlikely]]
+  if (unlikely(!fast_) || unlikely(!credit_.covers(cost)) ||
+      unlikely(!channel_.write_short(first, tag, data, payload, awaited)))
     return false;
   const size_t length = first >> 32;
   charge(cost, length);

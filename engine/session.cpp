@@ -1,6 +1,18 @@
 #include "engine/session.hpp"
 
 namespace netshm {
+namespace {
+
+/// Frames that lie end to end, for Session::deliver_run.
+struct AdjacentFrames {
+  Bytes peek() const { return next; }
+  static bool is_whole(Bytes bytes, size_t frame) { return frame <= bytes.size(); }
+  void pop(size_t size) { next = next.subspan(size); }
+
+  Bytes next;
+};
+
+}  // namespace
 
 Session::Session(const Parts& parts, Channel& channel, Peer& peer)
     : writer(channel, parts.writers, *this),
@@ -23,7 +35,7 @@ void Session::open(uint64_t incarnation) {
   credits_.open(account_);
 }
 
-[[gnu::noinline]] size_t Session::receive_frames(Bytes bytes) noexcept {
+size_t Session::receive(Bytes bytes) noexcept {
   const size_t total = bytes.size();
   try {
     while (!bytes.empty() && !broken_) {
@@ -40,13 +52,19 @@ void Session::open(uint64_t incarnation) {
   return broken_ ? total : total - bytes.size();
 }
 
+[[gnu::noinline]] void Session::deliver_with_calls(RecordRun& records) {
+  deliver_run<Calls::allowed>(records);
+}
+
 void Session::landed(size_t size) noexcept {
   receiver.landed(size);
   between_frames_ = !receiver.in_payload() && !broken_;
 }
 
 [[gnu::always_inline]] inline size_t Session::take_frame(Bytes bytes) {
-  if (const size_t size = parser_.idle() ? deliver_whole<false>(bytes) : 0) return size;
+  AdjacentFrames frames{bytes};
+  if (parser_.idle() && deliver_run<Calls::allowed>(frames))
+    return bytes.size() - frames.next.size();
   return parser_.take(bytes, [this](const Frame& frame, Bytes head) {
     if (frame.flags & Frame::kInline) return on_inline(frame, head.subspan(sizeof frame));
     on_head(FrameParser::parse(frame, head));
@@ -59,7 +77,7 @@ void Session::on_inline(const Frame& frame, Bytes payload) {
   } else {
     const auto access = std::bit_cast<InlineRma>(frame);
     target_.on_inline(responder, access, payload);
-    count_request(rma_cost(access.fetched_size()));
+    count_requests(1, rma_cost(access.fetched_size()));
   }
   stats_.rx_bytes += payload.size();
 }
@@ -81,8 +99,9 @@ void Session::on_head(const Head& head) {
     default:
       matcher_.on_message(receiver, head, may_buffer && credits_.has_room_for(head.request.size));
   }
-  count_request(cost_of(frame, head.request));
+  count_requests(1, cost_of(frame, head.request));
   if (lacked_credit) credits_.on_shortage(account_);
+  if (frame.descriptor > 0 && is_matched(frame.kind)) credits_.on_single_copy(account_);
 }
 
 bool Session::replay() {

@@ -98,6 +98,28 @@ struct EntryPoint {
   }
 };
 
+/// The same, but `Shortcut` is tried first, and the call returns 0 if that says that it is done. If
+/// it calls nothing, the C function saves no registers, which can be a third of a short call's
+/// time.
+template <class Class, auto Shortcut, auto Function>
+struct ShortcutEntryPoint {
+  template <class Result, class Handle, class... Args>
+  [[gnu::noinline]] static Result call_fully(Handle* handle, Args... args) noexcept {
+    return EntryPoint<Class, Function, CallKind::polling>::template call<Result>(handle, args...);
+  }
+  template <class Result, class Handle, class... Args>
+  static Result call(Handle* handle, Args... args) noexcept {
+    if (Shortcut(static_cast<Class&>(*handle), args...)) [[likely]]
+      return 0;
+    return call_fully<Result>(handle, args...);
+  }
+
+  template <class Result, class... Args>
+  constexpr operator CFunction<Result, Args...>() const {
+    return call;
+  }
+};
+
 template <class Class, class Member>
 Class class_of(Member Class::*);
 template <class Result, class Class, class... Args>

@@ -79,7 +79,7 @@ void Handshake::speak() {
 void Handshake::meet(const ControlMessage& message, const Descriptor& file) {
   if (!file) fail(FI_ENOMEM, "no descriptor was left for a peer's shared memory");
   if (message.ring >= kRings) throw Violation("a malformed handshake message");
-  link_.outbox.attach(Segment::map_peer(file), message.ring, message.doorbell);
+  link_.outbox.attach(file, message.ring, message.doorbell);
   link_.process.identify(unix_socket::credentials_of(link_.socket).pid, message.cookie,
                          message.cookie_address);
   peer_info_ = {std::max<uint64_t>(message.incarnation, 1), message.inject_size,

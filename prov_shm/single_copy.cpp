@@ -36,6 +36,8 @@ static_assert(sizeof(RemoteMemory) <= kLongestDescriptor);
 
 constexpr size_t kLongestPiece = 512 * kKiB;
 constexpr size_t kLongestTransfer = kLongestPiece << 21;
+// The credit with which a peer can send its long messages through the pool, if that is faster.
+constexpr size_t kWindowForBulk = 8 * kLongestFrame;
 // Newer transfers may copy so many pieces in a row before the oldest gets one.
 constexpr uint32_t kMostOvertakes = 4;
 
@@ -171,6 +173,7 @@ bool SingleCopy::pull(SingleCopySink& sink) noexcept {
       !link.process.readable()) {
     return false;
   }
+  if (BulkChoice::covers(sink.expected)) link.credit_window = kWindowForBulk;
   const size_t pieces = piece_count(sink.expected);
   const auto open = [pieces](Claims& claims) {
     claims.back = pieces;
@@ -256,8 +259,10 @@ void SingleCopy::write_piece(Exposure& exposure) {
   };
   if (!exposure.link->outbox.is_open() || !update(slot, exposure.generation, claim))
     return exposure.hook.unlink();
-  const bool copied = exposure.link->process.write(piece_of(exposure.source->source, total, index),
-                                                   piece_of(exposure.sink, total, index));
+  const IoList piece = piece_of(exposure.source->source, total, index);
+  const Time start = Clock::now();
+  const bool copied = exposure.link->process.write(piece, piece_of(exposure.sink, total, index));
+  if (copied) exposure.link->bulk.on_single_copy(total, piece.size(), Clock::now() - start);
   update(slot, exposure.generation, [copied](Claims& claims) {
     claims.back += !copied;  // give a failed piece back, for the sink to read
     claims.writing = 0;

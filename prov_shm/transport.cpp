@@ -73,7 +73,7 @@ void ShmTransport::Connection::note_sign_of_life() {
 void ShmTransport::Connection::probe() noexcept {
   const Duration timeout = owner.peer_timeout_;
   if (state != State::open || timeout == 0s) return;
-  const uint32_t position = inbox.ring.next_stamp();
+  const uint32_t position = inbox.ring.tail();
   if (std::exchange(position_at_probe, position) != position) return note_sign_of_life();
   const Duration silent = silence.waited(Clock::now(), kLongestLook);
   if (!pinged_at && silent >= timeout / 4) {
@@ -117,7 +117,7 @@ void ShmTransport::start(TransportHost& host) {
 
 // Moving bytes.
 
-bool ShmTransport::poll() { return rings_.poll_busy_ring() || poll_everything(); }
+bool ShmTransport::poll() { return rings_.poll_busy_rings() || poll_everything(); }
 
 [[gnu::noinline]] bool ShmTransport::poll_everything() noexcept {
   bool worked = rings_.poll_all();

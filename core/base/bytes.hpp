@@ -7,6 +7,8 @@
 #include <span>
 #include <type_traits>
 
+#include "core/base/likely.hpp"
+
 namespace netshm {
 
 using Bytes = std::span<const std::byte>;
@@ -60,10 +62,28 @@ void store(void* to, const T& value) {
   }
 }
 
+using CopyFunction = void*(void* to, const void* from, size_t size) noexcept;
+
 /// memcpy that tolerates null for an empty range, and spares short copies the library call.
-[[gnu::always_inline]] inline void copy_bytes(void* to, Bytes from) {
-  if (from.size() <= 32) return copy_short(to, from);
-  std::memcpy(to, from.data(), from.size());
+[[gnu::always_inline]] inline void copy_bytes(void* to, Bytes from,
+                                              CopyFunction* copy_long = std::memcpy) {
+  if (from.size() <= 32) [[likely]]
+    return copy_short(to, from);
+  copy_long(to, from.data(), from.size());
+}
+
+/// copy_bytes() without any call, for up to some hundred bytes.
+[[gnu::always_inline]] inline void copy_inline(void* to, Bytes from) {
+  constexpr size_t kStep = 32;
+  if (from.size() <= kStep) [[likely]]
+    return copy_short(to, from);
+  auto* out = static_cast<std::byte*>(to);
+  const size_t last = from.size() - kStep;
+  for (size_t at = 0; at < last; at += kStep) {
+    std::memcpy(out + at, &from[at], kStep);
+    asm("" : : : "memory");  // or the compiler turns the loop into a call of memcpy
+  }
+  std::memcpy(out + last, &from[last], kStep);
 }
 
 /// Copies 1, 2, 4 or 8 bytes in one store, for a target that another thread polls as a flag.

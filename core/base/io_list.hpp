@@ -109,13 +109,13 @@ class IoList {
   }
 
   /// Copies `from` to `offset`, and drops what does not fit.
-  void scatter(size_t offset, Bytes from) const {
+  void scatter(size_t offset, Bytes from, CopyFunction* copy = std::memcpy) const {
     NETSHM_ASSERT(on_host());
     while (!from.empty()) {
       const MutableBytes run = run_at(offset);
       if (run.empty()) return;
       const size_t size = std::min(run.size(), from.size());
-      copy_bytes(run.data(), from.first(size));
+      copy_bytes(run.data(), from.first(size), copy);
       from = from.subspan(size);
       offset += size;
     }

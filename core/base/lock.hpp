@@ -61,6 +61,18 @@ class Lock {
     Lock* lock_ = nullptr;
   };
 
+  /// Runs `work` as under a Guard with kForWork, and returns its result, if this thread can enter
+  /// without a call. Otherwise it returns false.
+  template <class Work>
+  [[gnu::always_inline]] bool try_work(Work&& work) {
+    if (!slots_[0].try_enter()) [[unlikely]]
+      return false;
+    const bool done = work();
+    turns_.note_work();
+    slots_[0].leave();
+    return done;
+  }
+
   /// The progress thread calls this as it starts, and any other thread can then become a bias
   /// owner. Until then, and where the kernel refuses membarrier, a Lock is a plain mutex.
   static void enable_bias();

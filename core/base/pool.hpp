@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <memory>
 #include <new>
+#include <utility>
 #include <vector>
 
 namespace netshm {
@@ -30,7 +31,6 @@ class Pool {
   void give_back(T& object) {
     object.~T();
     auto* slot = reinterpret_cast<Slot*>(&object);
-    slot->live = false;
     slot->next_free = free_;
     free_ = slot;
     --in_use_;
@@ -42,6 +42,7 @@ class Pool {
       grow();
   }
 
+  bool has_spare() const { return free_ != nullptr; }
   size_t in_use() const { return in_use_; }
 
   static uint32_t number_of(const T& object) {
@@ -52,7 +53,7 @@ class Pool {
   T* find(uint64_t number) const {
     if (number / kSlab >= slabs_.size()) return nullptr;
     Slot& slot = slabs_[number / kSlab][number % kSlab];
-    return slot.live ? std::launder(reinterpret_cast<T*>(slot.storage)) : nullptr;
+    return slot.next_free == &slot ? std::launder(reinterpret_cast<T*>(slot.storage)) : nullptr;
   }
 
   /// `visit` may give back any object.
@@ -68,16 +69,14 @@ class Pool {
 
   struct Slot {
     alignas(T) std::byte storage[sizeof(T)];
-    Slot* next_free;
+    Slot* next_free;  // the slot itself while it is in use
     uint32_t number;
-    bool live;
   };
 
   [[gnu::always_inline]] void* take_storage() {
     reserve();
     Slot* slot = free_;
-    free_ = slot->next_free;
-    slot->live = true;
+    free_ = std::exchange(slot->next_free, slot);
     ++in_use_;
     return slot->storage;
   }

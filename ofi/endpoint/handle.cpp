@@ -151,9 +151,9 @@ int EndpointHandle::start(const Request& request) {
   const Lock::Guard guard(queue.lock);
   const fi_addr_t source = source_of(request);
   if (flags & kPeekFlags) return queue.peek(request, source);
-  return queue.post(request.kind, request.data, source, request.tag, request.ignore,
-                    request.completion, source == FI_ADDR_UNSPEC ? Time{} : Clock::now(),
-                    request.data_places);
+  return queue.post(request.kind, {source, request.tag, request.ignore}, request.completion,
+                    IoList(request.data, request.data_places),
+                    source == FI_ADDR_UNSPEC ? Time{} : Clock::now());
 }
 
 void EndpointHandle::locate(Request& request, const Descriptors& descs) const {

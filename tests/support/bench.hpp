@@ -59,7 +59,7 @@ class Rig {
   int post(MutableBytes buffer, uint64_t tag, void* context, fi_addr_t source = FI_ADDR_UNSPEC) {
     const Lock::Guard guard(ctx.lock());
     const iovec part{buffer.data(), buffer.size()};
-    return ctx.receives().post(Kind::tagged, {&part, 1}, source, tag, 0, {context});
+    return ctx.receives().post(Kind::tagged, {source, tag, 0}, {context}, part);
   }
   /// A tagged send. Its completion tells that it has arrived, unless another `level` is given.
   int send(fi_addr_t to, Bytes bytes, uint64_t tag, void* context = nullptr,

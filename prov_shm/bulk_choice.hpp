@@ -1,0 +1,51 @@
+#pragma once
+
+#include <bit>
+
+#include "core/base/timed_choice.hpp"
+#include "peer_api/channel.hpp"
+
+namespace netshm::shm {
+
+/// Whether a long payload reaches a link's peer sooner through the pool, or by a single copy.
+///
+/// Through the pool each side copies all of it, and in a single copy each side copies half. But the
+/// kernel pins every page, and lines that the application has just written cross between the cores'
+/// caches several times. So the answer depends on the size, the cores and the application, and the
+/// sender times its own part of each. A sender that computes while its peer copies has no part to
+/// time, and so keeps the single copy, which needs nothing of it.
+class BulkChoice {
+ public:
+  /// For a shorter payload a rendezvous always costs more than it saves.
+  static constexpr size_t kShortest = 24 * kKiB + 1;
+
+  static bool covers(size_t size) { return size >= kShortest && size <= kLongestFrame; }
+
+  /// Asked once for each payload.
+  bool chooses_pool(size_t size) {
+    TimedChoice& choice = choices_[class_of(size)];
+    const bool pool = choice.chooses_second(kHandicap);
+    choice.next();
+    return pool;
+  }
+  /// We have written so many `bytes` of a payload of `size`.
+  void on_pooled(size_t size, size_t bytes, Duration time) {
+    choices_[class_of(size)].on_timed(true, bytes, time);
+  }
+  void on_single_copy(size_t size, size_t bytes, Duration time) {
+    if (covers(size)) choices_[class_of(size)].on_timed(false, bytes, time);
+  }
+
+ private:
+  // The pool's bytes are twice those of a single copy, but need no rendezvous.
+  static constexpr float kHandicap = 1.6F;
+
+  /// One for each power of two.
+  static constexpr size_t class_of(size_t size) {
+    return std::bit_width(size - 1) - std::bit_width(kShortest);
+  }
+
+  std::array<TimedChoice, std::bit_width(kLongestFrame) - std::bit_width(kShortest)> choices_;
+};
+
+}  // namespace netshm::shm
