@@ -70,14 +70,20 @@ class Context final : ProgressHandler::Work, AddressVector::Observer, RegionTabl
     const Lock::Guard guard(lock(), Lock::kForWork);
     return send_short_locked(address, frame, payload, completion);
   }
-  /// The same for an RMA write of 1 to kLongestInlineRma bytes.
-  [[gnu::always_inline]] bool write_short(fi_addr_t to, Bytes bytes, uint64_t address, uint64_t key,
-                                          const CompletionContext& completion) {
+  /// The same for an RMA write or read of 1 to kLongestInlineRma bytes.
+  template <Kind K>
+  [[gnu::always_inline]] bool access_short(fi_addr_t peer, void* buffer, fi_rma_iov range,
+                                           const CompletionContext& completion) {
     const Lock::Guard guard(lock(), Lock::kForWork);
-    Session* route = known_route(to);
-    const InlineRma access{Kind::write, Frame::kInline, 0, uint32_t(bytes.size()), key, address};
+    Session* route = known_route(peer);
+    const InlineRma access =
+        K == Kind::write
+            ? InlineRma{K, Frame::kInline, 0, uint32_t(range.len), range.key, range.addr}
+            : InlineRma{
+                  K,         Frame::kInline | Frame::kFetches, uint16_t(range.len), 0, range.key,
+                  range.addr};
     if (!route || completions_.tx_crowded() ||
-        !route->sender.access_now(access, bytes.data(), nullptr, completion)) [[unlikely]] {
+        !route->sender.access_now(access, buffer, buffer, completion)) [[unlikely]] {
       return false;
     }
     leave();

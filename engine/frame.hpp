@@ -12,6 +12,7 @@
 
 #include "core/base/abi.hpp"
 #include "core/base/buffer.hpp"
+#include "core/tables/atomics.hpp"
 #include "peer_api/single_copy.hpp"
 
 namespace netshm {
@@ -65,7 +66,7 @@ struct Frame {
 };
 static_assert(sizeof(Frame) == kShortHead);
 
-/// Takes the place of a Frame. A write's or an atomic's payload follows.
+/// Takes the place of a Frame. A write's payload follows, or an atomic's operands and comparands.
 struct InlineRma {
   Kind kind;
   uint8_t flags;
@@ -76,7 +77,8 @@ struct InlineRma {
 
   unsigned op() const { return detail & 0xff; }
   unsigned datatype() const { return detail >> 8; }
-  size_t size() const { return kind == Kind::read ? detail : length; }
+  bool compares() const { return kind == Kind::atomic && atomics::compares(op()); }
+  size_t size() const { return kind == Kind::read ? detail : compares() ? length / 2 : length; }
   size_t fetched_size() const { return flags & Frame::kFetches ? size() : 0; }
 };
 static_assert(sizeof(InlineRma) == sizeof(Frame));

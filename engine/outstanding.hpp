@@ -171,7 +171,7 @@ template <Until kUntil>
   op.frame.length = static_cast<uint32_t>(length);
   op.frame.tag = tag;
   op.request.fetches = !result.empty();
-  op.request.size = std::max(length, result.size());
+  op.request.size = result.empty() ? length : result.size();
   if (!result.empty()) op.result.append(result.data(), result.size());
   op.end = writer.position();
   op.start = op.end - sizeof(Frame) - length;

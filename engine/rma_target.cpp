@@ -24,11 +24,15 @@ void check_atomic(const Head& head, const RegionList& regions) {
 
 void check_inline(const InlineRma& frame) {
   const bool fetches = frame.flags & Frame::kFetches;
-  const bool sound = frame.kind == Kind::write ? !fetches
-                     : frame.kind == Kind::read
-                         ? fetches && frame.size() <= kLongestInlineRma
-                         : atomics::valid(atomics::Family::plain, frame.op(), frame.datatype()) &&
-                               (frame.size() & (atomics::size_of(frame.datatype()) - 1)) == 0;
+  bool sound = !fetches;
+  if (frame.kind == Kind::read) {
+    sound = fetches && frame.size() <= kLongestInlineRma;
+  } else if (frame.kind == Kind::atomic) {
+    const auto family = frame.compares() ? atomics::Family::comparing : atomics::Family::plain;
+    const size_t unit = atomics::size_of(frame.datatype()) * (frame.compares() ? 2 : 1);
+    sound =
+        atomics::valid(family, frame.op(), frame.datatype()) && (frame.length & (unit - 1)) == 0;
+  }
   if (!sound) throw Violation("a malformed inline access");
 }
 
@@ -137,7 +141,8 @@ void RmaTarget::on_inline(Responder& responder, const InlineRma& frame, Bytes pa
   if (!locate(access, memory)) return responder.respond_in_order(FI_EACCES, {});
   int error = 0;
   if (frame.kind == Kind::atomic) {
-    error = apply_atomic({frame.op(), frame.datatype(), payload.data(), nullptr, fetched.data()},
+    const std::byte* compare = frame.compares() ? payload.data() + frame.size() : nullptr;
+    error = apply_atomic({frame.op(), frame.datatype(), payload.data(), compare, fetched.data()},
                          memory);
   } else if (!memory.on_host()) [[unlikely]] {
     error = copy_on_device(frame.kind, payload, memory, fetched.data());

@@ -6,6 +6,8 @@ using Stage = Outbound::Stage;
 
 // A receiver that has dropped one head start is probably late for the next messages too.
 constexpr int kPauseAfterDroppedHeadStart = 16;
+// Operands and comparands are put together on the stack.
+constexpr size_t kLongestInlineComparison = 256;
 
 Sender::Sender(Shared& shared, Outstanding& outstanding, Responder& responder, Promises& promises)
     : completes_on_write_(outstanding.writer.path.completes_on_write),
@@ -57,7 +59,7 @@ bool Sender::access_now(const InlineRma& access, const void* payload, void* resu
 /// Returns false if it has done nothing.
 bool Sender::submit_inline(const Request& request) {
   if (request.completion.flags & (FI_FENCE | FI_REMOTE_CQ_DATA) || request.remote.size() != 1 ||
-      request.data.size() > 1 || request.result.size() > 1 || !request.compare.empty()) {
+      request.data.size() > 1 || request.result.size() > 1 || request.compare.size() > 1) {
     return false;
   }
   const bool reads = request.kind == Kind::read;
@@ -66,13 +68,19 @@ bool Sender::submit_inline(const Request& request) {
   const std::span<const iovec> local = reads ? request.result : request.data;
   const size_t size = local.empty() ? 0 : local[0].iov_len;
   if (size == 0 || size > kLongestInlineRma || size != range.len) return false;
+  Bytes payload = bytes_at(local[0].iov_base, reads ? 0 : size);
+  std::array<std::byte, kLongestInlineComparison * 2> both;
+  if (!request.compare.empty()) {
+    if (size > kLongestInlineComparison || request.compare[0].iov_len != size) return false;
+    payload = gather(std::array{local[0], request.compare[0]}, both.data());
+  }
   const InlineRma access{request.kind,
                          static_cast<uint8_t>(Frame::kInline | (fetches ? Frame::kFetches : 0)),
                          static_cast<uint16_t>(reads ? size : request.op | request.datatype << 8),
-                         static_cast<uint32_t>(reads ? 0 : size),
+                         static_cast<uint32_t>(payload.size()),
                          range.key,
                          range.addr};
-  return access_now(access, local[0].iov_base, fetches ? request.result[0].iov_base : nullptr,
+  return access_now(access, payload.data(), fetches ? request.result[0].iov_base : nullptr,
                     request.completion);
 }
 

@@ -63,7 +63,7 @@ void Session::landed(size_t size) noexcept {
 
 [[gnu::always_inline]] inline size_t Session::take_frame(Bytes bytes) {
   AdjacentFrames frames{bytes};
-  if (parser_.idle() && deliver_run<Calls::allowed>(frames))
+  if (parser_.idle() && deliver_run<Calls::allowed>(frames) > 0)
     return bytes.size() - frames.next.size();
   return parser_.take(bytes, [this](const Frame& frame, Bytes head) {
     if (frame.flags & Frame::kInline) return on_inline(frame, head.subspan(sizeof frame));

@@ -71,7 +71,7 @@ struct RecordRun {
 
   RecordCursor next;
   const Line* stop;  // no record that starts here or later belongs to the run
-  const Line* end;  // of the memory
+  const Line* end;   // of the memory
 };
 
 }  // namespace netshm

@@ -98,10 +98,10 @@ void EndpointHandle::set_routes(const Routes& routes) {
     fast.send = std::min(core_->max_size(kind), kLongestPayload) + 1;
     fast.inject = std::min(core_->inject_size(kind) + 1, fast.send);
   }
-  longest_short_write_ = routes.transmit
-                             ? std::min({core_->max_size(Kind::write),
-                                         core_->inject_size(Kind::write), kLongestInlineRma})
-                             : 0;
+  longest_short_access_ = routes.transmit
+                              ? std::min({core_->max_size(Kind::write),
+                                          core_->inject_size(Kind::write), kLongestInlineRma})
+                              : 0;
   for (EndpointHandle* alias : aliases_) alias->set_routes(routes);
 }
 

@@ -36,9 +36,7 @@ template <Kind K, bool kDevices>
                                                  uint64_t flags) {
   if (on_host<kDevices>(ep, buffer, range.len, desc)) {
     if (copy_mapped<K>(ep, buffer, peer, range, {context, flags})) return 0;
-    if (K == Kind::write &&
-        ep.write_short(bytes_at(buffer, range.len), peer, range.addr, range.key, {context, flags}))
-      return 0;
+    if (ep.access_short<K>(buffer, peer, range, {context, flags})) return 0;
   }
   return submit_rma(ep, K, buffer, desc, peer, range, 0, context, flags);
 }
@@ -63,7 +61,8 @@ ssize_t access_with(EndpointHandle& ep, const fi_msg_rma* given, uint64_t flags)
   const CompletionContext completion{msg.context, user_flags(flags)};
   if (!kDevices && msg.iov_count == 1 && msg.rma_iov_count == 1 && msg.msg_iov && msg.rma_iov &&
       msg.msg_iov->iov_len == msg.rma_iov->len &&
-      copy_mapped<K>(ep, msg.msg_iov->iov_base, msg.addr, *msg.rma_iov, completion)) {
+      (copy_mapped<K>(ep, msg.msg_iov->iov_base, msg.addr, *msg.rma_iov, completion) ||
+       ep.access_short<K>(msg.msg_iov->iov_base, msg.addr, *msg.rma_iov, completion))) {
     return 0;
   }
   return submit_rma(ep, msg, K, flags);

@@ -197,6 +197,7 @@ OpenMpiChoice choose_open_mpi_components(const RunOptions& options) {
       // Only "sm" makes shared windows. "pt2pt" is gone from 5.
       {"osc", "sm,rdma"},
       // 4.1's "rdma" hands every operation to the btl, which aborts on all but a sum and a swap.
+      // In 5 the btl takes signed numbers for unsigned, so that the maximum of 5 and -3 is -3.
       {"osc_rdma_acc_use_amo", "0"},
       // That of "sm", which takes the windows that MPI allocates within a host, is 100. In 4.1
       // "rdma" crashes in a compare-and-swap on such a window.
