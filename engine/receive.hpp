@@ -15,7 +15,7 @@ struct Pattern {
   }
   bool accepts_tag(uint64_t message_tag) const { return ((tag ^ message_tag) & ~ignore) == 0; }
   bool accepts_sender(fi_addr_t sender) const {
-    return source == sender || source == FI_ADDR_UNSPEC;
+    return likely(source == sender || source == FI_ADDR_UNSPEC);
   }
 
   fi_addr_t source;  // an index of the address vector, or FI_ADDR_UNSPEC

@@ -5,8 +5,8 @@ namespace {
 
 /// Frames that lie end to end, for Session::deliver_run.
 struct AdjacentFrames {
-  Bytes peek() const { return next; }
-  static bool is_whole(Bytes bytes, size_t frame) { return frame <= bytes.size(); }
+  const std::byte* peek() const { return next.size() >= sizeof(Frame) ? next.data() : nullptr; }
+  bool holds(size_t size) const { return size <= next.size(); }
   void pop(size_t size) { next = next.subspan(size); }
 
   Bytes next;

@@ -43,35 +43,30 @@ struct RecordRun {
   /// How far the reader prefetches. Any further, it would take lines that are yet to be written.
   static constexpr uint32_t kLinesAhead = 6;
 
-  /// The content of the next record, or no bytes.
-  [[gnu::always_inline]] Bytes peek() const {
+  /// The content of the next record, if that is ready. Its first line may be read in any case.
+  [[gnu::always_inline]] const std::byte* peek() {
     if (next.line >= stop) [[unlikely]]
-      return {};
-    const uint64_t header = next.line->header.load(std::memory_order_acquire);
+      return nullptr;
+    header = next.line->header.load(std::memory_order_acquire);
     if (static_cast<uint32_t>(header) != next.stamp) [[unlikely]]
-      return {};
-    // The type is above the size, so any but 0 makes this too long to fit.
-    const size_t size = header >> 32;
-    if (size > sizeof(Line::content)) [[unlikely]] {
-      if (lines_for(size) > end - next.line) return {};
-    }
-    return {next.line->content.data(), size};
+      return nullptr;
+    return next.line->content.data();
   }
-  /// Whether a frame of that size is what peek() has given.
-  static bool is_whole(Bytes record, size_t frame) { return frame == record.size(); }
+  /// Whether that record is so many bytes of the stream. Any other type would add to the size.
+  [[gnu::always_inline]] bool holds(size_t size) const {
+    return likely(header >> 32 == size) &&
+           (size <= sizeof(Line::content) || likely(lines_for(size) <= end - next.line));
+  }
   [[gnu::always_inline]] void pop(size_t size) {
-    if (size <= sizeof(Line::content)) [[likely]] {
-      next.advance(1);
-    } else {
-      next.advance(lines_for(size));
-    }
+    next.advance(size <= sizeof(Line::content) ? 1 : lines_for(size));
     if (next.line < stop) [[likely]]
       __builtin_prefetch(next.line + kLinesAhead);
   }
 
   RecordCursor next;
-  const Line* stop;  // no record that starts here or later belongs to the run
-  const Line* end;   // of the memory
+  const Line* stop;     // no record that starts here or later belongs to the run
+  const Line* end;      // of the memory
+  uint64_t header = 0;  // as peek() has found it
 };
 
 }  // namespace netshm

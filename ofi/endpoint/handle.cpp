@@ -102,7 +102,16 @@ void EndpointHandle::set_routes(const Routes& routes) {
                               ? std::min({core_->max_size(Kind::write),
                                           core_->inject_size(Kind::write), kLongestInlineRma})
                               : 0;
+  limit_plain_receives();
   for (EndpointHandle* alias : aliases_) alias->set_routes(routes);
+}
+
+void EndpointHandle::limit_plain_receives() {
+  for (const Kind kind : {Kind::message, Kind::tagged}) {
+    FastPath& fast = fast_paths_[kind == Kind::tagged];
+    const bool plain = fast.receive && !(rx_flags(kind) & ~FI_COMPLETION);
+    fast.plain_receive = plain ? kLongestUnpinned + 1 : 0;
+  }
 }
 
 void EndpointHandle::set_default_flags(const fi_tx_attr* tx, const fi_rx_attr* rx) {
@@ -117,6 +126,7 @@ void EndpointHandle::change_default_flags(uint64_t flags) {
               transmit ? kDefaultTxFlags | FI_TRIGGER | FI_FENCE : kDefaultRxFlags | FI_TRIGGER,
               "default operation flags");
   (transmit ? tx_flags_ : rx_flags_) = flags;
+  limit_plain_receives();
 }
 
 void EndpointHandle::check(Request& request) const {
