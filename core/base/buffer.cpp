@@ -4,8 +4,6 @@
 
 namespace netshm {
 
-constexpr size_t kMostIdleBytes = 8 * kMiB;
-
 BufferPool::~BufferPool() {
   for (void* block : free_) {
     while (block) ::operator delete(std::exchange(block, load<void*>(block)));
@@ -30,7 +28,7 @@ Buffer BufferPool::take(size_t size) {
 void BufferPool::give_back(MutableBytes bytes) noexcept {
   const size_t room = footprint(bytes.size());
   in_use_ -= room;
-  if (idle_ + room > kMostIdleBytes) return ::operator delete(bytes.data());
+  if (idle_ + room > most_idle_) return ::operator delete(bytes.data());
   void*& first = free_[std::countr_zero(room)];
   store(bytes.data(), first);
   first = bytes.data();

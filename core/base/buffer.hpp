@@ -35,10 +35,11 @@ class Buffer {
   MutableBytes bytes_;
 };
 
-/// Recycles buffers in power-of-two sizes, and keeps at most 8 MiB of idle ones. Not thread-safe.
+/// Recycles buffers in power-of-two sizes, and keeps some idle ones. Not thread-safe.
 class BufferPool {
  public:
   BufferPool() = default;
+  explicit BufferPool(size_t most_idle) : most_idle_(most_idle) {}
   BufferPool(const BufferPool&) = delete;
   BufferPool& operator=(const BufferPool&) = delete;
   ~BufferPool();
@@ -60,6 +61,7 @@ class BufferPool {
   std::array<void*, 64> free_{};
   size_t in_use_ = 0;
   size_t idle_ = 0;
+  size_t most_idle_ = 8 * kMiB;
 };
 
 inline Buffer::~Buffer() {

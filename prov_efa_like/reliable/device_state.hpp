@@ -62,7 +62,9 @@ class DeviceState {
   LinkTable* links = nullptr;  // if it has TCP
   ReceiverGrants grants;
   const Duration peer_timeout;  // zero for never
-  BufferPool copies;
+  // It keeps the blocks of a whole window of early sends, or each window would fault their pages in
+  // again. A block can be twice as long as its bytes.
+  BufferPool copies{2 * kMostBytesHeldByPaths};
   BufferPool early_bytes;
   uint64_t retransmissions = 0;
   uint64_t sent_bytes = 0;  // these two count payload, and repeated payload too
