@@ -1,9 +1,9 @@
 netshm_fabtest_program(fabtest_api
   common.cpp sleeper.cpp
-  address_test.cpp atomic_test.cpp completion_test.cpp context_test.cpp counter_test.cpp
-  discovery_test.cpp endpoint_test.cpp harness_test.cpp inject_size_test.cpp matching_test.cpp
-  message_test.cpp multi_receive_test.cpp random_mix_test.cpp region_test.cpp rma_test.cpp
-  shared_memory_test.cpp sleeping_test.cpp threads_test.cpp waiting_test.cpp
+  address_test.cpp atomic_test.cpp burst_test.cpp completion_test.cpp context_test.cpp
+  counter_test.cpp discovery_test.cpp endpoint_test.cpp harness_test.cpp inject_size_test.cpp
+  matching_test.cpp message_test.cpp multi_receive_test.cpp random_mix_test.cpp region_test.cpp
+  rma_test.cpp shared_memory_test.cpp sleeping_test.cpp threads_test.cpp waiting_test.cpp
   extremes_test.cpp interruption_test.cpp leniency_test.cpp trigger_test.cpp yield_test.cpp)
 target_link_libraries(fabtest_api PRIVATE ${CMAKE_DL_LIBS})
 # GoogleTest's headers cost more than most of these files.

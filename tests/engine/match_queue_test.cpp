@@ -22,6 +22,7 @@ class MatchModel {
     for (size_t steps = dice_.below(300); steps > 0 && !testing::Test::HasFailure(); --steps) {
       dice_.percent(posts) ? post() : arrive();
       if (dice_.one_in(30)) cancel();
+      if (dice_.one_in(30)) arrive_in_a_run();
     }
     std::swap(peers_[0].names, peers_[dice_.below(peers_.size())].names);
     queue_.sources_changed();
@@ -45,7 +46,8 @@ class MatchModel {
   }
 
   void post() {
-    Receive& receive = receives_.emplace_back();
+    Receive& receive =
+        receives_.emplace_back(Kind::tagged, Pattern{}, CompletionContext{}, iovec{});
     receive.tag = any_tag();
     receive.ignore =
         dice_.percent(wildcards_)
@@ -80,6 +82,18 @@ class MatchModel {
     message.peer = &peer;
     message.frame.tag = tag;
     queue_.add(message);
+  }
+
+  void arrive_in_a_run() {
+    const fi_addr_t sender = dice_.below(peers_.size());
+    MatchQueue::Cursor cursor(queue_, sender);
+    for (size_t left = dice_.below(20); left > 0; --left) {
+      const uint64_t tag = any_tag();
+      const auto first = std::ranges::find_if(
+          receives_, [&](const Receive& receive) { return fits(receive, tag, sender); });
+      ASSERT_EQ(cursor.find(tag), first == receives_.end() ? nullptr : &*first);
+      if (first != receives_.end()) receives_.erase(first);
+    }
   }
 
   Dice dice_;

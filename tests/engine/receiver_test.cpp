@@ -22,24 +22,30 @@ TEST(Receiver, TakesAMessageThatIsCutAnywhere) {
   }
 }
 
-TEST(Receiver, TakesARunInOneCallWhereverItIsCut) {
-  ScriptedPeer peer(kRings);
-  std::string first = "...";
-  std::string second = "...";
-  peer.post(first, 1);
-  peer.post(second, 2);
+TEST(Receiver, TakesARunOfRecordsUpToOneThatIsNotAWholeMessage) {
   const std::string whole = WireFrame{.tag = 1, .payload = "one"}.encode();
-  const std::string split = WireFrame{.tag = 2, .payload = "two"}.encode();
-  const std::string unexpected = WireFrame{.tag = 3, .payload = "six"}.encode();
-  const std::array run{bytes_in(whole), bytes_in(split).first(5), bytes_in(split).subspan(5),
-                       bytes_in(unexpected)};
-  peer.in_poll(
-      [&](TransportHost& host) { EXPECT_EQ(host.received_run(peer.path, run).pieces, 4); });
-  EXPECT_EQ(peer.outcomes(), (Outcomes{0, 0}));
+  const std::string others[] = {whole.substr(0, 5), whole.substr(0, whole.size() - 1), whole + "x",
+                                WireFrame{.kind = Kind::credit}.encode()};
+  for (const std::string& other : others) {
+    ScriptedPeer peer(kRings);
+    std::string buffer = "...";
+    peer.post(buffer, 1);
+    std::array<Line, 4> lines{};
+    uint32_t stamp = 0;
+    for (const std::string& content : {whole, whole, other, whole}) {
+      copy_bytes(lines.at(stamp).content.data(), bytes_in(content));
+      lines.at(stamp).header = (stamp + 1) | content.size() << 32;
+      ++stamp;
+    }
+    RecordRun run{{lines.data(), 1}, lines.end(), lines.end()};
+    peer.in_poll([&](TransportHost& host) { host.received_run(peer.path, run); });
+    EXPECT_EQ(run.next.stamp, 3);
+    EXPECT_EQ(peer.outcomes(), Outcomes{0});
 
-  std::string third = "...";
-  peer.post(third, 3);
-  EXPECT_EQ(first + second + third, "onetwosix");
+    std::string late = "...";
+    peer.post(late, 1);
+    EXPECT_EQ(buffer + late, "oneone");
+  }
 }
 
 TEST(Receiver, LetsThePathLandAPayloadInPlace) {

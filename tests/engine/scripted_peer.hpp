@@ -65,6 +65,7 @@ class ScriptedPath final : public Transport, public Channel {
     const Bytes body = bytes_at(payload, first >> 32);
     return sizeof head + body.size() <= room && write(bytes_of(head), body, {.awaited = awaited});
   }
+  bool prefers_eager(size_t /*size*/) noexcept override { return likes_eager; }
   void flush(Flush when) noexcept override { flushed_as = when; }
   size_t unsent() const noexcept override { return unsent_bytes; }
   void ask_for_acknowledgement() noexcept override { ++asked_for_acknowledgement; }
@@ -89,6 +90,7 @@ class ScriptedPath final : public Transport, public Channel {
   size_t unsent_bytes = 0;
   int asked_for_acknowledgement = 0;
   bool lacks_memory = false;
+  bool likes_eager = false;
   std::string written;
   WriteOptions options;  // of the last write
   Flush flushed_as = Flush::now;

@@ -176,5 +176,21 @@ TEST(Sender, AbortsTheChannelOnAReplyThatFitsNothing) {
   }
 }
 
+TEST(Sender, SendsALongMessageEagerIfThePathPrefersThatAndThereIsCredit) {
+  ScriptedPeer peer(kRings, {kMiB, 3 * kMiB / 2});
+  const std::string longest(kLongestFrame, 'x');
+  const std::string too_long = longest + 'x';
+  const auto goes_eager = [&](const std::string& message) {
+    EXPECT_EQ(peer.send(message, 1), 0);
+    return !(peer.next_frame().flags & Frame::kRts);
+  };
+  EXPECT_FALSE(goes_eager(longest));
+  peer.path.likes_eager = true;
+  EXPECT_FALSE(goes_eager(too_long));
+  EXPECT_TRUE(goes_eager(longest));
+  EXPECT_FALSE(goes_eager(longest));
+  EXPECT_EQ(peer.outcomes(), Outcomes{0});
+}
+
 }  // namespace
 }  // namespace netshm::test

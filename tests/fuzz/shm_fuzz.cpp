@@ -62,7 +62,7 @@ void scribble(Script& script, Layout& layout) {
       layout.slots[script.below(4)].state = (layout.slots[0].state ^ value) & ~kAtAPiece;
       break;
     case 5: store(&layout.pool[script.below(1024)], value); break;
-    case 6: layout.controls[0].large_ring = value; break;
+    case 6: layout.controls[0].may_move = value; break;
     default: layout.rings[0][script.below(32)].header ^= value << script.below(64);
   }
 }

@@ -17,13 +17,14 @@ TEST(ShmRing, DeliversEachRecordOnceEvenIfPayloadLooksLikeAHeader) {
     SCOPED_TRACE(seed);
     test::Dice dice(seed);
     RingReader reader(segment.layout(), 0);
-    RingWriter writer(segment.layout(), 0);
+    const LargeRingMapping large = segment.prepare_large_ring(0);
+    RingWriter writer(segment.layout(), 0, large.ring());
     const int offer_at = seed % 2 ? static_cast<int>(dice.below(1000)) : -1;
     bool moved = false;
     std::deque<std::vector<std::byte>> unread;
     const size_t short_ones = dice.pick({0, 90, 99});
     for (int step = 0; step < 3000; ++step) {
-      if (step == offer_at) reader.offer(segment.layout(), 5);
+      if (step == offer_at) reader.offer(large.ring());
       auto content = dice.bytes(dice.below((dice.percent(short_ones) ? 56 : writer.longest()) + 1));
       std::byte* room = writer.reserve(content.size());
       ASSERT_TRUE(room || !unread.empty()) << "an empty ring has no room";
@@ -60,25 +61,24 @@ TEST(ShmRing, NeitherEndBelievesTheImpossible) {
   const Segment segment;
   Layout& layout = segment.layout();
   RingReader reader(layout, 0);
-  RingWriter writer(layout, 0);
+  LargeRing large;
+  RingWriter writer(layout, 0, large);
   layout.rings[0][0].header = 1 | uint64_t{kSmallRingLines * kCacheLine} << 32;
   EXPECT_TRUE(reader.ready());
   EXPECT_FALSE(reader.peek()) << "a record beyond the ring";
+  RecordRun run = reader.run(1);
+  EXPECT_TRUE(run.peek());
+  EXPECT_FALSE(run.holds(kSmallRingLines * kCacheLine)) << "the same in a run";
   layout.controls[0].consumed = 1;
   EXPECT_FALSE(writer.refresh()) << "more consumed than written";
   EXPECT_FALSE(reader.follow()) << "a move that was not offered";
-  layout.controls[0].large_ring = kLargeRings + 1;
-  unsigned lines = 0;
-  for (layout.controls[0].consumed = 0; writer.reserve(0); ++lines) {
-    writer.publish(RecordType::bytes, 0);
-  }
-  EXPECT_EQ(lines, kSmallRingLines) << "a large ring that does not exist";
 }
 
 TEST(ShmRing, AWriterThatAskedForRoomIsWokenOnce) {
   const Segment segment;
   RingReader reader(segment.layout(), 0);
-  RingWriter writer(segment.layout(), 0);
+  LargeRing large;
+  RingWriter writer(segment.layout(), 0, large);
   EXPECT_FALSE(reader.hand_back());
   writer.ask_for_room();
   EXPECT_TRUE(reader.hand_back());

@@ -9,7 +9,8 @@ namespace {
 TEST(ChunkPool, TakesBackChunksThatWereReadHalfTheStampsAgo) {
   Segment segment;
   ChunkPool pool(segment);
-  RingWriter ring(segment.layout(), 0);
+  LargeRing large{};
+  RingWriter ring(segment.layout(), 0, large);
   ChunkPool::Borrower borrower{ring};
   const auto write_and_read = [&](size_t size) {
     ring.reserve(size);
@@ -17,12 +18,13 @@ TEST(ChunkPool, TakesBackChunksThatWereReadHalfTheStampsAgo) {
     segment.layout().controls[0].consumed.store(ring.head(), std::memory_order_release);
   };
   for (uint32_t i = 0; i < kChunks; ++i) {
-    ASSERT_TRUE(pool.take(borrower, kChunkSize));
+    ASSERT_TRUE(pool.find_room(borrower, kChunkSize));
+    pool.take(borrower, kChunkSize);
     write_and_read(sizeof(PoolRange));
   }
-  segment.layout().controls[0].large_ring = 1;
+  segment.layout().controls[0].may_move = 1;
   while (ring.head() < (1U << 31) + 1000) write_and_read(ring.longest());
-  EXPECT_TRUE(pool.take(borrower, kChunkSize));
+  EXPECT_TRUE(pool.find_room(borrower, kChunkSize));
 }
 
 }  // namespace

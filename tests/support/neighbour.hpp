@@ -35,9 +35,11 @@ class Neighbour : public NeighbourHardware, public Rig {
   }
 
   /// Takes what its sockets have. The transport passes over descriptors that are not its own.
-  void hear() {
+  void hear() { hear_as_far_as(*this); }
+  /// The same if many descriptors have been opened since its own.
+  void hear_as_far_as(const Neighbour& newest) {
     const Lock::Guard guard(ctx.lock());
-    for (int fd = 0; fd < transport.wait_fds().front() + 32; ++fd) transport.on_event(fd);
+    for (int fd = 0; fd < newest.transport.wait_fds().front() + 32; ++fd) transport.on_event(fd);
   }
   void progress() {
     hear();

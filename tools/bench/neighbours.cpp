@@ -11,7 +11,13 @@ Neighbours::Neighbours(const Rank& rank, const Domain& domain, Endpoint& measure
   const Contender& contender = rank.contender;
   if (count(contender) == 0 || rank.index >= kPair) return;
   measured_address_ = own_domain_.emplace(rank, Needs{}).insert(measured.address());
-  for (size_t i = 0; i < contender.crowd; ++i) introduce(domain, {});
+  // Enough for a provider to give each whatever it keeps for its busy peers.
+  constexpr int kMessagesOfEach = 1200;
+  for (size_t i = 0; i < contender.crowd; ++i) {
+    Endpoint& neighbour = introduce(domain, {});
+    for (int sent = 0; sent < kMessagesOfEach; ++sent)
+      neighbour.deliver_to(measured_, measured_address_);
+  }
   if (contender.busy_peer == Contender::Neighbour::kNone) return;
   const bool remote = contender.busy_peer == Contender::Neighbour::kRemote;
   busy_ = &introduce(domain, {.forbid_shared_memory = remote});
