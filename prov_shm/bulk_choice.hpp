@@ -33,12 +33,14 @@ class BulkChoice {
     choices_[class_of(size)].on_timed(true, bytes, time);
   }
   void on_single_copy(size_t size, size_t bytes, Duration time) {
-    if (covers(size)) choices_[class_of(size)].on_timed(false, bytes, time);
+    if (covers(size)) choices_[class_of(size)].on_timed(false, bytes, time + kRendezvous);
   }
 
  private:
-  // The pool's bytes are twice those of a single copy, but need no rendezvous.
-  static constexpr float kHandicap = 1.6F;
+  // Through the pool we write twice the bytes, and the reader ends a little after us.
+  static constexpr float kHandicap = 2.3F;
+  // What a single copy's three frames add, which the sender cannot time apart from a late receive.
+  static constexpr Duration kRendezvous = 1500ns;
 
   /// One for each power of two.
   static constexpr size_t class_of(size_t size) {

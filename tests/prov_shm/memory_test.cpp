@@ -107,8 +107,8 @@ TEST_F(ShmPool, GrowsForLongPayloadsToManyPeersButNotForShortOnes) {
 
 TEST_F(ShmPool, GrowsWithAStreamAndLeavesRoomBesideAPeerThatDoesNotRead) {
   Link& stream = add_link();
-  for (int i = 0; i < 1000; ++i) ASSERT_TRUE(write(stream, shm::kChunkSize, true));
   stream.control.may_move = 1;
+  for (int i = 0; i < 1000; ++i) ASSERT_TRUE(write(stream, shm::kChunkSize, true));
   size_t unread = 0;
   while (write(stream, shm::kChunkSize, false)) unread += shm::kChunkSize;
   EXPECT_EQ(unread, 2 * kMiB);
