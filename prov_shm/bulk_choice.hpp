@@ -23,6 +23,9 @@ class BulkChoice {
 
   /// Asked once for each payload.
   bool chooses_pool(size_t size) {
+    // In a stream of such long ones the two ways are close, and mixing them slows the single
+    // copies.
+    if (size > kLongestMixed && single_copies > 0) return false;
     TimedChoice& choice = choices_[class_of(size)];
     const bool pool = choice.chooses_second(kHandicap);
     choice.next();
@@ -36,9 +39,12 @@ class BulkChoice {
     if (covers(size)) choices_[class_of(size)].on_timed(false, bytes, time + kRendezvous);
   }
 
+  uint32_t single_copies = 0;  // that the peer has been offered, and has not finished
+
  private:
+  static constexpr size_t kLongestMixed = 256 * kKiB;
   // Through the pool we write twice the bytes, and the reader ends a little after us.
-  static constexpr float kHandicap = 2.3F;
+  static constexpr float kHandicap = 2.6F;
   // What a single copy's three frames add, which the sender cannot time apart from a late receive.
   static constexpr Duration kRendezvous = 1500ns;
 

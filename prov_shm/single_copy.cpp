@@ -134,6 +134,7 @@ size_t SingleCopy::expose(Channel& channel, SingleCopySource& source,
   free_.pop_front();
   exposure.link = &static_cast<Link&>(channel);
   exposure.source = &source;
+  ++exposure.link->bulk.single_copies;
   source.handle = static_cast<uint32_t>(&exposure - exposures_.data());
   layout_.slots[source.handle].state.store(
       std::bit_cast<uint64_t>(Claims{.generation = ++exposure.generation}),
@@ -151,7 +152,7 @@ void SingleCopy::withdraw(SingleCopySource& source) noexcept {
   Exposure& exposure = exposures_[source.handle];
   stop(layout_.slots[source.handle], exposure.generation);
   if (!source.source.on_host()) devices.note_lent(*exposure.link, source.source);
-  exposure.link = nullptr;
+  --std::exchange(exposure.link, nullptr)->bulk.single_copies;
   exposure.hook.unlink();
   free_.push_back(exposure);
 }

@@ -159,6 +159,7 @@ Channel* ShmTransport::connect(const ContextAddress& peer, const char*& why_not)
   if (Connection* incoming = call_from(peer)) return incoming;
   Connection& connection = add_connection();
   connection.dialed = peer;
+  connection.has_dialed = true;
   dial(connection, 0s);
   if (has_fallback_ && connection.state == Connection::State::ended) {
     why_not = connection.cause;
@@ -259,8 +260,23 @@ void ShmTransport::hear(Connection& connection, const ControlMessage& message,
   connection.windows = &connection.mapped;
   connection.state_hook.unlink();
   connection.note_sign_of_life();
+  find_twin(connection);
   rings_.open(connection);
   host_->opened(connection, handshake.peer_info());
+}
+
+void ShmTransport::find_twin(Connection& connection) {
+  for (const auto& [key, other] : connections_) {
+    if (other->state != Connection::State::open || other->twin ||
+        other->has_dialed == connection.has_dialed ||
+        other->handshake.peer_name() != connection.handshake.peer_name()) {
+      continue;
+    }
+    connection.twin = other.get();
+    other->twin = &connection;
+    connection.replies = other->replies = &(connection.has_dialed ? connection : *other).outbox;
+    return;
+  }
 }
 
 void ShmTransport::on_event(int fd) {
@@ -329,6 +345,11 @@ void ShmTransport::end(Connection& connection, int error, const char* cause) noe
   if (connection.state >= Connection::State::ended) return;
   connection.state = Connection::State::ended;
   connection.outbox.close();
+  for (Connection* each : {connection.twin, &connection}) {
+    if (!each) continue;
+    each->twin = nullptr;
+    each->replies = &each->outbox;
+  }
   connection.windows = nullptr;
   connection.mapped.clear();
   connection.error = error;

@@ -48,7 +48,9 @@ class ShmTransport final : public Transport {
 
     ShmTransport& owner;
     State state = State::dialing;
+    bool has_dialed = false;
     ContextAddress dialed;
+    Connection* twin = nullptr;  // another open one to the same peer: see Link::replies
     Handshake handshake;
     Patience silence{Clock::now()};     // since the peer's last sign of life, or the first dial
     std::optional<Duration> pinged_at;  // how long that silence was when we sent a ping
@@ -67,6 +69,7 @@ class ShmTransport final : public Transport {
   bool admit(Connection& connection);
   bool hear_next(Connection& connection);
   void hear(Connection& connection, const ControlMessage& message, const Descriptor& file);
+  void find_twin(Connection& connection);
   void end(Connection& connection, int error, const char* cause) noexcept;
   void report_end(Connection& connection);
   void destroy(Connection& connection);
