@@ -114,13 +114,13 @@ def pattern_summary:
      spread: [$ratios | quantile(0.25, 0.75)]};
 
 # $means has the bound of each MPI's geometric mean.
-def pattern_table($means):
+def pattern_table($own; $means):
   . as $turns | ($means | keys_unsorted) as $mpis
   | [map({name, size}) | distinct[] | . as {$name, $size}
      | .each = [$mpis[] as $mpi | $turns | map(select([.mpi, .name, .size] == [$mpi, $name, $size]))
                 | pattern_summary]] as $rows
   | [range($mpis | length) as $i | $rows | map(.each[$i].value | log) | add / length | exp] as $mean
-  | (["pattern"] + [$mpis[] | "µs under \(.)", "over its own TCP"] | header),
+  | (["pattern"] + [$mpis[] | "µs under \(.)", "over its own \($own)"] | header),
     ($rows[] | ["\(.name), \(.size | size_name)"] + [.each[] | (.time | figure), bold_if_slower] | line),
     (["geometric mean"] + [$mean[] | "", figure] | line),
     (range($mpis | length) as $i | $mpis[$i] as $mpi

@@ -115,32 +115,46 @@ section_programs() {
   rm -f "$out"/{fft,solver}-{mpich,openmpi5} "$out/job.log"
 }
 
-# pattern_turn MPI netshm|own: prints a line of JSON for each pattern.
+# pattern_turn MPI netshm|own HOSTS: prints a line of JSON for each pattern.
 pattern_turn() {
   local launch=("$build/bin/netshm" run --strict --)
-  own_tcp "$1" 2
+  (($3 > 1)) || launch=("$build/bin/netshm" run --strict --all --)
+  own_tcp "$1" "$3"
   [[ $2 == netshm ]] || launch=(env -u FI_PROVIDER_PATH "${OWN_TCP[@]}")
-  mpi_launcher "$1" 2 2
+  mpi_launcher "$1" "$3" 2
   mpi_start "${launch[@]}" "${MPI_LAUNCHER[@]}" -n 2 "$out/patterns-$1" 0.03 2>"$out/job.log" |
     jq -Rc --arg mpi "${MPI_NAMES[$1]}" --arg transport "$2" \
       'split(" ") | {$mpi, $transport, name: .[0], size: (.[1] | tonumber), time: (.[2] | tonumber)}' ||
     { cat "$out/job.log" >&2 && failed=1; }
 }
 
-section_patterns() {
-  local mpi round results=$out/patterns.json
-  heading "MPI's patterns"
-  place 2
+# measure_patterns HOSTS: into $results.
+measure_patterns() {
+  local mpi round
+  place "$1"
   for mpi in openmpi5 mpich; do
     mpi_compile $mpi -O2 -o "$out/patterns-$mpi" "$PROGRAMS/patterns.c"
     for ((round = 0; round < ${rounds:-$(full_or_brief 9 1)}; round++)); do
-      pattern_turn $mpi netshm
-      pattern_turn $mpi own
+      pattern_turn $mpi netshm "$1"
+      pattern_turn $mpi own "$1"
     done
   done >"$out/patterns.turns"
   unplace
   jq -s . "$out/patterns.turns" >"$results"
   rm "$out"/patterns-{openmpi5,mpich} "$out/patterns.turns" "$out/job.log"
   echo
-  markdown 'pattern_table({"Open MPI": 0.5, "MPICH": 0.7})'
+}
+
+section_patterns() {
+  local results=$out/patterns.json
+  heading "MPI's patterns"
+  measure_patterns 2
+  markdown 'pattern_table("TCP"; {"Open MPI": 0.5, "MPICH": 0.7})'
+}
+
+section_local_patterns() {
+  local results=$out/local-patterns.json
+  heading "MPI's patterns within a host"
+  measure_patterns 1
+  markdown 'pattern_table("shared memory"; {"Open MPI": 1, "MPICH": 1})'
 }

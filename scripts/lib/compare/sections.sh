@@ -2,8 +2,8 @@
 # What scripts/compare measures, and the targets. ACROSS puts the two ranks on two hosts.
 # shellcheck disable=SC2034,SC2153,SC2154 # shared with scripts/compare
 
-ALL_SECTIONS=(programs patterns on-node mapped busy crowd off-node protocols loss links sharing
-  rails encryption sweep rma sleeping threads incast scale collectives mpi halo)
+ALL_SECTIONS=(programs patterns local-patterns on-node mapped busy crowd off-node protocols loss
+  links sharing rails encryption sweep rma sleeping threads incast scale collectives mpi halo)
 NETSHM="net;shm,label=netshm"
 NET="net,label=netshm"
 UCX="ucx,label=UCX"
@@ -12,17 +12,38 @@ RXD="udp;ofi_rxd"
 declare -A MPI_NAMES=([mpich]=MPICH [openmpi5]="Open MPI" [openmpi4]="Open MPI 4.1")
 
 section_on_node() {
+  local pair=(--time 0.02 -p "$NETSHM" -p "$UCX")
   heading "Within a host"
-  measure_near_and_far on-node 45 --time 0.02 -p "$NETSHM" -p "$UCX" -p "$SHM" -p "builtin:lnx,label=lnx"
+  measure_near_and_far on-node 45 "${pair[@]}" -p "$SHM" -p "builtin:lnx,label=lnx"
   table "tagged messages"
-  near_and_far "8 B latency" "tagged latency@8" mean "at most 1 of UCX"
+  near_and_far "8 B latency" "tagged latency@8" mean "at most 0.95 of UCX"
   row "8 B latency, 99th percentile" "tagged latency@8" p99 "of UCX"
-  near_and_far "4 KiB latency" "tagged latency@4096" mean "at most 0.95 of UCX"
-  near_and_far "8 B rate" "tagged rate" rate "at least 1.5 of UCX"
-  near_and_far "1 MiB bandwidth" "tagged bandwidth" bandwidth "at least 1.9 of UCX"
-  measure_near_and_far on-node-more 45 --time 0.02 -t rate -p "$NETSHM,more" -p "$UCX" -p "$SHM,more" \
-    -p "builtin:lnx,label=lnx,more"
+  near_and_far "4 KiB latency" "tagged latency@4096" mean "at most 0.75 of UCX"
+  near_and_far "8 B rate" "tagged rate" rate "at least 1.7 of UCX"
+  near_and_far "1 MiB bandwidth" "tagged bandwidth" bandwidth "at least 1.8 of UCX"
+
+  measure_near_and_far on-node-streams 21 "${pair[@]}" -t bandwidth -s 64,256,4K,16K,64K
+  table "streams"
+  near_and_far "64 B rate" "tagged bandwidth@64" rate "at least 1.2 of UCX"
+  near_and_far "256 B rate" "tagged bandwidth@256" rate "at least 1.4 of UCX"
+  near_and_far "4 KiB bandwidth" "tagged bandwidth@4096" bandwidth "at least 1.3 of UCX"
+  near_and_far "16 KiB bandwidth" "tagged bandwidth@16384" bandwidth "at least 2 of UCX"
+  near_and_far "64 KiB bandwidth" "tagged bandwidth@65536" bandwidth "at least 1.2 of UCX"
+  measure_near_and_far on-node-more 45 --time 0.02 -t rate -p "$NETSHM,more" -p "$UCX"
   near_and_far "8 B rate with FI_MORE" "tagged rate" rate "at least 1.5 of UCX"
+
+  measure_near_and_far on-node-mpi 45 --time 0.02 -t latency,rate -s 8 -p "$NETSHM,mpi" -p "$UCX"
+  table "posted as an MPI does"
+  near_and_far "8 B latency" "tagged latency" mean "at most 0.95 of UCX"
+  near_and_far "8 B rate" "tagged rate" rate "at least 1.7 of UCX"
+
+  measure_near_and_far on-node-touched 21 --time 0.02 -t latency,exchange -s 64K,1M \
+    -p "$NETSHM,touch" -p "$UCX,touch"
+  table "payloads that are written and read"
+  near_and_far "64 KiB latency" "tagged latency@65536" mean "at most 0.5 of UCX"
+  near_and_far "64 KiB exchange" "tagged exchange@65536" mean "at most 0.55 of UCX"
+  near_and_far "1 MiB latency" "tagged latency@1048576" mean "at most 0.6 of UCX"
+  near_and_far "1 MiB exchange" "tagged exchange@1048576" mean "at most 1 of UCX"
   results=$out/on-node.json markdown handoff_line
 }
 
@@ -54,13 +75,18 @@ section_busy() {
 }
 
 section_crowd() {
-  local contenders=(--time 0.02 -p "net;shm,crowd=64,label=the 65th" -p "net;shm,label=the first")
+  local contenders=(--time 0.02 -p "net;shm,mpi,crowd=256,label=the 257th"
+    -p "net;shm,mpi,label=the first")
   heading "Many neighbours"
-  measure_near_and_far crowd-rate 90 "${contenders[@]}" -t rate
+  measure_near_and_far crowd 45 "${contenders[@]}" -t rate -s 8,256
   table "to a local peer that is"
-  near_and_far "8 B rate" "tagged rate" rate "at least 0.9 of the first"
-  measure_near_and_far crowd-bandwidth 90 "${contenders[@]}" -t bandwidth -s 256
-  near_and_far "256 B bandwidth" "tagged bandwidth" bandwidth "at least 0.9 of the first"
+  near_and_far "8 B rate" "tagged rate@8" rate "at least 0.87 of the first"
+  near_and_far "256 B rate" "tagged rate@256" rate "at least 0.87 of the first"
+  measure_near_and_far crowd-busy 45 --time 0.02 -t latency,rate -s 8 \
+    -p "net;shm,mpi,busy=local,label=two senders" -p "net;shm,mpi,label=one"
+  table "beside another sender"
+  near_and_far "8 B latency" "tagged latency" mean "at most 1.15 of one"
+  near_and_far "8 B rate" "tagged rate" rate "at least 0.87 of one"
 }
 
 set_mtu() { host_mtu host1 "$1" && host_mtu host2 "$1"; }
@@ -213,9 +239,12 @@ section_sleeping() {
   heading "Blocking in fi_cq_sread"
   measure sleeping 15 -t sleeping -p "$NETSHM" -p "net,label=netshm over loopback" -p tcp
   table "within a host"
-  row "8 B latency" "tagged sleeping" median "at most 1 of tcp"
+  row "8 B latency" "tagged sleeping" median "at most 0.1 of tcp"
   row "8 B latency, 99th percentile" "tagged sleeping" p99 "of tcp"
   row "use of a core" "tagged sleeping" cpu
+  cores=${cores%,*},${cores%,*} measure sleeping-one-core 15 -t sleeping -p "$NETSHM" \
+    -p "net,label=netshm over loopback" -p tcp
+  row "8 B latency, both ranks on one core" "tagged sleeping" mean "of tcp"
 }
 
 section_threads() {
