@@ -7,6 +7,8 @@ constexpr int64_t kFirstWindow = 64 * kKiB;
 constexpr int64_t kLargestWindow = 256 * kMiB;
 // A new peer gets at most 1/64 of the free credit, and a busy peer half of it.
 constexpr int64_t kFirstShare = 64;
+// Unexpected messages that take this share of their limit count as a backlog.
+constexpr int64_t kBacklogShare = 16;
 constexpr int64_t kMostDebt = 4 * kMiB;
 
 Credit at_least_zero(Credit credit) {
@@ -18,6 +20,23 @@ Credit at_least_zero(Credit credit) {
 bool CreditPool::must_withhold(const Account& account) const {
   return held_.count() >= limits::kUnexpected || account.responder_.debt() > kMostDebt ||
          completions_.rx_crowded();
+}
+
+/// Only half of the byte limit is granted. The rest is for the payloads of peers without credit.
+Credit CreditPool::capacity() const {
+  return {kHeaderCost * (int64_t{limits::kUnexpected} - int64_t(held_.count())),
+          std::min(byte_limit_ / 2, unheld())};
+}
+
+int64_t CreditPool::bulk_credit_for(const Account& account) const {
+  const auto wanted = static_cast<int64_t>(account.responder_.writer.channel.bulk_window);
+  if (wanted == 0 || int64_t(held_.bytes()) >= byte_limit_ / kBacklogShare) return 0;
+  const int64_t spare = capacity().bytes / 2 - reserved_.bytes + account.reserved_.bytes;
+  return std::clamp<int64_t>(spare / 2, 0, wanted);
+}
+
+void CreditPool::on_single_copy(Account& account) {
+  if (bulk_credit_for(account) > account.unspent().bytes) review(account, Occasion::spending);
 }
 
 /// Records that the peer has `unspent` credit, out of this window.
@@ -39,18 +58,16 @@ void CreditPool::review(Account& account, Occasion occasion) {
     return channel.abort(FI_EIO, "it broke the protocol: requests without credit");
   }
 
-  // Only half of the byte limit is granted. The rest is for the payloads of peers without credit.
-  const Credit capacity{kHeaderCost * (int64_t{limits::kUnexpected} - int64_t(held_.count())),
-                        std::min(byte_limit_ / 2, unheld())};
+  const Credit capacity = this->capacity();
   const Credit free = capacity - reserved_ + account.reserved_;
   const auto path_window = static_cast<int64_t>(channel.credit_window);
-  account.path_window_ = channel.credit_window;
   const int64_t wanted =
       busy ? std::clamp(path_window, kFirstWindow, kLargestWindow) : kFirstWindow;
   const int64_t share = busy ? 2 : kFirstShare;
   const bool withhold = must_withhold(account);
-  const Credit window{withhold ? 0 : std::clamp(free.requests / share, kLeastRequestWindow, wanted),
-                      std::clamp<int64_t>(free.bytes / share, 0, wanted)};
+  const Credit window{
+      withhold ? 0 : std::clamp(free.requests / share, kLeastRequestWindow, wanted),
+      std::clamp<int64_t>(free.bytes / share, 0, wanted) + bulk_credit_for(account)};
 
   const Credit grant =
       at_least_zero({withhold ? 0 : window.requests - left.requests, window.bytes - left.bytes});

@@ -12,6 +12,9 @@ namespace netshm {
 /// message blocks a later one. Each peer's window is a share of what is free, and is filled up when
 /// half of it is spent. When idle peers hold so much that a busy one goes short, it is recalled.
 ///
+/// A path may ask for a `bulk_window` on top. That is only for speed, so it comes out of the first
+/// half of the capacity, and not while unexpected messages pile up.
+///
 /// Request credit is withheld only at the limit on unexpected messages, when the application reads
 /// no completions, or when the peer takes no responses. The sender's calls then get -FI_EAGAIN.
 class CreditPool {
@@ -29,7 +32,6 @@ class CreditPool {
     Credit half_;        // of the window
     Credit reserved_;    // what was unspent at the last review
     int64_t overdraft_ = 0;
-    size_t path_window_ = 0;  // what the channel asked for at the last review
     Responder& responder_;
     Hook idle_hook_;
     Hook withheld_hook_;
@@ -52,12 +54,8 @@ class CreditPool {
   }
   /// The peer lacked the credit for an eager message, and waits for a credit frame.
   void on_shortage(Account& account) { review(account, Occasion::shortage); }
-  /// A message has come by single copy. That spends no byte credit, so it would be long until a
-  /// review, although the path may now want a window in which such messages can go eager.
-  void on_single_copy(Account& account) {
-    if (account.path_window_ != account.responder_.writer.channel.credit_window)
-      review(account, Occasion::spending);
-  }
+  /// A message has come by single copy, perhaps for lack of the credit to send it eager.
+  void on_single_copy(Account& account);
   void on_refund(Account& account, Credit refund);
 
   /// Whether a payload may be held that no credit has paid for.
@@ -71,6 +69,8 @@ class CreditPool {
   enum class Occasion { opening, spending, shortage };
 
   int64_t unheld() const { return byte_limit_ - static_cast<int64_t>(held_.bytes()); }
+  Credit capacity() const;
+  int64_t bulk_credit_for(const Account& account) const;
   bool must_withhold(const Account& account) const;
   void reserve(Account& account, Credit unspent, Credit window);
   void review(Account& account, Occasion occasion);

@@ -43,7 +43,7 @@ bool EarlySends::complete(bool patient) {
   bool any = false;
   while (!sends_.empty() && writer.is_open()) {
     Outbound& op = sends_.front();
-    if (op.request.size > channel.eager_limit) {  // a rendezvous waits for its receive
+    if (op.request.size > channel.eager_limit) {  // it may have to wait for its receive
       sends_.pop_front();
       continue;
     }

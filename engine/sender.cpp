@@ -214,11 +214,13 @@ Sender::Protocol Sender::protocol_for(const Outbound& op) const {
   return credit_.expects_credit_for(size) ? Protocol::wait : Protocol::buffered_rendezvous;
 }
 
-/// For a payload above the eager limit. It never waits for credit, since a rendezvous needs none.
+/// For a payload above the eager limit. It leaves the credit that shorter messages need, and never
+/// waits for more, since a rendezvous needs none.
 bool Sender::is_better_eager(const Outbound& op) const {
   const size_t size = op.source.size();
+  const Credit kept{.bytes = static_cast<int64_t>(channel_.credit_window)};
   return size <= kLongestFrame && op.source.on_host() &&
-         (!is_matched(op.frame.kind) || credit_.covers(message_cost(size))) &&
+         (!is_matched(op.frame.kind) || credit_.covers(message_cost(size) + kept)) &&
          channel_.prefers_eager(size);
 }
 

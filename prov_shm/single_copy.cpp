@@ -174,7 +174,7 @@ bool SingleCopy::pull(SingleCopySink& sink) noexcept {
       !link.process.readable()) {
     return false;
   }
-  if (BulkChoice::covers(sink.expected)) link.credit_window = kWindowForBulk;
+  if (BulkChoice::covers(sink.expected)) link.bulk_window = kWindowForBulk;
   const size_t pieces = piece_count(sink.expected);
   const auto open = [pieces](Claims& claims) {
     claims.back = pieces;

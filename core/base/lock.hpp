@@ -67,7 +67,9 @@ class Lock {
   [[gnu::always_inline]] bool try_work(Work&& work) {
     if (!slots_[0].try_enter()) [[unlikely]]
       return false;
+    note_holder(__builtin_thread_pointer());
     const bool done = work();
+    note_holder(nullptr);
     turns_.note_work();
     slots_[0].leave();
     return done;

@@ -167,5 +167,34 @@ TEST(Burst, OfLongMessagesAndAccessesArrivesWhole) {
   }
 }
 
+TEST(Burst, OfLongMessagesThatNobodyReceivesYetLeavesRoomForAShortOne) {
+  if (!target().composite() && target().provider != kShmOnly)
+    GTEST_SKIP() << "these are long only in shared memory";
+  constexpr size_t kLong = 1500;
+  constexpr uint64_t kShortTag = 1;
+  run_pair({}, [](Node& node) {
+    const Bytes message = pattern(1, 30'000);
+    Bytes room(message.size());
+    const auto pass = [&] {
+      node.first() ? node.post_send(node.other, message) : node.post_receive(room);
+    };
+    // From these a provider may learn to send such messages eagerly.
+    for (int i = 0; i < 200; ++i) {
+      pass();
+      node.cq.drain(1);
+    }
+    node.rank.barrier();
+    if (node.first()) {
+      for (size_t i = 0; i < kLong; ++i) pass();
+      node.send(node.other, pattern(2, 16'000), kShortTag);
+    } else {
+      EXPECT_TRUE(holds_pattern(node.receive(16'000, kShortTag), 2));
+      EXPECT_LE(node.stats().unexpected_bytes, size_t{16} << 20);
+      for (size_t i = 0; i < kLong; ++i) pass();
+    }
+    node.cq.drain(kLong);
+  });
+}
+
 }  // namespace
 }  // namespace fabtest

@@ -77,8 +77,9 @@ int pooled_of_1000(BulkChoice& choice, size_t size, Duration pool, std::optional
     // As in a stream, single copies are timed only after a whole window has been chosen for.
     int pooled = 0;
     for (int i = 0; i < 50; ++i) {
-      if (!choice.chooses_pool(size)) continue;
-      choice.on_pooled(size, size, pool);
+      if (!choice.chooses_pool(size, Time{})) continue;
+      choice.on_written(1, Time{});
+      choice.on_written(size - 1, Time{} + pool);
       ++pooled;
     }
     for (int i = pooled; single && i < 50; ++i) choice.on_single_copy(size, size / 2, *single);
@@ -98,6 +99,12 @@ TEST(ShmBulkChoice, ChoosesForEachSizeAndChangesWithThePayloads) {
 TEST(ShmBulkChoice, ASenderThatLeavesTheCopyToItsPeerKeepsDoingSo) {
   BulkChoice choice;
   EXPECT_LT(pooled_of_1000(choice, 256 * kKiB, 5us, std::nullopt), 20);
+}
+
+TEST(ShmBulkChoice, ASenderWhosePayloadsWaitWhileItComputesReturnsToTheSingleCopy) {
+  BulkChoice choice;
+  EXPECT_GT(pooled_of_1000(choice, 256 * kKiB, 5us, 20us), 980);
+  EXPECT_LT(pooled_of_1000(choice, 256 * kKiB, 2ms, std::nullopt), 20);
 }
 
 }  // namespace

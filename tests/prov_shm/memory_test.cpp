@@ -42,6 +42,8 @@ TEST(ShmMemory, EveryBusyWriterGetsALargeRing) {
   }
 }
 
+using Traffic = shm::ChunkPool::Traffic;
+
 class ShmPool : public testing::Test {
  protected:
   struct Link {
@@ -55,8 +57,8 @@ class ShmPool : public testing::Test {
   };
 
   Link& add_link() { return links_.emplace_back(segment_.layout(), links_.size()); }
-  bool write(Link& link, uint32_t size, bool is_read) {
-    if (!link.ring.reserve(0) || !pool_.find_room(link.borrower, size)) return false;
+  bool write(Link& link, uint32_t size, bool is_read, Traffic traffic = Traffic::stream) {
+    if (!link.ring.reserve(0) || !pool_.find_room(link.borrower, size, traffic)) return false;
     pool_.take(link.borrower, size);
     link.ring.publish(shm::RecordType::pooled, 0);
     if (is_read) link.control.consumed = link.ring.head();
@@ -84,25 +86,27 @@ class ShmPool : public testing::Test {
   std::list<Link> links_;
 };
 
-TEST_F(ShmPool, StaysSmallForManyQuietPeers) {
+TEST_F(ShmPool, StaysSmallForManyQuietPeersAndForAPingPong) {
   for (int peer = 0; peer < 256; ++peer) {
     Link& link = add_link();
     for (int i = 0; i < 4; ++i) ASSERT_TRUE(write(link, 4 * kKiB, true));
     // As for the lone piece that may come next, and never does.
-    ASSERT_TRUE(pool_.find_room(link.borrower, shm::kChunkSize));
+    ASSERT_TRUE(pool_.find_room(link.borrower, shm::kChunkSize, Traffic::lone));
   }
+  Link& talker = add_link();
+  for (int i = 0; i < 10'000; ++i) ASSERT_TRUE(write(talker, 12 * kKiB, true, Traffic::lone));
   EXPECT_LE(pool_bytes(), 640 * kKiB);
 }
 
 TEST_F(ShmPool, GrowsForLongPayloadsToManyPeersButNotForShortOnes) {
-  const auto peers_served = [&](uint32_t size) {
+  const auto peers_served = [&](Traffic traffic) {
     size_t count = 0;
-    while (write(add_link(), size, false)) ++count;
+    while (write(add_link(), 8 * kKiB, false, traffic)) ++count;
     return count;
   };
-  const size_t at_first = peers_served(4 * kKiB);
+  const size_t at_first = peers_served(Traffic::stream);
   EXPECT_EQ(at_first * shm::kChunkSize, 640 * kKiB);
-  EXPECT_EQ(at_first + peers_served(16 * kKiB), shm::kChunks);
+  EXPECT_EQ(at_first + peers_served(Traffic::bulk), shm::kChunks);
 }
 
 TEST_F(ShmPool, GrowsWithAStreamAndLeavesRoomBesideAPeerThatDoesNotRead) {

@@ -18,13 +18,13 @@ TEST(ChunkPool, TakesBackChunksThatWereReadHalfTheStampsAgo) {
     segment.layout().controls[0].consumed.store(ring.head(), std::memory_order_release);
   };
   for (uint32_t i = 0; i < kChunks; ++i) {
-    ASSERT_TRUE(pool.find_room(borrower, kChunkSize));
+    ASSERT_TRUE(pool.find_room(borrower, kChunkSize, ChunkPool::Traffic::stream));
     pool.take(borrower, kChunkSize);
     write_and_read(sizeof(PoolRange));
   }
   segment.layout().controls[0].may_move = 1;
   while (ring.head() < (1U << 31) + 1000) write_and_read(ring.longest());
-  EXPECT_TRUE(pool.find_room(borrower, kChunkSize));
+  EXPECT_TRUE(pool.find_room(borrower, kChunkSize, ChunkPool::Traffic::stream));
 }
 
 }  // namespace
