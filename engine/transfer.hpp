@@ -8,7 +8,7 @@ namespace netshm {
 
 class Outstanding;
 class Receiver;
-struct Receive;
+class Receive;
 struct Unexpected;
 
 /// The remote memory that an operation names.
