@@ -92,14 +92,15 @@ class CompletionBuffer {
 
   /// Moves entries, up to the first error. Returns how many, or -FI_EAGAIN or -FI_EAVAIL.
   ssize_t take(void* out, size_t count, fi_addr_t* sources, size_t stride);
-  /// The same where it holds just one entry, a success, as after an operation that completes at
-  /// once. Returns false, having done nothing, in any other case.
+  /// The same for one success, if no more is asked for or there, as after an operation that
+  /// completes at once. Returns false, having done nothing, in any other case.
   [[gnu::always_inline]] bool take_single(Reading reading) {
     const Lock::Guard guard(lock_);
-    if (entries_.size() != 1 || entries_.front().failed) return false;
+    const size_t size = entries_.size();
+    if (std::min(size, reading.room) != 1 || entries_.front().failed) return false;
     reading.add(entries_.front());
-    entries_.clear();
-    size_.store(0, std::memory_order_relaxed);
+    size == 1 ? entries_.clear() : entries_.pop();
+    size_.store(size - 1, std::memory_order_relaxed);
     return true;
   }
   /// Returns false unless the first entry is an error.
