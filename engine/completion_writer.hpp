@@ -70,8 +70,9 @@ class CompletionWriter {
   }
 
   /// Writes to the receive queue, which must exist.
-  [[gnu::always_inline]] void write_arrival(Completion entry, const Peer& sender) const {
-    entry.source = sender.names.source;
+  [[gnu::always_inline]] void write_arrival(const Completion& arrival, const Peer& sender) const {
+    // Field by field: a copy of the whole would wait for the stores that have just filled it in.
+    const Completion entry{arrival.context, arrival.flags, arrival.size, arrival.buffer, arrival.data, arrival.tag, sender.names.source};
     if (source_errors && sender.stranger()) [[unlikely]]
       return write_source_error(entry, sender);
     write(*rx.queue, entry);

@@ -64,7 +64,8 @@ CompletionQueue::CompletionQueue(Object& domain, DueWork& triggers, uint32_t api
   const uint32_t reads = reads_without_progress_.load(std::memory_order_relaxed) + 1;
   const bool drives = count == 0 || !out || reads > kMostReadsWithoutProgress;
   reads_without_progress_.store(drives ? 0 : reads, std::memory_order_relaxed);
-  if (!drives && buffer_.take_single({&buffer_, static_cast<std::byte*>(out), stride_, count, sources}))
+  if (!drives &&
+      buffer_.take_single({&buffer_, static_cast<std::byte*>(out), stride_, count, sources}))
     return 1;
   return take_waiting(out, count, sources, drives);
 }
