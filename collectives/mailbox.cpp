@@ -85,8 +85,11 @@ void Mailbox::receive(Rank from, const Envelope& share, MutableBytes room,
     fail(FI_EINVAL, "member {} has been removed from the address vector", from);
   }
   const iovec whole{room.data(), room.size()};
-  ctx_.receives().post(Kind::collective, {source, share.tag(), 0}, completion,
-                       IoList({&whole, 1}, places));
+  const auto post = [&](const auto& buffers) {
+    ctx_.receives().post(Kind::collective, {source, share.tag(), 0}, completion, buffers);
+  };
+  places.on_host() && places.region == RegionId::none ? post(whole)
+                                                      : post(IoList({&whole, 1}, places));
 }
 
 Failure Mailbox::failure_of(Rank rank, int error, std::string_view cause) const noexcept {

@@ -72,7 +72,8 @@ class CompletionWriter {
   /// Writes to the receive queue, which must exist.
   [[gnu::always_inline]] void write_arrival(const Completion& arrival, const Peer& sender) const {
     // Field by field: a copy of the whole would wait for the stores that have just filled it in.
-    const Completion entry{arrival.context, arrival.flags, arrival.size, arrival.buffer, arrival.data, arrival.tag, sender.names.source};
+    const Completion entry{arrival.context, arrival.flags, arrival.size,       arrival.buffer,
+                           arrival.data,    arrival.tag,   sender.names.source};
     if (source_errors && sender.stranger()) [[unlikely]]
       return write_source_error(entry, sender);
     write(*rx.queue, entry);

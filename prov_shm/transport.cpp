@@ -266,16 +266,21 @@ void ShmTransport::hear(Connection& connection, const ControlMessage& message,
 }
 
 void ShmTransport::find_twin(Connection& connection) {
-  for (const auto& [key, other] : connections_) {
-    if (other->state != Connection::State::open || other->twin ||
-        other->has_dialed == connection.has_dialed ||
-        other->handshake.peer_name() != connection.handshake.peer_name()) {
-      continue;
-    }
-    connection.twin = other.get();
-    other->twin = &connection;
-    connection.replies = other->replies = &(connection.has_dialed ? connection : *other).outbox;
-    return;
+  Connection* other = nullptr;
+  succeeds([&] { other = std::exchange(by_name_[connection.handshake.peer_name()], &connection); });
+  if (!other || other->twin || other->has_dialed == connection.has_dialed) return;
+  connection.twin = other;
+  other->twin = &connection;
+  connection.replies = other->replies = &(connection.has_dialed ? connection : *other).outbox;
+}
+
+void ShmTransport::forget_twin(Connection& connection) {
+  const auto newest = by_name_.find(connection.handshake.peer_name());
+  if (newest != by_name_.end() && newest->second == &connection) by_name_.erase(newest);
+  for (Connection* each : {connection.twin, &connection}) {
+    if (!each) continue;
+    each->twin = nullptr;
+    each->replies = &each->outbox;
   }
 }
 
@@ -345,11 +350,7 @@ void ShmTransport::end(Connection& connection, int error, const char* cause) noe
   if (connection.state >= Connection::State::ended) return;
   connection.state = Connection::State::ended;
   connection.outbox.close();
-  for (Connection* each : {connection.twin, &connection}) {
-    if (!each) continue;
-    each->twin = nullptr;
-    each->replies = &each->outbox;
-  }
+  forget_twin(connection);
   connection.windows = nullptr;
   connection.mapped.clear();
   connection.error = error;

@@ -70,6 +70,7 @@ class ShmTransport final : public Transport {
   bool hear_next(Connection& connection);
   void hear(Connection& connection, const ControlMessage& message, const Descriptor& file);
   void find_twin(Connection& connection);
+  void forget_twin(Connection& connection);
   void end(Connection& connection, int error, const char* cause) noexcept;
   void report_end(Connection& connection);
   void destroy(Connection& connection);
@@ -86,6 +87,8 @@ class ShmTransport final : public Transport {
   Descriptor listener_;
   bool listening_ = false;
   List<Connection, &Connection::state_hook> opening_, ended_;
+  std::unordered_map<ContextAddress, Connection*, ContextAddress::Hash>
+      by_name_;  // the newest open
   std::unordered_map<int, Connection*> by_socket_;
   std::unordered_map<const Connection*, std::unique_ptr<Connection>> connections_;
 };

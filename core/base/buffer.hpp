@@ -55,6 +55,7 @@ class BufferPool {
 
  private:
   friend class Buffer;
+  bool evict_for(size_t room) noexcept;
   void give_back(MutableBytes bytes) noexcept;
 
   // A list of idle blocks for each log2 of the footprint. A block starts with the next's address.
