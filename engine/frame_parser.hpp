@@ -69,9 +69,8 @@ class FrameParser {
     const bool rts = frame.flags & Frame::kRts;
     const bool one_sided = is_request(frame.kind) && !is_matched(frame.kind);
     const bool may_be_rts = frame.kind <= Kind::write || frame.kind == Kind::response;
-    const bool may_carry = may_be_rts || frame.kind == Kind::atomic || frame.kind == Kind::data;
-    const bool may_start = frame.descriptor == 0;
-    const size_t longest = rts ? (may_start ? kLongestFrame : 0) : (may_carry ? kLongestFrame : 0);
+    size_t longest = frame.kind == Kind::atomic || frame.kind == Kind::data ? kLongestPayload : 0;
+    if (may_be_rts && frame.descriptor == 0) longest = kLongestFrame;
     if (frame.kind > Kind::refund || frame.regions > (one_sided ? limits::kIovecs : 0) ||
         frame.descriptor > (rts ? kLongestDescriptor : 0) || (rts && !may_be_rts) ||
         frame.length > longest || (!has_id && (rts || one_sided || frame.kind == Kind::cts)) ||
