@@ -76,12 +76,13 @@ class Context final : ProgressHandler::Work, AddressVector::Observer, RegionTabl
                                            const CompletionContext& completion) {
     const Lock::Guard guard(lock(), Lock::kForWork);
     Session* route = known_route(peer);
-    const InlineRma access =
-        K == Kind::write
-            ? InlineRma{K, Frame::kInline, 0, uint32_t(range.len), range.key, range.addr}
-            : InlineRma{
-                  K,         Frame::kInline | Frame::kFetches, uint16_t(range.len), 0, range.key,
-                  range.addr};
+    constexpr bool kReads = K == Kind::read;
+    const InlineRma access{.kind = K,
+                           .flags = Frame::kInline | (kReads ? Frame::kFetches : 0),
+                           .detail = static_cast<uint16_t>(kReads ? range.len : 0),
+                           .length = static_cast<uint32_t>(kReads ? 0 : range.len),
+                           .key = range.key,
+                           .address = range.addr};
     if (!route || completions_.tx_crowded() ||
         !route->sender.access_now(access, buffer, buffer, completion)) [[unlikely]] {
       return false;

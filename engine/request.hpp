@@ -7,9 +7,9 @@ namespace netshm {
 /// An operation flag of our own: success writes no completion, as for fi_inject.
 constexpr uint64_t kSilent = 1ULL << 60;
 
-/// The fast path of arrivals is compiled in two forms. A loop that calls no function keeps its
-/// state in registers, and takes half the time. So that form goes first, and declines each message
-/// that would need a call.
+/// The fast path of arrivals is compiled in two forms. A loop that calls no function keeps more of
+/// its state in registers. So that form goes first, and declines each message that would need a
+/// call.
 enum class Calls : bool { none, allowed };
 
 /// Takes the place of the endpoint's counters, and without FI_COMPLETION of its queue too.

@@ -99,8 +99,7 @@ struct EntryPoint {
 };
 
 /// The same, but `Shortcut` is tried first, and the call returns 0 if that says that it is done. If
-/// it calls nothing, the C function saves no registers, which can be a third of a short call's
-/// time.
+/// it calls nothing, the C function needs no stack frame and saves fewer registers.
 template <class Class, auto Shortcut, auto Function>
 struct ShortcutEntryPoint {
   template <class Result, class Handle, class... Args>
