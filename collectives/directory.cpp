@@ -84,7 +84,7 @@ void Directory::review_held() {
 }
 
 void Directory::on_keepalive() {
-  if (open_.empty()) return;
+  if (busy_.empty()) return;
   keepalive_due_ = true;
   ctx_.defer(*this);
 }
@@ -96,7 +96,10 @@ void Directory::run() {
     if (peer && !peer->sessions.empty()) send_notice(ctx_, *peer, each.notice);
   }
   if (!std::exchange(keepalive_due_, false)) return;
-  for (const auto& [id, group] : open_) group->on_keepalive();
+  for (auto next = busy_.begin(); next != busy_.end();) {
+    Entry& group = *next++;
+    if (!group.on_keepalive()) group.busy_hook.unlink();
+  }
 }
 
 }  // namespace netshm::collectives

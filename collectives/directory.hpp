@@ -28,7 +28,10 @@ class Directory final : CollectiveScreen, Task {
     /// The error for which this member will send the inquirer no more for that operation, or 0.
     virtual int on_inquiry(const Envelope& inquiry, const Peer& sender) = 0;
     virtual void on_failure(const Envelope& notice, const Peer& sender) = 0;
-    virtual void on_keepalive() = 0;
+    /// Only after note_busy(), and for as long as it returns true.
+    virtual bool on_keepalive() = 0;
+
+    Hook busy_hook;
 
    protected:
     ~Entry() = default;
@@ -52,6 +55,10 @@ class Directory final : CollectiveScreen, Task {
   /// A member often closes a group because an operation has failed. Members that inquire about that
   /// operation later must get its error, and not FI_ECANCELED, so `last` is remembered.
   void remove(uint64_t id, std::optional<LoneFailure> last) noexcept;
+  /// The group has started an operation.
+  void note_busy(Entry& group) {
+    if (!group.busy_hook.is_linked()) busy_.push_back(group);
+  }
   bool is_open(uint64_t id) const { return open_.contains(id); }
   /// Has the next poll drop the unexpected shares whose operation has failed or ended.
   void review_held();
@@ -79,6 +86,7 @@ class Directory final : CollectiveScreen, Task {
   Context& ctx_;
   std::map<uint64_t, uint64_t> made_;  // how many groups of each series
   std::unordered_map<uint64_t, Entry*> open_;
+  List<Entry, &Entry::busy_hook> busy_;
   std::unordered_map<uint64_t, LoneFailure> last_failures_;  // of each series' last closed group
   std::vector<Answer> answers_;
   bool review_due_ = false;

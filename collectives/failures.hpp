@@ -7,7 +7,7 @@
 
 namespace netshm::collectives {
 
-constexpr size_t kMostOperations = 1024;  // under way in one group
+constexpr size_t kMostOperations = 16384;  // under way in one group
 
 /// Whether this error means that a member has left or is out of reach, so that no later operation
 /// can succeed. Any other ends one operation alone.

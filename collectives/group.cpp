@@ -9,21 +9,27 @@ Group::Group(EndpointHandle& endpoint, Membership membership, void* context)
       endpoint_(endpoint),
       hub_(Hub::of(endpoint)),
       self_(membership.self),
+      set_address_(membership.set_address),
       labels_(std::move(membership.labels)),
       layout_(labels_),
       mailbox_(hub_.ctx, hub_.directory.next_id(membership.series), std::move(membership.members)) {
   fi_addr = new_collective_address();
-  hub_.groups.reserve(hub_.groups.size() + 2);  // so that nothing throws after the next line
+  // The entries are made apart, so that nothing throws once the directory knows us.
+  decltype(hub_.groups) entries{{fi_addr, this}};
+  if (set_address_ != FI_ADDR_NOTAVAIL) entries.emplace(set_address_, this);
+  if (hub_.groups.size() + entries.size() >= hub_.groups.bucket_count())
+    hub_.groups.reserve(2 * (hub_.groups.size() + entries.size()));
   hub_.directory.add(mailbox_.id(), *this);
-  hub_.groups[fi_addr] = this;
-  if (membership.set_address != FI_ADDR_NOTAVAIL) hub_.groups[membership.set_address] = this;
+  hub_.groups.erase(set_address_);
+  hub_.groups.merge(entries);
 }
 
 Group::~Group() {
   hub_.directory.remove(mailbox_.id(), failures_.last_lone());
   hub_.directory.review_held();
-  for (auto entry = hub_.groups.begin(); entry != hub_.groups.end();) {
-    entry = entry->second == this ? hub_.groups.erase(entry) : entry + 1;
+  for (const fi_addr_t address : {fi_addr, set_address_}) {
+    const auto entry = hub_.groups.find(address);
+    if (entry != hub_.groups.end() && entry->second == this) hub_.groups.erase(entry);
   }
 }
 
@@ -76,6 +82,7 @@ void Group::require_usable() const {
 
 int Group::start(const Arguments& call, void* context) {
   const bool full = spare_.empty() && operations_.size() >= kMostOperations;
+  if (full) full_warning_.warn("the limit on a group's operations is reached: {}", kMostOperations);
   if (full || mailbox_.ctx().refuses_for_crowding()) return -FI_EAGAIN;
   launch(call, context);
   return 0;
@@ -88,6 +95,7 @@ void Group::launch(const Arguments& call, void* context) {
   operation.prepare(call, layout_, next_number_, context);
   spare_.pop_front();
   running_.push_back(operation);
+  hub_.directory.note_busy(*this);
   if (const auto verdict = failures_.verdict_on(next_number_++)) operation.fail_as_told(*verdict);
   operation.run();
 }
@@ -137,15 +145,19 @@ int Group::verdict_on(const Envelope& envelope) const {
 int Group::on_inquiry(const Envelope& inquiry, const Peer& sender) {
   if (const std::optional<Rank> from = mailbox_.rank_of(sender.names.index)) {
     if (const int error = mailbox_.loss_to(*from)) return error;
-    const auto found =
-        std::ranges::find(running_, inquiry.operation_near(next_number_), &Operation::number);
-    if (found != running_.end()) found->on_inquiry(inquiry, *from);
+    const uint64_t number = inquiry.operation_near(next_number_);
+    const auto found = std::ranges::find_if(
+        running_, [number](const Operation& each) { return each.number() >= number; });
+    if (found != running_.end() && found->number() == number) found->on_inquiry(inquiry, *from);
   }
   return verdict_on(inquiry);
 }
 
-void Group::on_keepalive() {
-  for (Operation& operation : running_) operation.on_keepalive();
+bool Group::on_keepalive() {
+  constexpr size_t kMostInquirers = 1024;  // the others get their turn when these have ended
+  auto next = running_.begin();
+  for (size_t i = 0; i < kMostInquirers && next != running_.end(); ++i) next++->on_keepalive();
+  return !running_.empty();
 }
 
 void Group::finished(Operation& operation, const Failure* failure) noexcept {

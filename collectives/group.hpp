@@ -1,7 +1,7 @@
 #pragma once
 
-#include <boost/container/flat_map.hpp>
 #include <deque>
+#include <unordered_map>
 
 #include "collectives/directory.hpp"
 #include "collectives/operation.hpp"
@@ -26,7 +26,7 @@ struct Hub final : CollectiveState {
   Context& ctx;
   BufferPool scratch;
   /// By coll_addr. A joined group is also listed under the address of its set.
-  boost::container::flat_map<fi_addr_t, Group*> groups;
+  std::unordered_map<fi_addr_t, Group*> groups;
   Directory directory;
 };
 
@@ -66,7 +66,7 @@ class Group final : public Fid<fid_mc>, public Operation::Host, Directory::Entry
   int verdict_on(const Envelope& envelope) const override;
   int on_inquiry(const Envelope& inquiry, const Peer& sender) override;
   void on_failure(const Envelope& notice, const Peer& sender) override;
-  void on_keepalive() override;
+  bool on_keepalive() override;
 
   bool record_failure(uint64_t operation, const Blame& blame) noexcept;
   enum class Audience { all, connected };
@@ -77,6 +77,7 @@ class Group final : public Fid<fid_mc>, public Operation::Host, Directory::Entry
   EndpointHandle& endpoint_;
   Hub& hub_;
   const std::optional<Rank> self_;
+  const fi_addr_t set_address_;
   std::vector<uint64_t> labels_;
   Layout layout_;
   Mailbox mailbox_;
@@ -85,6 +86,7 @@ class Group final : public Fid<fid_mc>, public Operation::Host, Directory::Entry
   State state_ = State::ready;
   EventQueue* events_ = nullptr;  // the endpoint keeps it open
   bool end_reported_ = false;     // an error has told the application that the group has ended
+  log::Once full_warning_;
   uint64_t next_number_ = 0;
   std::deque<Operation> operations_;
   List<Operation, &Operation::group_hook> running_, spare_;

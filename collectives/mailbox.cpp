@@ -20,7 +20,9 @@ Mailbox::Mailbox(Context& ctx, uint64_t id, std::vector<fi_addr_t> members)
 }
 
 // Injected shares are still delivered, and from now on the endpoint's close reports their loss.
-Mailbox::~Mailbox() { ctx_.withdraw(*this, {FI_ECANCELED, "the group was closed"}); }
+Mailbox::~Mailbox() {
+  if (injected_ > 0) ctx_.withdraw(*this, {FI_ECANCELED, "the group was closed"});
+}
 
 std::optional<Rank> Mailbox::rank_of(fi_addr_t address) const {
   const auto found = ranks_.find(address);
@@ -45,11 +47,15 @@ bool Mailbox::inject(Rank to, const Envelope& share, Bytes bytes) {
   const CompletionContext completion{&members_[to], FI_INJECT | kSilent, this};
   const auto size = static_cast<uint32_t>(bytes.size());
   const Frame frame{Kind::collective, Frame::kCqData, 0, 0, size, share.tag(), share.data()};
-  return ctx_.send_short_locked(members_[to], frame, bytes.data(), completion) ||
-         send(to, share, bytes, completion);
+  ++injected_;  // first, as it may complete at once
+  const bool started = ctx_.send_short_locked(members_[to], frame, bytes.data(), completion) ||
+                       send(to, share, bytes, completion);
+  injected_ -= !started;
+  return started;
 }
 
 void Mailbox::completed(void* context, int error, size_t /*size*/, uint64_t /*data*/) {
+  --injected_;
   if (error == 0) [[likely]]
     return;
   const auto rank = static_cast<Rank>(static_cast<fi_addr_t*>(context) - members_.data());

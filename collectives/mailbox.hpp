@@ -68,6 +68,7 @@ class Mailbox final : Listener {
   std::vector<fi_addr_t> members_;
   std::unordered_map<fi_addr_t, Rank> ranks_;
   std::unordered_map<Rank, int> losses_;
+  size_t injected_ = 0;  // no fewer than the shares that have yet to complete
   int loss_to_all_ = 0;  // set if there was no memory to record a loss in losses_
 };
 

@@ -60,11 +60,16 @@ bool Operation::take(Step& step) {
   using Action = Step::Action;
   if (step.action == Action::await_receives) return receives_ == 0;
   if (step.action == Action::await_all) return receives_ + sends_ == 0;
-  const bool done = step.action == Action::copy      ? buffers_.advance(step, nullptr, element_)
-                    : step.action == Action::combine ? buffers_.advance(step, kernel_, element_)
-                                                     : start_transfer(step);
-  if (!done) mailbox_.ctx().defer(*this);  // no completion would run us again
-  return done;
+  // No completion would run us again after any of these.
+  if (step.action == Action::copy || step.action == Action::combine) {
+    if (buffers_.advance(step, step.action == Action::copy ? nullptr : kernel_, element_))
+      return true;
+    mailbox_.ctx().defer(*this);
+  } else {
+    if (start_transfer(step)) return true;
+    mailbox_.ctx().defer_until_room(*this);
+  }
+  return false;
 }
 
 bool Operation::start_transfer(Step& step) {

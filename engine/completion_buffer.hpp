@@ -17,6 +17,8 @@ class Wakeable {
     if (armed_.load(std::memory_order_relaxed)) [[unlikely]]
       wake();
   }
+  /// A call that has had -FI_EAGAIN may now succeed.
+  virtual void announce_room() = 0;
 
  protected:
   ~Wakeable() = default;
@@ -88,6 +90,9 @@ class CompletionBuffer {
   void write_error(Completion entry, const Failure& failure) noexcept;
   [[gnu::always_inline]] void notify() {
     if (sleeper_) sleeper_->notify();
+  }
+  void wake_sleepers(bool for_room) {
+    if (sleeper_) for_room ? sleeper_->announce_room() : sleeper_->notify();
   }
 
   /// Moves entries, up to the first error. Returns how many, or -FI_EAGAIN or -FI_EAVAIL.

@@ -109,11 +109,12 @@ class CompletionWriter {
   /// Whether the fi_cq_read that is making progress has all the entries that it asked for.
   bool is_reader_served() const { return reading && reading->room == 0; }
   bool rx_crowded() const { return rx.queue && rx.queue->crowded(); }
-  /// Wakes whoever sleeps on anything of the transmit side.
-  void wake_senders() const {
-    if (tx.queue) tx.queue->notify();
+  /// Wakes whoever sleeps on anything of the transmit side. For `for_room`, see
+  /// Wakeable::announce_room.
+  void wake_senders(bool for_room) const {
+    if (tx.queue) tx.queue->wake_sleepers(for_room);
     for (EventCounter* counter : {tx.messages, tx.reads, tx.writes}) {
-      if (counter) counter->wake_sleepers();
+      if (counter) counter->wake_sleepers(for_room);
     }
   }
 

@@ -21,7 +21,7 @@ Context::Context(const ContextConfig& config, RegionTable& regions)
       senders_{{config.tx_size, config.send_limit}, completions_, config.orders_rma, {progress_}},
       credits_(unexpected_, completions_, config.unexpected_limit),
       matcher_(completions_, progress_, peers_, unexpected_, own_queue_),
-      target_(completions_, regions, config.caps),
+      target_(completions_, regions, *this, config.caps),
       sessions_({progress_, writers_, senders_, receive_pools_, credits_, matcher_, target_},
                 peers_),
       regions_(regions),
@@ -51,12 +51,12 @@ void Context::start(AddressVector& av, std::vector<Transport*> transports, Sched
   }
   try {
     av.observers().add(*this);
-    regions_.observers().add(*this);
+    regions_.add(*this);
     progress_.start(std::move(transports), sessions_, scheduler);
   } catch (const std::exception&) {
     progress_.stop();
     av.observers().remove(*this);
-    regions_.observers().remove(*this);
+    regions_.remove(*this);
     throw;
   }
 }
@@ -76,18 +76,28 @@ bool Context::poll() {
 
 /// The second half of a poll: the work that the arrivals have caused.
 bool Context::do_pending(bool worked) {
-  if (credits_.withholds()) credits_.resume();
+  if (credits_.withholds()) credits_.resume(false);
   if (!writers_.due.empty()) worked |= writers_.pump();  // replies, credit and queued requests
   if (!senders_.early.due.empty()) worked |= senders_.early.complete(true);
-  worked |= !tasks_.empty();
-  run_tasks();  // the next steps of collectives
   // A refused call may succeed after any progress, and also when a dead peer's sends have failed.
   if (sessions_.take_endings()) worked = refused_ = true;
-  if (worked && std::exchange(refused_, false)) {
-    room_news_ = true;
-    completions_.wake_senders();
-  }
+  if (worked && refused_) announce_room();
+  worked |= !tasks_.empty();
+  run_tasks();  // the next steps of collectives
   return worked;
+}
+
+void Context::announce_room() {
+  refused_ = false;
+  completions_.wake_senders(true);
+  tasks_.splice(tasks_.end(), tasks_without_room_);
+}
+
+/// Nothing tells us when the queue is read, so we look before we rest.
+void Context::review_crowding() {
+  if (!crowded_out_ || completions_.tx_crowded()) return;
+  crowded_out_ = false;
+  completions_.wake_senders(true);
 }
 
 void Context::run_tasks() {
@@ -111,19 +121,25 @@ void Context::end_progress() {
   leave();
 }
 
-Time Context::arm(bool ignores_deadline, bool wakes_for_room) {
+Time Context::arm(bool ignores_deadline) {
   const Lock::Guard guard(lock());
   const Time deadline = progress_.arm_for_application();
   leave();
-  if (crowded_out_ && !completions_.tx_crowded()) room_news_ = std::exchange(crowded_out_, false);
-  if (wakes_for_room && std::exchange(room_news_, false)) return kAtOnce;
+  review_crowding();
   progress_.on_sleep(deadline, ignores_deadline);
   return deadline;
+}
+
+bool Context::fall_dormant(ProgressHandler::Waker& waker) {
+  const Lock::Guard guard(lock());
+  review_crowding();
+  return !crowded_out_ && progress_.fall_dormant(waker);
 }
 
 bool Context::on_timer(ProgressHandler::Timer timer) {
   if (timer == ProgressHandler::Timer::keepalive) {
     if (matcher_.screen) matcher_.screen->on_keepalive();
+    if (credits_.withholds()) credits_.on_keepalive(receives().is_awaited());
     return sessions_.keepalive() || credits_.withholds();
   }
   bool again = false;
@@ -133,8 +149,13 @@ bool Context::on_timer(ProgressHandler::Timer timer) {
 }
 
 void Context::defer(Task& task) {
-  if (!task.hook.is_linked()) tasks_.push_back(task);
+  task.hook.unlink();
+  tasks_.push_back(task);
   progress_.mark_busy();
+}
+
+void Context::defer_until_room(Task& task) {
+  if (!task.hook.is_linked()) tasks_without_room_.push_back(task);
 }
 
 // Sending.
@@ -169,13 +190,22 @@ int Context::submit_locked(const Request& request, Peer& peer) {
   progress_.mark_busy();
   Sender& sender = sessions_.route_to(peer).sender;
   if (!is_matched(request.kind) && mapped::submit(sender, completions_, request)) return 0;
-  if (refuses_for_crowding() || !sender.submit(request)) {
+  // A collective's call has passed this check, and its shares write no entries.
+  if ((request.kind != Kind::collective && refuses_for_crowding()) || !sender.submit(request)) {
     refused_ = true;
     return -FI_EAGAIN;
   }
-  room_news_ = crowded_out_ = false;
   submissions_since_poll_ += sender.has_queued();
   return 0;
+}
+
+void Context::cancel(const void* context) {
+  const Lock::Guard guard(lock());
+  Outbound* op = senders_.cancellable.take(context);
+  if (!op) return;
+  op->owner->writer.channel.session->sender.cancel(*op);
+  if (refused_) announce_room();
+  leave();
 }
 
 void Context::flush(fi_addr_t address) {
@@ -210,6 +240,7 @@ bool Context::withdraw(const Listener& listener, const Failure& failure) {
     op.completion.listener = &null_listener;
     if (!is_injected(op)) op.owner->cut(op, failure.error);
   });
+  if (refused_) announce_room();
   return cut_sinks([&](const Inbound& sink) { return sink.receive && is_its(*sink.receive); },
                    failure);
 }
@@ -363,7 +394,7 @@ Context::~Context() {
     say_goodbye();
     retry_with(lock(), [&] { return cut_sinks(is_pulling, closed); });
     peers_.av()->observers().remove(*this);
-    regions_.observers().remove(*this);
+    regions_.remove(*this);
   }
   const Lock::Guard guard(lock());
   sessions_.close_all();

@@ -8,8 +8,8 @@ namespace netshm {
 
 struct ContextConfig {
   uint64_t caps = 0;
-  size_t tx_size = limits::kQueueSize;
-  size_t rx_size = limits::kQueueSize;
+  size_t tx_size = limits::kOperations;
+  size_t rx_size = limits::kOperations;
   size_t unexpected_limit = 64 * kMiB;
   size_t send_limit = 64 * kMiB;
   Duration peer_timeout = 60s;  // zero for never
@@ -100,12 +100,16 @@ class Context final : ProgressHandler::Work, AddressVector::Observer, RegionTabl
   }
   /// Any request but a receive. Returns 0 or -FI_EAGAIN, or throws.
   int submit(const Request& request);
+  /// fi_cancel of a request that submit() has taken: see cancellation.hpp.
+  void cancel(const void* context);
 
   /// Prepares for the application to sleep on the transports' descriptors, and returns when it must
   /// poll at the latest. If it may sleep in a poll(2) of its own, it `ignores_deadline`, and the
-  /// progress thread keeps the time. Only fi_trywait `wakes_for_room`: it gets kAtOnce if a send
-  /// that had -FI_EAGAIN may now succeed. fi_cq_sread leaves `room_news_` set for that fi_trywait.
-  Time arm(bool ignores_deadline, bool wakes_for_room = false);
+  /// progress thread keeps the time.
+  Time arm(bool ignores_deadline);
+  /// As ProgressHandler::fall_dormant.
+  bool fall_dormant(ProgressHandler::Waker& waker);
+
   /// Unbinds one side's queue and counters, and returns its buffers to the application.
   void unbind(bool transmit_side);
   /// The sends and receives of `listener` go on, but it is not told when they complete.
@@ -144,6 +148,8 @@ class Context final : ProgressHandler::Work, AddressVector::Observer, RegionTabl
   bool refuses_for_crowding() {
     if (!completions_.tx_crowded()) [[likely]]
       return false;
+    crowding_warning_.warn(
+        "the limit on unread completions is reached: calls fail until the queue is read");
     return crowded_out_ = true;
   }
   netshm_stats statistics_locked() const;
@@ -156,6 +162,8 @@ class Context final : ProgressHandler::Work, AddressVector::Observer, RegionTabl
   /// Ends an application's call: the progress thread must look after what stays unfinished.
   void leave() { progress_.leave(watch_peers(), has_pending()); }
   void defer(Task& task);
+  /// For a task whose send was refused: it runs again when there may be room.
+  void defer_until_room(Task& task);
   /// Ends the sends and receives of `listener`, which is not called again. Returns false, and must
   /// be repeated, while a local peer is writing to one of its buffers.
   bool withdraw(const Listener& listener, const Failure& failure);
@@ -190,6 +198,7 @@ class Context final : ProgressHandler::Work, AddressVector::Observer, RegionTabl
 
  private:
   bool finish_pending() override {
+    if (credits_.withholds()) credits_.resume(true);
     return !do_pending(senders_.early.complete(false)) && tasks_.empty();
   }
   [[gnu::always_inline]] bool watch_peers() override {
@@ -200,7 +209,7 @@ class Context final : ProgressHandler::Work, AddressVector::Observer, RegionTabl
   }
   bool served_rma() override { return target_.take_served(); }
   /// A handshake may have made the room that a sleeping sender waits for.
-  void on_event() override { completions_.wake_senders(); }
+  void on_event() override { completions_.wake_senders(false); }
   bool on_timer(ProgressHandler::Timer timer) override;
   Time on_exit(Time deadline) override;
   void address_changed(const Address& address) override;
@@ -221,6 +230,8 @@ class Context final : ProgressHandler::Work, AddressVector::Observer, RegionTabl
   }
   bool do_pending(bool worked);
   void run_tasks();
+  void announce_room();
+  void review_crowding();
   bool unbind_locked(bool transmit_side);
   bool cut_sinks(const std::function<bool(const Inbound&)>& chosen, const Failure& failure);
   bool is_flushed() const;
@@ -245,14 +256,14 @@ class Context final : ProgressHandler::Work, AddressVector::Observer, RegionTabl
   TargetWindows* windows_ = nullptr;
   DeviceHandles* device_handles_ = nullptr;
   bool device_p2p_ = true;
-  List<Task, &Task::hook> tasks_;
+  List<Task, &Task::hook> tasks_, tasks_without_room_;
   const Duration peer_timeout_;
   std::optional<Drain> drain_;
   uint64_t fruitful_polls_ = 0;  // polls that did anything, outside the fast path
   uint32_t submissions_since_poll_ = 0;
   bool refused_ = false;      // a call has had -FI_EAGAIN
-  bool room_news_ = false;    // such a call may now succeed
   bool crowded_out_ = false;  // the cause was a crowded completion queue
+  log::Once crowding_warning_;
 };
 
 }  // namespace netshm

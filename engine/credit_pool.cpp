@@ -10,6 +10,11 @@ constexpr int64_t kFirstShare = 64;
 // Unexpected messages that take this share of their limit count as a backlog.
 constexpr int64_t kBacklogShare = 16;
 constexpr int64_t kMostDebt = 4 * kMiB;
+// With so many unexpected messages in all, the peers that have a backlog wait. One that has none
+// never does, and one with a small backlog only as the total nears twice this number.
+constexpr int64_t kUsualBacklog = 131072;
+constexpr int64_t kSmallBacklogShare = 64;
+constexpr int kAccountsPerPoll = 8;
 
 Credit at_least_zero(Credit credit) {
   return {std::max<int64_t>(credit.requests, 0), std::max<int64_t>(credit.bytes, 0)};
@@ -17,14 +22,40 @@ Credit at_least_zero(Credit credit) {
 
 }  // namespace
 
+/// How many more unexpected messages the peer may leave here. It may be negative.
+int64_t CreditPool::room_for_backlog(const Account& account) const {
+  const auto total = static_cast<int64_t>(held_.count());
+  const int64_t own = account.peer_.unexpected;
+  const int64_t allowed = std::max({kLeastRequestWindow / kHeaderCost, account.allowance_,
+                                    (2 * kUsualBacklog - total) / kSmallBacklogShare});
+  // A peer has at most as much as is left, so even at the limit it leaves room for others.
+  return std::min(std::max(kUsualBacklog - total, allowed - own),
+                  int64_t{limits::kUnexpected} - total - own);
+}
+
 bool CreditPool::must_withhold(const Account& account) const {
-  return held_.count() >= limits::kUnexpected || account.responder_.debt() > kMostDebt ||
+  return room_for_backlog(account) <= 0 || account.responder_.debt() > kMostDebt ||
          completions_.rx_crowded();
+}
+
+void CreditPool::warn_of_withholding(const Account& account) {
+  if (completions_.rx_crowded()) {
+    crowding_warning_.warn(
+        "the limit on unread completions is reached: senders wait until the queue is read");
+  } else if (held_.count() + account.peer_.unexpected >= limits::kUnexpected) {
+    full_warning_.warn(
+        "the final limit on unexpected messages is reached: with {} of them, their sender waits",
+        held_.count());
+  } else if (room_for_backlog(account) <= 0) {
+    backlog_warning_.warn(
+        "the limit on unexpected messages is reached: with {} of them, their sender waits",
+        held_.count());
+  }
 }
 
 /// Only half of the byte limit is granted. The rest is for the payloads of peers without credit.
 Credit CreditPool::capacity() const {
-  return {kHeaderCost * (int64_t{limits::kUnexpected} - int64_t(held_.count())),
+  return {kHeaderCost * (kUsualBacklog - int64_t(held_.count())),
           std::min(byte_limit_ / 2, unheld())};
 }
 
@@ -65,8 +96,13 @@ void CreditPool::review(Account& account, Occasion occasion) {
       busy ? std::clamp(path_window, kFirstWindow, kLargestWindow) : kFirstWindow;
   const int64_t share = busy ? 2 : kFirstShare;
   const bool withhold = must_withhold(account);
+  if (account.peer_.unexpected < account.allowance_ / 4) account.allowance_ = 0;
+  // Beyond the usual backlog nothing is free, and a busy peer gets half of its own room.
+  const int64_t requests = capacity.requests > 0 || !busy
+                               ? free.requests / share
+                               : kHeaderCost * room_for_backlog(account) / 2;
   const Credit window{
-      withhold ? 0 : std::clamp(free.requests / share, kLeastRequestWindow, wanted),
+      withhold ? 0 : std::clamp(requests, kLeastRequestWindow, wanted),
       std::clamp<int64_t>(free.bytes / share, 0, wanted) + bulk_credit_for(account)};
 
   const Credit grant =
@@ -86,7 +122,11 @@ void CreditPool::review(Account& account, Occasion occasion) {
   by_idleness_.push_back(account);
 
   if (!withhold) return account.withheld_hook_.unlink();
-  if (!account.withheld_hook_.is_linked()) withheld_.push_back(account);
+  if (!account.withheld_hook_.is_linked()) {
+    withheld_.push_back(account);
+    account.backlog_at_keepalive_ = INT64_MAX;
+    warn_of_withholding(account);
+  }
   account.responder_.writer.schedule();  // so that the context notices that it has work pending
 }
 
@@ -109,10 +149,22 @@ void CreditPool::on_refund(Account& account, Credit refund) {
     review(account, Occasion::spending);
 }
 
-void CreditPool::resume() {
-  for (auto next = withheld_.begin(); next != withheld_.end();) {
-    Account& account = *next++;
-    if (!must_withhold(account)) review(account, Occasion::spending);
+void CreditPool::resume(bool all) {
+  decltype(withheld_) still;
+  for (int looks = 0; !withheld_.empty() && (all || looks < kAccountsPerPoll); ++looks) {
+    Account& account = withheld_.front();
+    withheld_.pop_front();
+    must_withhold(account) ? still.push_back(account) : review(account, Occasion::spending);
+  }
+  withheld_.splice(withheld_.end(), still);
+}
+
+void CreditPool::on_keepalive(bool is_awaited) {
+  for (Account& account : withheld_) {
+    const int64_t backlog = account.peer_.unexpected;
+    const bool is_stuck = std::exchange(account.backlog_at_keepalive_, backlog) <= backlog;
+    if (!is_awaited || !is_stuck || room_for_backlog(account) > 0) continue;
+    account.allowance_ = 2 * backlog;
   }
 }
 

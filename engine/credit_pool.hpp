@@ -15,14 +15,18 @@ namespace netshm {
 /// A path may ask for a `bulk_window` on top. That is only for speed, so it comes out of the first
 /// half of the capacity, and not while unexpected messages pile up.
 ///
-/// Request credit is withheld only at the limit on unexpected messages, when the application reads
-/// no completions, or when the peer takes no responses. The sender's calls then get -FI_EAGAIN.
+/// Request credit is withheld only from a peer that has a backlog of unexpected messages here, when
+/// the application reads no completions, or when the peer takes no responses. The sender's queue
+/// then fills. A backlog is first held at a size that only slows a sender which is ahead of its
+/// receiver. If the application takes none of it, and waits for some other message, that message
+/// may be behind the backlog. So then the peer's *allowance* is doubled, again and again, up to
+/// limits::kUnexpected.
 class CreditPool {
  public:
   /// What one session's peer has been granted.
   class Account {
    public:
-    explicit Account(Responder& responder) : responder_(responder) {}
+    Account(Responder& responder, const Peer& peer) : responder_(responder), peer_(peer) {}
 
    private:
     friend CreditPool;
@@ -32,7 +36,10 @@ class CreditPool {
     Credit half_;        // of the window
     Credit reserved_;    // what was unspent at the last review
     int64_t overdraft_ = 0;
+    int64_t allowance_ = 0;
+    int64_t backlog_at_keepalive_ = INT64_MAX;  // since it has been withheld
     Responder& responder_;
+    const Peer& peer_;
     Hook idle_hook_;
     Hook withheld_hook_;
   };
@@ -62,8 +69,11 @@ class CreditPool {
   bool has_room_for(size_t size) const { return footprint_of(size) <= unheld() - reserved_.bytes; }
 
   bool withholds() const { return !withheld_.empty(); }
-  /// Grants what need no longer be withheld.
-  void resume();
+  /// Grants what need no longer be withheld. To bound the time of a poll, it looks at only a few
+  /// accounts in turn, unless it is asked for `all`.
+  void resume(bool all);
+  /// `is_awaited` is ReceiveQueue::is_awaited.
+  void on_keepalive(bool is_awaited);
 
  private:
   enum class Occasion { opening, spending, shortage };
@@ -71,7 +81,9 @@ class CreditPool {
   int64_t unheld() const { return byte_limit_ - static_cast<int64_t>(held_.bytes()); }
   Credit capacity() const;
   int64_t bulk_credit_for(const Account& account) const;
+  int64_t room_for_backlog(const Account& account) const;
   bool must_withhold(const Account& account) const;
+  void warn_of_withholding(const Account& account);
   void reserve(Account& account, Credit unspent, Credit window);
   void review(Account& account, Occasion occasion);
   void recall_longest_idle();
@@ -82,6 +94,7 @@ class CreditPool {
   Credit reserved_;
   List<Account, &Account::idle_hook_> by_idleness_;  // those with credit to recall, longest first
   List<Account, &Account::withheld_hook_> withheld_;
+  log::Once backlog_warning_, full_warning_, crowding_warning_;
 };
 
 }  // namespace netshm

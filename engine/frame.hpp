@@ -33,6 +33,7 @@ enum class Kind : uint8_t {
   data,      // bytes for the id `tag`, at the offset `data`
   credit,    // grants the Credit in `tag`; `data` is the window of eager bytes
   refund,    // returns the Credit in `tag`
+  cancel,  // withdraws the message of the Kind `data` with the request id `tag`, if it is unmatched
 };
 
 constexpr size_t kMatchKinds = 3;

@@ -71,7 +71,7 @@ class FrameParser {
     const bool may_be_rts = frame.kind <= Kind::write || frame.kind == Kind::response;
     size_t longest = frame.kind == Kind::atomic || frame.kind == Kind::data ? kLongestPayload : 0;
     if (may_be_rts && frame.descriptor == 0) longest = kLongestFrame;
-    if (frame.kind > Kind::refund || frame.regions > (one_sided ? limits::kIovecs : 0) ||
+    if (frame.kind > Kind::cancel || frame.regions > (one_sided ? limits::kIovecs : 0) ||
         frame.descriptor > (rts ? kLongestDescriptor : 0) || (rts && !may_be_rts) ||
         frame.length > longest || (!has_id && (rts || one_sided || frame.kind == Kind::cts)) ||
         (frame.flags & Frame::kConfirm && (has_id || !is_matched(frame.kind))) ||

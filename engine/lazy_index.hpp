@@ -6,11 +6,16 @@
 #include <unordered_map>
 #include <utility>
 
+#include <optional>
 #include "core/base/list.hpp"
 
 namespace netshm {
 
 struct IndexKey {
+  static IndexKey of(const void* pointer, uint64_t number = 0) {
+    return {uintptr_t(pointer), 0, number};
+  }
+
   uint64_t value = 0;
   uint64_t mask = 0;
   uint64_t source = 0;
@@ -38,11 +43,29 @@ struct IndexNode {
 };
 using IndexNodes = std::unique_ptr<IndexNode, IndexNode::Deleter>;
 
-/// `Entry` has a `queue_hook`, and `index_nodes`, which must be reset when it leaves the queue.
-template <class Entry>
+/// The first entry for which `accept` is true. After a few entries, `look_up` answers from
+/// an index. If it has none and returns nullopt, the linear search goes on.
+template <class Queue, class Accept, class LookUp>
+typename Queue::pointer search_queue(Queue& queue, Accept&& accept, LookUp&& look_up) noexcept {
+  constexpr size_t kShortSearch = 8;  // stepping over so many is cheaper than indexing them
+  size_t steps = 0;
+  for (auto& entry : queue) {
+    if (accept(entry)) return &entry;
+    if (++steps != kShortSearch) continue;
+    try {
+      if (const std::optional<typename Queue::pointer> found = look_up()) return *found;
+    } catch (const std::bad_alloc&) {
+      // There is no memory for the index, but the linear search finds the same entry.
+    }
+  }
+  return nullptr;
+}
+
+/// `Entry` has the hook of its queue, and `index_nodes`, which must be reset when it leaves that.
+template <class Entry, Hook Entry::*kHook = &Entry::queue_hook>
 class LazyIndex {
  public:
-  using Queue = List<Entry, &Entry::queue_hook>;
+  using Queue = List<Entry, kHook>;
   using Chain = List<IndexNode, &IndexNode::hook>;
 
   bool contains(const Entry& entry) const {
@@ -75,6 +98,24 @@ class LazyIndex {
     const Chain* chain = find(key);
     return chain ? &entry_of(chain->front()) : nullptr;
   }
+  /// The oldest entry of `queue` for which `key_of` gives `key`, or null.
+  template <class KeyOf>
+  Entry* search(Queue& queue, const IndexKey& key, KeyOf&& key_of) noexcept {
+    return search_queue(
+        queue, [&](const Entry& entry) { return key_of(entry) == key; },
+        [&] {
+          catch_up(queue, key_of);
+          return oldest(key);
+        });
+  }
+
+  /// Calls `visit` with each key that has an entry.
+  template <class Visit>
+  void for_each_key(Visit&& visit) {
+    purge();
+    for (const auto& [key, chain] : chains_) visit(key);
+  }
+
   static Entry& entry_of(const IndexNode& node) { return *static_cast<Entry*>(node.entry); }
 
  private:

@@ -5,41 +5,11 @@
 namespace netshm {
 namespace {
 
-// Stepping over this many entries is cheaper than indexing them.
-constexpr size_t kShortSearch = 8;
 // The one key of all receives whose mask is beyond kMostMasks. It cannot collide with a real key,
 // whose value has zeros wherever its mask has ones.
 constexpr IndexKey kOtherMasks{UINT64_MAX, UINT64_MAX};
 
-/// The first entry for which `accept` is true. After kShortSearch entries, `look_up` answers from
-/// an index. If it has none and returns nullopt, the linear search goes on.
-template <class Queue, class Accept, class LookUp>
-typename Queue::pointer search(Queue& queue, Accept&& accept, LookUp&& look_up) noexcept {
-  size_t steps = 0;
-  for (auto& entry : queue) {
-    if (accept(entry)) return &entry;
-    if (++steps != kShortSearch) continue;
-    try {
-      if (const std::optional<typename Queue::pointer> found = look_up()) return *found;
-    } catch (const std::bad_alloc&) {
-      // There is no memory for the index, but the linear search finds the same entry.
-    }
-  }
-  return nullptr;
-}
-
-/// Searches by a context, which `context_of` gives for each entry.
-template <class Entry, class ContextOf>
-Entry* search_context(typename LazyIndex<Entry>::Queue& queue, LazyIndex<Entry>& index,
-                      const void* context, ContextOf&& context_of) noexcept {
-  const auto key_of = [](const void* pointer) { return IndexKey{uintptr_t(pointer)}; };
-  return search(
-      queue, [&](const Entry& entry) { return context_of(entry) == context; },
-      [&] {
-        index.catch_up(queue, [&](const Entry& entry) { return key_of(context_of(entry)); });
-        return index.oldest(key_of(context));
-      });
-}
+IndexKey source_key_of(const Receive& receive) { return {receive.source}; }
 
 fi_addr_t sender_of(const Unexpected& message) { return message.peer->names.index; }
 
@@ -54,7 +24,7 @@ Receive* MatchQueue::search_receives(uint64_t tag, fi_addr_t sender) noexcept {
     if (next->accepts(tag, sender)) return &*next;
   }
   bool was_long = false;  // a short search needs no bookmark, and so allocates nothing
-  Receive* found = search(
+  Receive* found = search_queue(
       receives_, [&](const Receive& receive) { return receive.accepts(tag, sender); },
       [&] {
         was_long = true;
@@ -116,7 +86,7 @@ Unexpected* MatchQueue::search_messages(const Pattern& receive) noexcept {
   const auto accepted = [&](const Unexpected& message) {
     return receive.accepts(message.frame.tag, sender_of(message));
   };
-  return search(messages_, accepted, [&]() -> std::optional<Unexpected*> {
+  return search_queue(messages_, accepted, [&]() -> std::optional<Unexpected*> {
     const bool directed = receive.source != FI_ADDR_UNSPEC;
     MessageIndex* view = index_for(receive.ignore, directed);
     if (!view) return {};
@@ -129,13 +99,39 @@ Unexpected* MatchQueue::search_messages(const Pattern& receive) noexcept {
 }
 
 Receive* MatchQueue::find_posted(const void* context) noexcept {
-  return search_context(receives_, receives_by_context_, context,
-                        [](const Receive& receive) { return receive.completion.context; });
+  return receives_by_context_.search(receives_, IndexKey::of(context), [](const Receive& receive) {
+    return IndexKey::of(receive.completion.context);
+  });
+}
+
+Receive* MatchQueue::find_directed(fi_addr_t source) noexcept {
+  return receives_by_source_.search(receives_, {source}, source_key_of);
+}
+
+void MatchQueue::list_sources(std::vector<fi_addr_t>& sources) {
+  receives_by_source_.catch_up(receives_, source_key_of);
+  receives_by_source_.for_each_key([&](const IndexKey& key) {
+    if (key.value != FI_ADDR_UNSPEC) sources.push_back(key.value);
+  });
 }
 
 Unexpected* MatchQueue::find_claimed(const void* context) noexcept {
-  return search_context(claimed_, claimed_by_context_, context,
-                        [](const Unexpected& message) { return message.claim; });
+  return claimed_by_context_.search(claimed_, IndexKey::of(context), [](const Unexpected& message) {
+    return IndexKey::of(message.claim);
+  });
+}
+
+Unexpected* MatchQueue::find_unanswered(const Receiver& receiver, uint64_t id) noexcept {
+  const auto key_of = [](const Unexpected& message) {
+    const bool is_unanswered = message.receiver && message.frame.flags & Frame::kHasId;
+    return is_unanswered ? IndexKey::of(message.receiver, message.request.id) : IndexKey{};
+  };
+  const IndexKey key = IndexKey::of(&receiver, id);
+  Unexpected* found = messages_by_id_.search(messages_, key, key_of);
+  if (!found || key_of(*found) == key) return found;
+  // Its channel has ended since it was indexed, and another has taken that receiver's place.
+  sources_changed();
+  return messages_by_id_.search(messages_, key, key_of);
 }
 
 void MatchQueue::claim(Unexpected& message, void* context) {

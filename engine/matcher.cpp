@@ -38,6 +38,12 @@ void Matcher::on_message(Receiver& receiver, const Head& head, bool may_buffer) 
   receiver.fill(sink, head);
 }
 
+void Matcher::on_cancel(const Receiver& receiver, const Frame& frame) {
+  if (frame.data >= kMatchKinds) throw Violation("a cancellation of what is no message");
+  Unexpected* message = matching_->of(Kind(frame.data)).find_unanswered(receiver, frame.tag);
+  if (message) refuse(*message, FI_ECANCELED);
+}
+
 std::optional<int> Matcher::refusal_of(const Frame& frame, const Peer& sender) {
   if (refuses_all_) return FI_ECONNRESET;
   if (frame.kind != Kind::collective) return {};

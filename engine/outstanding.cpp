@@ -4,13 +4,37 @@ namespace netshm {
 
 using Stage = Outbound::Stage;
 
+bool Outstanding::has_room_for(bool is_inject, size_t copied) {
+  const size_t most_injects = pools_.usual_size;
+  if (is_full()) {
+    pools_.queue_warning.warn(
+        "the limit on pending sends is reached: {} to one peer, or twice that in all",
+        pools_.queue_size);
+  } else if (is_inject &&
+             (injects_ >= most_injects || (pools_.injects >= 2 * most_injects && injects_ > 0))) {
+    pools_.inject_warning.warn(
+        "the limit on pending injects is reached: {} to one peer, or twice that in all",
+        most_injects);
+  } else if (copied > 0 && !has_room_for_copies()) {
+    pools_.copy_warning.warn("the limit on injected data is reached: FI_NET_SEND_LIMIT is {} bytes",
+                             pools_.byte_limit);
+  } else {
+    return true;
+  }
+  return false;
+}
+
 void Outstanding::add_request(Outbound& op) {
   const size_t copied = BufferPool::footprint(op.copy.size());
   if (Outstanding* before = std::exchange(op.owner, this)) {
     op.session_hook.unlink();
     --before->pending_;
+    before->injects_ -= op.is_queued_inject;
     before->copied_ -= copied;
+  } else {
+    pools_.injects += op.is_queued_inject;
   }
+  injects_ += op.is_queued_inject;
   all_.push_back(op);
   ++pending_;
   copied_ += copied;
@@ -165,6 +189,8 @@ void Outstanding::drop(Outbound& op) {
     // Others may have waited for it.
     if (pending_ > started_ || op.unordered || op.holds_up_early_sends) writer.schedule();
     pools_.held_by_paths -= op.held_by_path;
+    pools_.injects -= op.is_queued_inject;
+    injects_ -= op.is_queued_inject;
     --pending_;
     started_ -= op.stage != Stage::queued;
     copied_ -= BufferPool::footprint(op.copy.size());

@@ -9,14 +9,18 @@ namespace netshm {
 
 /// The memory that the sessions of one context send from.
 ///
-/// Bounds: `queue_size` pending requests to one peer and twice that in all; `byte_limit` of copied
-/// payload, of which one peer may hold three quarters.
+/// Bounds: `queue_size` pending requests to one peer and twice that in all; the same for injects
+/// and `usual_size`; `byte_limit` of copied payload, of which one peer may hold three quarters. A
+/// peer that holds none of a kind may always have one, so that stalled peers shut nobody out.
 struct SendPools {
   const size_t queue_size;
   const size_t byte_limit;
+  const size_t usual_size = limits::usual_size(queue_size);
   BufferPool copies;
   Pool<Outbound> outbounds;
   size_t held_by_paths = 0;  // the copies of early sends that are not in `copies`
+  size_t injects = 0;
+  log::Once queue_warning, inject_warning, copy_warning;
 
   size_t held() const { return copies.in_use() + held_by_paths; }
 };
@@ -32,11 +36,11 @@ class Outstanding {
       : writer(frames), peer(to), pools_(pools), completions_(completions) {}
 
   bool is_full() const {
-    return pending_ >= pools_.queue_size || pools_.outbounds.in_use() >= 2 * pools_.queue_size;
+    return pending_ >= pools_.queue_size ||
+           (pools_.outbounds.in_use() >= 2 * pools_.queue_size && pending_ > 0);
   }
-  bool has_room_for_copies() const {
-    return pools_.held() < pools_.byte_limit && copied_ < pools_.byte_limit / 4 * 3;
-  }
+  /// Whether a request may be queued that needs so many bytes copied. If not, the log says why.
+  bool has_room_for(bool is_inject, size_t copied);
   /// Whether the path may keep a copy of an early send of this size.
   bool path_may_hold(size_t size) const {
     return may_hold(size) && pools_.held_by_paths + size <= kMostBytesHeldByPaths;
@@ -44,12 +48,12 @@ class Outstanding {
   /// Whether a request like this one may soon get -FI_EAGAIN. The application may then sleep until
   /// its next completion, so this one must not come early.
   bool is_near_refusal(const Outbound& op) const {
-    return 2 * pools_.outbounds.in_use() > pools_.queue_size ||
+    return 2 * pools_.outbounds.in_use() > pools_.usual_size ||
            (op.completion.flags & FI_INJECT && !has_room_for_copies());
   }
   /// Whether half of a bound is used, so that acknowledgements must not be delayed.
   bool needs_room() const {
-    return 2 * pools_.outbounds.in_use() >= pools_.queue_size ||
+    return 2 * pools_.outbounds.in_use() >= pools_.usual_size ||
            2 * pools_.held() >= pools_.byte_limit;
   }
   void hold_in_path(Outbound& op, size_t size) {
@@ -121,6 +125,10 @@ class Outstanding {
   bool heard = false;  // set by each reply of the peer, and cleared by the stall timer
 
  private:
+  bool has_room_for_copies() const {
+    return copied_ == 0 ||
+           (pools_.held() < pools_.byte_limit && copied_ < pools_.byte_limit / 4 * 3);
+  }
   /// Early sends leave half of the byte limit to the requests that cannot do without a copy.
   bool may_hold(size_t size) const { return pools_.held() + size <= pools_.byte_limit / 2; }
   bool repeats_last(Kind kind, const CompletionContext& completion);
@@ -128,6 +136,7 @@ class Outstanding {
 
   uint32_t pending_ = 0;  // requests, of which `started_` have left the queue
   uint32_t started_ = 0;
+  uint32_t injects_ = 0;
   uint32_t unordered_reads_ = 0;
   uint32_t unordered_writes_ = 0;
   SendPools& pools_;

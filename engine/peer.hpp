@@ -37,7 +37,8 @@ struct Peer {
   Session* route = nullptr;  // all requests take one session, so their order holds
   List<PeerMember, &PeerMember::peer_hook> sessions;  // several, if both sides called at once
   PeerInfo info;
-  Time known_since;  // when we first met the incarnation in `info`
+  Time known_since;        // when we first met the incarnation in `info`
+  uint64_t probed_in = 0;  // see ProbeBudget
   uint32_t unexpected = 0;
   bool remote = false;       // it has sessions, and none is on-node
   bool departed = false;     // it closed properly, and has not come back

@@ -164,6 +164,38 @@ void ProgressHandler::on_sleep(Time deadline, bool ignores_deadline) {
   if (deadline != kNever) need(Pace::fast);
 }
 
+uint64_t ProgressHandler::all_messages() const {
+  uint64_t sum = local_messages();
+  for (const Transport* each : network_) sum += each->stats.tx_messages + each->stats.rx_messages;
+  return sum;
+}
+
+bool ProgressHandler::fall_dormant(Waker& waker) {
+  if (has_foreign_owner) return false;
+  if (!dormant_) {
+    const Time deadline = work_.finish_pending() ? arm(transports_) : kAtOnce;
+    if (deadline == kAtOnce) return false;
+    if (deadline != kNever) need(Pace::slow);  // the visit will keep the time
+    messages_when_dormant_ = all_messages();
+    dormant_ = true;  // before the thread can get an event
+    if (!watch_once(transports_)) {
+      wake();
+      return false;
+    }
+  }
+  wakers_.push_back(waker);
+  return true;
+}
+
+void ProgressHandler::wake() noexcept {
+  dormant_ = false;
+  while (!wakers_.empty()) {
+    Waker& waker = wakers_.front();
+    wakers_.pop_front();
+    waker.on_awake();
+  }
+}
+
 void ProgressHandler::on_tick(Time now) {
   const ProgressPolicy::Step step = policy_.on_tick(now);
   step.visit ? visit(kNoEvent) : schedule(step.next_tick);
@@ -182,8 +214,9 @@ void ProgressHandler::on_readable(int fd) {
     if (step.visit || std::ranges::count(fds, fd) == 0) continue;
     for (const int watched : fds) scheduler_->unwatch(watched);
   }
-  if (waits_on(network_, fd)) policy_.unpark();
-  step.visit ? visit(kNoEvent) : schedule(step.next_tick);
+  waits_on(network_, fd) ? policy_.unpark() : void(was_rung_ = true);
+  // The application does not poll a dormant context, whatever it has done lately.
+  step.visit || dormant_ ? visit(kNoEvent) : schedule(step.next_tick);
 }
 
 void ProgressHandler::visit(int fd) {
@@ -212,12 +245,16 @@ Time ProgressHandler::poll_and_watch(bool& expects_local_work) {
   const bool waits = work_.watch_peers();
   const bool served = work_.served_rma();  // then more accesses will probably follow
   expects_local_work = !local_.empty() && (automatic_ || waits || served);
+  // Probes and their answers are no reason to wake it.
+  const bool was_rung = std::exchange(was_rung_, false);
+  if (dormant_ && (was_rung || (polls > 0 && waits) || all_messages() != messages_when_dormant_))
+    wake();
   if (!finished) return kAtOnce;
 
   Time deadline = arm(network_);
   if (deadline != kNever && !network_.empty()) policy_.unpark();
   bool watched = watch_once(network_);
-  if (policy_.arms_doorbell(expects_local_work)) {
+  if (dormant_ || policy_.arms_doorbell(expects_local_work)) {
     deadline = std::min(deadline, arm(local_));
     watched &= watch_once(local_);
   }

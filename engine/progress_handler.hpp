@@ -2,6 +2,7 @@
 
 #include <vector>
 
+#include "core/base/list.hpp"
 #include "core/base/lock.hpp"
 #include "engine/progress_policy.hpp"
 #include "engine/scheduler.hpp"
@@ -41,6 +42,17 @@ class ProgressHandler final : Scheduler::Client {
     ~Work() = default;
   };
 
+  /// Somebody who has stopped polling a dormant context.
+  class Waker {
+   public:
+    /// It must be polled again. This is called once, with the context's lock held.
+    virtual void on_awake() noexcept = 0;
+    Hook dormant_hook;  // guarded by the context's lock
+
+   protected:
+    ~Waker() = default;
+  };
+
   /// `automatic` is FI_PROGRESS_AUTO.
   ProgressHandler(Work& work, bool automatic) : work_(work), automatic_(automatic) {}
 
@@ -67,7 +79,15 @@ class ProgressHandler final : Scheduler::Client {
   }
   bool is_idle() const { return idle_ != nullptr; }
   /// There is pending work, so polls cannot take the fast path.
-  void mark_busy() { idle_ = nullptr; }
+  void mark_busy() {
+    idle_ = nullptr;
+    if (dormant_.load(std::memory_order_relaxed) && !policy_.is_visiting()) [[unlikely]]
+      wake();
+  }
+
+  /// Leaves the context to the progress thread, which watches all its descriptors, until a message
+  /// comes or the application starts work on it. Returns false if it has work now.
+  bool fall_dormant(Waker& waker);
   // The steps of Context::poll. The first and the last return whether anything happened.
   [[gnu::always_inline]] bool poll_local() {
     bool worked = false;
@@ -131,12 +151,15 @@ class ProgressHandler final : Scheduler::Client {
   void try_resting(ProgressPolicy::Rest how);
   Time arm(const std::vector<Transport*>& transports);
   bool watch_once(const std::vector<Transport*>& transports) noexcept;
+  void wake() noexcept;
+  uint64_t all_messages() const;
   void visit(int fd);
   Time poll_and_watch(bool& expects_local_work);
 
   ProgressPolicy policy_;
   Transport* idle_ = nullptr;  // only_local_, while it is all that a poll must look at
   Transport* only_local_ = nullptr;
+  std::atomic<bool> dormant_ = false;  // the progress thread reads it without the lock
   std::vector<Transport*> transports_, local_, network_;
   Work& work_;
   Scheduler* scheduler_ = nullptr;
@@ -144,6 +167,9 @@ class ProgressHandler final : Scheduler::Client {
   bool started_ = false;
   unsigned fruitful_polls_ = 0;  // of the network
   unsigned failed_exits_ = 0;
+  bool was_rung_ = false;  // by a local peer, since the last visit; the progress thread's own
+  uint64_t messages_when_dormant_ = 0;
+  List<Waker, &Waker::dormant_hook> wakers_;
 };
 
 }  // namespace netshm

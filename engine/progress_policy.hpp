@@ -110,6 +110,7 @@ class ProgressPolicy {
   bool take_if_due(Timer timer, Time now);
 
   void begin_visit();
+  bool is_visiting() const { return visiting_; }
   /// Whether a visit asks local peers to wake us when they write, which costs them a system call.
   bool arms_doorbell(bool expects_local_work) const { return expects_local_work && !present_; }
   /// `deadline` is that of the transports. Returns the time of the next tick.

@@ -8,8 +8,8 @@
 
 #include "core/base/lock.hpp"
 #include "core/base/log.hpp"
-#include "core/os/background_thread.hpp"
 #include "core/os/unix_socket.hpp"
+#include "core/settings/settings.hpp"
 #include "engine/drain.hpp"
 
 namespace netshm {
@@ -43,7 +43,7 @@ ProgressThread& ProgressThread::instance() {
 void ProgressThread::shut_down() {
   ProgressThread* self = the_thread;
   if (!self || self->fork_depth_ != fork_depth() || self->stopping_.exchange(true) ||
-      self->thread_.get_id() == std::this_thread::get_id()) {
+      self->thread_->is_current()) {
     return;
   }
   uint64_t heartbeat = 0;
@@ -56,7 +56,7 @@ void ProgressThread::shut_down() {
     if (std::exchange(heartbeat, latest) != latest) stuck = Patience(Clock::now());
     if (stuck.waited(Clock::now(), 100ms) >= kStuckAtExit) return;
   }
-  self->thread_.join();
+  self->thread_->join();
   the_thread = nullptr;
   if (self->clients_.empty()) delete self;  // else the application has left endpoints open
 }
@@ -68,33 +68,47 @@ ProgressThread::ProgressThread()
   // A process with threads cannot change its user namespace, so its map of users is read once here,
   // and not later under a context's lock.
   unix_socket::learn_users();
-  thread_ =
-      start_background_thread("netshm-progress", Settings::from_environment(), [this] { loop(); });
+  thread_.emplace("netshm-progress", Settings::from_environment().progress_cpus,
+                  [this] { loop(); });
 }
 
 void ProgressThread::add(Client& client) {
   const std::lock_guard guard(mutex_);
   if (client.id == 0) client.id = ++last_id_;  // its watches name it by this id
   clients_.emplace(client.id, &client);
+  const std::lock_guard timer_guard(timer_mutex_);
+  client.is_listed = true;
+  move_timer(client, client.due);
+  if (client.due.load() < timer_at_) wake_at(client.due);
 }
 
 void ProgressThread::remove(Client& client) {
   const std::lock_guard guard(mutex_);
   clients_.erase(client.id);
+  const std::lock_guard timer_guard(timer_mutex_);
+  client.is_listed = false;
+  move_timer(client, client.due);
+}
+
+/// This and wake_at() need `timer_mutex_`.
+void ProgressThread::move_timer(Client& client, Time when) {
+  if (client.timer_hook.is_linked()) timers_.erase(timers_.iterator_to(client));
+  client.due = when;
+  if (client.is_listed && when != kNever) timers_.insert(client);
+}
+
+/// The thread sleeps on until then.
+void ProgressThread::wake_at(Time when) {
+  timer_at_ = when;
+  set_timer(timer_, when);
 }
 
 void ProgressThread::schedule(Client& client, Time when) noexcept {
-  Time due = client.due;
-  do {
-    if (due <= when) return;
-  } while (!client.due.compare_exchange_weak(due, when));
-  // Sequentially consistent with run_due_clients(): either it sees our `due`, or we see a later
-  // `wake_at_` and set the timer ourselves.
-  if (when >= wake_at_.load()) return;
+  if (client.due.load() <= when) return;
   const std::lock_guard guard(timer_mutex_);
-  if (when >= timer_at_) return;
-  wake_at_ = timer_at_ = when;
-  set_timer(timer_, when);  // the thread sleeps on until then
+  if (client.due.load() <= when) return;
+  move_timer(client, when);
+  if (when < timer_at_) wake_at(when);
 }
 
 bool ProgressThread::postpone(Client& client, Time when) noexcept {
@@ -102,8 +116,9 @@ bool ProgressThread::postpone(Client& client, Time when) noexcept {
   // The caller holds a context's lock, which our thread takes after this mutex.
   const std::unique_lock guard(mutex_, std::try_to_lock);
   if (!guard) return false;
-  client.due = when;
-  set_timer_for_clients();
+  const std::lock_guard timer_guard(timer_mutex_);
+  move_timer(client, when);
+  wake_at(timers_.empty() ? kNever : timers_.begin()->due.load());
   return true;
 }
 
@@ -146,7 +161,10 @@ Time ProgressThread::let_clients_exit() {
 void ProgressThread::dispatch_events() {
   std::array<epoll_event, 64> events;
   const int count = epoll_wait(events_.get(), events.data(), events.size(), -1);
-  wake_at_ = kAtOnce;
+  {
+    const std::lock_guard guard(timer_mutex_);
+    timer_at_ = kAtOnce;
+  }
   for (int i = 0; i < count; ++i) {
     const uint64_t token = events[i].data.u64;
     const std::lock_guard guard(mutex_);
@@ -159,25 +177,29 @@ void ProgressThread::dispatch_events() {
   }
 }
 
+/// If there is none, it sets the timer for the next.
+Scheduler::Client* ProgressThread::take_due_client(Time now) {
+  const std::lock_guard guard(timer_mutex_);
+  const Time first = timers_.empty() ? kNever : timers_.begin()->due.load();
+  if (first > now) {
+    wake_at(first);
+    return nullptr;
+  }
+  Client& client = *timers_.begin();
+  move_timer(client, kNever);
+  return &client;
+}
+
 void ProgressThread::run_due_clients() {
   const std::lock_guard guard(mutex_);
   const Time now = Clock::now();
-  for (const auto& [id, pointer] : clients_) {
-    Client& client = *pointer;
-    if (client.due.load() > now) continue;
-    client.due = kNever;
-    if (!succeeds([&] { client.on_tick(Clock::now()); })) schedule(client, now + kRetryAfterError);
+  while (Client* client = take_due_client(now)) {
+    if (!succeeds([&] { client->on_tick(Clock::now()); }))
+      schedule(*client, now + kRetryAfterError);
+    // One that is due again waits for the next round, so that the others get their turn.
+    const std::lock_guard timer_guard(timer_mutex_);
+    if (client->due.load() <= now) move_timer(*client, now + 1ns);
   }
-  set_timer_for_clients();
-}
-
-void ProgressThread::set_timer_for_clients() {
-  const std::lock_guard timer_guard(timer_mutex_);
-  wake_at_ = kNever;
-  Time next = kNever;
-  for (const auto& [id, client] : clients_) next = std::min(next, client->due.load());
-  wake_at_ = timer_at_ = next;
-  set_timer(timer_, next);
 }
 
 }  // namespace netshm

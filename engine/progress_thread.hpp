@@ -1,9 +1,10 @@
 #pragma once
 
 #include <mutex>
-#include <thread>
+#include <optional>
 #include <unordered_map>
 
+#include "core/os/background_thread.hpp"
 #include "core/os/descriptor.hpp"
 #include "engine/scheduler.hpp"
 
@@ -27,22 +28,32 @@ class ProgressThread final : public Scheduler {
   void unwatch(int fd) noexcept override;
 
  private:
+  struct DueTime {
+    using type = Time;
+    Time operator()(const Client& client) const { return client.due; }
+  };
+  using Timers = boost::intrusive::multiset<
+      Client,
+      boost::intrusive::member_hook<Client, decltype(Client::timer_hook), &Client::timer_hook>,
+      boost::intrusive::key_of_value<DueTime>>;
+
   ProgressThread();
   void loop() noexcept;
   void dispatch_events();
   void run_due_clients();
-  void set_timer_for_clients();
+  Client* take_due_client(Time now);
+  void move_timer(Client& client, Time when);
+  void wake_at(Time when);
   Time let_clients_exit();
 
   const unsigned fork_depth_ = fork_depth();
   Descriptor events_ = make_epoll();
   Descriptor timer_;
-  std::mutex timer_mutex_;  // inside all other locks
-  Time timer_at_ = kNever;
-  // A copy of `timer_at_` for schedule() to read without the mutex. It is kAtOnce while the thread
-  // is awake and has yet to look at its clients, so that nobody sets the timer in vain.
-  std::atomic<Time> wake_at_ = kAtOnce;
-
+  std::mutex timer_mutex_;  // inside all other locks; it guards the next two, and a client's `due`
+  Timers timers_;
+  // It is kAtOnce while the thread is awake and has yet to look at its clients, so that nobody sets
+  // the timer in vain.
+  Time timer_at_ = kAtOnce;
   std::atomic<bool> stopping_ = false;
   std::atomic<Time> exit_deadline_ = kNever;
   std::atomic<bool> stopped_ = false;
@@ -51,7 +62,7 @@ class ProgressThread final : public Scheduler {
   std::mutex mutex_;
   std::unordered_map<uint32_t, Client*> clients_;
   uint32_t last_id_ = 0;
-  std::thread thread_;
+  std::optional<BackgroundThread> thread_;
 };
 
 }  // namespace netshm

@@ -31,6 +31,11 @@ uint64_t ReceiveQueue::release(Receive& receive) {
   return flags;
 }
 
+int ReceiveQueue::refuse() {
+  full_warning_.warn("the limit on posted receives is reached: {}", size_);
+  return -FI_EAGAIN;
+}
+
 int ReceiveQueue::satisfy(Receive& receive, Unexpected* message) {
   MatchQueue& queue = of(receive.kind);
   const uint32_t number = receives_.number_of(receive);
@@ -63,6 +68,7 @@ int ReceiveQueue::peek(const Request& request, fi_addr_t source) {
   if (!(flags & FI_PEEK)) return take_claimed(request);
   Unexpected* message = of(request.kind).find_message({source, request.tag, request.ignore});
   if (!message) {
+    peeked_in_vain_ = true;
     const CompletionWriter* own = completions();
     if (!own || !own->rx.queue) return -FI_ENOCQ;
     // No error data: some callers read this routine answer into an entry that they never cleared,
@@ -111,13 +117,22 @@ void ReceiveQueue::fail(Receive& receive, const Failure& failure) {
   if (const CompletionWriter* own = completions()) own->receive_failed(completion, entry, failure);
 }
 
-int ReceiveQueue::cancel(void* context) {
+bool ReceiveQueue::cancel(void* context) {
   Receive* receive = of(Kind::tagged).find_posted(context);
   if (!receive) receive = of(Kind::message).find_posted(context);
-  // It is no error if there is none: by fi_cancel(3), the operation's own completion tells the
-  // outcome.
   if (receive) fail(*receive, Failure(FI_ECANCELED, "the receive was cancelled"));
-  return 0;
+  return receive != nullptr;
+}
+
+void ReceiveQueue::fail_directed(fi_addr_t source, Time posted_before, const Failure& failure) {
+  for (MatchQueue& queue : queues_) {
+    for (Receive* oldest; (oldest = queue.find_directed(source)) && oldest->posted < posted_before;)
+      fail(*oldest, failure);
+  }
+}
+
+void ReceiveQueue::fail_collective(fi_addr_t source, const Failure& failure) {
+  while (Receive* receive = of(Kind::collective).find_directed(source)) fail(*receive, failure);
 }
 
 void ReceiveQueue::fail_if(const std::function<bool(const Receive&)>& chosen,
@@ -163,14 +178,8 @@ void ReceiveQueue::watch_sources() {
 
 std::optional<std::vector<fi_addr_t>> ReceiveQueue::awaited_sources() {
   std::vector<fi_addr_t> sources;
-  receives_.for_each([&](const Receive& receive) {
-    if (receive.queued() && receive.source != FI_ADDR_UNSPEC) {
-      sources.push_back(receive.source);
-    }
-  });
+  for (MatchQueue& queue : queues_) queue.list_sources(sources);
   if (!std::exchange(directed_lately_, !sources.empty()) && sources.empty()) return {};
-  std::ranges::sort(sources);
-  sources.erase(std::unique(sources.begin(), sources.end()), sources.end());
   return sources;
 }
 

@@ -61,7 +61,7 @@ int apply_atomic(atomics::Operation operation, const IoList& memory) {
 
 const MrEntry* RmaTarget::entry_for(uint64_t key) {
   std::optional<MrEntry>& recent = recent_[key % recent_.size()];
-  if (!recent || recent->key != key) recent = regions_.find(key);
+  if (!recent || recent->key != key) recent = regions_.find(key, observer_);
   return recent ? &*recent : nullptr;
 }
 

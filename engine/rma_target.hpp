@@ -9,9 +9,10 @@ namespace netshm {
 /// checks all its ranges, then its bytes change, and then count() tells the counters.
 class RmaTarget final : public TargetWindows::Regions, Inbound::Consumer, Listener {
  public:
-  /// `rights` is what the endpoint's capabilities let peers do.
-  RmaTarget(const CompletionWriter& completions, RegionTable& regions, uint64_t rights)
-      : completions_(completions), regions_(regions), rights_(rights) {}
+  /// `rights` is what the endpoint's capabilities let peers do. `observer` calls region_changed().
+  RmaTarget(const CompletionWriter& completions, RegionTable& regions,
+            const RegionTable::Observer& observer, uint64_t rights)
+      : completions_(completions), regions_(regions), observer_(observer), rights_(rights) {}
 
   // These two throw Violation.
   void on_inline(Responder& responder, const InlineRma& frame, Bytes payload);
@@ -54,6 +55,7 @@ class RmaTarget final : public TargetWindows::Regions, Inbound::Consumer, Listen
 
   const CompletionWriter& completions_;
   RegionTable& regions_;
+  const RegionTable::Observer& observer_;
   const uint64_t rights_;
   bool served_ = false;
   bool refuses_windows_ = false;

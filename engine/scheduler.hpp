@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <boost/intrusive/set.hpp>
 
 #include "core/base/clock.hpp"
 
@@ -22,6 +23,8 @@ class Scheduler {
     // For the scheduler's own use.
     std::atomic<Time> due = kNever;
     uint32_t id = 0;
+    bool is_listed = false;
+    boost::intrusive::set_member_hook<> timer_hook;
 
    protected:
     ~Client() = default;

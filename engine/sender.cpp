@@ -92,11 +92,13 @@ bool Sender::submit(const Request& request) {
   // An atomic's operands and comparands travel as one payload.
   const bool copies = flags & FI_INJECT || compare.size() > 0;
   const size_t copied = copies ? source.size() + compare.size() : 0;
-  if (outstanding_.is_full() || (copied > 0 && !outstanding_.has_room_for_copies())) return false;
+  if (!outstanding_.has_room_for(flags & FI_INJECT, copied)) return false;
   Buffer copy = shared_.pools.copies.take(copied);
 
   Outbound& op = shared_.pools.outbounds.take();
   op.completion = request.completion;
+  op.is_queued_inject = flags & FI_INJECT;
+  shared_.cancellable.add(op);
   op.frame = {.kind = request.kind, .tag = request.tag, .data = request.cq_data};
   op.source = source;
   op.result = IoList(request.result, request.result_places);
@@ -131,6 +133,13 @@ void Sender::enqueue(Outbound& op) {
     early_.add(op);
   watch_for_stall();
   fast_ = false;
+}
+
+void Sender::cancel(Outbound& op) {
+  if (op.stage == Stage::queued) return outstanding_.cut(op, FI_ECANCELED);
+  cancellations_.push_back(op);
+  watch_for_stall();
+  pump(Flush::now);
 }
 
 void Sender::take_requests(Sender& other) {
@@ -188,6 +197,13 @@ bool Sender::begin_next_frame() {
   if (const Control control = responder_.begin_control_frame(); control != Control::none) {
     last_reply_end_ = writer_.end();
     if (control == Control::answer) promises_.on_answer();
+    return true;
+  }
+  if (!cancellations_.empty()) {
+    const Outbound& op = cancellations_.front();
+    cancellations_.pop_front();
+    writer_.begin({.kind = Kind::cancel, .tag = op.request.id, .data = uint64_t(op.frame.kind)});
+    last_reply_end_ = writer_.end();
     return true;
   }
   const size_t lane =
@@ -369,6 +385,7 @@ void Sender::on_cts(const Frame& frame, const RequestHeader& request) {
   if (op.streamed < op.frame.length)
     without_head_start_ = std::min(without_head_start_ + kPauseAfterDroppedHeadStart, UINT8_MAX);
   op.stage = Stage::streaming;
+  op.queue_hook.unlink();  // it is too late for a cancellation that has yet to leave
   streams_.push_back(op);
   writer_.schedule();
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "engine/cancellation.hpp"
 #include "engine/early_sends.hpp"
 #include "engine/fair_queue.hpp"
 #include "engine/promises.hpp"
@@ -33,6 +34,8 @@ class Sender {
                   const CompletionContext& completion);
   /// Any request. Returns false if a bound is reached.
   bool submit(const Request& request);
+  /// For a request of ours that Cancellable has given.
+  void cancel(Outbound& op);
   bool has_queued() const { return !requests_.empty(); }
   /// Writes all that it can. Returns whether that was anything.
   bool pump(Flush when);
@@ -113,7 +116,7 @@ class Sender {
   uint64_t last_reply_end_ = 0;     // in the stream, of the last frame that was not a request
   uint64_t woken_at_ = UINT64_MAX;  // how much was written when the peer was last woken
   uint64_t hurried_at_ = 0;  // how much was written when a fence last asked for an acknowledgement
-  List<Outbound, &Outbound::queue_hook> requests_, streams_;
+  List<Outbound, &Outbound::queue_hook> requests_, streams_, cancellations_;
   FairQueue<kLanes> lanes_;
   Hook stall_hook_;
 };
@@ -124,6 +127,7 @@ struct Sender::Shared {
   const CompletionWriter& completions;
   const bool orders_rma;
   EarlySends::Queue early;
+  Cancellable cancellable;
   List<Sender, &Sender::stall_hook_> may_stall;  // for the stall timer
 };
 

@@ -21,7 +21,7 @@ Session::Session(const Parts& parts, Channel& channel, Peer& peer)
       promises(outstanding, responder),
       sender(parts.senders, outstanding, responder, promises),
       receiver(parts.receive_pools, parts.progress, outstanding, responder),
-      account_(responder),
+      account_(responder, peer),
       credits_(parts.credits),
       matcher_(parts.matcher),
       target_(parts.target),
@@ -93,6 +93,7 @@ void Session::on_head(const Head& head) {
     case Kind::data: return receiver.on_data(frame);
     case Kind::credit: return sender.on_credit(frame);
     case Kind::refund: return credits_.on_refund(account_, Credit::unpack(frame.tag));
+    case Kind::cancel: return matcher_.on_cancel(receiver, frame);
     case Kind::write:
     case Kind::read:
     case Kind::atomic: target_.on_request(receiver, head); break;

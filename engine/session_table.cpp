@@ -3,8 +3,12 @@
 namespace netshm {
 namespace {
 
-// With more peers than this outside the address vector, keepalive probes them to drop the dead.
-constexpr size_t kManyStrangers = 4096;
+// A client that dies while nothing waits for it goes unnoticed. So with more network sessions than
+// this, each caller pays for a look at some others. A dead one takes about five looks to drop.
+constexpr size_t kManySessions = 256;
+constexpr int kChecksPerCaller = 12;
+// More than most jobs have: the address vector is then a server's, which never removes a client.
+constexpr size_t kSessionsOfServer = 16384;
 constexpr size_t kMostStrangers = 65536;
 constexpr uint8_t kMostReroutes = 3;  // for one incarnation
 
@@ -45,6 +49,7 @@ Session& SessionTable::attach(Channel& channel, Peer& peer) {
   NETSHM_ASSERT(!channel.session);
   channel.session = new Session(parts_, channel, peer);
   sessions_.push_back(*channel.session);
+  network_sessions_ += !channel.transport.traits.on_node;
   peer.sessions.push_back(*channel.session);
   note_paths(peer);
   return *channel.session;
@@ -53,6 +58,7 @@ Session& SessionTable::attach(Channel& channel, Peer& peer) {
 void SessionTable::detach(Session& session) {
   Peer& peer = session.peer();
   if (peer.route == &session) peer.route = nullptr;
+  network_sessions_ -= !session.path().on_node;
   session.channel().session = nullptr;
   delete &session;
   note_paths(peer);
@@ -88,8 +94,12 @@ bool SessionTable::reroute_if_idle(Session& session) {
 // What the transports report.
 
 bool SessionTable::admits(const Address& peer) {
-  return peers_.strangers() < kMostStrangers ||
-         peers_.av()->names_of(peer).index != FI_ADDR_NOTAVAIL;
+  if (network_sessions_ > kManySessions) check_idle_sessions();
+  if (peers_.strangers() < kMostStrangers || peers_.av()->names_of(peer).index != FI_ADDR_NOTAVAIL)
+    return true;
+  strangers_warning_.warn("the limit on callers that are not in the address vector is reached: {}",
+                          kMostStrangers);
+  return false;
 }
 
 void SessionTable::accepted(Channel& channel, const ContextAddress& name) {
@@ -100,9 +110,7 @@ void SessionTable::accepted(Channel& channel, const ContextAddress& name) {
     peers_.release_if_unused(peer);
     throw;
   }
-  if (peers_.strangers() > kManyStrangers || peers_.av()->shared()) {
-    progress_.start_timer(ProgressHandler::Timer::keepalive);
-  }
+  if (peers_.av()->shared()) progress_.start_timer(ProgressHandler::Timer::keepalive);
 }
 
 void SessionTable::opened(Channel& channel, const PeerInfo& info) noexcept {
@@ -197,12 +205,8 @@ void SessionTable::on_lost(Peer& peer, uint64_t incarnation, const Failure& fail
 }
 
 void SessionTable::fail_receives(const Peer& peer, Time posted_before, const Failure& failure) {
-  if (peer.stranger()) return;
-  parts_.matcher.queue().fail_if(
-      [&](const Receive& receive) {
-        return receive.source == peer.names.index && receive.posted < posted_before;
-      },
-      failure);
+  if (!peer.stranger())
+    parts_.matcher.queue().fail_directed(peer.names.index, posted_before, failure);
 }
 
 void SessionTable::close_all() {
@@ -222,43 +226,61 @@ void SessionTable::note_loss(const Failure& failure) {
 
 bool SessionTable::keepalive() {
   bool again = false;
-  const bool many_strangers = peers_.strangers() > kManyStrangers;
-  for (Session& session : sessions_) {
-    const bool waits = session.waits_for_peer();
-    if (waits || (many_strangers && session.peer().stranger())) session.channel().probe();
-    if (waits) session.sender.on_keepalive();
-    again |= reroute_if_idle(session) || waits;
-  }
-  if (progress_.has_foreign_owner) return again;  // the receives are the owner's
-  if (peers_.av()->shared()) {
+  if (peers_.av()->shared() && !progress_.has_foreign_owner) {
     peers_.for_each([this](Peer& peer) { refresh(peer); });
-    again |= peers_.strangers() > 0;
+    again = peers_.strangers() > 0;
   }
-  return probe_sources() || again;
+  std::vector<Peer*> awaited;
+  // A foreign owner has the receives.
+  if (!progress_.has_foreign_owner) again |= list_awaited_sources(awaited);
+  for (Session& session : sessions_) {
+    again |= reroute_if_idle(session);
+    if (!session.waits_for_peer()) continue;
+    again = true;
+    session.sender.on_keepalive();
+    awaited.push_back(&session.peer());
+  }
+  // A probe within the host costs next to nothing.
+  const auto is_local = [](const Peer* peer) { return !peer->remote && !peer->sessions.empty(); };
+  probes_.begin_round(std::ranges::count_if(awaited, std::not_fn(is_local)));
+  for (Peer* peer : awaited) {
+    if (is_local(peer) || probes_.takes(peer->probed_in)) probe(*peer);
+  }
+  return again;
 }
 
-/// Probes the peers that directed receives wait for. Returns whether there may be any.
-bool SessionTable::probe_sources() {
+/// Adds the peers that directed receives wait for. Returns whether there may be any.
+bool SessionTable::list_awaited_sources(std::vector<Peer*>& awaited) {
   ReceiveQueue& queue = parts_.matcher.queue();
   const auto sources = queue.awaited_sources();
   if (!sources) return false;
   for (const fi_addr_t source : *sources) {
-    Peer* peer = resolve(source);
+    Peer* peer = peers_.resolve(source);
     if (!peer) continue;
-    // A peer behind a firewall cannot be called, so the receive waits for its call.
-    if (peer->sessions.empty() && peers_.av()->is_behind_firewall(peer->names.index)) continue;
-    if (!peer->departed) {
-      route_to(*peer).channel().probe();
-      continue;
+    if (peer->departed) {
+      // An application may expect a peer that left properly to come back. A collective may not.
+      if (queue.of(Kind::collective).find_directed(source))
+        queue.fail_collective(source, peer->failure(FI_ECONNRESET, "it closed its endpoint"));
+    } else if (!peer->sessions.empty() || !peers_.av()->is_behind_firewall(peer->names.index)) {
+      awaited.push_back(peer);  // one behind a firewall cannot be called, so we wait for its call
     }
-    // An application may expect a peer that left properly to come back. A collective may not.
-    queue.fail_if(
-        [source](const Receive& receive) {
-          return receive.source == source && receive.kind == Kind::collective;
-        },
-        peer->failure(FI_ECONNRESET, "it closed its endpoint"));
   }
   return true;
+}
+
+void SessionTable::probe(Peer& peer) {
+  if (peer.sessions.empty()) succeeds([&] { route_to(peer); });
+  for (PeerMember& each : peer.sessions) session_of(each).channel().probe();
+}
+
+/// The sessions take turns, by moving to the end of their list.
+void SessionTable::check_idle_sessions() {
+  for (int checks = 0; checks < kChecksPerCaller; ++checks) {
+    Session& session = sessions_.front();
+    sessions_.splice(sessions_.end(), sessions_, sessions_.begin());
+    const bool is_client = session.peer().stranger() || network_sessions_ > kSessionsOfServer;
+    if (!session.path().on_node) session.channel().check_idle(is_client);
+  }
 }
 
 // The address vector.

@@ -1,6 +1,7 @@
 // The state of an operation that has started and not ended, at its sender and at its receiver.
 #pragma once
 
+#include "engine/lazy_index.hpp"
 #include "engine/request.hpp"
 #include "peer_api/owner.hpp"
 
@@ -57,6 +58,10 @@ struct Outbound : SingleCopySource {
   bool is_in_head_start() const {
     return frame.flags & Frame::kRts && frame.length > 0 && cleared == 0;
   }
+  /// For one that has started: whether it is a message that may have no receive yet.
+  bool awaits_match() const {
+    return is_matched(frame.kind) && frame.flags & Frame::kHasId && cleared == 0;
+  }
   /// Whether the application's buffer is still needed.
   bool reads_buffer() const { return source.size() > 0 && copy.size() == 0; }
 
@@ -64,11 +69,14 @@ struct Outbound : SingleCopySource {
   Hook session_hook;
   Hook region_hook;
   Hook early_hook;
+  Hook cancel_hook;
+  IndexNodes index_nodes;  // see cancellation.hpp
   Outstanding* owner = nullptr;
   Stage stage = Stage::queued;
   bool exposed = false;
-  bool promised = false;   // a Drain waits for it
-  bool unordered = false;  // a read or a rendezvous write, which later frames can pass
+  bool is_queued_inject = false;  // it counts against the limit on those
+  bool promised = false;          // a Drain waits for it
+  bool unordered = false;         // a read or a rendezvous write, which later frames can pass
   bool completed = false;  // its success was reported early, and only a failure still would be
   bool holds_up_early_sends = false;  // they go on when it has ended
   uint32_t held_by_path = 0;          // bytes of an early send that the path has copied

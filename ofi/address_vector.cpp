@@ -159,6 +159,7 @@ AddressVectorHandle::AddressVectorHandle(Object& domain, std::string_view domain
       set_opener_(set_opener) {
   ops = reinterpret_cast<fi_ops_av*>(&av_ops);
   if (attr.type == FI_AV_UNSPEC) attr.type = FI_AV_TABLE;
+  if (attr.name) tie_to_process();
   if (!attr.name || attr.map_addr) return;
   map_.resize(std::clamp<size_t>(attr.count, 1, kLongestMap));
   std::iota(map_.begin(), map_.end(), 0);

@@ -78,8 +78,8 @@ CompletionQueue::CompletionQueue(Object& domain, DueWork& triggers, uint32_t api
                   sources};
   const size_t room = reading.room;
   try {
-    contexts().for_each([&](Context & ctx)
-                            __attribute__((always_inline)) { ctx.progress(&reading); });
+    contexts().for_each_awake([&](Context & ctx)
+                                  __attribute__((always_inline)) { ctx.progress(&reading); });
     if (triggers().due()) [[unlikely]]
       triggers().fire();
   } catch (const std::exception&) {

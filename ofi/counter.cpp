@@ -47,16 +47,17 @@ void Counter::change(uint64_t Values::*which, uint64_t value, bool adds) {
       Watch& watch = watches_[counts_errors];
       if (!watch.threshold) continue;
       watch.peak = std::max(watch.peak, values_.towards_threshold(counts_errors));
-      if (watch.peak >= *watch.threshold) triggers().alert();
+      if (watch.peak >= *watch.threshold) triggers().alert(*watch.alarm);
     }
   }
   notify();
 }
 
-uint64_t Counter::watch(bool counts_errors, std::optional<uint64_t> threshold) {
+uint64_t Counter::watch(bool counts_errors, std::optional<uint64_t> threshold,
+                        DueWork::Alarm& alarm) {
   const Lock::Guard guard(lock_);
   const uint64_t now = values_.towards_threshold(counts_errors);
-  return std::max(now, std::exchange(watches_[counts_errors], {threshold, now}).peak);
+  return std::max(now, std::exchange(watches_[counts_errors], {threshold, now, &alarm}).peak);
 }
 
 Counter::Values Counter::values() {
@@ -72,12 +73,16 @@ int Counter::close() {
 }
 
 Counter::~Counter() {
-  domain_counters_.remove(*this, *this);
+  domain_counters_.remove(*this, untold_ > 0 ? static_cast<Listener*>(this) : nullptr);
   leave_wait_set();
 }
 
 template <uint64_t Counter::Values::*Which>
 uint64_t Counter::read() {
+  if (may_be_forked_child() && inherited()) [[unlikely]] {
+    log::warn("{}", kInherited);
+    return values_.*Which + (Which == &Values::errors);  // the only way to say that it has failed
+  }
   succeeds([this] { progress(); });  // this call has no way to report an error
   if (!owner_) polled_in_vain();     // this yields only if the contexts have been idle
   return values().*Which;

@@ -6,7 +6,7 @@
 namespace netshm {
 
 /// fi_cntr(3). Thread-safe.
-class Counter final : public Fid<fid_cntr, Waitable>, public Listener, public EventCounter {
+class Counter final : public Fid<fid_cntr, Waitable>, Listener, public EventCounter {
  public:
   /// With FI_PEER, this passes each count on to the counter of the owner; see fi_peer(3).
   using Owner = std::function<void(bool succeeded)>;
@@ -17,12 +17,17 @@ class Counter final : public Fid<fid_cntr, Waitable>, public Listener, public Ev
 
   void count(bool succeeded) final;
   void count_many(uint64_t successes) final;
-  void wake_sleepers() final { notify(); }
+  void wake_sleepers(bool for_room) final {
+    if (WaitObject* wait = wait_object()) for_room ? wait->announce_room() : wait->notify();
+  }
   /// From now on reading it drives every endpoint of the domain, since any of them may count here.
   void follow_domain() { domain_counters_.add(*this); }
   bool has_owner() const { return owner_ != nullptr; }
-  /// Called when deferred work completes that has this as its completion counter.
-  void completed(void* /*context*/, int error, size_t, uint64_t) final { count(error == 0); }
+  /// For one piece of deferred work that has this as its completion counter.
+  Listener& as_listener() {
+    ++untold_;
+    return *this;
+  }
 
   struct Values {
     uint64_t successes = 0;
@@ -35,9 +40,9 @@ class Counter final : public Fid<fid_cntr, Waitable>, public Listener, public Ev
   Values values();
   /// Sets or adds. Triggered work that becomes due is only flagged, and starts later.
   void change(uint64_t Values::*which, uint64_t value, bool adds);
-  /// Asks for DueWork::alert() once the successes, or with `counts_errors` the total, reach
-  /// `threshold`. Returns the highest value since the last call, so a reset loses no trigger.
-  uint64_t watch(bool counts_errors, std::optional<uint64_t> threshold);
+  /// Asks for DueWork::alert() of `alarm` once the successes, or with `counts_errors` the total,
+  /// reach `threshold`. Returns the highest value since the last call, so a reset loses no trigger.
+  uint64_t watch(bool counts_errors, std::optional<uint64_t> threshold, DueWork::Alarm& alarm);
 
   bool has_news(Asker asker) override;
   int close() override;
@@ -46,7 +51,13 @@ class Counter final : public Fid<fid_cntr, Waitable>, public Listener, public Ev
   struct Watch {
     std::optional<uint64_t> threshold;
     uint64_t peak = 0;
+    DueWork::Alarm* alarm = nullptr;
   };
+
+  void completed(void* /*context*/, int error, size_t, uint64_t) final {
+    --untold_;
+    count(error == 0);
+  }
 
   template <uint64_t Values::*Which>
   uint64_t read();
@@ -61,6 +72,7 @@ class Counter final : public Fid<fid_cntr, Waitable>, public Listener, public Ev
   std::array<Watch, 2> watches_;  // indexed by `counts_errors`
   bool news_for_wait_ = false;
   bool news_for_poll_ = false;
+  std::atomic<size_t> untold_ = 0;  // no fewer than the operations that will call completed()
   DomainCounters& domain_counters_;
   const Owner owner_;
 };

@@ -7,7 +7,7 @@ namespace netshm {
 netshm_ops_memory Domain::memory_ops = {
     .size = sizeof(netshm_ops_memory),
     .allocate = entry<&Domain::allocate_memory>,
-    .release = entry<&Domain::release_memory>,
+    .release = entry<&Domain::release_memory, CallKind::closing>,
 };
 
 Domain::Domain(Fabric& fabric, const fi_info& info, void* context)
@@ -20,7 +20,9 @@ Domain::Domain(Fabric& fabric, const fi_info& info, void* context)
       has_foreign_owner_((info.caps | info.domain_attr->caps) & FI_PEER),
       locator_(info, caps_),
       regions_(info.domain_attr->mr_mode),
-      provider_(composition().provider.open(info, settings_)) {}
+      provider_(composition().provider.open(info, settings_)) {
+  if (provider_->holds_a_device()) tie_to_process();
+}
 
 int Domain::bind(struct fid* other, uint64_t flags) {
   if (flags != 0) fail(FI_ENOSYS, "fi_domain_bind: registration is always synchronous");
@@ -53,6 +55,7 @@ int Domain::open_ops(const char* name, uint64_t flags, void** out, void* /*conte
 int Domain::allocate_memory(size_t size, void** out) {
   void*& memory = required(out, "memory");
   if (size == 0) fail(FI_EINVAL, "an allocation of shareable memory cannot be empty");
+  tie_to_process();
   Descriptor file = make_sealed_file("netshm memory", size);
   Mapping mapping(file, size);
   mapping.include_in_core_dumps();

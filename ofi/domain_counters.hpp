@@ -4,6 +4,7 @@
 #include <mutex>
 #include <vector>
 
+#include <unordered_set>
 #include "core/base/observers.hpp"
 #include "engine/context.hpp"
 #include "ofi/waitable.hpp"
@@ -31,27 +32,29 @@ class DomainCounters {
 
   void add(Waitable& counter) {
     const std::lock_guard guard(mutex_);
-    if (std::ranges::find(counters_, &counter) == counters_.end()) counters_.push_back(&counter);
+    counters_.insert(&counter);
     for (Context* ctx : contexts_) counter.add_context(*ctx, this);
   }
-  /// Operations that would have completed to `its_listener` go on, but report to nobody.
-  void remove(Waitable& counter, const Listener& its_listener) {
+  /// Operations that would have completed to `its_listener` go on, but report to nobody. It is null
+  /// if there are none, which spares the search.
+  void remove(Waitable& counter, const Listener* its_listener) {
     const std::lock_guard guard(mutex_);
-    if (std::erase(counters_, &counter) == 0) return;
+    if (counters_.erase(&counter) == 0) return;
     for (Context* ctx : contexts_) {
       counter.remove_context(*ctx, this);
-      ctx->forget(its_listener);
+      // Either way we wait for a thread that is counting here.
+      its_listener ? ctx->forget(*its_listener) : void(Lock::Guard(ctx->lock()));
     }
     shared_queues_.for_each([&](ReceiveQueue& shared) {
       const Lock::Guard queue_guard(shared.lock);
-      shared.forget(its_listener);
+      if (its_listener) shared.forget(*its_listener);
     });
   }
 
  private:
   std::mutex mutex_;
   std::vector<Context*> contexts_;
-  std::vector<Waitable*> counters_;
+  std::unordered_set<Waitable*> counters_;
   Observers<ReceiveQueue> shared_queues_;  // its lock is taken after mutex_, and before a queue's
 };
 

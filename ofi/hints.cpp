@@ -66,6 +66,10 @@ size_t up_to(size_t asked, size_t limit, const char* field) {
   return limit;
 }
 
+size_t queue_size(size_t asked, size_t limit, const char* field) {
+  return std::max(asked, limits::usual_size(up_to(asked, limit, field)));
+}
+
 /// Sets `out` to the enumerator in the hints, or to `otherwise` if they leave it open.
 template <class Enum>
 void choose(Enum& out, const Enum& asked, unsigned last, Enum otherwise, const char* field) {
@@ -138,7 +142,7 @@ void fill(fi_tx_attr& out, const fi_tx_attr& asked, const EntrySpec& spec) {
   out.op_flags = within(asked.op_flags, kDefaultTxFlags, "tx_attr->op_flags");
   out.comp_order = within(asked.comp_order, 0, "tx_attr->comp_order");
   out.inject_size = up_to(asked.inject_size, spec.inject_size, "tx_attr->inject_size");
-  out.size = up_to(asked.size, spec.tx_size, "tx_attr->size");
+  out.size = queue_size(asked.size, spec.tx_size, "tx_attr->size");
   out.iov_limit = up_to(asked.iov_limit, limits::kIovecs, "tx_attr->iov_limit");
   out.rma_iov_limit = up_to(asked.rma_iov_limit, limits::kIovecs, "tx_attr->rma_iov_limit");
   out.tclass = known_traffic_class(asked.tclass, "tx_attr->tclass");
@@ -147,7 +151,7 @@ void fill(fi_tx_attr& out, const fi_tx_attr& asked, const EntrySpec& spec) {
 void fill(fi_rx_attr& out, const fi_rx_attr& asked, const EntrySpec& spec) {
   out.op_flags = within(asked.op_flags, kDefaultRxFlags, "rx_attr->op_flags");
   out.comp_order = within(asked.comp_order, 0, "rx_attr->comp_order");
-  out.size = up_to(asked.size, spec.rx_size, "rx_attr->size");
+  out.size = queue_size(asked.size, spec.rx_size, "rx_attr->size");
   out.iov_limit = up_to(asked.iov_limit, limits::kIovecs, "rx_attr->iov_limit");
 }
 

@@ -50,7 +50,7 @@ class MemoryRegion final : public Fid<fid_mr> {
   int control(int command, void* argument) override {
     // A region is usable from the start. New pages matter only to those who pin or map the region.
     if (command == FI_REFRESH && pinned_) pinned_->refresh();
-    if (command == FI_REFRESH && is_listed()) table().announce(key, false);
+    if (command == FI_REFRESH && is_listed()) table().announce(key);
     if (command == FI_ENABLE || command == FI_REFRESH) return 0;
     if (command != FI_GET_RAW_MR) return Object::control(command, argument);
     const auto& raw = required(static_cast<struct fi_mr_raw_attr*>(argument), "attr");
@@ -71,6 +71,7 @@ class MemoryRegion final : public Fid<fid_mr> {
     if (const auto move = domain_.composition().move_region) {
       move_ = move(memory, is_listed(), domain_.settings());
     }
+    if (move_) domain_.tie_to_process();
     entry_.moved = move_ && move_->has_moved;
     if (table().pages_stay()) pinned_ = domain_.provider().add_region(memory);
     if (!pinned_) return;

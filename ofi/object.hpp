@@ -5,7 +5,9 @@
 #include <boost/smart_ptr/intrusive_ptr.hpp>
 #include <type_traits>
 
+#include <climits>
 #include "core/base/c_boundary.hpp"
+#include "core/base/likely.hpp"
 #include "core/os/cancellation.hpp"
 #include "core/os/descriptor.hpp"
 
@@ -24,8 +26,19 @@ class Object {
 
   bool is_child_of(const Object& other) const { return parent_.get() == &other; }
 
+  /// Whether we are in a forked child, and the object depends on what only an ancestor has. That
+  /// process still uses its sockets and shared memory, so the child must not touch them.
+  virtual bool inherited() const {
+    const unsigned home = home_.load(std::memory_order_relaxed);
+    return home == kAnyProcess ? parent_ && parent_->inherited() : home != fork_depth();
+  }
+  /// The object is about to get descriptors, threads or shared memory. From now on it is of no use
+  /// to a forked child, and nor is anything that was opened on it.
+  void tie_to_process() { home_.store(fork_depth(), std::memory_order_relaxed); }
+
   virtual int close() {
-    if (inherited()) return 0;
+    // An ancestor's object stays in use by those that a child cannot really close.
+    if (inherited() || (users_ > 0 && made_at_ != fork_depth())) return 0;
     if (users_ > 0) fail(FI_EBUSY, "fi_close: {} other objects still use this one", users_.load());
     const int result = finish();
     delete this;
@@ -49,22 +62,27 @@ class Object {
   explicit Object(Object* parent) : parent_(parent) {}
   /// The last step of fi_close, which passes the result on. The object is freed even on an error.
   virtual int finish() { return 0; }
-  /// Whether we are in a forked child and an ancestor made this object. That process still uses
-  /// its sockets and shared memory, so the child must not tear them down.
-  bool inherited() const { return fork_depth_ != fork_depth(); }
 
  private:
+  static constexpr unsigned kAnyProcess = UINT_MAX;
+
   friend void intrusive_ptr_add_ref(Object* object) { ++object->users_; }
   friend void intrusive_ptr_release(Object* object) { --object->users_; }
 
   const Use<Object> parent_;
   std::atomic<int> users_ = 0;
-  const unsigned fork_depth_ = fork_depth();
+  const unsigned made_at_ = fork_depth();
+  std::atomic<unsigned> home_ = kAnyProcess;  // the fork_depth() of the process that it is tied to
 };
+
+constexpr const char* kInherited =
+    "this object is the parent process's: open the domain and its endpoints after fork() or "
+    "daemon()";
 
 /// What a C entry point does about pthread_cancel. See core/os/cancellation.hpp.
 enum class CallKind {
   control,   ///< disables cancellation until the call returns
+  closing,   ///< the same, and it is allowed on an inherited object
   polling,   ///< saves that cost, so each system call under it must guard itself
   blocking,  ///< like `polling`, but the thread may be cancelled while it sleeps
 };
@@ -79,10 +97,34 @@ template <class Class, auto Function, CallKind Kind = CallKind::control>
 struct EntryPoint {
   template <class Result, class Handle, class... Args>
   static Result call(Handle* handle, Args... args) noexcept(Kind != CallKind::blocking) {
+    // Functions that cannot return an error must be safe on an inherited object.
+    if constexpr (std::is_signed_v<Result> && Kind != CallKind::closing) {
+      if (may_be_forked_child()) [[unlikely]]
+        return run_unless_inherited<Result>(handle, args...);
+    }
+    return run<Result>(handle, args...);
+  }
+
+  static Class& self_of(auto* handle) {
+    return static_cast<Class&>(*reinterpret_cast<typename Class::Handle*>(handle));
+  }
+
+  template <class Result, class Handle, class... Args>
+  [[gnu::noinline]] static Result run_unless_inherited(Handle* handle,
+                                                       Args... args) noexcept(Kind !=
+                                                                              CallKind::blocking) {
+    if (!self_of(handle).inherited()) return run<Result>(handle, args...);
+    log::warn("{}", kInherited);
+    return -FI_EOPBADSTATE;
+  }
+
+  template <class Result, class Handle, class... Args>
+  [[gnu::noinline]] static Result run(Handle* handle,
+                                      Args... args) noexcept(Kind != CallKind::blocking) {
     struct Nothing {};
-    [[maybe_unused]] const std::conditional_t<Kind == CallKind::control, NoCancellation, Nothing>
-        guard;
-    auto& self = static_cast<Class&>(*reinterpret_cast<typename Class::Handle*>(handle));
+    constexpr bool kDisablesCancellation = Kind == CallKind::control || Kind == CallKind::closing;
+    [[maybe_unused]] const std::conditional_t<kDisablesCancellation, NoCancellation, Nothing> guard;
+    Class& self = self_of(handle);
     return guarded<Result>([&]() __attribute__((always_inline)) {
       if constexpr (std::is_member_pointer_v<decltype(Function)>) {
         return (self.*Function)(args...);
@@ -108,7 +150,8 @@ struct ShortcutEntryPoint {
   }
   template <class Result, class Handle, class... Args>
   static Result call(Handle* handle, Args... args) noexcept {
-    if (Shortcut(static_cast<Class&>(*handle), args...)) [[likely]]
+    if (likely(!may_be_forked_child()) && Shortcut(static_cast<Class&>(*handle), args...))
+        [[likely]]
       return 0;
     return call_fully<Result>(handle, args...);
   }
@@ -146,7 +189,9 @@ class Fid : public Base, public CFid {
   static Class* behind(const struct fid* handle) {
     if (!handle || handle->ops != &fid_ops) return nullptr;
     auto* typed = reinterpret_cast<CFid*>(const_cast<struct fid*>(handle));
-    return dynamic_cast<Class*>(static_cast<Fid*>(typed));
+    auto* object = static_cast<Fid*>(typed);
+    if (may_be_forked_child() && object->inherited()) fail(FI_EOPBADSTATE, "{}", kInherited);
+    return dynamic_cast<Class*>(object);
   }
 
  protected:
@@ -158,7 +203,7 @@ class Fid : public Base, public CFid {
  private:
   static inline fi_ops fid_ops = {
       .size = sizeof(fi_ops),
-      .close = EntryPoint<Fid, &Object::close>{},
+      .close = EntryPoint<Fid, &Object::close, CallKind::closing>{},
       .bind = EntryPoint<Fid, &Object::bind>{},
       .control = EntryPoint<Fid, &Object::control>{},
       .ops_open = EntryPoint<Fid, &Object::open_ops>{},

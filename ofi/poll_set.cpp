@@ -39,20 +39,14 @@ int PollSet::poll(void** contexts, int count) {
   if (count < 0) fail(FI_EINVAL, "fi_poll: a negative count");
   if (count > 0) required(contexts, "context");
   const int found = collect(contexts, count);
-  if (found == 0) idle_polls_.note([this] { return activity(); });
+  if (found == 0) idle_polls_.note([this] { return contexts_.activity(); });
   return found;
-}
-
-uint64_t PollSet::activity() {
-  const Lock::Guard guard(lock_);
-  uint64_t sum = 0;
-  for (const Member& member : members_) sum += member.waitable->activity();
-  return sum;
 }
 
 int PollSet::collect(void** contexts, int count) {
   const Lock::Guard guard(lock_);
-  for (const Member& member : members_) member.waitable->progress();
+  contexts_.progress();
+  for (const Member& member : members_) member.waitable->fire_triggers();
   int found = 0;
   size_t looked = 0;
   for (; looked < members_.size() && found < count; ++looked) {
@@ -71,14 +65,21 @@ int PollSet::add(struct fid* handle, uint64_t /*flags*/) {
   const Lock::Guard guard(lock_);
   if (std::ranges::find(members_, handle, &Member::handle) != members_.end()) return -FI_EALREADY;
   members_.push_back({handle, waitable});
+  try {
+    waitable->contexts().add_follower(contexts_);
+  } catch (const std::exception&) {
+    members_.pop_back();
+    throw;
+  }
   return 0;
 }
 
 int PollSet::remove(struct fid* handle, uint64_t /*flags*/) {
   const Lock::Guard guard(lock_);
-  const size_t removed =
-      std::erase_if(members_, [&](const Member& member) { return member.handle == handle; });
-  if (removed == 0) fail(FI_EINVAL, "fi_poll_del: not a member of this poll set");
+  const auto member = std::ranges::find(members_, handle, &Member::handle);
+  if (member == members_.end()) fail(FI_EINVAL, "fi_poll_del: not a member of this poll set");
+  member->waitable->contexts().remove_follower(contexts_);
+  members_.erase(member);
   return 0;
 }
 
@@ -99,8 +100,9 @@ int try_wait(Fabric& /*fabric*/, fid** fids, int count) {
   bool safe = true;
   for (const fid* handle : handles) {
     Waitable& waitable = *waitable_behind(handle);
-    waitable.progress();
-    safe &= waitable.arm_contexts(true) != kAtOnce;
+    waitable.polled().progress();
+    safe &= waitable.polled().arm_contexts() != kAtOnce;
+    safe &= !waitable.wait_object()->take_room_news();
     safe &= !waitable.has_news(Waitable::Asker::wait);
   }
   return safe ? 0 : -FI_EAGAIN;

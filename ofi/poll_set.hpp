@@ -19,7 +19,6 @@ class PollSet : public Fid<fid_poll> {
 
   int poll(void** contexts, int count);
   int collect(void** contexts, int count);
-  uint64_t activity();
   int add(struct fid* handle, uint64_t flags);
   int remove(struct fid* handle, uint64_t flags);
 
@@ -28,6 +27,7 @@ class PollSet : public Fid<fid_poll> {
   Lock lock_;
   std::vector<Member> members_;
   size_t first_ = 0;  // rotates, so that a short array starves no member
+  DrivenContexts contexts_{nullptr};
   IdlePolls idle_polls_;
 };
 

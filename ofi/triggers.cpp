@@ -12,8 +12,14 @@ Triggers::~Triggers() {
   if (ProgressThread* thread = thread_) thread->remove(*this);
 }
 
-void Triggers::alert() noexcept {
-  if (!due_.exchange(true)) thread_.load()->schedule(*this, Clock::now() + kTriggerPatience);
+void Triggers::alert(Alarm& alarm) noexcept {
+  {
+    const std::lock_guard guard(alarms_mutex_);
+    if (alarm.hook.is_linked()) return;
+    alerted_.push_back(alarm);
+    if (due_.exchange(true)) return;
+  }
+  thread_.load()->schedule(*this, Clock::now() + kTriggerPatience);
 }
 
 int Triggers::add(Counter& counter, uint64_t threshold, Work work) {
@@ -23,10 +29,18 @@ int Triggers::add(Counter& counter, uint64_t threshold, Work work) {
   });
   {
     const std::lock_guard guard(mutex_);
-    if (by_context_.size() >= limits::kQueueSize) return -FI_EAGAIN;
+    if (by_context_.size() >= limits::kOperations) {
+      full_warning_.warn("the limit on triggered operations is reached: {}", limits::kOperations);
+      return -FI_EAGAIN;
+    }
     Queue& queue = queues_[{&counter, work.counts_errors}];
     queue.counter = &counter;
     queue.counts_errors = work.counts_errors;
+    {
+      // The next fire() looks at the queue, and drops it if what follows here throws.
+      const std::lock_guard alarms_guard(alarms_mutex_);
+      if (!queue.hook.is_linked()) alerted_.push_back(queue);
+    }
     ripen(queue);  // a peak that the counter reached earlier must not start the new work
     const Position position{threshold, next_serial_++};
     const auto indexed = by_context_.emplace(std::pair(work.context, position), &queue).first;
@@ -46,9 +60,10 @@ int Triggers::add(Counter& counter, uint64_t threshold, Work work) {
 void Triggers::ripen(Queue& queue) {
   for (uint64_t reached = 0;;) {
     const auto next = queue.waiting.lower_bound({1, 0});
-    if (next == queue.waiting.end()) return void(queue.counter->watch(queue.counts_errors, {}));
+    if (next == queue.waiting.end())
+      return void(queue.counter->watch(queue.counts_errors, {}, queue));
     const uint64_t threshold = next->first.first;
-    reached = std::max(reached, queue.counter->watch(queue.counts_errors, threshold));
+    reached = std::max(reached, queue.counter->watch(queue.counts_errors, threshold, queue));
     if (reached < threshold) return;
     auto indexed = by_context_.extract({next->second.context, next->first});
     auto work = queue.waiting.extract(next);
@@ -69,28 +84,46 @@ bool Triggers::fire(Queue& queue) {
   return true;
 }
 
+Triggers::Queue* Triggers::take_alerted() {
+  const std::lock_guard guard(alarms_mutex_);
+  due_ = !alerted_.empty();
+  if (alerted_.empty()) return nullptr;
+  auto& queue = static_cast<Queue&>(alerted_.front());
+  alerted_.pop_front();
+  return &queue;
+}
+
 void Triggers::fire() {
   const std::lock_guard guard(mutex_);
-  bool stuck = false;
-  do {
-    due_ = false;
-    for (auto& [key, queue] : queues_) stuck |= !fire(queue);
-  } while (due_ && !stuck);
-  tidy();
-  if (!stuck) return;
+  {
+    const std::lock_guard alarms_guard(alarms_mutex_);
+    alerted_.splice(alerted_.begin(), stuck_);
+  }
+  while (Queue* queue = take_alerted()) {
+    if (fire(*queue)) {
+      drop_if_empty(*queue);
+    } else {
+      const std::lock_guard alarms_guard(alarms_mutex_);
+      queue->hook.unlink();
+      stuck_.push_back(*queue);
+    }
+  }
+  if (stuck_.empty()) return;
   // Some work got -FI_EAGAIN. The progress thread will retry it. If `due_` stayed set instead, no
   // thread could sleep on a queue or counter until then.
   backoff_ = std::clamp(2 * backoff_, kTriggerPatience, kLongestTriggerBackoff);
   thread_.load()->schedule(*this, Clock::now() + backoff_);
 }
 
-/// Drops the queues that are empty, so that their counters can be closed.
-void Triggers::tidy() {
-  std::erase_if(queues_, [](auto& item) {
-    const Queue& queue = item.second;
-    if (queue.waiting.empty()) queue.counter->watch(queue.counts_errors, {});
-    return queue.waiting.empty();
-  });
+/// Then its counter can be closed.
+void Triggers::drop_if_empty(Queue& queue) {
+  if (!queue.waiting.empty()) return;
+  queue.counter->watch(queue.counts_errors, {}, queue);
+  {
+    const std::lock_guard guard(alarms_mutex_);
+    queue.hook.unlink();
+  }
+  queues_.erase({queue.counter.get(), queue.counts_errors});
 }
 
 Triggers::Waiting::iterator Triggers::erase(Queue& queue, Waiting::iterator work) {
@@ -108,20 +141,21 @@ bool Triggers::cancel(const void* context, const void* owner) {
     if (owner && work->second.owner != owner) continue;
     if (owner && work->second.cancelled) work->second.cancelled();
     erase(*queue, work);
+    drop_if_empty(*queue);
     found = true;
   }
-  if (found) tidy();
   return found;
 }
 
 void Triggers::remove_if(const std::function<bool(const Work&, const Counter&)>& chosen) {
   const std::lock_guard guard(mutex_);
-  for (auto& [key, queue] : queues_) {
+  for (auto next = queues_.begin(); next != queues_.end();) {
+    Queue& queue = next++->second;
     for (auto work = queue.waiting.begin(); work != queue.waiting.end();) {
       work = chosen(work->second, *queue.counter) ? erase(queue, work) : std::next(work);
     }
+    drop_if_empty(queue);
   }
-  tidy();
 }
 
 }  // namespace netshm

@@ -10,7 +10,7 @@
 
 namespace netshm {
 
-/// fi_trigger(3): a domain's work that waits for counters, at most limits::kQueueSize pieces.
+/// fi_trigger(3): a domain's work that waits for counters, at most limits::kOperations pieces.
 ///
 /// A counter changes while a context is locked, and no second context may be locked then. So the
 /// counter only calls alert(). The next thread that reads a queue or counter starts the work, or
@@ -30,7 +30,7 @@ class Triggers final : public DueWork, Scheduler::Client {
   Triggers() = default;
   ~Triggers();
 
-  void alert() noexcept override;
+  void alert(Alarm& alarm) noexcept override;
   void fire() override;
 
   /// Returns 0 or -FI_EAGAIN.
@@ -46,7 +46,7 @@ class Triggers final : public DueWork, Scheduler::Client {
   /// threshold has been reached moves to 0, where no reset of the counter holds it back.
   using Position = std::pair<uint64_t, uint64_t>;
   using Waiting = std::map<Position, Work>;
-  struct Queue {
+  struct Queue : Alarm {
     Use<Counter> counter;
     bool counts_errors = false;
     Waiting waiting;
@@ -56,7 +56,8 @@ class Triggers final : public DueWork, Scheduler::Client {
   void ripen(Queue& queue);
   bool fire(Queue& queue);
   Waiting::iterator erase(Queue& queue, Waiting::iterator work);
-  void tidy();
+  Queue* take_alerted();
+  void drop_if_empty(Queue& queue);
 
   std::atomic<ProgressThread*> thread_ = nullptr;
   std::once_flag enlisted_;
@@ -65,6 +66,11 @@ class Triggers final : public DueWork, Scheduler::Client {
   std::map<std::pair<const void*, Position>, Queue*> by_context_;
   uint64_t next_serial_ = 0;
   Duration backoff_{};  // the pause before work that got -FI_EAGAIN is tried again
+  log::Once full_warning_;
+
+  std::mutex alarms_mutex_;  // inside all other locks; it guards the queues' hooks
+  List<Alarm, &Alarm::hook> alerted_;
+  List<Alarm, &Alarm::hook> stuck_;  // those with work that got -FI_EAGAIN
 };
 
 }  // namespace netshm

@@ -27,7 +27,10 @@ void WaitObject::open_descriptors() {
   Descriptor epoll = make_epoll();
   Descriptor event = make_eventfd();
   add_to_epoll(epoll, event.get());
-  for (const int source : sources_) add_to_epoll(epoll, source);
+  for (const auto& [context, fds] : sources_) {
+    for (const int fd : fds) add_to_epoll(epoll, fd);
+  }
+  opened_at_ = fork_depth();
   epoll_ = std::move(epoll);
   event_ = std::move(event);
 }
@@ -39,22 +42,31 @@ int WaitObject::share_fd() {
   return epoll_.get();
 }
 
-void WaitObject::add_source(int fd) {
-  if (fd < 0) return;
+void WaitObject::add_sources(const void* context, std::vector<int> fds) {
+  std::erase_if(fds, [](int fd) { return fd < 0; });
   const std::lock_guard guard(mutex_);
-  sources_.reserve(sources_.size() + 1);
-  if (epoll_) add_to_epoll(epoll_, fd);
-  sources_.push_back(fd);
+  try {
+    for (size_t i = 0; epoll_ && i < fds.size(); ++i) add_to_epoll(epoll_, fds[i]);
+    sources_.emplace(context, fds);
+  } catch (const std::exception&) {
+    unwatch(fds);
+    throw;
+  }
 }
 
-void WaitObject::remove_source(int fd) {
+void WaitObject::remove_sources(const void* context) {
   const std::lock_guard guard(mutex_);
-  const auto found = std::ranges::find(sources_, fd);
-  if (found == sources_.end()) return;
-  sources_.erase(found);
-  if (epoll_ && std::ranges::find(sources_, fd) == sources_.end()) {
-    epoll_ctl(epoll_.get(), EPOLL_CTL_DEL, fd, nullptr);
-  }
+  if (const auto removed = sources_.extract(context)) unwatch(removed.mapped());
+}
+
+void WaitObject::unwatch(const std::vector<int>& fds) {
+  if (!epoll_) return;
+  for (const int fd : fds) epoll_ctl(epoll_.get(), EPOLL_CTL_DEL, fd, nullptr);
+}
+
+void WaitObject::announce_room() {
+  room_news_.announce();
+  wake();
 }
 
 void WaitObject::wake() {
@@ -72,6 +84,7 @@ void WaitObject::arm() {
   if (rings_ > 0 && uncancellably(eventfd_read, event_.get(), &count) == 0)
     rings_ -= static_cast<int64_t>(count);
   armed_ = true;
+  if (room_news_.is_owed_to_another()) wake();
 }
 
 void WaitObject::start_round(bool led) {

@@ -6,11 +6,13 @@
 #include <mutex>
 #include <vector>
 
+#include <unordered_map>
 #include "core/base/abi.hpp"
 #include "core/base/clock.hpp"
 #include "core/os/descriptor.hpp"
 #include "engine/completion_buffer.hpp"
 #include "ofi/blocking_call.hpp"
+#include "ofi/room_news.hpp"
 
 namespace netshm {
 
@@ -30,9 +32,16 @@ class WaitObject final : public Wakeable {
   /// The descriptor, for the application to wait on.
   int share_fd();
   bool is_shared() const { return shared_; }
-  /// A descriptor may be added several times; negative ones are ignored.
-  void add_source(int fd);
-  void remove_source(int fd);
+  /// Whether its descriptors are an ancestor's.
+  bool is_inherited() const { return epoll_ && opened_at_ != fork_depth(); }
+
+  /// The descriptors of one context. Negative ones are ignored. If it throws, it has done nothing.
+  void add_sources(const void* context, std::vector<int> fds);
+  void remove_sources(const void* context);
+
+  void announce_room() override;
+  /// As RoomNews::take. It follows arm().
+  bool take_room_news() { return room_news_.take(); }
 
   /// Clears old events, and has the next notify() make the descriptor readable.
   void arm();
@@ -44,6 +53,7 @@ class WaitObject final : public Wakeable {
  private:
   void wake() override;
   void open_descriptors();
+  void unwatch(const std::vector<int>& fds);
   void lead(BlockingCall& call, const Preparation& prepare, const std::function<bool()>& done);
   void follow(BlockingCall& call, const std::function<bool()>& done,
               std::unique_lock<std::mutex> guard);
@@ -57,7 +67,9 @@ class WaitObject final : public Wakeable {
   std::mutex mutex_;
   Descriptor epoll_;
   Descriptor event_;
-  std::vector<int> sources_;
+  unsigned opened_at_ = 0;  // the fork_depth() of those two
+  std::unordered_map<const void*, std::vector<int>> sources_;
+  RoomNews room_news_;
   // A thread that clears the eventfd would take the wake-up from other sleepers. So only one, the
   // leader, sleeps on epoll_, and it wakes the followers. Each follower sleeps on an eventfd of its
   // own, because a signal would not end a wait on a condition variable.

@@ -4,20 +4,24 @@
 #include <memory>
 
 #include "core/base/observers.hpp"
+#include "ofi/driven_contexts.hpp"
 #include "ofi/idle_polls.hpp"
 #include "ofi/object.hpp"
-#include "ofi/wait_object.hpp"
 
 namespace netshm {
 
-class Context;
 class WaitSet;
 
 /// The part of Triggers that counters and queues need: they flag work as due, and start it.
 class DueWork {
  public:
-  /// A counter has reached a threshold. This may be called under any lock.
-  virtual void alert() noexcept = 0;
+  /// The work that waits for one counter.
+  struct Alarm {
+    Hook hook;
+  };
+
+  /// Its counter has reached a threshold. This may be called under any lock.
+  virtual void alert(Alarm& alarm) noexcept = 0;
   bool due() const { return due_.load(std::memory_order_relaxed); }
   /// Starts the work that is due. The caller must hold no context's lock.
   virtual void fire() = 0;
@@ -31,13 +35,27 @@ class DueWork {
 /// contexts that they *drive*, which means that reading the object polls them. Thread-safe.
 class Waitable : public Object {
  public:
-  /// A context is driven until every `binder` that added it has removed it. The context must have
-  /// started, and must not be locked. If adding throws, nothing has changed.
+  /// As DrivenContexts::add and remove.
   void add_context(Context& ctx, const void* binder);
-  void remove_context(Context& ctx, const void* binder);
-  virtual void progress();
-  /// Changes whenever one of the contexts sends or receives anything.
-  virtual uint64_t activity();
+  void remove_context(Context& ctx, const void* binder) { contexts_.remove(ctx, binder); }
+  DrivenContexts& contexts() { return contexts_; }
+
+  void progress() {
+    contexts_.progress();
+    fire_triggers();
+  }
+  /// Starts the triggered work that is due.
+  virtual void fire_triggers() {
+    if (triggers_ && triggers_->due()) [[unlikely]]
+      triggers_->fire();
+  }
+  /// What must be polled and armed for a sleep on this object: its wait set, if it has one. Or else
+  /// the descriptors of the other members would stay readable.
+  Waitable& polled();
+
+  bool inherited() const override {
+    return Object::inherited() || (wait_ && wait_->is_inherited());
+  }
 
   void notify() {
     if (wait_) wait_->notify();
@@ -50,7 +68,7 @@ class Waitable : public Object {
   /// Null for FI_WAIT_NONE.
   WaitObject* wait_object() const { return wait_.get(); }
   /// Calls Context::arm for each context. Returns when to poll at the latest.
-  virtual Time arm_contexts(bool wakes_for_room);
+  Time arm_contexts();
   /// FI_GETWAIT and FI_GETWAITOBJ.
   int control(int command, void* argument) override;
 
@@ -62,13 +80,12 @@ class Waitable : public Object {
   void join_wait_set();
   void leave_wait_set();
 
-  Observers<Context>& contexts() { return contexts_; }
   /// Event queues and wait sets belong to no domain, and must not call this.
   DueWork& triggers() const { return *triggers_; }
 
   /// An application's call is about to return with nothing. The caller holds no lock.
   [[gnu::always_inline]] void polled_in_vain() {
-    idle_polls_.note([this] { return activity(); });
+    idle_polls_.note([this] { return contexts_.activity(); });
   }
 
   void require_wait_object() const;
@@ -77,23 +94,13 @@ class Waitable : public Object {
   bool wait_until(int timeout, BlockingCall::OnSignal on_signal, const std::function<bool()>& done);
 
  private:
-  struct Binding {
-    Context* ctx;
-    const void* binder;
-    bool operator==(const Binding&) const = default;
-  };
+  static std::shared_ptr<WaitObject> wait_object_for(const fi_wait_obj& kind, const WaitSet* set);
 
-  bool drives(const Context& ctx) const;
-  void start_driving(Context& ctx);
-  void stop_driving(Context& ctx, size_t added);
-
-  Observers<Context> contexts_;
+  Use<WaitSet> set_;
+  std::shared_ptr<WaitObject> wait_;  // the members of a wait set share the set's
+  DrivenContexts contexts_;
   DueWork* triggers_;
   IdlePolls idle_polls_;
-  std::shared_ptr<WaitObject> wait_;  // the members of a wait set share the set's
-  Use<WaitSet> set_;
-  std::mutex binding_mutex_;
-  std::vector<Binding> bindings_;
 };
 
 /// fi_poll(3): one wait object for several waitables. Waiting on any of them polls them all.
@@ -102,9 +109,7 @@ class WaitSet final : public Fid<fid_wait, Waitable> {
   WaitSet(Object& fabric, const fi_wait_attr& attr);
 
   Observers<Waitable>& members() { return members_; }
-  void progress() override;
-  uint64_t activity() override;
-  Time arm_contexts(bool wakes_for_room) override;
+  void fire_triggers() override;
   bool has_news(Asker asker) override;
 
  private:

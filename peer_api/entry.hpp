@@ -54,11 +54,13 @@ struct EntrySpec {
   Address destination;
   Address wildcard_source;    // if set, the entry shows this in the place of `source`
   bool last_resort = false;   // listed after the others, unless the user chooses it
+  bool is_scoped = false;     // its address is one that every interface has, in fe80::/10
+  bool is_routable = false;   // its IP address is wider than a link, and it has a carrier
   bool pins_regions = false;  // the entry takes FI_MR_ALLOCATED if the hints offer it
   uint64_t extra_caps = 0;    // beside those that every entry has
   size_t inject_size = 0;
-  size_t tx_size = limits::kQueueSize;
-  size_t rx_size = limits::kQueueSize;
+  size_t tx_size = limits::kOperations;
+  size_t rx_size = limits::kOperations;
   uint32_t protocol_version = 0;
   uint32_t stands_in_for = FI_PROTO_UNSPEC;  // another provider's protocol, echoed if hints name it
   std::function<fid_nic*()> make_nic;

@@ -35,8 +35,8 @@ struct InjectRange {
 };
 
 struct QueueSizes {
-  size_t transmit = limits::kQueueSize;
-  size_t receive = limits::kQueueSize;
+  size_t transmit = limits::kOperations;
+  size_t receive = limits::kOperations;
 };
 
 struct EndpointConfig {
@@ -91,6 +91,9 @@ class ProviderDomain {
   virtual const AddressFormat& format() const = 0;
   /// Thread-safe.
   virtual std::unique_ptr<ProviderEndpoint> open(const EndpointConfig& config) = 0;
+  /// Whether it has descriptors or threads even before its first endpoint, which a forked child
+  /// lacks.
+  virtual bool holds_a_device() const { return false; }
   /// The application has registered this host memory, and has promised that its pages stay. That
   /// holds for as long as the result lives. Thread-safe, and called with no lock held.
   virtual std::unique_ptr<PinnedRegion> add_region(MutableBytes /*memory*/) { return nullptr; }

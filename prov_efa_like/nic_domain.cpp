@@ -5,12 +5,26 @@
 
 namespace netshm::net {
 
+/// At the port of the first rail, unless that is taken here.
+std::unique_ptr<Device> NicDomain::open_beside(Device& first, const Settings& settings) {
+  if (const Address wish = with_port_of(first.address()); !wish.empty()) {
+    try {
+      auto device = open_device(wish, settings);
+      if (device->tcp_port() || !first.tcp_port()) return device;
+    } catch (const Error& error) {
+      if (error.code() != EADDRINUSE) throw;
+    }
+  }
+  return open_device({}, settings);
+}
+
 std::vector<Rail> NicDomain::open_rails(const Address& wish, const Settings& settings) {
   std::vector<Rail> rails;
   rails.push_back({open_device(wish, settings), name_, fabric_});
   for (const auto& other : other_rails_) {
     try {
-      rails.push_back({other->open_device({}, settings), other->name_, other->fabric_});
+      rails.push_back(
+          {other->open_beside(*rails.front().device, settings), other->name_, other->fabric_});
     } catch (const Error& error) {
       log::warn("an endpoint goes without the rail {}: {}", other->name_, error.what());
     }

@@ -27,11 +27,15 @@ class NicDomain : public ProviderDomain {
   virtual std::unique_ptr<Device> open_device(const Address& wish, const Settings& settings) = 0;
   /// The address to ask for in the further contexts of an endpoint whose first asked for `wish`.
   virtual Address beside(const Address& wish) const = 0;
+  /// The address to ask for on this rail, if the first rail has `other`: see
+  /// connections/detours.hpp.
+  virtual Address with_port_of(const Address& /*other*/) const { return {}; }
   /// Whether `wish` fixes the whole address, so that a restarted server gets the same one.
   virtual bool names_a_port(const Address& /*wish*/) const { return false; }
 
  private:
   Token token_for(const Address& place, const EndpointConfig& wish) const;
+  std::unique_ptr<Device> open_beside(Device& first, const Settings& settings);
   std::vector<Rail> open_rails(const Address& wish, const Settings& settings);
 
   const std::string name_;

@@ -12,6 +12,7 @@ class OwnerDomain final : public ProviderDomain {
       : nic_(nic), peer_(peer), settings_(settings), nic_domain_(nic.open(info, settings)) {}
 
   const AddressFormat& format() const override { return nic_domain_->format(); }
+  bool holds_a_device() const override { return nic_domain_->holds_a_device(); }
   std::unique_ptr<PinnedRegion> add_region(MutableBytes memory) override {
     return nic_domain_->add_region(memory);
   }

@@ -13,9 +13,10 @@ namespace {
 constexpr size_t kUsualNetInjectSize = 8192;
 
 std::vector<EntrySpec> every_entry(const Query& query, const Settings& settings,
-                                   const InterfaceFilter& filter) {
+                                   const InterfaceFilter& filter, bool with_those_that_are_down) {
   std::vector<EntrySpec> all = verbs_entries(query, settings, filter);
-  std::ranges::move(udp_entries(query, settings), std::back_inserter(all));
+  std::ranges::move(udp_entries(query, settings, with_those_that_are_down),
+                    std::back_inserter(all));
   return all;
 }
 
@@ -38,8 +39,11 @@ std::unique_ptr<NicDomain> open_rail(const EntrySpec& spec, const Settings& sett
 void add_rails(NicDomain& domain, const Settings& settings) {
   const std::string& name = domain.name();
   const InterfaceFilter filter("FI_NET_RAILS", settings.rails);
-  for (const EntrySpec& spec :
-       rails_of(name, domain.format().length(), every_entry({}, settings, filter), settings)) {
+  // A rail that is down may come up later.
+  std::vector<EntrySpec> all = every_entry({}, settings, filter, /*with_those_that_are_down=*/true);
+  const auto own = std::ranges::find(all, name, &EntrySpec::domain);
+  if (own != all.end() && !own->is_scoped) std::erase_if(all, std::mem_fn(&EntrySpec::is_scoped));
+  for (const EntrySpec& spec : rails_of(name, domain.format().length(), std::move(all), settings)) {
     if (spec.domain == name) {
       domain.set_fabric(spec.fabric);
       continue;
@@ -65,6 +69,16 @@ class NicProvider final : public Provider {
   }
 };
 
+/// Each container's veth has an address in fe80::/10. So those count only where no other is
+/// routable, or where the hints name their interface.
+void drop_needless_scoped(std::vector<EntrySpec>& specs, const Query& query) {
+  if (std::ranges::none_of(specs, &EntrySpec::is_routable)) return;
+  const char* named = or_empty(or_empty(query.hints).domain_attr).name;
+  std::erase_if(specs, [&](const EntrySpec& spec) {
+    return spec.is_scoped && !(named && spec.domain == named);
+  });
+}
+
 /// MPICH spreads ranks over all entries that have a PCI address. Ranks on different fabrics could
 /// not reach each other, so only the entries of the first fabric keep their PCI addresses.
 void hide_buses_of_other_fabrics(std::vector<EntrySpec>& specs) {
@@ -87,9 +101,11 @@ const Provider& provider() {
 
 std::vector<EntrySpec> entries(const Query& query, const Settings& settings) {
   const InterfaceFilter filter("FI_NET_IFACE", settings.interfaces);
-  std::vector<EntrySpec> all = every_entry(query, settings, filter);
+  std::vector<EntrySpec> all =
+      every_entry(query, settings, filter, /*with_those_that_are_down=*/false);
   for (EntrySpec& spec : all) spec.extra_caps |= FI_REMOTE_COMM;
   std::erase_if(all, [&](const EntrySpec& spec) { return !place_of(spec, filter); });
+  drop_needless_scoped(all, query);
   std::ranges::stable_sort(all, {}, [&](const EntrySpec& spec) {
     return std::pair(*place_of(spec, filter), spec.last_resort);
   });

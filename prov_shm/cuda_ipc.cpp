@@ -6,6 +6,7 @@
 #include "core/base/log.hpp"
 #include "core/os/background_thread.hpp"
 #include "core/os/descriptor.hpp"
+#include "core/settings/settings.hpp"
 
 namespace netshm::cuda {
 namespace {
@@ -28,7 +29,7 @@ class Unmapper {
     const std::lock_guard guard(mutex_);
     std::list<Item> fresh{item};
     if (items_.empty())
-      start_background_thread("netshm-unmap", Settings::from_environment(), [this] {
+      BackgroundThread("netshm-unmap", Settings::from_environment().progress_cpus, [this] {
         run();
       }).detach();
     items_.splice(items_.end(), fresh);

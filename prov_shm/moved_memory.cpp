@@ -122,7 +122,7 @@ struct MovedPages {
 
 /// The regions of all domains, since they may overlap.
 struct MoveRegistry {
-  std::mutex mutex;
+  std::recursive_mutex mutex;  // the application's fork handlers may register and close regions
   std::list<PageRange> regions;
   std::list<MovedPages> moved;
   std::list<Replacement> for_child;
@@ -152,17 +152,17 @@ void copy_for_child() {
 void drop_copies_in_parent() {
   if (!registry_at_fork) return;
   registry_at_fork->for_child.clear();
-  registry_at_fork->mutex.unlock();
+  std::exchange(registry_at_fork, nullptr)->mutex.unlock();
 }
 
 void take_copies_in_child() {
   if (!registry_at_fork) return;
-  for (Replacement& copy : registry_at_fork->for_child) copy.take_place();
-  registry_at_fork->mutex.unlock();
+  for (Replacement& copy : std::exchange(registry_at_fork, nullptr)->for_child) copy.take_place();
 }
 
 /// Why these pages cannot move, or null if they can.
 const char* obstacle_to_moving(PageRange pages) {
+  if (registry_at_fork) return "it is registered in a fork handler";
   const std::vector<MemoryArea> areas = memory_areas(pages.start, pages.end);
   if (areas.size() != 1 || areas[0].size() != pages.size())
     return "it is not one kind of memory throughout";
@@ -205,8 +205,8 @@ class MovedMemory final : public RegionMove {
 };
 
 MovedMemory::MovedMemory(MutableBytes region, bool for_peers) {
-  // These handlers are registered after those of Descriptor, so a fork takes our mutex before
-  // Descriptor's lock. Our own calls take them in the same order.
+  // These handlers are registered after those of ForkDelay, so a fork takes our mutex before
+  // it waits for those. Our own calls take them in the same order.
   static std::once_flag once;
   std::call_once(once, pthread_atfork, copy_for_child, drop_copies_in_parent, take_copies_in_child);
   const PageRange range{uintptr_t(region.data()), uintptr_t(region.data()) + region.size()};

@@ -1,7 +1,6 @@
 #include "prov_shm/transport.hpp"
 
 #include <poll.h>
-#include <sys/resource.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -17,7 +16,6 @@ constexpr Duration kLongestRetryPeriod = 100ms;
 constexpr Duration kLongestLook = 250ms;
 // Without a NIC, a peer that does not listen yet has this long to start.
 constexpr Duration kStartingGrace = 300ms;
-constexpr rlim_t kDescriptorsLeftToApplication = 64;
 constexpr int kMostMessagesPerEvent = 64;
 
 constexpr const char* kNobodyThere = "it is on another host, is gone, or forbids shared memory";
@@ -25,12 +23,6 @@ constexpr const char* kNobodyThere = "it is on another host, is gone, or forbids
 /// Hundreds of processes that retry briskly would take the cores from those that they wait for.
 Duration retry_period(Duration waited) {
   return std::clamp<Duration>(waited / 8, kRetryPeriod, kLongestRetryPeriod);
-}
-
-bool crowds_application(const Descriptor& socket) {
-  rlimit limit{};
-  return getrlimit(RLIMIT_NOFILE, &limit) == 0 &&
-         socket.get() + kDescriptorsLeftToApplication > limit.rlim_cur;
 }
 
 /// For a socket that has hung up: whether its other end is still open, so that the peer lives.
@@ -90,7 +82,7 @@ void ShmTransport::Connection::wake_peer() noexcept {
 ShmTransport::ShmTransport(const EndpointConfig& config, uint8_t context, const Settings& settings)
     : Transport({.on_node = true, .completes_on_write = true, .polls_for_free = true}),
       single_copy_(layout(), hint, !settings.shm_disable_cma),
-      grants_(memory_.segment, settings.shm_map_regions),
+      grants_(memory_.segment, settings),
       rings_(memory_.segment, single_copy_, grants_, hint),
       identity_{{config.name, context},
                 {config.key, config.name.token(), settings},
@@ -112,6 +104,7 @@ void ShmTransport::start(TransportHost& host) {
   host_ = &host;
   rings_.start(host);
   single_copy_.start(host);
+  grants_.start(host);
   host.set_timer(kAtOnce);  // on_timer() starts to listen, and retries if that fails
 }
 
@@ -210,7 +203,13 @@ bool ShmTransport::admit(Connection& connection) {
   const Descriptor& socket = connection.socket;
   if (!unix_socket::same_user(socket)) {
     end(connection, FI_EACCES, "it belongs to another user");
-  } else if ((has_fallback_ && crowds_application(socket)) || !succeeds([&] {
+  } else if (has_fallback_ && exceeds_our_share(socket)) {
+    descriptor_warning_.warn(
+        "the limit on descriptors is reached: further local peers take the NIC; raise ulimit -n "
+        "from {}",
+        descriptor_limit());
+    connection.handshake.refuse(ControlMessage::Refusal::resources);
+  } else if (!succeeds([&] {
                by_socket_[socket.get()] = &connection;
                host_->watch(socket.get());
              })) {
@@ -287,7 +286,7 @@ void ShmTransport::forget_twin(Connection& connection) {
 void ShmTransport::on_event(int fd) {
   if (fd == listener_.get()) return accept_callers();
   const auto found = by_socket_.find(fd);
-  if (found == by_socket_.end()) return;
+  if (found == by_socket_.end()) return grants_.on_event(fd);
   Connection& connection = *found->second;
   for (int round = 0; round < kMostMessagesPerEvent && hear_next(connection);) ++round;
 }
@@ -340,7 +339,7 @@ Time ShmTransport::on_timer(Time now) {
     }
     next = std::min(next, connection.needs_retry() ? retry_period(waited) : kLongestRetryPeriod);
   }
-  return next == Duration::max() ? kNever : now + next;
+  return std::min(next == Duration::max() ? kNever : now + next, grants_.on_timer(now));
 }
 
 // Ending links.

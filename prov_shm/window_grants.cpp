@@ -35,10 +35,13 @@ bool WindowGrants::close_if(Chosen&& chosen) {
 }
 
 bool WindowGrants::close(std::optional<uint64_t> key) {
+  search_.forget(key);
+  std::erase_if(asked_, [key](const Asked& each) { return !key || each.key == key; });
   return close_if([key](const Grant& grant) { return !key || grant.region.entry.key == key; });
 }
 
 void WindowGrants::close(const Link& link) {
+  std::erase_if(asked_, [&](const Asked& each) { return each.link == &link; });
   close_if([&](const Grant& grant) { return grant.link == &link; });
 }
 
@@ -47,8 +50,27 @@ void WindowGrants::grant(Link& link, uint64_t key, FileId wanted) noexcept {
   // Free the gates of closing windows, whose peers may have finished their accesses by now.
   close_if([](const Grant& grant) { return grant.closing; });
   succeeds([&] {
-    if (const auto region = regions_->shared_region(key)) open(link, *region, wanted);
+    const Asked request{&link, key, wanted};
+    if (answer(request)) return search_.release(key);
+    if (asked_.size() == kGates) asked_.pop_front();
+    asked_.push_back(request);
   });
+}
+
+void WindowGrants::on_event(int fd) {
+  const std::optional<uint64_t> key = search_.on_event(fd);
+  if (!key) return;
+  std::erase_if(asked_, [&](const Asked& each) { return each.key == key && answer(each); });
+  search_.release(*key);
+}
+
+/// Returns false if it must wait for the search.
+bool WindowGrants::answer(const Asked& request) {
+  const auto region = regions_->shared_region(request.key);
+  if (!region) return true;
+  const std::optional<SharedFile>* file = search_.find(region->entry);
+  if (file && *file) succeeds([&] { open(request, *region, **file); });
+  return file != nullptr;
 }
 
 /// A repeated request may have crossed our first answer, so it gets the same gate again.
@@ -69,28 +91,27 @@ std::optional<uint32_t> WindowGrants::gate_for(Link& link, const SharedRegion& r
   return index;
 }
 
-void WindowGrants::open(Link& link, const SharedRegion& region, FileId wanted) {
+void WindowGrants::open(const Asked& request, const SharedRegion& region,
+                        const SharedFile& shared) {
+  Link& link = *request.link;
   const MrEntry& entry = region.entry;
-  const auto shared = find_shared_file(entry, setting_);
-  if (!shared) return;
   const auto index = gate_for(link, region);
   if (!index) return log::info("a peer cannot map a region: there are too many windows");
-  const WindowOffer offer{
-      .key = entry.key,
-      .ticket = grants_[*index].ticket,
-      .first_address = entry.first_address + (shared->part.data() - entry.start),
-      .size = shared->part.size(),
-      .file_offset = shared->offset,
-      .access = entry.access,
-      .gate = *index,
-      .counted = grants_[*index].region.counted,
-      .withheld = entry.backing != Backing::ours && wanted != shared->id,
-      .file = shared->id};
+  const WindowOffer offer{.key = entry.key,
+                          .ticket = grants_[*index].ticket,
+                          .first_address = entry.first_address + (shared.part.data() - entry.start),
+                          .size = shared.part.size(),
+                          .file_offset = shared.offset,
+                          .access = entry.access,
+                          .gate = *index,
+                          .counted = grants_[*index].region.counted,
+                          .withheld = entry.backing != Backing::ours && request.wanted != shared.id,
+                          .file = shared.id};
   using Type = ControlMessage::Type;
   // If either message is lost, the peer asks again.
   if (send_control(link.socket, {.type = Type::lifeline}, &Lifeline::hold()) == 0)
     send_control(link.socket, {.type = Type::window, .window = offer},
-                 offer.withheld ? nullptr : &shared->file);
+                 offer.withheld ? nullptr : &shared.file);
 }
 
 void WindowGrants::collect_counts() {

@@ -5,6 +5,7 @@
 #include "core/settings/settings.hpp"
 #include "peer_api/transport.hpp"
 #include "prov_shm/control.hpp"
+#include "prov_shm/file_search.hpp"
 #include "prov_shm/link.hpp"
 #include "prov_shm/segment.hpp"
 
@@ -17,9 +18,16 @@ namespace netshm::shm {
 /// goes on or dies, that window does not finish closing.
 class WindowGrants final : public TargetWindows {
  public:
-  /// `setting` is FI_SHM_MAP_REGIONS.
-  WindowGrants(const Segment& segment, MappedFiles setting)
-      : segment_(segment), layout_(segment.layout()), setting_(setting) {}
+  WindowGrants(const Segment& segment, const Settings& settings)
+      : segment_(segment),
+        layout_(segment.layout()),
+        setting_(settings.shm_map_regions),
+        search_(setting_, settings.progress_cpus) {}
+
+  // As in Transport.
+  void start(TransportHost& host) { search_.start(host); }
+  void on_event(int fd);
+  Time on_timer(Time now) { return search_.on_timer(now); }
 
   void start(Regions& regions) override { regions_ = &regions; }
   /// Answers a request, on the progress thread. A refusal is silent: the peer goes on with frames.
@@ -42,7 +50,15 @@ class WindowGrants final : public TargetWindows {
     bool closing = false;
   };
 
-  void open(Link& link, const SharedRegion& region, FileId wanted);
+  /// A request that waits for the search.
+  struct Asked {
+    Link* link;
+    uint64_t key;
+    FileId wanted;
+  };
+
+  bool answer(const Asked& request);
+  void open(const Asked& request, const SharedRegion& region, const SharedFile& shared);
   std::optional<uint32_t> gate_for(Link& link, const SharedRegion& region);
   template <class Chosen>
   bool close_if(Chosen&& chosen);
@@ -51,6 +67,8 @@ class WindowGrants final : public TargetWindows {
   const Segment& segment_;
   Layout& layout_;
   const MappedFiles setting_;
+  FileSearch search_;
+  std::deque<Asked> asked_;
   Regions* regions_ = nullptr;
   std::vector<Grant> grants_;  // by gate
   uint64_t last_ticket_ = 0;

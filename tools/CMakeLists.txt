@@ -32,6 +32,7 @@ add_library(netshm_tool_lib STATIC
   bench/workloads/device_copy.cpp
   bench/workloads/exchange.cpp
   bench/workloads/flush.cpp
+  bench/workloads/growth.cpp
   bench/workloads/incast.cpp
   bench/workloads/latency.cpp
   bench/workloads/loaded.cpp
@@ -44,6 +45,7 @@ add_library(netshm_tool_lib STATIC
   doctor/clients.cpp
   doctor/device_memory.cpp
   doctor/doctor.cpp
+  doctor/interface_choice.cpp
   doctor/machine.cpp
   doctor/other_host.cpp
   doctor/path_probe.cpp

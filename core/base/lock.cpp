@@ -9,6 +9,10 @@
 
 #include "core/os/cancellation.hpp"
 
+// Null unless the process runs under ThreadSanitizer.
+// NOLINTNEXTLINE(bugprone-reserved-identifier)
+extern "C" [[gnu::weak, gnu::visibility("default")]] void __tsan_init();
+
 namespace netshm {
 namespace {
 
@@ -33,6 +37,11 @@ void pause_for(Duration time) {
 }
 
 void Lock::enable_bias() {
+#ifndef NETSHM_ASSERTIONS
+  // A program's ThreadSanitizer sees our mutexes, and not our atomics, so it would take each
+  // handover of a bias for a race. If we are built with a sanitizer ourselves, we have assertions.
+  if (__tsan_init) return;
+#endif
   if (membarrier(MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED)) {
     never_biased = __builtin_thread_pointer();
   }

@@ -6,6 +6,7 @@
 #include <cerrno>
 #include <stdexcept>
 #include <string>
+#include <utility>
 
 struct fi_provider;
 
@@ -43,6 +44,19 @@ template <class... Args>
 void info(fmt::format_string<const Args&...> format, const Args&... arguments) noexcept {
   write(Level::info, format, fmt::make_format_args(arguments...));
 }
+
+/// A warning that is given once, as for a limit that a caller may meet in each of its retries.
+class Once {
+ public:
+  template <class... Args>
+  void warn(fmt::format_string<const Args&...> format, const Args&... arguments) noexcept {
+    if (!std::exchange(given_, true))
+      write(Level::warn, format, fmt::make_format_args(arguments...));
+  }
+
+ private:
+  bool given_ = false;
+};
 
 }  // namespace log
 

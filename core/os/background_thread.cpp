@@ -8,8 +8,12 @@
 #include <memory>
 #include <system_error>
 
+#include <link.h>
+#include <span>
 #include "core/base/abi.hpp"
+#include "core/base/limits.hpp"
 #include "core/base/log.hpp"
+#include "core/os/cancellation.hpp"
 #include "core/os/signal_handler.hpp"
 
 namespace netshm {
@@ -31,48 +35,85 @@ void ask_for_prompt_wakeups() {
 /// With the same real-time priority as a rank that spins on its core, the thread would never run.
 /// If we may not raise its priority, we make it an ordinary thread: the kernel reserves some time
 /// for those.
-void escape_real_time_priority(std::thread& thread) {
+void escape_real_time_priority(pthread_t thread) {
   const int policy = sched_getscheduler(0) & ~SCHED_RESET_ON_FORK;
   sched_param priority{};
   if ((policy != SCHED_FIFO && policy != SCHED_RR) || sched_getparam(0, &priority) != 0) return;
   ++priority.sched_priority;
-  if (pthread_setschedparam(thread.native_handle(), policy, &priority) == 0) return;
+  if (pthread_setschedparam(thread, policy, &priority) == 0) return;
   priority = {};
-  pthread_setschedparam(thread.native_handle(), SCHED_OTHER, &priority);
+  pthread_setschedparam(thread, SCHED_OTHER, &priority);
 }
 
 /// A job's hosts may have different CPUs, so a list that names none of this host's is only logged.
-void pin(std::thread& thread, const char* name, const std::vector<unsigned>& cpus) {
+void pin(pthread_t thread, const char* name, const std::vector<unsigned>& cpus) {
   if (cpus.empty()) return;
   std::array<cpu_set_t, limits::kCpus / CPU_SETSIZE> set{};
   for (const unsigned cpu : cpus) CPU_SET_S(cpu, sizeof set, set.data());
-  if (pthread_setaffinity_np(thread.native_handle(), sizeof set, set.data()) == 0) return;
+  if (pthread_setaffinity_np(thread, sizeof set, set.data()) == 0) return;
   log::warn("FI_NET_PROGRESS_AFFINITY names no CPU that this process may use, so {} is not pinned",
             name);
 }
 
+/// The application's fault handlers and the CUDA driver may run on it, so it has the usual size.
+/// glibc takes all thread-local storage from it too, of which an OpenMP program may have much.
+size_t stack_size() {
+  size_t size = 8 * kMiB;
+  const auto add_storage = [](dl_phdr_info* object, size_t /*size*/, void* sum) {
+    for (const auto& segment : std::span(object->dlpi_phdr, object->dlpi_phnum)) {
+      if (segment.p_type == PT_TLS) *static_cast<size_t*>(sum) += segment.p_memsz;
+    }
+    return 0;
+  };
+  dl_iterate_phdr(add_storage, &size);
+  return size;
+}
+
+// dl_iterate_phdr takes the loader's lock, which must not be waited for under one of ours.
+const size_t kStackSize = stack_size();
+
+struct ThreadStart {
+  const char* name;
+  std::function<void()> body;
+};
+
+void* run_thread(void* argument) {
+  const std::unique_ptr<ThreadStart> start(static_cast<ThreadStart*>(argument));
+  prctl(PR_SET_NAME, start->name);
+  ask_for_prompt_wakeups();
+  start->body();
+  return nullptr;
+}
+
 }  // namespace
 
-std::thread start_background_thread(const char* name, const Settings& settings,
-                                    std::function<void()> body) {
+BackgroundThread::BackgroundThread(const char* name, const std::vector<unsigned>& cpus,
+                                   std::function<void()> body) {
+  auto* start = new ThreadStart{name, std::move(body)};
+  pthread_attr_t attributes;
+  pthread_attr_init(&attributes);
+  pthread_attr_setstacksize(&attributes, kStackSize);
   const sigset_t blocked = all_signals_but_faults();
   sigset_t before;
   pthread_sigmask(SIG_SETMASK, &blocked, &before);  // the new thread inherits this mask
-  const std::unique_ptr<sigset_t, void (*)(sigset_t*)> restore(
-      &before, [](sigset_t* mask) { pthread_sigmask(SIG_SETMASK, mask, nullptr); });
-  std::thread thread;
-  try {
-    thread = std::thread([name, body = std::move(body)] {
-      prctl(PR_SET_NAME, name);
-      ask_for_prompt_wakeups();
-      body();
-    });
-  } catch (const std::system_error& error) {
-    fail(FI_ENOMEM, "cannot start the thread {}: {}", name, error.what());
+  const int error = pthread_create(&thread_, &attributes, run_thread, start);
+  pthread_sigmask(SIG_SETMASK, &before, nullptr);
+  pthread_attr_destroy(&attributes);
+  if (error != 0) {
+    delete start;
+    fail(FI_ENOMEM, "cannot start the thread {}: {}", name, error_name(error));
   }
-  escape_real_time_priority(thread);
-  pin(thread, name, settings.progress_cpus);
-  return thread;
+  joinable_ = true;
+  escape_real_time_priority(thread_);
+  pin(thread_, name, cpus);
+}
+
+void BackgroundThread::join() {
+  if (joinable_.exchange(false)) uncancellably(pthread_join, thread_, nullptr);
+}
+
+void BackgroundThread::detach() {
+  if (joinable_.exchange(false)) pthread_detach(thread_);
 }
 
 }  // namespace netshm

@@ -2,59 +2,13 @@
 // hide its parent's death from every peer.
 #pragma once
 
-#include <atomic>
 #include <cstddef>
 #include <cstdint>
-#include <memory>
 #include <utility>
 
-#include "core/os/cancellation.hpp"
+#include "core/os/fork.hpp"
 
 namespace netshm {
-
-/// How many forks lie between the process that loaded us and this one. An object that was made at
-/// another depth belongs to an ancestor, and must be left alone.
-unsigned fork_depth();
-
-/// The one T of this process. A forked child makes its own. It is never destroyed, because
-/// libfabric cleans up after static destructors have run.
-template <class T>
-T& per_process() {
-  struct Slot {
-    T value;
-    const unsigned depth = fork_depth();
-    Slot* ancestors = nullptr;  // keeps their slots reachable, for leak checkers
-  };
-  static std::atomic<Slot*> current = nullptr;
-  Slot* known = current;
-  if (known && known->depth == fork_depth()) return known->value;
-  auto fresh = std::make_unique<Slot>();
-  fresh->ancestors = known;
-  return current.compare_exchange_strong(known, fresh.get()) ? fresh.release()->value
-                                                             : known->value;
-}
-
-/// The result of `kMake`, kept for ever. Threads that race may each call `kMake`. A local static
-/// would take a lock instead, and a child that was forked meanwhile would wait on it for ever.
-template <auto kMake>
-const auto& made_once() {
-  using T = decltype(kMake());
-  static std::atomic<const T*> current = nullptr;
-  const T* known = current;
-  if (known) return *known;
-  std::unique_ptr<const T> fresh(new T(kMake()));
-  return current.compare_exchange_strong(known, fresh.get()) ? *fresh.release() : *known;
-}
-
-/// While a ForkDelay lives, fork() waits for up to a second, and pthread_cancel stays pending. It
-/// covers the moments in which a child would inherit something that it could not clean up, such as
-/// a descriptor that is not yet in our table. Do not block while holding one.
-class [[nodiscard]] ForkDelay : NoCancellation {
- public:
-  ForkDelay();
-  ForkDelay(const ForkDelay&) = delete;
-  ~ForkDelay();
-};
 
 class Descriptor {
  public:
@@ -80,6 +34,7 @@ class Descriptor {
 
   int get() const { return fd_; }
   explicit operator bool() const { return fd_ >= 0; }
+  bool is_borrowed() const { return borrowed_; }
   /// Gives the descriptor up without closing it.
   void release();
 
@@ -109,6 +64,12 @@ class Mapping {
   void* data_ = nullptr;
   size_t size_ = 0;
 };
+
+/// `ulimit -n`.
+size_t descriptor_limit();
+/// Whether a descriptor that only makes a peer faster must be done without, so that the application
+/// keeps half of its limit, and the last eighth in any case.
+bool exceeds_our_share(const Descriptor& newest);
 
 Descriptor make_eventfd();
 Descriptor make_epoll();

@@ -53,8 +53,8 @@ struct Settings {
   bool shm_ptracer = false;
   MappedFiles shm_map_regions = MappedFiles::sealed;
   bool shm_move_regions = false;
-  size_t shm_tx_size = limits::kQueueSize;
-  size_t shm_rx_size = limits::kQueueSize;
+  size_t shm_tx_size = limits::kOperations;
+  size_t shm_rx_size = limits::kOperations;
 
   /// Throws an Error that names the variable if a value makes no sense.
   static Settings from_environment();

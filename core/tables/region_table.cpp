@@ -9,10 +9,25 @@ RegionTable::RegionTable(int mr_mode)
     : mode_(mr_mode == abi::kMrBasic ? FI_MR_VIRT_ADDR | FI_MR_PROV_KEY : mr_mode),
       pages_stay_(mr_mode == abi::kMrBasic || mr_mode & FI_MR_ALLOCATED) {}
 
-std::optional<MrEntry> RegionTable::find(uint64_t key) {
+void RegionTable::add(Observer& observer) {
+  const Lock::Guard guard(observers_lock_);
+  observer.slot_ = std::ranges::find(observers_, nullptr) - observers_.begin();
+  if (observer.slot_ == observers_.size()) observers_.emplace_back();
+  observers_[observer.slot_] = &observer;
+}
+
+void RegionTable::remove(Observer& observer) {
+  const Lock::Guard guard(observers_lock_);
+  if (observer.slot_ < observers_.size() && observers_[observer.slot_] == &observer)
+    observers_[observer.slot_] = nullptr;
+}
+
+std::optional<MrEntry> RegionTable::find(uint64_t key, const Observer& asker) {
   const Lock::Guard guard(lock_);
   const auto found = regions_.find(key);
-  return found == regions_.end() ? std::nullopt : std::optional(found->second);
+  if (found == regions_.end()) return {};
+  found->second.finders.insert(asker.slot_);
+  return found->second.entry;
 }
 
 void RegionTable::add(MrEntry& entry) {
@@ -26,43 +41,60 @@ void RegionTable::add(MrEntry& entry) {
   entry.backing = backing_of(entry);
   if (entry.access == 0) return;
   if (entry.key == FI_KEY_NOTAVAIL) fail(FI_EKEYREJECTED, "fi_mr_reg: FI_KEY_NOTAVAIL is no key");
-  if (!regions_.emplace(entry.key, entry).second) {
+  if (regions_.contains(entry.key))
     fail(FI_ENOKEY, "fi_mr_reg: the key {:#x} is in use", entry.key);
-  }
+  decltype(in_own_memory_) place;  // made first, as nothing may throw once the region is listed
+  if (entry.backing == Backing::ours) place.emplace(uintptr_t(entry.start), entry.key);
+  regions_.emplace(entry.key, Listed{entry});
+  in_own_memory_.merge(place);
 }
 
 void RegionTable::set_counters(uint64_t key, EventCounter* writes, EventCounter* reads) {
   {
     const Lock::Guard guard(lock_);
-    regions_.at(key).writes = writes;
-    regions_.at(key).reads = reads;
+    MrEntry& entry = regions_.at(key).entry;
+    entry.writes = writes;
+    entry.reads = reads;
   }
-  announce(key, false);
+  announce(key);
 }
 
 void RegionTable::remove(uint64_t key) {
+  decltype(regions_)::node_type removed;
   {
     const Lock::Guard guard(lock_);
-    regions_.erase(key);
+    removed = regions_.extract(key);
+    in_own_memory_.erase({uintptr_t(removed.mapped().entry.start), key});
   }
-  announce(key, true);
+  announce(key, true, removed.mapped().finders);
 }
 
-/// Repeats the round until every observer has returned true in it.
-void RegionTable::tell_observers(const auto& tell) {
-  retry_until([&] {
+void RegionTable::announce(uint64_t key) {
+  Slots finders;
+  {
+    const Lock::Guard guard(lock_);
+    if (const auto found = regions_.find(key); found != regions_.end())
+      finders = found->second.finders;
+  }
+  announce(key, false, finders);
+}
+
+void RegionTable::announce(uint64_t key, bool closed, const Slots& finders) {
+  retry_with(observers_lock_, [&] {
     bool done = true;
-    observers_.for_each([&](Observer& observer) { done &= tell(observer); });
+    for (const uint32_t slot : finders) {
+      if (Observer* observer = observers_[slot]) done &= observer->region_changed(key, closed);
+    }
     return done;
   });
 }
 
-void RegionTable::announce(uint64_t key, bool closed) {
-  tell_observers([&](Observer& observer) { return observer.region_changed(key, closed); });
-}
-
 void RegionTable::release_allocation(uint64_t allocation) {
-  tell_observers([&](Observer& observer) { return observer.release_allocation(allocation); });
+  retry_with(observers_lock_, [&] {
+    bool done = true;
+    for (Observer* each : observers_) done &= !each || each->release_allocation(allocation);
+    return done;
+  });
 }
 
 void RegionTable::add_own_memory(MutableBytes memory) {
@@ -74,15 +106,18 @@ void RegionTable::remove_own_memory(MutableBytes memory) {
   std::vector<uint64_t> changed;
   {
     const Lock::Guard guard(lock_);
-    changed.reserve(regions_.size());
-    own_memory_.erase(uintptr_t(memory.data()));
-    for (auto& [key, entry] : regions_) {
-      const Backing now = backing_of(entry);
-      if (std::exchange(entry.backing, now) != now) changed.push_back(key);
-    }
+    const auto start = uintptr_t(memory.data());
+    const auto first = in_own_memory_.lower_bound({start, 0});
+    const auto last = in_own_memory_.lower_bound({start + memory.size() + 1, 0});
+    for (auto next = first; next != last; ++next) changed.push_back(next->second);
+    own_memory_.erase(start);
+    std::erase_if(changed, [this](uint64_t key) {
+      MrEntry& entry = regions_.at(key).entry;
+      return (entry.backing = backing_of(entry)) == Backing::ours;
+    });
   }
   // Otherwise local peers would keep the old pages mapped, whatever comes to these addresses next.
-  for (const uint64_t key : changed) announce(key, false);
+  for (const uint64_t key : changed) announce(key);
 }
 
 /// The caller holds the lock.

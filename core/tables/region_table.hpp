@@ -2,13 +2,16 @@
 // in ofi/memory_region.cpp.
 #pragma once
 
+#include <boost/container/flat_set.hpp>
 #include <map>
 #include <optional>
+#include <set>
 #include <unordered_map>
+#include <vector>
 
 #include "core/base/abi.hpp"
 #include "core/base/io_list.hpp"
-#include "core/base/observers.hpp"
+#include "core/base/lock.hpp"
 
 namespace netshm {
 
@@ -17,8 +20,9 @@ class EventCounter {
  public:
   virtual void count(bool succeeded) = 0;
   virtual void count_many(uint64_t successes) = 0;
-  /// Wakes the threads that sleep on the counter, although its value has not changed.
-  virtual void wake_sleepers() = 0;
+  /// Wakes the threads that sleep on the counter, although its value has not changed. It is
+  /// `for_room` if a call that has had -FI_EAGAIN may now succeed.
+  virtual void wake_sleepers(bool for_room) = 0;
 
  protected:
   ~EventCounter() = default;
@@ -72,6 +76,10 @@ class RegionTable {
 
    protected:
     ~Observer() = default;
+
+   private:
+    friend RegionTable;
+    uint32_t slot_ = 0;
   };
 
   explicit RegionTable(int mr_mode);
@@ -79,8 +87,11 @@ class RegionTable {
   int mode() const { return mode_; }
   /// Whether the application has promised not to put other pages behind a region: FI_MR_ALLOCATED.
   bool pages_stay() const { return pages_stay_; }
-  std::optional<MrEntry> find(uint64_t key);
-  Observers<Observer>& observers() { return observers_; }
+  /// Once remove() has returned, no thread is still calling the observer. It may be repeated.
+  void add(Observer& observer);
+  void remove(Observer& observer);
+  /// Only those who have found a region are told of its changes, so idle endpoints cost nothing.
+  std::optional<MrEntry> find(uint64_t key, const Observer& asker);
 
   /// Fills in what the mode decides: the key, the first address and the backing. An entry without
   /// remote access is not listed, so regions for local use may all ask for the same key.
@@ -89,7 +100,7 @@ class RegionTable {
   void set_counters(uint64_t key, EventCounter* writes, EventCounter* reads);
   void remove(uint64_t key);
   /// Has contexts drop their copies of the entry, and local peers their mappings of the region.
-  void announce(uint64_t key, bool closed);
+  void announce(uint64_t key);
   /// Waits until no local peer has this CUDA allocation mapped.
   void release_allocation(uint64_t allocation);
 
@@ -98,15 +109,24 @@ class RegionTable {
   void remove_own_memory(MutableBytes memory);
 
  private:
+  /// A slot may have gone to another observer since, which is then told in vain.
+  using Slots = boost::container::flat_set<uint32_t>;
+  struct Listed {
+    MrEntry entry;
+    Slots finders;
+  };
+
   Backing backing_of(const MrEntry& entry) const;
-  void tell_observers(const auto& tell);
+  void announce(uint64_t key, bool closed, const Slots& finders);
 
   const int mode_;
   const bool pages_stay_;
-  Observers<Observer> observers_;  // its lock is taken before a context's, and lock_ after
+  Lock observers_lock_;               // it is taken before a context's lock, and lock_ after
+  std::vector<Observer*> observers_;  // by slot; null for one that is free
   Lock lock_;
-  std::unordered_map<uint64_t, MrEntry> regions_;
-  std::map<uintptr_t, size_t> own_memory_;  // sizes, by start
+  std::unordered_map<uint64_t, Listed> regions_;
+  std::map<uintptr_t, size_t> own_memory_;                  // sizes, by start
+  std::set<std::pair<uintptr_t, uint64_t>> in_own_memory_;  // the starts and keys of such regions
 };
 
 }  // namespace netshm

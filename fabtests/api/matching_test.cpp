@@ -258,6 +258,8 @@ TEST(Cancel, AReceiveInMidTransferCompletesOnce) {
     const Bytes message = pattern(1, 16 * kMiB);
     Bytes bytes(message.size());
     stage(node, Arrival::kUnexpected, message, [&] { node.post_receive(bytes); });
+    node.first() ? void(node.rank.await("matched", Meanwhile::kIdle))
+                 : node.rank.publish("matched");
     EXPECT_EQ(fi_cancel(node.ep.fid(), node.first() ? const_cast<Bytes*>(&message) : &bytes), 0);
     EXPECT_EQ(node.cq.next().err, 0);
     EXPECT_TRUE(node.first() || bytes == message);

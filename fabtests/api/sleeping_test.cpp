@@ -56,12 +56,6 @@ TEST(Sleeping, LosesNoWakeUpUnderLoss) {
   bounce_in_every_style(2000, &host);
 }
 
-std::chrono::duration<double> process_cpu_time() {
-  timespec time;
-  clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &time);
-  return std::chrono::seconds(time.tv_sec) + std::chrono::nanoseconds(time.tv_nsec);
-}
-
 // The figure is the whole process's, with the provider's thread, while a receive waits for a peer.
 TEST(Sleeping, AnIdleWaitUsesNextToNoProcessorTime) {
   const std::chrono::milliseconds idle(env_number("NETSHM_TEST_IDLE_MS", 250));
@@ -72,9 +66,9 @@ TEST(Sleeping, AnIdleWaitUsesNextToNoProcessorTime) {
       sleeper.endpoint.receive(0);
       FI_CHECK(receive_tagged(sleeper.endpoint, {.peer = sleeper.other}));
       rank.barrier();
-      const auto before = process_cpu_time();
+      const auto before = processor_time();
       EXPECT_FALSE(sleeper.next(idle));
-      const auto used = process_cpu_time() - before;
+      const std::chrono::duration<double> used = processor_time() - before;
       printf("style %d, rank %d: %.3f%% of a core\n", int(style), rank.id(), 100 * used / idle);
       EXPECT_LT(used, idle * 0.005 + scaled(10ms));
       rank.barrier();

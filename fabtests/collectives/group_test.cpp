@@ -191,15 +191,16 @@ TEST(Calls, CountOnceHoweverManyMessagesTheyTake) {
 }
 
 TEST(Calls, UnderWayAreBounded) {
+  constexpr size_t kBound = 16384;
   run_members(2, [](Member& member) {
     const Group group = member.join();
     if (!member.first()) member.rank.await("full");
-    for (int i = 0; i < 1024; ++i) FI_POST(fi_barrier(member, group.address(), nullptr));
+    for (size_t i = 0; i < kBound; ++i) FI_POST(fi_barrier(member, group.address(), nullptr));
     if (member.first()) {
       EXPECT_EQ(fi_barrier(member, group.address(), nullptr), -FI_EAGAIN);
       member.rank.publish("full");
     }
-    member.cq.drain(1024);
+    member.cq.drain(kBound);
   });
 }
 

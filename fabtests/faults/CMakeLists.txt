@@ -51,7 +51,15 @@ if(NOT NETSHM_SANITIZE)
   target_link_libraries(fabtest_exhaustion PRIVATE fault_scenes)
   netshm_fabtest(fabtest_exhaustion NAME exhaustion LABELS faults)
 
+  netshm_fabtest_program(fabtest_sanitized_guest sanitized_guest_test.cpp)
+  target_compile_options(fabtest_sanitized_guest PRIVATE -fsanitize=thread)
+  target_link_options(fabtest_sanitized_guest PRIVATE -fsanitize=thread)
   foreach(entry composite net)
+    # Older sanitizers cannot place their memory under the address randomisation of newer kernels.
+    add_test(NAME sanitized_guest.${entry}
+             COMMAND setarch --addr-no-randomize $<TARGET_FILE:fabtest_sanitized_guest> --entry=${entry})
+    set_tests_properties(sanitized_guest.${entry} PROPERTIES LABELS "fabtests;faults" TIMEOUT 120
+      SKIP_RETURN_CODE 77 ENVIRONMENT "FI_PROVIDER_PATH=${NETSHM_PLUGIN_DIR};TSAN_OPTIONS=halt_on_error=1")
     add_test(NAME memcheck.${entry}
              COMMAND valgrind --quiet --error-exitcode=1
                      --suppressions=${CMAKE_CURRENT_SOURCE_DIR}/loader.supp

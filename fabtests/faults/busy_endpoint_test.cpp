@@ -68,7 +68,7 @@ TEST(NetBusyEndpoint, HearsOfItsPeersDeath) {
     node.rank.publish("kill");
     node.rank.await("killed");
     const Bytes out(8);
-    node.post_send(node.peers[1], out);
+    post_acknowledged_send(node, node.peers[1], out);
     EXPECT_TRUE(blames(node.cq.outcome(&out, kDeathNotice), node.av, partner));
   });
 }

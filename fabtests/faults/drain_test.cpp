@@ -150,12 +150,6 @@ TEST(Drain, CoversScalableEndpointsAndSharedContexts) {
   cases.join();
 }
 
-Clock::duration processor_time() {
-  timespec time{};
-  clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &time);
-  return std::chrono::seconds(time.tv_sec) + std::chrono::nanoseconds(time.tv_nsec);
-}
-
 void lose_to_stopped_peer(const BesideStopped::Body& leave, bool greeted = true) {
   BesideStopped{greeted}.run(leave, [](Node&, Region&, Remote) {});
 }
@@ -206,6 +200,30 @@ TEST(Drain, EndsWithoutAnErrorWhenThePeerDies) {
   job.await("leaving");
   job.kill(1);
   job.join(0, kPrompt);
+}
+
+TEST(Drain, SleepsOnAfterAnotherPeerHasDied) {
+  const ShortPeerTimeout timeout;
+  Job job(3);
+  job.start_all([&](Rank& rank) {
+    Node node(rank);
+    if (!node.first()) live_until_killed();
+    for (const int peer : {1, 2}) send_until_it_arrives(node, node.peers[peer], 0);
+    rank.publish("greeted");
+    rank.await("stopped");
+    inject_pieces(node, node.peers[1]);
+    rank.publish("leaving");
+    const auto before = processor_time();
+    EXPECT_EQ(result_of_closing(node.ep), -FI_ETIMEDOUT);
+    EXPECT_TRUE(kSanitized || processor_time() - before < timeout.time / 10);
+  });
+  job.await("greeted");
+  job.stop(1);
+  job.publish("stopped");
+  job.await("leaving");
+  usleep(50'000);
+  job.kill(2);
+  job.join(0);
 }
 
 // The requests are short, and the responses more than travels without the initiator's help.

@@ -146,10 +146,7 @@ TEST(Crowd, Of600EndpointsAllReachOne) {
     EXPECT_EQ(endpoint.stats().unexpected_messages, 0U);
   };
   const auto senders = [&](Rank& rank) {
-    rlimit files{};
-    getrlimit(RLIMIT_NOFILE, &files);
-    files.rlim_cur = files.rlim_max;
-    setrlimit(RLIMIT_NOFILE, &files);
+    allow_many_descriptors();
     Endpoint first;
     const fi_addr_t to = first.av.insert(rank.await("receiver"));
     std::list<Bytes> messages;

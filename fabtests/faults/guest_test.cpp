@@ -1,4 +1,5 @@
 // The provider is a guest in the application's process: signals and children are not its business.
+#include <sys/resource.h>
 #include <sys/time.h>
 #include <sys/wait.h>
 
@@ -138,6 +139,116 @@ TEST(Fork, WhileAnotherThreadOpensEndpointsLeavesTheChildNothing) {
         _exit(HasFailure());
       });
     }
+  });
+}
+
+// As in a server that calls daemon() too late.
+TEST(Fork, EveryCallOnAnInheritedEndpointIsAnError) {
+  run_nodes(1, {.cq = {.format = FI_CQ_FORMAT_TAGGED, .wait_obj = FI_WAIT_FD}}, [](Node& node) {
+    const Counter& counter = node.bind_counter(FI_RECV);
+    Region region(node.domain, 8);
+    const Remote remote = region.remote();
+    for (int i = 0; i < 20; ++i) {
+      node.send(node.self, {});
+      node.receive(0);
+    }
+    const Bytes name = node.name();
+    fork_and_wait([&] {
+      fi_cq_tagged_entry entry;
+      uint64_t word = 0;
+      fid* queue = node.cq.fid();
+      fid_ep* another = nullptr;
+      const std::vector<ssize_t> results{
+          fi_cq_read(node.cq, &entry, 1),
+          fi_cq_sread(node.cq, &entry, 1, nullptr, 10),
+          fi_trywait(node.domain.fabric, &queue, 1),
+          fi_tinject(node, &word, 8, node.self, 0),
+          fi_trecv(node, &word, 8, nullptr, FI_ADDR_UNSPEC, 0, 0, &word),
+          fi_write(node, &word, 8, nullptr, node.self, remote.addr, remote.key, &word),
+          fi_inject_atomic(node, &word, 1, node.self, remote.addr, remote.key, FI_UINT64, FI_SUM),
+          fi_cntr_wait(counter, 100, 10),
+          fi_av_insert(node.av, name.data(), 1, &word, 0, nullptr),
+          fi_endpoint(node.domain, &node.info(), &another, nullptr)};
+      EXPECT_EQ(results, std::vector<ssize_t>(results.size(), -FI_EOPBADSTATE));
+      EXPECT_EQ(counter.value(), 20U);
+      EXPECT_GT(counter.errors(), 0U);
+      EXPECT_EQ(fi_close(node.ep.fid()), 0);
+      fflush(nullptr);
+      _exit(HasFailure());
+    });
+    node.send(node.self, pattern(1, 8));
+    EXPECT_TRUE(holds_pattern(node.receive(8), 1));
+  });
+}
+
+void talk_to_itself(Endpoint& endpoint) {
+  endpoint.send(endpoint.av.insert(endpoint.name()), pattern(1, 8));
+  EXPECT_TRUE(holds_pattern(endpoint.receive(8), 1));
+}
+
+TEST(Fork, ADomainThatHadNoEndpointWorksInTheChild) {
+  run_alone([] {
+    const auto domain = std::make_shared<Domain>();
+    fork_and_wait([&] {
+      Endpoint endpoint(domain, {});
+      talk_to_itself(endpoint);
+      fflush(nullptr);
+      _exit(HasFailure());
+    });
+  });
+}
+
+// These handlers are older than the provider's, so they run while those have the fork in hand.
+TEST(Fork, AnyHandlerMayUseTheProvider) {
+  if (kSanitized) GTEST_SKIP() << "a sanitizer's own locks are held across the fork";
+  static std::unique_ptr<Endpoint> made_in_child;
+  const auto use = [] {
+    Endpoint endpoint;
+    const Region region(endpoint.domain, 2 * kMiB);
+    talk_to_itself(endpoint);
+  };
+  const Setting moves("FI_SHM_MOVE_REGIONS", "yes");
+  run_alone([&] {
+    pthread_atfork(use, use, [] {
+      made_in_child = std::make_unique<Endpoint>();
+      const Region region(made_in_child->domain, 2 * kMiB);
+    });
+    {
+      const Endpoint earlier;
+      const Region region(earlier.domain, 2 * kMiB);
+      alarm(20);
+      fflush(nullptr);
+      const pid_t child = fork();
+      if (child == 0) {
+        alarm(10);
+        made_in_child->post_send(made_in_child->av.insert(made_in_child->name()), region.bytes);
+        Bytes in(region.bytes.size());
+        made_in_child->post_receive(in);
+        fi_cq_tagged_entry entry{};
+        while (entry.op_context != &in) fi_cq_read(made_in_child->cq, &entry, 1);
+        _exit(HasFailure());
+      }
+      int status = -1;
+      waitpid(child, &status, 0);
+      EXPECT_EQ(status, 0);
+    }
+  });
+}
+
+// A thread's stack is as large as `ulimit -s` was when the program started, unless it says
+// otherwise.
+TEST(Threads, NeedNoStackOfTheSizeThatFortranAsksFor) {
+  if (kSanitized) GTEST_SKIP() << "a sanitizer needs more address space";
+  run_alone([] {
+    constexpr size_t kLimit = 4096 * kMiB;
+    pthread_attr_t defaults;
+    pthread_attr_init(&defaults);
+    pthread_attr_setstacksize(&defaults, kLimit);
+    ASSERT_EQ(pthread_setattr_default_np(&defaults), 0);
+    const rlimit space{kLimit, kLimit};
+    ASSERT_EQ(setrlimit(RLIMIT_AS, &space), 0);
+    Endpoint endpoint;
+    talk_to_itself(endpoint);
   });
 }
 

@@ -1,6 +1,4 @@
 // The receiver's limits hold however many senders there are, and however briefly each lives.
-#include <sys/resource.h>
-
 #include "fabtests/faults/scenes.hpp"
 
 namespace fabtest {
@@ -9,13 +7,6 @@ namespace {
 constexpr size_t kDataLimit = 2 * kMiB;
 constexpr size_t kUnspentCredit = kMiB;  // in all, and not for each sender
 constexpr std::array<size_t, 4> kLeftSizes{1000, 12 * kKiB, 16 * kKiB, 200 * kKiB};
-
-void allow_many_descriptors() {
-  rlimit files{};
-  getrlimit(RLIMIT_NOFILE, &files);
-  files.rlim_cur = files.rlim_max;
-  setrlimit(RLIMIT_NOFILE, &files);
-}
 
 // Rank 0 has the senders. Rank 1 takes nothing until they say "sent".
 void run_senders(const NodeBody& senders, const NodeBody& receiver) {
@@ -50,15 +41,15 @@ TEST(ManySenders, ThatComeAndGoStayWithinTheDataLimit) {
 }
 
 TEST(ManySenders, ThatComeAndGoStayWithinTheLimitOnMessages) {
-  constexpr size_t kMessageLimit = 131072;
+  constexpr size_t kMessageLimit = 131072;  // senders with small backlogs may bring twice that
   const auto clients = [](Node& node) {
     for (size_t i = 0; i < kMessageLimit; ++i) FI_POST(fi_tinject(node, nullptr, 0, node.other, 0));
     node.rank.await("full");
-    for (int wave = 0; wave < 2; ++wave) {
+    for (int wave = 0; wave < 4; ++wave) {
       std::list<Endpoint> endpoints;
       for (int client = 0; client < 30; ++client) {
         Endpoint& endpoint = endpoints.emplace_back(node, Config{});
-        for (int i = 0; i < 300; ++i) post_acknowledged_send(endpoint, node.other, {});
+        for (int i = 0; i < 2000; ++i) post_acknowledged_send(endpoint, node.other, {});
       }
       progress_for(100ms);
     }
@@ -69,7 +60,7 @@ TEST(ManySenders, ThatComeAndGoStayWithinTheLimitOnMessages) {
                [&] { return node.stats().unexpected_messages >= kMessageLimit * 9 / 10; });
     node.rank.publish("full");
     node.rank.await("sent");
-    EXPECT_LE(node.stats().unexpected_messages, kMessageLimit + 4096);
+    EXPECT_LE(node.stats().unexpected_messages, 2 * kMessageLimit);
   });
 }
 

@@ -16,6 +16,8 @@ namespace {
 
 // No virtual interface has a PCI address, so ioctl() below gives these one.
 std::map<std::string, std::string> pci_addresses;
+// In Mb/s. A veth says 10,000.
+std::map<std::string, uint32_t> speeds;
 
 std::map<std::string, Info> entries_by_interface() {
   const Info all = find_entry({.hints = [](fi_info& hints) {
@@ -83,6 +85,38 @@ TEST(NetNic, HasAPciAddressOnlyIfItReachesTheFirst) {
   });
 }
 
+std::string first_fabric() {
+  const auto any = [](fi_info& hints) { free(std::exchange(hints.domain_attr->name, nullptr)); };
+  return find_entry({.hints = any})->fabric_attr->name;
+}
+
+TEST(NetNic, TheFastestThatLeadsSomewhereComesFirst) {
+  const Host host;
+  run_alone([&] {
+    host.enter();
+    add_interface("management", "10.1.0.1/24");
+    add_interface("alone", "10.3.0.1/32");
+    add_interface("data", "10.2.0.1/24");
+    shell("ip route add default via 10.1.0.254");
+    EXPECT_EQ(first_fabric(), "10.1.0.0/24");
+    speeds = {{"management", 1000}, {"alone", 100'000}};
+    EXPECT_EQ(first_fabric(), "10.2.0.0/24");
+    speeds = {{"management", SPEED_UNKNOWN}, {"data", 1000}};
+    EXPECT_EQ(first_fabric(), "10.1.0.0/24");
+  });
+}
+
+TEST(NetNic, ARoutableAddressComesBeforeALinkLocalOne) {
+  const Host host;
+  run_alone([&] {
+    host.enter();
+    add_interface("bmc", "169.254.3.1/16");
+    add_interface("data", "169.254.4.1/16");
+    shell("ip address add fd00:1::1/64 dev data nodad");
+    EXPECT_EQ(first_fabric(), "fd00:1::/64");
+  });
+}
+
 cpu_set_t cpus_of(pid_t thread) {
   cpu_set_t cpus{};
   EXPECT_EQ(sched_getaffinity(thread, sizeof cpus, &cpus), 0);
@@ -140,5 +174,8 @@ extern "C" [[gnu::visibility("default")]] int ioctl(int fd, unsigned long comman
   const auto found = fabtest::pci_addresses.find(request->ifr_name);
   if (info->cmd == ETHTOOL_GDRVINFO && found != fabtest::pci_addresses.end())
     found->second.copy(info->bus_info, sizeof info->bus_info - 1);
+  const auto speed = fabtest::speeds.find(request->ifr_name);
+  if (info->cmd == ETHTOOL_GSET && speed != fabtest::speeds.end())
+    ethtool_cmd_speed_set(reinterpret_cast<ethtool_cmd*>(info), speed->second);
   return result;
 }

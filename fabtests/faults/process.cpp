@@ -4,6 +4,7 @@
 #include <linux/seccomp.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
 #include <sys/un.h>
@@ -51,6 +52,13 @@ Holdings Holdings::now() {
 std::ostream& operator<<(std::ostream& out, const Holdings& holdings) {
   return out << holdings.descriptors << " descriptors, " << holdings.threads << " threads, "
              << holdings.shared_mappings << " shared mappings";
+}
+
+void allow_many_descriptors() {
+  rlimit files{};
+  getrlimit(RLIMIT_NOFILE, &files);
+  files.rlim_cur = files.rlim_max;
+  setrlimit(RLIMIT_NOFILE, &files);
 }
 
 size_t resident_bytes() {

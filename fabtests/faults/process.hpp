@@ -24,6 +24,8 @@ std::ostream& operator<<(std::ostream& out, const Holdings& holdings);
 
 size_t resident_bytes();
 
+void allow_many_descriptors();
+
 // Asks as `netshm dump` does, and gives the start of the answer.
 std::string dump_of_this_process();
 

@@ -7,10 +7,11 @@ namespace {
 constexpr size_t kBulk = kMiB;
 
 struct HostsWithTwoLinks : TwoHosts {
-  HostsWithTwoLinks() {
+  // `stem` is that of eth1's addresses, which end in 1 and 2.
+  explicit HostsWithTwoLinks(const std::string& stem = "10.77.1.") {
     first.shell("ip link add eth1 type veth peer name eth1 netns " + second.path());
-    first.shell("ip address add 10.77.1.1/24 dev eth1; ip link set eth1 up");
-    second.shell("ip address add 10.77.1.2/24 dev eth1; ip link set eth1 up");
+    first.shell("ip address add " + stem + "1/24 dev eth1; ip link set eth1 up");
+    second.shell("ip address add " + stem + "2/24 dev eth1; ip link set eth1 up");
     for (const Host* host : {&first, &second}) {
       // One link is as fast as the processors, unless it is shaped.
       host->shell(
@@ -108,6 +109,76 @@ TEST(NetRails, ASleeperWakesForTheRailThatIsLeft) {
   job.start(0, body, &hosts.first);
   job.start(1, body, &hosts.second);
   job.join();
+}
+
+TEST(NetRails, InOneSubnetEachUseTheirOwnInterface) {
+  const Setting rails("FI_NET_RAILS", "eth*");
+  for (const char* tcp : {"no", "yes"}) {
+    const Setting setting("FI_NET_TCP", tcp);
+    HostsWithTwoLinks("10.77.0.1").run([](Node& node) {
+      use_both_rails(node, kBulk);
+      EXPECT_GT(bytes_sent_on("eth1"), kBulk / 8);
+    });
+  }
+}
+
+TEST(NetRails, InOneSubnetStillReachTheirOwnHost) {
+  const HostsWithTwoLinks hosts("10.77.0.1");
+  const auto body = [](Rank& rank) {
+    target().domain = rank.id() == 0 ? "eth0" : "eth1";
+    as_node(exchange_every_size)(rank);
+  };
+  run_ranks(2, body, &hosts.first);
+}
+
+void expect_delivery(Endpoint& from, fi_addr_t to) {
+  const Bytes out = pattern(1, 8);
+  post_acknowledged_send(from, to, out);
+  EXPECT_EQ(from.cq.outcome(&out, 5s).err, 0);
+}
+
+TEST(NetRails, ANewPeerOnAKnownHostIsReachedWithoutTheFirst) {
+  const Setting rails("FI_NET_RAILS", "eth*");
+  for (const std::string& cut :
+       {firewall("iifname eth0 drop"), std::string("ip link set eth0 down")}) {
+    HostsWithTwoLinks().run([&](Node& node) {
+      const Endpoint newcomer(node, {});
+      const Bytes name = node.rank.gather_bytes(newcomer.name()).at(1);
+      use_both_rails(node, kBulk);
+      shell(cut);
+      node.rank.barrier();
+      if (node.first()) expect_delivery(node, node.av.insert(name));
+      node.rank.barrier();
+    });
+  }
+}
+
+TEST(NetRails, OneThatWasSilentAtFirstContactIsAdoptedDuringAnOutage) {
+  const Setting rails("FI_NET_RAILS", "eth*");
+  const HostsWithTwoLinks hosts;
+  for (const Host* host : {&hosts.first, &hosts.second}) host->shell(firewall("iifname eth1 drop"));
+  hosts.run([](Node& node) {
+    greet(node);
+    doze_for(300ms);
+    shell("nft add rule inet fault in iifname eth0 drop");
+    node.rank.barrier();
+    const Bytes out = pattern(1, 8);
+    if (node.first()) post_acknowledged_send(node, node.other, out);
+    doze_for(1s);
+    shell("nft 'flush chain inet fault in; add rule inet fault in iifname eth0 drop'");
+    EXPECT_TRUE(!node.first() || node.cq.outcome(&out, 5s).err == 0);
+  });
+}
+
+TEST(NetRails, OneThatWasDownAtTheStartIsAdopted) {
+  const Setting rails("FI_NET_RAILS", "eth*");
+  const HostsWithTwoLinks hosts;
+  hosts.second.shell("ip link set eth1 down");
+  hosts.run([](Node& node) {
+    greet(node);
+    shell("ip link set eth1 up");
+    use_both_rails(node, kBulk);
+  });
 }
 
 }  // namespace

@@ -104,6 +104,33 @@ TEST(NetReach, BulkTakesTcpThroughANatInBothDirections) {
   });
 }
 
+// A firewall that is being reloaded rejects for a moment.
+TEST(NetReach, AFewRejectedPacketsEndNothing) {
+  const auto caller = [](Node& node) {
+    greet(node);
+    node.rank.publish("greeted");
+    node.rank.await("rejecting");
+    const Bytes out = pattern(1, 8);
+    post_acknowledged_send(node, node.other, out);
+    progress_for(30ms);
+    node.rank.publish("sent");
+    node.cq.wait(&out);
+  };
+  const auto callee = [](Node& node) {
+    greet(node);
+    node.rank.await("greeted");
+    shell(firewall("meta l4proto { udp, tcp } reject"));
+    node.rank.publish("rejecting");
+    node.rank.await("sent");
+    stop_dropping();
+    EXPECT_TRUE(holds_pattern(node.receive(8), 1));
+  };
+  for (const char* tcp : {"auto", "no"}) {
+    const Setting setting("FI_NET_TCP", tcp);
+    TwoHosts().run(caller, callee);
+  }
+}
+
 TEST(NetReach, AnEncryptedClientSurvivesAChangedMapping) {
   const Setting key("FI_NET_AUTH_KEY", "a key");
   const Setting encrypt("FI_NET_ENCRYPT", "1");

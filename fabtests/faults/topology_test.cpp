@@ -3,7 +3,7 @@
 
 #include <fstream>
 
-#include "fabtests/faults/scenes.hpp"
+#include "fabtests/faults/rails.hpp"
 
 namespace fabtest {
 namespace {
@@ -65,6 +65,20 @@ TEST(NetInterfaces, TheSettingTakesSubnetsGlobsAndExclusions) {
       EXPECT_EQ(domains_listed(), domains) << list;
     }
   });
+}
+
+TEST(NetInterfaces, ThatHaveOnlyLinkLocalAddressesCarryAll) {
+  const TwoHosts hosts;
+  for (const Host* host : {&hosts.first, &hosts.second}) {
+    host->shell(numbered("set --", host == &hosts.first ? 1 : 2) +
+                "; ip address flush dev eth0; ip address add fe80::$1/64 dev eth0 nodad");
+  }
+  const auto talk = [](Node& node) {
+    EXPECT_EQ(domains_listed().at(0), "eth0");
+    exchange_every_size(node);
+    exchange_until_over_tcp(node);
+  };
+  hosts.run(talk, talk);
 }
 
 void expect_unreachable(const std::string& cut) {

@@ -26,6 +26,7 @@ bool has_pattern(const char* bytes, size_t size, int seed);
 void check_status(const MPI_Status* status, int source, int tag, int size);
 
 void test_point_to_point(int peer);
+void test_many_requests(int peer);
 void test_wildcards(void);
 void test_collectives(void);
 void test_one_sided(void);

@@ -50,6 +50,8 @@ int main(int argc, char** argv) {
   test_point_to_point(far_rank());
   test_point_to_point(my_rank());
   passed("point-to-point");
+  test_many_requests(far_rank());
+  passed("many requests");
   test_wildcards();
   passed("wildcards");
   test_collectives();

@@ -244,6 +244,30 @@ void test_point_to_point(int peer) {
   }
 }
 
+/* All are posted before any can complete: first the receives, and then the sends. */
+void test_many_requests(int peer) {
+  enum { kMany = 200000 };
+  MPI_Request* requests = malloc(kMany * sizeof(MPI_Request));
+  int* numbers = calloc(kMany, sizeof *numbers);
+  const bool receives = my_rank() < peer;
+  for (int round = 0; round < 2; round++) {
+    const bool posts_first = receives == (round == 0);
+    if (!posts_first) MPI_Recv(NULL, 0, MPI_BYTE, peer, 1, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+    for (int i = 0; i < kMany; i++) {
+      numbers[i] = receives ? -1 : i;
+      receives ? MPI_Irecv(&numbers[i], 1, MPI_INT, peer, 0, MPI_COMM_WORLD, &requests[i])
+               : MPI_Isend(&numbers[i], 1, MPI_INT, peer, 0, MPI_COMM_WORLD, &requests[i]);
+    }
+    if (posts_first) MPI_Send(NULL, 0, MPI_BYTE, peer, 1, MPI_COMM_WORLD);
+    for (int i = 0; i < kMany; i++) {
+      MPI_Wait(&requests[i], MPI_STATUS_IGNORE);
+      CHECK(numbers[i] == i);
+    }
+  }
+  free(numbers);
+  free(requests);
+}
+
 /* Wildcard receives take messages from both paths, and each sender's in the order of sending. */
 void test_wildcards(void) {
   Batch out[kRanks];

@@ -34,6 +34,13 @@ inline std::chrono::milliseconds scaled(std::chrono::milliseconds limit) {
 // The timeout to give a blocking libfabric call that is expected to succeed.
 inline int patience_ms() { return static_cast<int>(scaled(kPatience).count()); }
 
+// What all threads of this process have used.
+inline Clock::duration processor_time() {
+  timespec time{};
+  clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &time);
+  return std::chrono::seconds(time.tv_sec) + std::chrono::nanoseconds(time.tv_nsec);
+}
+
 // Drives every Cq that this thread opened, and takes nothing from them.
 void progress();
 

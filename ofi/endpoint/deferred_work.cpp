@@ -14,7 +14,7 @@ Triggers::Work transfer_work(Domain& domain, const fi_deferred_work& work, const
   request.completion.listener = &null_listener;
   if (counter) {
     counter->follow_domain();
-    request.completion.listener = counter;
+    request.completion.listener = &counter->as_listener();
   }
   endpoint.locate(request, descs);
   Triggers::Work queued = endpoint.work_for(request, &work);
@@ -87,6 +87,7 @@ int control_deferred_work(Domain& domain, int command, void* argument) {
     Counter& counter = domain.own<Counter>(required(work, "work").triggering_cntr, "a counter");
     Triggers::Work queued = deferred(domain, *work);
     queued.counts_errors = true;
+    domain.tie_to_process();
     return domain.triggers().add(counter, work->threshold, std::move(queued));
   }
   if (command == FI_CANCEL_WORK) {

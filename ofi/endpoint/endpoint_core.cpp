@@ -50,6 +50,7 @@ EndpointCore::EndpointCore(Domain& domain, const fi_info& info, size_t contexts)
     if (!name) fail(FI_EINVAL, "src_addr is not in this domain's format");
     config_.name = *name;
   }
+  domain.tie_to_process();
   paths_ = domain.provider().open(config_);
   const ContextConfig config = context_config(domain, info);
   while (contexts_.size() < contexts) {

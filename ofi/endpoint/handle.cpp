@@ -281,9 +281,14 @@ int EndpointHandle::control(int command, void* argument) {
 
 ssize_t EndpointHandle::cancel(void* context) {
   if (domain_.triggers().cancel(context, this)) return 0;
-  if (!routes_.receive) return 0;  // a send that was accepted always runs its course
-  const Lock::Guard guard(routes_.receive->lock);
-  return routes_.receive->cancel(context);
+  if (routes_.receive) {
+    const Lock::Guard guard(routes_.receive->lock);
+    if (routes_.receive->cancel(context)) return 0;
+  }
+  if (routes_.transmit) routes_.transmit->cancel(context);
+  // It is no error if there is none: by fi_cancel(3), the operation's own completion tells the
+  // outcome.
+  return 0;
 }
 
 int EndpointHandle::get_option(int level, int name, void* value, size_t* size) {

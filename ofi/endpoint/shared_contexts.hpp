@@ -28,10 +28,11 @@ class SharedReceive final : public EndpointHandle {
       : EndpointHandle(FI_CLASS_SRX_CTX, domain,
                        attr && attr->caps ? caps_of(attr->caps) : domain.caps(), context),
         foreign_(attr && attr->op_flags & FI_PEER),
-        queue_(foreign_ ? std::make_shared<ReceiveQueue>(
-                              limits::kQueueSize, foreign::receive_owner(context, domain.locator()))
-                        : std::make_shared<ReceiveQueue>(
-                              std::max(attr ? attr->size : 0, limits::kQueueSize))) {
+        queue_(foreign_
+                   ? std::make_shared<ReceiveQueue>(
+                         limits::kOperations, foreign::receive_owner(context, domain.locator()))
+                   : std::make_shared<ReceiveQueue>(
+                         std::max(attr ? attr->size : 0, limits::kOperations))) {
     if (foreign_) return;
     set_default_flags(nullptr, attr);
     set_routes({.receive = queue_.get()});

@@ -2,6 +2,7 @@
 
 #include "peer_api/transport.hpp"
 #include "prov_efa_like/connections/handshake_packet.hpp"
+#include "prov_efa_like/reliable/retry_pacer.hpp"
 #include "prov_efa_like/tcp/link_table.hpp"
 
 namespace netshm::net {
@@ -48,11 +49,19 @@ class Call {
   bool meets_silence() const { return attempts_ >= 4; }
   /// In a silence, every other hello tries another path. Only path 0 hears ICMP errors.
   unsigned next_path() const { return meets_silence() && attempts_ % 2 ? attempts_ / 2 : path_; }
-  void on_hello_sent(Time now) {
+  /// The detour by which the last reply has come. The next hellos take that alone, for a while.
+  const std::optional<Detour>& detour() const { return detour_; }
+  bool tries_all_detours() const { return attempts_ >= kHellosBeforeTcp || unreachable_; }
+
+  void on_hello_sent(RetryPacer& pacer, Time now) {
     const Duration backoff =
         std::max(kFirstHelloRetry, 2 * round_trip_) * (1 << std::min(attempts_++, 10U));
     // A host sends only a few ICMP errors a second, and quick retries would use them up.
-    hello_due_ = now + (unreachable_ ? kSlowestHelloRetry : std::min(backoff, kSlowestHelloRetry));
+    const Duration wanted =
+        unreachable_ ? kSlowestHelloRetry : std::min(backoff, kSlowestHelloRetry);
+    const Duration so_far = waited(now);
+    pause_ = wanted < kSlowestHelloRetry ? wanted : pacer.pause(wanted, now, so_far / 2);
+    hello_due_ = now + pause_;
     tries_both_ |= attempts_ >= kHellosBeforeTcp;
   }
 
@@ -60,7 +69,9 @@ class Call {
   void on_link(const TcpLink& link) { listens_on_tcp_ |= link.has_connected(); }
 
   /// A challenge or a redirect has come by `path`.
-  void on_reply(unsigned path, Duration round_trip, bool by_tcp) {
+  void on_reply(unsigned path, Duration round_trip, bool by_tcp,
+                const std::optional<Detour>& detour = {}) {
+    detour_ = detour;
     by_tcp_ = by_tcp;
     tries_both_ = false;
     path_ = path;
@@ -102,7 +113,7 @@ class Call {
   std::optional<Ending> on_unreachable(int error, const char* cause, Time now) {
     unreachable_ = Ending{Fate::lost, error, cause};
     tries_both_ = true;
-    if (patience_.waited(now, kLongestPause) < kStartingGrace || listens_on_tcp_) return {};
+    if (waited(now) < kStartingGrace || listens_on_tcp_) return {};
     return unreachable_;
   }
   std::optional<Ending> on_link_ended(const TcpLink& link, Time now) {
@@ -119,7 +130,7 @@ class Call {
     return on_unreachable(FI_ECONNREFUSED, "nothing listens at its port", now);
   }
   std::optional<Ending> check_timeouts(Duration timeout, Time now) {
-    const Duration waited = patience_.waited(now, kLongestPause);
+    const Duration waited = this->waited(now);
     if (unreachable_ && !listens_on_tcp_ && waited >= kPatienceAfterIcmpError) return unreachable_;
     if (timeout == 0s || waited < timeout || !meets_silence()) return {};
     return Ending{Fate::lost, FI_ETIMEDOUT, "it did not answer within FI_NET_PEER_TIMEOUT"};
@@ -129,14 +140,20 @@ class Call {
   static constexpr Duration kFirstHelloRetry = 1ms;
   static constexpr uint32_t kHellosBeforeTcp = 8;  // about 0.2 s
   static constexpr Duration kSlowestHelloRetry = 100ms;
-  static constexpr Duration kLongestPause = kSlowestHelloRetry + 50ms;  // unless we are suspended
   // A peer whose port is closed has this long to start.
   static constexpr Duration kStartingGrace = 300ms;
   // When later hellos draw no ICMP error, the peer may have started and those hellos been lost, or
   // its host may be limiting the rate of its errors. We then wait this long.
   static constexpr Duration kPatienceAfterIcmpError = 700ms;
 
+  /// A longer gap between two looks is time in which we were suspended.
+  Duration waited(Time now) {
+    return patience_.waited(now, std::max(pause_, kSlowestHelloRetry) + 50ms);
+  }
+
   Pass pass_;
+  Duration pause_{};  // after the last hello
+  std::optional<Detour> detour_;
   Patience patience_;  // since the first hello
   Duration round_trip_;
   const LinkTable* const links_;

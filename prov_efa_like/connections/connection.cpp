@@ -9,6 +9,7 @@ constexpr size_t kBatchForLink = 512 * kKiB;
 constexpr size_t kShortestWrittenThrough = 24 * kKiB;
 constexpr Duration kSilenceBeforeTunnel = 300ms;  // a failover among rails comes first
 constexpr Ending kProcessEnded{Fate::lost, FI_ECONNRESET, "its process ended"};
+constexpr Ending kTimedOut{Fate::lost, FI_ETIMEDOUT, "it has been silent for FI_NET_PEER_TIMEOUT"};
 
 // Credit must cover what is in the network several times over: a payload may be charged twice its
 // size, credit is renewed when half is spent, and the congestion window needs room to grow.
@@ -244,13 +245,12 @@ void Connection::on_busy_tunnel_ended(Time now) {
   if (is_established() && reachability.may_be_shielded()) probe_now(now);
 }
 
-/// A refusal that confirms an ICMP error ends the connection. In a tunnel it only raises a doubt: a
-/// call can also be refused by what is left of the last link, which had the same two ports.
+/// Outside a tunnel a refusal raises no doubt by itself, as a firewall may reject only TCP.
 void Connection::on_tcp_refused(bool tunnels, Time now) {
+  idle_check_.on_tcp_refused();
   if (!tunnels && !reachability.is_in_doubt()) return;
-  if (!is_established() || (!tunnels && reachability.time_to_disprove_icmp() == 0s))
-    return end(kProcessEnded);
-  if (reachability.begin_doubt(false, now)) probe_now(now);
+  if (!is_established()) return end(kProcessEnded);
+  doubt(false, now);
 }
 
 // Whether the peer is still there.
@@ -259,6 +259,23 @@ void Connection::probe() noexcept {
   if (!is_established()) return;
   stream.keep_alive(device_.now());
   if (stream.deadline() != kNever) watch();
+}
+
+void Connection::check_idle(bool is_client) noexcept {
+  using Step = IdleCheck::Step;
+  if (!is_established()) return;
+  const Time now = device_.now();
+  Subflow& lead = stream.lead();
+  const Step step = idle_check_.next(is_client, stream.heard_at(), lead.rail.peer_timeout, now);
+  if (step == Step::refused) end(kProcessEnded);
+  if (step == Step::timed_out) end(kTimedOut);
+  if (step != Step::probe && step != Step::probe_and_dial) return;
+  for (const bool searching : {false, true}) lead.probe_once(searching, now);
+  if (step == Step::probe_and_dial) {
+    ask_if_alive();
+    if (Lane* lane = lane_of(lead)) lane->ask_for_tunnel(now);
+  }
+  watch();
 }
 
 void Connection::probe_now(Time now) {
@@ -284,7 +301,8 @@ void Connection::on_icmp_error(const DeviceState& rail, const IcmpError& icmp, T
   });
   const bool refused = icmp.error == ECONNREFUSED;
   if (call() && icmp.error != EMSGSIZE) {
-    if (!call_->uses_datagrams()) return;
+    // A detour may have led to a port that is not the peer's.
+    if (!call_->uses_datagrams() || &rail.device != &device_) return;
     const auto failure =
         refused ? call_->on_unreachable(FI_ECONNREFUSED, "nothing listens at its port", now)
                 : call_->on_unreachable(FI_EHOSTUNREACH, "it is unreachable", now);
@@ -297,12 +315,19 @@ void Connection::on_icmp_error(const DeviceState& rail, const IcmpError& icmp, T
 void Connection::on_port_unreachable(bool is_taken, Time now) {
   // It may come from a firewall that rejects only UDP, and then TCP will tell.
   Lane* lane = lane_of(stream.lead());
-  if (!is_established() || (!lane && reachability.time_to_disprove_icmp() == 0s))
+  if (!is_established() || (is_taken && !lane && reachability.believes_successor()))
     return end(kProcessEnded);
-  // The probe repeats until the peer answers. At each repeat, on_timer() checks if its time is up.
-  if (!reachability.begin_doubt(is_taken, now)) return;
-  if (lane) lane->ask_for_tunnel(now);
-  probe_now(now);
+  if (doubt(is_taken, now) && lane) lane->ask_for_tunnel(now);
+}
+
+/// Returns whether the doubt is new. Its probe repeats until the peer answers, and at each repeat
+/// on_timer() checks whether the time is up.
+bool Connection::doubt(bool port_is_taken, Time now) {
+  const bool is_new = reachability.begin_doubt(port_is_taken, now);
+  if (is_new) stream.lead().probe(now);
+  stream.lead().hurry_probes(now);
+  watch();
+  return is_new;
 }
 
 void Connection::check_devices() {
@@ -327,7 +352,7 @@ bool Connection::on_timer(Time now) {
     reachability.on_tcp_connected(now);
   if (peer_.has_tcp) ask_for_tunnel_if_unanswered(now);
   if (health == Stream::Health::dead) {
-    end({Fate::lost, FI_ETIMEDOUT, "it has been silent for FI_NET_PEER_TIMEOUT"});
+    end(kTimedOut);
   } else if (health == Stream::Health::stuck) {
     end({Fate::lost, FI_ETIMEDOUT,
          "it answers probes, but no data has reached it for FI_NET_PEER_TIMEOUT"});

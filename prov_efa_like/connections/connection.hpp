@@ -1,6 +1,7 @@
 #pragma once
 
 #include "prov_efa_like/connections/call.hpp"
+#include "prov_efa_like/connections/idle_check.hpp"
 #include "prov_efa_like/connections/lane.hpp"
 #include "prov_efa_like/connections/peer_identity.hpp"
 #include "prov_efa_like/connections/reachability.hpp"
@@ -43,6 +44,7 @@ class Connection final : public SidebandChannel, public Lane::Host, public Sched
   void end_zero_copy() override { stream.end_zero_copy(); }
   void abort(int error, const char* cause) noexcept override { end({Fate::lost, error, cause}); }
   void probe() noexcept override;
+  void check_idle(bool is_client) noexcept override;
   void send_sideband(Bytes message) noexcept override;
   const Address& locator() const override { return reachability.route().remote; }
   size_t largest_datagram() const override { return stream.largest_datagram(); }
@@ -118,6 +120,7 @@ class Connection final : public SidebandChannel, public Lane::Host, public Sched
   void offer_head_start();
   /// Probes the peer until it answers, however lately it has been heard.
   void probe_now(Time now);
+  bool doubt(bool port_is_taken, Time now);
   void send_close(Time now);
 
   /// Null if there can be no TCP. They are made when the first is needed.
@@ -145,6 +148,7 @@ class Connection final : public SidebandChannel, public Lane::Host, public Sched
   uint64_t nonce_ = random_word();
   PeerIdentity peer_;
   NameContest contest_;
+  IdleCheck idle_check_;
   Time close_due_ = kNever;
   Ending ending_;
 };

@@ -49,13 +49,13 @@ Verdict judge_claim(const ReceivedHandshake& hello, std::span<Connection* const>
       if (const Verdict verdict = other->defend_name(now); verdict != Verdict::granted)
         return verdict;
     }
-    if (!hello.name_unproven()) continue;
+    if (!hello.name_unproven() && !hello.detour) continue;
     // Another incarnation has just answered our own call to that name, so the caller must wait.
     const Call* call = other->call();
     if (call && call->cookie() != 0 && call->challenger() != hello.packet.incarnation)
       return Verdict::undecided;
     // A caller that receives at the holder's own address has taken its place.
-    if (!is_rival(*other) || other->locator() == hello.route.remote) continue;
+    if (!is_rival(*other) || (!hello.detour && other->locator() == hello.route.remote)) continue;
     if (const Verdict verdict = other->defend_name(now); verdict != Verdict::granted)
       return verdict;
   }
@@ -80,7 +80,8 @@ Handshaker::Handshaker(const RailSet& rails, Schedule& schedule, ConnectionTable
       contexts_(std::move(contexts)),
       admission_(config.key, config.name.token(), settings),
       features_(own_features(settings.encrypt, rails.has_tcp())),
-      writer_(rails_, admission_, config, context, features_, keepalive_period) {
+      writer_(rails_, admission_, config, context, features_, keepalive_period),
+      detours_(rails_, admission_.is_public()) {
   if (!settings.encrypt) return;
   if (admission_.key().empty())
     fail(FI_EINVAL, "FI_NET_ENCRYPT needs a key: set FI_NET_AUTH_KEY, or auth_key in the hints");
@@ -89,17 +90,25 @@ Handshaker::Handshaker(const RailSet& rails, Schedule& schedule, ConnectionTable
   for (size_t i = 1; i < rails_.size(); ++i) cipher_buffers_->fit(rails_[i].device->traits());
 }
 
-void Handshaker::on_packet(Bytes bytes, const Arrival& arrival, Time now) {
+void Handshaker::on_packet(DeviceState& rail, Bytes bytes, const Arrival& arrival, Time now) {
   auto received = ReceivedHandshake::parse(bytes, arrival, device_, schedule_.host().format());
   if (!received) return;
   const Handshake& packet = received->packet;
+  if (packet.version == kProtocolVersion && packet.flags & Handshake::kDetour) {
+    if (!detours_.is_allowed() || received->link || received->route.remote.empty()) return;
+    received->detour = {&rail, std::exchange(received->route, {received->locator}).remote};
+  } else if (&rail.device != &device_) {
+    return;
+  }
   if (packet.type == PacketType::refusal) return on_refusal(packet, now);
   if (packet.version != kProtocolVersion) {
     if (packet.type == PacketType::hello) writer_.refuse(*received, Refusal::version);
     return;
   }
   if (!authenticate(*received)) {
-    if (packet.type == PacketType::hello || packet.type == PacketType::inquiry)
+    // A detour may have been meant for another endpoint, whose caller must not give up.
+    if ((packet.type == PacketType::hello || packet.type == PacketType::inquiry) &&
+        !received->detour)
       refuse_stranger(*received, now);
     return;
   }
@@ -162,13 +171,13 @@ void Handshaker::send_hello(Connection& connection, Time now, uint32_t echoed_ag
   Call& call = *connection.call();
   if (const auto failure = call.check_timeouts(rails_[0].state.peer_timeout, now))
     return connection.end(*failure);
-  const int error = writer_.hello(connection, echoed_age_us);
+  const int error = writer_.hello(connection, detours_, echoed_age_us);
   if (error == ENETUNREACH || error == EHOSTUNREACH || error == EINVAL || error == EACCES) {
     if (const auto failure = call.on_unreachable(FI_EHOSTUNREACH, "there is no route to it", now))
       return connection.end(*failure);
   }
   if (call.meets_silence()) connection.ask_if_alive();
-  call.on_hello_sent(now);
+  call.on_hello_sent(rails_[0].state.retries, now);
   connection.watch();
 }
 
@@ -206,7 +215,7 @@ void Handshaker::on_challenge(const ReceivedHandshake& reply, Time now) {
                                          reply.destination != (local ? *local : device_.address()));
   }
   connection.call()->on_reply(packet.path, writer_.round_trip_of(packet, now),
-                              reply.link != nullptr);
+                              reply.link != nullptr, reply.detour);
   send_hello(connection, now, HandshakeWriter::echoed_age_of(packet));
 }
 
@@ -227,6 +236,8 @@ void Handshaker::on_welcome(const ReceivedHandshake& welcome, Time now) {
 void Handshaker::on_hello(const ReceivedHandshake& hello, Time now) {
   const Handshake& packet = hello.packet;
   if (!listening_ || hello.route.remote.empty()) return;
+  // A detour may have been meant for another endpoint, which has this port on another address.
+  if (hello.detour && hello.alias != 0) return;
   if (!hello.link && links_ && links_->is_forced) return writer_.refuse(hello, Refusal::tcp_only);
   if (packet.to_context >= contexts_.size()) return writer_.refuse(hello, Refusal::context);
   // Without this check, somebody could connect two endpoints by relaying a hello meant for a third.
@@ -260,11 +271,12 @@ bool Handshaker::check_cookie(const ReceivedHandshake& hello, const Connection* 
                               Time now) {
   const Handshake& packet = hello.packet;
   const uint64_t replaced = incumbent && !incumbent->call() ? incumbent->peer().nonce : 0;
+  const Address& source = hello.detour ? hello.detour->remote : hello.route.remote;
   const auto cookie_of = [&](int64_t period) {
     return cookie_key_
         .sign({bytes_of(period), bytes_of(replaced), bytes_of(packet.nonce),
                bytes_of(packet.from_context), hello.sender.address.bytes(), hello.locator.bytes(),
-               hello.route.remote.bytes(), hello.destination.bytes()})
+               source.bytes(), hello.destination.bytes()})
         .words[0];
   };
   const int64_t period = writer_.age(now) / kCookieLife;
@@ -374,7 +386,9 @@ void Handshaker::establish(Connection& connection, const ReceivedHandshake& thei
   connection.establish(peer, std::move(cipher), {largest, packet.window, packet.path, round_trip},
                        now);
   succeeds([&] {
-    connection.stream.add_subflows(rails_.pair_with(theirs, nonce < peer.nonce), packet.size, now);
+    const std::vector<RailPair> pairs = rails_.pair_with(theirs, nonce < peer.nonce);
+    connection.stream.add_subflows(pairs, packet.size, now);
+    if (!theirs.detour && !theirs.name_unproven()) detours_.learn(theirs.locator, pairs);
   });
   if (packet.type == PacketType::hello) writer_.welcome(connection, theirs);
   if (theirs.link) connection.tunnel_over(*theirs.link, now);
@@ -386,7 +400,7 @@ void Handshaker::establish(Connection& connection, const ReceivedHandshake& thei
 }
 
 void Handshaker::ask_if_known(Connection& connection) {
-  writer_.inquiry(connection, connection.next_inquiry_path());
+  writer_.inquiry(connection, detours_, connection.next_inquiry_path());
   connection.ask_if_alive();
 }
 

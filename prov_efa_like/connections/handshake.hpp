@@ -40,7 +40,7 @@ class Handshaker {
   /// Sends an inquiry to a silent peer. If that has restarted, it ignores our other packets.
   void ask_if_known(Connection& connection);
 
-  void on_packet(Bytes bytes, const Arrival& arrival, Time now);
+  void on_packet(DeviceState& rail, Bytes bytes, const Arrival& arrival, Time now);
   void stop_listening() { listening_ = false; }
 
  private:
@@ -80,6 +80,7 @@ class Handshaker {
   const Secret cookie_key_ = Secret::random();
   const uint32_t features_;
   HandshakeWriter writer_;
+  Detours detours_;
   std::unique_ptr<PacketCipher::Buffers> cipher_buffers_;  // if we encrypt
   Time next_warning_;
   bool listening_ = true;

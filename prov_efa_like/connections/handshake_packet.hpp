@@ -53,6 +53,7 @@ struct Handshake {
   // Flags.
   static constexpr uint8_t kBehindNat = 1;  // the peer sent its challenge to an address not our own
   static constexpr uint8_t kSinglePath = 2;  // see Route
+  static constexpr uint8_t kDetour = 4;      // see detours.hpp
 
   PacketType type{};
   uint8_t version = kProtocolVersion;
@@ -101,6 +102,14 @@ struct Handshake {
 
 static_assert(std::has_unique_object_representations_v<Handshake> && sizeof(Handshake) == 248);
 
+class DeviceState;
+
+/// The way of a handshake packet that does not take the first rail at both ends: see detours.hpp.
+struct Detour {
+  DeviceState* rail;
+  Address remote;
+};
+
 /// A well-formed handshake packet. Until authenticate() has succeeded, anybody may have sent it.
 struct ReceivedHandshake {
   /// Returns nothing if the packet is malformed.
@@ -117,8 +126,9 @@ struct ReceivedHandshake {
 
   Handshake packet;
   Address locator;
-  Route route;              // for a reply; empty if there is no way back
-  TcpLink* link = nullptr;  // that it came on, and that the reply takes
+  Route route;                   // for a reply; empty if there is no way back
+  TcpLink* link = nullptr;       // that it came on, and that the reply takes
+  std::optional<Detour> detour;  // the same; `route` then leads to the locator
   // The rest is empty in a refusal, and in a packet of another version.
   Bytes extension;  // in the device's buffer
   Pass pass;

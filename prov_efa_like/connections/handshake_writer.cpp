@@ -55,20 +55,25 @@ Handshake HandshakeWriter::reply_to(const Handshake& hello, PacketType type) con
   return result;
 }
 
-int HandshakeWriter::emit(Bytes packet, const Route& route, TcpLink* link) {
+int HandshakeWriter::emit(Bytes packet, const Way& way) {
   const auto path = load<uint8_t>(&packet[offsetof(Handshake, path)]);
   const auto type = load<PacketType>(packet.data());
   const bool asks = type == PacketType::hello || type == PacketType::inquiry;
-  if (!link) return device_state_.send(route, path, packet, asks);
+  if (way.detour) return way.detour->rail->send({way.detour->remote}, 0, packet, asks);
+  if (!way.link) return device_state_.send(way.route, path, packet, asks);
   const iovec whole{const_cast<std::byte*>(packet.data()), packet.size()};
-  link->send_packet({&whole, 1});
+  way.link->send_packet({&whole, 1});
   return 0;
 }
 
-int HandshakeWriter::send(Handshake packet, const Pass& pass, const Route& route, TcpLink* link,
+int HandshakeWriter::send(Handshake packet, const Pass& pass, const Way& way,
                           std::span<const WireRail> rails) {
-  if (route.remote.empty()) return 0;
-  packet.to = WireAddress::of(route.remote);
+  if (way.route.remote.empty()) return 0;
+  if (way.detour) {
+    packet.flags |= Handshake::kDetour;
+    packet.path = 0;
+  }
+  packet.to = WireAddress::of(way.route.remote);
   packet.rails = static_cast<uint8_t>(rails.size());
   packet.size += rails.size_bytes();
   packet.credential = pass.credential;
@@ -78,55 +83,69 @@ int HandshakeWriter::send(Handshake packet, const Pass& pass, const Route& route
   std::array<std::byte, sizeof packet + kMostRails * sizeof(WireRail)> datagram;
   store(datagram.data(), packet);
   copy_bytes(&datagram[sizeof packet], std::as_bytes(rails));
-  return emit(Bytes(datagram).first(packet.size), route, link);
+  return emit(Bytes(datagram).first(packet.size), way);
 }
 
-int HandshakeWriter::hello(const Connection& connection, uint32_t echoed_age_us) {
+int HandshakeWriter::hello(const Connection& connection, const Detours& detours,
+                           uint32_t echoed_age_us) {
   Call& call = *connection.call();
   Handshake hello = packet_of(connection, PacketType::hello, call.next_path());
   hello.cookie = call.cookie();
   hello.echoed_age_us = echoed_age_us;
   const Route& route = connection.reachability.route();
+  if (call.tries_all_detours() && call.uses_datagrams()) {
+    succeeds([&] {
+      for (const Detour& each : detours.to(route.remote))
+        send(hello, call.pass(), {route, nullptr, each}, other_rails_);
+    });
+  } else if (std::optional<Detour> detour = call.detour()) {
+    detour->remote =
+        detour->rail->device.on_host_of(route.remote, detour->remote);  // after a redirect
+    return send(hello, call.pass(), {route, nullptr, detour}, other_rails_);
+  }
   if (call.uses_tcp()) {
     if (TcpLink* link = device_state_.links->find_or_dial(route, device_state_.device.now())) {
-      send(hello, call.pass(), route, link, other_rails_);
+      send(hello, call.pass(), {route, link}, other_rails_);
       call.on_link(*link);
     }
   }
-  return call.uses_datagrams() ? send(hello, call.pass(), route, nullptr, other_rails_) : 0;
+  return call.uses_datagrams() ? send(hello, call.pass(), {route}, other_rails_) : 0;
 }
 
 void HandshakeWriter::welcome(const Connection& connection, const ReceivedHandshake& hello) {
   send(packet_of(connection, PacketType::welcome, hello.packet.path),
-       admission_.pass_to(connection.peer().token), connection.reachability.route(), hello.link,
-       other_rails_);
+       admission_.pass_to(connection.peer().token),
+       {connection.reachability.route(), hello.link, hello.detour}, other_rails_);
 }
 
-void HandshakeWriter::inquiry(const Connection& connection, unsigned path) {
+void HandshakeWriter::inquiry(const Connection& connection, const Detours& detours, unsigned path) {
   const Handshake inquiry = packet_of(connection, PacketType::inquiry, path);
   const Pass pass = admission_.pass_to(connection.peer().token);
   const Route& route = connection.reachability.route();
-  if (TcpLink* link = connection.open_link()) send(inquiry, pass, route, link);
-  if (!device_state_.links || !device_state_.links->is_forced) send(inquiry, pass, route, nullptr);
+  if (TcpLink* link = connection.open_link()) send(inquiry, pass, {route, link});
+  if (device_state_.links && device_state_.links->is_forced) return;
+  send(inquiry, pass, {route});
+  if (const Subflow& lead = connection.stream.lead(); lead.index() != 0 && detours.is_allowed())
+    send(inquiry, pass, {route, nullptr, Detour{&lead.rail, lead.route().remote}});
 }
 
 void HandshakeWriter::challenge(const ReceivedHandshake& hello, uint64_t cookie) {
   Handshake challenge = reply_to(hello.packet, PacketType::challenge);
   challenge.cookie = cookie;
-  send(challenge, hello.pass, hello.route, hello.link);
+  send(challenge, hello.pass, back_to(hello));
 }
 
 void HandshakeWriter::redirect(const ReceivedHandshake& hello, const Address& locator) {
   Handshake redirect = reply_to(hello.packet, PacketType::redirect);
   redirect.locator = WireAddress::of(locator);
-  send(redirect, hello.pass, hello.route, hello.link);
+  send(redirect, hello.pass, back_to(hello));
 }
 
 void HandshakeWriter::reset(const ReceivedHandshake& inquiry) {
   Handshake reset = packet(PacketType::reset, inquiry.packet.path);
   reset.nonce = inquiry.packet.echo;
   reset.echo = inquiry.packet.nonce;
-  send(reset, inquiry.pass, inquiry.route, inquiry.link);
+  send(reset, inquiry.pass, back_to(inquiry));
 }
 
 void HandshakeWriter::refuse(const ReceivedHandshake& question, Handshake::Refusal reason) {
@@ -139,8 +158,9 @@ void HandshakeWriter::refuse(const ReceivedHandshake& question, Handshake::Refus
                           .path = question.packet.path,
                           .nonce = question.packet.echo,
                           .echo = question.packet.nonce,
-                          .locator = common_.locator};
-  emit(bytes_of(refusal).first(refusal.size), question.route, question.link);
+                          .locator = common_.locator,
+                          .flags = question.detour ? Handshake::kDetour : uint8_t{0}};
+  emit(bytes_of(refusal).first(refusal.size), back_to(question));
 }
 
 }  // namespace netshm::net

@@ -2,6 +2,7 @@
 
 #include "peer_api/provider.hpp"
 #include "prov_efa_like/connections/connection.hpp"
+#include "prov_efa_like/connections/detours.hpp"
 #include "prov_efa_like/connections/rail_set.hpp"
 
 namespace netshm::net {
@@ -18,9 +19,10 @@ class HandshakeWriter {
   Duration round_trip_of(const Handshake& reply, Time now) const;
 
   /// Returns an error as Device::send does.
-  int hello(const Connection& connection, uint32_t echoed_age_us);
+  int hello(const Connection& connection, const Detours& detours, uint32_t echoed_age_us);
   void welcome(const Connection& connection, const ReceivedHandshake& hello);
-  void inquiry(const Connection& connection, unsigned path);
+  /// It also takes the connection's lead subflow, as a detour.
+  void inquiry(const Connection& connection, const Detours& detours, unsigned path);
 
   // These answer a packet and keep no state. All but a refusal are signed as that packet was.
   void challenge(const ReceivedHandshake& hello, uint64_t cookie);
@@ -37,10 +39,18 @@ class HandshakeWriter {
   Handshake packet(PacketType type, unsigned path) const;
   Handshake packet_of(const Connection& connection, PacketType type, unsigned path) const;
   Handshake reply_to(const Handshake& hello, PacketType type) const;
-  /// In a datagram if `link` is null.
-  int send(Handshake packet, const Pass& pass, const Route& route, TcpLink* link,
+  /// In a datagram on the first rail, unless there is a link or a detour.
+  struct Way {
+    const Route& route;
+    TcpLink* link = nullptr;
+    std::optional<Detour> detour;
+  };
+  static Way back_to(const ReceivedHandshake& question) {
+    return {question.route, question.link, question.detour};
+  }
+  int send(Handshake packet, const Pass& pass, const Way& way,
            std::span<const WireRail> rails = {});
-  int emit(Bytes packet, const Route& route, TcpLink* link);
+  int emit(Bytes packet, const Way& way);
 
   DeviceState& device_state_;
   Admission& admission_;

@@ -15,7 +15,7 @@ struct Rail {
   std::string network;  // the name of its fabric
 };
 
-/// A context's rails. The first has the context's address, and carries all handshakes. Without
+/// A context's rails. The first has the context's address, and carries the handshakes. Without
 /// FI_NET_RAILS it is the only one.
 class RailSet {
  public:

@@ -86,23 +86,20 @@ bool Reachability::on_new_source(const PacketHeader& head, const Route& source, 
   return false;
 }
 
-Duration Reachability::time_to_disprove_icmp() const {
-  const bool doubtful = stream_.first().cipher() || stream_.striped();
-  return std::max<Duration>(doubtful ? kTimeToDisproveIcmp : 0s,
-                            kKeepalivesToRestoreMapping * 1ms * peer_keepalive_ms_);
-}
-
 bool Reachability::begin_doubt(bool port_is_taken, Time now) {
   port_is_taken_ = port_is_taken || (port_is_taken_ && is_in_doubt());
-  if (is_in_doubt()) return false;
+  is_refused_again_ = is_in_doubt();
+  if (is_refused_again_) return false;
   doubt_since_ = now;
   doubt_ = Patience(now);
   return true;
 }
 
 bool Reachability::doubt_has_expired(Time now) {
-  return is_in_doubt() && doubt_.waited(now, kLongestPauseBetweenProbes) >=
-                              std::max(time_to_disprove_icmp(), kTimeToDisproveIcmp);
+  const Duration time_to_disprove = std::max<Duration>(
+      kTimeToDisproveIcmp, kKeepalivesToRestoreMapping * 1ms * peer_keepalive_ms_);
+  return is_in_doubt() && doubt_.waited(now, kLongestPauseBetweenProbes) >= time_to_disprove &&
+         is_refused_again_;
 }
 
 NatTraversal::NatTraversal(const Schedule& schedule, const Device& device, const Settings& settings)

@@ -9,10 +9,10 @@
 // A changed mapping. A packet from a new source is taken, but our own go there only once that
 // address has echoed a challenge. The challenge is no longer than the packet that caused it.
 //
-// ICMP errors. "Port unreachable" ends a connection at once, with three exceptions: it may come
-// from a NAT that has lost its mapping, it may come from a firewall on one of several rails, and
-// on an encrypted connection it may be forged. The peer then has a while to answer a probe. A peer
-// that has TCP is dialled first, since a firewall may reject only its datagrams.
+// Refusals. A "port unreachable" may come from a firewall that is being reloaded, that guards one
+// of several rails or that rejects only datagrams; from a NAT that has lost its mapping; or from a
+// forger. So it only raises a *doubt*: the peer is probed, and dialled if it has TCP. It is dead
+// once it has been refused again, in either way, and has had a while to answer.
 //
 // Keepalives and changed mappings concern the first subflow alone.
 #pragma once
@@ -55,9 +55,11 @@ class Reachability {
   /// Returns whether the route has changed.
   bool on_packet(const PacketHeader& head, const Arrival& arrival, Time now);
 
-  /// How long the peer has to disprove a "port unreachable". Zero if we believe one at once.
-  Duration time_to_disprove_icmp() const;
-  /// A "port unreachable" has come. Returns false if an earlier one is still in doubt.
+  /// Whether another endpoint that answers at the peer's port is proof of its death.
+  bool believes_successor() const {
+    return !stream_.first().cipher() && !stream_.striped() && peer_keepalive_ms_ == 0;
+  }
+  /// A refusal has come. Returns false if an earlier one is still in doubt.
   bool begin_doubt(bool port_is_taken, Time now);
   /// Somebody listens at the peer's TCP port. Unless that is another endpoint, the doubt starts
   /// anew.
@@ -84,6 +86,7 @@ class Reachability {
   Route route_;
   bool behind_nat_ = false;
   bool port_is_taken_ = false;  // says the present doubt
+  bool is_refused_again_ = false;
   uint32_t peer_keepalive_ms_ = 0;
   PacketNumber moved_by_ = 0;  // the path response that last changed the route
   Time next_challenge_;

@@ -146,7 +146,7 @@ void NicTransport::on_event(int fd) {
   }
 }
 
-void NicTransport::on_datagrams(const DeviceState& rail, const Arrival& arrival, Time now) {
+void NicTransport::on_datagrams(DeviceState& rail, const Arrival& arrival, Time now) {
   const Reception reception{now, now - arrival.waited, arrival.marked};
   for (Bytes bytes = arrival.bytes; bytes.size() >= sizeof(PacketHeader);) {
     const auto prefix = load<PacketPrefix>(bytes.data());
@@ -154,9 +154,8 @@ void NicTransport::on_datagrams(const DeviceState& rail, const Arrival& arrival,
     const Bytes packet = bytes.first(prefix.size);
     bytes = bytes.subspan(prefix.size);
     if (is_handshake(prefix.type)) [[unlikely]] {
-      if (&rail.device != device_) return;
       // If memory runs out here, the peer will repeat its packet.
-      succeeds([&] { handshaker_.on_packet(packet, arrival, now); });
+      succeeds([&] { handshaker_.on_packet(rail, packet, arrival, now); });
     } else if (Connection* connection = connections_.find(connection_id_in(packet))) {
       connection->on_packet(rail, packet, bytes, arrival, reception);
     }

@@ -33,7 +33,7 @@ class NicTransport final : public Transport, LinkTable::Listener {
 
  private:
   bool poll_rail(DeviceState& rail, Time& now);
-  void on_datagrams(const DeviceState& rail, const Arrival& arrival, Time now);
+  void on_datagrams(DeviceState& rail, const Arrival& arrival, Time now);
   bool poll_links(DeviceState& rail, bool has_datagrams, Time now);
   void on_link_packet(TcpLink& link, Bytes packet, Time now) noexcept override;
   void on_link_ended(const TcpLink& link, Time now) noexcept override;

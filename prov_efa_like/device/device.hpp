@@ -66,6 +66,7 @@ class Device {
     unsigned paths = 1;         // choices that a network may route differently
     bool stamps_arrivals = false;
     bool tells_sources = false;  // of arrivals; without that no NAT can be passed
+    bool has_ports = false;      // an address is a host and a port, so on_host_of() works
     bool wildcard = false;       // it receives at every address of the host
   };
 
@@ -75,7 +76,7 @@ class Device {
   /// Where datagrams for this device go.
   const Address& address() const { return address_; }
   virtual bool same_host(const Address& one, const Address& other) const = 0;
-  /// For a wildcard device: `address` as those know it who know the host as that of `host`.
+  /// The port of `address`, at the host of `host`.
   virtual Address on_host_of(const Address& address, const Address& /*host*/) const {
     return address;
   }

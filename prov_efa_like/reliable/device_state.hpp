@@ -7,6 +7,7 @@
 #include "prov_efa_like/reliable/flight.hpp"
 #include "prov_efa_like/reliable/grants.hpp"
 #include "prov_efa_like/reliable/packet.hpp"
+#include "prov_efa_like/reliable/retry_pacer.hpp"
 #include "prov_efa_like/reliable/send_buffer.hpp"
 
 namespace netshm::net {
@@ -29,7 +30,10 @@ class DeviceState {
   static constexpr size_t kMostParts = 512;
 
   DeviceState(Device& own_device, Duration timeout)
-      : device(own_device), grants(device.traits().receive_window), peer_timeout(timeout) {
+      : device(own_device),
+        grants(device.traits().receive_window),
+        peer_timeout(timeout),
+        retries(timeout) {
     idle_.reserve(kMostIdle);
   }
 
@@ -62,6 +66,7 @@ class DeviceState {
   LinkTable* links = nullptr;  // if it has TCP
   ReceiverGrants grants;
   const Duration peer_timeout;  // zero for never
+  RetryPacer retries;
   // It keeps the blocks of a whole window of early sends, or each window would fault their pages in
   // again. A block can be twice as long as its bytes.
   BufferPool copies{2 * kMostBytesHeldByPaths};

@@ -1,11 +1,13 @@
 #pragma once
 
+#include "prov_efa_like/reliable/retry_pacer.hpp"
 #include "prov_efa_like/reliable/round_trip.hpp"
 
 namespace netshm::net {
 
 /// When to probe a peer that we wait for, and when to give it up. Probes back off from one round
-/// trip to 200 ms. Only time in which this process ran counts towards the timeout.
+/// trip to 200 ms, and further if many peers are silent. Only time in which this process ran counts
+/// towards the timeout.
 class Liveness {
  public:
   enum class Health {
@@ -43,6 +45,7 @@ class Liveness {
     waiting_since_ = now;
     silence_ = stall_ = Patience(now);
     answered_ = 0;
+    pause_ = {};
     probe_at_ = now + delay(wait);
   }
   void stop() { probe_at_ = kNever; }
@@ -67,10 +70,16 @@ class Liveness {
     fruitless_ = std::min<unsigned>(fruitless_, failed_repairs);
   }
 
+  /// The peer is said to be dead. Its probes are prompt for a while, to confirm or disprove that.
+  void hurry(Time now) {
+    hurried_until_ = now + kTimeOfHurry;
+    if (probe_at_ != kNever) probe_at_ = std::min(probe_at_, now + kPauseInHurry);
+  }
+
   Time probe_due() const { return probe_at_; }
   /// The probe is due. Unless the peer is given up, one must be sent.
-  Health on_timer(Wait wait, Time now) {
-    const Duration period = backoff(UINT8_MAX) + kLatestTimer;
+  Health on_timer(Wait wait, RetryPacer& pacer, Time now) {
+    const Duration period = std::max(backoff(UINT8_MAX), pause_) + kLatestTimer;
     const Duration silence = silence_.waited(now, period);
     const Duration stall = stall_.waited(now, period);
     if (unanswered_ == 0) count_up(answered_);
@@ -79,7 +88,11 @@ class Liveness {
     if (timeout_ > 0s && stall >= timeout_ && answered_ >= kAnswersBeforeStuck)
       return Health::stuck;
     if (wait == Wait::for_ack) count_up(fruitless_);
-    probe_at_ = now + delay(wait);
+    // Data must not wait much longer than the outage has lasted.
+    const Duration bearable = wait == Wait::for_ack ? silence / 2 : Duration::max();
+    pause_ = now < hurried_until_ ? std::min(delay(wait), kPauseInHurry)
+                                  : pacer.pause(delay(wait), now, bearable);
+    probe_at_ = now + pause_;
     count_up(unanswered_);
     return unanswered_ > 1 ? Health::unanswered : Health::fine;
   }
@@ -98,6 +111,8 @@ class Liveness {
   static constexpr Duration kLongestBackoff = 200ms;
   static constexpr Duration kLatestTimer =
       50ms;  // a running process looks at its timers no later than this
+  static constexpr Duration kPauseInHurry = 100ms;
+  static constexpr Duration kTimeOfHurry = 1500ms;  // a host may send one ICMP error in a second
   static constexpr unsigned kBackoffForSignOfLife = 8;
   // However short the timeout is, chance alone must not end a connection.
   static constexpr unsigned kProbesBeforeDead = 6;
@@ -115,6 +130,8 @@ class Liveness {
   Time heard_at_;
   Time waiting_since_;
   Time probe_at_ = kNever;
+  Time hurried_until_;
+  Duration pause_{};  // since the last probe, as planned
   Patience silence_;
   Patience stall_;
   bool late_ack_ = false;

@@ -9,6 +9,10 @@ constexpr uint32_t kLargestAllowance = 1024;
 constexpr Duration kFirstJoinRetry = 2ms;
 constexpr uint8_t kJoinsWithoutTraffic = 7;  // later attempts wait for the stream to be used
 constexpr Duration kPauseBetweenRetries = 200ms;
+// So many challenges, at pauses of a quarter of an outage's length, last for a minute of it.
+constexpr uint32_t kChallengesForOutage = 24;
+constexpr Duration kShortestPauseInOutage = 400ms;
+constexpr uint8_t kJoinsBeforeSaving = 5;
 constexpr Duration kPauseAfterStall = 5s;  // of a subflow that carried probes, but no data
 
 // A progress thread answers within a round, and a failover takes about ten.
@@ -134,12 +138,27 @@ void Multipath::ask_if_alive(const Member& member) const {
   member.flow->rail.device.ask_if_alive(member.branch->route.remote, bytes_of(quote));
 }
 
+void Multipath::challenge_again(Member& member, Time now) {
+  if (silent_rounds_ > 0) {
+    if (now < member.challenge_in_outage_at) return;
+    member.challenge_in_outage_at =
+        now + std::max<Duration>(kShortestPauseInOutage, (now - lead_->answered_at()) / 4);
+    return challenge(member);
+  }
+  // Retries leave a challenge for each, with which to follow up one of the peer's. When they have
+  // failed for a while, they leave enough for an outage, and replies to probes earn that.
+  const uint32_t reserve = std::ranges::count(members_, State::unproven, &Member::state) *
+                           (member.attempts < kJoinsBeforeSaving ? 1 : kChallengesForOutage);
+  if (allowance_ > reserve) return challenge(member);
+  if (member.attempts != kJoinsBeforeSaving) return;
+  for (uint32_t probes = 0; probes < kChallengesForOutage + 2; ++probes)
+    lead_->probe_once(false, now);
+}
+
 /// For one that is not up.
 void Multipath::ask(Member& member, Time now) {
   if (member.state == State::unproven) {
-    // Retries leave a challenge for each, for when nothing else answers and so none can be earned.
-    const auto reserve = std::ranges::count(members_, State::unproven, &Member::state);
-    if (member.attempts == 0 || silent_rounds_ > 0 || allowance_ > reserve) challenge(member);
+    member.attempts == 0 ? challenge(member) : challenge_again(member, now);
   } else {
     member.flow->probe_once(true, now);
     ask_if_alive(member);
@@ -196,6 +215,8 @@ void Multipath::call_roll(Time now) {
       ask(member, now);
     }
   }
+  if (silent_rounds_ > 0)
+    length = lead_->rail.retries.pause(length, now, (now - lead_->answered_at()) / 2);
   called_at_ = now;
   round_ends_ = now + length;
 }

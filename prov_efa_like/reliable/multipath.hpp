@@ -5,7 +5,7 @@
 //
 // Joining. The peer's word is all that we have for the address of a rail. So until that address has
 // echoed a random token, it is sent only bare headers, and no more of them than the peer has sent
-// us packets.
+// us packets. None can be earned while no rail answers, so some are saved for such an outage.
 //
 // Striping. Each burst takes the subflow whose bytes in flight will be through soonest, at its
 // measured rate, among those that have room. What is too short to divide takes the first.
@@ -76,6 +76,7 @@ class Multipath {
     uint64_t token = 0;
     Time retry_at = kNever;  // unless it is up
     Time left_at;
+    Time challenge_in_outage_at;
     uint8_t attempts = 0;  // to join
     uint8_t strikes = 0;   // rounds of the roll call that it has failed in a row
   };
@@ -83,6 +84,7 @@ class Multipath {
   Member* next_to_send(uint32_t candidates);
   void send_bare(Member& member, PacketType type, uint64_t token, unsigned path);
   void challenge(Member& member);
+  void challenge_again(Member& member, Time now);
   void ask_if_alive(const Member& member) const;
   void ask(Member& member, Time now);
   void come_up(Member& member, Duration round_trip);

@@ -323,7 +323,7 @@ Subflow::Health Subflow::on_timer(Time now) {
   if (now >= acks_.ack_due()) flush_ack();
   if (now < liveness_.probe_due()) return Health::fine;
 
-  const Health health = liveness_.on_timer(wait(), now);
+  const Health health = liveness_.on_timer(wait(), rail.retries, now);
   if (health == Health::dead || health == Health::stuck) return health;
   // The peer's own packets may reach us while ours are lost, so a path is judged by progress.
   const unsigned path =

@@ -130,6 +130,8 @@ class Subflow final : ReceiverGrants::Sender {
   void start_over(Duration round_trip);
   /// Our silence is not the peer's death, as another subflow has been answered.
   void keep_waiting(Time now) { liveness_.restart(wait(), now); }
+  /// As Liveness::hurry.
+  void hurry_probes(Time now) { liveness_.hurry(now); }
 
   DeviceState& rail;
 

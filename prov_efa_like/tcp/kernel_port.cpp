@@ -3,7 +3,6 @@
 #include <linux/sockios.h>
 #include <linux/tcp.h>
 #include <sys/ioctl.h>
-#include <sys/resource.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -20,17 +19,6 @@ using udp::set_option;
 constexpr std::chrono::milliseconds kKernelPatience = 3s;
 constexpr int kSecondsForFirstBytes = 3;  // until then the kernel keeps a silent caller to itself
 constexpr size_t kLongestGathered = 1024;
-
-size_t descriptor_limit() {
-  rlimit limit{};
-  getrlimit(RLIMIT_NOFILE, &limit);
-  return limit.rlim_cur;
-}
-
-/// The kernel gives out the lowest free number, so the number tells how many are in use.
-bool is_scarce(const Descriptor& descriptor) {
-  return static_cast<size_t>(descriptor.get()) >= descriptor_limit() / 4 * 3;
-}
 
 /// BBR paces by a timer even where there is no queue, which costs two thirds of a fast link. Reno
 /// is the one algorithm that every user may choose.
@@ -100,18 +88,20 @@ class KernelSocket final : public TcpSocket {
 
 }  // namespace
 
-KernelTcpPort::KernelTcpPort(const Address& address, const Settings& settings,
+KernelTcpPort::KernelTcpPort(const Address& address, const Settings& settings, const Egress& egress,
                              LocalAddresses* wildcard)
     : address_(address),
+      egress_(egress),
       wildcard_(wildcard),
       traffic_class_(settings.dscp << 2),
       listener_(open_socket()) {
   checked(listener_.get(), "socket");
-  if (is_scarce(listener_) && settings.tcp != true)
+  // The kernel gives out the lowest free number, so the number tells how many are in use.
+  if (static_cast<size_t>(listener_.get()) >= descriptor_limit() / 4 * 3 && settings.tcp != true)
     fail(EMFILE, "the process uses three quarters of its descriptors (ulimit -n)");
   set_option(listener_, SOL_SOCKET, SO_REUSEADDR, 1);
   set_option(listener_, IPPROTO_TCP, TCP_DEFER_ACCEPT, kSecondsForFirstBytes);
-  const ip::SocketAddress where(address);
+  const ip::SocketAddress where = egress_.scoped(address);
   checked(bind(listener_.get(), &where.any, address.size()), "bind");
   checked(::listen(listener_.get(), INT_MAX), "listen");
   // This is for our own calls. Set any earlier, it would let us join another program's listener.
@@ -139,6 +129,7 @@ Descriptor KernelTcpPort::open_socket() const {
   const linger reset{.l_onoff = 1, .l_linger = 0};
   setsockopt(socket.get(), SOL_SOCKET, SO_LINGER, &reset, sizeof reset);
   avoid_bbr(socket);
+  if (!wildcard_) egress_.bind_to_interface(socket);
   return socket;
 }
 
@@ -150,7 +141,7 @@ std::unique_ptr<TcpSocket> KernelTcpPort::adopt(Descriptor socket, const Address
     getsockname(socket.get(), &own.any, &size);
     route.local = wildcard_->with_host(ip::host_of(Address(bytes_at(&own, size))));
   }
-  const bool scarce = is_scarce(socket);
+  const bool scarce = exceeds_our_share(socket);
   auto result = std::make_unique<KernelSocket>(std::move(socket), epoll_);
   result->route = route;
   result->is_scarce = scarce;
@@ -161,8 +152,8 @@ std::unique_ptr<TcpSocket> KernelTcpPort::dial(const Route& route) {
   Descriptor socket = open_socket();
   if (!socket) return nullptr;
   set_option(socket, SOL_SOCKET, SO_REUSEPORT, 1);
-  const ip::SocketAddress from(route.local ? *route.local : address_);
-  const ip::SocketAddress to(route.remote);
+  const ip::SocketAddress from = egress_.scoped(route.local ? *route.local : address_);
+  const ip::SocketAddress to = egress_.scoped(route.remote);
   if (bind(socket.get(), &from.any, address_.size()) != 0) return nullptr;
   if (uncancellably(connect, socket.get(), &to.any, route.remote.size()) != 0 &&
       errno != EINPROGRESS)

@@ -5,6 +5,7 @@
 #include "core/os/descriptor.hpp"
 #include "core/settings/settings.hpp"
 #include "prov_efa_like/device/tcp_port.hpp"
+#include "prov_efa_like/udp/egress.hpp"
 #include "prov_efa_like/udp/local_addresses.hpp"
 
 namespace netshm::net {
@@ -14,7 +15,8 @@ class KernelTcpPort final : public TcpPort {
  public:
   /// `wildcard` is null unless the host of `address` is unspecified. Throws an Error with
   /// EADDRINUSE if the port is taken, and with EMFILE if descriptors are scarce.
-  KernelTcpPort(const Address& address, const Settings& settings, LocalAddresses* wildcard);
+  KernelTcpPort(const Address& address, const Settings& settings, const Egress& egress,
+                LocalAddresses* wildcard);
 
   std::unique_ptr<TcpSocket> dial(const Route& route) override;
   std::unique_ptr<TcpSocket> accept() override;
@@ -30,6 +32,7 @@ class KernelTcpPort final : public TcpPort {
   std::unique_ptr<TcpSocket> adopt(Descriptor socket, const Address& remote);
 
   const Address address_;
+  const Egress& egress_;
   LocalAddresses* const wildcard_;
   const int traffic_class_;
   const Descriptor listener_;

@@ -27,6 +27,11 @@ std::set<std::string> interfaces_with_default_route() {
        routes >> name >> destination && getline(routes, rest);) {
     if (destination == "00000000") names.insert(name);
   }
+  // Each line begins with a prefix of 32 digits and its length, and ends in the interface's name.
+  std::ifstream routes6("/proc/thread-self/net/ipv6_route");
+  for (std::string prefix, bits, rest; routes6 >> prefix >> bits && getline(routes6, rest);) {
+    if (bits == "00") names.insert(rest.substr(rest.rfind(' ') + 1));
+  }
   return names;
 }
 
@@ -68,21 +73,66 @@ const char* network_type_of(const Descriptor& socket, const char* name) {
   }
 }
 
-std::string subnet_of(const Address& address, const sockaddr* netmask) {
+/// In bits a second, or 0 if the driver does not know.
+size_t speed_of(const Descriptor& socket, const char* name) {
+  const auto link = ask_ethtool<ethtool_cmd>(socket, name, ETHTOOL_GSET);
+  const uint32_t megabits = ethtool_cmd_speed(&link);
+  return megabits == static_cast<uint32_t>(SPEED_UNKNOWN) ? 0 : size_t{megabits} * 1'000'000;
+}
+
+unsigned prefix_bits_of(const Address& address, const sockaddr* netmask) {
   const Bytes host = ip::host_of(address);
-  const size_t offset = host.data() - address.bytes().data();
+  if (!netmask) return 8 * host.size();
+  const auto* mask =
+      reinterpret_cast<const uint8_t*>(netmask) + (host.data() - address.bytes().data());
+  unsigned bits = 0;
+  for (size_t i = 0; i < host.size(); ++i) bits += std::popcount(mask[i]);
+  return bits;
+}
+
+std::array<std::byte, 16> network_of(const Address& address, unsigned prefix_bits) {
   std::array<std::byte, 16> network{};
-  int bits = 0;
-  for (size_t i = 0; i < host.size(); ++i) {
-    const std::byte mask =
-        netmask ? reinterpret_cast<const std::byte*>(netmask)[offset + i] : std::byte{0xff};
-    network[i] = host[i] & mask;
-    bits += std::popcount(static_cast<uint8_t>(mask));
-  }
-  return text("{}/{}", ip::host_text(ip::family_of(address), network), bits);
+  const Bytes host = ip::host_of(address);
+  for (unsigned bit = 0; bit < prefix_bits; ++bit)
+    network[bit / 8] |= host[bit / 8] & std::byte{0x80} >> bit % 8;
+  return network;
+}
+
+/// All links have the prefix fe80::/64, and are not interchangeable, so their names have a zone.
+std::string subnet_of(const Interface& interface) {
+  const Address& address = interface.address;
+  return text("{}{}/{}",
+              ip::host_text(ip::family_of(address), network_of(address, interface.prefix_bits)),
+              ip::needs_scope(address) ? "%" + interface.name : "", interface.prefix_bits);
+}
+
+/// How likely an address is to reach the other hosts of a job, from the most likely down.
+enum class Reach { routable, doubtful, tunnel, link_local, unplugged, loopback };
+
+Reach reach_of(const Interface& interface, unsigned flags, const Descriptor& socket) {
+  if (interface.loopback) return Reach::loopback;
+  if (!interface.running) return Reach::unplugged;
+  if (ip::is_link_local(interface.address)) return Reach::link_local;
+  if (flags & (IFF_POINTOPOINT | IFF_NOARP)) return Reach::tunnel;
+  const bool is_alone = interface.prefix_bits == 8 * ip::host_of(interface.address).size();
+  const bool is_doubtful = is_alone || is_virtual(socket, interface.name.c_str());
+  return is_doubtful && !interface.has_default_route ? Reach::doubtful : Reach::routable;
+}
+
+/// The lower, the better. Virtual machines' NICs often tell no speed, and count as a usual one.
+auto rank_of(const Interface& interface, unsigned flags, const Descriptor& socket) {
+  constexpr int64_t kUsualSpeed = 10'000'000'000;
+  const auto speed = static_cast<int64_t>(speed_of(socket, interface.name.c_str()));
+  return std::tuple(reach_of(interface, flags, socket), speed > 0 ? -speed : -kUsualSpeed,
+                    !interface.has_default_route, ip::family_of(interface.address) == AF_INET6);
 }
 
 }  // namespace
+
+bool Interface::is_beside(const Address& other) const {
+  return ip::family_of(other) == ip::family_of(address) &&
+         network_of(other, prefix_bits) == network_of(address, prefix_bits);
+}
 
 bool Interface::has(const Address& other) const {
   if (ip::family_of(other) != ip::family_of(address)) return false;
@@ -94,8 +144,6 @@ bool Interface::has(const Address& other) const {
 NicFacts Interface::facts() const {
   const Descriptor socket = socket_for_ioctl();
   const auto driver = ask_ethtool<ethtool_drvinfo>(socket, name.c_str(), ETHTOOL_GDRVINFO);
-  const auto link = ask_ethtool<ethtool_cmd>(socket, name.c_str(), ETHTOOL_GSET);
-  const uint32_t megabits = ethtool_cmd_speed(&link);
   return {
       .name = name,
       .driver = driver.driver,
@@ -104,42 +152,49 @@ NicFacts Interface::facts() const {
       .pci = running ? parse_pci_address(driver.bus_info) : std::nullopt,
       .address = ip::host_text(ip::family_of(address), ip::host_of(address)),
       .mtu = mtu,
-      .speed = megabits == static_cast<uint32_t>(SPEED_UNKNOWN) ? 0 : size_t{megabits} * 1'000'000,
+      .speed = speed_of(socket, name.c_str()),
       .up = running,
       .network_type = network_type_of(socket, name.c_str())};
 }
 
-std::vector<Interface> list_interfaces() {
+std::vector<Interface> list_interfaces(bool with_those_that_are_down) {
   ifaddrs* all = nullptr;
   checked(getifaddrs(&all), "getifaddrs");
   const std::unique_ptr<ifaddrs, decltype(&freeifaddrs)> owner(all, freeifaddrs);
   const Descriptor socket = socket_for_ioctl();
   const std::set<std::string> routed = interfaces_with_default_route();
 
-  using Rank = std::tuple<bool, bool, bool, bool, bool, bool>;
+  using Rank = decltype(rank_of({}, 0, socket));
+  std::set<std::string> with_wider_address;
   std::vector<std::pair<Rank, Interface>> found;
   for (const ifaddrs* next = all; next; next = next->ifa_next) {
     const int family = next->ifa_addr ? next->ifa_addr->sa_family : AF_UNSPEC;
-    if ((family != AF_INET && family != AF_INET6) || !(next->ifa_flags & IFF_UP)) continue;
-    const Address address = IpFormat(family).parse(next->ifa_addr, SIZE_MAX).value();
-    const ip::SocketAddress raw(address);
-    if (family == AF_INET6 && IN6_IS_ADDR_LINKLOCAL(&raw.v6.sin6_addr)) continue;
-    ifreq mtu = request_for(next->ifa_name);
-    if (ioctl(socket.get(), SIOCGIFMTU, &mtu) != 0) continue;
-
     const unsigned flags = next->ifa_flags;
-    const bool loopback = flags & IFF_LOOPBACK;
-    const bool tunnel = flags & (IFF_POINTOPOINT | IFF_NOARP);
-    const Rank rank{loopback,
-                    !(flags & IFF_RUNNING),
-                    tunnel,
-                    !routed.contains(next->ifa_name),
-                    is_virtual(socket, next->ifa_name),
-                    family == AF_INET6};
-    found.push_back({rank,
-                     {next->ifa_name, address, subnet_of(address, next->ifa_netmask),
-                      static_cast<size_t>(mtu.ifr_mtu), loopback, (flags & IFF_RUNNING) != 0}});
+    if ((family != AF_INET && family != AF_INET6) || !(flags & IFF_UP || with_those_that_are_down))
+      continue;
+    ifreq mtu = request_for(next->ifa_name);
+    ifreq index = mtu;
+    if (ioctl(socket.get(), SIOCGIFMTU, &mtu) != 0 ||
+        ioctl(socket.get(), SIOCGIFINDEX, &index) != 0)
+      continue;
+    const Address address = IpFormat(family).parse(next->ifa_addr, SIZE_MAX).value();
+    Interface interface {
+      .name = next->ifa_name, .address = address, .mtu = static_cast<size_t>(mtu.ifr_mtu),
+      .loopback = (flags & IFF_LOOPBACK) != 0, .running = (flags & IFF_RUNNING) != 0,
+      .has_default_route = routed.contains(next->ifa_name),
+      .index = static_cast<unsigned>(index.ifr_ifindex),
+      .prefix_bits = prefix_bits_of(address, next->ifa_netmask)
+    };
+    interface.subnet = subnet_of(interface);
+    if (!ip::is_link_local(address)) with_wider_address.insert(interface.name);
+    const Rank rank = rank_of(interface, flags, socket);
+    found.emplace_back(rank, std::move(interface));
   }
+  std::erase_if(found, [&](const auto& each) {
+    const Interface& interface = each.second;
+    return ip::needs_scope(interface.address) &&
+           (!interface.running || with_wider_address.contains(interface.name));
+  });
   std::ranges::stable_sort(found, {}, &std::pair<Rank, Interface>::first);
   std::vector<Interface> interfaces;
   interfaces.reserve(found.size());

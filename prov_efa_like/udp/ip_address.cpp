@@ -33,6 +33,17 @@ bool is_unspecified(const Address& address) {
                              [](std::byte value) { return value == std::byte{}; });
 }
 
+bool needs_scope(const Address& address) {
+  const SocketAddress raw(address);
+  return raw.any.sa_family == AF_INET6 && IN6_IS_ADDR_LINKLOCAL(&raw.v6.sin6_addr);
+}
+
+bool is_link_local(const Address& address) {
+  const SocketAddress raw(address);
+  return needs_scope(address) ||
+         (raw.any.sa_family == AF_INET && ntohl(raw.v4.sin_addr.s_addr) >> 16 == (169 << 8 | 254));
+}
+
 uint16_t port_of(const Address& address) { return SocketAddress(address).v4.sin_port; }
 
 Address with_port(const Address& address, uint16_t port) {

@@ -48,6 +48,10 @@ int family_of(const Address& address);
 Bytes host_of(const Address& address);
 std::string host_text(int family, Bytes host);
 bool is_unspecified(const Address& address);
+/// Whether it is in fe80::/10, and so means nothing to the kernel without an interface.
+bool needs_scope(const Address& address);
+/// The same, or in 169.254.0.0/16.
+bool is_link_local(const Address& address);
 /// In network byte order.
 uint16_t port_of(const Address& address);
 Address with_port(const Address& address, uint16_t port);

@@ -22,14 +22,14 @@ bool SpillSocket::takes_probes(int main) {
   return memory[SK_MEMINFO_WMEM_ALLOC] > memory[SK_MEMINFO_SNDBUF] / 4;
 }
 
-bool SpillSocket::renew(int main, const Address& host) {
+bool SpillSocket::renew(int main, ip::SocketAddress own) {
   const Time now = Clock::now();
   if (now < renew_at_) return false;
   renew_at_ = now + kPauseBetweenRenewals;
-  ip::SocketAddress own;
-  socklen_t size = sizeof own;
-  if (getsockname(main, &own.any, &size) != 0) return false;
-  own = ip::SocketAddress(ip::with_port(host, own.v4.sin_port));
+  ip::SocketAddress bound_to;
+  socklen_t size = sizeof bound_to;
+  if (getsockname(main, &bound_to.any, &size) != 0) return false;
+  own.v4.sin_port = bound_to.v4.sin_port;
   const int family = own.any.sa_family;
   socket_ = {};
   auto socket = Descriptor::open(

@@ -7,6 +7,7 @@
 #include "core/base/clock.hpp"
 #include "core/os/descriptor.hpp"
 #include "core/tables/address.hpp"
+#include "prov_efa_like/udp/ip_address.hpp"
 
 namespace netshm::net {
 
@@ -27,7 +28,7 @@ class SpillSocket {
     return now - full_since_ >= kTimeOfClog;
   }
   /// Calls `send_to` with a socket at `host`, and returns its errno, or ENOBUFS.
-  int send(int main, const Address& host, const auto& send_to) {
+  int send(int main, const ip::SocketAddress& host, const auto& send_to) {
     int error = socket_ ? send_to(socket_.get()) : EAGAIN;
     if (error == EAGAIN && renew(main, host)) error = send_to(socket_.get());
     return error == EAGAIN || error == ENOMEM ? ENOBUFS : error;
@@ -36,7 +37,7 @@ class SpillSocket {
  private:
   static constexpr Duration kTimeOfClog = 25ms;
 
-  bool renew(int main, const Address& host);
+  bool renew(int main, ip::SocketAddress own);
 
   Descriptor socket_;
   Time full_since_ = kNever;

@@ -49,12 +49,16 @@ int call(long call, Args... arguments) {
 /// The control messages of a send.
 class SendOptions {
  public:
-  void add_source(const Address& from) {
+  /// An `interface` of 0 leaves the choice to the kernel.
+  void add_source(const Address& from, unsigned interface) {
     const ip::SocketAddress address(from);
     if (address.any.sa_family == AF_INET) {
-      add(IPPROTO_IP, IP_PKTINFO, in_pktinfo{.ipi_spec_dst = address.v4.sin_addr});
+      add(IPPROTO_IP, IP_PKTINFO,
+          in_pktinfo{.ipi_ifindex = static_cast<int>(interface),
+                     .ipi_spec_dst = address.v4.sin_addr});
     } else {
-      add(IPPROTO_IPV6, IPV6_PKTINFO, in6_pktinfo{.ipi6_addr = address.v6.sin6_addr});
+      add(IPPROTO_IPV6, IPV6_PKTINFO,
+          in6_pktinfo{.ipi6_addr = address.v6.sin6_addr, .ipi6_ifindex = interface});
     }
   }
   void add_segment(size_t size) { add(SOL_UDP, UDP_SEGMENT, static_cast<uint16_t>(size)); }
@@ -82,18 +86,19 @@ class SendOptions {
 
 }  // namespace
 
-SparePorts::SparePorts(const Address& host, const Settings& settings) {
+SparePorts::SparePorts(const Address& host, const Settings& settings, const Egress& egress) {
   if (settings.lowest_port != 0 && settings.highest_port - settings.lowest_port + 1 < kWideRange)
     return;
   while (sockets_.size() < kMost) {
-    sockets_.push_back(udp::open(ip::with_port(host, 0), settings));
+    sockets_.push_back(udp::open(ip::with_port(host, 0), settings, egress));
     udp::set_option(sockets_.back(), SOL_SOCKET, SO_RCVBUF, 0);  // nobody reads it
   }
 }
 
 UdpDevice::UdpDevice(const Address& wish, size_t mtu, const Settings& settings,
-                     const SparePorts& spares, bool wildcard)
+                     const SparePorts& spares, bool wildcard, Egress egress)
     : spares_(spares),
+      egress_(std::move(egress)),
       overhead_(ip::family_of(wish) == AF_INET ? 28 : 48),
       memory_(std::make_unique_for_overwrite<Buffer[]>(kBatch + 1)) {
   const bool v4 = ip::family_of(wish) == AF_INET;
@@ -112,7 +117,7 @@ UdpDevice::UdpDevice(const Address& wish, size_t mtu, const Settings& settings,
   traits_.burst_datagrams = kMostSegments;
   traits_.receive_window = static_cast<size_t>(granted) / 2;  // the rest is the kernel's overhead
   traits_.paths = static_cast<unsigned>(1 + spares.count());
-  traits_.stamps_arrivals = traits_.tells_sources = true;
+  traits_.stamps_arrivals = traits_.tells_sources = traits_.has_ports = true;
   traits_.wildcard = wildcard;
   if (wildcard)
     udp::set_option(socket_, v4 ? IPPROTO_IP : IPPROTO_IPV6, v4 ? IP_PKTINFO : IPV6_RECVPKTINFO, 1);
@@ -132,7 +137,7 @@ void UdpDevice::open_ports(const Address& wish, const Settings& settings, bool w
   const Address place = wildcard ? ip::with_wildcard_host(wish) : wish;
   for (int tries = 1;; ++tries) {
     socket_ = {};
-    socket_ = udp::open(place, settings);
+    socket_ = udp::open(place, settings, egress_);
     ip::SocketAddress bound;
     socklen_t size = sizeof bound;
     checked(getsockname(fd(), &bound.any, &size), "getsockname");
@@ -140,7 +145,7 @@ void UdpDevice::open_ports(const Address& wish, const Settings& settings, bool w
     if (settings.tcp == false) return;
     try {
       tcp_ = std::make_unique<KernelTcpPort>(ip::with_port(place, bound.v4.sin_port), settings,
-                                             wildcard ? &local_addresses_ : nullptr);
+                                             egress_, wildcard ? &local_addresses_ : nullptr);
       return;
     } catch (const Error& error) {
       if (error.code() == EADDRINUSE && ip::port_of(wish) == 0 && tries < kMostPortsTried) continue;
@@ -170,14 +175,17 @@ int UdpDevice::send_segmented(int fd, const msghdr& message) {
 }
 
 int UdpDevice::send_once(int fd, const Burst& burst) {
-  ip::SocketAddress to(burst.to);
+  ip::SocketAddress to = egress_.scoped(burst.to);
   const auto to_size = static_cast<socklen_t>(burst.to.size());
   auto* parts = const_cast<iovec*>(burst.parts.data());
   msghdr whole{&to, to_size, parts, burst.parts.size()};
 
   const size_t first_size = size_of(burst.parts.first(burst.ends[0]));
   details_.on_send(first_size);
-  const bool names_source = burst.from && burst.path == 0;
+  const Address* from = burst.path == 0 ? burst.from : nullptr;
+  // A wildcard that is called at another interface's address answers as the routing table says.
+  const unsigned interface = !from || from == &address_ ? egress_.interface_for(burst.to) : 0;
+  const bool names_source = from || interface != 0;
   std::array<iovec, kMostRuns> runs;
   size_t count =
       join_adjacent(burst.parts, burst.ends.size() == 1 ? std::span(runs).first(1) : runs);
@@ -189,7 +197,7 @@ int UdpDevice::send_once(int fd, const Burst& burst) {
     return call(SYS_sendto, fd, runs[0].iov_base, runs[0].iov_len, 0, &to, to_size);
   if (count > 0) whole = {&to, to_size, runs.data(), count};
   SendOptions options;
-  if (names_source) options.add_source(*burst.from);
+  if (names_source) options.add_source(from ? *from : address_, interface);
   whole = options.on(whole);
   if (burst.ends.size() == 1) return call(SYS_sendmsg, fd, &whole, 0);
   if (segments_) {
@@ -220,9 +228,10 @@ int UdpDevice::send(const Burst& burst) noexcept {
   const int fd = burst.path > 0 ? spares_.fd(burst.path - 1) : socket_.get();
   SpillSocket& spill = spills_[burst.path];
   const auto send_to = [&](int socket) { return send_through(socket, burst); };
-  if (burst.to_silent && spill.takes_probes(fd)) return spill.send(fd, address_, send_to);
+  if (burst.to_silent && spill.takes_probes(fd))
+    return spill.send(fd, egress_.scoped(address_), send_to);
   const int error = send_to(fd);
-  if (spill.is_clogged(error == EAGAIN)) return spill.send(fd, address_, send_to);
+  if (spill.is_clogged(error == EAGAIN)) return spill.send(fd, egress_.scoped(address_), send_to);
   return error == ENOMEM || (error == EAGAIN && !await_room(fd)) ? ENOBUFS : error;
 }
 
@@ -300,6 +309,7 @@ std::span<const Arrival> UdpDevice::receive() {
   // The clock of the kernel's stamps.
   if (messages_[0].msg_hdr.msg_controllen > 0) clock_gettime(CLOCK_REALTIME, &now);
   for (int i = 0; i < count; ++i) {
+    sources_[i].sin6_scope_id = 0;  // it is no part of a peer's address, in either family
     arrivals_[i] = arrival_of(messages_[i], now);
     details_.on_arrival(arrivals_[i]);
     messages_[i].msg_hdr.msg_controllen = sizeof(Control);

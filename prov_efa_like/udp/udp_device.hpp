@@ -8,6 +8,7 @@
 #include "core/settings/settings.hpp"
 #include "prov_efa_like/device/device.hpp"
 #include "prov_efa_like/tcp/kernel_port.hpp"
+#include "prov_efa_like/udp/egress.hpp"
 #include "prov_efa_like/udp/spill_socket.hpp"
 
 namespace netshm::net {
@@ -19,7 +20,7 @@ class SparePorts {
   static constexpr size_t kMost = 3;
 
   /// There are none if the settings' range of ports is narrow: endpoints need them more.
-  SparePorts(const Address& host, const Settings& settings);
+  SparePorts(const Address& host, const Settings& settings, const Egress& egress = {});
   size_t count() const { return sockets_.size(); }
   int fd(size_t index) const { return sockets_[index].get(); }
 
@@ -54,7 +55,7 @@ class UdpDevice final : public Device {
  public:
   /// If `wildcard`, it goes by the address `wish`, but receives at that port of every address.
   UdpDevice(const Address& wish, size_t mtu, const Settings& settings, const SparePorts& spares,
-            bool wildcard = false);
+            bool wildcard = false, Egress egress = {});
 
   bool same_host(const Address& one, const Address& other) const override;
   Address on_host_of(const Address& address, const Address& host) const override;
@@ -96,6 +97,7 @@ class UdpDevice final : public Device {
   Descriptor socket_;
   Descriptor room_;  // an epoll set of the sockets that are full, made when the first one is
   const SparePorts& spares_;
+  const Egress egress_;
   const size_t overhead_;  // of the IP and UDP headers
   bool segments_ = false;
   bool may_have_icmp_errors_ = false;

@@ -13,9 +13,11 @@ namespace {
 
 class UdpDomain final : public NicDomain {
  public:
-  UdpDomain(const Interface& interface, const fi_info& info, const Settings& settings)
+  UdpDomain(const Interface& interface, const std::vector<Interface>& all, const fi_info& info,
+            const Settings& settings)
       : NicDomain(info, settings),
         interface_(interface),
+        egress_(interface, all),
         format_(ip::family_of(interface.address)) {}
 
   const AddressFormat& format() const override { return format_; }
@@ -27,21 +29,28 @@ class UdpDomain final : public NicDomain {
     const Address name = wish.empty() ? interface_.address
                          : wildcard   ? ip::with_port(interface_.address, ip::port_of(wish))
                                       : wish;
-    return std::make_unique<UdpDevice>(name, interface_.mtu, settings, spares(settings), wildcard);
+    return std::make_unique<UdpDevice>(name, interface_.mtu, settings, spares(settings), wildcard,
+                                       egress_);
   }
   Address beside(const Address& wish) const override {
     return wish.empty() ? wish : ip::with_port(wish, 0);
   }
+  Address with_port_of(const Address& other) const override {
+    return ip::with_port(interface_.address, ip::port_of(other));
+  }
+
   bool names_a_port(const Address& wish) const override {
     return !wish.empty() && ip::port_of(wish) != 0;
   }
 
   const SparePorts& spares(const Settings& settings) {
     const std::lock_guard guard(mutex_);
-    return spares_by_dscp_.try_emplace(settings.dscp, interface_.address, settings).first->second;
+    return spares_by_dscp_.try_emplace(settings.dscp, interface_.address, settings, egress_)
+        .first->second;
   }
 
   const Interface interface_;
+  const Egress egress_;
   const IpFormat format_;
   std::mutex mutex_;
   std::map<uint8_t, SparePorts> spares_by_dscp_;
@@ -95,7 +104,8 @@ std::map<int, Ends> ends_by_family(Query query) {
 
 }  // namespace
 
-std::vector<EntrySpec> udp_entries(const Query& query, const Settings& settings) {
+std::vector<EntrySpec> udp_entries(const Query& query, const Settings& settings,
+                                   bool with_those_that_are_down) {
   // A service alone is a wildcard too, unless the user has chosen interfaces in another way.
   const bool service_alone = query.flags & FI_SOURCE && query.service && !query.node;
   const bool chose_interfaces =
@@ -105,7 +115,7 @@ std::vector<EntrySpec> udp_entries(const Query& query, const Settings& settings)
   const std::map<int, Ends> all_ends = ends_by_family(query);
   std::vector<EntrySpec> routed;
   std::vector<EntrySpec> others;
-  for (const Interface& interface : list_interfaces()) {
+  for (const Interface& interface : list_interfaces(with_those_that_are_down)) {
     const int family = ip::family_of(interface.address);
     const auto found = all_ends.find(family);
     if (found == all_ends.end()) continue;
@@ -131,6 +141,9 @@ std::vector<EntrySpec> udp_entries(const Query& query, const Settings& settings)
                     .source = IpFormat(family).for_application(source),
                     .destination = IpFormat(family).for_application(destination),
                     .wildcard_source = wildcard ? ip::with_wildcard_host(source) : Address{},
+                    .is_scoped = ip::needs_scope(interface.address),
+                    .is_routable = interface.running && !interface.loopback &&
+                                   !ip::is_link_local(interface.address),
                     .make_nic = [interface] { return describe_nic(interface.facts()); }});
   }
   routed.insert(routed.end(), others.begin(), others.end());
@@ -144,19 +157,21 @@ std::unique_ptr<NicDomain> open_udp_domain(const fi_info& info, const Settings& 
       info.fabric_attr && info.fabric_attr->name ? info.fabric_attr->name : "";
   const std::string_view subnet = fabric.substr(0, fabric.find('+'));
   std::optional<Interface> chosen;
-  for (const Interface& interface : list_interfaces()) {
+  const std::vector<Interface> all =
+      list_interfaces(/*with_those_that_are_down=*/!settings.rails.empty());
+  for (const Interface& interface : all) {
     const int family = ip::family_of(interface.address);
     if ((name && interface.name != name) || !allows_family(info.addr_format, family)) continue;
     const auto source =
         info.src_addr ? IpFormat(family).parse(info.src_addr, info.src_addrlen) : std::nullopt;
     if (source && interface.has(*source))
-      return std::make_unique<UdpDomain>(interface, info, settings);
+      return std::make_unique<UdpDomain>(interface, all, info, settings);
     if (info.src_addr && !source) continue;
     if (!chosen || (chosen->subnet != subnet && interface.subnet == subnet)) chosen = interface;
   }
   if (!chosen)
     fail(FI_ENODEV, "fi_domain: no interface \"{}\" has such an address", name ? name : "");
-  return std::make_unique<UdpDomain>(*chosen, info, settings);
+  return std::make_unique<UdpDomain>(*chosen, all, info, settings);
 }
 
 }  // namespace netshm::net

@@ -13,9 +13,10 @@ bool set_option(const Descriptor& socket, int level, int name, int value) {
   return setsockopt(socket.get(), level, name, &value, sizeof value) == 0;
 }
 
-void bind(const Descriptor& socket, const Address& address, const Settings& settings) {
+void bind(const Descriptor& socket, const Address& address, const Settings& settings,
+          const Egress& egress) {
   const auto bind_to = [&](const Address& chosen) {
-    const ip::SocketAddress where(chosen);
+    const ip::SocketAddress where = egress.scoped(chosen);
     return ::bind(socket.get(), &where.any, chosen.size()) == 0 ? 0 : errno;
   };
   const auto name = [&] { return IpFormat(ip::family_of(address)).to_text(address); };
@@ -41,7 +42,7 @@ void bind(const Descriptor& socket, const Address& address, const Settings& sett
   if (error != 0) fail(error, "cannot bind {}: {}", name(), error_name(error));
 }
 
-Descriptor open(const Address& address, const Settings& settings) {
+Descriptor open(const Address& address, const Settings& settings, const Egress& egress) {
   const int family = ip::family_of(address);
   auto socket = Descriptor::open([family] {
     return checked(::socket(family, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0), "socket");
@@ -57,7 +58,7 @@ Descriptor open(const Address& address, const Settings& settings) {
     set_option(socket, IPPROTO_IPV6, IPV6_V6ONLY, 1);
   }
   set_option(socket, SOL_SOCKET, SO_SNDBUF, static_cast<int>(settings.socket_buffer));
-  bind(socket, address, settings);
+  bind(socket, address, settings, egress);
   return socket;
 }
 

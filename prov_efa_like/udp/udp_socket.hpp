@@ -4,14 +4,16 @@
 #include "core/os/descriptor.hpp"
 #include "core/settings/settings.hpp"
 #include "core/tables/address.hpp"
+#include "prov_efa_like/udp/egress.hpp"
 
 namespace netshm::net::udp {
 
 /// A socket that is bound to `address`, and set up to send.
-Descriptor open(const Address& address, const Settings& settings);
+Descriptor open(const Address& address, const Settings& settings, const Egress& egress = {});
 
 /// Binds the socket to `address`. Port 0 stands for any of the settings' range, if they have one.
-void bind(const Descriptor& socket, const Address& address, const Settings& settings);
+void bind(const Descriptor& socket, const Address& address, const Settings& settings,
+          const Egress& egress = {});
 
 /// Sets `to` up as open() has set up `from`.
 void copy_send_options(const Descriptor& from, const Descriptor& to, int family);

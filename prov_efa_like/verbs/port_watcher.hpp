@@ -6,6 +6,7 @@
 #include <thread>
 
 #include "core/os/background_thread.hpp"
+#include "core/settings/settings.hpp"
 #include "prov_efa_like/verbs/ports.hpp"
 #include "prov_efa_like/verbs/worker.hpp"
 
@@ -38,11 +39,11 @@ class PortWatcher {
                          static_cast<uint8_t>(port.gid.gid_index)}) {
     checked(fcntl(context->async_fd, F_SETFL, O_NONBLOCK), "fcntl");
     state_ = look();  // the port may have changed before the device was opened
-    thread_ = start_background_thread("netshm-port", settings, [this] { watch(); });
+    thread_.emplace("netshm-port", settings.progress_cpus, [this] { watch(); });
   }
   ~PortWatcher() {
     stop_.ring();
-    thread_.join();
+    thread_.reset();
   }
 
   PortState state() const { return state_.load(std::memory_order_relaxed); }
@@ -107,7 +108,7 @@ class PortWatcher {
   const Duration timeout_;
   std::atomic<PortState> state_;
   Doorbell stop_;
-  std::thread thread_;
+  std::optional<BackgroundThread> thread_;
 };
 
 }  // namespace netshm::net::verbs

@@ -14,6 +14,7 @@ class VerbsDomain final : public NicDomain {
   VerbsDomain(const Port& port, const fi_info& info, const Settings& settings)
       : NicDomain(info, settings), adapter_(port, settings) {}
 
+  bool holds_a_device() const override { return true; }
   const AddressFormat& format() const override { return format_; }
   std::unique_ptr<PinnedRegion> add_region(MutableBytes memory) override {
     return adapter_.registrar().add_region(memory);

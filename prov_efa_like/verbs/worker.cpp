@@ -2,8 +2,6 @@
 
 #include <sys/eventfd.h>
 
-#include "core/os/background_thread.hpp"
-
 namespace netshm::net::verbs {
 
 void Doorbell::ring() {
@@ -23,7 +21,7 @@ Worker::~Worker() {
     stopping_ = true;
   }
   changed_.notify_all();
-  for (std::thread& thread : threads_) thread.join();
+  threads_.clear();
 }
 
 int Worker::error_of(const std::function<void()>& call) noexcept {
@@ -43,8 +41,7 @@ void Worker::submit(std::function<void()> job) {
     const std::lock_guard guard(mutex_);
     if (jobs_.size() >= idle_ && threads_.size() < most_threads_) {
       const auto add_thread = [this] {
-        threads_.reserve(most_threads_);
-        threads_.push_back(start_background_thread("netshm-verbs", settings_, [this] { serve(); }));
+        threads_.emplace_back("netshm-verbs", settings_.progress_cpus, [this] { serve(); });
       };
       // Failing to add a thread matters only if there is none to run the job.
       threads_.empty() ? add_thread() : static_cast<void>(succeeds(add_thread));

@@ -5,10 +5,11 @@
 #include <condition_variable>
 #include <deque>
 #include <functional>
+#include <list>
 #include <mutex>
-#include <thread>
 
 #include "core/base/log.hpp"
+#include "core/os/background_thread.hpp"
 #include "core/os/descriptor.hpp"
 #include "core/settings/settings.hpp"
 
@@ -93,7 +94,7 @@ class Worker {
   std::mutex mutex_;  // taken inside a context's lock, and never held during a job
   std::condition_variable changed_;
   std::deque<std::function<void()>> jobs_;
-  std::vector<std::thread> threads_;
+  std::list<BackgroundThread> threads_;
   size_t idle_ = 0;
   bool stopping_ = false;
 };

@@ -1,6 +1,8 @@
 #include <gtest/gtest.h>
 #include <sys/mman.h>
 
+#include <filesystem>
+
 #include "core/os/memory_map.hpp"
 #include "tests/support/neighbour.hpp"
 
@@ -215,6 +217,13 @@ TEST_F(ShmLink, ARepeatedRequestLeavesItsWindowOpen) {
   initiator.send(1, {}, 0);
   for (Neighbour* each : {&target, &initiator, &target, &initiator}) each->progress();
   write();
+  const auto threads = [] {
+    return std::ranges::distance(std::filesystem::directory_iterator("/proc/self/task"));
+  };
+  const auto without_search = threads();
+  target.hear();
+  for (const Time end = Clock::now() + 5s; threads() > without_search && Clock::now() < end;) {
+  }
   target.hear();
   for (int i = 0; i < 1100; ++i) write();  // so many that it asks again
   initiator.hear();

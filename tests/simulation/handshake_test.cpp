@@ -139,7 +139,7 @@ TEST_F(FirstContact, AReplayDeliversNothingAndDisturbsNobody) {
   world_.kill(1);
   world_.node(0)->send(1, {}, 0);
   world_.node(0)->wake();
-  world_.run_for(1ms);
+  world_.run_for(600ms);
   EXPECT_EQ(outcomes_.failed, 1);
   replay(recording);  // while its cookie is fresh, and no connection stands in the way
 

@@ -297,7 +297,7 @@ TEST_F(TcpPeers, ACallerThatCannotBeCalledMakesItsLinkAgain) {
   EXPECT_EQ(world_.tcp.connections, before + 1);
 }
 
-TEST_F(TcpPeers, ADeathIsKnownAtOnceAndWithoutDatagramsWithinASecond) {
+TEST_F(TcpPeers, ADeathIsKnownWithinASecondEvenWithoutDatagrams) {
   for (const Passage fate : {Passage::forwarded, Passage::dropped}) {
     set_for_datagrams(world_, fate);
     start(2);
@@ -306,8 +306,7 @@ TEST_F(TcpPeers, ADeathIsKnownAtOnceAndWithoutDatagramsWithinASecond) {
     const size_t failed = outcomes_.failed;
     world_.node(1)->send(0, {}, 0);
     world_.node(1)->wake();
-    EXPECT_TRUE(world_.run_until([&] { return outcomes_.failed > failed; },
-                                 fate == Passage::dropped ? 700ms : 10ms));
+    EXPECT_TRUE(world_.run_until([&] { return outcomes_.failed > failed; }, 700ms));
     EXPECT_EQ(outcomes_.error, FI_ECONNRESET);
     world_.node(1)->send(0, {}, 0);
     world_.node(1)->wake();

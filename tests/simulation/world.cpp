@@ -257,7 +257,7 @@ void Node::run_application() {
   const bool arrivals = readable();
   ctx.progress();
   if (habit_ == Habit::sleeps) {
-    next_poll_ = ctx.arm(false, true);
+    next_poll_ = ctx.arm(false);
   } else {
     next_poll_ = arrivals ? kAtOnce : nic_->deadline();
   }

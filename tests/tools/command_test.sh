@@ -211,6 +211,8 @@ test_modes() {
   measures -t addresses --count 1000
   measures -t idle-peers -p net --count 8
   holds '.results[0].metrics | map(select(.name | startswith("fds")).value) | .[0] == .[1]'
+  measures -t scale --count 20
+  holds '.results[0].metrics | map(.name) | contains(["sleeping_x10", "dead_clients_asleep", "group_x10"])'
   measures -t all-to-all --count 4
   holds '.results[0] | .path == "shm" and .metrics[0].value > 0'
 }
@@ -519,7 +521,7 @@ test_rails() {
   FI_NET_RAILS='rail*' exits 0 netshm doctor
   prints '^ok +rail +rail1 \(10.79.1.0/24\)'
   prints '^ok +rail +rail2 '
-  prints '^warn +rail +rail3 shares 10.79.2.0/24 with rail2'
+  prints '^ok +rail +rail3 \(10.79.2.0/24\)'
   FI_NET_RAILS=rail1,absent exits 0 netshm doctor
   prints '^warn +rail .*leaves one rail'
   FI_NET_RAILS=, exits 0 netshm doctor

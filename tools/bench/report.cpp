@@ -33,8 +33,32 @@ std::string cell_of(const std::optional<TurnSummary>& turns) {
          (turns->ratio ? fmt::format(" ({:.3f})", *turns->ratio) : "");
 }
 
+/// With a row for each metric, for a test that has too many for a line.
+std::string tall_table_of(std::span<const Result> results, std::span<const Metric* const> metrics) {
+  Table table;
+  table.add_column("figure");
+  std::string failures;
+  for (const Result& result : results) {
+    table.add_column(result.contender, Table::Align::kRight);
+    if (result.status != Result::Status::kOk)
+      failures +=
+          fmt::format("{}: {}: {}\n", result.contender, status_name(result.status), result.error);
+  }
+  for (const Metric* like : metrics) {
+    std::vector<std::string> row{fmt::format("{} ({})", like->name, like->unit)};
+    for (const Result& result : results) {
+      const Metric* metric = result.find(*like);
+      row.push_back(metric ? format_figure(metric->value) : "-");
+    }
+    table.add_row(std::move(row));
+  }
+  return table.str() + failures;
+}
+
 std::string table_of(std::span<const Result> results) {
+  constexpr size_t kMostColumns = 12;
   const auto columns = columns_of(results);
+  if (columns.size() > kMostColumns) return tall_table_of(results, columns);
   const bool compares = std::any_of(results.begin(), results.end(), [&](const Result& result) {
     return result.contender != results[0].contender;
   });

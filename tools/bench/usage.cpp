@@ -35,6 +35,12 @@ double resident_bytes() {
   throw Unavailable("/proc/self/smaps_rollup cannot be read");
 }
 
+Seconds processor_time() {
+  timespec time{};
+  clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &time);
+  return std::chrono::seconds(time.tv_sec) + std::chrono::nanoseconds(time.tv_nsec);
+}
+
 double open_descriptors() {
   const std::filesystem::directory_iterator descriptors("/proc/self/fd");
   return static_cast<double>(std::distance(descriptors, {}) - 1);  // one is the iterator's

@@ -5,6 +5,7 @@
 #include <span>
 #include <string>
 #include <vector>
+#include "tools/support/posix.hpp"
 
 namespace netshm::tool {
 
@@ -13,6 +14,8 @@ double heap_bytes();
 /// Private memory that is resident, however it was allocated.
 double resident_bytes();
 double open_descriptors();
+/// Of all its threads.
+Seconds processor_time();
 
 /// Mappings of a memfd, or of a file in /dev/shm.
 struct SharedMappings {

@@ -68,6 +68,7 @@ std::unique_ptr<Workload> start_incast(const Rank& rank);
 std::unique_ptr<Workload> start_addresses(const Rank& rank);
 std::unique_ptr<Workload> start_idle_peers(const Rank& rank);
 std::unique_ptr<Workload> start_all_to_all(const Rank& rank);
+std::unique_ptr<Workload> start_scale(const Rank& rank);
 std::unique_ptr<Workload> start_barrier(const Rank& rank);
 std::unique_ptr<Workload> start_allreduce(const Rank& rank);
 std::unique_ptr<Workload> start_link_bytes(const Rank& rank);

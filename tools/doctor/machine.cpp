@@ -125,7 +125,8 @@ Finding descriptor_limit() {
   const rlim_t limit = soft_limit(RLIMIT_NOFILE);
   const std::string fact = fmt::format("a limit of {}", limit);
   if (limit >= 1024) return Finding::ok("descriptors", fact);
-  return Finding::warning("descriptors", fact + "; local peers beyond it take the NIC",
+  return Finding::warning("descriptors",
+                          fact + "; local peers that would need more than half of it take the NIC",
                           "ulimit -n 1024");
 }
 

@@ -11,6 +11,7 @@
 #include "core/security/user_key.hpp"
 #include "core/settings/spellings.hpp"
 #include "tools/bench/driver.hpp"
+#include "tools/doctor/interface_choice.hpp"
 #include "tools/support/fabric.hpp"
 #include "tools/support/posix.hpp"
 #include "tools/support/settings.hpp"
@@ -227,9 +228,7 @@ Findings examine_settings() {
 
 Finding examine_net_entry() {
   if (const auto entries = entries_named("net"); !entries.empty()) {
-    return Finding::ok("interface",
-                       fmt::format("programs take {} ({})", entries[0]->domain_attr->name,
-                                   entries[0]->fabric_attr->name));
+    return Finding::ok("interface", explain_choice(entries));
   }
   // libfabric has loaded the plugins, which read the settings anew for each query.
   for (const std::string& name : variables_starting_with("FI_")) {

@@ -5,7 +5,6 @@
 #include <rdma/fi_endpoint.h>
 
 #include <cstring>
-#include <map>
 
 #include "core/settings/spellings.hpp"
 #include "tools/support/fabric.hpp"
@@ -55,18 +54,9 @@ std::string fabric_of(const std::string& rail, uint32_t address_format) {
 
 Findings describe_rails(fi_info& entry) {
   Findings findings;
-  std::map<std::string, std::string> first_on_fabric;
   for (const std::string& rail : rails_of(entry)) {
-    const std::string fabric = fabric_of(rail, entry.addr_format);
-    const auto [first, is_first] = first_on_fabric.emplace(fabric, rail);
-    // The kernel picks the interface of a UDP datagram by its destination.
-    if (is_first || entry.addr_format == FI_ADDR_IB_UD) {
-      findings.push_back(Finding::ok("rail", fmt::format("{} ({})", rail, fabric)));
-    } else {
-      findings.push_back(
-          Finding::warning("rail", fmt::format("{} shares {} with {}", rail, fabric, first->second),
-                           "give each rail a subnet of its own, or route by source address"));
-    }
+    findings.push_back(
+        Finding::ok("rail", fmt::format("{} ({})", rail, fabric_of(rail, entry.addr_format))));
   }
   if (findings.size() < 2) {
     findings.push_back(Finding::warning("rail", "FI_NET_RAILS leaves one rail, and no failover",
