@@ -18,9 +18,9 @@ class RetryPacer {
   Duration pause(Duration wanted, Time now, Duration bearable = Duration::max()) {
     if (wanted < kShortestPaced) return wanted;
     busy_until_ = std::min(std::max(busy_until_, now) + kSpacing, now + kBurst + longest_);
-    const Time turn = now + std::min(busy_until_ - now - kBurst, bearable);
-    // Many retries share one wake-up.
-    return std::max(wanted, turn - turn.time_since_epoch() % kGrain - now);
+    const Duration pause = std::max(wanted, std::min(busy_until_ - now - kBurst, bearable));
+    // Long pauses end together, so that many retries share one wake-up.
+    return pause < 2 * kGrain ? pause : pause - (now + pause).time_since_epoch() % kGrain;
   }
 
  private:
