@@ -63,10 +63,9 @@ void Directory::on_notice(const Frame& frame, const Peer& sender) {
 
 void Directory::on_no_more(const Envelope& notice, const Peer& sender) {
   const uint64_t tag = Envelope{Envelope::Type::share, notice.group, notice.operation}.tag();
-  ctx_.receives().fail_if(
+  ctx_.receives().fail_collective_if(
       [&](const Receive& receive) {
-        return receive.kind == Kind::collective && receive.tag == tag &&
-               receive.source == sender.names.index;
+        return receive.tag == tag && receive.source == sender.names.index;
       },
       {Blame::of(notice).error, "it will send no more"});
 }

@@ -43,7 +43,8 @@ void Operation::run() {
     }
   }
   // withdraw() fails while a local peer writes to a buffer. When that receive ends, we run again.
-  if (state_ == State::failing && mailbox_.ctx().withdraw(*this, {blame_.error, cause_})) {
+  if (state_ == State::failing &&
+      (receives_ + sends_ == 0 || mailbox_.ctx().withdraw(*this, {blame_.error, cause_}))) {
     group_.failed(number(), blame_, found_here_);
     finish();
   }

@@ -20,6 +20,7 @@ class Cancellable {
   /// The oldest request with this context that is not beyond cancelling, or null. It is not found
   /// a second time.
   Outbound* take(const void* context) noexcept {
+    if (!context) return nullptr;
     const auto key_of = [](const Outbound& op) { return IndexKey::of(op.completion.context); };
     while (Outbound* op = by_context_.search(requests_, IndexKey::of(context), key_of)) {
       op->cancel_hook.unlink();

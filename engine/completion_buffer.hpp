@@ -88,12 +88,13 @@ class CompletionBuffer {
     notify();
   }
   void write_error(Completion entry, const Failure& failure) noexcept;
-  [[gnu::always_inline]] void notify() {
-    if (sleeper_) sleeper_->notify();
+  [[gnu::always_inline]] void notify() { wake_sleepers(false); }
+  [[gnu::always_inline]] void wake_sleepers(bool for_room) {
+    if (Wakeable* sleeper = sleeper_.load(std::memory_order_relaxed))
+      for_room ? sleeper->announce_room() : sleeper->notify();
   }
-  void wake_sleepers(bool for_room) {
-    if (sleeper_) for_room ? sleeper_->announce_room() : sleeper_->notify();
-  }
+  /// The new one must pass everything on to the old.
+  void set_sleeper(Wakeable& sleeper) { sleeper_.store(&sleeper, std::memory_order_relaxed); }
 
   /// Moves entries, up to the first error. Returns how many, or -FI_EAGAIN or -FI_EAVAIL.
   ssize_t take(void* out, size_t count, fi_addr_t* sources, size_t stride);
@@ -129,7 +130,7 @@ class CompletionBuffer {
   Fifo<Completion> entries_;      // stays without capacity if there is an owner
   std::atomic<size_t> size_ = 0;  // of entries_
   const size_t crowd_;
-  Wakeable* const sleeper_;
+  std::atomic<Wakeable*> sleeper_;
   Fifo<Failure> failures_;
   std::atomic<bool> overrun_ = false;
   const std::unique_ptr<CompletionOwner> owner_;

@@ -133,7 +133,7 @@ Time Context::arm(bool ignores_deadline) {
 bool Context::fall_dormant(ProgressHandler::Waker& waker) {
   const Lock::Guard guard(lock());
   review_crowding();
-  return !crowded_out_ && progress_.fall_dormant(waker);
+  return !crowded_out_ && !credits_.withholds() && progress_.fall_dormant(waker);
 }
 
 bool Context::on_timer(ProgressHandler::Timer timer) {
@@ -234,7 +234,7 @@ bool Context::withdraw(const Listener& listener, const Failure& failure) {
   const auto is_its = [&](const Receive& receive) {
     return receive.completion.listener == &listener;
   };
-  receives().fail_if(is_its, failure);
+  receives().fail_collective_if(is_its, failure);
   senders_.pools.outbounds.for_each([&](Outbound& op) {
     if (op.completion.listener != &listener) return;
     op.completion.listener = &null_listener;

@@ -150,6 +150,7 @@ class Context final : ProgressHandler::Work, AddressVector::Observer, RegionTabl
       return false;
     crowding_warning_.warn(
         "the limit on unread completions is reached: calls fail until the queue is read");
+    progress_.mark_busy();  // which ends a dormancy
     return crowded_out_ = true;
   }
   netshm_stats statistics_locked() const;

@@ -198,7 +198,7 @@ void ProgressHandler::wake() noexcept {
 
 void ProgressHandler::on_tick(Time now) {
   const ProgressPolicy::Step step = policy_.on_tick(now);
-  step.visit ? visit(kNoEvent) : schedule(step.next_tick);
+  step.visit || dormant_ ? visit(kNoEvent) : schedule(step.next_tick);
 }
 
 void ProgressHandler::on_readable(int fd) {

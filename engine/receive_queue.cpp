@@ -135,13 +135,11 @@ void ReceiveQueue::fail_collective(fi_addr_t source, const Failure& failure) {
   while (Receive* receive = of(Kind::collective).find_directed(source)) fail(*receive, failure);
 }
 
-void ReceiveQueue::fail_if(const std::function<bool(const Receive&)>& chosen,
-                           const Failure& failure) {
-  for (MatchQueue& queue : queues_) {
-    queue.for_each_receive([&](Receive& receive) {
-      if (chosen(receive)) fail(receive, failure);
-    });
-  }
+void ReceiveQueue::fail_collective_if(const std::function<bool(const Receive&)>& chosen,
+                                      const Failure& failure) {
+  of(Kind::collective).for_each_receive([&](Receive& receive) {
+    if (chosen(receive)) fail(receive, failure);
+  });
 }
 
 void ReceiveQueue::clear_queued() {

@@ -137,7 +137,9 @@ void Sender::enqueue(Outbound& op) {
 
 void Sender::cancel(Outbound& op) {
   if (op.stage == Stage::queued) return outstanding_.cut(op, FI_ECANCELED);
+  op.early_hook.unlink();  // its receiver decides the outcome now
   cancellations_.push_back(op);
+  early_.schedule();
   watch_for_stall();
   pump(Flush::now);
 }

@@ -17,6 +17,8 @@ class CompletionQueue final : public Fid<fid_cq, Waitable> {
   bool has_news(Asker asker) override;
 
  private:
+  void report_to(Bell& bell) override { buffer_.set_sleeper(bell); }
+
   ssize_t read(void* out, size_t count);
   ssize_t read_from(void* out, size_t count, fi_addr_t* sources);
   ssize_t read_error(fi_cq_err_entry* out, uint64_t flags);

@@ -73,7 +73,8 @@ int Counter::close() {
 }
 
 Counter::~Counter() {
-  domain_counters_.remove(*this, untold_ > 0 ? static_cast<Listener*>(this) : nullptr);
+  domain_counters_.remove(*this,
+                          untold_ > 0 || has_repeater_ ? static_cast<Listener*>(this) : nullptr);
   leave_wait_set();
 }
 

@@ -23,9 +23,11 @@ class Counter final : public Fid<fid_cntr, Waitable>, Listener, public EventCoun
   /// From now on reading it drives every endpoint of the domain, since any of them may count here.
   void follow_domain() { domain_counters_.add(*this); }
   bool has_owner() const { return owner_ != nullptr; }
-  /// For one piece of deferred work that has this as its completion counter.
-  Listener& as_listener() {
+  /// For one piece of deferred work that has this as its completion counter. A multi-receive
+  /// `repeats` its completion any number of times.
+  Listener& as_listener(bool repeats) {
     ++untold_;
+    if (repeats) has_repeater_ = true;
     return *this;
   }
 
@@ -73,6 +75,7 @@ class Counter final : public Fid<fid_cntr, Waitable>, Listener, public EventCoun
   bool news_for_wait_ = false;
   bool news_for_poll_ = false;
   std::atomic<size_t> untold_ = 0;  // no fewer than the operations that will call completed()
+  std::atomic<bool> has_repeater_ = false;  // `untold_` then says nothing
   DomainCounters& domain_counters_;
   const Owner owner_;
 };

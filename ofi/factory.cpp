@@ -5,6 +5,7 @@
 #include "ofi/endpoint/scalable_endpoint.hpp"
 #include "ofi/endpoint/shared_contexts.hpp"
 #include "ofi/poll_set.hpp"
+#include "ofi/wait_set.hpp"
 #include "peer_api/foreign/adapter.hpp"
 
 namespace netshm {

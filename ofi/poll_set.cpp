@@ -1,9 +1,8 @@
 #include "ofi/poll_set.hpp"
 
-#include <algorithm>
-
 #include "ofi/counter.hpp"
 #include "ofi/event_queue.hpp"
+#include "ofi/wait_set.hpp"
 
 namespace netshm {
 namespace {
@@ -31,55 +30,35 @@ PollSet::PollSet(Object& domain, const fi_poll_attr& attr) : Fid(FI_CLASS_POLL, 
 }
 
 int PollSet::close() {
-  if (!members_.empty()) fail(FI_EBUSY, "fi_close: the poll set still has members");
+  if (!inherited() && !members_.empty()) fail(FI_EBUSY, "fi_close: the poll set still has members");
   return Object::close();
 }
 
 int PollSet::poll(void** contexts, int count) {
   if (count < 0) fail(FI_EINVAL, "fi_poll: a negative count");
   if (count > 0) required(contexts, "context");
-  const int found = collect(contexts, count);
-  if (found == 0) idle_polls_.note([this] { return contexts_.activity(); });
-  return found;
-}
-
-int PollSet::collect(void** contexts, int count) {
-  const Lock::Guard guard(lock_);
   contexts_.progress();
-  for (const Member& member : members_) member.waitable->fire_triggers();
-  int found = 0;
-  size_t looked = 0;
-  for (; looked < members_.size() && found < count; ++looked) {
-    const Member& member = members_[(first_ + looked) % members_.size()];
-    if (member.waitable->has_news(Waitable::Asker::poll))
-      contexts[found++] = member.handle->context;
-  }
-  first_ += looked;
-  return found;
+  members_.fire_triggers();
+  const size_t found =
+      members_.collect(count, [&](const struct fid* member) { *contexts++ = member->context; });
+  if (found == 0) idle_polls_.note([this] { return contexts_.activity(); });
+  return static_cast<int>(found);
 }
 
 int PollSet::add(struct fid* handle, uint64_t /*flags*/) {
   Waitable* waitable = waitable_behind(handle);
   if (!waitable || handle->fclass == FI_CLASS_WAIT)
     fail(FI_EINVAL, "fi_poll_add: not a queue or counter of this provider");
-  const Lock::Guard guard(lock_);
-  if (std::ranges::find(members_, handle, &Member::handle) != members_.end()) return -FI_EALREADY;
-  members_.push_back({handle, waitable});
-  try {
-    waitable->contexts().add_follower(contexts_);
-  } catch (const std::exception&) {
-    members_.pop_back();
-    throw;
-  }
+  if (!members_.add(*waitable, handle)) return -FI_EALREADY;
+  intrusive_ptr_add_ref(waitable);  // so that it cannot be closed
   return 0;
 }
 
 int PollSet::remove(struct fid* handle, uint64_t /*flags*/) {
-  const Lock::Guard guard(lock_);
-  const auto member = std::ranges::find(members_, handle, &Member::handle);
-  if (member == members_.end()) fail(FI_EINVAL, "fi_poll_del: not a member of this poll set");
-  member->waitable->contexts().remove_follower(contexts_);
-  members_.erase(member);
+  Waitable* waitable = waitable_behind(handle);
+  if (!waitable || !members_.remove(*waitable))
+    fail(FI_EINVAL, "fi_poll_del: not a member of this poll set");
+  intrusive_ptr_release(waitable);
   return 0;
 }
 

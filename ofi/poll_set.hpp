@@ -2,7 +2,7 @@
 #pragma once
 
 #include "ofi/fabric.hpp"
-#include "ofi/waitable.hpp"
+#include "ofi/member_set.hpp"
 
 namespace netshm {
 
@@ -12,22 +12,14 @@ class PollSet : public Fid<fid_poll> {
   int close() override;
 
  private:
-  struct Member {
-    const struct fid* handle;
-    Use<Waitable> waitable;
-  };
-
   int poll(void** contexts, int count);
-  int collect(void** contexts, int count);
   int add(struct fid* handle, uint64_t flags);
   int remove(struct fid* handle, uint64_t flags);
 
   static fi_ops_poll poll_ops;
 
-  Lock lock_;
-  std::vector<Member> members_;
-  size_t first_ = 0;  // rotates, so that a short array starves no member
   DrivenContexts contexts_{nullptr};
+  MemberSet members_{contexts_, Waitable::Asker::poll};
   IdlePolls idle_polls_;
 };
 

@@ -3,7 +3,7 @@
 #include <atomic>
 #include <memory>
 
-#include "core/base/observers.hpp"
+#include "ofi/bell.hpp"
 #include "ofi/driven_contexts.hpp"
 #include "ofi/idle_polls.hpp"
 #include "ofi/object.hpp"
@@ -58,8 +58,14 @@ class Waitable : public Object {
   }
 
   void notify() {
+    if (has_had_hearers_.load(std::memory_order_relaxed)) return bell_.notify();
     if (wait_) wait_->notify();
   }
+  /// For a set that it joins.
+  void add_hearer(Bell::Hearer& hearer);
+  void remove_hearer(Bell::Hearer& hearer) { bell_.hearers.remove(hearer); }
+  DueWork* triggers_if_any() const { return triggers_; }
+
   /// Whether there is something to read, or a count has changed. A change is reported once to
   /// fi_wait or fi_trywait, and once to fi_poll.
   enum class Asker { wait, poll };
@@ -80,6 +86,8 @@ class Waitable : public Object {
   void join_wait_set();
   void leave_wait_set();
 
+  /// Changes that do not come through notify() must go there from now on.
+  virtual void report_to(Bell& /*bell*/) {}
   /// Event queues and wait sets belong to no domain, and must not call this.
   DueWork& triggers() const { return *triggers_; }
 
@@ -101,23 +109,8 @@ class Waitable : public Object {
   DrivenContexts contexts_;
   DueWork* triggers_;
   IdlePolls idle_polls_;
-};
-
-/// fi_poll(3): one wait object for several waitables. Waiting on any of them polls them all.
-class WaitSet final : public Fid<fid_wait, Waitable> {
- public:
-  WaitSet(Object& fabric, const fi_wait_attr& attr);
-
-  Observers<Waitable>& members() { return members_; }
-  void fire_triggers() override;
-  bool has_news(Asker asker) override;
-
- private:
-  int wait(int timeout);
-
-  static fi_ops_wait wait_ops;
-
-  Observers<Waitable> members_;
+  Bell bell_;
+  std::atomic<bool> has_had_hearers_ = false;
 };
 
 }  // namespace netshm

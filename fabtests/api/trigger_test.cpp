@@ -217,6 +217,28 @@ TEST(DeferredWork, EveryKindRunsInAChain) {
   });
 }
 
+TEST(DeferredWork, AMultiReceiveOutlivesItsCompletionCounter) {
+  run_nodes(1, triggering(), [](Node& node) {
+    const Counter start(node.domain);
+    std::optional<Counter> received(node.domain);
+    Bytes bytes(kMiB);
+    const iovec part{bytes.data(), bytes.size()};
+    fi_op_msg receive{
+        node, {&part, nullptr, 1, FI_ADDR_UNSPEC, &bytes}, FI_MULTI_RECV | FI_COMPLETION};
+    fi_deferred_work work{{}, 0, start, *received, FI_OP_RECV, {.msg = &receive}};
+    FI_CHECK(control_work(node, FI_QUEUE_WORK, &work));
+    const auto send_one = [&] {
+      FI_POST(fi_inject(node, "x", 1, node.self));
+      node.cq.wait(&bytes);
+    };
+    send_one();
+    received.reset();
+    const Counter successor(node.domain);  // which probably has the same memory
+    send_one();
+    EXPECT_EQ(successor.value(), 0U);
+  });
+}
+
 TEST(DeferredWork, IsCancelledSinglyByCounterOrAltogether) {
   run_nodes(1, triggering(), [](Node& node) {
     const Counter first(node.domain);

@@ -198,6 +198,19 @@ TEST(Fork, ADomainThatHadNoEndpointWorksInTheChild) {
   });
 }
 
+TEST(Fork, AnInheritedPollSetClosesWithItsMembers) {
+  run_alone([] {
+    const Endpoint endpoint;
+    fi_poll_attr attr{};
+    fid_poll* set = nullptr;
+    FI_CHECK(fi_poll_open(endpoint.domain, &attr, &set));
+    FI_CHECK(fi_poll_add(set, endpoint.cq.fid(), 0));
+    fork_and_wait([&] { _exit(fi_close(&set->fid) != 0); });
+    FI_CHECK(fi_poll_del(set, endpoint.cq.fid(), 0));
+    FI_CHECK(fi_close(&set->fid));
+  });
+}
+
 // These handlers are older than the provider's, so they run while those have the fork in hand.
 TEST(Fork, AnyHandlerMayUseTheProvider) {
   if (kSanitized) GTEST_SKIP() << "a sanitizer's own locks are held across the fork";

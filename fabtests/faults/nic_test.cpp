@@ -106,6 +106,36 @@ TEST(NetNic, TheFastestThatLeadsSomewhereComesFirst) {
   });
 }
 
+TEST(NetNic, OneThatIsProbablyLocalDoesNotWinBySpeed) {
+  const Host host;
+  run_alone([&] {
+    host.enter();
+    add_interface("cluster", "10.1.0.1/24");
+    add_interface("other", "10.2.0.1/24");
+    shell("ip route add default via 10.1.0.254");
+    speeds = {{"cluster", 1000}, {"other", SPEED_UNKNOWN}};
+    EXPECT_EQ(first_fabric(), "10.1.0.0/24");
+    speeds.erase("other");
+    pci_addresses = {{"cluster", "0000:3b:00.0"}};  // beside which the other is a mere veth
+    EXPECT_EQ(first_fabric(), "10.1.0.0/24");
+  });
+}
+
+TEST(NetNic, ALinkLocalNetworkComesBeforeAContainerBridge) {
+  const Host host;
+  run_alone([&] {
+    host.enter();
+    add_interface("cluster", "169.254.4.1/16");
+    shell(
+        "ip link add docker0 type bridge; ip link set clusterp master docker0;"
+        "ip address add 172.17.0.1/16 dev docker0; ip link set docker0 up");
+    doze_until("a carrier", [] {
+      return entries_by_interface()["docker0"]->nic->link_attr->state == FI_LINK_UP;
+    });
+    EXPECT_EQ(first_fabric(), "169.254.0.0/16");
+  });
+}
+
 TEST(NetNic, ARoutableAddressComesBeforeALinkLocalOne) {
   const Host host;
   run_alone([&] {

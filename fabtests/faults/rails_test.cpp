@@ -131,6 +131,31 @@ TEST(NetRails, InOneSubnetStillReachTheirOwnHost) {
   run_ranks(2, body, &hosts.first);
 }
 
+// The first host has both its interfaces on one switch, and a program takes the second of them.
+TEST(NetRails, AShadowedInterfaceOnASwitchWorksWhateverTheKernelFilters) {
+  for (const std::string filter : {"0", "1"}) {
+    for (const char* tcp : {"no", "yes"}) {
+      const Setting setting("FI_NET_TCP", tcp);
+      const HostsWithTwoLinks hosts("10.77.0.1");
+      hosts.second.shell(
+          "ip link add switch type bridge; ip address add 10.77.0.2/24 dev switch;"
+          "for port in eth0 eth1; do ip address flush $port; ip link set $port master switch; done;"
+          "ip link set switch up");
+      hosts.first.shell("echo " + filter + " > /proc/sys/net/ipv4/conf/all/rp_filter");
+      const auto on = [](const char* domain, const Host& host) {
+        return [domain, &host](Rank& rank) {
+          host.enter();
+          target().domain = domain;
+          as_node(exchange_every_size)(rank);
+        };
+      };
+      run_ranks(2, [&](Rank& rank) {
+        rank.id() == 0 ? on("eth1", hosts.first)(rank) : on("switch", hosts.second)(rank);
+      });
+    }
+  }
+}
+
 void expect_delivery(Endpoint& from, fi_addr_t to) {
   const Bytes out = pattern(1, 8);
   post_acknowledged_send(from, to, out);

@@ -34,6 +34,56 @@ TEST(CancelledSend, ThatIsUnmatchedNeverArrives) {
   });
 }
 
+TEST(CancelledSend, ThatItsReceiverHasNoRoomForHasOneOutcome) {
+  const Setting limit("FI_NET_UNEXPECTED_LIMIT", "1");
+  Job job(2);
+  job.start(0, as_node([](Node& node) {
+              greet(node);
+              node.rank.publish("up");
+              node.rank.await("stopped");
+              const Bytes doomed = pattern(1, 16 * kKiB);
+              node.post_send(node.other, doomed);
+              cancel(node, doomed);
+              progress_for(20ms);
+              node.rank.publish("cancelled");
+              EXPECT_EQ(node.cq.outcome(&doomed, 3s).err, FI_ECANCELED);
+              EXPECT_TRUE(node.cq.stays_empty());
+            }));
+  job.start(1, as_node([](Node& node) { greet(node); }));
+  job.await("up");
+  job.stop(1);
+  job.publish("stopped");
+  job.await("cancelled");
+  job.resume(1);
+  job.join();
+}
+
+TEST(CancelledSend, IsNeverOneWithoutAContext) {
+  Job job(2);
+  constexpr size_t kCount = 64;
+  job.start(0, as_node([](Node& node) {
+              greet(node);
+              node.rank.publish("up");
+              node.rank.await("stopped");
+              const Bytes out = pattern(1, 16 * kKiB);
+              for (size_t i = 0; i < kCount; ++i) node.post_send(node.other, out);
+              node.cq.drain(kCount);
+              fi_cancel(node.ep.fid(), nullptr);
+              EXPECT_TRUE(node.cq.stays_empty());
+              node.rank.publish("cancelled");
+            }));
+  job.start(1, as_node([](Node& node) {
+              greet(node);
+              for (size_t i = 0; i < kCount; ++i) node.receive(16 * kKiB);
+            }));
+  job.await("up");
+  job.stop(1);
+  job.publish("stopped");
+  job.await("cancelled");
+  job.resume(1);
+  job.join();
+}
+
 TEST(CancelledSend, ThatHasNotLeftEndsThoughThePeerIsStopped) {
   Job job(2);
   job.start(0, as_node([](Node& node) {

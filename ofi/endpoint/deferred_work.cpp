@@ -14,7 +14,7 @@ Triggers::Work transfer_work(Domain& domain, const fi_deferred_work& work, const
   request.completion.listener = &null_listener;
   if (counter) {
     counter->follow_domain();
-    request.completion.listener = &counter->as_listener();
+    request.completion.listener = &counter->as_listener(request.completion.flags & FI_MULTI_RECV);
   }
   endpoint.locate(request, descs);
   Triggers::Work queued = endpoint.work_for(request, &work);

@@ -266,11 +266,16 @@ void Connection::check_idle(bool is_client) noexcept {
   if (!is_established()) return;
   const Time now = device_.now();
   Subflow& lead = stream.lead();
+  // A NAT refuses our calls whether its client lives or not.
+  is_client &= !reachability.peer_is_behind_nat();
   const Step step = idle_check_.next(is_client, stream.heard_at(), lead.rail.peer_timeout, now);
   if (step == Step::refused) end(kProcessEnded);
   if (step == Step::timed_out) end(kTimedOut);
   if (step != Step::probe && step != Step::probe_and_dial) return;
-  for (const bool searching : {false, true}) lead.probe_once(searching, now);
+  stream.for_each_subflow([&](Subflow& each, SubflowState state) {
+    if (state == SubflowState::unproven) return;
+    for (const bool searching : {false, true}) each.probe_once(searching, now);
+  });
   if (step == Step::probe_and_dial) {
     ask_if_alive();
     if (Lane* lane = lane_of(lead)) lane->ask_for_tunnel(now);

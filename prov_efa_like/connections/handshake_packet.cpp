@@ -85,7 +85,7 @@ PeerIdentity ReceivedHandshake::identity() const {
           .incarnation = packet.incarnation,
           .advertised = ContextAddress::Hash()(sender),
           .alias = calls_us ? alias : 0,
-          .unproven = calls_us && name_unproven()};
+          .unproven = calls_us && (name_unproven() || detour)};
 }
 
 }  // namespace netshm::net

@@ -25,9 +25,10 @@ class IdleCheck {
     const Duration waited = now - began_at_;
     if (rounds_ >= kLeastRounds) {
       if (is_refused_ && waited >= patience / 4 * 3) return Step::refused;
-      if (is_client && timeout > 0s && waited >= timeout) return Step::timed_out;
+      if (is_client && timeout > 0s && probed_for_ >= timeout) return Step::timed_out;
     }
     rounds_ += rounds_ < kLeastRounds;
+    probed_for_ = waited;
     next_at_ = now + std::max(patience / 4, waited / 2);
     return rounds_ > 1 && !is_refused_ ? Step::probe_and_dial : Step::probe;
   }
@@ -40,6 +41,7 @@ class IdleCheck {
 
   Time began_at_;
   Time next_at_;
+  Duration probed_for_{};  // from the first round to the last
   uint8_t rounds_ = 0;
   bool is_refused_ = false;
 };

@@ -34,7 +34,8 @@ class Reachability {
   const Route& route() const { return route_; }
   /// Whether we are behind a NAT, as the peer sees us.
   bool behind_nat() const { return behind_nat_; }
-  /// Whether that or a firewall may keep the peer from calling us.
+  bool peer_is_behind_nat() const { return peer_keepalive_ms_ != 0; }
+  /// Whether our NAT or a firewall may keep the peer from calling us.
   bool may_be_shielded() const { return behind_nat_ || keepalive_hook_.is_linked(); }
 
   // What the handshake finds out.
@@ -57,7 +58,7 @@ class Reachability {
 
   /// Whether another endpoint that answers at the peer's port is proof of its death.
   bool believes_successor() const {
-    return !stream_.first().cipher() && !stream_.striped() && peer_keepalive_ms_ == 0;
+    return !stream_.first().cipher() && !stream_.striped() && !peer_is_behind_nat();
   }
   /// A refusal has come. Returns false if an earlier one is still in doubt.
   bool begin_doubt(bool port_is_taken, Time now);

@@ -142,7 +142,7 @@ void Multipath::challenge_again(Member& member, Time now) {
   if (silent_rounds_ > 0) {
     if (now < member.challenge_in_outage_at) return;
     member.challenge_in_outage_at =
-        now + std::max<Duration>(kShortestPauseInOutage, (now - lead_->answered_at()) / 4);
+        now + std::max<Duration>(kShortestPauseInOutage, (now - silent_since_) / 4);
     return challenge(member);
   }
   // Retries leave a challenge for each, with which to follow up one of the peer's. When they have
@@ -216,7 +216,7 @@ void Multipath::call_roll(Time now) {
     }
   }
   if (silent_rounds_ > 0)
-    length = lead_->rail.retries.pause(length, now, (now - lead_->answered_at()) / 2);
+    length = lead_->rail.retries.pause(length, now, (now - silent_since_) / 2);
   called_at_ = now;
   round_ends_ = now + length;
 }
@@ -230,6 +230,10 @@ bool Multipath::judge_round(Time now) {
     return answers(member) && !is_stalled(member, now);
   };
   const bool any_delivers = std::ranges::any_of(members_, delivers);
+  if (!any_delivers && silent_rounds_ == 0) {
+    silent_since_ = now;
+    for (Member& member : members_) member.challenge_in_outage_at = now;
+  }
   silent_rounds_ = any_delivers ? 0 : silent_rounds_ + (silent_rounds_ < kMostSilentRounds);
   // A dead subflow's gap can stall all the others, once the peer has no room for what overtakes it.
   const auto passes = [&](const Member& member) {

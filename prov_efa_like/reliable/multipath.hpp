@@ -106,6 +106,7 @@ class Multipath {
 
   Time called_at_;  // the last round of the roll call
   Time round_ends_ = kNever;
+  Time silent_since_;
   uint8_t silent_rounds_ = 0;
 
   // Failovers after which the stream has not moved.

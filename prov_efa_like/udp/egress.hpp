@@ -15,7 +15,7 @@ class Egress {
  public:
   /// One that leaves all to the routing table.
   Egress() = default;
-  Egress(const Interface& own, const std::vector<Interface>& all);
+  Egress(const Interface& own, const std::vector<Interface>& all, bool is_a_rail);
 
   /// An address for the kernel, to bind or to send to.
   ip::SocketAddress scoped(const Address& address) const {
@@ -34,6 +34,7 @@ class Egress {
   unsigned forced_for(const Address& to) const;
 
   unsigned scope_ = 0;
+  bool binds_tcp_ = false;
   Interface own_;
   std::vector<Interface> local_;  // all of this host's, if ours is shadowed
 };

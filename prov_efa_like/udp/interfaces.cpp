@@ -20,19 +20,20 @@
 namespace netshm::net {
 namespace {
 
-std::set<std::string> interfaces_with_default_route() {
-  std::set<std::string> names;
+/// Their names, each with the address family of such a route.
+std::set<std::pair<std::string, int>> interfaces_with_default_route() {
+  std::set<std::pair<std::string, int>> found;
   std::ifstream routes("/proc/thread-self/net/route");
   for (std::string name, destination, rest;
        routes >> name >> destination && getline(routes, rest);) {
-    if (destination == "00000000") names.insert(name);
+    if (destination == "00000000") found.emplace(name, AF_INET);
   }
   // Each line begins with a prefix of 32 digits and its length, and ends in the interface's name.
   std::ifstream routes6("/proc/thread-self/net/ipv6_route");
   for (std::string prefix, bits, rest; routes6 >> prefix >> bits && getline(routes6, rest);) {
-    if (bits == "00") names.insert(rest.substr(rest.rfind(' ') + 1));
+    if (bits == "00") found.emplace(rest.substr(rest.rfind(' ') + 1), AF_INET6);
   }
-  return names;
+  return found;
 }
 
 ifreq request_for(const char* name) {
@@ -55,11 +56,28 @@ Answer ask_ethtool(const Descriptor& socket, const char* name, uint32_t command)
   return ioctl(socket.get(), SIOCETHTOOL, &request) == 0 ? answer : Answer{};
 }
 
-/// These are usually a container runtime's or a VPN's, and lead to no other host of the job.
-bool is_virtual(const Descriptor& socket, const char* name) {
+bool is_on_a_bus(const ethtool_drvinfo& info) {
+  return parse_pci_address(info.bus_info).has_value();
+}
+
+/// These are usually a container runtime's or a VPN's, and lead to no other host of the job. So is
+/// a veth, unless the host has no hardware, as in a container.
+bool is_virtual(const Descriptor& socket, const char* name, bool host_has_hardware) {
+  constexpr std::array<std::string_view, 6> kDrivers{"bridge", "dummy",       "tun",
+                                                     "vxlan",  "openvswitch", "geneve"};
   const auto info = ask_ethtool<ethtool_drvinfo>(socket, name, ETHTOOL_GDRVINFO);
   const std::string_view driver = info.driver;
-  return driver == "bridge" || driver == "dummy" || driver == "tun" || driver == "vxlan";
+  return std::ranges::count(kDrivers, driver) > 0 ||
+         (driver == "veth" && host_has_hardware && !is_on_a_bus(info));
+}
+
+bool has_hardware(const Descriptor& socket, const ifaddrs* all) {
+  for (; all; all = all->ifa_next) {
+    if (all->ifa_flags & IFF_RUNNING &&
+        is_on_a_bus(ask_ethtool<ethtool_drvinfo>(socket, all->ifa_name, ETHTOOL_GDRVINFO)))
+      return true;
+  }
+  return false;
 }
 
 const char* network_type_of(const Descriptor& socket, const char* name) {
@@ -107,24 +125,29 @@ std::string subnet_of(const Interface& interface) {
 }
 
 /// How likely an address is to reach the other hosts of a job, from the most likely down.
-enum class Reach { routable, doubtful, tunnel, link_local, unplugged, loopback };
+enum class Reach { routable, link_local, doubtful, tunnel, scoped, nowhere, loopback };
 
-Reach reach_of(const Interface& interface, unsigned flags, const Descriptor& socket) {
+Reach reach_of(const Interface& interface, unsigned flags, bool seems_virtual) {
   if (interface.loopback) return Reach::loopback;
-  if (!interface.running) return Reach::unplugged;
-  if (ip::is_link_local(interface.address)) return Reach::link_local;
-  if (flags & (IFF_POINTOPOINT | IFF_NOARP)) return Reach::tunnel;
+  if (!interface.running) return Reach::nowhere;
   const bool is_alone = interface.prefix_bits == 8 * ip::host_of(interface.address).size();
-  const bool is_doubtful = is_alone || is_virtual(socket, interface.name.c_str());
-  return is_doubtful && !interface.has_default_route ? Reach::doubtful : Reach::routable;
+  const bool is_tunnel = flags & (IFF_POINTOPOINT | IFF_NOARP);
+  const bool is_doubtful = (is_alone || seems_virtual) && !interface.has_default_route;
+  if (ip::is_link_local(interface.address)) {
+    if (is_doubtful || is_tunnel) return Reach::nowhere;
+    // The port of a bridge may have an address in fe80::/10 that is of no use.
+    return ip::needs_scope(interface.address) ? Reach::scoped : Reach::link_local;
+  }
+  return is_tunnel ? Reach::tunnel : is_doubtful ? Reach::doubtful : Reach::routable;
 }
 
-/// The lower, the better. Virtual machines' NICs often tell no speed, and count as a usual one.
-auto rank_of(const Interface& interface, unsigned flags, const Descriptor& socket) {
-  constexpr int64_t kUsualSpeed = 10'000'000'000;
-  const auto speed = static_cast<int64_t>(speed_of(socket, interface.name.c_str()));
-  return std::tuple(reach_of(interface, flags, socket), speed > 0 ? -speed : -kUsualSpeed,
-                    !interface.has_default_route, ip::family_of(interface.address) == AF_INET6);
+/// The lower, the better. A virtual machine's NIC often tells no speed, and counts as a usual one
+/// if it has the default route.
+auto rank_of(const Interface& interface, Reach reach, size_t speed) {
+  constexpr size_t kUsualSpeed = 10'000'000'000;
+  if (speed == 0 && interface.has_default_route) speed = kUsualSpeed;
+  return std::tuple(reach, -static_cast<int64_t>(speed), !interface.has_default_route,
+                    ip::family_of(interface.address) == AF_INET6);
 }
 
 }  // namespace
@@ -162,9 +185,10 @@ std::vector<Interface> list_interfaces(bool with_those_that_are_down) {
   checked(getifaddrs(&all), "getifaddrs");
   const std::unique_ptr<ifaddrs, decltype(&freeifaddrs)> owner(all, freeifaddrs);
   const Descriptor socket = socket_for_ioctl();
-  const std::set<std::string> routed = interfaces_with_default_route();
+  const auto routed = interfaces_with_default_route();
+  const bool host_has_hardware = has_hardware(socket, all);
 
-  using Rank = decltype(rank_of({}, 0, socket));
+  using Rank = decltype(rank_of({}, {}, 0));
   std::set<std::string> with_wider_address;
   std::vector<std::pair<Rank, Interface>> found;
   for (const ifaddrs* next = all; next; next = next->ifa_next) {
@@ -178,16 +202,19 @@ std::vector<Interface> list_interfaces(bool with_those_that_are_down) {
         ioctl(socket.get(), SIOCGIFINDEX, &index) != 0)
       continue;
     const Address address = IpFormat(family).parse(next->ifa_addr, SIZE_MAX).value();
+    const auto is_routed = [&](int by) { return routed.contains({next->ifa_name, by}); };
     Interface interface {
       .name = next->ifa_name, .address = address, .mtu = static_cast<size_t>(mtu.ifr_mtu),
       .loopback = (flags & IFF_LOOPBACK) != 0, .running = (flags & IFF_RUNNING) != 0,
-      .has_default_route = routed.contains(next->ifa_name),
-      .index = static_cast<unsigned>(index.ifr_ifindex),
+      .has_default_route = is_routed(AF_INET) || is_routed(AF_INET6),
+      .routes_its_family = is_routed(family), .index = static_cast<unsigned>(index.ifr_ifindex),
       .prefix_bits = prefix_bits_of(address, next->ifa_netmask)
     };
     interface.subnet = subnet_of(interface);
     if (!ip::is_link_local(address)) with_wider_address.insert(interface.name);
-    const Rank rank = rank_of(interface, flags, socket);
+    const Reach reach =
+        reach_of(interface, flags, is_virtual(socket, next->ifa_name, host_has_hardware));
+    const Rank rank = rank_of(interface, reach, speed_of(socket, next->ifa_name));
     found.emplace_back(rank, std::move(interface));
   }
   std::erase_if(found, [&](const auto& each) {

@@ -15,8 +15,9 @@ struct Interface {
   std::string subnet;  // as in 10.0.0.0/24
   size_t mtu = 0;
   bool loopback = false;
-  bool running = false;  // it has a carrier
-  bool has_default_route = false;
+  bool running = false;            // it has a carrier
+  bool has_default_route = false;  // of either family
+  bool routes_its_family = false;  // it has one for that of `address`
   unsigned index = 0;
   unsigned prefix_bits = 0;
 

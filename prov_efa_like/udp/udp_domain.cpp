@@ -17,7 +17,7 @@ class UdpDomain final : public NicDomain {
             const Settings& settings)
       : NicDomain(info, settings),
         interface_(interface),
-        egress_(interface, all),
+        egress_(interface, all, !settings.rails.empty()),
         format_(ip::family_of(interface.address)) {}
 
   const AddressFormat& format() const override { return format_; }

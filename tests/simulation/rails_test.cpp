@@ -230,6 +230,15 @@ TEST_F(TwoOnRails, AStoppedPeerCostsNoRailAndNoRetransmission) {
   EXPECT_EQ(world_.node(1)->nic().statistics().retransmissions, 0);
 }
 
+TEST_F(TwoOnRails, OneThatNeverWorkedIsAdoptedInAnOutageAfterALongRest) {
+  cut_networks(world_, {1});
+  meet(two_, two_);
+  world_.run_for(10 * two_.peer_timeout);
+  cut_networks(world_, {0, 1});
+  world_.after(1s, [this] { cut_networks(world_, {0}); });
+  EXPECT_TRUE(transfer(8, 2s));
+}
+
 TEST_F(TwoOnRails, EncryptionCoversAllAndUsesNoNonceTwice) {
   std::set<std::pair<size_t, net::PacketNumber>> nonces;
   world_.tap = [&](size_t from, size_t, const Datagram& datagram) {

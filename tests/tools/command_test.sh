@@ -518,7 +518,13 @@ test_rails() {
     ip link set far$rail up && ip link set rail$rail up
     until [[ $(ip -brief link show rail$rail) == *" UP "* ]]; do sleep 0.02; done
   done
+  echo 0 >/proc/sys/net/ipv4/conf/rail3/rp_filter
+  echo 1 >/proc/sys/net/ipv4/conf/all/rp_filter
   FI_NET_RAILS='rail*' exits 0 netshm doctor
+  prints '^warn +rail +rail3 shares 10.79.2.0/24 with rail2'
+  echo 2 >/proc/sys/net/ipv4/conf/all/rp_filter
+  FI_NET_RAILS='rail*' exits 0 netshm doctor
+  prints '^ok +interface +programs take .*, by FI_NET_RAILS'
   prints '^ok +rail +rail1 \(10.79.1.0/24\)'
   prints '^ok +rail +rail2 '
   prints '^ok +rail +rail3 \(10.79.2.0/24\)'

@@ -19,7 +19,8 @@ bool can_duel(const Contender& one, const Contender& other, const Parameters& pa
 
 Team::Team(const std::vector<Contender>& contenders, const Parameters& parameters,
            const BenchOptions& options)
-    : patience_(options.timeout + parameters.duration * kMostPhases * contenders.size()) {
+    : patience_(options.timeout * find_test(parameters.test).timeouts +
+                parameters.duration * kMostPhases * contenders.size()) {
   const Contender& first = contenders.front();
   Assignment assignment{first, parameters};
   assignment.spans_hosts = !options.server.empty();

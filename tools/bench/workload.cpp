@@ -65,7 +65,7 @@ std::span<const Test> all_tests() {
       {"all-to-all", "shared memory and descriptors of 256 unprivileged processes",
        kOnce, start_all_to_all, halves, {8}, 256},
       {"scale", "the cost of idle endpoints, peers, dead clients and other objects, and of ten times as many",
-       kOnce, start_scale, pair, {}, 1270},
+       kOnce, start_scale, pair, {}, 1270, false, true, 4},
       {"barrier", "the latency of fi_barrier on two ranks",
        kRepeated, start_barrier, pair, {}, 0, kDuels},
       {"allreduce", "the latency of fi_allreduce on two ranks",

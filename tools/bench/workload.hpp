@@ -41,6 +41,7 @@ struct Test {
   size_t count = 0;                 ///< the default, if the test counts something
   bool duels = false;               ///< its workload is a BatchWorkload, which can take short turns
   bool takes_any_operation = true;  ///< or else tagged messages alone
+  int timeouts = 1;  ///< a run may take so many times --timeout, as it has many parts
 };
 
 std::span<const Test> all_tests();

@@ -5,6 +5,7 @@
 #include <rdma/fi_endpoint.h>
 
 #include <cstring>
+#include <map>
 
 #include "core/settings/spellings.hpp"
 #include "tools/support/fabric.hpp"
@@ -52,11 +53,28 @@ std::string fabric_of(const std::string& rail, uint32_t address_format) {
   return entry ? split(entry->fabric_attr->name, '+').front() : "?";  // without "+shm"
 }
 
+bool filters_strictly(const std::string& rail) {
+  const auto mode = [](const std::string& scope) {
+    return read_if_present("/proc/sys/net/ipv4/conf/" + scope + "/rp_filter");
+  };
+  return std::max(mode("all"), mode(rail)).starts_with('1');
+}
+
 Findings describe_rails(fi_info& entry) {
   Findings findings;
+  std::map<std::string, std::string> first_on_fabric;
   for (const std::string& rail : rails_of(entry)) {
-    findings.push_back(
-        Finding::ok("rail", fmt::format("{} ({})", rail, fabric_of(rail, entry.addr_format))));
+    const std::string fabric = fabric_of(rail, entry.addr_format);
+    const auto [first, is_first] = first_on_fabric.emplace(fabric, rail);
+    if (is_first || entry.addr_format != FI_SOCKADDR_IN || !filters_strictly(rail)) {
+      findings.push_back(Finding::ok("rail", fmt::format("{} ({})", rail, fabric)));
+    } else {
+      findings.push_back(
+          Finding::warning("rail",
+                           fmt::format("{} shares {} with {}, under a strict rp_filter", rail,
+                                       fabric, first->second),
+                           "sysctl -w net.ipv4.conf.all.rp_filter=2, or route by source address"));
+    }
   }
   if (findings.size() < 2) {
     findings.push_back(Finding::warning("rail", "FI_NET_RAILS leaves one rail, and no failover",
