@@ -18,7 +18,10 @@ Context::Context(const ContextConfig& config, RegionTable& regions)
     : own_queue_(config.rx_size),
       progress_(*this, config.automatic),
       writers_{progress_},
-      senders_{{config.tx_size, config.send_limit}, completions_, config.orders_rma, {progress_}},
+      senders_{{config.tx_size, config.send_limit, config.stall_limit},
+               completions_,
+               config.orders_rma,
+               {progress_}},
       credits_(unexpected_, completions_, config.unexpected_limit),
       matcher_(completions_, progress_, peers_, unexpected_, own_queue_),
       target_(completions_, regions, *this, config.caps),
@@ -140,7 +143,9 @@ bool Context::on_timer(ProgressHandler::Timer timer) {
   if (timer == ProgressHandler::Timer::keepalive) {
     if (matcher_.screen) matcher_.screen->on_keepalive();
     if (credits_.withholds()) credits_.on_keepalive(receives().is_awaited());
-    return sessions_.keepalive() || credits_.withholds();
+    const bool again = sessions_.keepalive() || credits_.withholds();
+    if (refused_ && senders_.pools.stall_limit > 0) announce_room();  // a peer may have stalled
+    return again;
   }
   bool again = false;
   auto& senders = senders_.may_stall;

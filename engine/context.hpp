@@ -12,6 +12,7 @@ struct ContextConfig {
   size_t rx_size = limits::kOperations;
   size_t unexpected_limit = 64 * kMiB;
   size_t send_limit = 64 * kMiB;
+  size_t stall_limit = 0;
   Duration peer_timeout = 60s;  // zero for never
   bool orders_rma = false;
   bool automatic = false;  // FI_PROGRESS_AUTO

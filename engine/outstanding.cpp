@@ -10,14 +10,18 @@ bool Outstanding::has_room_for(bool is_inject, size_t copied) {
     pools_.queue_warning.warn(
         "the limit on pending sends is reached: {} to one peer, or twice that in all",
         pools_.queue_size);
+  } else if (has_room_in_stall()) {
+    return true;
   } else if (is_inject &&
              (injects_ >= most_injects || (pools_.injects >= 2 * most_injects && injects_ > 0))) {
     pools_.inject_warning.warn(
         "the limit on pending injects is reached: {} to one peer, or twice that in all",
         most_injects);
   } else if (copied > 0 && !has_room_for_copies()) {
-    pools_.copy_warning.warn("the limit on injected data is reached: FI_NET_SEND_LIMIT is {} bytes",
-                             pools_.byte_limit);
+    pools_.copy_warning.warn(
+        "the limit on injected data is reached: FI_NET_SEND_LIMIT is {} bytes, and "
+        "FI_NET_STALL_LIMIT {}",
+        pools_.byte_limit, pools_.stall_limit);
   } else {
     return true;
   }
@@ -191,6 +195,7 @@ void Outstanding::drop(Outbound& op) {
     pools_.held_by_paths -= op.held_by_path;
     pools_.injects -= op.is_queued_inject;
     injects_ -= op.is_queued_inject;
+    has_ended_any_ = true;
     --pending_;
     started_ -= op.stage != Stage::queued;
     copied_ -= BufferPool::footprint(op.copy.size());

@@ -12,9 +12,13 @@ namespace netshm {
 /// Bounds: `queue_size` pending requests to one peer and twice that in all; the same for injects
 /// and `usual_size`; `byte_limit` of copied payload, of which one peer may hold three quarters. A
 /// peer that holds none of a kind may always have one, so that stalled peers shut nobody out.
+///
+/// An MPI spins on a refused inject, and its receiver may be waiting for a later message. So a peer
+/// for which no request has ended in a keepalive period may have more, up to `stall_limit` in all.
 struct SendPools {
   const size_t queue_size;
   const size_t byte_limit;
+  const size_t stall_limit;
   const size_t usual_size = limits::usual_size(queue_size);
   BufferPool copies;
   Pool<Outbound> outbounds;
@@ -41,6 +45,7 @@ class Outstanding {
   }
   /// Whether a request may be queued that needs so many bytes copied. If not, the log says why.
   bool has_room_for(bool is_inject, size_t copied);
+  void on_keepalive() { is_stalled_ = !std::exchange(has_ended_any_, false); }
   /// Whether the path may keep a copy of an early send of this size.
   bool path_may_hold(size_t size) const {
     return may_hold(size) && pools_.held_by_paths + size <= kMostBytesHeldByPaths;
@@ -125,6 +130,10 @@ class Outstanding {
   bool heard = false;  // set by each reply of the peer, and cleared by the stall timer
 
  private:
+  bool has_room_in_stall() const {
+    return is_stalled_ && !has_ended_any_ &&
+           pools_.held() + pools_.injects * sizeof(Outbound) < pools_.stall_limit;
+  }
   bool has_room_for_copies() const {
     return copied_ == 0 ||
            (pools_.held() < pools_.byte_limit && copied_ < pools_.byte_limit / 4 * 3);
@@ -137,6 +146,8 @@ class Outstanding {
   uint32_t pending_ = 0;  // requests, of which `started_` have left the queue
   uint32_t started_ = 0;
   uint32_t injects_ = 0;
+  bool has_ended_any_ = true;  // since the last keepalive
+  bool is_stalled_ = false;
   uint32_t unordered_reads_ = 0;
   uint32_t unordered_writes_ = 0;
   SendPools& pools_;

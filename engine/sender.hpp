@@ -54,7 +54,10 @@ class Sender {
   /// For the stall timer: wakes a peer that has not replied since the last call. Returns whether to
   /// call again.
   bool wake_peer_if_stalled();
-  void on_keepalive() { early_.on_keepalive(); }
+  void on_keepalive() {
+    outstanding_.on_keepalive();
+    early_.on_keepalive();
+  }
 
   /// Whether an access through a window would overtake nothing that it must follow. A send may have
   /// completed on write without having been read, which only a later access's response shows.

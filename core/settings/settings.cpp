@@ -112,6 +112,8 @@ constexpr Setting kSettings[] = {
      [](Settings& s, const Variable& v) { s.unexpected_limit = v.as_size(0, kLargestLimit); }},
     {"net", "send_limit", "Bytes that an endpoint holds for injects and completed sends (default: 64MiB)",
      [](Settings& s, const Variable& v) { s.send_limit = v.as_size(limits::kInjectSize, kLargestLimit); }},
+    {"net", "stall_limit", "Bytes that an endpoint holds for injects while their target takes none (default: 0, for no more than usual)",
+     [](Settings& s, const Variable& v) { s.stall_limit = v.as_size(0, kLargestLimit); }},
     {"net", "socket_buffer", "Buffer size to ask for each UDP socket; net.core.rmem_max caps it (default: 4MiB)",
      [](Settings& s, const Variable& v) { s.socket_buffer = v.as_size(16 * kKiB, 512 * kMiB); }},
     {"net", "tcp", "Whether traffic takes TCP beside UDP: no, yes for all of it, or auto for bulk on fast networks and wherever UDP is dropped (default: auto)",

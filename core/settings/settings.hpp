@@ -33,6 +33,7 @@ struct Settings {
   uint8_t dscp = 0;
   size_t unexpected_limit = 64 * kMiB;
   size_t send_limit = 64 * kMiB;
+  size_t stall_limit = 0;
   size_t socket_buffer = 4 * kMiB;
   std::optional<bool> tcp;  // unset: where it is faster, or datagrams do not pass
   bool offload = true;

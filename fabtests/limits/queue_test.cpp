@@ -147,6 +147,26 @@ TEST(Queues, LeaveRoomForAPeerThatReceivesBesideSomeThatDoNot) {
   }
 }
 
+// MPICH injects for an MPI_Isend, and spins if that is refused.
+TEST(Queues, HoldInjectsBeyondTheSendLimitForAPeerThatTakesNone) {
+  constexpr size_t kCount = 100'000;  // more than the transmit queue's size, too
+  const Setting unexpected("FI_NET_UNEXPECTED_LIMIT", "1MiB");
+  const Setting sent("FI_NET_SEND_LIMIT", "1MiB");
+  const Setting stalled("FI_NET_STALL_LIMIT", "80MiB");
+  const auto sender = [](Node& node) {
+    const Bytes bytes(256);
+    for (size_t i = 0; i < kCount; ++i)
+      FI_POST(fi_tinject(node, bytes.data(), bytes.size(), node.other, kUnwanted));
+    node.send(node.other, bytes, kWanted);
+    EXPECT_LT(inject_until_refused(node, node.other, 4 * kKiB) * 4 * kKiB, 80 * kMiB);
+    node.rank.publish("refused");
+  };
+  run_pair({}, sender, [](Node& node) {
+    node.receive(256, kWanted);
+    node.rank.await("refused");
+  });
+}
+
 TEST(Queues, NameTheLimitThatIsReachedOnce) {
   run_alone([] {
     const std::string log = log_of("warn", [] {

@@ -27,6 +27,7 @@ ContextConfig context_config(const Domain& domain, const fi_info& info) {
           .rx_size = sizes.receive,
           .unexpected_limit = settings.unexpected_limit,
           .send_limit = settings.send_limit,
+          .stall_limit = settings.stall_limit,
           .peer_timeout = settings.peer_timeout,
           .orders_rma = (orders & kRmaOrders) != 0,
           .automatic = domain.progresses_itself()};

@@ -21,6 +21,9 @@ Variables for_mpich(const RunOptions& options, const std::string& folder) {
   if (involves_mpich(options.command)) {
     variables.emplace_back("FI_NET_INJECT_SIZE", "64K");
     variables.emplace_back("FI_SHM_INJECT_SIZE", "64K");
+    // It injects for an MPI_Isend too, which must not wait for its receive.
+    if (setting_text("FI_NET_SEND_LIMIT").empty())
+      variables.emplace_back("FI_NET_STALL_LIMIT", "1G");
   }
   if (!options.all) return variables;
   // This makes each rank a node of its own, and so ends shared windows and MPI_COMM_TYPE_SHARED.

@@ -293,6 +293,28 @@ section_scale() {
   row "all shared memory, for each process" all-to-all mean_shm "at most 2048"
   row "descriptors, at most" all-to-all fds "at most 1024"
   row "peers that took the NIC, at most" all-to-all net_peers
+  measure growth 1 -t scale -p "$NETSHM" -p "net,label=without shared memory"
+  table "ten times as many, within a host"
+  row "polled round trip" scale polling_alone
+  growth_rows "the same beside N idle endpoints" polling 127 1,270
+  row "round trip in fi_cq_sread" scale sleeping_alone
+  growth_rows "the same beside N idle endpoints" sleeping 127 1,270
+  growth_rows "a first call, among N peers" peer 127 1,270
+  growth_rows "asleep, with a receive from N peers" peers_asleep 127 1,270
+  growth_rows "a call, among N clients that die" dead_client 1,270 12,700
+  growth_rows "asleep after those N" dead_clients_asleep 1,270 12,700
+  growth_rows "one of N endpoints" endpoint 127 1,270
+  growth_rows "one of N regions" region 12,700 127,000
+  growth_rows "one of N counters" counter 1,270 12,700
+  growth_rows "a poll of a set of N" poll_set 127 1,270
+  growth_rows "one of N triggers" trigger 1,270 12,700
+  growth_rows "one of N groups" group 1,270 12,700
+}
+
+# growth_rows CAPTION METRIC FEW MANY: the numbers take the place of the caption's N.
+growth_rows() {
+  row "${1/N/$3}" scale "$2"
+  row "${1/N/$4}" scale "$2_x10"
 }
 
 idle_peer_rows() {

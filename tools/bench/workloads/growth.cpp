@@ -110,6 +110,26 @@ double cost_of_counters(const Rank& rank, size_t count) {
   });
 }
 
+/// One fi_poll of a set with so many counters, none of which changes.
+double cost_of_poll_set(const Rank& rank, size_t count) {
+  constexpr size_t kPolls = 10'000;
+  const Domain domain(rank, {});
+  std::vector<Fid<fid_cntr>> counters(count);
+  fi_poll_attr attr{};
+  const auto set = open_fid<fid_poll>(
+      "fi_poll_open", [&](auto out) { return fi_poll_open(domain.get(), &attr, out); });
+  for (auto& each : counters) {
+    each = open_counter(domain);
+    check(fi_poll_add(set.get(), &each->fid, 0), "fi_poll_add");
+  }
+  const double cost = cost_of_each(kPolls, [&] {
+    void* context = nullptr;
+    for (size_t i = 0; i < kPolls; ++i) fi_poll(set.get(), &context, 1);
+  });
+  for (const auto& each : counters) check(fi_poll_del(set.get(), &each->fid, 0), "fi_poll_del");
+  return cost;
+}
+
 /// Each waits on a counter of its own, and then sends to its own endpoint.
 double cost_of_triggers(const Rank& rank, size_t count) {
   Domain domain(rank, {.caps = FI_TRIGGER});
@@ -326,6 +346,7 @@ class Growth final : public Workload {
       add_local("endpoint", count_, cost_of_endpoints);
       add_local("region", 100 * count_, cost_of_regions);
       add_local("counter", kGrowth * count_, cost_of_counters);
+      add_local("poll_set", count_, cost_of_poll_set);
       add_local("trigger", kGrowth * count_, cost_of_triggers);
       add_local("group", kGrowth * count_, cost_of_groups);
     }
