@@ -1,4 +1,5 @@
 // What each of many things costs, at some number of them and at ten times that.
+#include <malloc.h>
 #include <rdma/fi_collective.h>
 #include <rdma/fi_trigger.h>
 #include <unistd.h>
@@ -343,6 +344,8 @@ class Growth final : public Workload {
     add_server("peer", count_, cost_of_peers);
     add_server("dead_client", kGrowth * count_, cost_of_dead_clients);
     if (rank_.index == 0) {
+      // Or only the larger number would give its memory back between runs, and fault it in again.
+      mallopt(M_TRIM_THRESHOLD, std::numeric_limits<int>::max());
       add_local("endpoint", count_, cost_of_endpoints);
       add_local("region", 100 * count_, cost_of_regions);
       add_local("counter", kGrowth * count_, cost_of_counters);
