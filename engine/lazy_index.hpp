@@ -3,10 +3,10 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <unordered_map>
 #include <utility>
 
-#include <optional>
 #include "core/base/list.hpp"
 
 namespace netshm {

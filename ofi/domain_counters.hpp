@@ -2,9 +2,9 @@
 
 #include <algorithm>
 #include <mutex>
+#include <unordered_set>
 #include <vector>
 
-#include <unordered_set>
 #include "core/base/observers.hpp"
 #include "engine/context.hpp"
 #include "ofi/waitable.hpp"

@@ -3,9 +3,9 @@
 
 #include <atomic>
 #include <boost/smart_ptr/intrusive_ptr.hpp>
+#include <climits>
 #include <type_traits>
 
-#include <climits>
 #include "core/base/c_boundary.hpp"
 #include "core/base/likely.hpp"
 #include "core/os/cancellation.hpp"

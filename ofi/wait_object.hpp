@@ -4,9 +4,9 @@
 #include <functional>
 #include <list>
 #include <mutex>
+#include <unordered_map>
 #include <vector>
 
-#include <unordered_map>
 #include "core/base/abi.hpp"
 #include "core/base/clock.hpp"
 #include "core/os/descriptor.hpp"

@@ -1,15 +1,15 @@
 #include "core/os/background_thread.hpp"
 
+#include <link.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
 #include <memory>
+#include <span>
 #include <system_error>
 
-#include <link.h>
-#include <span>
 #include "core/base/abi.hpp"
 #include "core/base/limits.hpp"
 #include "core/base/log.hpp"

@@ -153,9 +153,9 @@ constexpr Setting kSettings[] = {
     {"shm", "move_regions", "Move a private region of 1MiB or more onto a memfd while it is registered, so that local peers can map it (default: no)",
      [](Settings& s, const Variable& v) { s.shm_move_regions = v.as_switch(); }},
     {"shm", "tx_size", "Sends that may be pending to one peer on the entry shm (default: 2097152)",
-     [](Settings& s, const Variable& v) { s.shm_tx_size = v.as_size(1, 16 * limits::kQueueSize); }},
+     [](Settings& s, const Variable& v) { s.shm_tx_size = v.as_size(1, limits::kOperations); }},
     {"shm", "rx_size", "Receives that may be posted on the entry shm (default: 2097152)",
-     [](Settings& s, const Variable& v) { s.shm_rx_size = v.as_size(1, 16 * limits::kQueueSize); }},
+     [](Settings& s, const Variable& v) { s.shm_rx_size = v.as_size(1, limits::kOperations); }},
 };
 // clang-format on
 

@@ -5,6 +5,7 @@
 #include <span>
 #include <string>
 #include <vector>
+
 #include "tools/support/posix.hpp"
 
 namespace netshm::tool {
