@@ -6,12 +6,11 @@ using Stage = Outbound::Stage;
 
 bool Outstanding::has_room_for(bool is_inject, size_t copied) {
   const size_t most_injects = pools_.usual_size;
+  if (has_room_in_stall() && !is_full()) return true;
   if (is_full()) {
     pools_.queue_warning.warn(
         "the limit on pending sends is reached: {} to one peer, or twice that in all",
         pools_.queue_size);
-  } else if (has_room_in_stall()) {
-    return true;
   } else if (is_inject &&
              (injects_ >= most_injects || (pools_.injects >= 2 * most_injects && injects_ > 0))) {
     pools_.inject_warning.warn(

@@ -17,7 +17,7 @@ fi_ops_wait WaitSet::wait_ops = {.size = sizeof(fi_ops_wait),
                                  .wait = entry<&WaitSet::wait, CallKind::blocking>};
 
 WaitSet::WaitSet(Object& fabric, const fi_wait_attr& attr)
-    : Fid(FI_CLASS_WAIT, nullptr, &fabric, wait_set_kind(attr), nullptr, nullptr) {
+    : AbstractWaitSet(FI_CLASS_WAIT, nullptr, &fabric, wait_set_kind(attr), nullptr, nullptr) {
   ops = &wait_ops;
 }
 

@@ -10,7 +10,7 @@
 
 namespace netshm {
 
-class WaitSet;
+class AbstractWaitSet;
 
 /// The part of Triggers that counters and queues need: they flag work as due, and start it.
 class DueWork {
@@ -102,15 +102,26 @@ class Waitable : public Object {
   bool wait_until(int timeout, BlockingCall::OnSignal on_signal, const std::function<bool()>& done);
 
  private:
-  static std::shared_ptr<WaitObject> wait_object_for(const fi_wait_obj& kind, const WaitSet* set);
+  static std::shared_ptr<WaitObject> wait_object_for(const fi_wait_obj& kind,
+                                                     const AbstractWaitSet* set);
 
-  Use<WaitSet> set_;
+  Use<AbstractWaitSet> set_;
   std::shared_ptr<WaitObject> wait_;  // the members of a wait set share the set's
   DrivenContexts contexts_;
   DueWork* triggers_;
   IdlePolls idle_polls_;
   Bell bell_;
   std::atomic<bool> has_had_hearers_ = false;
+};
+
+/// A wait set, as its members know it.
+class AbstractWaitSet : public Fid<fid_wait, Waitable> {
+ public:
+  virtual void add(Waitable& member) = 0;
+  virtual void remove(Waitable& member) = 0;
+
+ protected:
+  using Fid::Fid;
 };
 
 }  // namespace netshm
