@@ -29,7 +29,7 @@ void reap(Endpoint& endpoint, size_t count) {
     } else if (taken != -FI_EAGAIN) {
       count -= FI_CHECK(taken);
     }
-    return count == 0 || taken > 0;
+    return taken != -FI_EAGAIN;
   };
   while (count > 0) idle_until("a completion", done);
 }
