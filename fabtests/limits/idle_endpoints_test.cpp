@@ -138,8 +138,8 @@ TEST(IdleEndpoints, SendAndClose) {
 }  // namespace fabtest
 
 // The provider reads its UDP sockets through this. It passes six words on, whatever was given.
-extern "C" [[gnu::visibility("default"), gnu::no_sanitize("address")]] long syscall(long number,
-                                                                                    ...) noexcept {
+extern "C" [[gnu::visibility("default"), gnu::no_sanitize_address]] long syscall(long number,
+                                                                                 ...) noexcept {
   va_list list;
   va_start(list, number);
   std::array<long, 6> words{};
