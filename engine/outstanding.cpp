@@ -194,7 +194,7 @@ void Outstanding::drop(Outbound& op) {
     pools_.held_by_paths -= op.held_by_path;
     pools_.injects -= op.is_queued_inject;
     injects_ -= op.is_queued_inject;
-    has_ended_any_ = true;
+    quiet_keepalives_ = 0;
     --pending_;
     started_ -= op.stage != Stage::queued;
     copied_ -= BufferPool::footprint(op.copy.size());

@@ -45,7 +45,7 @@ class Outstanding {
   }
   /// Whether a request may be queued that needs so many bytes copied. If not, the log says why.
   bool has_room_for(bool is_inject, size_t copied);
-  void on_keepalive() { is_stalled_ = !std::exchange(has_ended_any_, false); }
+  void on_keepalive() { quiet_keepalives_ += quiet_keepalives_ < kKeepalivesOfStall; }
   /// Whether the path may keep a copy of an early send of this size.
   bool path_may_hold(size_t size) const {
     return may_hold(size) && pools_.held_by_paths + size <= kMostBytesHeldByPaths;
@@ -130,8 +130,10 @@ class Outstanding {
   bool heard = false;  // set by each reply of the peer, and cleared by the stall timer
 
  private:
+  static constexpr uint8_t kKeepalivesOfStall = 2;  // with a whole period between them
+
   bool has_room_in_stall() const {
-    return is_stalled_ && !has_ended_any_ &&
+    return quiet_keepalives_ == kKeepalivesOfStall &&
            pools_.held() + pools_.injects * sizeof(Outbound) < pools_.stall_limit;
   }
   bool has_room_for_copies() const {
@@ -146,8 +148,7 @@ class Outstanding {
   uint32_t pending_ = 0;  // requests, of which `started_` have left the queue
   uint32_t started_ = 0;
   uint32_t injects_ = 0;
-  bool has_ended_any_ = true;  // since the last keepalive
-  bool is_stalled_ = false;
+  uint8_t quiet_keepalives_ = 0;  // since a request last ended
   uint32_t unordered_reads_ = 0;
   uint32_t unordered_writes_ = 0;
   SendPools& pools_;

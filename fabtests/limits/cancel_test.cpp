@@ -10,6 +10,21 @@ void cancel(Endpoint& endpoint, const Bytes& bytes) {
   FI_CHECK(fi_cancel(endpoint.ep.fid(), const_cast<Bytes*>(&bytes)));
 }
 
+void have_peer_stopped(Node& node) {
+  node.rank.publish("up");
+  node.rank.await("stopped");
+}
+
+// Rank 1 is stopped from rank 0's have_peer_stopped() until that says "cancelled". Joins the job.
+void stop_peer_until_cancelled(Job& job) {
+  job.await("up");
+  job.stop(1);
+  job.publish("stopped");
+  job.await("cancelled");
+  job.resume(1);
+  job.join();
+}
+
 TEST(CancelledSend, ThatIsUnmatchedNeverArrives) {
   const auto client = [](Node& node) {
     greet(node);
@@ -39,8 +54,7 @@ TEST(CancelledSend, ThatItsReceiverHasNoRoomForHasOneOutcome) {
   Job job(2);
   job.start(0, as_node([](Node& node) {
               greet(node);
-              node.rank.publish("up");
-              node.rank.await("stopped");
+              have_peer_stopped(node);
               const Bytes doomed = pattern(1, 16 * kKiB);
               node.post_send(node.other, doomed);
               cancel(node, doomed);
@@ -50,12 +64,7 @@ TEST(CancelledSend, ThatItsReceiverHasNoRoomForHasOneOutcome) {
               EXPECT_TRUE(node.cq.stays_empty());
             }));
   job.start(1, as_node([](Node& node) { greet(node); }));
-  job.await("up");
-  job.stop(1);
-  job.publish("stopped");
-  job.await("cancelled");
-  job.resume(1);
-  job.join();
+  stop_peer_until_cancelled(job);
 }
 
 TEST(CancelledSend, IsNeverOneWithoutAContext) {
@@ -63,8 +72,7 @@ TEST(CancelledSend, IsNeverOneWithoutAContext) {
   constexpr size_t kCount = 64;
   job.start(0, as_node([](Node& node) {
               greet(node);
-              node.rank.publish("up");
-              node.rank.await("stopped");
+              have_peer_stopped(node);
               const Bytes out = pattern(1, 16 * kKiB);
               for (size_t i = 0; i < kCount; ++i) node.post_send(node.other, out);
               node.cq.drain(kCount);
@@ -76,19 +84,13 @@ TEST(CancelledSend, IsNeverOneWithoutAContext) {
               greet(node);
               for (size_t i = 0; i < kCount; ++i) node.receive(16 * kKiB);
             }));
-  job.await("up");
-  job.stop(1);
-  job.publish("stopped");
-  job.await("cancelled");
-  job.resume(1);
-  job.join();
+  stop_peer_until_cancelled(job);
 }
 
 TEST(CancelledSend, ThatHasNotLeftEndsThoughThePeerIsStopped) {
   Job job(2);
   job.start(0, as_node([](Node& node) {
-              node.rank.publish("up");
-              node.rank.await("stopped");
+              have_peer_stopped(node);
               const std::array messages{pattern(1, 8), pattern(2, 8), pattern(3, kRendezvous)};
               for (const Bytes& each : messages) node.post_send(node.other, each);
               for (const size_t doomed : {2, 0}) {
@@ -99,12 +101,7 @@ TEST(CancelledSend, ThatHasNotLeftEndsThoughThePeerIsStopped) {
               node.cq.wait(&messages[1]);
             }));
   job.start(1, as_node([](Node& node) { EXPECT_EQ(node.receive(8), pattern(2, 8)); }));
-  job.await("up");
-  job.stop(1);
-  job.publish("stopped");
-  job.await("cancelled");
-  job.resume(1);
-  job.join();
+  stop_peer_until_cancelled(job);
 }
 
 TEST(CancelledSend, ThatRacesWithItsReceiveHasOneOutcomeOnBothSides) {

@@ -29,6 +29,16 @@ RankBody clients(size_t count, const std::string& done) {
   };
 }
 
+// In each wave a process, as this rank, has so many clients call, and is then killed.
+void call_and_die(Job& job, int rank, const Host& host, int waves, size_t each) {
+  for (int wave = 0; wave < waves; ++wave) {
+    job.start(rank, clients(each, numbered("wave", wave)), &host);
+    job.await(numbered("wave", wave));
+    job.kill(rank);
+    usleep(250'000);
+  }
+}
+
 // How many bytes this host sends in a second in which the endpoint sleeps.
 uint64_t bytes_in_a_second(Endpoint& endpoint) {
   const uint64_t before = bytes_sent_on("eth0");
@@ -81,12 +91,7 @@ TEST(NetCrowd, OfDeadClientsIsForgottenAndCostsNothingMeanwhile) {
     EXPECT_LT(bytes_in_a_second(endpoint), 10'000U);
   };
   job.start(0, server, &hosts.first);
-  for (int wave = 0; wave < kWaves; ++wave) {
-    job.start(1, clients(kEach, numbered("wave", wave)), &hosts.second);
-    job.await(numbered("wave", wave));
-    job.kill(1);
-    usleep(250'000);
-  }
+  call_and_die(job, 1, hosts.second, kWaves, kEach);
   job.publish("gone");
   job.join(0);
 }
@@ -114,12 +119,7 @@ TEST(NetCrowd, OfCallersCostsAStoppedClientNothing) {
   job.start(1, patient, &hosts.second);
   job.await("known");
   job.stop(1);
-  for (int wave = 0; wave < 9; ++wave) {
-    job.start(2, clients(100, numbered("wave", wave)), &hosts.second);
-    job.await(numbered("wave", wave));
-    job.kill(2);
-    usleep(250'000);
-  }
+  call_and_die(job, 2, hosts.second, 9, 100);
   job.resume(1);
   job.publish("resumed");
   job.join(1);
