@@ -362,7 +362,12 @@ bool Connection::on_timer(Time now) {
     end({Fate::lost, FI_ETIMEDOUT,
          "it answers probes, but no data has reached it for FI_NET_PEER_TIMEOUT"});
   }
-  if (reachability.doubt_has_expired(now)) end(kProcessEnded);
+  if (reachability.doubt_has_expired(now)) {
+    // The doubt has used up its host's ICMP errors, so the next call must rely on TCP's refusal.
+    if (LinkTable* links = stream.first().rail.links)
+      links->believe_refusals_of(reachability.route().remote);
+    end(kProcessEnded);
+  }
   return health == Stream::Health::unanswered;
 }
 

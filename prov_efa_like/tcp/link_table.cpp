@@ -117,8 +117,12 @@ bool LinkTable::admit(TcpLink& link, bool needed, Time now) noexcept {
 
 void LinkTable::keep(TcpLink& link) noexcept {
   link.is_kept_ = true;
+  believe_refusals_of(link.route.remote);
+}
+
+void LinkTable::believe_refusals_of(const Address& peer) noexcept {
   if (reached_.size() == kMostRemembered) reached_.clear();
-  succeeds([&] { reached_.insert(link.route.remote.hash()); });
+  succeeds([&] { reached_.insert(peer.hash()); });
 }
 
 void LinkTable::let_expire(TcpLink& link, Time now) {

@@ -40,6 +40,8 @@ class LinkTable final : TcpLink::Owner {
   bool admit(TcpLink& link, bool needed, Time now) noexcept;
   /// The member carries a tunnel, and so is not closed for being idle.
   void keep(TcpLink& link) noexcept;
+  /// From now on has_reached() is true of it.
+  void believe_refusals_of(const Address& peer) noexcept;
   /// Whether a tunnel has led there, so that no firewall refuses TCP on the way.
   bool has_reached(const Address& remote) const { return reached_.contains(remote.hash()); }
   /// It is no longer kept.
