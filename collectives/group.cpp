@@ -82,7 +82,10 @@ void Group::require_usable() const {
 
 int Group::start(const Arguments& call, void* context) {
   const bool full = spare_.empty() && operations_.size() >= kMostOperations;
-  if (full) full_warning_.warn("the limit on a group's operations is reached: {}", kMostOperations);
+  if (full)
+    full_warning_.warn(
+        "the limit on a group's operations is reached: {}; wait for some before you start more",
+        kMostOperations);
   if (full || mailbox_.ctx().refuses_for_crowding()) return -FI_EAGAIN;
   launch(call, context);
   return 0;

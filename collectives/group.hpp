@@ -86,7 +86,7 @@ class Group final : public Fid<fid_mc>, public Operation::Host, Directory::Entry
   State state_ = State::ready;
   EventQueue* events_ = nullptr;  // the endpoint keeps it open
   bool end_reported_ = false;     // an error has told the application that the group has ended
-  log::Once full_warning_;
+  log::Limit full_warning_;
   uint64_t next_number_ = 0;
   std::deque<Operation> operations_;
   List<Operation, &Operation::group_hook> running_, spare_;

@@ -420,6 +420,7 @@ netshm_stats Context::statistics_locked() const {
     (each->traits.on_node ? stats.shm : stats.net) = each->statistics();
   stats.unexpected_messages = unexpected_.count();
   stats.unexpected_bytes = unexpected_.bytes();
+  stats.unexpected_total = unexpected_.arrivals;
   stats.posted_receives = receives().posted();
   senders_.pools.outbounds.for_each([&](const Outbound& op) {
     if (is_request(op.frame.kind) && !op.completed) stats.pending_sends += 1 + op.repeats;

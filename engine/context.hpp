@@ -150,7 +150,8 @@ class Context final : ProgressHandler::Work, AddressVector::Observer, RegionTabl
     if (!completions_.tx_crowded()) [[likely]]
       return false;
     crowding_warning_.warn(
-        "the limit on unread completions is reached: calls fail until the queue is read");
+        "the limit on unread completions is reached: calls fail; read the completion queue more "
+        "often");
     progress_.mark_busy();  // which ends a dormancy
     return crowded_out_ = true;
   }
@@ -265,7 +266,7 @@ class Context final : ProgressHandler::Work, AddressVector::Observer, RegionTabl
   uint32_t submissions_since_poll_ = 0;
   bool refused_ = false;      // a call has had -FI_EAGAIN
   bool crowded_out_ = false;  // the cause was a crowded completion queue
-  log::Once crowding_warning_;
+  log::Limit crowding_warning_;
 };
 
 }  // namespace netshm

@@ -41,14 +41,17 @@ bool CreditPool::must_withhold(const Account& account) const {
 void CreditPool::warn_of_withholding(const Account& account) {
   if (completions_.rx_crowded()) {
     crowding_warning_.warn(
-        "the limit on unread completions is reached: senders wait until the queue is read");
+        "the limit on unread completions is reached: senders wait; read the completion queue more "
+        "often");
   } else if (held_.count() + account.peer_.unexpected >= limits::kUnexpected) {
     full_warning_.warn(
-        "the final limit on unexpected messages is reached: with {} of them, their sender waits",
+        "the final limit on unexpected messages is reached: with {} of them, their sender waits; "
+        "post receives sooner",
         held_.count());
   } else if (room_for_backlog(account) <= 0) {
     backlog_warning_.warn(
-        "the limit on unexpected messages is reached: with {} of them, their sender waits",
+        "the limit on unexpected messages is reached: with {} of them, their sender waits; post "
+        "receives sooner",
         held_.count());
   }
 }

@@ -94,7 +94,7 @@ class CreditPool {
   Credit reserved_;
   List<Account, &Account::idle_hook_> by_idleness_;  // those with credit to recall, longest first
   List<Account, &Account::withheld_hook_> withheld_;
-  log::Once backlog_warning_, full_warning_, crowding_warning_;
+  log::Limit backlog_warning_, full_warning_, crowding_warning_;
 };
 
 }  // namespace netshm

@@ -57,10 +57,9 @@ template <class Touch>
   window->leave(access.rights, access.kind == (FI_RMA | FI_WRITE));
   if (window->counted) windows->announce_access(*window);
 
-  netshm_path_stats& stats = channel.transport.stats;
-  ++stats.tx_messages;
+  PathCounters& stats = channel.transport.stats;
+  stats.count_sent(access.rights & FI_REMOTE_WRITE ? size : 0);
   ++stats.mapped_accesses;
-  if (access.rights & FI_REMOTE_WRITE) stats.tx_bytes += size;
   if (access.rights & FI_REMOTE_READ) stats.rx_bytes += size;
   completions.sent(completion, access.kind, size);
   return true;

@@ -76,6 +76,7 @@ void Matcher::screen_held() {
   message.request = request;
   message.payload = std::move(payload);
   ++sender.unexpected;
+  ++held_.arrivals;
   return message;
 }
 

@@ -9,17 +9,19 @@ bool Outstanding::has_room_for(bool is_inject, size_t copied) {
   if (has_room_in_stall() && !is_full()) return true;
   if (is_full()) {
     pools_.queue_warning.warn(
-        "the limit on pending sends is reached: {} to one peer, or twice that in all",
+        "the limit on pending sends is reached: {} to one peer, or twice that in all; wait for "
+        "some before you start more",
         pools_.queue_size);
   } else if (is_inject &&
              (injects_ >= most_injects || (pools_.injects >= 2 * most_injects && injects_ > 0))) {
     pools_.inject_warning.warn(
-        "the limit on pending injects is reached: {} to one peer, or twice that in all",
+        "the limit on pending injects is reached: {} to one peer, or twice that in all; if the job "
+        "hangs, raise FI_NET_STALL_LIMIT",
         most_injects);
   } else if (copied > 0 && !has_room_for_copies()) {
     pools_.copy_warning.warn(
         "the limit on injected data is reached: FI_NET_SEND_LIMIT is {} bytes, and "
-        "FI_NET_STALL_LIMIT {}",
+        "FI_NET_STALL_LIMIT {}; if the job hangs, raise the latter",
         pools_.byte_limit, pools_.stall_limit);
   } else {
     return true;

@@ -24,7 +24,7 @@ struct SendPools {
   Pool<Outbound> outbounds;
   size_t held_by_paths = 0;  // the copies of early sends that are not in `copies`
   size_t injects = 0;
-  log::Once queue_warning, inject_warning, copy_warning;
+  log::Limit queue_warning, inject_warning, copy_warning;
 
   size_t held() const { return copies.in_use() + held_by_paths; }
 };

@@ -32,7 +32,7 @@ uint64_t ReceiveQueue::release(Receive& receive) {
 }
 
 int ReceiveQueue::refuse() {
-  full_warning_.warn("the limit on posted receives is reached: {}", size_);
+  full_warning_.warn("the limit on posted receives is reached: {}; post fewer at a time", size_);
   return -FI_EAGAIN;
 }
 

@@ -73,8 +73,7 @@ class Sender {
   /// Every request comes here as it starts.
   [[gnu::always_inline]] void charge(Credit cost, size_t bytes) {
     credit_.spend(cost);
-    ++stats_.tx_messages;
-    stats_.tx_bytes += bytes;
+    stats_.count_sent(bytes);
   }
   /// Whether the send is one for EarlySends. An inject that nothing counts has no completion at
   /// all.
@@ -106,7 +105,7 @@ class Sender {
   uint8_t without_head_start_ = 0;  // so many of the next long messages
   SendCredit credit_;
   Channel& channel_;
-  netshm_path_stats& stats_;
+  PathCounters& stats_;
   const CompletionWriter& completions_;
   Shared& shared_;
   FrameWriter& writer_;

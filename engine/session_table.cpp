@@ -1,4 +1,5 @@
 #include "engine/session_table.hpp"
+#include "core/monitor/monitor.hpp"
 
 namespace netshm {
 namespace {
@@ -97,8 +98,10 @@ bool SessionTable::admits(const Address& peer) {
   if (network_sessions_ > kManySessions) check_idle_sessions();
   if (peers_.strangers() < kMostStrangers || peers_.av()->names_of(peer).index != FI_ADDR_NOTAVAIL)
     return true;
-  strangers_warning_.warn("the limit on callers that are not in the address vector is reached: {}",
-                          kMostStrangers);
+  strangers_warning_.warn(
+      "the limit on callers that are not in the address vector is reached: {}; insert their "
+      "addresses",
+      kMostStrangers);
   return false;
 }
 
@@ -127,6 +130,11 @@ void SessionTable::opened(Channel& channel, const PeerInfo& info) noexcept {
   }
   peer.departed = false;
   session.open(info.incarnation);
+  if (!session.path().on_node && monitor::is_open())
+    succeeds([&] {
+      monitor::tell("contact", monitor::Often::once, "peer={}",
+                    peer.format->to_text(peer.name.address));
+    });
   if (peer.route != &session || rank_of(session) == 0) return;
 
   // The peer may not have been up when the better paths were tried, and now it is.
@@ -169,6 +177,12 @@ void SessionTable::closed(Channel& channel, Fate fate, int error, std::string_vi
   const Failure failure = peer.failure(error, cause);
   if (fate == Fate::lost || (!session.outstanding.all().empty() && !cause.empty())) {
     log::warn("{}", failure.text());
+  }
+  if (fate == Fate::lost && monitor::is_open()) {
+    succeeds([&] {
+      monitor::tell("lost", monitor::Often::sparingly, "error={} peer={} text={}", error,
+                    peer.format->to_text(peer.name.address), cause);
+    });
   }
   if (session.close(failure)) note_loss(failure);
   detach(session);

@@ -34,6 +34,7 @@ struct UnexpectedPool {
 
   BufferPool payloads;
   Pool<Unexpected> messages;
+  uint64_t arrivals = 0;  // all that there have been
 };
 
 }  // namespace netshm

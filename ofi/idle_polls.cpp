@@ -9,6 +9,7 @@
 #include "core/base/log.hpp"
 #include "core/os/descriptor.hpp"
 #include "core/settings/settings.hpp"
+#include "ofi/wait_time.hpp"
 #include "ofi/yield_policy.hpp"
 
 namespace netshm {
@@ -29,13 +30,17 @@ std::optional<bool> forced_choice() {
   return choice;
 }
 
-}  // namespace
+void yield() {
+  const wait_time::Span waiting;
+  sched_yield();
+}
 
-unsigned IdlePolls::yield_if_wanted(bool worked) noexcept {
+/// Returns after how many more idle polls to call it again.
+unsigned yield_if_wanted(bool worked) {
   std::optional<bool> forced;
   succeeds([&] { forced = made_once<forced_choice>(); });
   if (forced) {
-    if (*forced) sched_yield();
+    if (*forced) yield();
     return *forced ? 1 : UINT_MAX;
   }
   thread_local YieldPolicy policy;
@@ -43,11 +48,20 @@ unsigned IdlePolls::yield_if_wanted(bool worked) noexcept {
     if (core_was_taken()) {
       policy.spin_again(now);
     } else {
-      sched_yield();
+      yield();
       policy.yielded(now, Clock::now(), core_was_taken());
     }
   }
   return policy.polls_between_questions();
+}
+
+}  // namespace
+
+unsigned IdlePolls::on_idle(bool worked) noexcept {
+  if (!wait_time::is_measured()) return yield_if_wanted(worked);
+  wait_time::on_empty_poll(worked);
+  yield_if_wanted(worked);
+  return 1;
 }
 
 }  // namespace netshm

@@ -25,10 +25,10 @@ class IdlePolls {
     const uint64_t now = activity();
     const bool worked = activity_.load(std::memory_order_relaxed) != now;
     activity_.store(now, std::memory_order_relaxed);
-    left_.store(yield_if_wanted(worked), std::memory_order_relaxed);
+    left_.store(on_idle(worked), std::memory_order_relaxed);
   }
   /// Returns after how many more idle polls to call it again.
-  static unsigned yield_if_wanted(bool worked) noexcept;
+  static unsigned on_idle(bool worked) noexcept;
 
   std::atomic<unsigned> left_ = 1;
   std::atomic<uint64_t> activity_ = 0;

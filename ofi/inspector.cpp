@@ -5,6 +5,7 @@
 
 #include <optional>
 
+#include "core/monitor/monitor.hpp"
 #include "core/os/unix_socket.hpp"
 #include "engine/progress_thread.hpp"
 
@@ -16,51 +17,9 @@ namespace {
 constexpr Duration kInspectionStep = 2ms;
 constexpr Duration kPatienceWithContext = 500ms;  // then the answer omits a locked context
 constexpr Duration kLongestInspection = 1s;
+constexpr Duration kPatienceAtEnd = 20ms;
 // This keeps a flood of callers, or a lack of descriptors, from occupying the thread.
 constexpr Duration kPauseBetweenInspections = 10ms;
-
-std::string fields_of(const char* path, const netshm_path_stats& s) {
-  return text(
-      " {0}.tx_messages={1} {0}.tx_bytes={2} {0}.rx_messages={3} {0}.rx_bytes={4}"
-      " {0}.direct_bytes={5} {0}.retransmissions={6} {0}.rtt_ns={7} {0}.peers={8}"
-      " {0}.mapped_accesses={9}",
-      path, s.tx_messages, s.tx_bytes, s.rx_messages, s.rx_bytes, s.direct_bytes, s.retransmissions,
-      s.rtt_ns, s.peers, s.mapped_accesses);
-}
-
-std::string tcp_fields_of(const netshm_path_stats& s) {
-  return text(" tcp.tx_bytes={} tcp.rx_bytes={} tcp.peers={} tcp.only_peers={}", s.tcp_tx_bytes,
-              s.tcp_rx_bytes, s.tcp_links, s.tcp_only_peers);
-}
-
-/// A single rail would only repeat the fields of `net`.
-std::string fields_of(const std::vector<netshm_rail_stats>& rails) {
-  if (rails.size() < 2) return "";
-  std::string fields = text(" rails={}", rails.size());
-  for (size_t index = 0; const netshm_rail_stats& s : rails) {
-    fields += text(
-        " rail{0}.name={1} rail{0}.tx_bytes={2} rail{0}.rx_bytes={3} rail{0}.retransmissions={4}"
-        " rail{0}.rtt_ns={5} rail{0}.peers={6} rail{0}.peers_down={7} rail{0}.failovers={8}"
-        " rail{0}.tcp_tx_bytes={9} rail{0}.tcp_rx_bytes={10}",
-        index++, s.name, s.tx_bytes, s.rx_bytes, s.retransmissions, s.rtt_ns, s.peers_up,
-        s.peers_down, s.failovers, s.tcp_tx_bytes, s.tcp_rx_bytes);
-  }
-  return fields;
-}
-
-std::string heading_of(const InspectedEndpoint& endpoint, size_t context) {
-  return text("entry={} address={} context={}", endpoint.entry, endpoint.address, context);
-}
-
-/// The caller holds the context's lock.
-std::string statistics_line(const InspectedEndpoint& endpoint, size_t context) {
-  const netshm_stats s = endpoint.contexts[context]->statistics_locked();
-  return heading_of(endpoint, context) + fields_of("net", s.net) + tcp_fields_of(s.net) +
-         fields_of("shm", s.shm) +
-         text(" unexpected_messages={} unexpected_bytes={} pending_sends={} posted_receives={}",
-              s.unexpected_messages, s.unexpected_bytes, s.pending_sends, s.posted_receives) +
-         fields_of(endpoint.contexts[context]->rail_statistics_locked());
-}
 
 void report_use(const InspectedEndpoint& endpoint) {
   const std::string& path = endpoint.settings.report_file;
@@ -73,6 +32,16 @@ void report_use(const InspectedEndpoint& endpoint) {
   }
 }
 
+/// A context whose lock is not to be had in time is left out: at exit, its holder may never run.
+void tell_of_end(const InspectedEndpoint& endpoint) {
+  if (!monitor::is_open()) return;
+  for (size_t i = 0; i < endpoint.contexts.size(); ++i) {
+    const Lock::Attempt locked(endpoint.contexts[i]->lock(), kPatienceAtEnd);
+    if (locked) monitor::tell("totals", monitor::Often::always, "{}", statistics_line(endpoint, i));
+  }
+  monitor::tell("closed", monitor::Often::always, "address={}", endpoint.address);
+}
+
 class Registry final : Scheduler::Client {
  public:
   void add(const InspectedEndpoint& endpoint) {
@@ -81,7 +50,12 @@ class Registry final : Scheduler::Client {
       const std::lock_guard guard(mutex_);
       endpoints_.push_back(&endpoint);
     }
-    if (!std::exchange(reported_, true)) report_use(endpoint);
+    monitor::open();  // for a forked child that has not called fi_getinfo
+    monitor::tell("enabled", monitor::Often::always, "{}", heading_of(endpoint, 0));
+    if (!std::exchange(reported_, true)) {
+      report_use(endpoint);
+      monitor::flush();
+    }
     if (listener_) return;
     listener_ = unix_socket::listen_at(text("netshm-inspect.{}", getpid()), SOCK_STREAM);
     thread_ = &ProgressThread::instance();
@@ -95,7 +69,9 @@ class Registry final : Scheduler::Client {
       const std::lock_guard guard(mutex_);
       std::erase(endpoints_, &endpoint);
     }
+    if (!exiting_) tell_of_end(endpoint);
     if (!endpoints_.empty()) return;
+    monitor::flush();
     if (thread_) std::exchange(thread_, nullptr)->remove(*this);
     listener_ = {};
     inspection_.reset();
@@ -124,6 +100,16 @@ class Registry final : Scheduler::Client {
     const Duration age = now - inspection_->began;
     if (age >= kLongestInspection || !advance(*inspection_, age)) inspection_.reset();
     thread.schedule(*this, now + (inspection_ ? kInspectionStep : kPauseBetweenInspections));
+  }
+
+  /// The application has left endpoints open.
+  Time on_exit(Time deadline) override {
+    if (exiting_.exchange(true)) return kNever;
+    monitor::tell("exit", monitor::Often::once, "by_signal={:d}", deadline != kNever);
+    const std::lock_guard guard(mutex_);
+    for (const InspectedEndpoint* endpoint : endpoints_) tell_of_end(*endpoint);
+    monitor::flush();
+    return kNever;
   }
 
   /// Returns whether there is more to do.
@@ -167,6 +153,7 @@ class Registry final : Scheduler::Client {
   std::optional<Inspection> inspection_;  // one at a time
   ProgressThread* thread_ = nullptr;
   bool reported_ = false;
+  std::atomic<bool> exiting_ = false;
 };
 
 }  // namespace

@@ -30,7 +30,8 @@ int Triggers::add(Counter& counter, uint64_t threshold, Work work) {
   {
     const std::lock_guard guard(mutex_);
     if (by_context_.size() >= limits::kOperations) {
-      full_warning_.warn("the limit on triggered operations is reached: {}", limits::kOperations);
+      full_warning_.warn("the limit on triggered operations is reached: {}; queue fewer at a time",
+                         limits::kOperations);
       return -FI_EAGAIN;
     }
     Queue& queue = queues_[{&counter, work.counts_errors}];

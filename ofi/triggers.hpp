@@ -66,7 +66,7 @@ class Triggers final : public DueWork, Scheduler::Client {
   std::map<std::pair<const void*, Position>, Queue*> by_context_;
   uint64_t next_serial_ = 0;
   Duration backoff_{};  // the pause before work that got -FI_EAGAIN is tried again
-  log::Once full_warning_;
+  log::Limit full_warning_;
 
   std::mutex alarms_mutex_;  // inside all other locks; it guards the queues' hooks
   List<Alarm, &Alarm::hook> alerted_;

@@ -1,6 +1,7 @@
 #include "plugin/registration.hpp"
 
 #include "core/base/c_boundary.hpp"
+#include "core/monitor/monitor.hpp"
 #include "core/os/cancellation.hpp"
 #include "core/settings/settings.hpp"
 #include "engine/progress_thread.hpp"
@@ -42,6 +43,7 @@ template <auto Entries>
 int get_info(uint32_t version, const char* node, const char* service, uint64_t flags,
              const fi_info* hints, fi_info** out) noexcept {
   const NoCancellation guard;
+  monitor::open();
   return guarded<int>([&] {
     if (!loaded_by_another_copy) return Entries({version, node, service, flags, hints}, out);
     const int result = Entries({std::min(version, fi_version()), node, service, flags, hints}, out);

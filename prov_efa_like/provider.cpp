@@ -1,6 +1,8 @@
 #include "prov_efa_like/provider.hpp"
 
 #include "core/base/log.hpp"
+#include "core/monitor/identity.hpp"
+#include "core/monitor/monitor.hpp"
 #include "prov_efa_like/discovery/rail_choice.hpp"
 #include "prov_efa_like/nic_domain.hpp"
 #include "prov_efa_like/udp/udp_domain.hpp"
@@ -92,6 +94,23 @@ void hide_buses_of_other_fabrics(std::vector<EntrySpec>& specs) {
   }
 }
 
+/// For the advice of `netshm run --report`, which compares them with the NIC that the job took.
+void tell_of_nics(const std::vector<EntrySpec>& specs) {
+  constexpr size_t kMostTold = 16;
+  struct Told {
+    std::atomic<bool> already = false;
+  };
+  if (!monitor::is_open() || specs.empty() || per_process<Told>().already.exchange(true)) return;
+  for (const EntrySpec& spec : std::span(specs).first(std::min(specs.size(), kMostTold))) {
+    fid_nic* nic = spec.make_nic();
+    // A container's bridge tells a high speed too, and leads nowhere.
+    const bool is_card = nic->bus_attr->bus_type == FI_BUS_PCI && !spec.last_resort;
+    monitor::tell("nic", monitor::Often::always, "name={} speed={} card={:d}",
+                  as_field(spec.domain), nic->link_attr->speed, is_card);
+    fi_close(&nic->fid);
+  }
+}
+
 }  // namespace
 
 const Provider& provider() {
@@ -103,6 +122,7 @@ std::vector<EntrySpec> entries(const Query& query, const Settings& settings) {
   const InterfaceFilter filter("FI_NET_IFACE", settings.interfaces);
   std::vector<EntrySpec> all =
       every_entry(query, settings, filter, /*with_those_that_are_down=*/false);
+  tell_of_nics(all);
   for (EntrySpec& spec : all) spec.extra_caps |= FI_REMOTE_COMM;
   std::erase_if(all, [&](const EntrySpec& spec) { return !place_of(spec, filter); });
   drop_needless_scoped(all, query);

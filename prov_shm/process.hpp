@@ -7,6 +7,7 @@
 #include "core/base/clock.hpp"
 #include "core/base/io_list.hpp"
 #include "core/base/log.hpp"
+#include "core/monitor/monitor.hpp"
 #include "core/os/descriptor.hpp"
 
 namespace netshm::shm {
@@ -40,6 +41,7 @@ class Process {
     verified_ =
         copy_with(process_vm_readv, pid_, IoList(&found, sizeof found), remote) && found == cookie_;
     if (!verified_) {
+      monitor::tell("two-copies", monitor::Often::once, "text={}", error_name(errno));
       log::info("cannot copy from process {} ({}): large transfers take two copies", pid_,
                 error_name(errno));
       pid_ = 0;

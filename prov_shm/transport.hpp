@@ -86,7 +86,7 @@ class ShmTransport final : public Transport {
   const MappedFiles maps_regions_;
   Descriptor listener_;
   bool listening_ = false;
-  log::Once descriptor_warning_;
+  log::Limit descriptor_warning_;
   List<Connection, &Connection::state_hook> opening_, ended_;
   std::unordered_map<ContextAddress, Connection*, ContextAddress::Hash>
       by_name_;  // the newest open

@@ -1,10 +1,9 @@
-# The `netshm` command. It reaches the provider through libfabric alone, as any application does.
+# The `netshm` command. It sends traffic through libfabric alone, as any application does. Of the
+# provider's own code it takes the reading of settings, and the choice of a NIC.
 find_package(CLI11 REQUIRED)
 find_package(nlohmann_json 3.9 REQUIRED)
 
 add_library(netshm_tool_lib STATIC
-  ../core/settings/spellings.cpp
-  ../core/security/user_key.cpp
   bench/batches.cpp
   bench/channel.cpp
   bench/command.cpp
@@ -61,6 +60,16 @@ add_library(netshm_tool_lib STATIC
   doctor/replay/rank.cpp
   inspect/commands.cpp
   inspect/inspector.cpp
+  inspect/prometheus.cpp
+  inspect/survey.cpp
+  monitor/diagnosis.cpp
+  monitor/hosts.cpp
+  monitor/job_report.cpp
+  monitor/job_report_formats.cpp
+  monitor/listener.cpp
+  monitor/monitor.cpp
+  monitor/roll_call.cpp
+  monitor/roster.cpp
   run/command_line.cpp
   run/environment.cpp
   run/forwarding.cpp
@@ -68,13 +77,14 @@ add_library(netshm_tool_lib STATIC
   run/open_mpi_program.cpp
   run/run.cpp
   support/fabric.cpp
+  support/fields.cpp
+  support/first_domain.cpp
   support/posix.cpp
   support/settings.cpp
   support/text.cpp)
 target_link_libraries(netshm_tool_lib
-  PUBLIC PkgConfig::FABRIC fmt::fmt-header-only Threads::Threads
+  PUBLIC netshm_objects fmt::fmt-header-only
   PRIVATE nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
-target_compile_definitions(netshm_tool_lib PUBLIC NETSHM_VERSION="${PROJECT_VERSION}")
 # `netshm bench -p ucx` needs UCX's headers here, and loads the library only when it runs.
 find_path(UCX_INCLUDE_DIR ucp/api/ucp.h)
 if(UCX_INCLUDE_DIR)
@@ -85,7 +95,11 @@ endif()
 # Every file would otherwise compile fmt again.
 set_target_properties(netshm_tool_lib PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 
-add_executable(netshm_tool main.cpp)
+# The provider's headers and the command's give some names different meanings.
+set_source_files_properties(support/first_domain.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+
+add_executable(netshm_tool main.cpp support/lazy_libfabric.cpp)
+target_link_options(netshm_tool PRIVATE LINKER:--as-needed LINKER:--gc-sections)
 set_target_properties(netshm_tool PROPERTIES OUTPUT_NAME netshm)
 target_link_libraries(netshm_tool PRIVATE netshm_tool_lib CLI11::CLI11)
 # Nothing there is timed, and CLI11 is slow to optimise.

@@ -146,6 +146,10 @@ void add_run(CLI::App& app, Exit& status) {
   add_job(*command, *options);
   command->add_flag("--strict", options->strict, "Exit with 3 if the program did not use netshm");
   command->add_flag("-v,--verbose", options->verbose, "Show the settings, and who used netshm");
+  command->add_flag("--report", options->report, "End with a summary of the whole job");
+  command->add_option("--json", options->json_file, "Store that summary")
+      ->type_name("FILE")
+      ->check(refuse_empty);
   command->callback([options, &status] { status = run(*options); });
 }
 
@@ -199,6 +203,10 @@ void add_top(CLI::App& app, Exit& status) {
   command->add_option("-n,--screens", options->screens, "Stop after so many")
       ->check(CLI::PositiveNumber.description(""));
   command->add_flag("--totals", options->totals, "Print totals once, in place of rates");
+  command
+      ->add_option("-f,--format", options->format, "What to print; prometheus prints totals once")
+      ->transform(CLI::IsMember({"table", "prometheus"}, CLI::ignore_case))
+      ->capture_default_str();
   command->callback([options, &status] { status = top(*options); });
 }
 

@@ -45,6 +45,8 @@ class Patience {
     last_look_ = now;
     return waited_;
   }
+  /// Up to the last look.
+  Duration waited() const { return waited_; }
 
  private:
   Time last_look_;

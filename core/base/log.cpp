@@ -23,6 +23,7 @@ namespace log {
 namespace {
 std::array<std::atomic<const fi_provider*>, 5> speakers;  // one for each plugin
 std::atomic<bool> bypassing = false;
+std::atomic<Listener> copy_listener = nullptr;
 
 /// FI_LOG_PROV lists the providers that may log, or after a "^" those that may not.
 bool passes_filter(std::string_view name) {
@@ -55,6 +56,8 @@ void emit(const fi_provider& provider, fi_log_level level, const char* line) {
 
 void bypass_libfabric() { bypassing = true; }
 
+void copy_warnings_to(Listener listener) { copy_listener = listener; }
+
 void attach(const fi_provider* provider) {
   for (auto& speaker : speakers) {
     const fi_provider* vacant = nullptr;
@@ -67,7 +70,9 @@ void detach_all() {
 }
 
 void write(Level level, fmt::string_view format, fmt::format_args arguments) noexcept {
-  const fi_log_level fi_level = level == Level::warn ? FI_LOG_WARN : FI_LOG_INFO;
+  if (const Listener listener = copy_listener; listener && level != Level::info)
+    listener(level, format, arguments);
+  const fi_log_level fi_level = level == Level::info ? FI_LOG_INFO : FI_LOG_WARN;
   for (size_t i = speakers.size(); i-- > 0;) {
     const fi_provider* provider = speakers[i];
     if (!provider || !is_wanted(*provider, fi_level)) continue;
@@ -89,14 +94,28 @@ void throw_error(int code, fmt::string_view format, fmt::format_args args) {
   throw Error(code, format_text(format, args));
 }
 
+static const char* remedy_for_exhaustion(int code) {
+  switch (code) {
+    case EMFILE: return "raise ulimit -n";
+    case ENFILE: return "raise the sysctl fs.file-max";
+    case ENOMEM: return "give the job more memory, or raise ulimit -l and -v";
+    default: return nullptr;
+  }
+}
+
 int report_exception() noexcept {
   try {
     throw;
   } catch (const Error& error) {
-    log::warn("{}", error.what());
+    const char* cause = error.what();
+    if (const char* remedy = remedy_for_exhaustion(error.code())) {
+      log::write(log::Level::limit, "{}; {}", fmt::make_format_args(cause, remedy));
+    } else {
+      log::warn("{}", cause);
+    }
     return -error.code();
   } catch (const std::bad_alloc&) {
-    log::warn("out of memory");
+    log::write(log::Level::limit, "out of memory; give the job more, or raise ulimit -v", {});
     return -FI_ENOMEM;
   } catch (const std::length_error&) {
     log::warn("a size or count is too large to allocate");

@@ -24,7 +24,13 @@ const char* error_name(int code);
 
 namespace log {
 
-enum class Level { warn, info };
+/// A `limit` is a warning that the job has met one of our bounds, or the system's.
+enum class Level { limit, warn, info };
+
+/// It gets every warning, whatever FI_LOG_LEVEL says.
+using Listener = void (*)(Level level, fmt::string_view format,
+                          fmt::format_args arguments) noexcept;
+void copy_warnings_to(Listener listener);
 
 /// Lines go out under the name of the provider attached last that FI_LOG_PROV lets through.
 void attach(const fi_provider* provider);
@@ -45,13 +51,14 @@ void info(fmt::format_string<const Args&...> format, const Args&... arguments) n
   write(Level::info, format, fmt::make_format_args(arguments...));
 }
 
-/// A warning that is given once, as for a limit that a caller may meet in each of its retries.
-class Once {
+/// The warning for a limit. It is given once, as a caller may meet the limit in each of its
+/// retries. Its text is "the limit on WHAT is reached: the consequence; the remedy".
+class Limit {
  public:
   template <class... Args>
   void warn(fmt::format_string<const Args&...> format, const Args&... arguments) noexcept {
     if (!std::exchange(given_, true))
-      write(Level::warn, format, fmt::make_format_args(arguments...));
+      write(Level::limit, format, fmt::make_format_args(arguments...));
   }
 
  private:

@@ -142,6 +142,13 @@ constexpr Setting kSettings[] = {
      [](Settings& s, const Variable& v) { s.log_statistics = v.as_switch(); }},
     {"net", "report", "An existing file to which a process appends its pid and entry once it uses netshm (default: none)",
      [](Settings& s, const Variable& v) { s.report_file = v.value; }},
+    {"net", "time_waits", "Measure how long threads wait for peers, for netshm top and the statistics (default: no)",
+     [](Settings& s, const Variable& v) { s.time_waits = v.as_switch(); }},
+    // core/monitor reads these two itself, so that it can report a mistake in any other.
+    {"net", "monitor", "Where netshm run listens, which sets this itself; no keeps it from listening (default: nowhere)",
+     [](Settings&, const Variable&) {}},
+    {"net", "monitor_key", "What netshm run wants to hear first, which sets this itself (default: none)",
+     [](Settings&, const Variable&) {}},
     {"shm", "inject_size", "Inject size of shm, and its ceiling (default: 4096, and up to 64K when hints ask)",
      [](Settings& s, const Variable& v) { s.shm_inject_size = v.as_size(0, limits::kInjectSize); }},
     {"shm", "disable_cma", "Never copy between processes with process_vm_readv and process_vm_writev (default: no)",

@@ -47,6 +47,7 @@ struct Settings {
   std::optional<bool> yield;            // left to YieldPolicy if unset
   bool hmem_override = false;
   bool log_statistics = false;
+  bool time_waits = false;
   std::string report_file;
 
   std::optional<size_t> shm_inject_size;

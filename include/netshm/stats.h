@@ -41,6 +41,7 @@ struct netshm_stats {
   uint64_t unexpected_bytes;
   uint64_t pending_sends; /* sends, RMA and atomics that have not completed */
   uint64_t posted_receives;
+  uint64_t unexpected_total; /* all messages that have come before their receives */
 };
 
 /* One interface or port under `net`; see FI_NET_RAILS. Bytes include messages' headers. */

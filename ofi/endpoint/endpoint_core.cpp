@@ -93,7 +93,7 @@ void EndpointCore::start() {
   for (size_t i = 0; i < contexts(); ++i) ctx(i).start(*av_, paths_->transports(i), thread);
   for (const auto& each : contexts_) domain_.domain_counters().add(*each);
   started_.emplace(InspectedEndpoint{domain_.composition().name,
-                                     domain_.provider().format().to_text(address()),
+                                     domain_.provider().format().to_text(address()), domain_.name(),
                                      domain_.settings(), contexts_});
   start_inspecting(*started_);
 }

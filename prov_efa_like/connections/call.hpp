@@ -47,6 +47,7 @@ class Call {
   Time hello_due() const { return hello_due_; }
   /// Whether several hellos in a row have had no reply.
   bool meets_silence() const { return attempts_ >= 4; }
+  Duration age() const { return patience_.waited(); }
   /// In a silence, every other hello tries another path. Only path 0 hears ICMP errors.
   unsigned next_path() const { return meets_silence() && attempts_ % 2 ? attempts_ / 2 : path_; }
   /// The detour by which the last reply has come. The next hellos take that alone, for a while.

@@ -1,4 +1,5 @@
 #include "prov_efa_like/connections/connection.hpp"
+#include "core/monitor/monitor.hpp"
 
 namespace netshm::net {
 
@@ -292,6 +293,14 @@ void Connection::ask_if_alive() const {
   device_.ask_if_alive(locator(), bytes_of(PacketHeader{.connection = outgoing_id}));
 }
 
+void Connection::note_silence(Duration length) const {
+  if (length < monitor::kSuspiciousSilence || !monitor::is_open()) return;
+  succeeds([&] {
+    monitor::tell("silent", monitor::Often::sparingly, "peer={} seconds={}",
+                  schedule_.host().format().to_text(name.address), length / 1s);
+  });
+}
+
 Verdict Connection::defend_name(Time now) {
   if (contest_.on_claim(now)) probe_now(now);
   return contest_.decide(peer_, stream.heard_at(), now);
@@ -356,7 +365,10 @@ bool Connection::on_timer(Time now) {
   if (const TcpLink* link = open_link(); link && link->has_connected())
     reachability.on_tcp_connected(now);
   if (peer_.has_tcp) ask_for_tunnel_if_unanswered(now);
-  if (health == Stream::Health::dead) {
+  if (health == Stream::Health::unanswered) {
+    // Another rail may have been heard from since.
+    note_silence(std::min(stream.lead().liveness().silence(), now - stream.heard_at()));
+  } else if (health == Stream::Health::dead) {
     end(kTimedOut);
   } else if (health == Stream::Health::stuck) {
     end({Fate::lost, FI_ETIMEDOUT,

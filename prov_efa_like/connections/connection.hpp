@@ -89,6 +89,8 @@ class Connection final : public SidebandChannel, public Lane::Host, public Sched
   TcpLink* open_link() const { return lanes_.empty() ? nullptr : lanes_.front()->open_link(); }
   /// Has a device that gets no ICMP errors check in its own way whether the peer's process lives.
   void ask_if_alive() const;
+  /// Tells `netshm run` once the peer has been silent for long.
+  void note_silence(Duration length) const;
   /// Each inquiry takes another of the device's paths, in case the silence is one path's fault.
   unsigned next_inquiry_path() { return inquiries_++; }
 

@@ -176,7 +176,10 @@ void Handshaker::send_hello(Connection& connection, Time now, uint32_t echoed_ag
     if (const auto failure = call.on_unreachable(FI_EHOSTUNREACH, "there is no route to it", now))
       return connection.end(*failure);
   }
-  if (call.meets_silence()) connection.ask_if_alive();
+  if (call.meets_silence()) {
+    connection.ask_if_alive();
+    connection.note_silence(call.age());
+  }
   call.on_hello_sent(rails_[0].state.retries, now);
   connection.watch();
 }

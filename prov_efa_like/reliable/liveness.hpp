@@ -98,6 +98,8 @@ class Liveness {
   }
   /// Since we began to wait, or last made progress.
   Duration waited(Time now) const { return now - waiting_since_; }
+  /// Of that, the time without a word from the peer, up to the last probe.
+  Duration silence() const { return silence_.waited(); }
   unsigned unanswered() const { return unanswered_; }
   /// How long to wait after so many packets that got no answer.
   Duration backoff(unsigned attempts) const {

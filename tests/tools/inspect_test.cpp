@@ -7,14 +7,14 @@ namespace netshm::tool {
 namespace {
 
 TEST(Statistics, TolerateNewAndMissingFieldsButNoNewVersion) {
-  const auto contexts = ContextStatistics::parse(
+  const auto contexts = parse_statistics(
       "netshm-stats 1\nentry=net;shm shm.tx_bytes=12 novelty=x\nentry=net context=1\n");
   ASSERT_EQ(contexts.size(), 2);
   EXPECT_EQ(contexts[0].text("entry"), "net;shm");
   EXPECT_EQ(contexts[0].number("shm.tx_bytes"), 12);
   EXPECT_EQ(contexts[1].number("shm.tx_bytes"), 0);
-  EXPECT_THROW(ContextStatistics::parse("netshm-stats 2\n"), std::runtime_error);
-  EXPECT_THROW(ContextStatistics::parse(""), std::runtime_error);
+  EXPECT_THROW(parse_statistics("netshm-stats 2\n"), std::runtime_error);
+  EXPECT_THROW(parse_statistics(""), std::runtime_error);
 }
 
 TEST(Statistics, CannotCommandTheTerminal) { EXPECT_EQ(printable("a\033[2Jb\n"), "a [2Jb\n"); }

@@ -1,13 +1,11 @@
 #include "tools/bench/command.hpp"
 
 #include <fmt/format.h>
-#include <sys/resource.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <cstring>
 #include <filesystem>
-#include <fstream>
 
 #include "tools/bench/driver.hpp"
 #include "tools/bench/server.hpp"
@@ -73,36 +71,12 @@ void check_settings(const std::vector<Contender>& contenders) {
   }
 }
 
-/// The driver holds a descriptor for each rank, and some tests open many endpoints.
-void raise_descriptor_limit() {
-  rlimit limit{};
-  getrlimit(RLIMIT_NOFILE, &limit);
-  limit.rlim_cur = limit.rlim_max;
-  setrlimit(RLIMIT_NOFILE, &limit);
-}
-
-/// Refuses an unwritable path before a long run. An existing file is left as it is.
-void check_writable(const std::string& path) {
-  if (path.empty()) return;
-  const std::filesystem::path file = std::filesystem::absolute(path);
-  if (is_directory(file)) throw UsageError(fmt::format("{} is a folder", path));
-  if (access((exists(file) ? file : file.parent_path()).c_str(), W_OK) != 0) {
-    throw UsageError(fmt::format("cannot write {}: {}", path, strerror(errno)));
-  }
-}
-
 void check_distinct(const std::string& drawing, const std::string& results) {
   namespace fs = std::filesystem;
   if (drawing.empty() || results.empty()) return;
   if (fs::weakly_canonical(fs::absolute(drawing)) != fs::weakly_canonical(fs::absolute(results)))
     return;
   throw UsageError(fmt::format("--svg {} would replace the results", drawing));
-}
-
-void save(const std::string& path, const std::string& text) {
-  if (!(std::ofstream(path) << text << std::flush)) {
-    throw std::runtime_error(fmt::format("cannot write {}: {}", path, strerror(errno)));
-  }
 }
 
 Report load(const std::string& path) try {
@@ -121,7 +95,8 @@ Exit bench(const BenchArguments& arguments) {
   check_distinct(arguments.svg_file, arguments.json_file);
   check_distinct(arguments.svg_file, arguments.from);
   if (arguments.from.empty()) check_settings(options.contenders);
-  raise_descriptor_limit();
+  // The driver holds a descriptor for each rank, and some tests open many endpoints.
+  set_descriptor_limit(SIZE_MAX);
   if (!arguments.listen.empty()) serve_ranks(arguments.listen, options.sites);
 
   const Report report = arguments.from.empty() ? run_benchmarks(options) : load(arguments.from);

@@ -26,8 +26,8 @@ struct Series {
 
 struct Comparison {
   Series time;
-  Series figure;    ///< empty without a pattern
-  Traffic traffic;  ///< of the last run with netshm
+  Series figure;  ///< empty without a pattern
+  Totals totals;  ///< of the last run with netshm
 };
 
 /// The job in the user's environment, less what leads to netshm, and with the `settings`.
@@ -67,32 +67,34 @@ std::optional<std::regex> compile(const std::string& pattern) {
 }
 
 /// An MPI that cannot use a provider quietly takes another, so the two runs may well be the same.
-void check_carrier(const Traffic& traffic, bool uses_netshm) {
-  if (!uses_netshm && traffic.endpoints > 0) {
+void check_carrier(const JobResult& result, bool uses_netshm) {
+  if (!uses_netshm && result.used_netshm) {
     throw std::runtime_error("the job used netshm all the same; does it set FI_PROVIDER_PATH?");
   }
-  if (uses_netshm && traffic.endpoints == 0) {
+  if (uses_netshm && result.totals.contexts == 0) {
     throw Unavailable(
-        "no netshm endpoint logged its statistics: the job did not use netshm, or did not close "
-        "its endpoints, or hides its stderr; try `netshm doctor`");
+        "no netshm endpoint gave its statistics: the job did not use netshm, or its processes were "
+        "killed or could not reach this host; try `netshm run --report`");
   }
-  if (uses_netshm && traffic.operations == 0) {
+  if (uses_netshm && result.totals.messages() == 0) {
     throw Unavailable("the job opened netshm, but sent nothing over it; on one host, try --all");
   }
 }
 
 Comparison measure(const CompareOptions& options) {
   const std::optional<std::regex> figure = compile(options.figure);
-  ask_for_statistics();
+  Monitor monitor;
+  if (!monitor.is_on()) throw UsageError("compare hears nothing with FI_NET_MONITOR=no");
   const Launch plain = without_netshm(options.job.command, options.settings_without);
   const Launch ours(prepare_launch(options.job));
 
   const auto run_once = [&](int round, bool uses_netshm) {
     const auto name = fmt::format("round {}, {} netshm", round, uses_netshm ? "with" : "without");
     try {
+      monitor.begin(options.job.command, folder_of_plugins(options.job));
       const JobResult result =
-          run_job(uses_netshm ? ours : plain, figure, Seconds(options.timeout));
-      check_carrier(result.traffic, uses_netshm);
+          run_job(uses_netshm ? ours : plain, monitor, figure, Seconds(options.timeout));
+      check_carrier(result, uses_netshm);
       if (!options.quiet) fmt::print(stderr, "{}: {:.3f} s\n", name, result.time.count());
       return result;
     } catch (const Unavailable&) {
@@ -112,7 +114,7 @@ Comparison measure(const CompareOptions& options) {
     if (!ours_first) std::swap(with, without);
     comparison.time.add(with.time.count(), without.time.count());
     if (with.figure && without.figure) comparison.figure.add(*with.figure, *without.figure);
-    comparison.traffic = with.traffic;
+    comparison.totals = with.totals;
   }
   return comparison;
 }
@@ -135,8 +137,8 @@ std::string as_table(const Comparison& comparison) {
          fmt::format(
              "\nMedians and quartiles of {} rounds. In one run, netshm carried {} over the "
              "NIC and {} over shared memory.\n",
-             comparison.time.ratios.size(), format_size(comparison.traffic.net_bytes),
-             format_size(comparison.traffic.shm_bytes));
+             comparison.time.ratios.size(), format_size(comparison.totals.net.bytes),
+             format_size(comparison.totals.shm.bytes));
 }
 
 std::string as_json(const Comparison& comparison) {
@@ -156,8 +158,8 @@ std::string as_json(const Comparison& comparison) {
                     {"version", 1},
                     {"seconds", of(comparison.time)},
                     {"figure", of(comparison.figure)},
-                    {"net_bytes", comparison.traffic.net_bytes},
-                    {"shm_bytes", comparison.traffic.shm_bytes}};
+                    {"net_bytes", comparison.totals.net.bytes},
+                    {"shm_bytes", comparison.totals.shm.bytes}};
   return report.dump(1) + '\n';
 }
 

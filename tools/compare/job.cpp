@@ -63,21 +63,6 @@ void refuse_piped_input() {
     throw UsageError("the job's input is a pipe, which only one run could read; put it in a file");
 }
 
-/// Returns whether the line is one of FI_NET_STATS.
-bool add_statistics(const std::string& line, Traffic& traffic) {
-  if (line.find(" net.tx_messages=") == std::string::npos) return false;
-  const auto value_of = [&](const std::string& name) -> uint64_t {
-    const size_t at = line.find(' ' + name + '=');
-    return at == std::string::npos ? 0 : strtoull(&line[at + name.size() + 2], nullptr, 10);
-  };
-  ++traffic.endpoints;
-  for (const char* name : {"net.tx_messages", "shm.tx_messages", "shm.mapped_accesses"})
-    traffic.operations += value_of(name);
-  traffic.net_bytes += value_of("net.tx_bytes");
-  traffic.shm_bytes += value_of("shm.tx_bytes");
-  return true;
-}
-
 /// It may have blanks around it, a sign, or Fortran's exponent.
 double parse_figure(const std::string& text) {
   std::string number = std::regex_replace(text, std::regex(R"(^\s*\+?|\s+$)"), "");
@@ -101,14 +86,8 @@ void Launch::adopt_variables() const {
   for (const auto& [name, value] : variables) setenv(name.c_str(), value.c_str(), 1);
 }
 
-void ask_for_statistics() {
-  setenv("FI_NET_STATS", "1", 1);
-  if (environment("FI_LOG_LEVEL").empty()) setenv("FI_LOG_LEVEL", "warn", 1);
-  unsetenv("FI_LOG_PROV");
-  unsetenv("FI_LOG_SUBSYS");
-}
-
-JobResult run_job(const Launch& launch, const std::optional<std::regex>& figure, Seconds timeout) {
+JobResult run_job(const Launch& launch, Monitor& monitor, const std::optional<std::regex>& figure,
+                  Seconds timeout) {
   refuse_piped_input();
   const Capture errors;
   const Capture output;
@@ -121,8 +100,14 @@ JobResult run_job(const Launch& launch, const std::optional<std::regex>& figure,
     launch.adopt_variables();
     execute(launch.command);
   });
-  const bool ended = job.wait(after(timeout));
+  const Clock::time_point deadline = after(timeout);
+  while (!job.wait(Clock::now()) && Clock::now() < deadline) monitor.serve(after(Seconds(0.001)));
   JobResult result{.time = Clock::now() - start};
+  const bool ended = job.wait(Clock::now());
+  monitor.end(ended && job.exit_code() != 0);
+  const Roster& roster = monitor.diagnosis().roster();
+  result.totals = roster.totals();
+  result.used_netshm = std::ranges::any_of(roster.processes(), &Process::has_had_endpoint);
   refuse_piped_input();  // its writer may have been slow
 
   std::optional<std::string> matched;
@@ -130,7 +115,6 @@ JobResult run_job(const Launch& launch, const std::optional<std::regex>& figure,
   for (const Capture* stream : {&errors, &output}) {
     std::deque<std::string> tail;
     stream->for_each_line([&](const std::string& line) {
-      if (add_statistics(line, result.traffic)) return;
       if (std::smatch match; figure && std::regex_search(line, match, *figure))
         matched = match[match.size() > 1 ? 1 : 0];
       tail.push_back(line);

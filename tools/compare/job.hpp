@@ -5,8 +5,7 @@
 #include <optional>
 #include <regex>
 
-#include "tools/run/command_line.hpp"
-#include "tools/support/posix.hpp"
+#include "tools/monitor/monitor.hpp"
 
 namespace netshm::tool {
 
@@ -21,27 +20,17 @@ struct Launch {
   std::map<std::string, std::string> variables;
 };
 
-/// The sums of the statistics that the job's endpoints have logged.
-struct Traffic {
-  size_t endpoints = 0;
-  uint64_t operations = 0;
-  uint64_t net_bytes = 0;
-  uint64_t shm_bytes = 0;
-};
-
 struct JobResult {
   Seconds time{};
   std::optional<double> figure;
-  Traffic traffic;
+  Totals totals;
+  bool used_netshm = false;
 };
-
-/// Has netshm's endpoints log their statistics, in this process's environment. Launchers bring the
-/// log from every host, so the hosts need no shared file system.
-void ask_for_statistics();
 
 /// The `figure` is the first group of the pattern's last match, or without a group all of that
 /// match. If stdin is a file, each run reads all of it. Throws, with the end of the job's output,
-/// if the job fails or gives no figure.
-JobResult run_job(const Launch& launch, const std::optional<std::regex>& figure, Seconds timeout);
+/// if the job fails or gives no figure. The monitor must have begun.
+JobResult run_job(const Launch& launch, Monitor& monitor, const std::optional<std::regex>& figure,
+                  Seconds timeout);
 
 }  // namespace netshm::tool

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "core/settings/spellings.hpp"
 #include "tools/support/settings.hpp"
 
 namespace netshm::tool {

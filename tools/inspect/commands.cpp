@@ -4,50 +4,14 @@
 #include <unistd.h>
 
 #include <cmath>
-#include <map>
 #include <thread>
-#include <tuple>
 
 #include "tools/inspect/inspector.hpp"
-#include "tools/support/posix.hpp"
+#include "tools/inspect/prometheus.hpp"
 #include "tools/support/text.hpp"
 
 namespace netshm::tool {
 namespace {
-
-/// Every endpoint context of every process, at one moment.
-struct Survey {
-  struct Reading {
-    ContextStatistics statistics;
-    Clock::time_point time;
-  };
-  using Key = std::tuple<pid_t, std::string, uint64_t>;  // with the address and the context
-
-  static Survey take(const std::vector<pid_t>& wanted) {
-    Survey survey;
-    for (const pid_t pid : wanted.empty() ? inspectable_processes() : wanted) {
-      try {
-        for (const auto& each : ContextStatistics::parse(ask_process(pid, Question::kStatistics))) {
-          survey.readings[{pid, each.text("address"), each.number("context")}] = {each,
-                                                                                  Clock::now()};
-        }
-      } catch (const Unavailable& error) {
-        if (!wanted.empty()) survey.remarks += fmt::format("{}\n", error.what());
-      } catch (const std::runtime_error& error) {
-        survey.remarks += fmt::format("{}: {}\n", pid, error.what());
-      }
-    }
-    return survey;
-  }
-
-  std::map<Key, Reading> readings;
-  std::string remarks;
-};
-
-std::string command_of(pid_t pid) {
-  const std::string name = printable(read_if_present(fmt::format("/proc/{}/comm", pid)));
-  return name.substr(0, name.find('\n'));
-}
 
 /// The counters of one path, as rates since `earlier`, or as totals without it.
 std::vector<std::string> path_row(const std::string& path, const Survey::Reading& now,
@@ -92,12 +56,14 @@ std::vector<std::string> tcp_row(const Survey::Reading& now, const Survey::Readi
   return row;
 }
 
-std::string heading(const Survey::Key& key, const ContextStatistics& statistics) {
+std::string heading(const Survey::Key& key, const Fields& statistics) {
   const auto& [pid, address, context] = key;
+  std::string place = statistics.has("rank") ? "  rank " + statistics.text("rank") : " ";
+  if (statistics.has("host")) place += " on " + statistics.text("host");
   return fmt::format(
-      "{} {}  {} {}{}  pending {}, posted {}, unexpected {} ({})", pid, command_of(pid),
+      "{} {}  {} {}{}{}  pending {}, posted {}, unexpected {} ({})", pid, command_of(pid),
       statistics.text("entry"), address, context == 0 ? "" : fmt::format(" context {}", context),
-      statistics.number("pending_sends"), statistics.number("posted_receives"),
+      place, statistics.number("pending_sends"), statistics.number("posted_receives"),
       statistics.number("unexpected_messages"), format_size(statistics.number("unexpected_bytes")));
 }
 
@@ -117,7 +83,7 @@ std::string screen(const Survey& now, const Survey* earlier) {
     const Survey::Reading* before = earlier ? &earlier->readings.at(key) : nullptr;
     for (const std::string& path : split(reading.statistics.text("entry"), ';')) {
       table.add_row(path_row(path, reading, before));
-      const ContextStatistics& counts = reading.statistics;
+      const Fields& counts = reading.statistics;
       if (path == "net" && counts.number("tcp.tx_bytes") + counts.number("tcp.rx_bytes") > 0)
         table.add_row(tcp_row(reading, before));
       for (size_t rail = 0; path == "net" && rail < reading.statistics.number("rails"); ++rail)
@@ -131,6 +97,11 @@ std::string screen(const Survey& now, const Survey* earlier) {
 
 Exit top(const TopOptions& options) {
   Survey now = Survey::take(options.pids);
+  if (options.format == "prometheus") {
+    fputs(now.remarks.c_str(), stderr);
+    fputs(to_prometheus(now).c_str(), stdout);
+    return Exit::kSuccess;  // a host without a job is no failure to a collector
+  }
   if (options.totals) fmt::print("{}", screen(now, nullptr));
   for (size_t shown = 1; !options.totals; ++shown) {
     std::this_thread::sleep_for(Seconds(options.interval));

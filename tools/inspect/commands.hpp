@@ -3,6 +3,7 @@
 
 #include <sys/types.h>
 
+#include <string>
 #include <vector>
 
 #include "tools/support/error.hpp"
@@ -14,6 +15,7 @@ struct TopOptions {
   double interval = 1;
   size_t screens = 0;  ///< 0 for no end
   bool totals = false;
+  std::string format = "table";
 };
 
 /// kUnavailable if the last screen had no endpoint to show.

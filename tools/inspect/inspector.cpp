@@ -70,30 +70,14 @@ std::string ask_process(pid_t pid, Question question) {
   }
 }
 
-std::vector<ContextStatistics> ContextStatistics::parse(std::string_view answer) {
+std::vector<Fields> parse_statistics(std::string_view answer) {
   const auto lines = split(answer, '\n');
   if (lines.empty() || lines[0] != kStatisticsHeader) {
     throw std::runtime_error(
         fmt::format("its statistics begin with '{}', and this netshm reads '{}'",
                     lines.empty() ? "" : lines[0], kStatisticsHeader));
   }
-  std::vector<ContextStatistics> contexts(lines.size() - 1);
-  for (size_t i = 0; i < contexts.size(); ++i) {
-    for (const std::string& field : split(lines[i + 1], ' ')) {
-      const size_t equals = field.find('=');
-      contexts[i].fields_[field.substr(0, equals)] = field.substr(equals + 1);
-    }
-  }
-  return contexts;
-}
-
-std::string ContextStatistics::text(const std::string& name) const {
-  const auto field = fields_.find(name);
-  return field == fields_.end() ? "" : field->second;
-}
-
-uint64_t ContextStatistics::number(const std::string& name) const {
-  return parse_number<uint64_t>(text(name)).value_or(0);
+  return std::vector<Fields>(lines.begin() + 1, lines.end());
 }
 
 std::string printable(std::string text) {

@@ -6,11 +6,11 @@
 
 #include <sys/types.h>
 
-#include <cstdint>
-#include <map>
 #include <string>
 #include <string_view>
 #include <vector>
+
+#include "tools/support/fields.hpp"
 
 namespace netshm::tool {
 
@@ -22,19 +22,9 @@ std::vector<pid_t> inspectable_processes();
 /// Throws Unavailable if the process does not listen, or is another user's.
 std::string ask_process(pid_t pid, Question question);
 
-/// The statistics of one endpoint context, under names such as "entry" and "shm.tx_bytes".
-class ContextStatistics {
- public:
-  /// Throws if the answer is of a version that we do not know.
-  static std::vector<ContextStatistics> parse(std::string_view answer);
-
-  /// Empty, or 0, if the process did not tell.
-  std::string text(const std::string& name) const;
-  uint64_t number(const std::string& name) const;
-
- private:
-  std::map<std::string, std::string> fields_;
-};
+/// The statistics of each endpoint context. Throws if the answer is of a version that we do not
+/// know.
+std::vector<Fields> parse_statistics(std::string_view answer);
 
 /// Another process's text, without the control characters that would command our terminal.
 std::string printable(std::string text);

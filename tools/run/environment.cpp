@@ -3,7 +3,7 @@
 #include "core/settings/spellings.hpp"
 #include "tools/run/command_line.hpp"
 #include "tools/run/open_mpi.hpp"
-#include "tools/support/settings.hpp"
+#include "tools/support/first_domain.hpp"
 
 namespace netshm::tool {
 namespace {
@@ -64,10 +64,9 @@ std::set<std::string> select_netshm(const RunOptions& options, const Plugins& pl
   // Sandia OpenSHMEM would deal its PEs out over all entries, loopback included.
   set({{"SHMEM_OFI_DISABLE_MULTIRAIL", "1"}}, false);
   // ADIOS2 takes a provider that it does not know only when this names its domain.
-  if (const auto domains = domains_of(plugins.provider); !domains.empty()) {
-    set({{"FABRIC_IFACE", domains.front()}}, false);
-  } else {
-    fputs("netshm: this host has no entry with these settings; try `netshm doctor`\n", stderr);
+  try {
+    set({{"FABRIC_IFACE", first_domain()}}, false);
+  } catch (const std::runtime_error&) {  // the ranks will tell of it, if it is so on their hosts
   }
   return names;
 }

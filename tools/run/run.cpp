@@ -1,16 +1,18 @@
 #include "tools/run/run.hpp"
 
 #include <fmt/format.h>
+#include <sys/signalfd.h>
 #include <unistd.h>
 
 #include <csignal>
-#include <filesystem>
 #include <map>
 #include <regex>
 #include <set>
 
 #include "core/security/user_key.hpp"
 #include "core/settings/spellings.hpp"
+#include "tools/monitor/job_report.hpp"
+#include "tools/monitor/monitor.hpp"
 #include "tools/run/environment.hpp"
 #include "tools/run/forwarding.hpp"
 #include "tools/support/fabric.hpp"
@@ -19,30 +21,6 @@
 
 namespace netshm::tool {
 namespace {
-
-/// The file that FI_NET_REPORT names. A process adds "PID ENTRY" when it enables its first
-/// endpoint.
-class Register {
- public:
-  Register() : path_(std::filesystem::temp_directory_path() / "netshm-run.XXXXXX") {
-    const Fd created(mkstemp(path_.data()), path_);
-  }
-  Register(const Register&) = delete;
-  ~Register() { unlink(path_.c_str()); }
-
-  const std::string& path() const { return path_; }
-
-  std::map<std::string, size_t> processes_by_entry() const {
-    std::map<std::string, size_t> processes;
-    for (const std::string& line : split(read_if_present(path_), '\n')) {
-      ++processes[line.substr(line.find(' ') + 1)];
-    }
-    return processes;
-  }
-
- private:
-  std::string path_;
-};
 
 const Plugins& offer_plugins_named(const std::string& name) {
   const Plugins& plugins = *std::ranges::find(kAllPlugins, name, &Plugins::provider);
@@ -66,29 +44,48 @@ void carry_user_key(bool verbose) {
 }
 
 /// Waits for the program, and passes on the signals that were meant for it.
-int supervise(const std::vector<std::string>& command) {
+int supervise(const Command& command, Monitor& monitor) {
   sigset_t awaited;
-  sigset_t previous;
   sigemptyset(&awaited);
   for (const int number : {SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2}) {
     sigaddset(&awaited, number);
   }
+  // If our stderr is a pipe whose reader has gone, a line of ours must not end the job.
+  sigset_t blocked = awaited;
+  sigaddset(&blocked, SIGPIPE);
+  sigset_t previous;
   std::signal(SIGCHLD, SIG_DFL);  // if our parent left it ignored, there would be no exit code
-  sigprocmask(SIG_BLOCK, &awaited, &previous);
+  sigprocmask(SIG_BLOCK, &blocked, &previous);
+  const Fd signals(signalfd(-1, &awaited, SFD_CLOEXEC | SFD_NONBLOCK), "signalfd");
+  monitor.also_wake_for(signals);
   Child program([&]() -> int {
     sigprocmask(SIG_SETMASK, &previous, nullptr);
     execute(command);
   });
   while (!program.wait(Clock::now())) {
-    siginfo_t signal{};
-    if (sigwaitinfo(&awaited, &signal) < 0 || signal.si_signo == SIGCHLD) continue;
-    // What the terminal sends has reached the program already.
-    if (signal.si_code != SI_KERNEL) program.signal(signal.si_signo);
+    monitor.serve(Clock::time_point::max());
+    for (signalfd_siginfo signal{}; read(signals.get(), &signal, sizeof signal) > 0;) {
+      const auto number = static_cast<int>(signal.ssi_signo);
+      if (number == SIGCHLD) continue;
+      if (number != SIGUSR1 && number != SIGUSR2) monitor.diagnosis().on_interrupt();
+      // What the terminal sends has reached the program already.
+      if (signal.ssi_code != SI_KERNEL) program.signal(number);
+    }
   }
   return program.exit_code();
 }
 
+void give_report(const RunOptions& options, const Roster& roster, int exit_code) {
+  const JobReport report(roster);
+  if (options.report) fputs(to_text(report).c_str(), stderr);
+  if (!options.json_file.empty()) save(options.json_file, to_json(report, exit_code));
+}
+
 }  // namespace
+
+std::string folder_of_plugins(const RunOptions& options) {
+  return offer_plugins(offer_plugins_named(options.name));
+}
 
 Command prepare_launch(const RunOptions& options) {
   std::set<std::string> names = select_netshm(options, offer_plugins_named(options.name));
@@ -114,20 +111,29 @@ Command prepare_launch(const RunOptions& options) {
 }
 
 Exit run(const RunOptions& options) {
-  const Register users;
-  setenv("FI_NET_REPORT", users.path().c_str(), 1);
-  const auto status = static_cast<Exit>(supervise(prepare_launch(options)));
+  check_writable(options.json_file);
+  const bool reports = options.report || !options.json_file.empty();
+  if (reports) setenv("FI_NET_TIME_WAITS", "yes", 1);
+  Monitor monitor;
+  if (!monitor.is_on() && (reports || options.strict))
+    throw UsageError("--report, --json and --strict hear nothing with FI_NET_MONITOR=no");
+  const Command command = prepare_launch(options);
+  monitor.begin(options.command, folder_of_plugins(options));
+  const int exit_code = supervise(command, monitor);
+  monitor.end(exit_code != 0);
 
-  const auto processes = users.processes_by_entry();
-  if (processes.empty()) {
-    fputs("netshm: no process on this host opened a netshm endpoint; try `netshm doctor`\n",
-          stderr);
-    if (options.strict && status == Exit::kSuccess) return Exit::kUnavailable;
+  const Roster& roster = monitor.diagnosis().roster();
+  std::map<std::string, size_t> by_entry;
+  for (const Process& each : roster.processes()) {
+    if (each.has_had_endpoint()) ++by_entry[each.entry];
   }
-  for (const auto& [entry, count] : processes) {
+  if (by_entry.empty() && monitor.is_on()) monitor.diagnosis().name_lack_of_use();
+  for (const auto& [entry, count] : by_entry) {
     if (options.verbose) fmt::print(stderr, "netshm: processes on {}: {}\n", entry, count);
   }
-  return status;
+  if (reports) give_report(options, roster, exit_code);
+  return options.strict && by_entry.empty() && exit_code == 0 ? Exit::kUnavailable
+                                                              : static_cast<Exit>(exit_code);
 }
 
 }  // namespace netshm::tool

@@ -15,7 +15,12 @@ struct RunOptions {
   bool no_shm = false;
   bool strict = false;
   bool verbose = false;
+  bool report = false;
+  std::string json_file;
 };
+
+/// The one that the job is given. Throws Unavailable if there is none.
+std::string folder_of_plugins(const RunOptions& options);
 
 /// Sets this process's environment, for this host and for the others, and returns the command that
 /// runs the job on netshm.

@@ -1,6 +1,5 @@
 #include "tools/support/fabric.hpp"
 
-#include <dlfcn.h>
 #include <fmt/format.h>
 #include <rdma/fi_errno.h>
 
@@ -84,9 +83,12 @@ std::string intel_loader_beside(const std::string& folder) {
 
 bool libfabric_is_intels() {
   static const bool intels = [] {
-    Dl_info library{};
-    return dladdr(dlsym(RTLD_NEXT, "fi_version"), &library) != 0 &&
-           read_if_present(library.dli_fname).find("I_MPI_OFI_PROVIDER") != std::string::npos;
+    // It is found only through this variable, which its set-up script sets.
+    for (const std::string& folder : split(environment("LD_LIBRARY_PATH"), ':')) {
+      const std::string library = read_if_present(folder + "/libfabric.so.1");
+      if (!library.empty()) return library.find("I_MPI_OFI_PROVIDER") != std::string::npos;
+    }
+    return false;
   }();
   return intels;
 }
@@ -110,7 +112,7 @@ std::string offer_plugins(const Plugins& plugins) {
   }
   if (!holds_plugins(ours, plugins)) return "";
   std::vector<std::string> folders = split(path, ':');
-  folders.insert(libfabric_is_intels() ? folders.begin() : folders.end(), ours);
+  folders.insert(folders.empty() || libfabric_is_intels() ? folders.begin() : folders.end(), ours);
   setenv("FI_PROVIDER_PATH", fmt::to_string(fmt::join(folders, ":")).c_str(), 1);
   return ours;
 }

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 #include <poll.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -12,10 +13,13 @@
 #include <climits>
 #include <csignal>
 #include <cstring>
+#include <filesystem>
 #include <fstream>
 #include <sstream>
 #include <system_error>
 #include <thread>
+
+#include "tools/support/error.hpp"
 
 namespace netshm::tool {
 
@@ -63,6 +67,29 @@ std::string read_if_present(const std::string& path) {
   std::ostringstream text;
   text << std::ifstream(path).rdbuf();
   return text.str();
+}
+
+void check_writable(const std::string& path) {
+  if (path.empty()) return;
+  const std::filesystem::path file = std::filesystem::absolute(path);
+  if (is_directory(file)) throw UsageError(fmt::format("{} is a folder", path));
+  if (access((exists(file) ? file : file.parent_path()).c_str(), W_OK) != 0) {
+    throw UsageError(fmt::format("cannot write {}: {}", path, strerror(errno)));
+  }
+}
+
+void save(const std::string& path, const std::string& text) {
+  if (!(std::ofstream(path) << text << std::flush)) {
+    throw std::runtime_error(fmt::format("cannot write {}: {}", path, strerror(errno)));
+  }
+}
+
+size_t set_descriptor_limit(size_t wanted) {
+  rlimit limit{};
+  getrlimit(RLIMIT_NOFILE, &limit);
+  const size_t before = std::exchange(limit.rlim_cur, std::min<rlim_t>(wanted, limit.rlim_max));
+  setrlimit(RLIMIT_NOFILE, &limit);
+  return before;
 }
 
 std::string environment(const char* name) {

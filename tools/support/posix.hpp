@@ -51,6 +51,13 @@ std::pair<Fd, Fd> socket_pair();
 /// The contents of a file, or nothing if it cannot be read: for /proc and /sys.
 std::string read_if_present(const std::string& path);
 
+/// Refuses an unwritable path before a long run. An existing file is left as it is.
+void check_writable(const std::string& path);
+void save(const std::string& path, const std::string& text);
+
+/// Sets `ulimit -n`, at most to its hard limit, and returns what it was.
+size_t set_descriptor_limit(size_t wanted);
+
 /// The variable's value, or nothing if it is unset.
 std::string environment(const char* name);
 

@@ -23,6 +23,13 @@ std::vector<std::string> split(std::string_view text, char separator) {
   return pieces;
 }
 
+std::string list_a_few(const std::vector<std::string>& items) {
+  const auto shown = static_cast<ptrdiff_t>(std::min<size_t>(items.size(), 4));
+  const size_t more = items.size() - shown;
+  return fmt::format("{}{}", fmt::join(items.begin(), items.begin() + shown, ", "),
+                     more > 0 ? fmt::format(" and {} more", more) : "");
+}
+
 std::string lower_case(std::string text) {
   for (char& letter : text) letter = static_cast<char>(tolower(static_cast<uint8_t>(letter)));
   return text;

@@ -13,6 +13,9 @@ namespace netshm::tool {
 /// The pieces between the separators, without the empty ones.
 std::vector<std::string> split(std::string_view text, char separator);
 
+/// "a, b, c, d and 4 more".
+std::string list_a_few(const std::vector<std::string>& items);
+
 std::string lower_case(std::string text);
 std::string upper_case(std::string text);
 
