@@ -8,6 +8,7 @@
 
 #include "core/base/lock.hpp"
 #include "core/base/log.hpp"
+#include "core/monitor/monitor.hpp"
 #include "core/os/unix_socket.hpp"
 #include "core/settings/settings.hpp"
 #include "engine/drain.hpp"
@@ -42,10 +43,9 @@ ProgressThread& ProgressThread::instance() {
 
 void ProgressThread::shut_down() {
   ProgressThread* self = the_thread;
-  if (!self || self->fork_depth_ != fork_depth() || self->stopping_.exchange(true) ||
-      self->thread_->is_current()) {
-    return;
-  }
+  if (!self || self->fork_depth_ != fork_depth()) return;
+  if (monitor::is_open()) self->is_stopped_by_signal_ = in_signal_handler();
+  if (self->stopping_.exchange(true) || self->thread_->is_current()) return;
   uint64_t heartbeat = 0;
   Hurry hurry;
   const Time start = Clock::now();

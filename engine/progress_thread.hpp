@@ -19,6 +19,8 @@ class ProgressThread final : public Scheduler {
   /// Lets the clients finish, and ends the thread. The caller may be a signal handler that has
   /// interrupted us, or malloc: it takes no lock, and gives up if the thread is stuck for 1 s.
   static void shut_down();
+  /// For on_exit, under `netshm run`. Some libraries answer even SIGSEGV with a call of exit.
+  bool is_stopped_by_signal() const { return is_stopped_by_signal_; }
 
   void add(Client& client) override;
   void remove(Client& client) override;
@@ -55,6 +57,7 @@ class ProgressThread final : public Scheduler {
   // the timer in vain.
   Time timer_at_ = kAtOnce;
   std::atomic<bool> stopping_ = false;
+  std::atomic<bool> is_stopped_by_signal_ = false;
   std::atomic<Time> exit_deadline_ = kNever;
   std::atomic<bool> stopped_ = false;
   std::atomic<uint64_t> heartbeat_ = 0;  // rises while it stops

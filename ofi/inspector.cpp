@@ -103,9 +103,10 @@ class Registry final : Scheduler::Client {
   }
 
   /// The application has left endpoints open.
-  Time on_exit(Time deadline) override {
+  Time on_exit(Time /*deadline*/) override {
     if (exiting_.exchange(true)) return kNever;
-    monitor::tell("exit", monitor::Often::once, "by_signal={:d}", deadline != kNever);
+    monitor::tell("exit", monitor::Often::once, "by_signal={:d}",
+                  ProgressThread::instance().is_stopped_by_signal());
     const std::lock_guard guard(mutex_);
     for (const InspectedEndpoint* endpoint : endpoints_) tell_of_end(*endpoint);
     monitor::flush();

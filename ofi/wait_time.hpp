@@ -1,7 +1,7 @@
 // FI_NET_TIME_WAITS: how long the application has waited for its peers.
 //
-// A thread waits while it is in a blocking call, and between two polls that find nothing and follow
-// each other closely. What it does in its own epoll_wait is not seen.
+// A thread waits while it is in a blocking call, and between two polls that find nothing, if it has
+// hardly run between them. What it does in its own epoll_wait is not seen.
 #pragma once
 
 #include "core/base/clock.hpp"

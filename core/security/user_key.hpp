@@ -1,4 +1,4 @@
-// The user's key: a private file that is made on first use. The `netshm` command compiles this too,
+// The user's key: a private file that is made on first use. The `netshm` command uses this too,
 // to carry the key to other hosts.
 #pragma once
 

@@ -1,4 +1,4 @@
-// Values as people type them. The `netshm` command compiles this too, so that it reads a setting as
+// Values as people type them. The `netshm` command uses this too, so that it reads a setting as
 // the provider does.
 #pragma once
 

@@ -13,6 +13,7 @@ foreach(mpi mpich openmpi5 openmpi4)
   endforeach()
   add_mpi_test(${mpi}.composite.hosts2.multiple run ${mpi} composite 2 multiple) # takes both paths
   add_mpi_test(${mpi}.launch launch/run ${mpi})
+  add_mpi_test(${mpi}.monitor monitor/run ${mpi})
 endforeach()
 # These two differ from MPICH 5 in how they start.
 foreach(mpi mpich4 impi)

@@ -1,12 +1,15 @@
-add_executable(tool_test bench_test.cpp inspect_test.cpp report_test.cpp text_test.cpp)
-target_link_libraries(tool_test PRIVATE netshm_tool_lib GTest::gmock GTest::gtest_main)
+find_package(nlohmann_json REQUIRED)
+add_executable(tool_test bench_test.cpp inspect_test.cpp monitor_test.cpp report_test.cpp
+                         text_test.cpp)
+target_link_libraries(tool_test PRIVATE netshm_tool_lib nlohmann_json::nlohmann_json
+                                        GTest::gmock GTest::gtest_main)
 target_compile_options(tool_test PRIVATE -O0)
 set_target_properties(tool_test PROPERTIES UNITY_BUILD ON)
 add_test(NAME tool.unit COMMAND tool_test)
 set_tests_properties(tool.unit PROPERTIES LABELS tool TIMEOUT 60)
 
 # Each case is a function of command_test.sh.
-foreach(case usage formats transfers duel ucx publish failures modes hosts device doctor clients settings visit run compare intel inspect rails demo)
+foreach(case usage formats transfers duel ucx publish failures modes hosts device doctor clients settings visit run report compare intel inspect rails demo)
   add_test(NAME tool.${case}
            COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/command_test.sh ${PROJECT_BINARY_DIR} ${case})
   set_tests_properties(tool.${case} PROPERTIES LABELS tool TIMEOUT 180 SKIP_RETURN_CODE 77

@@ -422,13 +422,16 @@ test_run() {
   prints '^FI_PROVIDER=net$'
   prints '^FI_NET_SHM=0$'
   prints '^OMPI_MCA_opal_common_ofi_provider_include=net$'
-  complains 'no process .* opened a netshm endpoint'
-  [[ ! -e $(sed -n 's/^FI_NET_REPORT=//p' out) ]] || fail "a file was left behind"
+  complains 'no process opened a netshm endpoint'
   prints "^FI_NET_USER_KEY=$(cat "$XDG_CONFIG_HOME/netshm/key")$"
   XDG_CONFIG_HOME=/dev/null exits 0 netshm run env
   prints '^FI_NET_USER_KEY=[0-9a-f]{64}$'
   FI_NET_USER_KEY=mine exits 0 netshm run env
   prints '^FI_NET_USER_KEY=mine$'
+  # It can take 0.2 s to load.
+  LD_DEBUG=files exits 0 netshm run true
+  complains 'file=libc.so'
+  ! grep libfabric.so err || fail "libfabric was loaded"
   exits 3 netshm run --strict true
   exits 127 netshm run no-such-program
   exits 3 without_plugins run true
@@ -448,7 +451,7 @@ test_run() {
   # shellcheck disable=SC2016 # for the script
   printf '#!/bin/sh\necho "$SLURM_EXPORT_ENV" "$@"\n' >srun && chmod +x srun
   SLURM_EXPORT_ENV=NONE exits 0 netshm run -- ./srun --export=MINE,FI_PROVIDER=shm program
-  prints '^FABRIC_IFACE,.*,FI_PROVIDER,FI_PROVIDER_PATH,.* --export=MINE,FI_PROVIDER=shm,.*,FI_NET_REPORT,FI_NET_USER_KEY,FI_PROVIDER_PATH,.* program$'
+  prints '^FABRIC_IFACE,.*,FI_PROVIDER,FI_PROVIDER_PATH,.* --export=MINE,FI_PROVIDER=shm,.*,FI_NET_MONITOR_KEY,FI_NET_USER_KEY,FI_PROVIDER_PATH,.* program$'
   touch program srun.log && chmod +x program
   exits 0 netshm run -- ./srun -n 4 ./program --export out.csv
   prints ' --export out.csv$'
@@ -457,6 +460,33 @@ test_run() {
 
   # shellcheck disable=SC2016 # for the inner shell
   exits 9 netshm run -- sh -c 'trap "exit 9" TERM; kill $PPID; while :; do sleep 0.01; done'
+}
+
+test_report() {
+  exits 0 netshm run --report --json report.json -- netshm bench "${BRIEF[@]}" -t sleeping -s 100K
+  complains '^netshm: report of 2 ranks on 1 host$'
+  complains '^  up to 256 KiB +[1-9]'
+  cp report.json out
+  holds '.net.bytes == 0 and .shm.bytes > 200000 and .seconds_waited > 0 and .seconds_waited <= .seconds'
+  holds '.ranks | length == 2 and all(.rank == null and .pid > 0 and .entry == "net;shm")'
+
+  exits 4 netshm run --json report.json -- sh -c 'exit 4'
+  jq -e '.exit_code == 4 and .ranks == []' report.json >/dev/null || fail "no report of a failed job"
+  exits 2 netshm run --json absent/report.json -- touch started
+  [[ ! -e started ]] || fail "the job ran, though its report cannot be stored"
+  FI_NET_MONITOR=no exits 2 netshm run --report true
+  FI_NET_MONITOR=no exits 0 netshm run -- netshm bench "${BRIEF[@]}" -t rate
+  [[ ! -s err ]] || fail "it has heard something"
+
+  # More processes than `ulimit -n`, which the job must keep.
+  (
+    ulimit -Sn 12
+    # shellcheck disable=SC2016 # for the inner shell
+    exits 0 netshm run --json report.json -- bash -c 'ulimit -n; ulimit -Sn hard; "$@"' bash \
+      netshm bench -t all-to-all --count 16 --rounds 1 --quiet
+  )
+  prints '^12$'
+  jq -e '.ranks | length == 16' report.json >/dev/null || fail "not all were heard: $(<report.json)"
 }
 
 # Intel's libfabric reads only the first folder on FI_PROVIDER_PATH.
@@ -495,18 +525,28 @@ test_inspect() {
   exits 3 netshm dump 999999
   complains 'there is no process'
 
-  netshm bench -t sleeping --time 60 --quiet &
+  exits 0 netshm top --format prometheus
+  ! grep -v '^#' out || fail "there are samples without a job"
+
+  PMI_RANK=5 netshm bench -t sleeping --time 60 --quiet &
   local pid
   await_top 2 '^  shm +1 +[0-9]{2}'
   exits 0 netshm top --screens 1 --interval 0.3
   prints '^  shm +1 +[1-9]'
   prints '^  net +0 +0 '
+  prints " rank 5 on $(hostname) "
   pid=$(awk '$3 == "net;shm" { print $1; exit }' out)
+  cp out screen
+  exits 0 netshm top -f prometheus
+  prints '^# TYPE netshm_sent_bytes_total counter$'
+  prints "^netshm_sent_bytes_total\{pid=\"$pid\",command=\"netshm\",host=\"$(hostname)\",rank=\"5\",.*,path=\"shm\"\} [1-9]"
+  ! grep -vE '^(# (HELP|TYPE) netshm_.*|netshm_[a-z_]+\{([a-z]+="[^"]*",?)+\} [0-9.e-]+)$' out || fail "not Prometheus's format"
   # With its partner stopped, a rank is stuck with a receive.
-  kill -STOP "$(awk '$3 == "net;shm" { pid = $1 } END { print pid }' out)"
+  kill -STOP "$(awk '$3 == "net;shm" { pid = $1 } END { print pid }' screen)"
   sleep 0.1
   exits 0 netshm dump "$pid"
   prints 'receive'
+  prints " host=$(hostname) rank=5$"
 }
 
 test_rails() {

@@ -26,20 +26,21 @@ Diagnosis::Diagnosis(JobFacts facts, Say say, Now now)
 
 void Diagnosis::say(Kind kind, const std::set<std::string>& subjects,
                     const std::function<std::string()>& line) {
-  if (const auto earlier = said_.find(kind); earlier != said_.end()) {
-    const bool is_recent = kind != Kind::kLimit && now_() - earlier->second.when < kAftermath;
-    if (is_recent || std::ranges::includes(earlier->second.subjects, subjects)) return;
-  }
-  if (lines_++ >= kMostLines) return;
-  Said& said = said_[kind];
-  said.when = now_();
-  said.subjects.insert(subjects.begin(), subjects.end());
+  const bool may_be_consequence = kind > Kind::kKey && kind != Kind::kLimit;
+  if (may_be_consequence && (is_interrupted_ || follows_other_failure(kind))) return;
+  const auto [said, is_first] = said_.try_emplace(kind);
+  const bool is_recent = kind != Kind::kLimit && now_() - said->second.when < kAftermath;
+  const bool is_known = std::ranges::includes(said->second.subjects, subjects);
+  said->second.when = now_();
+  if ((!is_first && (is_recent || is_known)) || lines_++ >= kMostLines) return;
+  said->second.subjects.insert(subjects.begin(), subjects.end());
   say_(line());
 }
 
-bool Diagnosis::follows_other_failure() const {
+bool Diagnosis::follows_other_failure(Kind kind) const {
   return std::ranges::any_of(said_, [&](const auto& each) {
-    return each.first != Kind::kLimit && now_() - each.second.when < kAftermath;
+    return each.first != kind && each.first != Kind::kLimit &&
+           now_() - each.second.when < kAftermath;
   });
 }
 
@@ -109,7 +110,6 @@ void Diagnosis::on_lost_peer(const Process& process, const Fields& fields) {
   }
   if (peer.process && (error == FI_ECONNRESET || peer.process->has_died()))
     return name_death(roster_.first_to_end() ? *roster_.first_to_end() : *peer.process);
-  if (is_interrupted_ || follows_other_failure()) return;
   if (error == FI_ECONNRESET) return explain(Kind::kDeath, "see that process's own output");
   if (error == FI_ENOMEM) return explain(Kind::kPeer, "give the job more memory and descriptors");
   const bool is_network =
@@ -123,7 +123,7 @@ void Diagnosis::on_silent_peer(const Process& process, const Fields& fields) {
   const std::string address = fields.text("peer");
   const Roster::Endpoint peer = roster_.endpoint_at(address);
   if (peer.process && peer.process->has_died()) return name_death(*peer.process);
-  if (peer.is_closed || is_interrupted_ || follows_other_failure()) return;
+  if (peer.is_closed) return;
   say(Kind::kSilence, hosts_between(process, address), [&] {
     return fmt::format(
         "{} on {} has had no answer from {} ({}) for {} s; unless it is stopped or down, {}",
@@ -135,11 +135,12 @@ void Diagnosis::on_silent_peer(const Process& process, const Fields& fields) {
 /// A process that has called exit has said why itself.
 void Diagnosis::name_death(const Process& process) {
   const bool has_exited = &process == roster_.first_to_end() && !process.has_died();
-  if (has_exited || is_interrupted_ || follows_other_failure()) return;
+  if (has_exited) return;
   say(Kind::kDeath, {process.host + process.name()}, [&] {
     return fmt::format(
-        "{} on {} was the first to end without closing its endpoint: it crashed, aborted or was "
-        "killed; see its own output, and `dmesg` on {} for pid {}",
+        "{} on {} was the first to end without closing its endpoint; unless the job aborted "
+        "itself, "
+        "it crashed or was killed: see its own output, and `dmesg` on {} for pid {}",
         process.name(), process.host, process.host, process.pid);
   });
 }
@@ -148,7 +149,7 @@ void Diagnosis::name_absent_ranks() {
   for (const std::string& peer : std::exchange(first_peers_, {})) {
     if (!roster_.endpoint_at(peer).process) roll_call_.on_unknown_peer();
   }
-  if (!facts_.expects_all_ranks || roll_call_.is_complete() || follows_other_failure()) return;
+  if (!facts_.expects_all_ranks || roll_call_.is_complete()) return;
   const std::vector<std::string> hosts = roll_call_.absent_hosts(hosts_of_job(facts_.command));
   const std::string ranks = roll_call_.absent_ranks();
   say(Kind::kAbsence, {ranks}, [&] {
@@ -165,7 +166,7 @@ void Diagnosis::name_absent_ranks() {
 /// A process that has loaded netshm and got no endpoint has usually been told why.
 void Diagnosis::name_failed_set_up() {
   for (const Process& each : roster_.processes()) {
-    if (each.has_had_endpoint() || each.last_warning.empty() || follows_other_failure()) continue;
+    if (each.has_had_endpoint() || each.last_warning.empty()) continue;
     say(Kind::kSetUp, {each.last_warning}, [&] {
       return fmt::format(
           "{} on {} has no netshm endpoint: {}; run `netshm doctor` there with the job's settings",
@@ -194,12 +195,11 @@ void Diagnosis::on_tick() {
 }
 
 void Diagnosis::on_end(bool failed) {
-  if (is_interrupted_) return;
   name_failed_set_up();
   name_absent_ranks();
   if (!failed) return;
   if (const Process* first = roster_.first_to_end()) name_death(*first);
-  if (!follows_other_failure() && !held_back_.empty()) say_(held_back_);
+  if (!held_back_.empty()) say(Kind::kPeer, {held_back_}, [&] { return held_back_; });
 }
 
 }  // namespace netshm::tool

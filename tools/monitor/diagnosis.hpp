@@ -19,8 +19,8 @@ struct JobFacts {
 };
 
 /// One failure usually shows in every rank, and brings others after it. So once a line is out, no
-/// other of its kind follows for 10 s, nor ever for the same hosts; and a death or a silence is
-/// named only if nothing else has been in that time.
+/// other of its kind follows until there have been 10 s without such a report, nor ever for the
+/// same hosts. What may be a consequence is left out in that time too.
 class Diagnosis final : public Listener::Audience {
  public:
   using Say = std::function<void(const std::string& line)>;
@@ -43,11 +43,12 @@ class Diagnosis final : public Listener::Audience {
   const Roster& roster() const { return roster_; }
 
  private:
-  enum class Kind { kAbsence, kSetUp, kVersion, kKey, kPeer, kSilence, kDeath, kLimit };
+  /// Those between kKey and kLimit may be mere consequences of another.
+  enum class Kind { kVersion, kKey, kAbsence, kSetUp, kPeer, kSilence, kDeath, kLimit };
 
   void say(Kind kind, const std::set<std::string>& subjects,
            const std::function<std::string()>& line);
-  bool follows_other_failure() const;
+  bool follows_other_failure(Kind kind) const;
   void check_version(const Process& process);
   void on_lost_peer(const Process& process, const Fields& fields);
   void on_silent_peer(const Process& process, const Fields& fields);

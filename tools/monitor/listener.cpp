@@ -157,6 +157,7 @@ bool Listener::read_from(size_t number, Caller& caller, Audience& audience) {
     caller.unread.append(block.data(), size);
     const size_t whole = caller.unread.rfind('\n') + 1;
     for (const std::string& line : split(std::string_view(caller.unread).substr(0, whole), '\n')) {
+      if (line.size() > kLongestRecord) return false;
       const std::string kind = line.substr(0, line.find(' '));
       const Fields fields(escape_controls(line));
       if ((kind == "hello") == caller.is_admitted) return false;

@@ -121,7 +121,8 @@ bool involves_mpich(const Command& command) {
 std::vector<std::string> lines_without_comments(const std::filesystem::path& file) {
   std::error_code absent;
   if (!std::filesystem::is_regular_file(file, absent)) return {};
-  const std::string text = head_of(file, kLongestText);
+  std::string text = head_of(file, kLongestText);
+  if (text.starts_with("\xEF\xBB\xBF")) text.erase(0, 3);  // a byte order mark
   if (text.find('\0') != std::string::npos) return {};
   std::vector<std::string> lines;
   for (const std::string& line : split(text, '\n')) {

@@ -1,5 +1,5 @@
 /* A job whose traffic is known, and which can fail in several ways.
- * Usage: job ring | crash | fault | abort | endless */
+ * Usage: job ring | crash | fault | abort | flood | endless */
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -24,6 +24,21 @@ static void pass_around(int rounds) {
   free(in);
 }
 
+static void wait_for_last_rank(void) {
+  if (my_rank() < kRanks - 1) {
+    MPI_Recv(NULL, 0, MPI_BYTE, kRanks - 1, 1, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+    return;
+  }
+  usleep(700 * 1000);
+  for (int rank = 0; rank < kRanks - 1; ++rank) MPI_Send(NULL, 0, MPI_BYTE, rank, 1, MPI_COMM_WORLD);
+}
+
+/* Nobody receives these. */
+static void flood(void) {
+  char* out = patterned(kSize, my_rank());
+  for (;;) MPI_Send(out, kSize, MPI_BYTE, far_rank(), 2, MPI_COMM_WORLD);
+}
+
 int main(int argc, char** argv) {
   MPI_Init(&argc, &argv);
   CHECK(argc == 2);
@@ -33,7 +48,8 @@ int main(int argc, char** argv) {
   if (is_last && strcmp(argv[1], "crash") == 0) raise(SIGKILL);
   if (is_last && strcmp(argv[1], "fault") == 0) raise(SIGSEGV);
   if (is_last && strcmp(argv[1], "abort") == 0) MPI_Abort(MPI_COMM_WORLD, 5);
-  if (is_last && strcmp(argv[1], "ring") == 0) usleep(700 * 1000); /* the others wait for it */
+  if (strcmp(argv[1], "ring") == 0) wait_for_last_rank();
+  if (strcmp(argv[1], "flood") == 0) flood();
   if (strcmp(argv[1], "endless") == 0) {
     puts("under way");
     fflush(stdout);
