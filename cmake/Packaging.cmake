@@ -36,12 +36,33 @@ write_basic_package_version_file(netshm-config-version.cmake COMPATIBILITY SameM
 install(FILES cmake/netshm-config.cmake ${PROJECT_BINARY_DIR}/netshm-config-version.cmake
         DESTINATION lib/cmake/netshm)
 
-set(CPACK_GENERATOR DEB TGZ)
+configure_file(cmake/modulefile.in modulefile @ONLY)
+install(FILES ${PROJECT_BINARY_DIR}/modulefile DESTINATION share/modulefiles/netshm
+        RENAME ${PROJECT_VERSION})
+
+if(NETSHM_PORTABLE)
+  set(CPACK_GENERATOR RPM TGZ)
+  set(CPACK_SYSTEM_NAME linux-${CMAKE_SYSTEM_PROCESSOR})
+  # Those of the libraries that are linked in, where scripts/package has put them.
+  install(DIRECTORY ${PROJECT_BINARY_DIR}/borrowed/licenses DESTINATION share/doc/netshm OPTIONAL)
+else()
+  set(CPACK_GENERATOR DEB TGZ)
+endif()
+set(CPACK_PROJECT_CONFIG_FILE ${PROJECT_SOURCE_DIR}/cmake/PackagePrefix.cmake)
 set(CPACK_PACKAGE_CONTACT "The netshm project")
 set(CPACK_PACKAGE_DESCRIPTION_SUMMARY ${PROJECT_DESCRIPTION})
-set(CPACK_PACKAGE_DESCRIPTION "Select it with FI_PROVIDER_PATH=/usr/lib/libfabric FI_PROVIDER=net.")
+set(CPACK_PACKAGE_DESCRIPTION "Start a job with `netshm run -- mpirun ...`. See netshm(1).")
 set(CPACK_STRIP_FILES ON)
 set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
 set(CPACK_DEBIAN_PACKAGE_SECTION libs)
 set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
+set(CPACK_RPM_FILE_NAME RPM-DEFAULT)
+set(CPACK_RPM_PACKAGE_LICENSE MIT)
+set(CPACK_RPM_PACKAGE_DESCRIPTION ${CPACK_PACKAGE_DESCRIPTION})
+set(CPACK_RPM_PACKAGE_RELOCATABLE ON)
+set(CPACK_RPM_EXCLUDE_FROM_AUTO_FILELIST_ADDITION /opt)
+# Its libraries are private, and its two package files are on no search path.
+set(CPACK_RPM_SPEC_MORE_DEFINE "%global __provides_exclude_from ^/opt/.*$
+%global __requires_exclude ^(libnetshm|pkgconfig|/usr/bin/pkg-config)
+%global _build_id_links none")
 include(CPack)

@@ -21,5 +21,11 @@ if(NETSHM_SANITIZE)
   add_link_options(-fsanitize=${NETSHM_SANITIZE})
 endif()
 
+if(NETSHM_PORTABLE)
+  # libgcc_s stays shared: glibc's pthread_cancel unwinds with it, and two unwinders cannot mix.
+  add_link_options(-static-libstdc++ LINKER:--exclude-libs,ALL LINKER:-z,defs
+                   LINKER:--allow-shlib-undefined)
+endif()
+
 # Project headers are named from the root ("core/base/log.hpp"), installed ones as users name them.
 include_directories(${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include)

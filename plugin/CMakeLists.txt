@@ -1,6 +1,9 @@
 # libnetshm.so, and the stubs that libfabric loads.
 find_package(Boost 1.74 REQUIRED)
 pkg_check_modules(SODIUM REQUIRED IMPORTED_TARGET libsodium)
+if(NETSHM_PORTABLE)
+  set_property(TARGET PkgConfig::SODIUM PROPERTY INTERFACE_LINK_LIBRARIES ${SODIUM_LIBDIR}/libsodium.a)
+endif()
 
 set(folders core peer_api engine ofi collectives prov_shm prov_efa_like)
 list(TRANSFORM folders REPLACE ".+" "${PROJECT_SOURCE_DIR}/\\0/*.cpp" OUTPUT_VARIABLE patterns)
@@ -16,7 +19,7 @@ function(add_provider_library name)
     target_compile_definitions(${name} PRIVATE NETSHM_HAVE_VERBS)
   endif()
   target_link_libraries(${name} PUBLIC PkgConfig::FABRIC PkgConfig::SODIUM Boost::headers
-                                       Threads::Threads ${CMAKE_DL_LIBS})
+                                       Threads::Threads ${CMAKE_DL_LIBS} rt)
   target_include_directories(${name} SYSTEM PUBLIC
                              $<TARGET_PROPERTY:fmt::fmt-header-only,INTERFACE_INCLUDE_DIRECTORIES>)
   target_compile_definitions(${name} PUBLIC NETSHM_VERSION="${PROJECT_VERSION}")

@@ -14,6 +14,7 @@
 #include "core/base/abi.hpp"
 #include "core/base/log.hpp"
 #include "core/os/descriptor.hpp"
+#include "core/os/kernel_abi.hpp"
 #include "core/os/memory_map.hpp"
 #include "prov_shm/shared_file.hpp"
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include <fcntl.h>
-#include <sched.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "core/base/log.hpp"
@@ -42,7 +42,8 @@ class Segment {
     // Every peer gets this descriptor, and must be unable to grow the file or to seal it further.
     checked(fcntl(file_.get(), F_ADD_SEALS, F_SEAL_GROW | F_SEAL_SEAL), "sealing");
     // The NUMA policy belongs to the file, so it also places the pages that a peer touches first.
-    if (unsigned node = 0; getcpu(nullptr, &node) == 0) node_ = static_cast<int>(node);
+    if (unsigned node = 0; syscall(SYS_getcpu, nullptr, &node, nullptr) == 0)
+      node_ = static_cast<int>(node);
     prefer_node(mapping_.data(), sizeof(Layout), node_);
     if (!allocate(0, offsetof(Layout, controls))) checked(-1, "allocating shared memory");
   }

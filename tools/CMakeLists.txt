@@ -87,7 +87,7 @@ target_link_libraries(netshm_tool_lib
   PRIVATE nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
 # `netshm bench -p ucx` needs UCX's headers here, and loads the library only when it runs.
 find_path(UCX_INCLUDE_DIR ucp/api/ucp.h)
-if(UCX_INCLUDE_DIR)
+if(UCX_INCLUDE_DIR AND NOT NETSHM_PORTABLE AND NOT CMAKE_CROSSCOMPILING)
   target_sources(netshm_tool_lib PRIVATE bench/ucx_library.cpp bench/workloads/ucx_transfer.cpp)
   target_include_directories(netshm_tool_lib SYSTEM PRIVATE ${UCX_INCLUDE_DIR})
   target_compile_definitions(netshm_tool_lib PRIVATE NETSHM_HAVE_UCX)

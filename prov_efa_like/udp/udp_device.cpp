@@ -9,6 +9,7 @@
 
 #include "core/base/io_list.hpp"
 #include "core/base/log.hpp"
+#include "core/os/kernel_abi.hpp"
 #include "prov_efa_like/udp/udp_socket.hpp"
 
 namespace netshm::net {

@@ -4,6 +4,7 @@
 #include <netinet/udp.h>
 
 #include "core/base/log.hpp"
+#include "core/os/kernel_abi.hpp"
 #include "core/security/secret.hpp"
 #include "prov_efa_like/udp/ip_address.hpp"
 

@@ -13,6 +13,7 @@
   TEST_PACKAGES=("${HOSTS_PACKAGES[@]}" jq libgtest-dev libgmock-dev spin openmpi-bin libopenmpi-dev
     lammps libucx-dev)
   GUEST_PACKAGES=(qemu-system-x86 busybox-static cpio kmod iproute2 ibverbs-providers libfabric-bin)
+  PACKAGING_PACKAGES=(dpkg-dev file rpm environment-modules mandoc)
   SANITIZER_PACKAGES=(clang libclang-rt-dev)
   LINT_PACKAGES=(git clang clang-format clang-tidy shellcheck libfftw3-dev libfftw3-mpi-dev libhypre-dev)
 }
@@ -28,6 +29,8 @@ declare -gA CONDA_PACKAGES=(
   ["impi"]=impi_rt=2021.17
   ["openmpi"]=openmpi=5.0.11
   ["ucx"]=ucx=1.22
+  # For scripts/package: glibc as in RHEL 8, and the GCC, Boost and fmt of Ubuntu 22.04.
+  ["portable"]="sysroot_linux-64=2.28 gxx_linux-64=11.4 boost-cpp=1.74 fmt=8.1.1 cli11=2.3.1 nlohmann_json=3.10.5 libsodium=1.0.18"
   # The programs of the scoreboard, built for those two MPIs.
   ["programs-openmpi"]="hypre=3.2.0 lammps=2025.07.22=cpu*openmpi* openmpi=5.0.11"
   ["programs-mpich"]="hypre=3.2.0 fftw=3.3.11=mpi_mpich* mpich=5.0.2"

@@ -5,6 +5,8 @@
 #include <sched.h>
 #include <unistd.h>
 
+#include <filesystem>
+
 #include "tools/bench/duel.hpp"
 #include "tools/bench/workload.hpp"
 #include "tools/support/error.hpp"
@@ -27,7 +29,12 @@ Number decode_number(const std::string& text) {
 Fd keep_only(const Fd& socket) {
   constexpr int kKept = STDERR_FILENO + 1;
   Fd kept(dup2(socket.get(), kKept), "dup2");
-  closefrom(kKept + 1);
+  std::vector<int> open;  // glibc 2.28 has no closefrom
+  for (const auto& entry : std::filesystem::directory_iterator("/proc/self/fd"))
+    open.push_back(std::stoi(entry.path().filename()));
+  for (const int descriptor : open) {
+    if (descriptor > kKept) close(descriptor);
+  }
   return kept;
 }
 

@@ -23,8 +23,13 @@ double bytes_in_line(const std::string& line) {
 }  // namespace
 
 double heap_bytes() {
+#if __GLIBC_PREREQ(2, 33)
   const struct mallinfo2 info = mallinfo2();
   return static_cast<double>(info.uordblks + info.hblkhd);
+#else
+  const struct mallinfo info = mallinfo();  // it is right up to 4 GiB
+  return static_cast<unsigned>(info.uordblks) + static_cast<unsigned>(info.hblkhd);
+#endif
 }
 
 double resident_bytes() {

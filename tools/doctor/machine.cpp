@@ -13,6 +13,7 @@
 #include <cstring>
 #include <filesystem>
 
+#include "core/os/kernel_abi.hpp"
 #include "core/settings/spellings.hpp"
 #include "tools/support/posix.hpp"
 #include "tools/support/text.hpp"
