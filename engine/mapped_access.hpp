@@ -58,8 +58,9 @@ template <class Touch>
   if (window->counted) windows->announce_access(*window);
 
   PathCounters& stats = channel.transport.stats;
-  stats.count_sent(access.rights & FI_REMOTE_WRITE ? size : 0);
+  stats.count_message(size);
   ++stats.mapped_accesses;
+  (access.rights & FI_REMOTE_WRITE ? stats.tx_bytes : stats.mapped_read_bytes) += size;
   if (access.rights & FI_REMOTE_READ) stats.rx_bytes += size;
   completions.sent(completion, access.kind, size);
   return true;

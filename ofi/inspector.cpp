@@ -18,6 +18,7 @@ constexpr Duration kInspectionStep = 2ms;
 constexpr Duration kPatienceWithContext = 500ms;  // then the answer omits a locked context
 constexpr Duration kLongestInspection = 1s;
 constexpr Duration kPatienceAtEnd = 20ms;
+constexpr Duration kPauseForMonitor = 250ms;  // until `netshm run` has answered our call
 // This keeps a flood of callers, or a lack of descriptors, from occupying the thread.
 constexpr Duration kPauseBetweenInspections = 10ms;
 
@@ -52,15 +53,13 @@ class Registry final : Scheduler::Client {
     }
     monitor::open();  // for a forked child that has not called fi_getinfo
     monitor::tell("enabled", monitor::Often::always, "{}", heading_of(endpoint, 0));
-    if (!std::exchange(reported_, true)) {
-      report_use(endpoint);
-      monitor::flush();
-    }
+    if (!std::exchange(reported_, true)) report_use(endpoint);
     if (listener_) return;
     listener_ = unix_socket::listen_at(text("netshm-inspect.{}", getpid()), SOCK_STREAM);
     thread_ = &ProgressThread::instance();
     thread_->add(*this);
     thread_->watch(*this, listener_.get(), true);
+    if (!monitor::flush(0s)) thread_->schedule(*this, Clock::now() + kPauseForMonitor);
   }
 
   void remove(const InspectedEndpoint& endpoint) {
@@ -96,6 +95,7 @@ class Registry final : Scheduler::Client {
 
   void on_tick(Time now) override {
     ProgressThread& thread = ProgressThread::instance();
+    if (!monitor::flush(0s)) thread.schedule(*this, now + kPauseForMonitor);
     if (!inspection_) return thread.watch(*this, listener_.get(), true);
     const Duration age = now - inspection_->began;
     if (age >= kLongestInspection || !advance(*inspection_, age)) inspection_.reset();

@@ -35,11 +35,15 @@ std::string fields_of(const std::vector<netshm_rail_stats>& rails) {
   return fields;
 }
 
+/// What <netshm/stats.h> does not have.
 std::string sizes_of(const Context& context) {
   size_classes::Histogram sum{};
-  for (const Transport* each : context.transports())
+  uint64_t mapped_read_bytes = 0;
+  for (const Transport* each : context.transports()) {
     std::ranges::transform(sum, each->stats.sent_by_size(), sum.begin(), std::plus<>());
-  std::string field = " tx_sizes=";
+    mapped_read_bytes += each->stats.mapped_read_bytes;
+  }
+  std::string field = text(" shm.mapped_read_bytes={} tx_sizes=", mapped_read_bytes);
   for (const uint64_t count : sum) field += text("{},", count);
   field.pop_back();
   return field;

@@ -12,7 +12,7 @@ template <class Result, class Body>
   try {
     return body();
   } catch (const std::exception&) {
-    const int code = report_exception();
+    const int code = report_refusal();
     if constexpr (std::is_pointer_v<Result>) {
       return nullptr;
     } else {

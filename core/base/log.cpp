@@ -94,28 +94,27 @@ void throw_error(int code, fmt::string_view format, fmt::format_args args) {
   throw Error(code, format_text(format, args));
 }
 
-static const char* remedy_for_exhaustion(int code) {
-  switch (code) {
-    case EMFILE: return "raise ulimit -n";
-    case ENFILE: return "raise the sysctl fs.file-max";
-    case ENOMEM: return "give the job more memory, or raise ulimit -l and -v";
-    default: return nullptr;
+int report_refusal() noexcept {
+  const int code = -report_exception();
+  const log::Listener listener = log::copy_listener;
+  const char* remedy = code == EMFILE   ? "raise ulimit -n"
+                       : code == ENOMEM ? "give the job more memory, or raise ulimit -l and -v"
+                                        : nullptr;
+  if (listener && remedy) {
+    const char* cause = error_name(code);
+    listener(log::Level::limit, "a call has failed: {}; {}", fmt::make_format_args(cause, remedy));
   }
+  return -code;
 }
 
 int report_exception() noexcept {
   try {
     throw;
   } catch (const Error& error) {
-    const char* cause = error.what();
-    if (const char* remedy = remedy_for_exhaustion(error.code())) {
-      log::write(log::Level::limit, "{}; {}", fmt::make_format_args(cause, remedy));
-    } else {
-      log::warn("{}", cause);
-    }
+    log::warn("{}", error.what());
     return -error.code();
   } catch (const std::bad_alloc&) {
-    log::write(log::Level::limit, "out of memory; give the job more, or raise ulimit -v", {});
+    log::warn("out of memory");
     return -FI_ENOMEM;
   } catch (const std::length_error&) {
     log::warn("a size or count is too large to allocate");

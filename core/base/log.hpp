@@ -94,6 +94,8 @@ Result checked(Result result, const char* call) {
 
 /// Inside a catch block: logs the exception, and returns its negated FI_* code.
 [[gnu::cold]] int report_exception() noexcept;
+/// The same for one that fails an application's call. A lack of resources is then a limit.
+[[gnu::cold]] int report_refusal() noexcept;
 
 /// Runs `body` where there is no caller to refuse: an exception is logged, and gives false.
 template <class Body>

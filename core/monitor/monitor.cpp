@@ -12,7 +12,6 @@
 namespace netshm::monitor {
 namespace {
 
-constexpr Duration kLongestFlush = 30ms;
 constexpr size_t kLongestRecord = 4000;
 
 /// How many records of one kind have been sent lately.
@@ -54,6 +53,7 @@ void open() noexcept {
   const std::string_view where = setting_text("FI_NET_MONITOR");
   if (where.empty() || parse_switch(where)) return;
   const NoCancellation guard;
+  bool is_new = false;
   succeeds([&] {
     State& state = per_process<State>();
     const std::lock_guard locked(state.mutex);
@@ -64,22 +64,24 @@ void open() noexcept {
              as_field(std::string(setting_text("FI_NET_MONITOR_KEY"))), NETSHM_VERSION, host_name(),
              getpid(), rank ? text(" rank={} ranks={}", rank->index, rank->count) : "");
     state.uplink.emplace(where).send(hello);
-    state.uplink->flush(Clock::now() + kLongestFlush);
-    ever_opened = true;
+    ever_opened = is_new = true;
     log::copy_warnings_to(pass_on);
   });
+  if (is_new) flush();  // or the launcher might kill us for another rank's failure, unheard
 }
 
 bool is_open() noexcept { return ever_opened.load(std::memory_order_relaxed); }
 
-void flush() noexcept {
-  if (!is_open()) return;
+bool flush(Duration patience) noexcept {
+  if (!is_open()) return true;
   const NoCancellation guard;
-  succeeds([] {
+  bool done = true;
+  succeeds([&] {
     State& state = per_process<State>();
     const std::lock_guard locked(state.mutex);
-    if (state.uplink) state.uplink->flush(Clock::now() + kLongestFlush);
+    if (state.uplink) done = state.uplink->flush(Clock::now() + patience);
   });
+  return done;
 }
 
 void write(std::string_view kind, Often often, fmt::string_view format,

@@ -19,8 +19,8 @@ constexpr Duration kSuspiciousSilence = 3s;
 /// Signs this process in, unless it has done so. From then on its warnings are passed on too.
 void open() noexcept;
 bool is_open() noexcept;
-/// Waits up to 30 ms for the records so far to leave. The caller holds no lock.
-void flush() noexcept;
+/// Waits for the records so far to leave, and returns whether they have.
+bool flush(Duration patience = 30ms) noexcept;
 
 enum class Often {
   always,

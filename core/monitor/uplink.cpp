@@ -40,18 +40,27 @@ bool is_own_address(const Descriptor& socket) {
 
 Uplink::Uplink(std::string_view where) {
   std::istringstream items{std::string(where)};
-  std::string name;
   std::string port;
-  std::getline(items, name, ',');
+  std::getline(items, local_name_, ',');
   std::getline(items, port, ',');
-
-  const unix_socket::Name local(name);
-  Descriptor socket = unix_socket::make(SOCK_STREAM);
-  if (connect(socket.get(), local.get(), local.size) == 0 && unix_socket::same_user(socket)) {
-    socket_ = std::move(socket);
-    return;
-  }
+  if (call_on_this_host()) return;
   for (std::string address; std::getline(items, address, ',');) call(address, port);
+}
+
+/// Returns whether the command is there. A sandbox may share either our files or our network.
+bool Uplink::call_on_this_host() {
+  using unix_socket::Name;
+  for (const Name& name : {Name(local_name_), Name::of_file(local_name_)}) {
+    Descriptor socket = unix_socket::make(SOCK_STREAM);
+    if (connect(socket.get(), name.get(), name.size) != 0) {
+      if (errno == EAGAIN) return true;  // its backlog is full
+    } else if (unix_socket::same_user(socket)) {
+      socket_ = std::move(socket);
+      break;
+    }
+  }
+  local_name_.clear();
+  return static_cast<bool>(socket_);
 }
 
 void Uplink::call(const std::string& address, const std::string& port) {
@@ -61,9 +70,13 @@ void Uplink::call(const std::string& address, const std::string& port) {
   const std::unique_ptr<addrinfo, void (*)(addrinfo*)> owner(found, freeaddrinfo);
   Descriptor socket = Descriptor::open(
       [&] { return ::socket(found->ai_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0); });
+  if (!socket) return;
   const int on = 1;
-  if (socket && setsockopt(socket.get(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof on) == 0 &&
-      (connect(socket.get(), found->ai_addr, found->ai_addrlen) == 0 || errno == EINPROGRESS)) {
+  const int idle_seconds = 120;  // a NAT would forget us during a long job
+  setsockopt(socket.get(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
+  setsockopt(socket.get(), SOL_SOCKET, SO_KEEPALIVE, &on, sizeof on);
+  setsockopt(socket.get(), IPPROTO_TCP, TCP_KEEPIDLE, &idle_seconds, sizeof idle_seconds);
+  if (connect(socket.get(), found->ai_addr, found->ai_addrlen) == 0 || errno == EINPROGRESS) {
     calls_.push_back(std::move(socket));
   }
 }
@@ -89,7 +102,8 @@ void Uplink::send(std::string_view line) {
   flush(kAtOnce);
 }
 
-void Uplink::flush(Time deadline) {
+bool Uplink::flush(Time deadline) {
+  if (!local_name_.empty()) call_on_this_host();
   await_answer(deadline);
   while (socket_ && !unsent_.empty()) {
     const ssize_t size = ::send(socket_.get(), unsent_.data(), unsent_.size(), MSG_NOSIGNAL);
@@ -99,10 +113,11 @@ void Uplink::flush(Time deadline) {
       socket_ = {};
     } else if (pollfd room{.fd = socket_.get(), .events = POLLOUT};
                poll(&room, 1, milliseconds_until(deadline)) <= 0) {
-      return;
+      return false;
     }
   }
-  if (calls_.empty()) unsent_.clear();
+  if (calls_.empty() && local_name_.empty()) unsent_.clear();
+  return unsent_.empty();
 }
 
 }  // namespace netshm::monitor

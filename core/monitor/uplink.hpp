@@ -18,13 +18,15 @@ class Uplink {
 
   /// Never waits. A line for which there is no room is dropped whole.
   void send(std::string_view line);
-  /// Waits until the kernel has all lines, or until the deadline.
-  void flush(Time deadline);
+  /// Waits until the kernel has all lines, or until the deadline. Returns whether none is left.
+  bool flush(Time deadline);
 
  private:
+  bool call_on_this_host();
   void call(const std::string& address, const std::string& port);
   void await_answer(Time deadline);
 
+  std::string local_name_;         // while that socket may yet take our call
   std::vector<Descriptor> calls_;  // until one is answered
   Descriptor socket_;
   std::string unsent_;

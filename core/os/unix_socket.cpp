@@ -3,6 +3,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cstdint>
 #include <fstream>
 
@@ -43,6 +44,12 @@ bool may_signal_peer(const Descriptor& socket) {
 Name::Name(std::string_view name)
     : size(offsetof(sockaddr_un, sun_path) + 1 +
            name.copy(address.sun_path + 1, sizeof address.sun_path - 1)) {}
+
+Name Name::of_file(std::string_view path) {
+  Name name(path);
+  std::shift_left(std::begin(name.address.sun_path), std::end(name.address.sun_path), 1);
+  return name;
+}
 
 Descriptor make(int type) {
   return Descriptor::open([type] {

@@ -13,6 +13,8 @@ namespace netshm::unix_socket {
 
 struct Name {
   explicit Name(std::string_view name);
+  /// One in the file system instead.
+  static Name of_file(std::string_view path);
   const sockaddr* get() const { return reinterpret_cast<const sockaddr*>(&address); }
 
   sockaddr_un address{.sun_family = AF_UNIX};

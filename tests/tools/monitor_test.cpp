@@ -133,6 +133,50 @@ TEST(Diagnosis, DoesNotBlameTheRanksThatAnExitBringsDown) {
   EXPECT_THAT(job.lines, IsEmpty());
 }
 
+TEST(Diagnosis, DoesNotTakeAnEarlierEndingForTheCauseOfALaterOne) {
+  for (const bool by_exit : {true, false}) {
+    PlayedJob job(4);
+    job.start(0, 4);
+    job.tell(9, "hello", "version=" NETSHM_VERSION " host=helper");
+    job.tell(9, "enabled", "entry=net address=x");
+    if (by_exit) job.tell(9, "exit", "by_signal=0");
+    job.diagnosis.on_hangup(9);
+    job.wait(1h);
+    for (const size_t rank : {2, 3, 0, 1}) job.diagnosis.on_hangup(rank);
+    job.diagnosis.on_end(true);
+    EXPECT_THAT(job.lines, ElementsAre(testing::StartsWith("rank 2 on n1")));
+  }
+}
+
+TEST(Diagnosis, TakesAWarningForACauseOnlyInARankThatLacksAnEndpoint) {
+  PlayedJob job(2);
+  job.tell(9, "hello", "version=" NETSHM_VERSION " host=n0 rank=0 ranks=2");  // such as fi_info
+  job.tell(9, "warning", "text=net on mlx5_0 is left out");
+  job.wait(1s);
+  job.diagnosis.on_hangup(9);
+  job.start(0, 2);
+  job.wait(1min);
+  job.diagnosis.on_hangup(1);
+  job.diagnosis.on_end(true);
+  EXPECT_THAT(job.lines, ElementsAre(HasSubstr("rank 1 on n0.cluster was the first")));
+}
+
+TEST(RollCall, BlamesNobodyInAJobThatRuns) {
+  PlayedJob job(4);
+  job.start(0, 2);  // the others do not use libfabric
+  job.tell(0, "contact", "peer=" + job.address(1));
+  job.wait(1min);
+  job.diagnosis.on_end(false);
+  EXPECT_THAT(job.lines, IsEmpty());
+
+  PlayedJob overlapping(2);
+  overlapping.start(0, 1);
+  overlapping.tell(9, "hello", "version=" NETSHM_VERSION " rank=0 ranks=1");
+  overlapping.start(1, 2);
+  overlapping.wait(1min);
+  EXPECT_THAT(overlapping.lines, IsEmpty());
+}
+
 TEST(RollCall, NamesTheHostsThatTheLauncherWasGiven) {
   PlayedJob job(8, {"srun", "--nodelist=n[0-3]", "program"});
   job.start(0, 2);
@@ -263,7 +307,7 @@ TEST(Listener, TakesAnyRecords) {
   }
   job.diagnosis.on_end(true);
   EXPECT_EQ(job.diagnosis.roster().processes().size(), 200);
-  EXPECT_LE(job.lines.size(), 101);
+  EXPECT_LE(job.lines.size(), 80);
   const JobReport report(job.diagnosis.roster());
   EXPECT_THAT(to_text(report), HasSubstr("report of"));
   EXPECT_TRUE(nlohmann::json::accept(to_json(report, 1)));

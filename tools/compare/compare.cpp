@@ -115,6 +115,9 @@ Comparison measure(const CompareOptions& options) {
     comparison.time.add(with.time.count(), without.time.count());
     if (with.figure && without.figure) comparison.figure.add(*with.figure, *without.figure);
     comparison.totals = with.totals;
+    if (round == options.rounds && with.unheard > 0)
+      fmt::print(stderr, "netshm: {} ranks gave no statistics, so their bytes are not counted\n",
+                 with.unheard);
   }
   return comparison;
 }

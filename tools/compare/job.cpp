@@ -12,6 +12,7 @@
 #include <deque>
 #include <fstream>
 
+#include "tools/monitor/job_report.hpp"
 #include "tools/support/error.hpp"
 #include "tools/support/text.hpp"
 
@@ -107,6 +108,7 @@ JobResult run_job(const Launch& launch, Monitor& monitor, const std::optional<st
   monitor.end(ended && job.exit_code() != 0);
   const Roster& roster = monitor.diagnosis().roster();
   result.totals = roster.totals();
+  result.unheard = JobReport(roster).unheard;
   result.used_netshm = std::ranges::any_of(roster.processes(), &Process::has_had_endpoint);
   refuse_piped_input();  // its writer may have been slow
 

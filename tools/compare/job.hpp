@@ -24,6 +24,7 @@ struct JobResult {
   Seconds time{};
   std::optional<double> figure;
   Totals totals;
+  size_t unheard = 0;  ///< ranks whose bytes are not in the totals
   bool used_netshm = false;
 };
 

@@ -13,7 +13,8 @@ using namespace std::chrono_literals;
 
 constexpr auto kAftermath = 10s;
 constexpr auto kPatienceWithLateRanks = 5s;
-constexpr size_t kMostLines = 100;
+constexpr auto kSlowestLauncher = 60s;  // to end the job after a rank has ended
+constexpr size_t kMostLinesOfKind = 10;
 
 constexpr const char* kMendTheNetwork =
     "let UDP and TCP pass between them, or choose another network with FI_NET_IFACE; "
@@ -31,8 +32,9 @@ void Diagnosis::say(Kind kind, const std::set<std::string>& subjects,
   const auto [said, is_first] = said_.try_emplace(kind);
   const bool is_recent = kind != Kind::kLimit && now_() - said->second.when < kAftermath;
   const bool is_known = std::ranges::includes(said->second.subjects, subjects);
+  if (is_known && (kind == Kind::kAbsence || kind == Kind::kSetUp)) return;  // that is no news
   said->second.when = now_();
-  if ((!is_first && (is_recent || is_known)) || lines_++ >= kMostLines) return;
+  if ((!is_first && (is_recent || is_known)) || said->second.lines++ >= kMostLinesOfKind) return;
   said->second.subjects.insert(subjects.begin(), subjects.end());
   say_(line());
 }
@@ -48,20 +50,51 @@ void Diagnosis::on_record(size_t caller, const std::string& kind, const Fields& 
   const Process* process = roster_.take(caller, kind, fields);
   if (!process) return;
   if (kind == "hello") {
-    roll_call_.on_hello(*process);
-    next_look_ = now_() + kPatienceWithLateRanks;
-    check_version(*process);
+    on_hello(*process);
+  } else if (kind == "exit") {
+    on_ending(*process);
   } else if (kind == "contact") {
-    first_peers_.push_back(fields.text("peer"));
+    if (first_peers_.size() < roster_.processes().size())
+      first_peers_.push_back(fields.text("peer"));
   } else if (kind == "lost") {
     on_lost_peer(*process, fields);
   } else if (kind == "silent") {
     on_silent_peer(*process, fields);
   } else if (kind == "limit") {
     const std::string text = fields.text("text");
-    say(Kind::kLimit, {text.substr(0, text.find(':'))},
+    std::string subject = text;
+    std::erase_if(subject, [](unsigned char letter) { return std::isdigit(letter); });
+    say(Kind::kLimit, {subject},
         [&] { return fmt::format("{}, {}: {}", process->host, process->name(), text); });
   }
+}
+
+void Diagnosis::on_hello(const Process& process) {
+  check_version(process);
+  // What has called exit before this one has started was of an earlier step of a script.
+  if (first_to_end_ && !first_to_end_->has_died()) first_to_end_ = nullptr;
+  if (!process.rank || process.rank->index >= process.rank->count) return;
+  RollCall& call = roll_calls_.try_emplace(process.rank->count, process.rank->count).first->second;
+  const size_t before = call.present().size();
+  call.on_hello(process);
+  if (call.present().size() < before) first_peers_.clear();
+  if (call.is_complete()) said_.erase(Kind::kAbsence);  // they were only late
+  next_look_ = now_() + kPatienceWithLateRanks;
+}
+
+void Diagnosis::on_hangup(size_t caller) {
+  const Process* process = roster_.on_hangup(caller);
+  if (process && process->has_died()) on_ending(*process);
+}
+
+/// It has left an endpoint open. The launcher usually kills the others, so the first is the cause.
+void Diagnosis::on_ending(const Process& process) {
+  if (!first_to_end_ || now_() - last_ending_ >= kAftermath) first_to_end_ = &process;
+  last_ending_ = now_();
+}
+
+const Process* Diagnosis::first_to_end() const {
+  return now_() - last_ending_ < kSlowestLauncher ? first_to_end_ : nullptr;
 }
 
 void Diagnosis::check_version(const Process& process) {
@@ -109,7 +142,8 @@ void Diagnosis::on_lost_peer(const Process& process, const Fields& fields) {
     return;
   }
   if (peer.process && (error == FI_ECONNRESET || peer.process->has_died()))
-    return name_death(roster_.first_to_end() ? *roster_.first_to_end() : *peer.process);
+    return name_death(first_to_end() && now_() - last_ending_ < kAftermath ? *first_to_end()
+                                                                           : *peer.process);
   if (error == FI_ECONNRESET) return explain(Kind::kDeath, "see that process's own output");
   if (error == FI_ENOMEM) return explain(Kind::kPeer, "give the job more memory and descriptors");
   const bool is_network =
@@ -134,7 +168,7 @@ void Diagnosis::on_silent_peer(const Process& process, const Fields& fields) {
 
 /// A process that has called exit has said why itself.
 void Diagnosis::name_death(const Process& process) {
-  const bool has_exited = &process == roster_.first_to_end() && !process.has_died();
+  const bool has_exited = &process == first_to_end_ && !process.has_died();
   if (has_exited) return;
   say(Kind::kDeath, {process.host + process.name()}, [&] {
     return fmt::format(
@@ -145,37 +179,49 @@ void Diagnosis::name_death(const Process& process) {
   });
 }
 
-void Diagnosis::name_absent_ranks() {
-  for (const std::string& peer : std::exchange(first_peers_, {})) {
-    if (!roster_.endpoint_at(peer).process) roll_call_.on_unknown_peer();
+/// Nothing is wrong with the start of a job whose ranks talk, unless it has failed. And if one
+/// talks to a process that is not on the roster, the absent ranks do run netshm, and only cannot
+/// reach us.
+void Diagnosis::name_failed_start(bool is_over) {
+  const auto is_unknown = [&](const std::string& peer) {
+    return !roster_.endpoint_at(peer).process;
+  };
+  if (is_over ? std::ranges::any_of(first_peers_, is_unknown) : !first_peers_.empty()) return;
+  for (const auto& [count, call] : roll_calls_) {
+    if (facts_.expects_all_ranks && !call.is_complete()) name_absent_ranks(call, is_over);
+    const auto has_endpoint = [](const auto& each) { return each.second->has_had_endpoint(); };
+    if (std::ranges::none_of(call.present(), has_endpoint)) continue;
+    for (const auto& [rank, process] : call.present()) name_failed_set_up(*process);
   }
-  if (!facts_.expects_all_ranks || roll_call_.is_complete()) return;
-  const std::vector<std::string> hosts = roll_call_.absent_hosts(hosts_of_job(facts_.command));
-  const std::string ranks = roll_call_.absent_ranks();
+}
+
+void Diagnosis::name_absent_ranks(const RollCall& call, bool is_over) {
+  const std::string ranks = call.absent_ranks();
   say(Kind::kAbsence, {ranks}, [&] {
+    const std::vector<std::string> hosts = call.absent_hosts(hosts_of_job(facts_.command));
     return fmt::format(
-        "{}{} did not load netshm {}; install it on {}, so that the plugins are in {} (if they "
+        "{}{} did not load netshm {}{} install it on {}, so that the plugins are in {} (if they "
         "are, "
         "no word from there reached TCP port {} of {})",
         hosts.empty() ? "" : list_a_few(hosts) + ": ", ranks, NETSHM_VERSION,
+        is_over ? ";" : " within 5 s of the others; if the job hangs,",
         hosts.size() == 1 ? "that host" : "every host", facts_.plugin_folder, facts_.port,
         host_name());
   });
 }
 
 /// A process that has loaded netshm and got no endpoint has usually been told why.
-void Diagnosis::name_failed_set_up() {
-  for (const Process& each : roster_.processes()) {
-    if (each.has_had_endpoint() || each.last_warning.empty()) continue;
-    say(Kind::kSetUp, {each.last_warning}, [&] {
-      return fmt::format(
-          "{} on {} has no netshm endpoint: {}; run `netshm doctor` there with the job's settings",
-          each.name(), each.host, each.last_warning);
-    });
-  }
+void Diagnosis::name_failed_set_up(const Process& process) {
+  if (process.has_had_endpoint() || process.last_warning.empty()) return;
+  say(Kind::kSetUp, {process.last_warning}, [&] {
+    return fmt::format(
+        "{} on {} has no netshm endpoint: {}; run `netshm doctor` there with the job's settings",
+        process.name(), process.host, process.last_warning);
+  });
 }
 
 void Diagnosis::name_lack_of_use() {
+  for (const Process& each : roster_.processes()) name_failed_set_up(each);
   if (!said_.empty()) return;
   std::vector<std::string> others = hosts_of_job(facts_.command);
   std::erase_if(others, [](auto& host) { return short_name(host) == short_name(host_name()); });
@@ -190,15 +236,13 @@ void Diagnosis::name_lack_of_use() {
 void Diagnosis::on_tick() {
   if (!next_look_ || now_() < *next_look_) return;
   next_look_.reset();
-  name_failed_set_up();
-  name_absent_ranks();
+  name_failed_start(false);
 }
 
 void Diagnosis::on_end(bool failed) {
-  name_failed_set_up();
-  name_absent_ranks();
   if (!failed) return;
-  if (const Process* first = roster_.first_to_end()) name_death(*first);
+  name_failed_start(true);
+  if (const Process* first = first_to_end()) name_death(*first);
   if (!held_back_.empty()) say(Kind::kPeer, {held_back_}, [&] { return held_back_; });
 }
 

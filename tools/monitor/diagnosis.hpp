@@ -29,7 +29,7 @@ class Diagnosis final : public Listener::Audience {
   Diagnosis(JobFacts facts, Say say, Now now = Clock::now);
 
   void on_record(size_t caller, const std::string& kind, const Fields& fields) override;
-  void on_hangup(size_t caller) override { roster_.on_hangup(caller); }
+  void on_hangup(size_t caller) override;
   /// To be called at least once a second.
   void on_tick();
   /// The job has ended by itself, and all its records are in.
@@ -54,24 +54,30 @@ class Diagnosis final : public Listener::Audience {
   void on_silent_peer(const Process& process, const Fields& fields);
   std::string host_at(const std::string& address) const;
   std::set<std::string> hosts_between(const Process& process, const std::string& address) const;
+  void on_hello(const Process& process);
+  void on_ending(const Process& process);
+  const Process* first_to_end() const;
   void name_death(const Process& process);
-  void name_absent_ranks();
-  void name_failed_set_up();
+  void name_failed_start(bool is_over);
+  void name_absent_ranks(const RollCall& call, bool is_over);
+  void name_failed_set_up(const Process& process);
 
   JobFacts facts_;
   Say say_;
   Now now_;
   Roster roster_;
-  RollCall roll_call_;
+  std::map<size_t, RollCall> roll_calls_;  ///< by the number of ranks, as launches may overlap
+  const Process* first_to_end_ = nullptr;
+  Clock::time_point last_ending_;
   struct Said {
     Clock::time_point when;
     std::set<std::string> subjects;
+    size_t lines = 0;
   };
   std::map<Kind, Said> said_;
-  size_t lines_ = 0;
   std::optional<Clock::time_point> next_look_;
-  std::vector<std::string> first_peers_;
-  std::string held_back_;  ///< a line that matters only if the job fails
+  std::vector<std::string> first_peers_;  ///< on the network, of each process of this launch
+  std::string held_back_;                 ///< a line that matters only if the job fails
   bool is_interrupted_ = false;
 };
 

@@ -5,8 +5,10 @@
 
 #include <algorithm>
 #include <array>
+#include <future>
 #include <memory>
 #include <set>
+#include <thread>
 
 #include "core/monitor/identity.hpp"
 #include "core/settings/spellings.hpp"
@@ -76,6 +78,17 @@ Hosts hosts_of_batch_job() {
   return {};
 }
 
+std::string ask_resolver(const std::string& number) {
+  const addrinfo numeric{.ai_flags = AI_NUMERICHOST};
+  addrinfo* found = nullptr;
+  if (getaddrinfo(number.c_str(), nullptr, &numeric, &found) != 0) return number;
+  const std::unique_ptr<addrinfo, void (*)(addrinfo*)> owner(found, freeaddrinfo);
+  std::array<char, NI_MAXHOST> name{};
+  const int error = getnameinfo(found->ai_addr, found->ai_addrlen, name.data(), name.size(),
+                                nullptr, 0, NI_NAMEREQD);
+  return error == 0 ? escape_controls(name.data()) : number;
+}
+
 }  // namespace
 
 Hosts expand_host_list(std::string_view list) {
@@ -116,14 +129,14 @@ std::string host_in(const std::string& address) {
 }
 
 std::string name_of_host(const std::string& number) {
-  const addrinfo numeric{.ai_flags = AI_NUMERICHOST};
-  addrinfo* found = nullptr;
-  if (getaddrinfo(number.c_str(), nullptr, &numeric, &found) != 0) return number;
-  const std::unique_ptr<addrinfo, void (*)(addrinfo*)> owner(found, freeaddrinfo);
-  std::array<char, NI_MAXHOST> name{};
-  const int error = getnameinfo(found->ai_addr, found->ai_addrlen, name.data(), name.size(),
-                                nullptr, 0, NI_NAMEREQD);
-  return error == 0 ? escape_controls(name.data()) : number;
+  // The job's signals wait meanwhile, so a resolver that is slow once is asked no more.
+  static bool is_slow = false;
+  if (is_slow) return number;
+  std::packaged_task<std::string(const std::string&)> question(ask_resolver);
+  std::future<std::string> answer = question.get_future();
+  std::thread(std::move(question), number).detach();
+  is_slow = answer.wait_for(Seconds(0.5)) != std::future_status::ready;
+  return is_slow ? number : answer.get();
 }
 
 std::string short_name(const std::string& host) {

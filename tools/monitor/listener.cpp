@@ -7,6 +7,7 @@
 #include <netinet/in.h>
 #include <sodium.h>
 #include <sys/epoll.h>
+#include <unistd.h>
 
 #include <array>
 #include <memory>
@@ -57,6 +58,15 @@ std::pair<size_t, size_t> port_range() {
   return {std::max<size_t>(low, 1), high == 0 ? UINT16_MAX : std::min<size_t>(high, UINT16_MAX)};
 }
 
+std::string new_socket_name() {
+  constexpr size_t kLongestFolder = 64;  // a socket's whole name has about 100 bytes
+  std::string folder = environment("TMPDIR");
+  if (!folder.starts_with('/') || folder.size() > kLongestFolder ||
+      folder.find(',') != std::string::npos)
+    folder = "/tmp";
+  return folder + "/netshm-run." + user_key::generate().substr(0, 16);
+}
+
 bool same_key(const std::string& theirs, const std::string& ours) {
   return theirs.size() == ours.size() &&
          sodium_memcmp(theirs.data(), ours.data(), ours.size()) == 0;
@@ -66,15 +76,18 @@ bool same_key(const std::string& theirs, const std::string& ours) {
 
 Listener::Listener(bool uses_tcp)
     : key_(user_key::generate()),
-      name_("netshm-run." + user_key::generate().substr(0, 16)),
-      events_(epoll_create1(EPOLL_CLOEXEC), "epoll_create1"),
-      local_(socket(AF_UNIX, kStream, 0), "socket") {
-  const unix_socket::Name where(name_);
-  check_errno(bind(local_.get(), where.get(), where.size), "bind");
-  check_errno(listen(local_.get(), kBacklog), "listen");
-  watch(local_, kLocal);
+      name_(new_socket_name()),
+      events_(epoll_create1(EPOLL_CLOEXEC), "epoll_create1") {
+  for (const auto& name : {unix_socket::Name(name_), unix_socket::Name::of_file(name_)}) {
+    Fd stream(socket(AF_UNIX, kStream, 0), "socket");
+    if (bind(stream.get(), name.get(), name.size) == 0 && listen(stream.get(), kBacklog) == 0)
+      sockets_.push_back(std::move(stream));
+  }
   if (uses_tcp && !own_addresses().empty()) listen_on_tcp();
+  for (const Fd& each : sockets_) watch(each, kListening);
 }
+
+Listener::~Listener() { unlink(name_.c_str()); }
 
 void Listener::listen_on_tcp() {
   int descriptor = socket(AF_INET6, kStream, 0);
@@ -97,8 +110,7 @@ void Listener::listen_on_tcp() {
     if (bind(descriptor, address, size) != 0) continue;
     if (listen(descriptor, kBacklog) != 0 || getsockname(descriptor, address, &size) != 0) return;
     port_ = ntohs(any.sin6_port);
-    network_ = std::move(stream);
-    return watch(network_, kNetwork);
+    return sockets_.push_back(std::move(stream));
   }
 }
 
@@ -112,7 +124,8 @@ std::string Listener::location() const {
 /// A listening socket wakes us once for each caller, so that one whom we cannot accept does not
 /// make us spin.
 void Listener::watch(const Fd& descriptor, size_t token) const {
-  epoll_event event{.events = EPOLLIN | (token <= kNetwork ? EPOLLET : 0U), .data = {.u64 = token}};
+  epoll_event event{.events = EPOLLIN | (token == kListening ? EPOLLET : 0U),
+                    .data = {.u64 = token}};
   check_errno(epoll_ctl(events_.get(), EPOLL_CTL_ADD, descriptor.get(), &event), "epoll_ctl");
 }
 
@@ -122,7 +135,7 @@ bool Listener::serve(Audience& audience, Clock::time_point deadline) {
       epoll_wait(events_.get(), events.data(), events.size(), milliseconds_until(deadline));
   for (int i = 0; i < count; ++i) {
     const size_t token = events[i].data.u64;
-    if (token <= kNetwork) accept_from(token == kLocal ? local_ : network_);
+    if (token == kListening) accept_all();
     const auto caller = callers_.find(token);
     if (caller == callers_.end() || read_from(token, caller->second, audience)) continue;
     if (caller->second.is_admitted) audience.on_hangup(token);
@@ -130,6 +143,10 @@ bool Listener::serve(Audience& audience, Clock::time_point deadline) {
   }
   if (Clock::now() >= next_sweep_) sweep();
   return count > 0;
+}
+
+void Listener::accept_all() {
+  for (const Fd& each : sockets_) accept_from(each);
 }
 
 void Listener::accept_from(const Fd& socket) {
@@ -175,9 +192,7 @@ void Listener::sweep() {
   std::erase_if(callers_, [now = Clock::now()](const auto& each) {
     return !each.second.is_admitted && now - each.second.since > kPatienceWithStrangers;
   });
-  if (!was_overwhelmed_) return;
-  accept_from(local_);
-  if (port_ != 0) accept_from(network_);
+  if (was_overwhelmed_) accept_all();
 }
 
 void Listener::reset() {

@@ -9,8 +9,8 @@
 
 namespace netshm::tool {
 
-/// Listens on a Unix socket for this host, and on TCP for the others. A caller counts only once its
-/// first line has shown the job's key.
+/// Listens on two Unix sockets, an abstract one and a file, for this host, and on TCP for the
+/// others. A caller counts only once its first line has shown the job's key.
 class Listener {
  public:
   class Audience {
@@ -24,6 +24,8 @@ class Listener {
   };
 
   explicit Listener(bool uses_tcp);
+  Listener(const Listener&) = delete;
+  ~Listener();
 
   /// The values of FI_NET_MONITOR and FI_NET_MONITOR_KEY.
   std::string location() const;
@@ -42,7 +44,7 @@ class Listener {
   void reset();
 
  private:
-  enum Token : size_t { kLocal, kNetwork, kOther, kFirstCaller };
+  enum Token : size_t { kListening, kOther, kFirstCaller };
   struct Caller {
     Fd socket;
     Clock::time_point since = Clock::now();
@@ -52,6 +54,7 @@ class Listener {
 
   void listen_on_tcp();
   void watch(const Fd& descriptor, size_t token) const;
+  void accept_all();
   void accept_from(const Fd& socket);
   bool read_from(size_t number, Caller& caller, Audience& audience);
   void sweep();
@@ -59,8 +62,7 @@ class Listener {
   const std::string key_;
   const std::string name_;
   Fd events_;
-  Fd local_;
-  Fd network_;
+  std::vector<Fd> sockets_;  ///< that listen
   uint16_t port_ = 0;
   std::map<size_t, Caller> callers_;
   size_t next_caller_ = kFirstCaller;

@@ -6,18 +6,20 @@
 
 namespace netshm::tool {
 
+/// With `srun netshm run`, each rank has a monitor of its own.
+static bool is_within_rank() { return rank_from_launcher().value_or(JobRank{}).count > 1; }
+
 Monitor::Monitor()
-    : is_on_(parse_switch(setting_text("FI_NET_MONITOR")).value_or(true)), listener_(is_on_) {
+    : is_on_(parse_switch(setting_text("FI_NET_MONITOR")).value_or(true)),
+      listener_(is_on_ && !is_within_rank()) {
   if (!is_on_) return;
   setenv("FI_NET_MONITOR", listener_.location().c_str(), 1);
   setenv("FI_NET_MONITOR_KEY", listener_.key().c_str(), 1);
 }
 
 void Monitor::begin(Command command, std::string plugin_folder) {
-  // With `srun netshm run`, each rank has a monitor of its own.
-  const bool is_within_rank = rank_from_launcher().value_or(JobRank{}).count > 1;
   diagnosis_.emplace(
-      JobFacts{std::move(command), std::move(plugin_folder), listener_.port(), !is_within_rank},
+      JobFacts{std::move(command), std::move(plugin_folder), listener_.port(), !is_within_rank()},
       [](const std::string& line) { fputs(fmt::format("netshm: {}\n", line).c_str(), stderr); });
 }
 

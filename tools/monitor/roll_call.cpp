@@ -10,13 +10,10 @@
 namespace netshm::tool {
 
 void RollCall::on_hello(const Process& process) {
-  if (!process.rank || process.rank->index >= process.rank->count) return;
-  const auto earlier = present_.find(process.rank->index);
-  const bool is_repeat = earlier != present_.end() && process.rank->count == count_;
-  // A rank's own child has the rank's variables too.
-  if (is_repeat && !earlier->second->has_hung_up) return;
-  if (is_repeat || process.rank->count != count_) *this = {};
-  count_ = process.rank->count;
+  if (const auto earlier = present_.find(process.rank->index); earlier != present_.end()) {
+    if (!earlier->second->has_hung_up) return;  // a rank's own child has the rank's variables too
+    std::erase_if(present_, [](const auto& each) { return each.second->has_hung_up; });
+  }
   present_[process.rank->index] = &process;
 }
 

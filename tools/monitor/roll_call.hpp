@@ -6,16 +6,17 @@
 
 namespace netshm::tool {
 
-/// Finds the ranks that the launcher has promised, and that have not loaded netshm. A script may
-/// launch several times, so the call starts anew when a rank that has ended answers again.
+/// Finds the ranks of a launch that have not loaded netshm. A script may launch several times, so
+/// when a rank that has ended answers again, all that have ended are forgotten.
 class RollCall {
  public:
-  void on_hello(const Process& process);
-  /// Some rank has a network peer that is not on the roster. The absent ranks then do run netshm,
-  /// and only cannot reach us.
-  void on_unknown_peer() { has_unknown_peer_ = true; }
+  explicit RollCall(size_t ranks) : count_(ranks) {}
 
-  bool is_complete() const { return present_.size() == count_ || has_unknown_peer_; }
+  /// The process is one of so many ranks.
+  void on_hello(const Process& process);
+
+  bool is_complete() const { return present_.size() == count_; }
+  const std::map<size_t, const Process*>& present() const { return present_; }
 
   /// As in "ranks 2-3, 7".
   std::string absent_ranks() const;
@@ -24,9 +25,8 @@ class RollCall {
   std::vector<std::string> absent_hosts(const std::vector<std::string>& hosts) const;
 
  private:
-  size_t count_ = 0;
+  size_t count_;
   std::map<size_t, const Process*> present_;
-  bool has_unknown_peer_ = false;
 };
 
 }  // namespace netshm::tool

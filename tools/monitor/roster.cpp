@@ -43,6 +43,7 @@ Totals Totals::of_context(const Fields& statistics) {
       .retransmissions = statistics.number("net.retransmissions"),
       .received = statistics.number("net.rx_messages") + statistics.number("shm.rx_messages"),
       .unexpected = statistics.number("unexpected_total")};
+  totals.shm.bytes += statistics.number("shm.mapped_read_bytes");  // which nobody has sent
   const std::vector<std::string> counts = split(statistics.text("tx_sizes"), ',');
   for (size_t i = 0; i < std::min(counts.size(), totals.sizes.size()); ++i)
     totals.sizes[i] = parse_number<uint64_t>(counts[i]).value_or(0);
@@ -85,7 +86,6 @@ const Process* Roster::take(size_t caller, const std::string& kind, const Fields
       endpoint->second.is_closed = !process.exits_by_signal;
   } else if (kind == "exit") {
     process.exits_by_signal = fields.number("by_signal") != 0;
-    if (!first_to_end_) first_to_end_ = &process;
   } else if (kind == "totals") {
     add_totals(process, fields);
   } else if (kind == "nic" && process.nics.size() < kMostNics) {
@@ -98,12 +98,11 @@ const Process* Roster::take(size_t caller, const std::string& kind, const Fields
   return &process;
 }
 
-void Roster::on_hangup(size_t caller) {
+const Process* Roster::on_hangup(size_t caller) {
   const auto found = by_caller_.extract(caller);
-  if (!found) return;
-  Process& process = *found.mapped();
-  process.has_hung_up = true;
-  if (!first_to_end_ && process.has_died()) first_to_end_ = &process;
+  if (!found) return nullptr;
+  found.mapped()->has_hung_up = true;
+  return found.mapped();
 }
 
 Roster::Endpoint Roster::endpoint_at(const std::string& address) const {

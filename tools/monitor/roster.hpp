@@ -72,20 +72,17 @@ class Roster {
 
   /// Returns the process that has sent the record, or null if the roster is full.
   const Process* take(size_t caller, const std::string& kind, const Fields& fields);
-  void on_hangup(size_t caller);
+  const Process* on_hangup(size_t caller);
 
   const std::deque<Process>& processes() const { return processes_; }
   /// Empty if no process of the job has told of that address.
   Endpoint endpoint_at(const std::string& address) const;
-  /// The first that has ended while it had an endpoint. The launcher usually kills the others.
-  const Process* first_to_end() const { return first_to_end_; }
   Totals totals() const;
 
  private:
   std::deque<Process> processes_;
   std::map<size_t, Process*> by_caller_;
   std::map<std::string, Endpoint> by_address_;
-  const Process* first_to_end_ = nullptr;
 };
 
 }  // namespace netshm::tool

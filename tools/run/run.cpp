@@ -43,6 +43,13 @@ void carry_user_key(bool verbose) {
   setenv("FI_NET_USER_KEY", key.c_str(), 1);
 }
 
+/// Under nohup, the job ignores SIGHUP as we do.
+bool ends_the_job(int number) {
+  struct sigaction inherited {};
+  sigaction(number, nullptr, &inherited);
+  return number != SIGUSR1 && number != SIGUSR2 && inherited.sa_handler != SIG_IGN;
+}
+
 /// Waits for the program, and passes on the signals that were meant for it.
 int supervise(const Command& command, Monitor& monitor) {
   sigset_t awaited;
@@ -67,7 +74,7 @@ int supervise(const Command& command, Monitor& monitor) {
     for (signalfd_siginfo signal{}; read(signals.get(), &signal, sizeof signal) > 0;) {
       const auto number = static_cast<int>(signal.ssi_signo);
       if (number == SIGCHLD) continue;
-      if (number != SIGUSR1 && number != SIGUSR2) monitor.diagnosis().on_interrupt();
+      if (ends_the_job(number)) monitor.diagnosis().on_interrupt();
       // What the terminal sends has reached the program already.
       if (signal.ssi_code != SI_KERNEL) program.signal(number);
     }
@@ -78,7 +85,12 @@ int supervise(const Command& command, Monitor& monitor) {
 void give_report(const RunOptions& options, const Roster& roster, int exit_code) {
   const JobReport report(roster);
   if (options.report) fputs(to_text(report).c_str(), stderr);
-  if (!options.json_file.empty()) save(options.json_file, to_json(report, exit_code));
+  try {
+    if (!options.json_file.empty()) save(options.json_file, to_json(report, exit_code));
+  } catch (const std::runtime_error& error) {
+    if (exit_code == 0) throw;
+    fmt::print(stderr, "netshm: {}\n", error.what());  // the job's own code says more
+  }
 }
 
 }  // namespace
