@@ -130,8 +130,9 @@ std::vector<EntrySpec> entries(const Query& query, const Settings& settings) {
     return std::pair(*place_of(spec, filter), spec.last_resort);
   });
   if (all.empty() && !settings.interfaces.empty()) {
-    log::warn("FI_NET_IFACE=\"{}\" leaves no interface that is up and suits the query",
-              settings.interfaces);
+    log::write(log::Level::refusal,
+               "FI_NET_IFACE=\"{}\" leaves no interface that is up and suits the query",
+               fmt::make_format_args(settings.interfaces));
   }
   merge_rails(all, query, settings);
   hide_buses_of_other_fabrics(all);

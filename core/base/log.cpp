@@ -56,7 +56,7 @@ void emit(const fi_provider& provider, fi_log_level level, const char* line) {
 
 void bypass_libfabric() { bypassing = true; }
 
-void copy_warnings_to(Listener listener) { copy_listener = listener; }
+void listen(Listener listener) { copy_listener = listener; }
 
 void attach(const fi_provider* provider) {
   for (auto& speaker : speakers) {
@@ -70,7 +70,7 @@ void detach_all() {
 }
 
 void write(Level level, fmt::string_view format, fmt::format_args arguments) noexcept {
-  if (const Listener listener = copy_listener; listener && level != Level::info)
+  if (const Listener listener = copy_listener; listener && level < Level::warn)
     listener(level, format, arguments);
   const fi_log_level fi_level = level == Level::info ? FI_LOG_INFO : FI_LOG_WARN;
   for (size_t i = speakers.size(); i-- > 0;) {
@@ -95,7 +95,7 @@ void throw_error(int code, fmt::string_view format, fmt::format_args args) {
 }
 
 int report_refusal() noexcept {
-  const int code = -report_exception();
+  const int code = -report_exception(log::Level::refusal);
   const log::Listener listener = log::copy_listener;
   const char* remedy = code == EMFILE   ? "raise ulimit -n"
                        : code == ENOMEM ? "give the job more memory, or raise ulimit -l and -v"
@@ -107,20 +107,23 @@ int report_refusal() noexcept {
   return -code;
 }
 
-int report_exception() noexcept {
+int report_exception(log::Level level) noexcept {
+  const auto say = [level](const char* cause) {
+    log::write(level, "{}", fmt::make_format_args(cause));
+  };
   try {
     throw;
   } catch (const Error& error) {
-    log::warn("{}", error.what());
+    say(error.what());
     return -error.code();
   } catch (const std::bad_alloc&) {
-    log::warn("out of memory");
+    say("out of memory");
     return -FI_ENOMEM;
   } catch (const std::length_error&) {
-    log::warn("a size or count is too large to allocate");
+    say("a size or count is too large to allocate");
     return -FI_ENOMEM;
   } catch (const std::exception& error) {
-    log::warn("{}", error.what());
+    say(error.what());
     return -FI_EOTHER;
   }
 }

@@ -24,13 +24,14 @@ const char* error_name(int code);
 
 namespace log {
 
-/// A `limit` is a warning that the job has met one of our bounds, or the system's.
-enum class Level { limit, warn, info };
+/// The first two are warnings too. A `limit` says that the job has met one of our bounds, or the
+/// system's. A `refusal` says why a call has failed.
+enum class Level { limit, refusal, warn, info };
 
-/// It gets every warning, whatever FI_LOG_LEVEL says.
+/// It gets every limit and refusal, whatever FI_LOG_LEVEL says.
 using Listener = void (*)(Level level, fmt::string_view format,
                           fmt::format_args arguments) noexcept;
-void copy_warnings_to(Listener listener);
+void listen(Listener listener);
 
 /// Lines go out under the name of the provider attached last that FI_LOG_PROV lets through.
 void attach(const fi_provider* provider);
@@ -93,7 +94,7 @@ Result checked(Result result, const char* call) {
 }
 
 /// Inside a catch block: logs the exception, and returns its negated FI_* code.
-[[gnu::cold]] int report_exception() noexcept;
+[[gnu::cold]] int report_exception(log::Level level = log::Level::warn) noexcept;
 /// The same for one that fails an application's call. A lack of resources is then a limit.
 [[gnu::cold]] int report_refusal() noexcept;
 

@@ -41,7 +41,7 @@ std::atomic<bool> ever_opened = false;
 
 void pass_on(log::Level level, fmt::string_view format, fmt::format_args arguments) noexcept {
   try {
-    tell(level == log::Level::limit ? "limit" : "warning", Often::sparingly, "text={}",
+    tell(level == log::Level::limit ? "limit" : "refusal", Often::sparingly, "text={}",
          format_text(format, arguments));
   } catch (const std::exception&) {  // the log has the line
   }
@@ -65,7 +65,7 @@ void open() noexcept {
              getpid(), rank ? text(" rank={} ranks={}", rank->index, rank->count) : "");
     state.uplink.emplace(where).send(hello);
     ever_opened = is_new = true;
-    log::copy_warnings_to(pass_on);
+    log::listen(pass_on);
   });
   if (is_new) flush();  // or the launcher might kill us for another rank's failure, unheard
 }

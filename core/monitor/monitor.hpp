@@ -16,7 +16,8 @@ namespace netshm::monitor {
 /// A peer that has been silent for so long is reported, well before FI_NET_PEER_TIMEOUT ends it.
 constexpr Duration kSuspiciousSilence = 3s;
 
-/// Signs this process in, unless it has done so. From then on its warnings are passed on too.
+/// Signs this process in, unless it has done so. From then on the limits that it meets and its
+/// refused calls are passed on too.
 void open() noexcept;
 bool is_open() noexcept;
 /// Waits for the records so far to leave, and returns whether they have.

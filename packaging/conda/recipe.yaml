@@ -28,7 +28,7 @@ requirements:
     - pkg-config
   host:
     - cli11
-    - fmt
+    - fmt <12
     - libboost-headers
     - libfabric 1.22.*
     - libsodium

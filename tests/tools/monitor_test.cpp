@@ -105,7 +105,7 @@ TEST(Diagnosis, NamesEachLimitOnce) {
 TEST(Diagnosis, IsSilentOnASoundOrInterruptedJob) {
   PlayedJob sound(2);
   sound.start(0, 2);
-  sound.tell(0, "warning", "text=fi_control: no command 5 here");
+  sound.tell(0, "refusal", "text=fi_control: no command 5 here");
   sound.tell(1, "closed", "address=" + sound.address(1));
   sound.lose(0, 1, FI_ECONNREFUSED);
   sound.wait(1h);
@@ -148,10 +148,10 @@ TEST(Diagnosis, DoesNotTakeAnEarlierEndingForTheCauseOfALaterOne) {
   }
 }
 
-TEST(Diagnosis, TakesAWarningForACauseOnlyInARankThatLacksAnEndpoint) {
+TEST(Diagnosis, TakesARefusalForACauseOnlyInARankThatLacksAnEndpoint) {
   PlayedJob job(2);
   job.tell(9, "hello", "version=" NETSHM_VERSION " host=n0 rank=0 ranks=2");  // such as fi_info
-  job.tell(9, "warning", "text=net on mlx5_0 is left out");
+  job.tell(9, "refusal", "text=fi_control: no command 5 here");
   job.wait(1s);
   job.diagnosis.on_hangup(9);
   job.start(0, 2);
@@ -159,6 +159,14 @@ TEST(Diagnosis, TakesAWarningForACauseOnlyInARankThatLacksAnEndpoint) {
   job.diagnosis.on_hangup(1);
   job.diagnosis.on_end(true);
   EXPECT_THAT(job.lines, ElementsAre(HasSubstr("rank 1 on n0.cluster was the first")));
+}
+
+TEST(RollCall, DoesNotBlameRanksThatWereKilledBeforeTheyStarted) {
+  PlayedJob job(4);
+  job.tell(2, "hello", "version=" NETSHM_VERSION " host=n1 rank=2 ranks=4");
+  job.tell(2, "refusal", "text=FI_NET_SHM makes no sense");
+  job.diagnosis.on_end(true);
+  EXPECT_THAT(job.lines, ElementsAre(HasSubstr("rank 2 on n1 has no netshm endpoint: FI_NET_SHM")));
 }
 
 TEST(RollCall, BlamesNobodyInAJobThatRuns) {
@@ -283,7 +291,7 @@ TEST(Listener, HearsOnlyThoseWithTheKey) {
 }
 
 TEST(Listener, TakesAnyRecords) {
-  const std::vector<std::string> kinds{"enabled", "closed", "exit",  "totals",  "nic",  "warning",
+  const std::vector<std::string> kinds{"enabled", "closed", "exit",  "totals",  "nic",  "refusal",
                                        "lost",    "silent", "limit", "contact", "novel"};
   const std::vector<std::string> names{
       "rank",   "ranks",        "peer", "address", "error", "tx_sizes", "wait_ns",

@@ -1,6 +1,7 @@
 #include "tools/bench/options.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <sched.h>
 #include <unistd.h>
 

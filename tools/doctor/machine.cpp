@@ -1,6 +1,7 @@
 #include "tools/doctor/machine.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <netinet/in.h>
 #include <netinet/udp.h>
 #include <sys/mman.h>

@@ -188,17 +188,17 @@ void Diagnosis::name_failed_start(bool is_over) {
   };
   if (is_over ? std::ranges::any_of(first_peers_, is_unknown) : !first_peers_.empty()) return;
   for (const auto& [count, call] : roll_calls_) {
-    if (facts_.expects_all_ranks && !call.is_complete()) name_absent_ranks(call, is_over);
-    const auto has_endpoint = [](const auto& each) { return each.second->has_had_endpoint(); };
-    if (std::ranges::none_of(call.present(), has_endpoint)) continue;
     for (const auto& [rank, process] : call.present()) name_failed_set_up(*process);
+    if (facts_.expects_all_ranks && !call.is_complete()) name_absent_ranks(call, is_over);
   }
 }
 
 void Diagnosis::name_absent_ranks(const RollCall& call, bool is_over) {
   const std::string ranks = call.absent_ranks();
+  const std::vector<std::string> hosts = call.absent_hosts(hosts_of_job(facts_.command));
+  // This host has the plugins, so its ranks were only killed before they got so far.
+  if (is_over && hosts.size() == 1 && short_name(hosts[0]) == short_name(host_name())) return;
   say(Kind::kAbsence, {ranks}, [&] {
-    const std::vector<std::string> hosts = call.absent_hosts(hosts_of_job(facts_.command));
     return fmt::format(
         "{}{} did not load netshm {}{} install it on {}, so that the plugins are in {} (if they "
         "are, "
@@ -212,11 +212,11 @@ void Diagnosis::name_absent_ranks(const RollCall& call, bool is_over) {
 
 /// A process that has loaded netshm and got no endpoint has usually been told why.
 void Diagnosis::name_failed_set_up(const Process& process) {
-  if (process.has_had_endpoint() || process.last_warning.empty()) return;
-  say(Kind::kSetUp, {process.last_warning}, [&] {
+  if (process.has_had_endpoint() || process.last_refusal.empty()) return;
+  say(Kind::kSetUp, {process.last_refusal}, [&] {
     return fmt::format(
         "{} on {} has no netshm endpoint: {}; run `netshm doctor` there with the job's settings",
-        process.name(), process.host, process.last_warning);
+        process.name(), process.host, process.last_refusal);
   });
 }
 

@@ -90,8 +90,8 @@ const Process* Roster::take(size_t caller, const std::string& kind, const Fields
     add_totals(process, fields);
   } else if (kind == "nic" && process.nics.size() < kMostNics) {
     process.nics[fields.text("name")] = {fields.number("speed"), fields.number("card") != 0};
-  } else if (kind == "warning") {
-    process.last_warning = fields.text("text");
+  } else if (kind == "refusal") {
+    process.last_refusal = fields.text("text");
   } else if (kind == "two-copies") {
     process.why_two_copies = fields.text("text");
   }

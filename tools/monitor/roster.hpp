@@ -51,7 +51,7 @@ struct Process {
   std::string entry;   ///< of its first endpoint
   std::string domain;  ///< of the last that has sent over the NIC, unless that had rails
   std::map<std::string, Nic> nics;
-  std::string last_warning;
+  std::string last_refusal;
   std::string why_two_copies;  ///< empty unless a single copy was refused
   bool has_lacked_udp = false;
   size_t open_endpoints = 0;

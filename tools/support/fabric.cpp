@@ -1,6 +1,7 @@
 #include "tools/support/fabric.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <rdma/fi_errno.h>
 
 #include <algorithm>

@@ -1,6 +1,7 @@
 #include "tools/doctor/replay/rank.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <sched.h>
 
 #include <algorithm>
