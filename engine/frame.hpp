@@ -1,5 +1,5 @@
-// The frames that two contexts exchange over a channel, on any path. docs/protocol.md specifies
-// them.
+// The frames that two contexts exchange over a channel, on any path. docs/internals/protocol.md
+// specifies them.
 //
 //   Frame | RequestHeader, if kHasId | fi_rma_iov * regions | descriptor | payload
 //

@@ -4,7 +4,7 @@
 // thread that is about to take the lock from another therefore makes a trial: it waits, and counts
 // the other's operations. While those come quickly, each handover waits, for at most kLongestWait.
 // A thread that only polls, or posts rarely, fails the trial and keeps nobody waiting. Two threads
-// with four peers get up to 2.7 times the rate; docs/threads.md also has the case that loses.
+// with four peers get up to 2.7 times the rate; docs/reference/progress.md has the case that loses.
 #pragma once
 
 #include <atomic>

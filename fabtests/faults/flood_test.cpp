@@ -8,7 +8,7 @@
 namespace fabtest {
 namespace {
 
-// The bounds that docs/reliability.md states.
+// The bounds that docs/reference/failures.md states.
 constexpr size_t kDefaultDataLimit = 64 * kMiB;
 constexpr size_t kHeaderLimit = 131072 + 4096;  // and one sender's unspent credit
 constexpr size_t kBookkeeping = 48 * kMiB;

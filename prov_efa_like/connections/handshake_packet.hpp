@@ -1,4 +1,5 @@
-// The packets of the handshake, and the checks that need no state. docs/protocol.md specifies them.
+// The packets of the handshake, and the checks that need no state. docs/internals/protocol.md
+// specifies them.
 #pragma once
 
 #include "core/security/admission.hpp"

@@ -1,4 +1,4 @@
-// The datagrams of the reliable layer. docs/protocol.md specifies them.
+// The datagrams of the reliable layer. docs/internals/protocol.md specifies them.
 #pragma once
 
 #include "core/security/secret.hpp"

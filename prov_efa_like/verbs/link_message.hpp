@@ -1,4 +1,5 @@
-// What the two ends of an RC link tell each other in sideband packets. See docs/protocol.md.
+// What the two ends of an RC link tell each other in sideband packets. See
+// docs/internals/protocol.md.
 #pragma once
 
 #include <array>

@@ -1,4 +1,5 @@
-// The smallest useful path, written from the contract in peer_api/ alone. See docs/peers.md.
+// The smallest useful path, written from the contract in peer_api/ alone. See
+// docs/internals/architecture.md.
 //
 // A channel is a Unix socket, so its bytes wait in the kernel's memory. Each side first sends a
 // hello, and a hang-up is the channel's end. It waits for ever for a peer that is stopped.

@@ -164,17 +164,27 @@ test_ucx() {
 test_publish() {
   # shellcheck source=scripts/lib/compare/publish.sh
   source "$root/scripts/lib/compare/publish.sh"
-  mkdir -p results docs/plots
+  mkdir -p results docs/results
   printf '%s\n' before '<!-- compare a -->' old '<!-- end -->' '<!-- compare b -->' kept \
-    '<!-- end -->' >docs/performance.md
+    '<!-- end -->' | tee README.md >docs/results/page.md
   printf '\n## A\n\n![plot](a.svg)\n' >results/a.md
   touch results/a.svg
-  exits 0 publish_results results docs a b a
+  exits 0 publish_results results . a b a
   complains 'b: left as it is'
-  [[ -e docs/plots/a.svg ]] || fail "the plot was not copied"
-  exits 0 paste -sd ' ' docs/performance.md
-  prints '^before <!-- compare a -->  !\[plot\]\(plots/a.svg\)  <!-- end --> <!-- compare b --> kept <'
-  exits 1 publish_results results docs b
+  [[ -e docs/results/a.svg ]] || fail "the plot was not copied"
+  cmp README.md docs/results/page.md
+  exits 0 paste -sd ' ' README.md
+  prints '^before <!-- compare a -->  !\[plot\]\(a.svg\)  <!-- end --> <!-- compare b --> kept <'
+  exits 1 publish_results results . b
+
+  printf '%s\n' '| time | two hosts | one host |' '| --- | ---: | ---: |' \
+    '| A, 8 atoms, MPICH | **1.4** (1.3–1.5) | 0.5 |' '| A, 64 atoms, MPICH | 0.9 (0.8–1) | failed |' >results/programs.md
+  printf '%s\n' '| 8 B rate, near | 3 M/s (2–4) | 6 M/s | **0.5** (0.4–0.6) of tcp |' \
+    '| 8 B rate, far | 2 M/s | 1 M/s | 2 of tcp |' >results/off-node.md
+  exits 0 write_headlines results programs off-node
+  exits 0 cat results/{applications,messages}.md
+  prints '^\| A, MPICH \| \*\*1.4\*\* / 0.9 \| 0.5 / failed \|$'
+  prints '^\| between hosts, 8 B rate \| near / far \| 3 M/s / 2 M/s \| \*\*0.5\*\* / 2 \| tcp \|$'
 }
 
 test_failures() {
@@ -428,6 +438,7 @@ test_run() {
   prints '^FI_NET_USER_KEY=[0-9a-f]{64}$'
   FI_NET_USER_KEY=mine exits 0 netshm run env
   prints '^FI_NET_USER_KEY=mine$'
+  [[ ! -e $(sed -n 's/^FI_NET_MONITOR=\([^,]*\).*/\1/p' out) ]] || fail "a file was left behind"
   # It can take 0.2 s to load.
   LD_DEBUG=files exits 0 netshm run true
   complains 'file=libc.so'
@@ -470,6 +481,14 @@ test_report() {
   holds '.net.bytes == 0 and .shm.bytes > 200000 and .seconds_waited > 0 and .seconds_waited <= .seconds'
   holds '.ranks | length == 2 and all(.rank == null and .pid > 0 and .entry == "net;shm")'
 
+  # A sandbox may have a network of its own.
+  exits 0 netshm run --strict -- unshare --net sh -c 'ip link set lo up && "$@"' sh netshm bench "${BRIEF[@]}" -t rate
+  exits 0 netshm run --json report.json -- netshm bench "${BRIEF[@]}" -p shm,memory=shared -t latency -o read -s 64K
+  jq -e '.shm.bytes >= (.sizes[] | select(.up_to == 65536).messages) * 65536 and .shm.bytes > 1e6' report.json >/dev/null ||
+    fail "mapped reads are not counted: $(<report.json)"
+  FI_NET_IFACE=absent exits 3 netshm run --strict -- sh -c 'fi_info -p net; true'
+  complains '^netshm: process [0-9]+ on .* has no netshm endpoint: FI_NET_IFACE="absent" leaves no'
+
   exits 4 netshm run --json report.json -- sh -c 'exit 4'
   jq -e '.exit_code == 4 and .ranks == []' report.json >/dev/null || fail "no report of a failed job"
   exits 2 netshm run --json absent/report.json -- touch started
@@ -480,12 +499,12 @@ test_report() {
 
   # More processes than `ulimit -n`, which the job must keep.
   (
-    ulimit -Sn 12
+    ulimit -Sn 14
     # shellcheck disable=SC2016 # for the inner shell
     exits 0 netshm run --json report.json -- bash -c 'ulimit -n; ulimit -Sn hard; "$@"' bash \
       netshm bench -t all-to-all --count 16 --rounds 1 --quiet
   )
-  prints '^12$'
+  prints '^14$'
   jq -e '.ranks | length == 16' report.json >/dev/null || fail "not all were heard: $(<report.json)"
 }
 

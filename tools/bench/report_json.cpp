@@ -1,4 +1,4 @@
-// The JSON form, which docs/tool.md describes. Adding a field keeps the version.
+// The JSON form, which netshm(1) describes. Adding a field keeps the version.
 #include <fmt/format.h>
 
 #include <nlohmann/json.hpp>
