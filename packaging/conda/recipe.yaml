@@ -28,7 +28,7 @@ requirements:
     - pkg-config
   host:
     - cli11
-    - fmt <12
+    - fmt <12 # which deprecates a conversion that fmt 8 has no other way to write
     - libboost-headers
     - libfabric 1.22.*
     - libsodium

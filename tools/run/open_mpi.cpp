@@ -193,6 +193,7 @@ OpenMpiChoice choose_open_mpi_components(const RunOptions& options) {
       // Open MPI 5 knows its "sm" by the old name too.
       {"btl", options.all ? "self,ofi" : "self,vader,ofi"},
       {"btl_ofi_mode", "2"},  // messages as well as RMA
+      // These collectives would take their own ways, past netshm.
       {"coll", "^sm,han,ucc"},
       // Only "sm" makes shared windows. "pt2pt" is gone from 5.
       {"osc", "sm,rdma"},
