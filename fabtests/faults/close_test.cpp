@@ -85,8 +85,10 @@ TEST(Close, IsBoundedWhileThePeerIsStopped) {
     node.rank.await("stopped");
     const Bytes small(8);
     const Bytes large(kRendezvous);
-    node.post_send(node.other, small);
+    // Without a level it could complete meanwhile, and the close would have to deliver it.
+    post_acknowledged_send(node, node.other, small, 0);
     node.post_send(node.other, large);
+    progress_for(20ms);
     close_in_time(node);
     node.rank.publish("closed");
   }));

@@ -30,7 +30,8 @@ static void wait_for_last_rank(void) {
     return;
   }
   usleep(700 * 1000);
-  for (int rank = 0; rank < kRanks - 1; ++rank) MPI_Send(NULL, 0, MPI_BYTE, rank, 1, MPI_COMM_WORLD);
+  for (int rank = 0; rank < kRanks - 1; ++rank)
+    MPI_Send(NULL, 0, MPI_BYTE, rank, 1, MPI_COMM_WORLD);
 }
 
 /* Nobody receives these. */
