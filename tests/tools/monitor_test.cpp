@@ -89,6 +89,13 @@ TEST(Diagnosis, NamesALaterFailureOfOtherHosts) {
   EXPECT_THAT(job.lines, ElementsAre(HasSubstr("n1"), HasSubstr("n3")));
 }
 
+TEST(Diagnosis, DoesNotCallARankDeadThatAFirewallHides) {
+  PlayedJob job(4);
+  job.start(0, 4);
+  job.lose(0, 2, FI_ECONNRESET);
+  EXPECT_THAT(job.lines, ElementsAre(HasSubstr("rank 2 there still runs; let UDP and TCP pass")));
+}
+
 TEST(Diagnosis, NamesEachLimitOnce) {
   PlayedJob job(4);
   job.start(0, 4);

@@ -93,10 +93,6 @@ void Diagnosis::on_ending(const Process& process) {
   last_ending_ = now_();
 }
 
-const Process* Diagnosis::first_to_end() const {
-  return now_() - last_ending_ < kSlowestLauncher ? first_to_end_ : nullptr;
-}
-
 void Diagnosis::check_version(const Process& process) {
   const Process* odd = &process;
   const Process* usual = &roster_.processes().front();
@@ -141,9 +137,19 @@ void Diagnosis::on_lost_peer(const Process& process, const Fields& fields) {
         peer.process->name(), peer.process->host, process.name(), process.host);
     return;
   }
-  if (peer.process && (error == FI_ECONNRESET || peer.process->has_died()))
-    return name_death(first_to_end() && now_() - last_ending_ < kAftermath ? *first_to_end()
-                                                                           : *peer.process);
+  // A neighbour may hear of a death before we do, but a network peer takes 0.4 s.
+  if (peer.process && (peer.process->has_died() ||
+                       (error == FI_ECONNRESET && peer.process->host == process.host))) {
+    const bool follows_ending = first_to_end_ && now_() - last_ending_ < kAftermath;
+    return name_death(follows_ending ? *first_to_end_ : *peer.process);
+  }
+  if (peer.process && error == FI_ECONNRESET) {
+    return say(Kind::kSilence, hosts_between(process, address), [&] {
+      return fmt::format(
+          "the packets of {} on {} are rejected on their way to {}, though {} there still runs; {}",
+          process.name(), process.host, peer.process->host, peer.process->name(), kMendTheNetwork);
+    });
+  }
   if (error == FI_ECONNRESET) return explain(Kind::kDeath, "see that process's own output");
   if (error == FI_ENOMEM) return explain(Kind::kPeer, "give the job more memory and descriptors");
   const bool is_network =
@@ -173,8 +179,7 @@ void Diagnosis::name_death(const Process& process) {
   say(Kind::kDeath, {process.host + process.name()}, [&] {
     return fmt::format(
         "{} on {} was the first to end without closing its endpoint; unless the job aborted "
-        "itself, "
-        "it crashed or was killed: see its own output, and `dmesg` on {} for pid {}",
+        "itself, it crashed or was killed: see its own output, and `dmesg` on {} for pid {}",
         process.name(), process.host, process.host, process.pid);
   });
 }
@@ -201,8 +206,7 @@ void Diagnosis::name_absent_ranks(const RollCall& call, bool is_over) {
   say(Kind::kAbsence, {ranks}, [&] {
     return fmt::format(
         "{}{} did not load netshm {}{} install it on {}, so that the plugins are in {} (if they "
-        "are, "
-        "no word from there reached TCP port {} of {})",
+        "are, no word from there reached TCP port {} of {})",
         hosts.empty() ? "" : list_a_few(hosts) + ": ", ranks, NETSHM_VERSION,
         is_over ? ";" : " within 5 s of the others; if the job hangs,",
         hosts.size() == 1 ? "that host" : "every host", facts_.plugin_folder, facts_.port,
@@ -242,7 +246,7 @@ void Diagnosis::on_tick() {
 void Diagnosis::on_end(bool failed) {
   if (!failed) return;
   name_failed_start(true);
-  if (const Process* first = first_to_end()) name_death(*first);
+  if (first_to_end_ && now_() - last_ending_ < kSlowestLauncher) name_death(*first_to_end_);
   if (!held_back_.empty()) say(Kind::kPeer, {held_back_}, [&] { return held_back_; });
 }
 

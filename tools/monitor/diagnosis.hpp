@@ -56,7 +56,6 @@ class Diagnosis final : public Listener::Audience {
   std::set<std::string> hosts_between(const Process& process, const std::string& address) const;
   void on_hello(const Process& process);
   void on_ending(const Process& process);
-  const Process* first_to_end() const;
   void name_death(const Process& process);
   void name_failed_start(bool is_over);
   void name_absent_ranks(const RollCall& call, bool is_over);
