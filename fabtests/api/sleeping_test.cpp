@@ -169,9 +169,11 @@ TEST(Sleeping, ASenderHearsOfRoomInACrowdedQueue) {
       return fi_write(node, region.bytes.data(), 8, nullptr, node.other, at.addr, at.key, nullptr);
     };
     wait_until("a refusal with nothing under way", [&] {
-      while (write() == 0) {
-      }
-      return node.stats().pending_sends == 0 && write() == -FI_EAGAIN;
+      // In batches, or a slow peer would leave millions pending, which each reading counts.
+      if (node.stats().pending_sends > 0) return false;
+      int posted = 0;
+      while (posted < 4096 && write() == 0) ++posted;
+      return posted == 0;
     });
     fid* cq = node.cq.fid();
     EXPECT_EQ(fi_trywait(node.domain.fabric, &cq, 1), -FI_EAGAIN);  // takes all earlier news
